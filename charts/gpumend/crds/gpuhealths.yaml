@@ -1,0 +1,454 @@
+# Generated from operator/gpumend/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuhealths.gpumend.dev
+  labels:
+    app.kubernetes.io/name: gpumend
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: gpumend.dev
+  scope: Cluster
+  names:
+    kind: GpuHealth
+    listKind: GpuHealthList
+    plural: gpuhealths
+    singular: gpuhealth
+    shortNames:
+    - gpuh
+    categories:
+    - gpumend
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Healthy
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].reason
+    - name: GPUs
+      type: integer
+      jsonPath: .status.gpuCount
+    - name: Driver
+      type: string
+      jsonPath: .status.driver.version
+    - name: Simulated
+      type: boolean
+      jsonPath: .status.agent.simulated
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Order
+      type: string
+      jsonPath: .spec.order.action
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Healthy")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The GPUs of one node, as its agent sees them. Named after the
+          Node, and owned by it.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              order:
+                properties:
+                  id:
+                    description: Unique. An order runs at most once.
+                    type: string
+                  action:
+                    enum:
+                    - ResetGPU
+                    - RebootNode
+                    - Verify
+                    type: string
+                    description: What to do.
+                  gpus:
+                    description: PCI addresses. Empty means every GPU.
+                    items:
+                      type: string
+                    type: array
+                  bootID:
+                    description: The order is void in any other boot.
+                    type: string
+                  expires:
+                    format: date-time
+                    type: string
+                    description: The agent does not begin the order after this time.
+                  reason:
+                    description: For the host's log.
+                    type: string
+                  sparedPods:
+                    items:
+                      type: string
+                    type: array
+                    description: UIDs of DaemonSet and mirror pods, whose GPU processes
+                      do not hold up a reboot.
+                  newBaseline:
+                    type: boolean
+                    description: 'Verify only: a card was replaced or removed, so
+                      take the GPUs that are there now as complete.'
+                required:
+                - id
+                - action
+                - bootID
+                type: object
+                description: What the agent is to do. Only the operator writes it.
+              fence:
+                properties:
+                  id:
+                    description: A fresh value each time, so that an order prepared
+                      earlier can no longer be written.
+                    type: string
+                  faults:
+                    description: Faults that the last repair answered. The agent forgets
+                      its own.
+                    items:
+                      properties:
+                        id:
+                          description: The fault's id.
+                          type: string
+                        firstSeen:
+                          description: Tells this episode from a later one with the
+                            same id.
+                          format: date-time
+                          type: string
+                      required:
+                      - id
+                      - firstSeen
+                      type: object
+                    type: array
+                required:
+                - id
+                type: object
+                description: Changed whenever an order is withdrawn or the node is
+                  released.
+              letGo:
+                type: string
+                description: While set, the agent keeps no handle on the driver. The
+                  value says who needs that.
+            type: object
+            description: Written by the operator.
+          status:
+            properties:
+              bootID:
+                description: The boot that the agent sees.
+                type: string
+              gpus:
+                description: Every GPU that the node has or had.
+                items:
+                  properties:
+                    pci:
+                      description: PCI address without the function digit.
+                      type: string
+                    uuid:
+                      type: string
+                      description: The GPU's UUID.
+                    model:
+                      type: string
+                      description: Product name.
+                    serial:
+                      type: string
+                      description: Board serial number.
+                    vbios:
+                      type: string
+                      description: VBIOS version.
+                    state:
+                      enum:
+                      - OK
+                      - Faulty
+                      - Missing
+                      - Unknown
+                      type: string
+                      description: 'Missing: seen before and gone now, which lasts
+                        across reboots. Unknown: the driver cannot be asked.'
+                    pods:
+                      items:
+                        type: string
+                      type: array
+                      description: Pods that were given this GPU or run a process
+                        on it, as namespace/name.
+                    resettable:
+                      type: boolean
+                      description: Whether a reset can work here.
+                    notResettableBecause:
+                      type: string
+                      description: Why it cannot.
+                    resetsWith:
+                      items:
+                        type: string
+                      type: array
+                      description: Other GPUs that must be reset in the same command.
+                    holders:
+                      items:
+                        type: string
+                      type: array
+                      description: Programs other than workloads that keep the GPU
+                        open. A reset fails unless they are stopped.
+                    nvlinks:
+                      type: integer
+                      description: NVLinks that are up.
+                    nvlinksExpected:
+                      type: integer
+                      description: The most NVLinks that were ever up.
+                    fabricReady:
+                      type: boolean
+                      description: Whether the GPU has joined its NVLink fabric. Absent
+                        where there is none.
+                  required:
+                  - pci
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - pci
+                x-kubernetes-list-type: map
+              faults:
+                description: Current faults. Another probe may add its own by server-side
+                  apply.
+                items:
+                  properties:
+                    id:
+                      description: '`<pci or "node">/<kind>[/<code>]`. Another probe
+                        prefixes its ids with its name.'
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    firstSeen:
+                      description: When this episode began.
+                      format: date-time
+                      type: string
+                    kind:
+                      description: GspTimeout, Hung, StuckUtilization, StalledUtilization,
+                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, ApplicationError
+                        or Other. Any other kind is reported and never acted on.
+                      type: string
+                    severity:
+                      enum:
+                      - Info
+                      - Degraded
+                      - Critical
+                      type: string
+                      description: 'Critical: unusable, act now. Degraded: works,
+                        so cordon and let jobs finish. Info: report only.'
+                    remedy:
+                      enum:
+                      - None
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - Quarantine
+                      type: string
+                      description: The weakest step that may cure it. On an Info fault
+                        it is advice.
+                    pci:
+                      type: string
+                      description: The GPU's PCI address, such as 0000:07:00. Without
+                        one, the fault covers every GPU.
+                    xid:
+                      type: integer
+                      description: The driver's Xid code.
+                    sxid:
+                      type: integer
+                      description: The NVSwitch SXid code.
+                    count:
+                      description: How often it was seen in this episode.
+                      type: integer
+                    bootID:
+                      type: string
+                      description: The boot in which it was seen; by default status.bootID.
+                        A fault of another boot starts nothing.
+                    lastSeen:
+                      format: date-time
+                      type: string
+                      description: When it was last logged.
+                    message:
+                      description: What happened.
+                      maxLength: 4096
+                      type: string
+                    process:
+                      type: string
+                      description: The process named in the first kernel line. A tenant
+                        chooses this name, and it is often a victim.
+                    source:
+                      type: string
+                      description: KernelLog or Probe for the agent's own faults,
+                        Drill for a rehearsal. Other probes use their own name.
+                    stale:
+                      type: boolean
+                      description: The line was over an hour old when first read,
+                        so it counts only if the GPU fails its check now.
+                    evidence:
+                      items:
+                        type: string
+                      type: array
+                      description: The first kernel lines or readings behind it.
+                  required:
+                  - id
+                  - firstSeen
+                  - kind
+                  - severity
+                  - remedy
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - id
+                x-kubernetes-list-type: map
+              order:
+                properties:
+                  id:
+                    description: The order that this answers.
+                    type: string
+                  state:
+                    enum:
+                    - Started
+                    - Succeeded
+                    - Failed
+                    - Inconclusive
+                    type: string
+                    description: Started is written before the agent acts.
+                  action:
+                    enum:
+                    - ResetGPU
+                    - RebootNode
+                    - Verify
+                    type: string
+                    description: The order's action.
+                  bootID:
+                    type: string
+                    description: The boot in which the order was taken up.
+                  reason:
+                    type: string
+                    description: 'Why it was Inconclusive: WorkloadPresent, Interrupted,
+                      Expired, DriverUnavailable or Canary.'
+                  message:
+                    description: What happened.
+                    type: string
+                  time:
+                    format: date-time
+                    type: string
+                    description: When this state was reached.
+                  evidence:
+                    properties:
+                      kernelLines:
+                        description: The last lines from the driver.
+                        items:
+                          type: string
+                        type: array
+                      nvml:
+                        description: The last reading of each GPU.
+                        items:
+                          type: string
+                        type: array
+                      processes:
+                        description: Processes that had a GPU open, with the kernel
+                          stacks of those that were blocked.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                    description: Saved before a reset or reboot destroys it.
+                required:
+                - id
+                - state
+                type: object
+                description: The answer to the latest order.
+              driver:
+                properties:
+                  state:
+                    description: 'Unless Ready, health is Unknown: that raises no
+                      fault and cures none.'
+                    enum:
+                    - Ready
+                    - Unavailable
+                    - LetGo
+                    type: string
+                  message:
+                    type: string
+                    description: Why it is not Ready.
+                  version:
+                    type: string
+                    description: Driver version.
+                  root:
+                    type: string
+                    description: Where on the host the driver was found.
+                type: object
+                description: The NVIDIA driver.
+              agent:
+                properties:
+                  version:
+                    description: The agent's release.
+                    type: string
+                  actions:
+                    description: What this agent was allowed to do when it was installed.
+                    items:
+                      enum:
+                      - ResetGPU
+                      - RebootNode
+                      - Verify
+                      type: string
+                    type: array
+                  simulated:
+                    description: The GPUs are not real.
+                    type: boolean
+                type: object
+                description: The agent that wrote this.
+              logPosition:
+                type: integer
+                description: Sequence number of the last kernel record that `faults`
+                  accounts for.
+              gpuCount:
+                type: integer
+                description: GPUs that are present.
+              conditions:
+                description: Healthy.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    message:
+                      description: Why, for a person.
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When `status` last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it was worked out from.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: Written by the agent when something changes.

@@ -1,0 +1,749 @@
+# Generated from operator/gpumend/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuremediationpolicies.gpumend.dev
+  labels:
+    app.kubernetes.io/name: gpumend
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: gpumend.dev
+  scope: Cluster
+  names:
+    kind: GpuRemediationPolicy
+    listKind: GpuRemediationPolicyList
+    plural: gpuremediationpolicies
+    singular: gpuremediationpolicy
+    shortNames:
+    - gpupolicy
+    categories:
+    - gpumend
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: State
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes
+    - name: Cordoned
+      type: integer
+      jsonPath: .status.cordoned
+    - name: Repairing
+      type: integer
+      jsonPath: .status.repairing
+    - name: Quarantined
+      type: integer
+      jsonPath: .status.quarantined
+    - name: Queued
+      type: integer
+      jsonPath: .status.queued
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: What gpumend may do, on which nodes, and when. Every field has
+          a default.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              mode:
+                enum:
+                - Observe
+                - Approve
+                - Enforce
+                type: string
+                default: Observe
+                description: Observe records the plan and changes nothing. Approve
+                  cordons, then asks. Enforce acts.
+              nodeSelector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: Labels that must all be there.
+                    type: object
+                  matchExpressions:
+                    default: []
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: A label.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How it relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          default: []
+                          description: For In and NotIn.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: values is required with In and NotIn, and not allowed
+                          with Exists and DoesNotExist
+                        rule: (self.operator in ['In', 'NotIn']) == (size(self.values)
+                          > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                default: {}
+                description: The nodes that this policy is for. Empty selects every
+                  GPU node.
+              priority:
+                default: 0
+                description: Of the policies that select a node, the highest wins;
+                  in a tie, the first by name.
+                type: integer
+              suspend:
+                default: false
+                description: Begin no cordon, eviction or step. Steps under way finish,
+                  and nodes that pass their checks return.
+                type: boolean
+              budget:
+                properties:
+                  maxRepairing:
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of 0 or more, or a percentage from
+                        0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
+                    description: 'Nodes being drained or repaired at once: a count,
+                      or a share of the selected nodes rounded up. Unset, it is 10%
+                      and at most 5.'
+                  maxCordoned:
+                    default: 25%
+                    description: Nodes held at once. Past it, faults are reported
+                      and queued.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of 0 or more, or a percentage from
+                        0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
+                  maxQuarantined:
+                    default: 10%
+                    description: Quarantined nodes that do not count against maxCordoned.
+                      Any more do.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of 0 or more, or a percentage from
+                        0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
+                  maxRepairsPerHour:
+                    default: 30
+                    description: Repairs begun in any hour.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a count of 0 or more, or a percentage from
+                        0% to 100%
+                      rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
+                  maxFailuresInARow:
+                    default: 3
+                    description: This many failed repairs in a row, on different nodes,
+                      stop new ones until `kubectl gpumend resume`.
+                    minimum: 1
+                    type: integer
+                type: object
+                default: {}
+                description: How much of the fleet may be out at once.
+              rules:
+                default: []
+                description: Overrides for the default ladder. The first rule that
+                  matches a fault applies.
+                items:
+                  properties:
+                    name:
+                      default: ''
+                      description: For the reader.
+                      maxLength: 63
+                      type: string
+                    match:
+                      properties:
+                        kinds:
+                          default: []
+                          description: Any of these kinds. Empty matches all.
+                          items:
+                            enum:
+                            - GspTimeout
+                            - Hung
+                            - StuckUtilization
+                            - StalledUtilization
+                            - Lost
+                            - InitFailed
+                            - ResetRequired
+                            - MemoryError
+                            - LinkError
+                            - ApplicationError
+                            - Other
+                            type: string
+                          maxItems: 16
+                          type: array
+                        xids:
+                          default: []
+                          description: Any of these Xid codes. Empty matches all.
+                          items:
+                            minimum: 0
+                            type: integer
+                          maxItems: 256
+                          type: array
+                        minCount:
+                          default: 1
+                          description: Seen at least this often.
+                          minimum: 1
+                          type: integer
+                        minDuration:
+                          default: 0s
+                          description: First seen at least this long ago.
+                          maxLength: 40
+                          pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                          type: string
+                      type: object
+                      default: {}
+                      description: Which faults the rule is for. An Info fault matches
+                        only a rule that names its kind or Xid.
+                    steps:
+                      items:
+                        enum:
+                        - RestartWorkload
+                        - ResetGPU
+                        - RebootNode
+                        - External
+                        - ReplaceNode
+                        - Quarantine
+                        type: string
+                      maxItems: 6
+                      type: array
+                      x-kubernetes-list-type: set
+                      description: The rungs to use, always tried weakest first and
+                        ending in Quarantine. An empty list reports only. Unset, the
+                        ladder starts at the fault's own remedy.
+                    severity:
+                      enum:
+                      - Info
+                      - Degraded
+                      - Critical
+                      type: string
+                      description: Replaces the fault's severity. Unset, an Info fault
+                        that is given steps becomes Critical.
+                    mode:
+                      enum:
+                      - Observe
+                      - Approve
+                      - Enforce
+                      type: string
+                      description: Replaces the policy's mode for these faults.
+                  type: object
+                maxItems: 64
+                type: array
+              drain:
+                properties:
+                  bystandersFinishWithin:
+                    default: 0s
+                    description: How long after the cordon pods on the node's other
+                      GPUs may keep running before a step evicts them.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  degradedFinishWithin:
+                    default: 4h
+                    description: The same for every GPU pod, when the faults are only
+                      Degraded.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  blockedAfter:
+                    default: 3m
+                    description: A drain that is blocked for this long alerts and
+                      frees its repair slot.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  retryAfter:
+                    default: 5m
+                    description: When a blocked drain, or an order that found the
+                      GPU busy, is tried again.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  timeout:
+                    default: 1h
+                    description: How long evictions may be refused before `onTimeout`
+                      applies.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  onTimeout:
+                    default: Wait
+                    description: 'Wait keeps trying. Quarantine gives up. The other
+                      two delete pods past their disruption budget, with their own
+                      grace period: only pods whose GPU has a Critical hardware fault,
+                      or all of them.'
+                    enum:
+                    - Wait
+                    - Quarantine
+                    - DeletePodsOnFaultyGPU
+                    - DeletePods
+                    type: string
+                  terminationMargin:
+                    default: 2m
+                    description: 'A pod that outlives its grace period by this much
+                      cannot die: that rules out a reset.'
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  quietFor:
+                    default: 10s
+                    description: How long the node must stay empty after evicting
+                      a pod that tolerates the cordon and so may come back.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                type: object
+                default: {}
+                description: How pods leave.
+              maintenanceWindows:
+                default: []
+                description: When chosen rungs may begin. With none, at any time.
+                items:
+                  properties:
+                    schedule:
+                      description: When the window opens, as five cron fields.
+                      maxLength: 200
+                      pattern: ^[0-9A-Za-z*/,#-]+( [0-9A-Za-z*/,#-]+){4}$
+                      type: string
+                    duration:
+                      description: How long it stays open.
+                      maxLength: 40
+                      pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                      type: string
+                    timeZone:
+                      default: UTC
+                      description: An IANA name such as Europe/Berlin.
+                      maxLength: 64
+                      type: string
+                    steps:
+                      default:
+                      - RebootNode
+                      - External
+                      - ReplaceNode
+                      description: These rungs, and the drain before them, begin only
+                        inside a window that lists them. A cordon never waits.
+                      items:
+                        enum:
+                        - RestartWorkload
+                        - ResetGPU
+                        - RebootNode
+                        - External
+                        - ReplaceNode
+                        - Quarantine
+                        type: string
+                      maxItems: 6
+                      type: array
+                      x-kubernetes-list-type: set
+                  required:
+                  - schedule
+                  - duration
+                  type: object
+                maxItems: 16
+                type: array
+              limits:
+                properties:
+                  reboots:
+                    default: 2
+                    description: Reboots of one node within `rebootsWithin`. External
+                      repairs have the same limit, counted apart.
+                    minimum: 0
+                    type: integer
+                  rebootsWithin:
+                    default: 7d
+                    description: The period for `reboots`.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  resets:
+                    default: 3
+                    description: Resets of one GPU within `resetsWithin`.
+                    minimum: 0
+                    type: integer
+                  resetsWithin:
+                    default: 24h
+                    description: The period for `resets`.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  restarts:
+                    default: 3
+                    description: Restarts of one workload, on any nodes, within `restartsWithin`.
+                      After that it is only reported.
+                    minimum: 0
+                    type: integer
+                  restartsWithin:
+                    default: 24h
+                    description: The period for `restarts`.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                type: object
+                default: {}
+                description: Repeat limits. A rung at its limit is skipped.
+              timers:
+                properties:
+                  stuckAfter:
+                    default: 35m
+                    description: How long utilization must be stuck before acting.
+                      Frameworks' own time-outs should go first.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  reset:
+                    default: 10m
+                    description: Deadline for a reset order.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  reboot:
+                    default: 30m
+                    description: Deadline for the agent to report a new boot ID.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  external:
+                    default: 30m
+                    description: Deadline for External and ReplaceNode.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  verify:
+                    default: 15m
+                    description: Deadline for the checks, not counting `settle`.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  recheck:
+                    default: 30s
+                    description: When an inconclusive check is run again.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  settle:
+                    default: 1m
+                    description: How long no new fault may appear after the checks.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  monitors:
+                    default: 5m
+                    description: How long to wait for paused monitors to stop before
+                      the reset is tried anyway.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  agent:
+                    default: 30m
+                    description: How long a step waits for a silent agent before the
+                      ladder climbs.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  nodeReturn:
+                    default: 2m
+                    description: How long a deleted Node may take to register again
+                      before its repair is cancelled.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  yieldFor:
+                    default: 30m
+                    description: How long to leave a node to EKS auto repair, which
+                      does not say whether it is switched on.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  waiting:
+                    default: 1h
+                    description: A wait for budget or for another controller that
+                      lasts this long asks for a person.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  retention:
+                    default: 30d
+                    description: How long finished repairs are kept, and at least
+                      as long as a repeat limit needs them.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                type: object
+                default: {}
+                description: Deadlines and delays.
+              reset:
+                properties:
+                  monitors:
+                    default:
+                    - nodeLabel: nvidia.com/gpu.deploy.device-plugin
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.dcgm
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.dcgm-exporter
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.gpu-feature-discovery
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.dcgm-dra
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.dcgm-exporter-dra
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    - nodeLabel: nvidia.com/gpu.deploy.client
+                      pausedValue: 'false'
+                      addIfAbsent: false
+                    description: Labels that are changed for a reset and put back
+                      after it. The default is the GPU Operator's.
+                    items:
+                      properties:
+                        nodeLabel:
+                          description: A node label that the monitor's DaemonSet selects.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        pausedValue:
+                          default: 'false'
+                          description: The value that stops it.
+                          maxLength: 63
+                          type: string
+                        addIfAbsent:
+                          default: false
+                          description: Set the label even on a node that does not
+                            have it.
+                          type: boolean
+                      required:
+                      - nodeLabel
+                      type: object
+                    maxItems: 32
+                    type: array
+                  extraMonitors:
+                    default: []
+                    description: More of them, without repeating the default.
+                    items:
+                      properties:
+                        nodeLabel:
+                          description: A node label that the monitor's DaemonSet selects.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        pausedValue:
+                          default: 'false'
+                          description: The value that stops it.
+                          maxLength: 63
+                          type: string
+                        addIfAbsent:
+                          default: false
+                          description: Set the label even on a node that does not
+                            have it.
+                          type: boolean
+                      required:
+                      - nodeLabel
+                      type: object
+                    maxItems: 32
+                    type: array
+                  stopPods:
+                    default:
+                    - name: nvidia-device-plugin-ds
+                    - app.kubernetes.io/name: nvidia-device-plugin
+                    description: Label sets of DaemonSet pods that no node label stops.
+                      They are evicted for a reset, and gpumend's taint keeps them
+                      away until it is over. The default is NVIDIA's stand-alone device
+                      plugin.
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    maxItems: 32
+                    type: array
+                type: object
+                default: {}
+                description: What has to let go of a GPU before it can be reset.
+              escalation:
+                properties:
+                  external:
+                    properties:
+                      apiVersion:
+                        description: The template's group and version.
+                        maxLength: 317
+                        pattern: ^[a-z0-9.-]+/[a-z0-9]+$
+                        type: string
+                      kind:
+                        description: The template's kind, which ends in Template.
+                        maxLength: 63
+                        pattern: ^[A-Za-z0-9]+Template$
+                        type: string
+                      namespace:
+                        description: The template's namespace.
+                        maxLength: 63
+                        pattern: ^[a-z0-9-]+$
+                        type: string
+                      name:
+                        description: The template's name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9.-]+$
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    - namespace
+                    - name
+                    type: object
+                    description: A medik8s-style remediation template. Naming one
+                      adds the External rung after RebootNode.
+                  replaceNode:
+                    default: false
+                    description: Adds the ReplaceNode rung, which deletes the Node
+                      for an autoscaler to replace.
+                    type: boolean
+                  lastNode:
+                    default: Approve
+                    description: Whether taking down the last schedulable node, or
+                      the only control-plane node, needs approval.
+                    enum:
+                    - Approve
+                    - Allow
+                    type: string
+                type: object
+                default: {}
+                description: Rungs beyond the reboot.
+              checks:
+                properties:
+                  job:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The spec of a Job that must succeed on the node before
+                      it returns. It runs in the operator's namespace.
+                type: object
+                default: {}
+                description: The site's own checks.
+            type: object
+            x-kubernetes-validations:
+            - message: rules[].steps names External, so escalation.external must name
+                a template
+              rule: has(self.escalation.external) || !self.rules.exists(r, has(r.steps)
+                && 'External' in r.steps)
+            default: {}
+            description: The policy.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              nodes:
+                description: GPU nodes that this policy covers.
+                type: integer
+              cordoned:
+                description: Nodes that count against maxCordoned.
+                type: integer
+              maxCordoned:
+                description: That budget, in nodes.
+                type: integer
+              repairing:
+                description: Nodes being drained or repaired.
+                type: integer
+              maxRepairing:
+                description: That budget, in nodes.
+                type: integer
+              quarantined:
+                description: Nodes in quarantine.
+                type: integer
+              queued:
+                description: Nodes that wait for budget.
+                type: integer
+              actingSince:
+                format: date-time
+                type: string
+                description: When the policy left Observe. An earlier fault counts
+                  only if the GPU fails its check now.
+              operatorNamespace:
+                type: string
+                description: Where the operator runs.
+              conditions:
+                description: Ready is False while the policy is invalid, suspended,
+                  paused or stopped by failed repairs.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    message:
+                      description: Why, for a person.
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When `status` last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it was worked out from.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: The nodes that it covers and the budget in use.
+            default:
+              observedGeneration: -1

@@ -1,0 +1,669 @@
+# Generated from operator/gpumend/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpuremediations.gpumend.dev
+  labels:
+    app.kubernetes.io/name: gpumend
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: gpumend.dev
+  scope: Cluster
+  names:
+    kind: GpuRemediation
+    listKind: GpuRemediationList
+    plural: gpuremediations
+    singular: gpuremediation
+    shortNames:
+    - gpur
+    categories:
+    - gpumend
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Node
+      type: string
+      jsonPath: .spec.nodeName
+    - name: Fault
+      type: string
+      jsonPath: .status.summary
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Step
+      type: string
+      jsonPath: .status.rung
+    - name: Why
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Succeeded")].reason
+    - name: Needs-Person
+      type: string
+      jsonPath: .status.conditions[?(@.type=="NeedsPerson")].status
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Succeeded")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: One repair of one node, and afterwards its record. Create one
+          to ask for a repair.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              nodeName:
+                description: The node to repair.
+                maxLength: 253
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: nodeName cannot be changed
+                  rule: self == oldSelf
+              trigger:
+                default: Request
+                description: 'Request: a person asks for this repair. Fault: the operator
+                  made it.'
+                enum:
+                - Request
+                - Fault
+                type: string
+                x-kubernetes-validations:
+                - message: trigger cannot be changed
+                  rule: self == oldSelf
+              step:
+                enum:
+                - RestartWorkload
+                - ResetGPU
+                - RebootNode
+                - External
+                - ReplaceNode
+                - Quarantine
+                type: string
+                default: ResetGPU
+                description: For a request, the rung to start at.
+              gpus:
+                default: []
+                description: For a request, PCI addresses such as 0000:07:00. Empty
+                  means every GPU.
+                items:
+                  pattern: ^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$
+                  type: string
+                type: array
+              reason:
+                default: ''
+                description: For a request, why.
+                type: string
+              approval:
+                properties:
+                  upTo:
+                    enum:
+                    - RestartWorkload
+                    - ResetGPU
+                    - RebootNode
+                    - External
+                    - ReplaceNode
+                    - Quarantine
+                    type: string
+                    description: The strongest rung that is approved. A stronger one
+                      asks again.
+                  by:
+                    description: Who approves. The admission policy requires the caller's
+                      own user name, and the verb `approve`.
+                    minLength: 1
+                    type: string
+                required:
+                - upTo
+                - by
+                type: object
+                description: Lets a repair that waits for approval go on.
+              release:
+                properties:
+                  id:
+                    description: Any new value asks again.
+                    minLength: 1
+                    type: string
+                  by:
+                    default: ''
+                    description: Who asks.
+                    type: string
+                  replaced:
+                    default: false
+                    description: 'A card was replaced or removed: start a new baseline,
+                      and forget earlier repairs in the repeat limits.'
+                    type: boolean
+                  force:
+                    default: false
+                    description: Skip the checks. An order that is running is still
+                      waited for.
+                    type: boolean
+                required:
+                - id
+                type: object
+                description: Asks to check the node and give it back, from a quarantine
+                  or in place of further steps.
+            required:
+            - nodeName
+            type: object
+            description: What is asked.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              phase:
+                enum:
+                - Pending
+                - Waiting
+                - Draining
+                - Repairing
+                - Verifying
+                - Succeeded
+                - Quarantined
+                - Cancelled
+                - Observed
+                type: string
+                description: For people. Programs should use the conditions.
+              summary:
+                description: The worst fault, in a few words.
+                type: string
+              reason:
+                type: string
+                description: Why it ended, in one CamelCase word.
+              message:
+                type: string
+                description: Why it ended, for a person.
+              waiting:
+                properties:
+                  reason:
+                    description: What the repair waits for, in one CamelCase word.
+                    type: string
+                  message:
+                    description: The same for a person, with names.
+                    type: string
+                  since:
+                    format: date-time
+                    type: string
+                    description: When this wait began.
+                  until:
+                    format: date-time
+                    type: string
+                    description: When it ends or is looked at again, if that is known.
+                  needsPerson:
+                    description: It will not end, or has not ended in time, without
+                      someone's help.
+                    type: boolean
+                required:
+                - reason
+                type: object
+                description: What it waits for.
+              policy:
+                type: string
+                description: The policy that applies.
+              mode:
+                enum:
+                - Observe
+                - Approve
+                - Enforce
+                type: string
+                description: The mode that applies.
+              faults:
+                description: The faults that this repair answers.
+                items:
+                  properties:
+                    id:
+                      description: '`<pci or "node">/<kind>[/<code>]`. Another probe
+                        prefixes its ids with its name.'
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    firstSeen:
+                      description: When this episode began.
+                      format: date-time
+                      type: string
+                    kind:
+                      description: GspTimeout, Hung, StuckUtilization, StalledUtilization,
+                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, ApplicationError
+                        or Other. Any other kind is reported and never acted on.
+                      type: string
+                    severity:
+                      enum:
+                      - Info
+                      - Degraded
+                      - Critical
+                      type: string
+                      description: 'Critical: unusable, act now. Degraded: works,
+                        so cordon and let jobs finish. Info: report only.'
+                    remedy:
+                      enum:
+                      - None
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - Quarantine
+                      type: string
+                      description: The weakest step that may cure it. On an Info fault
+                        it is advice.
+                    pci:
+                      type: string
+                      description: The GPU's PCI address, such as 0000:07:00. Without
+                        one, the fault covers every GPU.
+                    xid:
+                      type: integer
+                      description: The driver's Xid code.
+                    sxid:
+                      type: integer
+                      description: The NVSwitch SXid code.
+                    count:
+                      description: How often it was seen in this episode.
+                      type: integer
+                    bootID:
+                      type: string
+                      description: The boot in which it was seen; by default status.bootID.
+                        A fault of another boot starts nothing.
+                    lastSeen:
+                      format: date-time
+                      type: string
+                      description: When it was last logged.
+                    message:
+                      description: What happened.
+                      maxLength: 4096
+                      type: string
+                    process:
+                      type: string
+                      description: The process named in the first kernel line. A tenant
+                        chooses this name, and it is often a victim.
+                    source:
+                      type: string
+                      description: KernelLog or Probe for the agent's own faults,
+                        Drill for a rehearsal. Other probes use their own name.
+                    stale:
+                      type: boolean
+                      description: The line was over an hour old when first read,
+                        so it counts only if the GPU fails its check now.
+                    evidence:
+                      items:
+                        type: string
+                      type: array
+                      description: The first kernel lines or readings behind it.
+                  required:
+                  - id
+                  - firstSeen
+                  - kind
+                  - severity
+                  - remedy
+                  type: object
+                type: array
+              plan:
+                description: The rungs that are left, the next one first.
+                items:
+                  enum:
+                  - RestartWorkload
+                  - ResetGPU
+                  - RebootNode
+                  - External
+                  - ReplaceNode
+                  - Quarantine
+                  type: string
+                type: array
+              rung:
+                enum:
+                - RestartWorkload
+                - ResetGPU
+                - RebootNode
+                - External
+                - ReplaceNode
+                - Quarantine
+                type: string
+                description: The current rung.
+              steps:
+                description: What was tried or skipped, in order.
+                items:
+                  properties:
+                    rung:
+                      enum:
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - External
+                      - ReplaceNode
+                      - Quarantine
+                      type: string
+                      description: What was tried.
+                    outcome:
+                      enum:
+                      - Running
+                      - Succeeded
+                      - Failed
+                      - Skipped
+                      - NotRun
+                      - Interrupted
+                      type: string
+                      description: Succeeded means that the checks passed too. NotRun
+                        and Interrupted steps are tried again.
+                    message:
+                      description: What happened.
+                      type: string
+                    gpus:
+                      description: The GPUs that it covered.
+                      items:
+                        type: string
+                      type: array
+                    startedAt:
+                      description: When the node was drained and the step began.
+                      format: date-time
+                      type: string
+                    finishedAt:
+                      format: date-time
+                      type: string
+                      description: When the outcome was known.
+                    deadline:
+                      format: date-time
+                      type: string
+                      description: When an unanswered step fails.
+                    orderID:
+                      type: string
+                      description: The order that carries it out.
+                    bootID:
+                      type: string
+                      description: The boot in which it was ordered.
+                    targetUID:
+                      type: string
+                      description: UID of the object that the step acts through. An
+                        order is never written again to a re-created one.
+                    approvedBy:
+                      type: string
+                      description: Who approved it.
+                    evidence:
+                      properties:
+                        kernelLines:
+                          description: The last lines from the driver.
+                          items:
+                            type: string
+                          type: array
+                        nvml:
+                          description: The last reading of each GPU.
+                          items:
+                            type: string
+                          type: array
+                        processes:
+                          description: Processes that had a GPU open, with the kernel
+                            stacks of those that were blocked.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                      description: What the agent saved before it acted.
+                  required:
+                  - rung
+                  - startedAt
+                  type: object
+                type: array
+              evictedPods:
+                description: Pods that had to leave.
+                items:
+                  properties:
+                    namespace:
+                      description: The pod's namespace.
+                      type: string
+                    name:
+                      description: The pod's name.
+                      type: string
+                    uid:
+                      description: The pod's UID.
+                      type: string
+                    owner:
+                      type: string
+                      description: Its workload, as Kind/name.
+                    gpus:
+                      description: GPUs that it asked for.
+                      type: integer
+                    state:
+                      description: WouldEvict is what Observe records.
+                      enum:
+                      - Evicting
+                      - Evicted
+                      - CannotDie
+                      - WouldEvict
+                      type: string
+                    mayReturn:
+                      type: boolean
+                      description: It tolerates the cordon, so its controller may
+                        put it back.
+                  required:
+                  - namespace
+                  - name
+                  type: object
+                type: array
+              drain:
+                properties:
+                  startedAt:
+                    description: When this attempt began.
+                    format: date-time
+                    type: string
+                  refusedSince:
+                    format: date-time
+                    type: string
+                    description: When the drain for this rung was first blocked.
+                  emptySince:
+                    format: date-time
+                    type: string
+                    description: Since when no pod has been in the way.
+                  monitorsPausedAt:
+                    format: date-time
+                    type: string
+                    description: When monitors were told to stop.
+                  keepTaint:
+                    type: boolean
+                    description: The taint is what keeps a DaemonSet off the GPU,
+                      so it stays on during the reset.
+                required:
+                - startedAt
+                type: object
+                description: The drain for the current rung.
+              checks:
+                properties:
+                  startedAt:
+                    description: When the checks began.
+                    format: date-time
+                    type: string
+                  orderID:
+                    type: string
+                    description: The Verify order.
+                  passedAt:
+                    format: date-time
+                    type: string
+                    description: When they passed and the settling time began.
+                  releaseID:
+                    type: string
+                    description: The release request that they are for.
+                required:
+                - startedAt
+                type: object
+                description: The checks under way.
+              checksFailed:
+                type: string
+                description: Why the last checks failed, until the next step begins.
+              baseline:
+                properties:
+                  gpus:
+                    description: The node's GPUs, with model, serial and VBIOS.
+                    items:
+                      properties:
+                        pci:
+                          description: PCI address without the function digit.
+                          type: string
+                        uuid:
+                          type: string
+                          description: The GPU's UUID.
+                        model:
+                          type: string
+                          description: Product name.
+                        serial:
+                          type: string
+                          description: Board serial number.
+                        vbios:
+                          type: string
+                          description: VBIOS version.
+                        state:
+                          enum:
+                          - OK
+                          - Faulty
+                          - Missing
+                          - Unknown
+                          type: string
+                          description: 'Missing: seen before and gone now, which lasts
+                            across reboots. Unknown: the driver cannot be asked.'
+                        pods:
+                          items:
+                            type: string
+                          type: array
+                          description: Pods that were given this GPU or run a process
+                            on it, as namespace/name.
+                        resettable:
+                          type: boolean
+                          description: Whether a reset can work here.
+                        notResettableBecause:
+                          type: string
+                          description: Why it cannot.
+                        resetsWith:
+                          items:
+                            type: string
+                          type: array
+                          description: Other GPUs that must be reset in the same command.
+                        holders:
+                          items:
+                            type: string
+                          type: array
+                          description: Programs other than workloads that keep the
+                            GPU open. A reset fails unless they are stopped.
+                        nvlinks:
+                          type: integer
+                          description: NVLinks that are up.
+                        nvlinksExpected:
+                          type: integer
+                          description: The most NVLinks that were ever up.
+                        fabricReady:
+                          type: boolean
+                          description: Whether the GPU has joined its NVLink fabric.
+                            Absent where there is none.
+                      required:
+                      - pci
+                      type: object
+                    type: array
+                  devices:
+                    additionalProperties:
+                      type: integer
+                    description: Extended resources that must be allocatable again.
+                    type: object
+                  driverVersion:
+                    type: string
+                    description: The driver at the time.
+                type: object
+                description: The last healthy state, which the checks compare with.
+              external:
+                properties:
+                  apiVersion:
+                    description: Group and version of the object that was made from
+                      the template.
+                    type: string
+                  kind:
+                    description: Its kind.
+                    type: string
+                  namespace:
+                    description: Its namespace. It is named after the node.
+                    type: string
+                required:
+                - apiVersion
+                - kind
+                - namespace
+                type: object
+                description: The external remediation, until it is deleted.
+              bootID:
+                type: string
+                description: The boot in which the faults were seen, or that was last
+                  checked.
+              startedAt:
+                format: date-time
+                type: string
+                description: When the operator took it up.
+              cordonedAt:
+                format: date-time
+                type: string
+                description: When the node was cordoned.
+              admittedAt:
+                format: date-time
+                type: string
+                description: When it first got a repair slot.
+              failedAt:
+                format: date-time
+                type: string
+                description: When it ran out of rungs after trying a reset or more.
+              finishedAt:
+                format: date-time
+                type: string
+                description: When it ended.
+              answered:
+                type: boolean
+                description: These episodes of these faults start nothing again.
+              handledRelease:
+                type: string
+                description: The last spec.release.id that was dealt with.
+              conditions:
+                description: Succeeded is Unknown while it runs. NeedsPerson is True
+                  when someone has to act.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    message:
+                      description: Why, for a person.
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When `status` last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it was worked out from.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: What has happened, and what it waits for.
+            default:
+              observedGeneration: -1
+    selectableFields:
+    - jsonPath: .spec.nodeName
+    - jsonPath: .status.phase

@@ -1,0 +1,3 @@
+"""Finds GPUs that hang, repairs their node, and gives it back."""
+
+__version__ = "0.1.0"

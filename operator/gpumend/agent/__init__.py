@@ -1,0 +1,1 @@
+"""The loop between a Host and its GpuHealth."""

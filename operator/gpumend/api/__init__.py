@@ -1,0 +1,1 @@
+"""The three resources as typed models, and every key that gpumend writes."""

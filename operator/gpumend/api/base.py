@@ -1,0 +1,117 @@
+"""What the three resources have in common."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic.alias_generators import to_camel
+
+from gpumend.api.vocabulary import DURATION_PATTERN, parse_duration
+
+Json = dict[str, Any]
+
+
+def _field_name(name: str) -> str:
+    camel = to_camel(name)
+    for word in ("Id", "Uid"):
+        if camel.endswith(word):
+            return camel.removesuffix(word) + word.upper()
+    return camel
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def _aware(moment: datetime) -> datetime:
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Time = Annotated[datetime, AfterValidator(_aware), PlainSerializer(timestamp, when_used="json")]
+Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=40)]
+
+
+def span(duration: str) -> timedelta:
+    return timedelta(seconds=parse_duration(duration))
+
+
+def cel(*rules: tuple[str, str]) -> Json:
+    """Schema extras for (rule, message) pairs."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
+
+
+def keyed_by(key: str) -> Json:
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+
+
+class Model(BaseModel):
+    """Frozen, and deaf to unknown fields so that components one release apart can read each other."""
+
+    model_config = ConfigDict(
+        alias_generator=_field_name,
+        populate_by_name=True,
+        frozen=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def wire(self) -> Json:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+class Meta(Model):
+    name: str
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: Time | None = None
+
+
+class Resource(Model):
+    KIND: ClassVar[str]
+    metadata: Meta
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+
+class Condition(Model):
+    type: str
+    """What the condition is about."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: str = ""
+    """Why, in one CamelCase word."""
+    message: str = ""
+    """Why, for a person."""
+    last_transition_time: Time | None = None
+    """When `status` last changed."""
+    observed_generation: int | None = None
+    """The generation that it was worked out from."""
+
+
+Conditions = Annotated[list[Condition], Field(json_schema_extra=keyed_by("type"))]
+
+
+def find_condition(conditions: list[Condition], kind: str) -> Condition | None:
+    return next((condition for condition in conditions if condition.type == kind), None)
+
+
+def stamped(earlier: list[Condition], current: list[Condition], now: datetime) -> list[Condition]:
+    """`current` with transition times, which move only when a status does."""
+    times = {(condition.type, condition.status): condition.last_transition_time for condition in earlier}
+    return [c.but(last_transition_time=times.get((c.type, c.status)) or now.replace(microsecond=0)) for c in current]
+
+
+def merge_diff(old: Json, new: Json) -> Json:
+    """The JSON merge patch that turns `old` into `new`."""
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        before = old.get(key)
+        if value != before:
+            patch[key] = merge_diff(before, value) if isinstance(value, dict) and isinstance(before, dict) else value
+    return patch

@@ -1,0 +1,238 @@
+"""GpuHealth: what a node's agent sees, and the one order that the operator has for it."""
+
+from datetime import datetime
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, ValidationError, field_validator
+
+from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
+from gpumend.api.vocabulary import Action, GpuState, Kind, OrderState, Remedy, Severity, short_pci
+
+MAX_FAULTS = 256
+
+
+class FaultRef(Model):
+    id: str
+    """The fault's id."""
+    first_seen: Time
+    """Tells this episode from a later one with the same id."""
+
+    @property
+    def key(self) -> tuple[str, datetime]:
+        return self.id, self.first_seen
+
+
+class Fault(FaultRef):
+    id: Annotated[str, Field(min_length=1, max_length=253)]
+    """`<pci or "node">/<kind>[/<code>]`. Another probe prefixes its ids with its name."""
+    first_seen: Time
+    """When this episode began."""
+    kind: str
+    """GspTimeout, Hung, StuckUtilization, StalledUtilization, Lost, InitFailed, ResetRequired, MemoryError,
+    LinkError, ApplicationError or Other. Any other kind is reported and never acted on."""
+    severity: Severity
+    """Critical: unusable, act now. Degraded: works, so cordon and let jobs finish. Info: report only."""
+    remedy: Remedy
+    """The weakest step that may cure it. On an Info fault it is advice."""
+    pci: str | None = None
+    """The GPU's PCI address, such as 0000:07:00. Without one, the fault covers every GPU."""
+    xid: int | None = None
+    """The driver's Xid code."""
+    sxid: int | None = None
+    """The NVSwitch SXid code."""
+    count: int = 1
+    """How often it was seen in this episode."""
+    boot_id: str | None = None
+    """The boot in which it was seen; by default status.bootID. A fault of another boot starts nothing."""
+    last_seen: Time | None = None
+    """When it was last logged."""
+    message: Annotated[str, Field(max_length=4096)] = ""
+    """What happened."""
+    process: str | None = None
+    """The process named in the first kernel line. A tenant chooses this name, and it is often a victim."""
+    source: str | None = None
+    """KernelLog or Probe for the agent's own faults, Drill for a rehearsal. Other probes use their own name."""
+    stale: bool | None = None
+    """The line was over an hour old when first read, so it counts only if the GPU fails its check now."""
+    evidence: list[str] | None = None
+    """The first kernel lines or readings behind it."""
+
+    @field_validator("pci")
+    @classmethod
+    def _one_spelling(cls, pci: str | None) -> str | None:
+        return short_pci(pci) if pci else None
+
+    @property
+    def title(self) -> str:
+        code = f" (Xid {self.xid})" if self.xid is not None else f" (SXid {self.sxid})" if self.sxid is not None else ""
+        return f"{self.kind}{code}" + (f" on {self.pci}" if self.pci else "")
+
+
+Faults = Annotated[list[Fault], Field(max_length=MAX_FAULTS, json_schema_extra=keyed_by("id"))]
+
+
+class Gpu(Model):
+    pci: str
+    """PCI address without the function digit."""
+    uuid: str | None = None
+    """The GPU's UUID."""
+    model: str | None = None
+    """Product name."""
+    serial: str | None = None
+    """Board serial number."""
+    vbios: str | None = None
+    """VBIOS version."""
+    state: GpuState = GpuState.OK
+    """Missing: seen before and gone now, which lasts across reboots. Unknown: the driver cannot be asked."""
+    pods: list[str] | None = None
+    """Pods that were given this GPU or run a process on it, as namespace/name."""
+    resettable: bool | None = None
+    """Whether a reset can work here."""
+    not_resettable_because: str | None = None
+    """Why it cannot."""
+    resets_with: list[str] | None = None
+    """Other GPUs that must be reset in the same command."""
+    holders: list[str] | None = None
+    """Programs other than workloads that keep the GPU open. A reset fails unless they are stopped."""
+    nvlinks: int | None = None
+    """NVLinks that are up."""
+    nvlinks_expected: int | None = None
+    """The most NVLinks that were ever up."""
+    fabric_ready: bool | None = None
+    """Whether the GPU has joined its NVLink fabric. Absent where there is none."""
+
+
+class Order(Model):
+    id: str
+    """Unique. An order runs at most once."""
+    action: Action
+    """What to do."""
+    gpus: list[str] = []
+    """PCI addresses. Empty means every GPU."""
+    boot_id: str
+    """The order is void in any other boot."""
+    expires: Time | None = None
+    """The agent does not begin the order after this time."""
+    reason: str = ""
+    """For the host's log."""
+    spared_pods: list[str] | None = None
+    """UIDs of DaemonSet and mirror pods, whose GPU processes do not hold up a reboot."""
+    new_baseline: bool | None = None
+    """Verify only: a card was replaced or removed, so take the GPUs that are there now as complete."""
+
+
+class Evidence(Model):
+    kernel_lines: list[str] = []
+    """The last lines from the driver."""
+    nvml: list[str] = []
+    """The last reading of each GPU."""
+    processes: list[str] = []
+    """Processes that had a GPU open, with the kernel stacks of those that were blocked."""
+
+
+class Answer(Model):
+    id: str
+    """The order that this answers."""
+    state: OrderState
+    """Started is written before the agent acts."""
+    action: Action | None = None
+    """The order's action."""
+    boot_id: str | None = None
+    """The boot in which the order was taken up."""
+    reason: str | None = None
+    """Why it was Inconclusive: WorkloadPresent, Interrupted, Expired, DriverUnavailable or Canary."""
+    message: str = ""
+    """What happened."""
+    time: Time | None = None
+    """When this state was reached."""
+    evidence: Evidence | None = None
+    """Saved before a reset or reboot destroys it."""
+
+
+class Fence(Model):
+    id: str
+    """A fresh value each time, so that an order prepared earlier can no longer be written."""
+    faults: list[FaultRef] = []
+    """Faults that the last repair answered. The agent forgets its own."""
+
+
+class HealthSpec(Model):
+    order: Order | None = None
+    """What the agent is to do. Only the operator writes it."""
+    fence: Fence | None = None
+    """Changed whenever an order is withdrawn or the node is released."""
+    let_go: str | None = None
+    """While set, the agent keeps no handle on the driver. The value says who needs that."""
+
+
+class Driver(Model):
+    state: Literal["Ready", "Unavailable", "LetGo"] = "Ready"
+    """Unless Ready, health is Unknown: that raises no fault and cures none."""
+    message: str | None = None
+    """Why it is not Ready."""
+    version: str | None = None
+    """Driver version."""
+    root: str | None = None
+    """Where on the host the driver was found."""
+
+
+class Agent(Model):
+    version: str = ""
+    """The agent's release."""
+    actions: list[Action] = []
+    """What this agent was allowed to do when it was installed."""
+    simulated: bool = False
+    """The GPUs are not real."""
+
+
+class HealthStatus(Model):
+    boot_id: str = ""
+    """The boot that the agent sees."""
+    gpus: Annotated[list[Gpu], Field(json_schema_extra=keyed_by("pci"))] = []
+    """Every GPU that the node has or had."""
+    faults: Faults = []
+    """Current faults. Another probe may add its own by server-side apply."""
+    order: Answer | None = None
+    """The answer to the latest order."""
+    driver: Driver | None = None
+    """The NVIDIA driver."""
+    agent: Agent | None = None
+    """The agent that wrote this."""
+    log_position: int | None = None
+    """Sequence number of the last kernel record that `faults` accounts for."""
+    gpu_count: int | None = None
+    """GPUs that are present."""
+    conditions: Conditions = []
+    """Healthy."""
+
+
+class GpuHealth(Resource):
+    """The GPUs of one node, as its agent sees them. Named after the Node, and owned by it."""
+
+    KIND: ClassVar[str] = "GpuHealth"
+    spec: HealthSpec = HealthSpec()
+    """Written by the operator."""
+    status: HealthStatus = HealthStatus()
+    """Written by the agent when something changes."""
+
+
+def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
+    """The object without the faults that cannot be understood, and their ids. One bad fault hides no other."""
+    status = body.get("status") or {}
+    faults: list[Fault] = []
+    unreadable: list[str] = []
+    for raw in status.get("faults") or []:
+        fault = _read_fault(raw)
+        if fault:
+            faults.append(fault)
+        else:
+            unreadable.append(str(raw.get("id") if isinstance(raw, dict) else raw)[:80])
+    return GpuHealth.model_validate({**body, "status": {**status, "faults": faults}}), unreadable
+
+
+def _read_fault(raw: Any) -> Fault | None:
+    try:
+        fault = Fault.model_validate(raw)
+    except ValidationError:
+        return None
+    return fault if fault.kind in set(Kind) else None

@@ -1,0 +1,49 @@
+"""The Node annotation that records what gpumend changed, so that it undoes that and nothing else."""
+
+import json
+
+from gpumend.api import keys
+from gpumend.api.base import Json, Model
+
+
+class Change(Model):
+    was: str | None = None
+    """The earlier value; absent if there was none."""
+    set: str
+
+
+class Hold(Model):
+    remediation: str
+    was_cordoned: bool = False
+    quarantined: bool = False
+    labels: dict[str, Change] = {}
+    """Labels that keep other controllers off."""
+    annotations: dict[str, Change] = {}
+    monitors: dict[str, Change] = {}
+    """Labels that stop monitors for a reset."""
+
+    def text(self) -> str:
+        return json.dumps(self.model_dump(mode="json", by_alias=True, exclude_defaults=True), separators=(",", ":"))
+
+
+def read_hold(annotations: dict[str, str]) -> Hold | None:
+    if keys.HOLD not in annotations:
+        return None
+    try:
+        return Hold.model_validate_json(annotations[keys.HOLD])
+    except ValueError:
+        # Edited by hand. Whose cordon it is cannot be known any more, so it will be left on.
+        return Hold(remediation="", was_cordoned=True)
+
+
+def undo(changes: dict[str, Change], current: dict[str, str]) -> Json:
+    """A merge patch that puts back earlier values, except where someone has written their own since."""
+    patch: Json = {}
+    for key, change in changes.items():
+        value = current.get(key)
+        if value == change.set:
+            patch[key] = change.was
+        elif value and change.was and value.startswith(f"{change.set}_paused-for-"):
+            # NVIDIA's driver manager appends to the value that it finds, and strips its suffix later.
+            patch[key] = change.was + value.removeprefix(change.set)
+    return patch

@@ -1,0 +1,28 @@
+"""Every name, label, taint and annotation that gpumend owns. All of them are public contract."""
+
+GROUP = "gpumend.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+TAINT = f"{GROUP}/unhealthy"
+"""NoSchedule taint on a held Node."""
+HOLD = f"{GROUP}/hold"
+"""Node annotation: the repair that holds the node, and what to put back. See `api.hold`."""
+PAUSED = f"{GROUP}/paused"
+"""Node annotation: any value freezes the node's repair, its return included. The value is shown as the reason."""
+IGNORE = f"{GROUP}/ignore"
+"""Node label: `true` takes the node out of every policy."""
+STUCK_AFTER = f"{GROUP}/stuck-after"
+"""Pod annotation: a duration, or `never`."""
+REMEDIATION = f"{GROUP}/remediation"
+"""Label on a check Job or an external remediation: the UID of the GpuRemediation that made it."""
+
+NODE_CONDITION = "GpuHealthy"
+LEADER_LEASE = "gpumend-operator"
+PAUSE_CONFIG_MAP = "gpumend-pause"
+"""In the operator's namespace, and no part of the chart, so that a GitOps sync cannot lift a pause. See `api.pause`."""
+DEFAULT_NAMESPACE = "gpumend"
+
+APP_LABEL = "app.kubernetes.io/name"
+APP_NAME = "gpumend"
+COMPONENT_LABEL = "app.kubernetes.io/component"

@@ -1,0 +1,254 @@
+"""GpuRemediation: one repair of one node, while it runs and afterwards."""
+
+from enum import StrEnum
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from gpumend.api.base import Conditions, Model, Resource, Time, cel
+from gpumend.api.health import Evidence, Fault, Gpu
+from gpumend.api.vocabulary import Mode, Phase, Rung
+
+
+class Why(StrEnum):
+    """What a repair can wait for."""
+
+    OLD_NEWS = "OldNews"
+    STUCK_WORKLOAD = "StuckWorkload"
+    WORKLOAD_PROTECTED = "WorkloadProtected"
+    RESTART_LIMIT = "RestartLimit"
+    NO_POLICY = "NoPolicy"
+    INVALID_POLICY = "InvalidPolicy"
+    PAUSED = "Paused"
+    OTHER_CONTROLLER = "OtherController"
+    NODE_GONE = "NodeGone"
+    CORDON_BUDGET = "CordonBudget"
+    REPAIR_BUDGET = "RepairBudget"
+    FAILURE_BRAKE = "FailureBrake"
+    APPROVAL = "Approval"
+    MAINTENANCE_WINDOW = "MaintenanceWindow"
+    JOBS_FINISHING = "JobsFinishing"
+    PODS_LEAVING = "PodsLeaving"
+    EVICTION_REFUSED = "EvictionRefused"
+    POD_KEEPS_RETURNING = "PodKeepsReturning"
+    WORKLOAD_PRESENT = "WorkloadPresent"
+    MONITORS_STOPPING = "MonitorsStopping"
+    AGENT_SILENT = "AgentSilent"
+    STEP_RUNNING = "StepRunning"
+    CHECKS = "Checks"
+    RELEASE = "Release"
+
+
+class Outcome(StrEnum):
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+    NOT_RUN = "NotRun"
+    INTERRUPTED = "Interrupted"
+
+
+class Approval(Model):
+    up_to: Rung
+    """The strongest rung that is approved. A stronger one asks again."""
+    by: Annotated[str, Field(min_length=1)]
+    """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
+
+
+class Release(Model):
+    id: Annotated[str, Field(min_length=1)]
+    """Any new value asks again."""
+    by: str = ""
+    """Who asks."""
+    replaced: bool = False
+    """A card was replaced or removed: start a new baseline, and forget earlier repairs in the repeat limits."""
+    force: bool = False
+    """Skip the checks. An order that is running is still waited for."""
+
+
+class RemediationSpec(Model):
+    node_name: Annotated[
+        str,
+        Field(min_length=1, max_length=253, json_schema_extra=cel(("self == oldSelf", "nodeName cannot be changed"))),
+    ]
+    """The node to repair."""
+    trigger: Annotated[
+        Literal["Request", "Fault"], Field(json_schema_extra=cel(("self == oldSelf", "trigger cannot be changed")))
+    ] = "Request"
+    """Request: a person asks for this repair. Fault: the operator made it."""
+    step: Rung = Rung.RESET_GPU
+    """For a request, the rung to start at."""
+    gpus: Annotated[list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]], Field()] = []
+    """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
+    reason: str = ""
+    """For a request, why."""
+    approval: Approval | None = None
+    """Lets a repair that waits for approval go on."""
+    release: Release | None = None
+    """Asks to check the node and give it back, from a quarantine or in place of further steps."""
+
+
+class Wait(Model):
+    reason: str
+    """What the repair waits for, in one CamelCase word."""
+    message: str = ""
+    """The same for a person, with names."""
+    since: Time | None = None
+    """When this wait began."""
+    until: Time | None = None
+    """When it ends or is looked at again, if that is known."""
+    needs_person: bool = False
+    """It will not end, or has not ended in time, without someone's help."""
+
+
+class Step(Model):
+    rung: Rung
+    """What was tried."""
+    outcome: Outcome = Outcome.RUNNING
+    """Succeeded means that the checks passed too. NotRun and Interrupted steps are tried again."""
+    message: str = ""
+    """What happened."""
+    gpus: list[str] = []
+    """The GPUs that it covered."""
+    started_at: Time
+    """When the node was drained and the step began."""
+    finished_at: Time | None = None
+    """When the outcome was known."""
+    deadline: Time | None = None
+    """When an unanswered step fails."""
+    order_id: str | None = None
+    """The order that carries it out."""
+    boot_id: str | None = None
+    """The boot in which it was ordered."""
+    target_uid: str | None = None
+    """UID of the object that the step acts through. An order is never written again to a re-created one."""
+    approved_by: str | None = None
+    """Who approved it."""
+    evidence: Evidence | None = None
+    """What the agent saved before it acted."""
+
+
+class AffectedPod(Model):
+    namespace: str
+    """The pod's namespace."""
+    name: str
+    """The pod's name."""
+    uid: str = ""
+    """The pod's UID."""
+    owner: str | None = None
+    """Its workload, as Kind/name."""
+    gpus: int = 0
+    """GPUs that it asked for."""
+    state: Literal["Evicting", "Evicted", "CannotDie", "WouldEvict"] = "Evicting"
+    """WouldEvict is what Observe records."""
+    may_return: bool | None = None
+    """It tolerates the cordon, so its controller may put it back."""
+
+
+class DrainProgress(Model):
+    started_at: Time
+    """When this attempt began."""
+    refused_since: Time | None = None
+    """When the drain for this rung was first blocked."""
+    empty_since: Time | None = None
+    """Since when no pod has been in the way."""
+    monitors_paused_at: Time | None = None
+    """When monitors were told to stop."""
+    keep_taint: bool | None = None
+    """The taint is what keeps a DaemonSet off the GPU, so it stays on during the reset."""
+
+
+class CheckProgress(Model):
+    started_at: Time
+    """When the checks began."""
+    order_id: str | None = None
+    """The Verify order."""
+    passed_at: Time | None = None
+    """When they passed and the settling time began."""
+    release_id: str | None = None
+    """The release request that they are for."""
+
+
+class Baseline(Model):
+    gpus: list[Gpu] = []
+    """The node's GPUs, with model, serial and VBIOS."""
+    devices: dict[str, int] = {}
+    """Extended resources that must be allocatable again."""
+    driver_version: str | None = None
+    """The driver at the time."""
+
+
+class External(Model):
+    api_version: str
+    """Group and version of the object that was made from the template."""
+    kind: str
+    """Its kind."""
+    namespace: str
+    """Its namespace. It is named after the node."""
+
+
+class RemediationStatus(Model):
+    observed_generation: int = -1
+    """The generation that this status describes."""
+    phase: Phase = Phase.PENDING
+    """For people. Programs should use the conditions."""
+    summary: str = ""
+    """The worst fault, in a few words."""
+    reason: str | None = None
+    """Why it ended, in one CamelCase word."""
+    message: str | None = None
+    """Why it ended, for a person."""
+    waiting: Wait | None = None
+    """What it waits for."""
+    policy: str | None = None
+    """The policy that applies."""
+    mode: Mode | None = None
+    """The mode that applies."""
+    faults: list[Fault] = []
+    """The faults that this repair answers."""
+    plan: list[Rung] = []
+    """The rungs that are left, the next one first."""
+    rung: Rung | None = None
+    """The current rung."""
+    steps: list[Step] = []
+    """What was tried or skipped, in order."""
+    evicted_pods: list[AffectedPod] = []
+    """Pods that had to leave."""
+    drain: DrainProgress | None = None
+    """The drain for the current rung."""
+    checks: CheckProgress | None = None
+    """The checks under way."""
+    checks_failed: str | None = None
+    """Why the last checks failed, until the next step begins."""
+    baseline: Baseline | None = None
+    """The last healthy state, which the checks compare with."""
+    external: External | None = None
+    """The external remediation, until it is deleted."""
+    boot_id: str | None = None
+    """The boot in which the faults were seen, or that was last checked."""
+    started_at: Time | None = None
+    """When the operator took it up."""
+    cordoned_at: Time | None = None
+    """When the node was cordoned."""
+    admitted_at: Time | None = None
+    """When it first got a repair slot."""
+    failed_at: Time | None = None
+    """When it ran out of rungs after trying a reset or more."""
+    finished_at: Time | None = None
+    """When it ended."""
+    answered: bool | None = None
+    """These episodes of these faults start nothing again."""
+    handled_release: str | None = None
+    """The last spec.release.id that was dealt with."""
+    conditions: Conditions = []
+    """Succeeded is Unknown while it runs. NeedsPerson is True when someone has to act."""
+
+
+class GpuRemediation(Resource):
+    """One repair of one node, and afterwards its record. Create one to ask for a repair."""
+
+    KIND: ClassVar[str] = "GpuRemediation"
+    spec: RemediationSpec
+    """What is asked."""
+    status: RemediationStatus = RemediationStatus()
+    """What has happened, and what it waits for."""

@@ -1,0 +1,130 @@
+"""The words that resources, detectors and commands share. Standard library only, so it is cheap to import."""
+
+import re
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    GSP_TIMEOUT = "GspTimeout"
+    HUNG = "Hung"
+    STUCK_UTILIZATION = "StuckUtilization"
+    STALLED_UTILIZATION = "StalledUtilization"
+    LOST = "Lost"
+    INIT_FAILED = "InitFailed"
+    RESET_REQUIRED = "ResetRequired"
+    MEMORY_ERROR = "MemoryError"
+    LINK_ERROR = "LinkError"
+    APPLICATION_ERROR = "ApplicationError"
+    OTHER = "Other"
+
+
+class Ranked(StrEnum):
+    """Members are declared weakest first. Compare by `rank`: `<` would compare the spelling."""
+
+    @property
+    def rank(self) -> int:
+        return self._member_names_.index(self.name)
+
+
+class Severity(Ranked):
+    INFO = "Info"
+    DEGRADED = "Degraded"
+    CRITICAL = "Critical"
+
+
+class Remedy(Ranked):
+    NONE = "None"
+    RESTART_WORKLOAD = "RestartWorkload"
+    RESET_GPU = "ResetGPU"
+    REBOOT_NODE = "RebootNode"
+    QUARANTINE = "Quarantine"
+
+
+class Rung(Ranked):
+    RESTART_WORKLOAD = "RestartWorkload"
+    RESET_GPU = "ResetGPU"
+    REBOOT_NODE = "RebootNode"
+    EXTERNAL = "External"
+    REPLACE_NODE = "ReplaceNode"
+    QUARANTINE = "Quarantine"
+
+
+class Mode(Ranked):
+    OBSERVE = "Observe"
+    APPROVE = "Approve"
+    ENFORCE = "Enforce"
+
+
+class Action(StrEnum):
+    RESET_GPU = "ResetGPU"
+    REBOOT_NODE = "RebootNode"
+    VERIFY = "Verify"
+
+
+class OrderState(StrEnum):
+    STARTED = "Started"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    INCONCLUSIVE = "Inconclusive"
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    WAITING = "Waiting"
+    DRAINING = "Draining"
+    REPAIRING = "Repairing"
+    VERIFYING = "Verifying"
+    SUCCEEDED = "Succeeded"
+    QUARANTINED = "Quarantined"
+    CANCELLED = "Cancelled"
+    OBSERVED = "Observed"
+
+    @property
+    def closed(self) -> bool:
+        """A quarantine is not closed: it holds its node until a person releases it."""
+        return self in (Phase.SUCCEEDED, Phase.CANCELLED, Phase.OBSERVED)
+
+
+class Source(StrEnum):
+    """Who raised a fault. Any other value, or none, is someone else's probe."""
+
+    KERNEL_LOG = "KernelLog"
+    PROBE = "Probe"
+    DRILL = "Drill"
+
+
+class GpuState(StrEnum):
+    OK = "OK"
+    FAULTY = "Faulty"
+    MISSING = "Missing"
+    UNKNOWN = "Unknown"
+
+
+DURATION_PATTERN = r"^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$"
+_UNIT_SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
+
+
+def parse_duration(text: str) -> float:
+    """Seconds in a duration such as `90s`, `1h30m` or `7d`."""
+    if not re.fullmatch(DURATION_PATTERN, text):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m or 7d")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)(ms|[smhd])", text))
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as kubectl shows an age."""
+    rest = max(0, round(seconds))
+    for large, small in (("d", "h"), ("h", "m"), ("m", "s")):
+        count, left = divmod(rest, int(_UNIT_SECONDS[large]))
+        if count:
+            minor = left // int(_UNIT_SECONDS[small])
+            return f"{count}{large}{minor}{small}" if minor else f"{count}{large}"
+    return f"{rest}s"
+
+
+def short_pci(address: str) -> str:
+    """`0000:3b:00`, from any way that the driver, NVML or sysfs writes a PCI address."""
+    found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", address.strip().lower())
+    if not found:
+        raise ValueError(f"{address!r} is not a PCI address such as 0000:3b:00")
+    return f"{int(found[1] or '0', 16):04x}:{found[2]}:{found[3]}"

@@ -1,0 +1,1 @@
+"""The gpumend command. Each command imports what it needs when it runs."""

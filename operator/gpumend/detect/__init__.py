@@ -1,0 +1,1 @@
+"""Kernel lines and telemetry in, findings out. No I/O."""

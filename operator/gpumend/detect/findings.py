@@ -1,0 +1,31 @@
+"""What a detector reports. The agent adds times, counts and a boot ID to make a fault of it."""
+
+from dataclasses import dataclass
+
+from gpumend.api.vocabulary import Kind, Remedy, Severity
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    kind: Kind
+    severity: Severity
+    remedy: Remedy
+    message: str
+    """Printable, one line, at most 500 characters."""
+    pci: str | None = None
+    xid: int | None = None
+    sxid: int | None = None
+    code: str | None = None
+    """Tells apart findings of one kind on one GPU that have no Xid or SXid."""
+    process: str | None = None
+    evidence: tuple[str, ...] = ()
+    """At most 5 printable lines of at most 500 characters."""
+    since: float | None = None
+    """For a condition that had to last before it counted: when it began, on the samples' clock."""
+    recovered: bool = False
+    """The driver takes back the earlier finding with this id."""
+
+    @property
+    def id(self) -> str:
+        code = next((str(code) for code in (self.xid, self.sxid, self.code) if code is not None), None)
+        return "/".join(filter(None, (self.pci or "node", self.kind, code)))

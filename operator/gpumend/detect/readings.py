@@ -1,0 +1,90 @@
+"""What a Host reports, as plain values."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+@dataclass(frozen=True, slots=True)
+class KernelRecord:
+    """One kernel-facility record."""
+
+    sequence: int
+    uptime: float
+    text: str
+    """Still escaped as /dev/kmsg gives it, so a newline in a process name cannot start a line."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One GPU at one moment: a line of a telemetry recording. None means that the GPU does not say."""
+
+    t: float
+    pci: str
+    gpu_util: float | None = None
+    memory_util: float | None = None
+    power_mw: float | None = None
+    power_limit_mw: float | None = None
+    energy_mj: float | None = None
+    sm_clock_mhz: float | None = None
+    clock_event_reasons: int | None = None
+    temperature_c: float | None = None
+    memory_used_mib: float | None = None
+    processes: int | None = None
+    pcie_tx_kbps: float | None = None
+    pcie_rx_kbps: float | None = None
+    gpm: dict[str, float] | None = None
+    pids: tuple[int, ...] | None = None
+    pod: str | None = None
+    """The one pod that uses this GPU, as namespace/name."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuReading:
+    pci: str
+    uuid: str | None = None
+    model: str | None = None
+    serial: str | None = None
+    vbios: str | None = None
+    sample: Sample | None = None
+    lost: str | None = None
+    """The error that NVML gives for a GPU that it cannot reach."""
+    recovery_action: int | None = None
+    """The values of Xid 154."""
+    nvlinks: int | None = None
+    fabric_ready: bool | None = None
+    not_resettable_because: str | None = None
+    resets_with: tuple[str, ...] = ()
+
+
+class ProbeState(StrEnum):
+    ANSWERED = "Answered"
+    HUNG = "Hung"
+    """The driver did not answer within the deadline."""
+    CRASHED = "Crashed"
+    UNAVAILABLE = "Unavailable"
+    """No driver yet, or a library that does not match it. No fault of the GPU."""
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """One look at every GPU."""
+
+    t: float
+    """Seconds since boot, like each sample's `t`."""
+    state: ProbeState
+    gpus: tuple[GpuReading, ...] = ()
+    message: str = ""
+    hung_on: str | None = None
+    """The GPU that was being asked when the driver stopped answering."""
+    driver_version: str | None = None
+    driver_root: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Who is on each GPU, by PCI address."""
+
+    pods: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """As namespace/name. Empty if the mapping is unknown."""
+    holders: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Names of programs that keep it open and are no workload, without pids so that they rarely change."""

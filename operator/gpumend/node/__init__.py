@@ -1,0 +1,1 @@
+"""The machine under the agent. Knows nothing of the cluster."""

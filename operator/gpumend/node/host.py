@@ -1,0 +1,76 @@
+"""The one seam between the agent and its machine. The sandbox stands in for this and for nothing above it."""
+
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Protocol
+
+from gpumend.api.health import Evidence
+from gpumend.detect.readings import KernelRecord, Probe, Usage
+
+
+@dataclass(frozen=True)
+class Result:
+    ok: bool
+    message: str
+
+
+class Verdict(StrEnum):
+    PASSED = "Passed"
+    FAILED = "Failed"
+    INCONCLUSIVE = "Inconclusive"
+
+
+@dataclass(frozen=True)
+class CanaryResult:
+    verdict: Verdict
+    message: str
+    harmless: bool = False
+    """Inconclusive for a reason that says nothing against the GPU: the PTX version, or the card is someone else's."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    description: str
+    pod_uid: str | None = None
+
+
+class Host(Protocol):
+    """GPUs are named by PCI address. Every call returns within a deadline of its own, whatever the driver does."""
+
+    simulated: bool
+
+    def boot_id(self) -> str: ...
+
+    def uptime(self) -> float: ...
+
+    def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
+        """This boot's kernel records with a sequence number above `after`, in bounded batches, for ever.
+
+        Raises OSError if the log cannot be read.
+        """
+
+    async def probe(self) -> Probe: ...
+
+    async def let_go(self) -> None:
+        """Close every handle on the driver. The next probe opens them again."""
+
+    def told_to_let_go(self) -> bool:
+        """Whether an administrator's file on the host asks for that."""
+
+    async def usage(self) -> Usage: ...
+
+    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+        """Live work on these GPUs (empty: on any), looked up now. Monitors, and killed processes, are not work."""
+
+    async def evidence(self) -> Evidence: ...
+
+    async def reset(self, gpus: Sequence[str]) -> Result: ...
+
+    async def reboot(self, reason: str) -> Result:
+        """Returns, if at all, once the reboot is under way."""
+
+    def reboot_begun(self) -> bool:
+        """Whether any run of the agent has set off a reboot in this boot."""
+
+    async def canary(self, gpu: str) -> CanaryResult: ...
