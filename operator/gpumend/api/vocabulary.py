@@ -23,7 +23,7 @@ class Ranked(StrEnum):
 
     @property
     def rank(self) -> int:
-        return self._member_names_.index(self.name)
+        return list(type(self)).index(self)
 
 
 class Severity(Ranked):

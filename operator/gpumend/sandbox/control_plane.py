@@ -1,0 +1,147 @@
+"""etcd, kube-apiserver, the controller manager and the scheduler, on loopback."""
+
+import asyncio
+import json
+import os
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpumend.api.base import Json
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.login import Credentials
+from gpumend.sandbox.certificates import Authority
+from gpumend.sandbox.processes import Process, free_port
+from gpumend.sandbox.tools import SandboxError, fetch_tools
+
+START_SECONDS = 120
+# Not node-lifecycle: simulated kubelets send no heartbeats.
+CONTROLLERS = (
+    "daemonset,deployment,disruption,garbagecollector,job,namespace,podgc,replicaset,serviceaccount,statefulset"
+)
+
+
+class ControlPlane:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.server = f"https://127.0.0.1:{free_port()}"
+        self.kubeconfig = directory / "admin.kubeconfig"
+        self.processes: dict[str, Process] = {}
+        self.tools = fetch_tools()
+        # Nothing started from here can see the user's kubeconfig, Helm settings or proxy.
+        self.environment = {
+            "PATH": os.environ.get("PATH", ""),
+            "HOME": str(directory),
+            "KUBECONFIG": str(self.kubeconfig),
+        }
+        self.environment |= {key: os.environ[key] for key in ("PYTHONPATH", "LANG") if key in os.environ}
+
+    def credentials(self, token: str = "") -> Credentials:
+        """The administrator's, or those of a token."""
+        ca = str(self.directory / "ca.crt")
+        if token:
+            return Credentials(self.server, f"Bearer {token}", ca)
+        return Credentials(self.server, None, ca, str(self.directory / "admin.crt"), str(self.directory / "admin.key"))
+
+    def write_kubeconfig(self, path: Path, token: str = "") -> Path:
+        who = self.credentials(token)
+        user: Json = (
+            {"token": token} if token else {"client-certificate": who.certificate_file, "client-key": who.key_file}
+        )
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "gpumend-sandbox",
+            "clusters": [{"name": "sandbox", "cluster": {"server": who.server, "certificate-authority": who.ca_file}}],
+            "users": [{"name": "sandbox", "user": user}],
+            "contexts": [{"name": "gpumend-sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+        }
+        path.touch(0o600)
+        path.write_text(json.dumps(config))
+        return path
+
+    def spawn(self, name: str, command: Sequence[str | Path], **environment: str) -> Process:
+        self.processes[name] = Process(command, self.directory / f"{name}.log", self.environment | environment)
+        return self.processes[name]
+
+    def _serve(self, program: str, flags: dict[str, object]) -> None:
+        self.spawn(program, [self.tools[program], *(f"--{flag}={value}" for flag, value in flags.items())])
+
+    async def start(self, *, controllers: bool = True) -> None:
+        home = self.directory
+        authority = Authority(home)
+        authority.issue("server", "kube-apiserver", addresses=["127.0.0.1"])
+        authority.issue("admin", "sandbox-admin", "system:masters")
+        authority.issue("tokens", "service-accounts")
+        self.write_kubeconfig(self.kubeconfig)
+        etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
+        self._serve(
+            "etcd",
+            {
+                "data-dir": home / "etcd",
+                "listen-client-urls": etcd,
+                "advertise-client-urls": etcd,
+                "listen-peer-urls": peer,
+                "initial-advertise-peer-urls": peer,
+                "initial-cluster": f"default={peer}",
+                "quota-backend-bytes": 8 << 30,
+                # Without it, etcd 3.4 leaves watches on a quiet resource waiting.
+                "experimental-watch-progress-notify-interval": "1s",
+            },
+        )
+        self._serve(
+            "kube-apiserver",
+            {
+                "etcd-servers": etcd,
+                "bind-address": "127.0.0.1",
+                "advertise-address": "127.0.0.1",
+                "secure-port": self.server.rpartition(":")[2],
+                "endpoint-reconciler-type": "none",
+                "tls-cert-file": home / "server.crt",
+                "tls-private-key-file": home / "server.key",
+                "client-ca-file": home / "ca.crt",
+                "service-account-key-file": home / "tokens.key",
+                "service-account-signing-key-file": home / "tokens.key",
+                "service-account-issuer": "gpumend-sandbox",
+                "service-cluster-ip-range": "10.96.0.0/24",
+                "authorization-mode": "RBAC",
+                "allow-privileged": "true",
+                "feature-gates": "WatchList=false",
+                "disable-admission-plugins": "TaintNodesByCondition",
+            },
+        )
+        await self.ready()
+        if controllers:
+            self.start_controllers()
+
+    def start_controllers(self) -> None:
+        shared = {"kubeconfig": self.kubeconfig, "secure-port": 0, "leader-elect": "false"}
+        shared |= {"kube-api-qps": 200, "kube-api-burst": 400}
+        self._serve("kube-controller-manager", {**shared, "controllers": CONTROLLERS})
+        self._serve("kube-scheduler", shared)
+
+    async def ready(self) -> None:
+        async with Api(self.credentials, timeout=5) as api:
+            for _ in range(START_SECONDS * 5):
+                for name in ("etcd", "kube-apiserver"):
+                    if not self.processes[name].running:
+                        raise SandboxError(f"{name} stopped:\n{self.processes[name].last_words()}")
+                with suppress(ApiError):
+                    await api.request("GET", "/api/v1/namespaces/default")
+                    await api.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:discovery")
+                    return
+                await asyncio.sleep(0.2)
+        raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].last_words()}")
+
+    def run(self, tool: str, *arguments: str | Path, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
+        """kubectl or helm, as the administrator."""
+        command = [self.tools[tool], *arguments]
+        return subprocess.run(
+            command, input=stdin or "", env=self.environment, capture_output=True, text=True, timeout=180
+        )
+
+    def stop(self) -> None:
+        """Nothing here is worth a graceful end, which takes the API server many seconds."""
+        for process in reversed(self.processes.values()):
+            process.kill()
