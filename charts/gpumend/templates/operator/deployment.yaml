@@ -1,0 +1,56 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "gpumend.fullname" . }}-operator
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "gpumend.labels" . | nindent 4 }}
+    app.kubernetes.io/component: operator
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  selector:
+    matchLabels:
+      {{- include "gpumend.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        {{- $own := set (include "gpumend.labels" . | fromYaml) "app.kubernetes.io/component" "operator" }}
+        {{- merge $own .Values.operator.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.operator.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "gpumend.operatorAccount" . }}
+      {{- include "gpumend.operatorPlacement" . | nindent 6 }}
+      containers:
+        - name: operator
+          {{- include "gpumend.image" . | nindent 10 }}
+          args:
+            - operator
+            - --namespace={{ .Release.Namespace }}
+            - --metrics-address=0.0.0.0:8080
+            - --log-format={{ .Values.logFormat }}
+            {{- if .Values.notifications.secretName }}
+            - --notify-file=/etc/gpumend/notify/urls
+            {{- end }}
+          {{- with .Values.operator.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- include "gpumend.serving" . | nindent 10 }}
+          resources: {{ toJson .Values.operator.resources }}
+          securityContext: {{- include "gpumend.unprivileged" . | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.notifications.secretName }}
+            - {name: notify, mountPath: /etc/gpumend/notify, readOnly: true}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {sizeLimit: 16Mi}}
+        {{- with .Values.notifications.secretName }}
+        - name: notify
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: urls, path: urls}]
+        {{- end }}

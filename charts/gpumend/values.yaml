@@ -1,0 +1,130 @@
+# values.schema.json refuses any key that is not here. See docs/install.md.
+
+image:
+  # Host and path in front of the repository. global.imageRegistry does the same from a parent chart.
+  registry: ""
+  repository: gpumend
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The GpuRemediationPolicy named "default". It belongs to Helm: change it here, not with kubectl.
+policy:
+  create: true
+  spec:
+    # Observe records what it would do. Approve cordons, then asks. Enforce acts.
+    mode: Observe
+
+agent:
+  # What the agent may do to its node, whatever a policy says. Any action implies Verify, the checks after a repair.
+  # An empty list installs a watch-only gpumend, whose operator can neither cordon nor evict.
+  actions: [ResetGPU, RebootNode]
+  # Give every node this many pretend GPUs and leave the host alone, to try gpumend on kind. 0 is off.
+  simulatedGPUs: 0
+  # Where on the host the NVIDIA driver is. Empty looks in the usual places.
+  driverRoot: ""
+  # The kubelet's --root-dir. Empty looks in the usual places.
+  kubeletRoot: ""
+  # A program on the host, with its arguments, that replaces the graceful reboot.
+  rebootCommand: []
+  # Read GPM counters on Hopper and later. Older cards are never asked.
+  gpm: true
+  # When stuck utilization is reported. The policy says when it is acted on.
+  stuckAfter: 5m
+
+  # With both empty, the agent runs on nodes that carry a well-known NVIDIA label. Either one replaces that rule.
+  nodeSelector: {}
+  affinity: {}
+  # A broken node collects taints, and the agent has to stay through all of them.
+  tolerations:
+    - operator: Exists
+  priorityClassName: system-node-critical
+  # No memory limit: the driver's share of a CUDA context differs widely between cards and releases.
+  resources:
+    requests: {cpu: 10m, memory: 128Mi}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 10%}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  serviceAccount: {create: true, name: "", annotations: {}}
+
+operator:
+  # One leads, the others stand by.
+  replicas: 2
+  # Rights that only some policies need.
+  permissions:
+    # drain.onTimeout: DeletePods or DeletePodsOnFaultyGPU
+    deletePods: false
+    # escalation.replaceNode
+    deleteNodes: false
+    # escalation.external
+    externalRemediation: false
+    # checks.job
+    checkJobs: false
+
+  nodeSelector: {}
+  # Empty prefers nodes without GPUs, and a different node for each replica.
+  affinity: {}
+  # The operator must be able to start on a node that it holds, or nothing would ever release that node.
+  tolerations:
+    - {key: gpumend.dev/unhealthy, operator: Exists}
+    - {key: node.kubernetes.io/unschedulable, operator: Exists}
+    - {key: nvidia.com/gpu, operator: Exists}
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 50m, memory: 192Mi}
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  podLabels: {}
+  podAnnotations: {}
+  extraEnv: []
+  serviceAccount: {create: true, name: "", annotations: {}}
+
+# text or json
+logFormat: text
+
+notifications:
+  # A Secret in the release's namespace whose key "urls" holds one Apprise URL a line.
+  secretName: ""
+
+monitoring:
+  podMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    runbookURL: ""
+  dashboard:
+    enabled: false
+    labels: {}
+
+rbac:
+  create: true
+  # ClusterRoles for people (viewer, on-call, approver), bound to nobody.
+  userRoles: true
+
+admissionPolicy:
+  # Confines each agent to its own node, orders to the operator, and approvals to approvers.
+  create: true
+  # More user names that may write orders, such as an operator that runs outside the cluster.
+  extraOperators: []
+
+# Jobs that run with the operator's placement.
+hooks:
+  # Before an upgrade, since Helm itself never upgrades a CRD.
+  upgradeCRDs: true
+  # Before an uninstall: gpumend cleanup.
+  cleanup: true
+
+# A ResourceQuota that admits the system priority classes here. GKE demands one; auto makes it only there.
+priorityQuota: auto
