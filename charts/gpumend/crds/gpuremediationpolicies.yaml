@@ -669,8 +669,8 @@ spec:
             x-kubernetes-validations:
             - message: rules[].steps names External, so escalation.external must name
                 a template
-              rule: has(self.escalation.external) || !self.rules.exists(r, has(r.steps)
-                && 'External' in r.steps)
+              rule: '!has(self.rules) || has(self.escalation.external) || !self.rules.exists(r,
+                has(r.steps) && ''External'' in r.steps)'
             default: {}
             description: The policy.
           status:

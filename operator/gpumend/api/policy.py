@@ -230,7 +230,8 @@ class PolicySpec(Model):
     model_config = ConfigDict(
         json_schema_extra=cel(
             (
-                "has(self.escalation.external) || !self.rules.exists(r, has(r.steps) && 'External' in r.steps)",
+                "!has(self.rules) || has(self.escalation.external)"
+                " || !self.rules.exists(r, has(r.steps) && 'External' in r.steps)",
                 "rules[].steps names External, so escalation.external must name a template",
             )
         )
