@@ -1,0 +1,190 @@
+"""A node speaks only for itself, only the operator orders, and only an approver approves."""
+
+from collections.abc import Awaitable, Callable
+
+import pytest
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, PODS, REMEDIATIONS, SERVICE_ACCOUNTS
+from gpumend.sandbox.control_plane import ControlPlane
+from tests.chart.helm import OPERATOR, call, eventually, succeed
+
+Request = Callable[[Api], Awaitable[object]]
+OUR_LEASES = LEASES.within("gpumend")
+ORDER = {"order": {"id": "1", "action": "RebootNode", "bootID": "b"}}
+
+
+def health(name: str, **fields: Json) -> Json:
+    return {"apiVersion": keys.API_VERSION, "kind": "GpuHealth", "metadata": {"name": name}, **fields}
+
+
+def repair(name: str, **spec: object) -> Json:
+    metadata = {"name": name}
+    return {
+        "apiVersion": keys.API_VERSION,
+        "kind": "GpuRemediation",
+        "metadata": metadata,
+        "spec": {"nodeName": "n", **spec},
+    }
+
+
+def refusal(plane: ControlPlane, request: Request, **who: str) -> str:
+    """Empty if the request went through."""
+    try:
+        call(plane, request, **who)
+    except ApiError as error:
+        assert error.status == 403, error
+        return str(error)
+    return ""
+
+
+def agent_token(plane: ControlPlane, node: str | None) -> str:
+    """The token that the kubelet of this node would give its agent; with None, one that is bound to no pod."""
+
+    async def issue(api: Api) -> str:
+        spec = {}
+        if node:
+            await api.create(NODES, {"metadata": {"name": node}})
+            pod = {"nodeName": node, "serviceAccountName": "gpumend-agent", "containers": [{"name": "a", "image": "a"}]}
+            await api.create(PODS.within("gpumend"), {"metadata": {"name": node}, "spec": pod})
+            spec = {"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": node}}
+        path = SERVICE_ACCOUNTS.within("gpumend").path("gpumend-agent", "token")
+        return (await api.request("POST", path, {"spec": spec}))["status"]["token"]
+
+    return call(plane, issue)
+
+
+@pytest.fixture(scope="module")
+def guarded(installed: ControlPlane) -> ControlPlane:
+    def dry_run(api: Api) -> Awaitable[Json]:
+        return api.request("POST", HEALTHS.path(), health("probe", spec=ORDER), params={"dryRun": "All"})
+
+    def approve(api: Api) -> Awaitable[Json]:
+        body = repair("probe", approval={"upTo": "ResetGPU", "by": "nobody"})
+        return api.request("POST", REMEDIATIONS.path(), body, params={"dryRun": "All"})
+
+    def in_force() -> bool:
+        try:
+            return bool(refusal(installed, dry_run) and refusal(installed, approve))
+        except AssertionError:  # The CRDs are not served yet.
+            return False
+
+    for role, user in (("viewer", "vera"), ("on-call", "oscar"), ("approver", "ada")):
+        bind = ("create", "clusterrolebinding", user, f"--clusterrole=gpumend-{role}", f"--user={user}")
+        succeed(installed.run("kubectl", *bind))
+    eventually(in_force, "the admission policies are in force")
+    call(installed, lambda api: api.create(HEALTHS, health("other")))
+    call(installed, lambda api: api.create(OUR_LEASES, {"metadata": {"name": "other"}}))
+    return installed
+
+
+@pytest.fixture(scope="module")
+def token(guarded: ControlPlane) -> str:
+    return agent_token(guarded, "mine")
+
+
+def test_an_agent_writes_its_own_status_and_lease(guarded, token):
+    async def work(api: Api) -> Json:
+        owner = {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "name": "mine",
+            "uid": (await api.get(NODES, "mine"))["metadata"]["uid"],
+        }
+        await api.create(HEALTHS, health("mine") | {"metadata": {"name": "mine", "ownerReferences": [owner]}})
+        await api.create(OUR_LEASES, {"metadata": {"name": "mine"}})
+        await api.patch(OUR_LEASES, "mine", {"spec": {"holderIdentity": "mine"}})
+        return await api.patch(
+            HEALTHS, "mine", health("mine", status={"bootID": "b"}), subresource="status", kind="apply"
+        )
+
+    assert call(guarded, work, token=token)["status"]["bootID"] == "b"
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda api: api.patch(HEALTHS, "other", {"status": {"bootID": "x"}}, subresource="status"),
+        lambda api: api.create(HEALTHS, health("third")),
+        lambda api: api.create(HEALTHS, health("") | {"metadata": {"generateName": "mine"}}),
+        lambda api: api.patch(OUR_LEASES, "other", {"spec": {"holderIdentity": "mine"}}),
+        lambda api: api.create(OUR_LEASES, {"metadata": {"name": keys.LEADER_LEASE}}),
+    ],
+    ids=["status", "create", "generated name", "lease", "leader lease"],
+)
+def test_one_nodes_token_is_refused_on_other_objects(guarded, token, write):
+    assert "the agent on mine may write only" in refusal(guarded, write, token=token)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda api: api.patch(HEALTHS, "mine", {"spec": ORDER}),
+        lambda api: api.create(REMEDIATIONS, repair("by-agent")),
+        lambda api: api.patch(NODES, "mine", {"spec": {"unschedulable": False}}),
+    ],
+    ids=["order", "remediation", "node"],
+)
+def test_an_agent_cannot_command_even_its_own_node(guarded, token, write):
+    assert "is forbidden" in refusal(guarded, write, token=token)
+
+
+def test_an_agent_cannot_create_its_health_with_a_spec(guarded):
+    token = agent_token(guarded, "eager")
+    body = health("eager", spec={"letGo": "me"})
+    assert "may not write a spec" in refusal(guarded, lambda api: api.create(HEALTHS, body), token=token)
+
+
+def test_a_node_named_like_the_leader_lease_does_not_get_it(guarded):
+    token = agent_token(guarded, keys.LEADER_LEASE)
+    lease = {"metadata": {"name": keys.LEADER_LEASE}}
+    assert "operator's Lease" in refusal(guarded, lambda api: api.create(OUR_LEASES, lease), token=token)
+
+
+def test_a_token_without_a_node_writes_nothing(guarded):
+    token = agent_token(guarded, None)
+    assert "its pod's token" in refusal(guarded, lambda api: api.create(HEALTHS, health("any")), token=token)
+
+
+def test_only_the_operator_changes_a_spec(guarded):
+    call(guarded, lambda api: api.create(HEALTHS, health("ordered")))
+    assert "only the operator" in refusal(guarded, lambda api: api.patch(HEALTHS, "ordered", {"spec": ORDER}))
+    assert not refusal(guarded, lambda api: api.patch(HEALTHS, "ordered", {"spec": ORDER}), user=OPERATOR)
+    assert "only the operator" in refusal(guarded, lambda api: api.patch(HEALTHS, "ordered", {"spec": None}))
+    assert not refusal(guarded, lambda api: api.patch(HEALTHS, "ordered", {"metadata": {"labels": {"a": "b"}}}))
+    assert not refusal(
+        guarded, lambda api: api.patch(HEALTHS, "ordered", {"status": {"bootID": "b"}}, subresource="status")
+    )
+
+
+def approving(name: str, by: str, up_to: str = "ResetGPU") -> Request:
+    return lambda api: api.patch(REMEDIATIONS, name, {"spec": {"approval": {"upTo": up_to, "by": by}}})
+
+
+def test_approval_needs_the_verb_and_ones_own_name(guarded):
+    assert not refusal(guarded, lambda api: api.create(REMEDIATIONS, repair("asked")), user="oscar")
+    assert "lacks the verb approve" in refusal(guarded, approving("asked", "oscar"), user="oscar")
+    assert "your own user name, ada" in refusal(guarded, approving("asked", "oscar"), user="ada")
+    assert not refusal(guarded, approving("asked", "ada"), user="ada")
+
+    assert "lacks the verb approve" in refusal(guarded, approving("asked", "ada", "RebootNode"), user="oscar")
+    release = {"spec": {"release": {"id": "1"}}}
+    assert not refusal(guarded, lambda api: api.patch(REMEDIATIONS, "asked", release), user="oscar")
+
+
+@pytest.mark.parametrize("user", ["oscar", OPERATOR])
+def test_a_repair_cannot_be_born_approved(guarded, user):
+    body = repair("born", approval={"upTo": "RebootNode", "by": user})
+    assert "lacks the verb approve" in refusal(guarded, lambda api: api.create(REMEDIATIONS, body), user=user)
+
+
+def test_on_call_may_write_the_pause_and_no_other_config_map(guarded):
+    def applying(name: str) -> Request:
+        body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"pause.a": "b"}}
+        return lambda api: api.patch(CONFIG_MAPS.within("gpumend"), name, body, kind="apply")
+
+    assert refusal(guarded, applying(keys.PAUSE_CONFIG_MAP), user="vera")
+    assert not refusal(guarded, applying(keys.PAUSE_CONFIG_MAP), user="oscar")
+    assert refusal(guarded, applying("another"), user="oscar")
