@@ -29,3 +29,11 @@ class Finding:
     def id(self) -> str:
         code = next((str(code) for code in (self.xid, self.sxid, self.code) if code is not None), None)
         return "/".join(filter(None, (self.pci or "node", self.kind, code)))
+
+
+def printable(text: str, limit: int = 500) -> str:
+    """One line that is safe to show: a tenant chooses its process's name, terminal escapes and all."""
+    text = text[: limit + 1]
+    if not text.isprintable():
+        text = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    return text if len(text) <= limit else text[: limit - 3] + "..."

@@ -34,6 +34,7 @@ class Sample:
     pcie_rx_kbps: float | None = None
     gpm: dict[str, float] | None = None
     pids: tuple[int, ...] | None = None
+    """Compute and graphics processes, as the host numbers them."""
     pod: str | None = None
     """The one pod that uses this GPU, as namespace/name."""
 
@@ -54,6 +55,37 @@ class GpuReading:
     fabric_ready: bool | None = None
     not_resettable_because: str | None = None
     resets_with: tuple[str, ...] = ()
+    minor: int | None = None
+    """The N of /dev/nvidiaN."""
+    architecture: str | None = None
+    """Kepler, Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper or Blackwell. None for any other."""
+    persistence_mode: bool | None = None
+    mig_enabled: bool = False
+    mig_uuids: tuple[str, ...] = ()
+    nvlink_peers: tuple[str, ...] = ()
+    """The GPUs at the far end of its active NVLinks."""
+    nvswitch: bool = False
+    """An active NVLink ends at a switch."""
+    virtualization: str | None = None
+    """None (the word), Passthrough, VGPU, HostVGPU or HostVSGA."""
+    uncorrected_errors: int | None = None
+    """ECC errors since the driver was loaded or the GPU was reset."""
+    remap_pending: bool | None = None
+    """A bad memory row or page is waiting for a reset to take it out of use."""
+    remap_failed: bool | None = None
+    fabric_error: str | None = None
+    """Why the GPU could not join the NVSwitch fabric."""
+
+
+@dataclass(frozen=True, slots=True)
+class BlockedTask:
+    """A thread in uninterruptible sleep inside the driver."""
+
+    tid: int
+    name: str
+    where: str
+    switches: int = 0
+    """Its context switches so far. While this stands still, it has not run."""
 
 
 class ProbeState(StrEnum):
@@ -78,6 +110,8 @@ class Probe:
     """The GPU that was being asked when the driver stopped answering."""
     driver_version: str | None = None
     driver_root: str | None = None
+    blocked: tuple[BlockedTask, ...] | None = None
+    """None if nobody looked this time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,113 @@
+"""What each Xid, SXid and recovery action means, and the first thing to do about it.
+
+These are defaults: a policy rule that matches a code overrides them. Remedies follow NVIDIA's Xid catalog. Severities
+are ours: whatever a tenant can raise at will is Info, and whatever leaves the GPU working is at most Degraded.
+"""
+
+from typing import NamedTuple
+
+from gpumend.api.vocabulary import Kind, Remedy, Severity
+
+
+class Entry(NamedTuple):
+    kind: Kind
+    severity: Severity
+    remedy: Remedy
+    meaning: str
+
+
+_IGNORE = (Severity.INFO, Remedy.NONE)
+_RESTART = (Severity.INFO, Remedy.RESTART_WORKLOAD)
+_RESET_LATER = (Severity.DEGRADED, Remedy.RESET_GPU)
+_RESET = (Severity.CRITICAL, Remedy.RESET_GPU)
+_REBOOT = (Severity.CRITICAL, Remedy.REBOOT_NODE)
+_APP, _MEMORY, _LINK = Kind.APPLICATION_ERROR, Kind.MEMORY_ERROR, Kind.LINK_ERROR
+
+XIDS: dict[int, Entry] = {
+    8: Entry(_APP, *_RESTART, "A program's channel stopped making progress"),
+    11: Entry(_APP, *_RESTART, "A program sent a malformed command stream"),
+    13: Entry(_APP, *_RESTART, "A program's kernel raised an exception"),
+    25: Entry(_APP, *_RESTART, "A program sent an illegal command stream"),
+    31: Entry(_APP, *_RESTART, "A program touched GPU memory that is not mapped"),
+    32: Entry(_APP, *_RESTART, "A program's command stream was corrupt"),
+    38: Entry(Kind.OTHER, *_IGNORE, "The driver's firmware reported an error"),
+    39: Entry(_APP, *_RESTART, "Copy engine 0 raised an exception"),
+    40: Entry(_APP, *_RESTART, "Copy engine 1 raised an exception"),
+    41: Entry(_APP, *_RESTART, "Copy engine 2 raised an exception"),
+    43: Entry(_APP, *_IGNORE, "A channel was stopped after its program faulted"),
+    44: Entry(_APP, *_IGNORE, "An engine faulted during a context switch"),
+    45: Entry(_APP, *_IGNORE, "A program's channel was torn down"),
+    46: Entry(Kind.HUNG, *_RESET, "The GPU timed out"),
+    48: Entry(_MEMORY, *_RESET, "GPU memory had a double-bit error"),
+    54: Entry(Kind.OTHER, Severity.DEGRADED, Remedy.QUARANTINE, "The card's power cable is not connected"),
+    60: Entry(_APP, *_RESTART, "The video engine raised an exception"),
+    62: Entry(Kind.HUNG, *_RESET, "A micro-controller on the GPU halted"),
+    63: Entry(_MEMORY, *_IGNORE, "A bad memory row or page will be taken out of use at the next reset"),
+    64: Entry(_MEMORY, *_RESET, "A bad memory row or page could not be taken out of use"),
+    68: Entry(_APP, *_RESTART, "The video decoder raised an exception"),
+    69: Entry(_APP, *_RESTART, "A program sent the graphics engine a command it cannot take"),
+    74: Entry(_LINK, *_RESET, "An NVLink failed"),
+    79: Entry(Kind.LOST, *_REBOOT, "The GPU has fallen off the bus"),
+    92: Entry(_MEMORY, *_IGNORE, "GPU memory is correcting many single-bit errors"),
+    94: Entry(_MEMORY, *_RESTART, "A memory error was contained to one program"),
+    95: Entry(_MEMORY, *_RESET, "A memory error could not be contained"),
+    109: Entry(Kind.HUNG, *_RESET_LATER, "A context switch timed out"),
+    110: Entry(Kind.RESET_REQUIRED, *_RESET, "The GPU raised a security fault"),
+    119: Entry(Kind.GSP_TIMEOUT, *_RESET, "The GPU's system processor (GSP) did not answer the driver"),
+    120: Entry(Kind.GSP_TIMEOUT, *_RESET, "The GPU's system processor (GSP) crashed"),
+    121: Entry(_LINK, *_IGNORE, "The chip-to-chip link corrected an error"),
+    136: Entry(_LINK, *_RESET, "A link could not be trained"),
+    137: Entry(_APP, *_IGNORE, "A program made an NVLink access that it has no right to"),
+    140: Entry(_MEMORY, *_RESET, "The driver could not recover from an ECC error"),
+    142: Entry(Kind.OTHER, Severity.INFO, Remedy.QUARANTINE, "The video encoder reported a hardware error"),
+    143: Entry(Kind.INIT_FAILED, *_RESET, "The GPU did not finish starting"),
+    144: Entry(_LINK, *_RESET, "NVLink error in the SAW unit"),
+    145: Entry(_LINK, *_RESET, "NVLink error in the RLW unit"),
+    146: Entry(_LINK, *_RESET, "NVLink error in the TLW unit"),
+    147: Entry(_LINK, *_IGNORE, "NVLink error in the TREX unit"),
+    148: Entry(_LINK, *_IGNORE, "NVLink error in the power controller"),
+    149: Entry(_LINK, *_RESET, "NVLink error in the NETIR unit"),
+    150: Entry(_LINK, *_RESET, "NVLink error in the MSE unit"),
+    151: Entry(Kind.RESET_REQUIRED, *_REBOOT, "Confidential computing keys could not be rotated"),
+    154: Entry(Kind.RESET_REQUIRED, *_RESET, "The driver changed the recovery action that it asks for"),
+    155: Entry(_LINK, *_RESET, "NVLink software reported an error"),
+    156: Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "A faulty part of the GPU will be retired at the next reset"),
+    157: Entry(Kind.OTHER, *_IGNORE, "A faulty part of the GPU could not be retired"),
+    158: Entry(Kind.HUNG, *_RESET, "The GPU hit a fatal timeout"),
+    159: Entry(_LINK, *_IGNORE, "The link to the CPU reported an error that did not involve data"),
+    160: Entry(_MEMORY, *_IGNORE, "A memory channel was marked for retirement"),
+    161: Entry(_MEMORY, *_IGNORE, "A memory channel could not be retired"),
+    171: Entry(_MEMORY, *_IGNORE, "Detail of an Xid 48: the error was in DRAM"),
+    172: Entry(_MEMORY, *_IGNORE, "Detail of an Xid 48: the error was in SRAM"),
+    175: Entry(_MEMORY, *_RESET_LATER, "The memory subsystem reported an error"),
+}
+UNKNOWN_XID = Entry(Kind.OTHER, *_IGNORE, "The driver logged a code that is not in the catalog")
+NVLINK5_XIDS = range(144, 151)
+
+# Xid 154 and NVML's recovery-action field share these numbers. The driver's names for them have changed.
+RECOVERY_ACTIONS: dict[int, Entry] = {
+    0: Entry(Kind.RESET_REQUIRED, *_IGNORE, "The driver no longer asks for a recovery action"),
+    1: Entry(Kind.RESET_REQUIRED, *_RESET, "The driver asks for a GPU reset"),
+    2: Entry(Kind.RESET_REQUIRED, *_REBOOT, "The driver asks for a reboot (healthy GPUs of the node say so too)"),
+    3: Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "The driver asks for peer-to-peer traffic to be drained"),
+    4: Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "The driver asks for a GPU reset once running work has ended"),
+    5: Entry(Kind.RESET_REQUIRED, *_IGNORE, "The driver asks for its IMEX domain, which spans nodes, to be recovered"),
+    6: Entry(Kind.RESET_REQUIRED, *_REBOOT, "The driver asks for a bus reset"),
+    7: Entry(Kind.RESET_REQUIRED, *_REBOOT, "The driver asks for a system reboot"),
+}
+UNKNOWN_ACTION = Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "The driver asks for a recovery action that is new to us")
+
+# A switch serves every GPU of the node, so nothing short of a reboot repairs it.
+FATAL_SXID = Entry(_LINK, *_REBOOT, "An NVSwitch had a fatal error")
+NONFATAL_SXID = Entry(_LINK, *_IGNORE, "An NVSwitch had an error that is not marked fatal")
+ALWAYS_FATAL_SXIDS = frozenset({12020, 22003, 22011, *range(23001, 23018)})
+
+
+def markdown_table() -> str:
+    """The Xid table of docs/faults.md."""
+    rows = ["| Xid | Meaning | Kind | Severity | Remedy |", "|---|---|---|---|---|"]
+    rows += [
+        f"| {xid} | {entry.meaning} | `{entry.kind}` | `{entry.severity}` | `{entry.remedy}` |"
+        for xid, entry in sorted(XIDS.items())
+    ]
+    return "\n".join(rows)

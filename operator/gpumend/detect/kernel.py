@@ -1,0 +1,157 @@
+"""Kernel messages in, findings out.
+
+Every shape is anchored at the start of a message, because other kernel lines quote paths and names that a tenant
+chooses. The caller answers for the message having come from the kernel.
+"""
+
+import re
+
+from gpumend.api.vocabulary import Kind, Remedy, Severity
+from gpumend.detect import catalog, traces, xid
+from gpumend.detect.catalog import Entry
+from gpumend.detect.findings import Finding, printable
+
+_MAX_TEXT = 8192  # the longest record that /dev/kmsg gives
+_MAX_REMEMBERED = 1024
+_OPENINGS = ("NVRM", "nvidia-nvswitch", *traces.OPENINGS)
+
+_SXID = re.compile(r"nvidia-nvswitch\d*: SXid \((?:PCI:)?([^ )]{3,24})\): (\d{1,6}), (Fatal|Severity 1\b)?", re.ASCII)
+_GPU = r"(?:GPU (?:at )?(?:PCI:)?(\S{3,24}?):? )"
+_DEBUG = r"NVRM:? (?:GPU\d+ )?(?:\w+: )?"
+_OFF_BUS = re.compile(rf"NVRM: {_GPU}?(?:GPU )?has fallen off the bus")
+_PROBED = re.compile(r"NVRM: The NVIDIA GPU (\S{3,24}?)(?:$|\s|\\x0a)")
+_PROBED_OFF_BUS = "fallen off the bus and is not responding"
+_INIT = re.compile(
+    rf"NVRM: {_GPU}?(?:RmInitAdapter failed!(?: \((0x\w+:0x\w+):)?|(rm_init_adapter)(?:\(\d+\))? failed)"
+)
+_RATE_LIMIT = re.compile(rf"{_DEBUG}Rate limiting GSP RPC error prints for GPU at (?:PCI:)?(\S{{3,24}})")
+
+_BROKEN_INSTALL = Entry(
+    Kind.INIT_FAILED, Severity.INFO, Remedy.QUARANTINE, "The driver cannot find its firmware: repair the installation"
+)
+_INIT_FAILED = Entry(Kind.INIT_FAILED, Severity.CRITICAL, Remedy.REBOOT_NODE, "The driver could not start the GPU")
+_RATE_LIMITED = catalog.XIDS[119]._replace(meaning="GSP timeouts go on, and the driver has stopped logging each one")
+_MARKED = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.RESET_GPU, "The driver says that a GPU needs a reset")
+_UVM_FATAL = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.REBOOT_NODE, "Unified memory had a fatal error")
+_NO_PEER = Entry(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.REBOOT_NODE, "A GPU could not discover its NVLinks")
+_NO_HEARTBEAT = Entry(Kind.GSP_TIMEOUT, Severity.INFO, Remedy.NONE, "The GSP missed a heartbeat, as it may on waking")
+
+# Driver lines that name no GPU. Each phrase is longer than a process name can be.
+_UNADDRESSED: dict[str, tuple[str, Entry]] = {
+    "[NV_ERR_RESET_REQUIRED]": ("marked", _MARKED),
+    "GPU marked for reset": ("marked", _MARKED),
+    "requiring os reboot to recover": ("uvm", _UVM_FATAL),
+    "waiting for RPC response from GSP": ("rpc", catalog.XIDS[119]._replace(severity=Severity.DEGRADED)),
+    "watchdog timeout @ pc:": ("watchdog", catalog.XIDS[120]),
+    "postRxDetLinkMask failed": ("discovery", _NO_PEER),
+    "eartbeat timed out": ("heartbeat", _NO_HEARTBEAT),
+}
+
+
+class LogDetector:
+    def __init__(self) -> None:
+        self._traces = traces.TraceReader()
+        self._seen: dict[tuple[str | None, int], None] = {}
+        self._broken: dict[str | None, Remedy] = {}
+        self._previous: Finding | None = None
+        self._probed: str | None = None
+        self._firmware_missing = False
+
+    @property
+    def in_trace(self) -> bool:
+        """Whether the next line matters even if it does not mention the driver."""
+        return self._traces.lines_left > 0
+
+    def forget(self) -> None:
+        """Call after a repair, so that new lines are not taken for echoes of the fault that it cured."""
+        self._seen.clear()
+        self._broken.clear()
+        self._previous = None
+
+    def feed(self, text: str) -> list[Finding]:
+        """One message, without a prefix and with its newlines still escaped."""
+        if not text.startswith(_OPENINGS) and not self._traces.lines_left:
+            return []
+        text = text[:_MAX_TEXT]
+        if text.startswith("NVRM"):
+            finding = self._xid(text) if text.startswith("NVRM: Xid (") else self._driver_line(text)
+        else:
+            finding = self._sxid(text) or self._traces.feed(text)
+        if finding is None:
+            return []
+        self._remember(finding)
+        return [finding]
+
+    def _remember(self, finding: Finding) -> None:
+        self._previous = finding
+        if len(self._seen) + len(self._broken) > _MAX_REMEMBERED:
+            self.forget()
+        if finding.xid is not None:
+            self._seen[finding.pci, finding.xid] = None
+        if finding.recovered:
+            self._broken.pop(finding.pci, None)
+        elif finding.pci and finding.severity is not Severity.INFO:
+            known = self._broken.get(finding.pci)
+            if known is None or (known is not finding.remedy and known.rank < finding.remedy.rank):
+                self._broken[finding.pci] = finding.remedy
+
+    def _xid(self, text: str) -> Finding | None:
+        line = xid.parse(text)
+        if line is None:
+            return None
+        kind, severity, remedy, meaning = xid.judge(line, self._seen)
+        return Finding(
+            kind,
+            severity,
+            remedy,
+            f"Xid {line.xid}: {meaning}",
+            pci=line.pci,
+            xid=line.xid,
+            process=line.process and printable(line.process),
+            evidence=(printable(text),),
+            recovered=xid.recovery_action(line) == 0,
+        )
+
+    def _sxid(self, text: str) -> Finding | None:
+        found = _SXID.match(text)
+        if not found:
+            return None
+        code = int(found[2])
+        entry = catalog.FATAL_SXID if found[3] or code in catalog.ALWAYS_FATAL_SXIDS else catalog.NONFATAL_SXID
+        # The address is the switch's, so it must not be taken for a GPU's.
+        message = printable(f"SXid {code}: {entry.meaning} (switch {found[1]})")
+        return Finding(entry.kind, entry.severity, entry.remedy, message, sxid=code, evidence=(printable(text),))
+
+    def _driver_line(self, text: str) -> Finding | None:
+        if found := _PROBED.match(text):
+            self._probed = xid.address(found[1])
+        if _PROBED_OFF_BUS in text:
+            pci, self._probed = self._probed, None
+            return _finding(catalog.XIDS[79], text, pci, "bus")
+        if found := _OFF_BUS.match(text):
+            pci = xid.address(found[1] or "")
+            return None if (pci, 79) in self._seen else _finding(catalog.XIDS[79], text, pci, "bus")
+        if found := _INIT.match(text):
+            return self._init_failure(text, xid.address(found[1] or ""), status=found[2], second_line=bool(found[3]))
+        if found := _RATE_LIMIT.match(text):
+            return _finding(_RATE_LIMITED, text, xid.address(found[1]), "rate-limit")
+        if "No firmware image found" in text:
+            self._firmware_missing = True
+        for phrase, (code, entry) in _UNADDRESSED.items():
+            if phrase in text:
+                # After a fault that has an address these are its echoes, and would widen the repair to every GPU.
+                if any(remedy.rank >= entry.remedy.rank for remedy in self._broken.values()):
+                    return None
+                return _finding(entry, text, None, code)
+        return None
+
+    def _init_failure(self, text: str, pci: str | None, *, status: str | None, second_line: bool) -> Finding | None:
+        previous = self._previous
+        if second_line and previous and previous.kind is Kind.INIT_FAILED:
+            return None
+        install, self._firmware_missing = self._firmware_missing or status == "0x61:0x56", False
+        return _finding(_BROKEN_INSTALL, text, pci, "firmware") if install else _finding(_INIT_FAILED, text, pci, None)
+
+
+def _finding(entry: Entry, text: str, pci: str | None, code: str | None) -> Finding:
+    return Finding(*entry, pci=pci, code=code, evidence=(printable(text),))
