@@ -81,8 +81,12 @@ XIDS: dict[int, Entry] = {
     172: Entry(_MEMORY, *_IGNORE, "Detail of an Xid 48: the error was in SRAM"),
     175: Entry(_MEMORY, *_RESET_LATER, "The memory subsystem reported an error"),
 }
+_ENGINE_XIDS = (70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89, *range(96, 106), *range(126, 136), 139)
+XIDS |= dict.fromkeys(_ENGINE_XIDS, Entry(_APP, *_RESTART, "A copy, video or image engine rejected a program's work"))
 UNKNOWN_XID = Entry(Kind.OTHER, *_IGNORE, "The driver logged a code that is not in the catalog")
 NVLINK5_XIDS = range(144, 151)
+IGNORED_LINK_EVENTS = frozenset({38, 40})
+"""Subcodes of Xid 149 NETIR_LINK_EVT that say Fatal and need no action: software took the link down."""
 
 # Xid 154 and NVML's recovery-action field share these numbers. The driver's names for them have changed.
 RECOVERY_ACTIONS: dict[int, Entry] = {
@@ -100,14 +104,17 @@ UNKNOWN_ACTION = Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "The driver asks for 
 # A switch serves every GPU of the node, so nothing short of a reboot repairs it.
 FATAL_SXID = Entry(_LINK, *_REBOOT, "An NVSwitch had a fatal error")
 NONFATAL_SXID = Entry(_LINK, *_IGNORE, "An NVSwitch had an error that is not marked fatal")
-ALWAYS_FATAL_SXIDS = frozenset({12020, 22003, 22011, *range(23001, 23018)})
+ALWAYS_FATAL_SXIDS = frozenset({12020})
 
 
 def markdown_table() -> str:
     """The Xid table of docs/faults.md."""
+    codes: dict[Entry, list[str]] = {}
+    for xid, entry in sorted(XIDS.items()):
+        codes.setdefault(entry, []).append(str(xid))
     rows = ["| Xid | Meaning | Kind | Severity | Remedy |", "|---|---|---|---|---|"]
     rows += [
-        f"| {xid} | {entry.meaning} | `{entry.kind}` | `{entry.severity}` | `{entry.remedy}` |"
-        for xid, entry in sorted(XIDS.items())
+        f"| {', '.join(xids)} | {entry.meaning} | `{entry.kind}` | `{entry.severity}` | `{entry.remedy}` |"
+        for entry, xids in codes.items()
     ]
     return "\n".join(rows)

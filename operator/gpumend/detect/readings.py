@@ -58,7 +58,7 @@ class GpuReading:
     minor: int | None = None
     """The N of /dev/nvidiaN."""
     architecture: str | None = None
-    """Kepler, Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper or Blackwell. None for any other."""
+    """Kepler, Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper, Blackwell or Rubin. None for any other."""
     persistence_mode: bool | None = None
     mig_enabled: bool = False
     mig_uuids: tuple[str, ...] = ()

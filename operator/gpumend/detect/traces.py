@@ -39,14 +39,14 @@ _FRAME = re.compile(
 _DRIVER_MODULES = frozenset({"nvidia", "nvidia_uvm", "nvidia_modeset", "nvidia_drm", "nvidia_peermem"})
 
 
-def innermost_module(frame: str) -> tuple[str, bool] | None:
+def module_frame(frame: str) -> tuple[str, bool] | None:
     """For a stack frame in a module: its function, and whether the module is the driver."""
     found = _FRAME.match(frame)
     return (found[1], found[2] in _DRIVER_MODULES) if found else None
 
 
 class TraceReader:
-    """Follows one dump at a time. Its innermost module takes the blame: a driver call that waits for NFS is not ours."""
+    """Follows one dump at a time. The innermost module takes the blame, so a wait for NFS is no GPU fault."""
 
     def __init__(self) -> None:
         self.lines_left = 0
@@ -65,7 +65,7 @@ class TraceReader:
             self.lines_left, self._in_stack = (0 if self._in_stack else self.lines_left), True
         elif bare == "</TASK>" and self._in_stack:
             self.lines_left = 0
-        elif frame := innermost_module(text):
+        elif frame := module_frame(text):
             self.lines_left = 0
             header, name, code, entry = self._header
             if frame[1]:
