@@ -30,6 +30,8 @@ agent:
   kubeletRoot: ""
   # A program on the host, with its arguments, that replaces the graceful reboot.
   rebootCommand: []
+  # A reboot that has not happened by then is forced. "never" turns that off.
+  forceRebootAfter: 10m
   # Read GPM counters on Hopper and later. Older cards are never asked.
   gpm: true
   # When stuck utilization is reported. The policy says when it is acted on.

@@ -84,6 +84,7 @@ spec:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # Where NVIDIA's runtime is the default, it would inject the GPUs, and that fails on a broken one.
             - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+            - {name: GPUMEND_FORCE_REBOOT_AFTER, value: {{ quote $agent.forceRebootAfter }}}
             {{- with $agent.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
