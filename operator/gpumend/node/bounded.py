@@ -1,0 +1,31 @@
+"""Deadlines for calls that the kernel may never return from."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_MOST_THREADS = 16
+_threads = threading.BoundedSemaphore(_MOST_THREADS)
+
+
+async def within(seconds: float, call: Callable[[], T]) -> T:
+    """Raises TimeoutError and abandons the thread. Unlike an executor's, it cannot hold up the process's exit."""
+    if not _threads.acquire(blocking=False):
+        raise TimeoutError("earlier calls have not returned")
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+        finally:
+            _threads.release()
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wait_for(asyncio.wrap_future(outcome), seconds)

@@ -1,0 +1,98 @@
+"""Who is on the GPUs: the kubelet's word and /proc's together, asked as seldom as each allows."""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpumend.detect.readings import GpuReading, Usage
+from gpumend.node import podresources, processes
+from gpumend.node.podresources import Grant, MappingUnknown
+from gpumend.node.processes import Process
+
+log = logging.getLogger(__name__)
+
+ASK_KUBELET_EVERY = 60.0
+"""Sooner when a pod or a GPU process comes or goes."""
+SCAN_EVERY = 300.0
+SCAN_SHARE = 0.001
+"""Of one core. On a node with very many descriptors, scans are further apart to stay within it."""
+
+
+class Occupancy:
+    """Every method blocks."""
+
+    def __init__(self, host_root: Path, kubelet_root: str | None) -> None:
+        self._host_root = host_root
+        self._proc = host_root / "proc"
+        self._kubelet_root = kubelet_root
+        self._grants: list[Grant] | None = None
+        self._asked: tuple[float, object] = (0.0, None)
+        self._next_scan = 0.0
+        self._complaint = ""
+        self.pod_names: dict[str, str] = {}
+        self.openers: list[Process] = []
+        self.fabric_manager = True
+        """Whether it runs. Looked up only on a node with NVSwitches."""
+
+    def scan(self, gpus: Sequence[GpuReading]) -> list[Process]:
+        """Everyone on a GPU right now."""
+        began = time.thread_time()
+        pids = {pid for gpu in gpus for pid in processes.contexts(gpu) or ()}
+        everyone = processes.scan(self._proc, pids)
+        self.openers = [process for process in everyone if not process.ours]
+        self.pod_names = processes.pod_names(self._host_root)
+        self._next_scan = time.monotonic() + max(SCAN_EVERY, (time.thread_time() - began) / SCAN_SHARE)
+        self._find_fabric_manager(gpus)
+        return everyone
+
+    def scan_soon(self) -> None:
+        """Once the monitors that were paused for a reset are likely to be back."""
+        self._next_scan = time.monotonic() + 60
+
+    def _find_fabric_manager(self, gpus: Sequence[GpuReading]) -> None:
+        if any(gpu.nvswitch for gpu in gpus):
+            self.fabric_manager = processes.is_running(self._proc, processes.FABRIC_MANAGER)
+
+    def usage(self, gpus: Sequence[GpuReading]) -> Usage:
+        if not gpus:
+            return Usage()
+        if time.monotonic() >= self._next_scan:
+            self.scan(gpus)
+        else:
+            # A monitor that was stopped must not go on ruling out a reset until the next scan.
+            known = {p.pid for p in self.openers if p.name in processes.MONITORS or not p.uses_cuda}
+            self.openers = processes.scan(self._proc, among=known)
+            self.pod_names = processes.pod_names(self._host_root)
+            if not self.fabric_manager:
+                self._find_fabric_manager(gpus)
+        holders = {
+            gpu.pci: tuple(sorted({p.title(self.pod_names, pid=False) for p in lingering}))
+            for gpu in gpus
+            if (lingering := processes.lingering(self.openers, gpu))
+        }
+        return Usage(self._pods(gpus), holders)
+
+    def _pods(self, gpus: Sequence[GpuReading]) -> dict[str, tuple[str, ...]]:
+        population = (set(self.pod_names), [processes.contexts(gpu) for gpu in gpus])
+        try:
+            if self._grants is None or time.monotonic() >= self._asked[0] or population != self._asked[1]:
+                self._grants = None
+                self._grants = podresources.ask_kubelet(self._host_root, self._kubelet_root)
+                self._asked = (time.monotonic() + ASK_KUBELET_EVERY, population)
+            pods = podresources.pods_by_gpu(self._grants, gpus)
+        except MappingUnknown as error:
+            if str(error) != self._complaint:
+                log.warning("cannot tell which pod has which GPU: %s", error)
+            self._complaint = str(error)
+            return {}
+        self._complaint = ""
+        # A privileged pod, or one that sets NVIDIA_VISIBLE_DEVICES, uses GPUs that it was never given.
+        for gpu in gpus:
+            for pid in processes.contexts(gpu) or ():
+                process = processes.describe(self._proc, pid)
+                if not process or process.name in processes.MONITORS or process.ours:
+                    continue
+                if name := self.pod_names.get(process.pod_uid or ""):
+                    pods[gpu.pci].add(name)
+        return {pci: tuple(sorted(names)) for pci, names in pods.items()}

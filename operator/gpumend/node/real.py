@@ -1,0 +1,235 @@
+"""The Host of a real machine, seen through a mount of its root."""
+
+import asyncio
+import logging
+import math
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gpumend.api.health import Evidence
+from gpumend.api.vocabulary import Action, parse_duration
+from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
+from gpumend.node import evidence, hostfs, kmsg, processes, resettable
+from gpumend.node.blocked import blocked_in_driver
+from gpumend.node.bounded import within
+from gpumend.node.canary import run_canary
+from gpumend.node.driver import NO_DRIVER, Driver, find_driver
+from gpumend.node.effects import STATE, Effects, HostEffects, Refused
+from gpumend.node.host import CanaryResult, Result, Verdict, Workload
+from gpumend.node.occupancy import Occupancy
+from gpumend.node.probe import Prober
+from gpumend.node.reboot import Rebooter
+from gpumend.node.reset import Patience, Resetter
+
+log = logging.getLogger(__name__)
+
+LET_GO_FILE = f"{STATE}/let-go"
+FORCE_REBOOT_AFTER = "GPUMEND_FORCE_REBOOT_AFTER"
+"""An environment variable: a duration, or `never`."""
+FIND_DRIVER_EVERY = 10.0
+FIND_BLOCKED_EVERY = 30.0
+RESTORE_EVERY = 60.0
+PROC_SECONDS = 30.0
+
+
+class RealHost:
+    simulated = False
+
+    def __init__(
+        self,
+        host_root: Path,
+        *,
+        allowed: frozenset[Action] = frozenset(),
+        driver_root: str | None = None,
+        kubelet_root: str | None = None,
+        reboot_command: Sequence[str] = (),
+        gpm: bool = True,
+        effects: Effects | None = None,
+        prober: Prober | None = None,
+        patience: Patience | None = None,
+    ) -> None:
+        self._root = host_root
+        self._proc = host_root / "proc"
+        self._driver_root = driver_root
+        self._effects = effects or HostEffects(host_root, allowed)
+        self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
+        self._occupancy = Occupancy(host_root, kubelet_root)
+        self._resetter = Resetter(self._effects, patience or Patience())
+        force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
+        force_seconds = None if force_after == "never" else parse_duration(force_after)
+        self._rebooter = Rebooter(host_root, self._effects, reboot_command, force_seconds)
+        self._driver: Driver | None = None
+        self._gpus: dict[str, GpuReading] = {}
+        """The last reading of each. Who is on a GPU matters most once it has stopped saying what it is."""
+        self._last_done: dict[str, float] = {}
+        self._smi_in_use = asyncio.Lock()
+        self._resetting = False
+        self._restoring: asyncio.Task[None] | None = None
+
+    async def close(self) -> None:
+        if self._restoring:
+            self._restoring.cancel()
+        await self._prober.close()
+
+    def boot_id(self) -> str:
+        return (self._proc / "sys/kernel/random/boot_id").read_text().strip()
+
+    def uptime(self) -> float:
+        return time.monotonic()  # The clock of kernel records and of samples.
+
+    def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
+        return kmsg.follow(after, self._root / "dev/kmsg")
+
+    def _due(self, chore: str, every: float) -> bool:
+        if time.monotonic() - self._last_done.get(chore, -math.inf) < every:
+            return False
+        self._last_done[chore] = time.monotonic()
+        return True
+
+    def _find_driver(self) -> Driver | None:
+        self._driver = find_driver(self._root, self._driver_root)
+        if self._driver:
+            self._effects.mirror_devices(self._driver.chroot)
+        return self._driver
+
+    async def probe(self) -> Probe:
+        if self._resetting:
+            return Probe(self.uptime(), ProbeState.UNAVAILABLE, message="a reset is under way")
+        if self._due("find driver", FIND_DRIVER_EVERY):
+            self._find_driver()
+            self._restore_persistence_if_owed()
+        probe = await self._prober.probe()
+        if probe.state is ProbeState.ANSWERED:
+            self._remember(probe.gpus)
+        blocked = await self._blocked() if self._due("find blocked", FIND_BLOCKED_EVERY) else None
+        return replace(probe, gpus=tuple(map(self._with_reset_limits, probe.gpus)), blocked=blocked)
+
+    def _remember(self, gpus: Sequence[GpuReading]) -> None:
+        answering = {gpu.pci: gpu for gpu in gpus if gpu.uuid or gpu.pci not in self._gpus}
+        silent = {pci: replace(gpu, sample=None) for pci, gpu in self._gpus.items() if pci not in answering}
+        self._gpus = dict(sorted((silent | answering).items()))
+
+    async def _blocked(self) -> tuple[BlockedTask, ...] | None:
+        pids = {pid for gpu in self._gpus.values() for pid in processes.contexts(gpu) or ()}
+        with suppress(TimeoutError):
+            return await within(PROC_SECONDS, lambda: blocked_in_driver(self._proc, pids))
+        return None
+
+    def _with_reset_limits(self, gpu: GpuReading) -> GpuReading:
+        because = (
+            self._effects.refusal(Action.RESET_GPU)
+            or resettable.obstacle(gpu, self._driver, self._occupancy.openers)
+            or ("nvidia-smi says that it does not support it" if gpu.pci in self._resetter.unsupported else None)
+        )
+        peers = resettable.resets_with(gpu, list(self._gpus.values()), fabric_manager=self._occupancy.fabric_manager)
+        return replace(gpu, not_resettable_because=because, resets_with=peers)
+
+    def _restore_persistence_if_owed(self) -> None:
+        """After an agent that died in the middle of a reset, or a GPU that would not take the setting then."""
+
+        async def restore(driver: Driver) -> None:
+            async with self._smi_in_use:
+                if problem := await self._resetter.restore(driver):
+                    log.warning("cannot turn persistence mode back on: %s", problem)
+
+        able = self._driver and self._driver.smi and not self._effects.refusal(Action.RESET_GPU)
+        if able and self._resetter.owed() and not self._smi_in_use.locked() and self._due("restore", RESTORE_EVERY):
+            assert self._driver
+            self._restoring = asyncio.create_task(restore(self._driver))
+
+    async def let_go(self) -> None:
+        await self._prober.close()
+
+    def told_to_let_go(self) -> bool:
+        return os.path.lexists(hostfs.under(self._root, LET_GO_FILE))
+
+    async def usage(self) -> Usage:
+        gpus = list(self._gpus.values())
+        try:
+            return await within(PROC_SECONDS, lambda: self._occupancy.usage(gpus))
+        except (TimeoutError, OSError) as error:
+            log.warning("cannot tell who is on the GPUs: %r", error)
+            return Usage()
+
+    def _chosen(self, gpus: Sequence[str]) -> list[GpuReading]:
+        """One that NVML never described has no known device file, so whoever holds any GPU counts as holding it."""
+        return [self._gpus.get(pci) or GpuReading(pci) for pci in gpus or self._gpus]
+
+    async def _everyone(self) -> list[processes.Process]:
+        gpus = list(self._gpus.values())
+        return await within(PROC_SECONDS, lambda: self._occupancy.scan(gpus))
+
+    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+        # NVML is not asked by an agent that was told to keep away from it.
+        fresh = not self.told_to_let_go() and (await self.probe()).state is ProbeState.ANSWERED
+        try:
+            others = [process for process in await self._everyone() if not process.ours]
+        except (TimeoutError, OSError) as error:
+            return [Workload(f"whatever runs there, since /proc could not be read ({error!r})")]
+        found = processes.at_work(others, self._chosen(gpus) or [GpuReading("")], fresh=fresh)
+        return [Workload(process.title(self._occupancy.pod_names), process.pod_uid) for process in found]
+
+    async def evidence(self) -> Evidence:
+        async with aclosing(kmsg.follow(-1, self._root / "dev/kmsg")) as batches:
+            kernel_lines = await evidence.kernel_lines(batches)
+        try:
+            everyone, pods = await self._everyone(), self._occupancy.pod_names
+            lines = await within(PROC_SECONDS / 3, lambda: evidence.process_lines(self._proc, everyone, pods))
+        except (TimeoutError, OSError) as error:
+            lines = [f"/proc could not be read ({error!r})"]
+        nvml = evidence.nvml_lines(self._prober.last, list(self._gpus.values()), self.uptime())
+        return Evidence(kernel_lines=kernel_lines, nvml=nvml, processes=lines)
+
+    async def _holders(self, gpus: Sequence[GpuReading]) -> str:
+        try:
+            holders = [process for process in await self._everyone() if any(map(process.holds, gpus))]
+        except (TimeoutError, OSError):
+            return ""
+        if holders:
+            names = [process.title(self._occupancy.pod_names) for process in holders]
+            return f"held by {', '.join(names[:8])}" + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        drm = (self._root / "sys/module/nvidia_drm").exists()
+        return "no process holds it" + (", but the module nvidia_drm is loaded and counts as a client" if drm else "")
+
+    async def reset(self, gpus: Sequence[str]) -> Result:
+        if refusal := self._effects.refusal(Action.RESET_GPU):
+            return Result(False, refusal)
+        driver = self._find_driver()
+        if not driver or not driver.smi:
+            return Result(False, resettable.lacks_smi(driver))
+        chosen = self._chosen(gpus)
+        named = {gpu.pci for gpu in chosen}
+        # Never widened here: nobody has drained the others.
+        if others := {peer for gpu in chosen for peer in self._with_reset_limits(gpu).resets_with} - named:
+            return Result(False, f"it can be reset only together with {', '.join(sorted(others))}")
+        everything = not gpus or (named >= self._gpus.keys() and any(gpu.nvswitch for gpu in chosen))
+        async with self._smi_in_use:
+            self._resetting = True
+            try:
+                await self._prober.close()
+                return await self._resetter.reset(
+                    driver, chosen, everything=everything, holders=lambda: self._holders(chosen)
+                )
+            except (OSError, Refused) as error:
+                return Result(False, f"the reset could not be run: {error}")
+            finally:
+                self._resetting = False
+                self._occupancy.scan_soon()
+
+    async def reboot(self, reason: str) -> Result:
+        try:
+            return await self._rebooter.reboot(reason, self.boot_id())
+        except (OSError, Refused) as error:
+            return Result(self.reboot_begun(), f"the reboot command could not be run: {error}")
+
+    def reboot_begun(self) -> bool:
+        return self._rebooter.begun(self.boot_id())
+
+    async def canary(self, gpu: str) -> CanaryResult:
+        if not (driver := self._find_driver()):
+            return CanaryResult(Verdict.INCONCLUSIVE, f"The GPU was not tested: {NO_DRIVER}")
+        return await run_canary(gpu, driver.libraries)

@@ -1,0 +1,42 @@
+"""Whether a reset can work here, and which GPUs have to go together. Known before anything is drained."""
+
+from collections.abc import Sequence
+
+from gpumend.detect.readings import GpuReading
+from gpumend.node import processes
+from gpumend.node.driver import GKE_ROOT, NO_DRIVER, Driver
+from gpumend.node.processes import Process
+
+_BEFORE_AMPERE = frozenset({"Kepler", "Maxwell", "Pascal", "Volta", "Turing"})
+_BEFORE_HOPPER = _BEFORE_AMPERE | {"Ampere", "Ada"}
+
+
+def resets_with(gpu: GpuReading, gpus: Sequence[GpuReading], *, fabric_manager: bool) -> tuple[str, ...]:
+    """The rules of the nvidia-smi manual. Where it is in two minds (Hopper without Fabric Manager), the wider one."""
+    old = gpu.architecture in _BEFORE_AMPERE
+    group = {gpu.pci}
+    if gpu.nvswitch and (old or not fabric_manager):
+        group |= {other.pci for other in gpus if other.nvswitch}
+    if old:
+        islands = [{other.pci, *other.nvlink_peers} for other in gpus]
+        while joined := set().union(*(island for island in islands if island & group)) - group:
+            group |= joined
+    return tuple(sorted(group - {gpu.pci}))
+
+
+def lacks_smi(driver: Driver | None) -> str:
+    return f"the driver in {driver.root} has no nvidia-smi" if driver else NO_DRIVER
+
+
+def obstacle(gpu: GpuReading, driver: Driver | None, openers: Sequence[Process]) -> str | None:
+    if not driver or not driver.smi:
+        return lacks_smi(driver)
+    if gpu.virtualization == "VGPU" and gpu.mig_enabled:
+        return "a vGPU guest cannot reset a MIG-enabled GPU"
+    if driver.root == GKE_ROOT and gpu.architecture in _BEFORE_HOPPER:
+        return "GKE can reset GPUs only on A3 and later machines"
+    # Only known daemons count: someone's nvtop must not turn a reset into a reboot.
+    daemons = {p.name for p in processes.lingering(openers, gpu) if not p.pod_uid and p.name in processes.MONITORS}
+    if daemons:
+        return f"it is held by {', '.join(sorted(daemons))} on the host, which no node label can stop"
+    return None
