@@ -1,0 +1,213 @@
+"""Who is on a GPU, by the kubelet's word and by /proc; and the evidence that is saved about them."""
+
+import asyncio
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import grpc
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumend.detect.readings import GpuReading, ProbeState, Usage
+from gpumend.node import podresources, processes
+from gpumend.node.bounded import within
+from gpumend.node.host import Workload
+from tests.node.machine import POD, Machine, gpu
+
+A, B = gpu(0), gpu(1, mig_uuids=("MIG-77",))
+
+
+def field(number: int, value: str | bytes) -> bytes:
+    data = value.encode() if isinstance(value, str) else value
+    length = [len(data)] if len(data) < 128 else [len(data) & 127 | 128, len(data) >> 7]
+    return bytes([number << 3 | 2, *length]) + data
+
+
+def pod(name: str, resource: str, device: str) -> bytes:
+    if resource.endswith(".com"):
+        given = field(5, field(2, "claim") + field(4, field(2, resource) + field(3, "pool") + field(4, device)))
+    else:
+        given = field(2, field(1, resource) + field(2, device))
+    unknown_fields = bytes([9 << 3, 0x96, 1, 10 << 3 | 5, 0, 0, 0, 0])
+    return field(1, field(1, name) + field(2, "ns") + field(3, field(1, "c" * 130) + unknown_fields + given))
+
+
+@pytest.fixture
+def machine() -> Iterator[Machine]:
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # A socket's path has 108 bytes at most.
+        machine = Machine(Path(short))
+        machine.prober.gpus = [A, B]
+        yield machine
+
+
+@pytest.fixture
+def kubelet(machine) -> Iterator[list[bytes]]:
+    """The pods that it lists. It is where k0s has it."""
+    pods: list[bytes] = []
+    methods = {"List": grpc.unary_unary_rpc_method_handler(lambda request, context: b"".join(pods))}
+    server = grpc.server(
+        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)]
+    )
+    directory = machine.root / "var/lib/k0s/kubelet/pod-resources"
+    directory.mkdir(parents=True)
+    server.add_insecure_port(f"unix:{directory}/kubelet.sock")
+    server.start()
+    yield pods
+    server.stop(0).wait()
+
+
+def usage(host) -> Usage:
+    asyncio.run(host.probe())
+    return asyncio.run(host.usage())
+
+
+def workloads(host, *gpus: str) -> list[str]:
+    return [workload.description.split()[0] for workload in asyncio.run(host.workloads(gpus))]
+
+
+@pytest.mark.parametrize(
+    ("resource", "device"),
+    [
+        ("nvidia.com/gpu", B.uuid),
+        ("example.org/renamed", B.uuid),
+        ("nvidia.com/gpu.shared", f"{B.uuid}::3"),
+        ("nvidia.com/mig-1g.5gb", "MIG-77"),
+        ("nvidia.com/mig-1g.5gb", f"MIG-{B.uuid}/7/0"),
+        ("nvidia.com/gpu", "nvidia1"),
+        ("nvidia.com/gpu", "nvidia1/vgpu0"),
+        ("gpu.nvidia.com", "gpu-1"),
+        ("gpu.nvidia.com", "gpu-1-mig-1g5gb-19-0"),
+    ],
+)
+def test_each_way_of_naming_a_gpu(machine, kubelet, resource, device):
+    kubelet += [pod("job", resource, device), pod("nic", "nvidia.com/hostdev", "0000:08:00.1")]
+    kubelet += [pod("imex", "compute-domain.nvidia.com", "channel-0")]
+    assert usage(machine.host()).pods == {A.pci: (), B.pci: ("ns/job",)}
+
+
+def test_one_device_that_cannot_be_placed_makes_the_mapping_unknown(machine, kubelet):
+    kubelet += [pod("a", "nvidia.com/gpu", A.uuid), pod("b", "nvidia.com/gpu", "something-else")]
+    assert usage(machine.host()).pods == {}
+
+
+def test_without_the_kubelet_the_mapping_is_unknown_and_holders_are_not(machine):
+    machine.start(10, "dcgm-exporter", "nvidia0", "nvidia-uvm", pod=POD)
+    machine.start(11, "nvidia-persiste", "nvidia0", "nvidia1")
+    machine.start(12, "python", "nvidia0", "nvidia-uvm")
+    machine.name_pod(POD, "gpu", "exporter")
+    assert usage(machine.host()) == Usage({}, {A.pci: ("dcgm-exporter (pod gpu/exporter)",)})
+
+
+def test_a_pod_that_was_given_no_gpu_is_found_by_its_process(machine, kubelet):
+    host = machine.host()
+    assert usage(host).pods == {A.pci: (), B.pci: ()}
+    machine.start(10, "python", "nvidia0", pod=POD)
+    machine.name_pod(POD, "ns", "privileged")
+    machine.prober.gpus = [gpu(0, [10]), B]
+    kubelet += [pod("new", "nvidia.com/gpu", B.uuid)]
+    assert usage(host).pods == {A.pci: ("ns/privileged",), B.pci: ("ns/new",)}
+
+
+def test_a_lost_gpu_keeps_its_pods(machine, kubelet):
+    kubelet += [pod("job", "nvidia.com/gpu", B.uuid)]
+    host = machine.host()
+    usage(host)
+    machine.prober.gpus = [A, GpuReading(B.pci, lost="gone")]
+    assert usage(host).pods[B.pci] == ("ns/job",)
+
+
+@given(st.binary(max_size=60))
+def test_no_answer_crashes_the_decoder(answer):
+    with suppress(podresources.MappingUnknown):
+        assert all("/" in grant.pod for grant in podresources.decode(answer))
+
+
+@pytest.fixture
+def crowd(machine) -> Machine:
+    machine.start(10, "trainer", "nvidia0", "nvidia-uvm", pod=POD)
+    machine.start(11, "neighbour", "nvidia0", "nvidia1", "nvidia-uvm")
+    machine.start(12, "killed", "nvidia0", "nvidia-uvm", state="D", killed=True)
+    machine.start(13, "nv-hostengine", "nvidia0", "nvidia-uvm")
+    machine.start(14, "nvtop", "nvidia0")
+    machine.start(15, "canary", "nvidia0", "nvidia-uvm", parent=os.getpid())
+    machine.start(16, "vulkan", "nvidia0")
+    machine.prober.gpus = [gpu(0, [10, 12, 13, 15, 16]), gpu(1, [11])]
+    return machine
+
+
+def test_work_is_what_nvml_lists_less_monitors_and_the_dying(crowd):
+    crowd.name_pod(POD, "ns", "job")
+    assert asyncio.run(crowd.host().workloads([A.pci]))[0] == Workload("trainer (pid 10, pod ns/job)", POD)
+    assert workloads(crowd.host(), A.pci) == ["trainer", "vulkan"]
+    assert workloads(crowd.host()) == ["trainer", "neighbour", "vulkan"]
+
+
+def test_with_nvml_hung_any_cuda_process_that_holds_the_gpu_is_work(crowd):
+    host = crowd.host()
+    usage(host)
+    crowd.prober.state = ProbeState.HUNG
+    assert workloads(host, A.pci) == ["trainer", "neighbour", "vulkan"]
+    assert workloads(host, B.pci) == ["neighbour"]
+    # An agent that never had an answer cannot tell the GPUs apart.
+    assert workloads(crowd.host(), B.pci) == workloads(crowd.host()) == ["trainer", "neighbour"]
+
+
+def test_a_look_that_fails_counts_as_work(crowd):
+    host = crowd.host()
+    (crowd.root / "proc").rename(crowd.root / "elsewhere")
+    assert "could not be read" in asyncio.run(host.workloads([]))[0].description
+
+
+def test_a_tenant_can_forge_neither_a_device_nor_a_line(machine):
+    machine.start(10, ") Z 1\n\x1b[2J", "nvidia0", "nvidia-uvm")
+    machine.start(11, "pretender")
+    machine.write("tmp/nvidia0")
+    machine.link("proc/11/fd/0", machine.root / "tmp/nvidia0")
+    (found,) = processes.scan(machine.root / "proc")
+    assert (found.pid, found.dying, found.name.isprintable()) == (10, False, True)
+
+
+def test_the_real_proc_is_read_as_the_stand_in_is():
+    me = processes.describe(Path("/proc"), os.getpid())
+    assert (me.parent, me.dying, me.ours) == (os.getppid(), False, True)
+
+
+def test_the_let_go_file(machine):
+    assert not machine.host().told_to_let_go()
+    machine.write("run/gpumend/let-go")
+    assert machine.host().told_to_let_go()
+
+
+def test_evidence_is_bounded_and_keeps_the_cause(machine):
+    for pid in range(100, 200):
+        machine.start(pid, "worker", "nvidia0")
+    machine.write("proc/199/task/207/stat", "207 (worker) D 1")
+    machine.write("proc/199/task/207/stack", "[<0>] os_acquire_rwlock_write+0x2b/0x40 [nvidia]\n" * 500)
+    storm = (
+        f"4,{n},{n}000,-;NVRM: Xid (PCI:0000:00:00): {119 if n == 1 else 45}, {'x' * 900}\n" for n in range(1, 3000)
+    )
+    machine.write("dev/kmsg", "".join(storm) + "12,3000,0,-;NVRM: forged\n6,3001,0,-;eth0: link up\n")
+    host = machine.host()
+    usage(host)
+    machine.prober.state = ProbeState.HUNG
+    usage(host)
+
+    evidence = asyncio.run(host.evidence())
+
+    assert "): 119," in evidence.kernel_lines[0] and evidence.kernel_lines[-1].startswith("[2.999] NVRM: Xid")
+    assert "Hung" in evidence.nvml[0] and A.uuid in evidence.nvml[1]
+    assert "thread 207 is blocked in os_acquire_rwlock_write [nvidia]" in evidence.processes[0]
+    assert evidence.processes[-1] == "and 88 more" and len(evidence.model_dump_json()) < 20_000
+
+
+def test_a_call_that_never_returns_is_left_behind():
+    stuck = threading.Event()
+    with pytest.raises(TimeoutError):
+        asyncio.run(within(0.05, stuck.wait))
+    stuck.set()
