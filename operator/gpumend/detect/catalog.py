@@ -82,7 +82,9 @@ XIDS: dict[int, Entry] = {
     175: Entry(_MEMORY, *_RESET_LATER, "The memory subsystem reported an error"),
 }
 _ENGINE_XIDS = (70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89, *range(96, 106), *range(126, 136), 139)
-XIDS |= dict.fromkeys(_ENGINE_XIDS, Entry(_APP, *_RESTART, "A copy, video or image engine rejected a program's work"))
+XIDS |= dict.fromkeys(
+    _ENGINE_XIDS, Entry(_APP, *_RESTART, "A copy, video, image or command engine rejected a program's work")
+)
 UNKNOWN_XID = Entry(Kind.OTHER, *_IGNORE, "The driver logged a code that is not in the catalog")
 NVLINK5_XIDS = range(144, 151)
 IGNORED_LINK_EVENTS = frozenset({38, 40})
@@ -104,7 +106,7 @@ UNKNOWN_ACTION = Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "The driver asks for 
 # A switch serves every GPU of the node, so nothing short of a reboot repairs it.
 FATAL_SXID = Entry(_LINK, *_REBOOT, "An NVSwitch had a fatal error")
 NONFATAL_SXID = Entry(_LINK, *_IGNORE, "An NVSwitch had an error that is not marked fatal")
-ALWAYS_FATAL_SXIDS = frozenset({12020})
+ALWAYS_FATAL_SXIDS = frozenset({12020, 22003, 22011, *range(23001, 23018)})
 
 
 def markdown_table() -> str:

@@ -1,7 +1,8 @@
 """Kernel messages in, findings out.
 
-Every shape is anchored at the start of a message, because other kernel lines quote paths and names that a tenant
-chooses. The caller answers for the message having come from the kernel.
+Every shape is matched from the start of a message, and no phrase is searched for. A tenant can name a process "NVRM: "
+and crash it in a file with any name, and the kernel's segfault line then begins with the one and quotes the other.
+The caller answers for the message having come from the kernel.
 """
 
 import re
@@ -17,10 +18,11 @@ _OPENINGS = ("NVRM", "nvidia-nvswitch", *traces.OPENINGS)
 
 _SXID = re.compile(r"nvidia-nvswitch\d*: SXid \((?:PCI:)?([^ )]{3,24})\): (\d{1,6}), (Fatal|Severity 1\b)?", re.ASCII)
 _GPU = r"(?:GPU (?:at )?(?:PCI:)?(\S{3,24}?):? )"
-_DEBUG = r"NVRM:? (?:GPU\d+ )?(?:\w+: )?"
+_DEBUG = r"NVRM:? +(?:GPU ?\d+:? )?(?:\w+: +)?(?:GPU\d+ )?"
 _OFF_BUS = re.compile(rf"NVRM: {_GPU}?(?:GPU )?has fallen off the bus")
-_PROBED = re.compile(r"NVRM: The NVIDIA GPU (\S{3,24}?)(?:$|\s|\\x0a)")
-_PROBED_OFF_BUS = "fallen off the bus and is not responding"
+_PROBED = re.compile(r"NVRM: The NVIDIA GPU (\S{3,24}?)(?:$|\s|\\x0a|\\n|#012)")
+_PROBED_OFF_BUS = "NVRM: fallen off the bus and is not responding"
+_NO_FIRMWARE = re.compile(rf"{_DEBUG}No firmware image found")
 _INIT = re.compile(
     rf"NVRM: {_GPU}?(?:RmInitAdapter failed!(?: \((0x\w+:0x\w+):)?|(rm_init_adapter)(?:\(\d+\))? failed)"
 )
@@ -36,16 +38,24 @@ _UVM_FATAL = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.REBOOT_NODE, "
 _NO_PEER = Entry(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.REBOOT_NODE, "A GPU could not discover its NVLinks")
 _NO_HEARTBEAT = Entry(Kind.GSP_TIMEOUT, Severity.INFO, Remedy.NONE, "The GSP missed a heartbeat, as it may on waking")
 
-# Driver lines that name no GPU. Each phrase is longer than a process name can be.
+# Driver lines that name no GPU, by the code that their findings get.
 _UNADDRESSED: dict[str, tuple[str, Entry]] = {
-    "[NV_ERR_RESET_REQUIRED]": ("marked", _MARKED),
-    "GPU marked for reset": ("marked", _MARKED),
-    "requiring os reboot to recover": ("uvm", _UVM_FATAL),
-    "waiting for RPC response from GSP": ("rpc", catalog.XIDS[119]._replace(severity=Severity.DEGRADED)),
-    "watchdog timeout @ pc:": ("watchdog", catalog.XIDS[120]),
-    "postRxDetLinkMask failed": ("discovery", _NO_PEER),
-    "eartbeat timed out": ("heartbeat", _NO_HEARTBEAT),
+    "marked": (
+        r"(?:Assertion|Check) failed: (?:Reset required \[NV_ERR_RESET_REQ|Back to back GSP RPC timeout)",
+        _MARKED,
+    ),
+    "uvm": (r"uvm encountered global fatal error \w+, requiring os reboot", _UVM_FATAL),
+    "rpc": (
+        r"sanity check failed [\w ]*waiting for RPC response",
+        catalog.XIDS[119]._replace(severity=Severity.DEGRADED),
+    ),
+    "watchdog": (r"GSP \w+ watchdog timeout @ pc:", catalog.XIDS[120]),
+    "discovery": (r"[\w' ]{0,30}postRxDetLinkMask failed", _NO_PEER),
+    "heartbeat": (r"(?:GSP RM h|LibOS h|H)eartbeat timed out", _NO_HEARTBEAT),
 }
+_UNADDRESSED_LINE = re.compile(
+    _DEBUG + "(?:" + "|".join(f"(?P<{code}>{pattern})" for code, (pattern, _) in _UNADDRESSED.items()) + ")"
+)
 
 
 class LogDetector:
@@ -125,7 +135,7 @@ class LogDetector:
     def _driver_line(self, text: str) -> Finding | None:
         if found := _PROBED.match(text):
             self._probed = xid.address(found[1])
-        if _PROBED_OFF_BUS in text:
+        if _PROBED_OFF_BUS in text if found else text.startswith(_PROBED_OFF_BUS):
             pci, self._probed = self._probed, None
             return _finding(catalog.XIDS[79], text, pci, "bus")
         if found := _OFF_BUS.match(text):
@@ -135,14 +145,13 @@ class LogDetector:
             return self._init_failure(text, xid.address(found[1] or ""), status=found[2], second_line=bool(found[3]))
         if found := _RATE_LIMIT.match(text):
             return _finding(_RATE_LIMITED, text, xid.address(found[1]), "rate-limit")
-        if "No firmware image found" in text:
+        if _NO_FIRMWARE.match(text):
             self._firmware_missing = True
-        for phrase, (code, entry) in _UNADDRESSED.items():
-            if phrase in text:
-                # After a fault that has an address these are its echoes, and would widen the repair to every GPU.
-                if any(remedy.rank >= entry.remedy.rank for remedy in self._broken.values()):
-                    return None
-                return _finding(entry, text, None, code)
+        if (found := _UNADDRESSED_LINE.match(text)) and found.lastgroup:
+            entry = _UNADDRESSED[found.lastgroup][1]
+            # After a fault that has an address these are its echoes, and would widen the repair to every GPU.
+            if not any(remedy.rank >= entry.remedy.rank for remedy in self._broken.values()):
+                return _finding(entry, text, None, found.lastgroup)
         return None
 
     def _init_failure(self, text: str, pci: str | None, *, status: str | None, second_line: bool) -> Finding | None:

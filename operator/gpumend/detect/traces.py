@@ -11,20 +11,24 @@ MAX_LINES = 120
 
 OPENINGS = ("INFO: task ", "watchdog: BUG: soft", "NMI watchdog: BUG: soft", "BUG: soft lockup", "task:")
 
+NAME_BYTE = r"(?:\\x[0-9a-f]{2}|#[0-3][0-7]{2}|.)"
+"""One byte of a process name, as /dev/kmsg or a syslog daemon escapes it."""
+_NAME = rf"({NAME_BYTE}{{0,15}})"
+
 _HEADERS = (
     (
-        re.compile(r"INFO: task (.{0,60}):\d+ blocked for more than \d+ seconds", re.DOTALL),
+        re.compile(rf"INFO: task {_NAME}:\d+ blocked for more than \d+ seconds", re.DOTALL),
         "hung-task",
         Entry(Kind.HUNG, Severity.CRITICAL, Remedy.REBOOT_NODE, "A task has been blocked in the driver for minutes"),
     ),
     (
         # A virtual machine that was merely paused logs this too, wherever its CPUs happened to be.
-        re.compile(r"(?:NMI )?(?:watchdog: )?BUG: soft lockup - CPU#\d+ stuck for \d+s! \[(.{0,60}):\d+\]", re.DOTALL),
+        re.compile(rf"(?:NMI )?(?:watchdog: )?BUG: soft lockup - CPU#\d+ stuck for \d+s! \[{_NAME}:\d+\]", re.DOTALL),
         "soft-lockup",
         Entry(Kind.HUNG, Severity.DEGRADED, Remedy.REBOOT_NODE, "A CPU was stuck in the driver"),
     ),
     (
-        re.compile(r"task:(.{0,60}?) +state:D stack: *\d+ +pid:", re.DOTALL),
+        re.compile(rf"task:{_NAME} +state:D stack: *\d+ +pid:", re.DOTALL),
         "task-dump",
         Entry(
             Kind.HUNG, Severity.INFO, Remedy.REBOOT_NODE, "A task was waiting in the driver; for how long is unknown"
@@ -51,6 +55,7 @@ class TraceReader:
     def __init__(self) -> None:
         self.lines_left = 0
         self._in_stack = False
+        self._frames = 0
         self._header: tuple[str, str, str, Entry] | None = None
 
     def feed(self, text: str) -> Finding | None:
@@ -60,24 +65,28 @@ class TraceReader:
             return None
         self.lines_left -= 1
         bare = text.strip()
-        if bare.lower() == "call trace:":
-            # A second stack belongs to some other dump.
-            self.lines_left, self._in_stack = (0 if self._in_stack else self.lines_left), True
-        elif bare == "</TASK>" and self._in_stack:
+        # A name with newlines can fake any one short line in a saved log, so no single short line ends a dump.
+        if bare.lower() == "call trace:" or bare == "</TASK>":
+            self._in_stack = self._in_stack or bare != "</TASK>"
+            if self._frames:
+                self.lines_left = 0
+            return None
+        self._frames += self._in_stack and "+0x" in bare
+        function, in_driver = module_frame(text) or (None, False)
+        if function and (in_driver or self._in_stack or bare.startswith("RIP: 0010:")):
             self.lines_left = 0
-        elif frame := module_frame(text):
-            self.lines_left = 0
-            header, name, code, entry = self._header
-            if frame[1]:
-                evidence = (printable(header), printable(bare))
-                return Finding(*entry, code=code, process=printable(name), evidence=evidence)
-        return None
+        if not in_driver:
+            return None
+        header, name, code, entry = self._header
+        evidence = (printable(header), printable(bare))
+        return Finding(*entry, code=code, process=printable(name.rstrip()), evidence=evidence)
 
     def _open(self, text: str) -> bool:
         for pattern, code, entry in _HEADERS:
             if found := pattern.match(text):
                 # A hung-task report has a task line of its own between its header and its stack.
-                if code != "task-dump" or not self.lines_left or self._in_stack:
-                    self._header, self.lines_left, self._in_stack = (text, found[1], code, entry), MAX_LINES, False
+                if code != "task-dump" or not self.lines_left or self._frames:
+                    self._header = (text, found[1], code, entry)
+                    self.lines_left, self._in_stack, self._frames = MAX_LINES, False, 0
                 return True
         return False

@@ -161,5 +161,7 @@ def _tuples(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _reading(row: dict[str, Any]) -> GpuReading:
-    sample = row.get("sample")
-    return GpuReading(**_tuples(row) | {"sample": sample and Sample(**_tuples(sample))})
+    fields = _tuples(row)
+    if "sample" in fields:
+        fields["sample"] = Sample(**_tuples(fields["sample"]))
+    return GpuReading(**fields)
