@@ -464,6 +464,10 @@ spec:
                     format: date-time
                     type: string
                     description: Since when no pod has been in the way.
+                  retryAt:
+                    format: date-time
+                    type: string
+                    description: When a drain that gave up its slot is tried again.
                   monitorsPausedAt:
                     format: date-time
                     type: string
@@ -485,10 +489,6 @@ spec:
                   orderID:
                     type: string
                     description: The Verify order.
-                  passedAt:
-                    format: date-time
-                    type: string
-                    description: When they passed and the settling time began.
                   releaseID:
                     type: string
                     description: The release request that they are for.

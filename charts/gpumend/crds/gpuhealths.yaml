@@ -335,7 +335,7 @@ spec:
                   reason:
                     type: string
                     description: 'Why it was Inconclusive: WorkloadPresent, Interrupted,
-                      Expired, DriverUnavailable or Canary.'
+                      NotBegun, DriverUnavailable or Canary.'
                   message:
                     description: What happened.
                     type: string

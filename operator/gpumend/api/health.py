@@ -140,7 +140,7 @@ class Answer(Model):
     boot_id: str | None = None
     """The boot in which the order was taken up."""
     reason: str | None = None
-    """Why it was Inconclusive: WorkloadPresent, Interrupted, Expired, DriverUnavailable or Canary."""
+    """Why it was Inconclusive: WorkloadPresent, Interrupted, NotBegun, DriverUnavailable or Canary."""
     message: str = ""
     """What happened."""
     time: Time | None = None

@@ -4,6 +4,7 @@ import json
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
+from gpumend.api.vocabulary import Rung
 
 
 class Change(Model):
@@ -15,7 +16,8 @@ class Change(Model):
 class Hold(Model):
     remediation: str
     was_cordoned: bool = False
-    quarantined: bool = False
+    tried: Rung | None = None
+    """The strongest rung so far, so that deleting the GpuRemediation does not start the ladder again."""
     labels: dict[str, Change] = {}
     """Labels that keep other controllers off."""
     annotations: dict[str, Change] = {}

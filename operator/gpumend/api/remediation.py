@@ -78,7 +78,7 @@ class RemediationSpec(Model):
     """Request: a person asks for this repair. Fault: the operator made it."""
     step: Rung = Rung.RESET_GPU
     """For a request, the rung to start at."""
-    gpus: Annotated[list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]], Field()] = []
+    gpus: list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]] = []
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
     reason: str = ""
     """For a request, why."""
@@ -152,6 +152,8 @@ class DrainProgress(Model):
     """When the drain for this rung was first blocked."""
     empty_since: Time | None = None
     """Since when no pod has been in the way."""
+    retry_at: Time | None = None
+    """When a drain that gave up its slot is tried again."""
     monitors_paused_at: Time | None = None
     """When monitors were told to stop."""
     keep_taint: bool | None = None
@@ -163,8 +165,6 @@ class CheckProgress(Model):
     """When the checks began."""
     order_id: str | None = None
     """The Verify order."""
-    passed_at: Time | None = None
-    """When they passed and the settling time began."""
     release_id: str | None = None
     """The release request that they are for."""
 

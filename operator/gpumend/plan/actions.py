@@ -1,0 +1,120 @@
+"""What a decision asks for. Actions run in order, and the first that fails ends the pass."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from gpumend.api.base import Condition, Json
+from gpumend.api.health import HealthSpec
+from gpumend.api.policy import Template
+from gpumend.api.remediation import External, GpuRemediation, RemediationStatus
+from gpumend.plan.budget import Claim
+from gpumend.plan.facts import Errand, PodFacts
+
+
+@dataclass(frozen=True)
+class PatchNode:
+    """Only if the Node is unchanged since the view."""
+
+    patch: Json
+
+
+@dataclass(frozen=True)
+class SetCondition:
+    condition: Condition | None
+
+
+@dataclass(frozen=True)
+class WriteSpec:
+    """Only if the GpuHealth is unchanged since the view."""
+
+    spec: HealthSpec
+
+
+@dataclass(frozen=True)
+class CreateRecord:
+    name: str
+
+
+@dataclass(frozen=True)
+class WriteStatus:
+    """Only if the record is unchanged since the view."""
+
+    record: GpuRemediation
+    status: RemediationStatus
+
+
+@dataclass(frozen=True)
+class DeleteRecord:
+    record: GpuRemediation
+
+
+@dataclass(frozen=True)
+class Evict:
+    pods: tuple[PodFacts, ...]
+    why: str
+    past_budget: bool = False
+
+
+@dataclass(frozen=True)
+class DeleteNode:
+    uid: str
+
+
+@dataclass(frozen=True)
+class StartExternal:
+    record: GpuRemediation
+    template: Template
+    until: datetime
+
+
+@dataclass(frozen=True)
+class StopExternal:
+    """Tell it that its time is up, unless it succeeded; then, if asked, delete it and give up the node's Lease."""
+
+    record: GpuRemediation
+    external: External
+    errand: Errand | None
+    delete: bool
+
+
+@dataclass(frozen=True)
+class StartJob:
+    record: GpuRemediation
+    name: str
+    spec: Json
+
+
+@dataclass(frozen=True)
+class DeleteJob:
+    job: Errand
+
+
+Action = (
+    PatchNode
+    | SetCondition
+    | WriteSpec
+    | CreateRecord
+    | WriteStatus
+    | DeleteRecord
+    | Evict
+    | DeleteNode
+    | StartExternal
+    | StopExternal
+    | StartJob
+    | DeleteJob
+)
+
+
+@dataclass(frozen=True)
+class Decision:
+    actions: tuple[Action, ...] = ()
+    claim: Claim | None = None
+    """What the node uses of the budget once the actions are done."""
+    wake_at: datetime | None = None
+    needs_details: bool = False
+    """Nothing was decided: ask again with the node's Details."""
+    needs_fresh: bool = False
+    """Nothing was decided: what comes next cannot be undone, so ask again with a view that no cache has touched."""
+    watch_pods: bool = False
+    admitted: tuple[str, datetime] | None = None
+    """The repair and the time at which it first got a slot, for the hourly budget."""

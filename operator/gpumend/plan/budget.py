@@ -1,0 +1,187 @@
+"""Admission to the fleet's budgets.
+
+The caller asks for a node's Room, decides, and enters the resulting Claim before it asks for any other node's. That
+entry is the reservation.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import IntEnum
+
+from gpumend.api.policy import Budget
+from gpumend.api.remediation import Wait, Why
+
+DEFAULT_REPAIRING_SHARE = "10%"
+DEFAULT_REPAIRING_CAP = 5
+
+
+class Urgency(IntEnum):
+    CRITICAL = 0
+    DEGRADED = 1
+    WORKLOAD = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """What one node uses of its policy's budget, or waits for."""
+
+    policy: str = ""
+    held: bool = False
+    quarantined: bool = False
+    repairing: bool = False
+    control_plane: bool = False
+    wants_cordon: bool = False
+    wants_repair: bool = False
+    urgency: Urgency = Urgency.CRITICAL
+
+    def covering(self, other: "Claim") -> "Claim":
+        """Enough for either, while it is not known which is true."""
+        return Claim(
+            self.policy or other.policy,
+            self.held or other.held,
+            (self.quarantined or not self.held) and (other.quarantined or not other.held) and (self.held or other.held),
+            self.repairing or other.repairing,
+            self.control_plane or other.control_plane,
+            self.wants_cordon,
+            self.wants_repair,
+            self.urgency,
+        )
+
+
+@dataclass(frozen=True)
+class Allowance:
+    cordoned: int
+    repairing: int
+    quarantined: int
+    per_hour: int
+
+
+def allowance(budget: Budget, nodes: int) -> Allowance:
+    def count(share: int | str) -> int:
+        return share if isinstance(share, int) else math.ceil(int(share.removesuffix("%")) * nodes / 100)
+
+    unset = min(count(DEFAULT_REPAIRING_SHARE), DEFAULT_REPAIRING_CAP)
+    repairing = unset if budget.max_repairing is None else count(budget.max_repairing)
+    return Allowance(
+        count(budget.max_cordoned), repairing, count(budget.max_quarantined), count(budget.max_repairs_per_hour)
+    )
+
+
+@dataclass(frozen=True)
+class Room:
+    """A policy's budget as one node finds it, its own claim left out."""
+
+    allowed: Allowance
+    held: int = 0
+    quarantined: int = 0
+    repairing: int = 0
+    begun_this_hour: int = 0
+    cordon_queue: tuple[int, ...] = (0, 0, 0)
+    """Waiting nodes, by urgency."""
+    repair_queue: tuple[int, ...] = (0, 0, 0)
+    control_plane_busy: bool = False
+    failed_in_a_row: tuple[str, ...] = ()
+    """The nodes that set off the failure brake."""
+    last_node: str | None = None
+    """Why the cluster cannot spare this node."""
+
+    @property
+    def cordoned(self) -> int:
+        return self.held - min(self.quarantined, self.allowed.quarantined)
+
+    def refuse_cordon(self, urgency: Urgency) -> Wait | None:
+        if self.cordoned + sum(self.cordon_queue[:urgency]) < self.allowed.cordoned:
+            return None
+        return Wait(reason=Why.CORDON_BUDGET, message=f"queued: budget.maxCordoned allows {self.allowed.cordoned}")
+
+    def refuse_repair(self, urgency: Urgency, *, first: bool, control_plane: bool) -> Wait | None:
+        if first and self.failed_in_a_row:
+            return Wait(reason=Why.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
+        if self.repairing + sum(self.repair_queue[:urgency]) >= self.allowed.repairing:
+            message = f"queued: budget.maxRepairing allows {self.allowed.repairing} at once"
+        elif first and self.begun_this_hour >= self.allowed.per_hour:
+            message = f"queued: budget.maxRepairsPerHour allows {self.allowed.per_hour}"
+        elif control_plane and self.control_plane_busy:
+            message = "queued: another control-plane node is being repaired"
+        else:
+            return None
+        return Wait(reason=Why.REPAIR_BUDGET, message=message)
+
+
+def brake_message(nodes: Iterable[str]) -> str:
+    return f"repairs failed in a row on {', '.join(nodes)}; find the common cause, then `kubectl gpumend resume`"
+
+
+def failed_in_a_row(outcomes: Iterable[tuple[datetime, str, bool]], limit: int) -> tuple[str, ...]:
+    """The first run of `limit` failed nodes among (when, node, succeeded). No later success undoes it."""
+    run: dict[str, None] = {}
+    for _, node, succeeded in sorted(outcomes):
+        run = {} if succeeded else {**run, node: None}
+        if len(run) >= limit:
+            return tuple(run)
+    return ()
+
+
+class Ledger:
+    """Every node's claim, with running totals so that an answer costs the same in any fleet."""
+
+    def __init__(self) -> None:
+        self.claims: dict[str, Claim] = {}
+        self._totals: Counter[tuple[str, str]] = Counter()
+        self._begun: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
+
+    @staticmethod
+    def _entries(claim: Claim | None) -> list[tuple[str, str]]:
+        if claim is None:
+            return []
+        counted = {
+            (claim.policy, "held"): claim.held,
+            (claim.policy, "quarantined"): claim.quarantined,
+            (claim.policy, "repairing"): claim.repairing,
+            (claim.policy, "queued"): claim.wants_cordon or claim.wants_repair,
+            (claim.policy, f"cordon{claim.urgency}"): claim.wants_cordon,
+            (claim.policy, f"repair{claim.urgency}"): claim.wants_repair,
+            ("", "control-plane"): claim.repairing and claim.control_plane,
+        }
+        return [entry for entry, counts in counted.items() if counts]
+
+    def enter(self, node: str, claim: Claim | None) -> bool:
+        """Whether anything changed."""
+        before, after = self._entries(self.claims.get(node)), self._entries(claim)
+        self._totals.subtract(before)
+        self._totals.update(after)
+        if claim and after:
+            self.claims[node] = claim
+        else:
+            self.claims.pop(node, None)
+        return before != after
+
+    def begin(self, policy: str, repair: str, at: datetime) -> None:
+        self._begun[policy][repair] = at
+
+    def queued(self, policy: str) -> int:
+        return self._totals[policy, "queued"]
+
+    def room(self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = "") -> Room:
+        own = self._entries(self.claims.get(without))
+
+        def total(what: str, owner: str = policy) -> int:
+            return self._totals[owner, what] - ((owner, what) in own)
+
+        begun = self._begun[policy]
+        hour_ago = now - timedelta(hours=1)
+        if begun and min(begun.values()) <= hour_ago:
+            begun = self._begun[policy] = {name: at for name, at in begun.items() if at > hour_ago}
+        return Room(
+            allowed,
+            held=total("held"),
+            quarantined=total("quarantined"),
+            repairing=total("repairing"),
+            begun_this_hour=len(begun) - (repair in begun),
+            cordon_queue=tuple(total(f"cordon{urgency}") for urgency in Urgency),
+            repair_queue=tuple(total(f"repair{urgency}") for urgency in Urgency),
+            control_plane_busy=total("control-plane", "") > 0,
+        )

@@ -1,0 +1,256 @@
+"""What a decision is made from: the few facts that matter about Nodes, Pods and policies."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+
+from gpumend.api import keys
+from gpumend.api.base import Condition, Json
+from gpumend.api.health import GpuHealth
+from gpumend.api.hold import Hold, read_hold
+from gpumend.api.pause import FleetPause
+from gpumend.api.policy import PolicySpec
+from gpumend.api.remediation import GpuRemediation
+from gpumend.plan.budget import Room
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+EKS_CONDITION = "AcceleratedHardwareReady"
+# Other annotations can be large, and thousands of nodes are kept in memory.
+_ANNOTATIONS = ("gpumend.dev/", "weave.works/", "karpenter.sh/do-not", "cluster-autoscaler.kubernetes.io/")
+
+
+def is_gpu_resource(name: str) -> bool:
+    return name.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def _devices(resources: Json) -> dict[str, int]:
+    """Extended resources. They are whole numbers, which the API server writes as 1k from a thousand on."""
+    amounts = ((name, str(amount).replace("k", "000")) for name, amount in resources.items() if "/" in name)
+    return {sys.intern(name): int(amount) for name, amount in amounts if amount.isdigit()}
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    name: str
+    uid: str
+    version: str = field(compare=False)
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    taints: list[Json]
+    cordoned: bool
+    deleting: bool
+    ready: bool
+    boot_id: str
+    capacity: dict[str, int]
+    allocatable: dict[str, int]
+    condition: tuple[str, str, str] | None
+    """Status, reason and message of GpuHealthy."""
+    eks_unhealthy_since: datetime | None
+
+    @classmethod
+    def of(cls, node: Json) -> "NodeFacts":
+        meta, spec, status = node["metadata"], node.get("spec") or {}, node.get("status") or {}
+        conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
+        ours, eks = conditions.get(keys.NODE_CONDITION), conditions.get(EKS_CONDITION, {})
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            version=meta["resourceVersion"],
+            labels={sys.intern(key): sys.intern(value) for key, value in (meta.get("labels") or {}).items()},
+            annotations={k: v for k, v in (meta.get("annotations") or {}).items() if k.startswith(_ANNOTATIONS)},
+            taints=spec.get("taints") or [],
+            cordoned=bool(spec.get("unschedulable")),
+            deleting="deletionTimestamp" in meta,
+            ready=conditions.get("Ready", {}).get("status", "True") == "True",
+            boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
+            capacity=_devices(status.get("capacity") or {}),
+            allocatable=_devices(status.get("allocatable") or {}),
+            condition=(ours["status"], ours.get("reason", ""), ours.get("message", "")) if ours else None,
+            eks_unhealthy_since=_time(eks.get("lastTransitionTime")) if eks.get("status") == "False" else None,
+        )
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint["key"] == key for taint in self.taints)
+
+    def shows(self, condition: Condition | None) -> bool:
+        return self.condition == (condition and (condition.status, condition.reason, condition.message))
+
+    @property
+    def hold(self) -> Hold | None:
+        hold = read_hold(self.annotations)
+        if hold is None and self.has_taint(keys.TAINT):
+            return Hold(remediation="", was_cordoned=self.cordoned)
+        return hold
+
+    @property
+    def control_plane(self) -> bool:
+        return CONTROL_PLANE in self.labels
+
+    @property
+    def schedulable(self) -> bool:
+        return self.ready and not (self.cordoned or self.deleting or self.has_taint(CONTROL_PLANE))
+
+
+def _workload(meta: Json) -> str | None:
+    """Named so that it stays the same across a rollout or a restart of the job."""
+    labels = meta.get("labels") or {}
+    owner = next((owner for owner in meta.get("ownerReferences") or [] if owner.get("controller")), None)
+    if owner is None:
+        return None
+    if job_set := labels.get("jobset.sigs.k8s.io/jobset-name"):
+        return f"JobSet/{job_set}"
+    if owner["kind"] == "ReplicaSet" and "pod-template-hash" in labels:
+        return "Deployment/" + str(owner["name"]).removesuffix("-" + labels["pod-template-hash"])
+    return f"{owner['kind']}/{owner['name']}"
+
+
+def _selected_labels(spec: Json) -> frozenset[str]:
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []
+    named = (expression["key"] for term in terms for expression in term.get("matchExpressions") or [])
+    return frozenset((*(spec.get("nodeSelector") or {}), *named))
+
+
+@dataclass(frozen=True, slots=True)
+class PodFacts:
+    namespace: str
+    name: str
+    uid: str
+    created: datetime
+    owner: str | None = None
+    gpus: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    mirror: bool = False
+    finished: bool = False
+    dies_at: datetime | None = None
+    """The end of its grace period, once it is terminating."""
+    may_return: bool = False
+    stuck_after: str | None = None
+    selected_labels: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, pod: Json) -> "PodFacts":
+        meta, spec = pod["metadata"], pod["spec"]
+        annotations = meta.get("annotations") or {}
+        limits = [_devices((c.get("resources") or {}).get("limits") or {}) for c in spec["containers"]]
+        early = [_devices((c.get("resources") or {}).get("limits") or {}) for c in spec.get("initContainers") or []]
+        gpus = max(
+            sum(n for each in group for name, n in each.items() if is_gpu_resource(name)) for group in (limits, early)
+        )
+        tolerated = {
+            toleration.get("key", "")
+            for toleration in spec.get("tolerations") or []
+            if toleration.get("effect", "") in ("", "NoSchedule")
+        }
+        owner = _workload(meta)
+        return cls(
+            namespace=meta["namespace"],
+            name=meta["name"],
+            uid=meta["uid"],
+            created=datetime.fromisoformat(meta["creationTimestamp"]),
+            owner=owner,
+            gpus=gpus or len(spec.get("resourceClaims") or []),  # A DRA claim may be a GPU.
+            labels=meta.get("labels") or {},
+            mirror="kubernetes.io/config.mirror" in annotations,
+            finished=(pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
+            dies_at=_time(meta.get("deletionTimestamp")),
+            may_return=owner is not None and ("" in tolerated or {CORDON_TAINT, keys.TAINT} <= tolerated),
+            stuck_after=annotations.get(keys.STUCK_AFTER),
+            selected_labels=_selected_labels(spec),
+        )
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def daemon(self) -> bool:
+        return (self.owner or "").startswith("DaemonSet/")
+
+
+@dataclass(frozen=True)
+class Policy:
+    name: str
+    spec: PolicySpec
+    acting_since: datetime | None = None
+    problem: str | None = None
+    """What the API server could not check: a schedule or a time zone. An invalid policy allows nothing."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Errand:
+    """An object that does something for a repair: an external remediation, or a check Job."""
+
+    name: str
+    uid: str
+    succeeded: bool | None = None
+    message: str = ""
+    finished_at: datetime | None = None
+    deleting: bool = False
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Details:
+    """What is not watched for the whole fleet, and so is read only for a node that needs it."""
+
+    pods: Sequence[PodFacts] = ()
+    refusals: Mapping[str, Refusal] = field(default_factory=dict)
+    """The last refused eviction of each pod, by UID."""
+    lock_holder: str | None = None
+    """Who holds kured's lock or medik8s's Lease for this node."""
+    template_problem: str | None = None
+    external: Errand | None = None
+    job: Errand | None = None
+    job_problem: str | None = None
+
+
+class Presence(Enum):
+    LIVE = auto()
+    SILENT = auto()
+    NEVER = auto()
+    """There is no Lease: no agent has run on this node."""
+
+
+@dataclass(frozen=True)
+class View:
+    """One node, now."""
+
+    name: str
+    now: datetime
+    node: NodeFacts | None
+    health: GpuHealth | None
+    policy: Policy | None
+    records: Sequence[GpuRemediation]
+    agent: Presence
+    room: Room
+    namespace: str
+    unreadable: Sequence[str] = ()
+    pause: FleetPause = FleetPause()  # noqa: RUF009
+    restarts: Mapping[str, Mapping[str, tuple[datetime, datetime]]] = field(default_factory=dict)
+    """For each workload in the fleet, and each repair that restarted it: when the fault began, and the restart."""
+    details: Details | None = None
+    fresh: bool = False
+    """Read from the API server for this decision, not from a cache."""
+
+    @property
+    def boot_id(self) -> str:
+        return (self.node.boot_id if self.node else "") or (self.health.status.boot_id if self.health else "")
+
+    @property
+    def agent_answers(self) -> bool:
+        """An agent is alive in the Node's current boot."""
+        return self.agent is Presence.LIVE and self.health is not None and self.health.status.boot_id == self.boot_id

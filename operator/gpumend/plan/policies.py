@@ -1,0 +1,71 @@
+"""Reading a policy, choosing one for a node, and what its status should say."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from pydantic import ValidationError
+
+from gpumend.api import keys
+from gpumend.api.base import Condition, Json, stamped
+from gpumend.api.pause import FleetPause
+from gpumend.api.policy import PolicySpec, PolicyStatus
+from gpumend.plan import windows
+from gpumend.plan.budget import Room, brake_message
+from gpumend.plan.facts import NodeFacts, Policy
+
+
+def _last_edit(meta: Json) -> datetime:
+    """The operator may have been away when the policy was edited."""
+    edits = [
+        entry["time"] for entry in meta.get("managedFields") or [] if "time" in entry and not entry.get("subresource")
+    ]
+    return datetime.fromisoformat(max(edits, default=meta["creationTimestamp"]))
+
+
+def read_policy(body: Json, earlier: Policy | None, now: datetime) -> Policy:
+    meta, raw = body["metadata"], body.get("spec") or {}
+    try:
+        spec = PolicySpec.model_validate(raw)
+        problem = windows.problem(spec.maintenance_windows, now)
+    except ValidationError as error:
+        # It still claims its nodes, or a bolder policy of lower priority would get them.
+        first = error.errors()[0]
+        spec = PolicySpec.model_validate({key: raw[key] for key in ("nodeSelector", "priority") if key in raw})
+        problem = f"spec.{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    stored = (body.get("status") or {}).get("actingSince")
+    known = earlier.acting_since if earlier else datetime.fromisoformat(stored) if stored else None
+    return Policy(meta["name"], spec, (known or min(now, _last_edit(meta))) if spec.acts else None, problem)
+
+
+def choose(policies: Iterable[Policy], node: NodeFacts) -> Policy | None:
+    if node.labels.get(keys.IGNORE) == "true":
+        return None
+    selecting = (policy for policy in policies if policy.spec.node_selector.matches(node.labels))
+    return min(selecting, key=lambda policy: (-policy.spec.priority, policy.name), default=None)
+
+
+def _readiness(policy: Policy, room: Room, pause: FleetPause) -> Condition:
+    stops = {
+        "Invalid": policy.problem,
+        "Suspended": policy.spec.suspend and "spec.suspend is set",
+        "Paused": "; ".join(pause.reasons),
+        "FailureBrake": room.failed_in_a_row and brake_message(room.failed_in_a_row),
+    }
+    for reason, message in stops.items():
+        if message:
+            return Condition(type="Ready", status="False", reason=reason, message=str(message))
+    return Condition(type="Ready", status="True", reason="Active", message=f"mode {policy.spec.mode}")
+
+
+def status_of(policy: Policy, base: PolicyStatus, room: Room, pause: FleetPause, now: datetime) -> PolicyStatus:
+    """`base` has the stored conditions, and the facts that are not the budget's."""
+    ready = _readiness(policy, room, pause).but(observed_generation=base.observed_generation)
+    return base.but(
+        cordoned=room.cordoned,
+        max_cordoned=room.allowed.cordoned,
+        repairing=room.repairing,
+        max_repairing=room.allowed.repairing,
+        quarantined=room.quarantined,
+        acting_since=policy.acting_since,
+        conditions=stamped(base.conditions, [ready], now),
+    )

@@ -1,0 +1,33 @@
+"""Maintenance windows."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from gpumend.api.base import span
+from gpumend.api.policy import Window
+from gpumend.api.vocabulary import Rung
+
+
+def _first_opening(window: Window, after: datetime) -> datetime:
+    return next(CronSim(window.schedule, after.astimezone(ZoneInfo(window.time_zone)))).astimezone(UTC)
+
+
+def problem(windows: Sequence[Window], now: datetime) -> str | None:
+    for index, window in enumerate(windows):
+        where = f"spec.maintenanceWindows[{index}]"
+        try:
+            _first_opening(window, now)
+        except (CronSimError, StopIteration) as error:
+            return f"{where}.schedule: {str(error) or 'it never opens'}"
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            return f"{where}.timeZone: {window.time_zone!r} is not an IANA time zone"
+    return None
+
+
+def closed_until(windows: Sequence[Window], rung: Rung, now: datetime) -> datetime | None:
+    """None if the rung may begin now."""
+    openings = [_first_opening(window, now - span(window.duration)) for window in windows if rung in window.steps]
+    return min(openings) if openings and min(openings) > now else None
