@@ -7,7 +7,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import Any, Literal, Self
 
 import aiohttp
@@ -214,7 +214,7 @@ class Api:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._unreachable(error) from error
 
-    async def changes(self, where: Collection, *, fields: str = "") -> AsyncIterator[dict[str, Json | None]]:
+    async def changes(self, where: Collection, *, fields: str = "") -> AsyncGenerator[dict[str, Json | None], None]:
         """For ever: objects by UID, None for one that went. The first batch is all of them."""
         known: set[str] = set()
         delay = 0.25

@@ -1,0 +1,100 @@
+"""The agent's own faults in this boot: when each episode began, and when it ends. No I/O."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from gpumend.api.health import Fault, FaultRef
+from gpumend.api.vocabulary import Severity, Source
+from gpumend.detect.findings import Finding
+
+MOST = 128
+"""Half of what a GpuHealth takes, which leaves room for other probes."""
+STALE_AFTER = timedelta(hours=1)
+INFO_LASTS = timedelta(hours=24)
+OWN = (Source.KERNEL_LOG, Source.PROBE)
+
+
+class Faults:
+    def __init__(self, boot_id: str, stored: Iterable[Fault] = ()) -> None:
+        self._boot_id = boot_id
+        self._faults = {fault.id: fault for fault in stored if fault.source in OWN and fault.boot_id == boot_id}
+        # A flood of one Xid costs a counter, not a new model for each line.
+        self._repeats: dict[str, tuple[int, datetime]] = {}
+
+    def current(self) -> list[Fault]:
+        for name, (count, last_seen) in self._repeats.items():
+            if fault := self._faults.get(name):
+                self._faults[name] = fault.but(count=fault.count + count, last_seen=last_seen)
+        self._repeats.clear()
+        return sorted(self._faults.values(), key=lambda fault: (fault.first_seen, fault.id))
+
+    def _add(self, finding: Finding, source: Source, seen: datetime, stale: bool = False) -> None:
+        self._repeats.pop(finding.id, None)
+        self._faults[finding.id] = Fault(
+            id=finding.id,
+            kind=finding.kind,
+            severity=finding.severity,
+            remedy=finding.remedy,
+            pci=finding.pci,
+            xid=finding.xid,
+            sxid=finding.sxid,
+            boot_id=self._boot_id,
+            first_seen=seen.replace(microsecond=seen.microsecond // 1000 * 1000),
+            message=finding.message,
+            process=finding.process,
+            source=source,
+            stale=stale or None,
+            evidence=list(finding.evidence) or None,
+        )
+        if len(self._faults) > MOST:
+            # Harmless ones go first, so that a tenant's many Xids cannot push out a real fault.
+            least = min(
+                self._faults.values(), key=lambda f: (f.severity.rank, f.remedy.rank, -f.first_seen.timestamp())
+            )
+            del self._faults[least.id]
+
+    def logged(self, finding: Finding, seen: datetime, *, stale: bool) -> None:
+        name = finding.id
+        known = self._faults.get(name)
+        if finding.recovered:
+            self._faults.pop(name, None)
+        elif known is None or (known.stale and not stale) or _worse(finding, known):
+            self._add(finding, Source.KERNEL_LOG, seen, stale)
+        else:
+            self._repeats[name] = (self._repeats.get(name, (0, seen))[0] + 1, seen)
+
+    def probed(self, findings: Sequence[Finding], t: float, now: datetime, *, complete: bool) -> None:
+        """`t` is now on the findings' clock. Unless the driver answered in full, what is not listed is not cured."""
+        listed = {finding.id for finding in findings}
+        for fault in self.current():
+            over = complete and fault.id not in listed if fault.source == Source.PROBE else _forgotten(fault, now)
+            if over:
+                del self._faults[fault.id]
+        for finding in findings:
+            known = self._faults.get(finding.id)
+            if known is None:
+                self._add(
+                    finding, Source.PROBE, now - timedelta(seconds=0 if finding.since is None else t - finding.since)
+                )
+            elif known.source == Source.PROBE and (known.severity, known.remedy) != (finding.severity, finding.remedy):
+                self._add(finding, Source.PROBE, known.first_seen)
+
+    def has(self, finding: Finding) -> bool:
+        return finding.id in self._faults
+
+    def forget_gpus(self, gpus: Sequence[str]) -> None:
+        self._faults = {name: fault for name, fault in self._faults.items() if gpus and fault.pci not in gpus}
+
+    def forget(self, answered: Iterable[FaultRef]) -> None:
+        keys = {fault.key for fault in answered}
+        self._faults = {name: f for name, f in self._faults.items() if f.key not in keys or f.source == Source.PROBE}
+
+
+def _worse(finding: Finding, known: Fault) -> bool:
+    if finding.severity is known.severity and finding.remedy is known.remedy:
+        return False
+    return (finding.severity.rank, finding.remedy.rank) > (known.severity.rank, known.remedy.rank)
+
+
+def _forgotten(fault: Fault, now: datetime) -> bool:
+    return fault.severity is Severity.INFO and now - (fault.last_seen or fault.first_seen) > INFO_LASTS

@@ -1,0 +1,126 @@
+"""Carries out one order on a Host, and says how it went."""
+
+import asyncio
+from datetime import UTC, datetime
+
+from gpumend.agent.monitor import Monitor
+from gpumend.api.health import Answer, Fault, Order
+from gpumend.api.vocabulary import Action, GpuState, Kind, OrderState, Severity, Source
+from gpumend.detect.readings import ProbeState
+from gpumend.node.host import Host, Verdict
+
+SETTLING_LOOKS = 4
+"""Utilization lags about a second behind the end of a kernel."""
+
+
+def answer(order: Order, state: OrderState, message: str, reason: str | None = None) -> Answer:
+    now = datetime.now(UTC)
+    return Answer(
+        id=order.id,
+        action=order.action,
+        boot_id=order.boot_id,
+        state=state,
+        message=message[:1000],
+        reason=reason,
+        time=now,
+    )
+
+
+def refusal(order: Order, allowed: frozenset[Action], boot_id: str, now: datetime) -> Answer | None:
+    if order.action not in allowed:
+        return answer(order, OrderState.FAILED, f"this agent was installed without the {order.action} action")
+    if order.boot_id != boot_id:
+        return answer(order, OrderState.INCONCLUSIVE, "the order was for an earlier boot", "NotBegun")
+    if order.expires and now >= order.expires:
+        return answer(order, OrderState.INCONCLUSIVE, "the order came too late", "NotBegun")
+    return None
+
+
+def after_restart(stored: Answer | None, host: Host) -> Answer | None:
+    """What became of an order that an earlier run of the agent started. It is never run again."""
+    if stored is None or stored.state is not OrderState.STARTED:
+        return stored
+    unknown = stored.but(state=OrderState.INCONCLUSIVE, time=datetime.now(UTC))
+    if stored.action is not Action.REBOOT_NODE:
+        return unknown.but(reason="Interrupted", message="the agent stopped before it knew the outcome")
+    if stored.boot_id != host.boot_id():
+        return unknown.but(state=OrderState.SUCCEEDED, message="the node rebooted")
+    return (
+        stored if host.reboot_begun() else unknown.but(reason="NotBegun", message="the agent stopped before it began")
+    )
+
+
+async def _busy(order: Order, host: Host) -> Answer | None:
+    work = [w.description for w in await host.workloads(order.gpus) if w.pod_uid not in (order.spared_pods or ())]
+    if not work:
+        return None
+    return answer(order, OrderState.INCONCLUSIVE, f"still running on the GPU: {', '.join(work[:5])}", "WorkloadPresent")
+
+
+async def reset(order: Order, host: Host, monitor: Monitor) -> Answer:
+    async with monitor.driver_lock:
+        if monitor.driver.state == "LetGo":
+            return answer(
+                order, OrderState.INCONCLUSIVE, f"told to let go: {monitor.driver.message}", "WorkloadPresent"
+            )
+        # The wait for the lock can be long when the driver hangs.
+        if stop := refusal(order, frozenset(Action), monitor.boot_id, datetime.now(UTC)) or await _busy(order, host):
+            return stop
+        await host.let_go()
+        result = await host.reset(order.gpus)
+        if not result.ok:
+            return answer(order, OrderState.FAILED, result.message)
+        await asyncio.sleep(0.05)  # For the log reader to catch up with what the reset printed.
+        monitor.was_reset(order.gpus)
+        await monitor.probe()
+    return answer(order, OrderState.SUCCEEDED, result.message)
+
+
+async def reboot(order: Order, host: Host) -> Answer | None:
+    """None while the reboot is under way: only the next boot can say that it worked."""
+    if busy := await _busy(order, host):
+        return busy
+    result = await host.reboot(order.reason)
+    return None if result.ok else answer(order, OrderState.FAILED, result.message)
+
+
+def _problems(order: Order, monitor: Monitor) -> list[Fault]:
+    present = (f for f in monitor.faults.current() if f.source == Source.PROBE and f.severity is not Severity.INFO)
+    return [fault for fault in present if not order.gpus or fault.pci in (None, *order.gpus)]
+
+
+async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> Answer:
+    async with monitor.driver_lock:
+        await monitor.probe()
+        if order.new_baseline and monitor.last_probe and monitor.last_probe.state is ProbeState.ANSWERED:
+            monitor.new_baseline()
+            await monitor.probe()
+        # A canary can free a card that shows 100% with no process, so that fault is judged after it.
+        if broken := [fault for fault in _problems(order, monitor) if fault.kind != Kind.STUCK_UTILIZATION]:
+            return answer(order, OrderState.FAILED, f"{broken[0].title}: {broken[0].message}")
+        present = [gpu.pci for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
+        if monitor.driver.state != "Ready" or not present:
+            why = monitor.driver.message or "the driver lists no GPU"
+            return answer(order, OrderState.INCONCLUSIVE, why, "DriverUnavailable")
+        gpus = [pci for pci in present if pci in order.gpus] or present
+        results = dict(zip(gpus, await asyncio.gather(*map(host.canary, gpus)), strict=True))
+        for _ in range(SETTLING_LOOKS):
+            if _problems(order, monitor):
+                await asyncio.sleep(pause)
+                await monitor.probe()
+    if remaining := _problems(order, monitor):
+        return answer(order, OrderState.FAILED, f"{remaining[0].title}: {remaining[0].message}")
+    notes = {pci: result for pci, result in results.items() if result.verdict is not Verdict.PASSED}
+    for pci, result in sorted(notes.items(), key=lambda item: item[1].verdict is not Verdict.FAILED):
+        if result.verdict is Verdict.FAILED:
+            return answer(order, OrderState.FAILED, f"the canary failed on {pci}: {result.message}")
+        if not result.harmless:
+            return answer(
+                order, OrderState.INCONCLUSIVE, f"the canary could not run on {pci}: {result.message}", "Canary"
+            )
+    if notes:
+        pci, result = next(iter(notes.items()))
+        return answer(
+            order, OrderState.SUCCEEDED, f"the GPUs answer; the canary was Inconclusive on {pci}: {result.message}"
+        )
+    return answer(order, OrderState.SUCCEEDED, f"the canary passed on {len(results)} GPU(s)")

@@ -1,0 +1,89 @@
+"""The status that the agent wants to see, and how soon it is worth a write. No I/O."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from gpumend.agent.faults import OWN
+from gpumend.api.base import Condition, Json, merge_diff, stamped
+from gpumend.api.health import MAX_FAULTS, Fault, Gpu, GpuHealth, HealthStatus
+from gpumend.api.vocabulary import GpuState, Severity, Source
+from gpumend.detect.readings import Usage
+
+COUNTS_EVERY = 10.0
+CHANGES_EVERY = 1.0
+
+
+def _serious(faults: Sequence[Fault]) -> list[Fault]:
+    return sorted(
+        (f for f in faults if f.severity is not Severity.INFO), key=lambda f: (-f.severity.rank, f.first_seen)
+    )
+
+
+def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) -> Gpu:
+    if gpu.state is GpuState.MISSING:
+        state = GpuState.MISSING
+    elif any(fault.pci in (None, gpu.pci) for fault in serious):
+        state = GpuState.FAULTY
+    else:
+        state = GpuState.OK if answering else GpuState.UNKNOWN
+    pods, holders = sorted(usage.pods.get(gpu.pci, ())), sorted(usage.holders.get(gpu.pci, ()))
+    return gpu.but(state=state, pods=pods or None, holders=holders or None)
+
+
+def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
+    """Other probes' faults are theirs to clear. A drill has no probe, so it ends with its repair or its boot."""
+    answered = {fault.key for fault in stored.spec.fence.faults} if stored.spec.fence else set()
+    ours = {fault.id for fault in own.faults}
+    others = [fault for fault in stored.status.faults if fault.source not in OWN and fault.id not in ours]
+    return [
+        f for f in others if f.source != Source.DRILL or (f.key not in answered and f.boot_id in (None, own.boot_id))
+    ]
+
+
+def complete(own: HealthStatus, stored: GpuHealth, usage: Usage, now: datetime) -> HealthStatus:
+    faults = [*own.faults, *_kept(stored, own)]
+    # A fault written without a boot ID belongs to the boot that status named when it was written.
+    serious = _serious([f for f in faults if (f.boot_id or stored.status.boot_id or own.boot_id) == own.boot_id])
+    answering = own.driver is not None and own.driver.state == "Ready"
+    if serious:
+        healthy = Condition(type="Healthy", status="False", reason=serious[0].kind, message=serious[0].title)
+    elif own.driver and not answering:
+        reason = f"Driver{own.driver.state}"
+        healthy = Condition(type="Healthy", status="Unknown", reason=reason, message=own.driver.message or "")
+    else:
+        healthy = Condition(type="Healthy", status="True", reason="NoFault", message="no GPU fault")
+    return own.but(
+        faults=faults,
+        gpus=[_shown(gpu, serious, usage, answering) for gpu in own.gpus],
+        gpu_count=sum(gpu.state is not GpuState.MISSING for gpu in own.gpus),
+        conditions=stamped(stored.status.conditions, [healthy], now),
+    )
+
+
+def patience(stored: HealthStatus, wanted: HealthStatus) -> float | None:
+    """Seconds that must have passed since the last write. None when there is nothing to write."""
+
+    def essence(status: HealthStatus, *, counts: bool) -> HealthStatus:
+        faults = status.faults if counts else [fault.but(count=0, last_seen=None) for fault in status.faults]
+        return status.but(log_position=None, faults=sorted(faults, key=lambda fault: fault.id))
+
+    if essence(stored, counts=True) == essence(wanted, counts=True):
+        return None
+    first_bad_news = _serious(wanted.faults) and not _serious(stored.faults)
+    if first_bad_news or stored.order != wanted.order or stored.boot_id != wanted.boot_id:
+        return 0
+    return COUNTS_EVERY if essence(stored, counts=False) == essence(wanted, counts=False) else CHANGES_EVERY
+
+
+def patch(raw: Json, stored: HealthStatus, wanted: HealthStatus) -> Json:
+    """Other probes' entries go back exactly as they came, also those that this release cannot read."""
+    change = merge_diff(stored.wire(), wanted.wire())
+    if "faults" in change or "bootID" in change:
+        own = [fault.wire() for fault in wanted.faults if fault.source in OWN]
+        dropped = {fault.id for fault in stored.faults} - {fault.id for fault in wanted.faults}
+        dropped |= {fault["id"] for fault in own}
+        others = [f for f in raw.get("faults") or [] if f.get("source") not in OWN and f["id"] not in dropped]
+        if stored.boot_id and "bootID" in change:
+            others = [{"bootID": stored.boot_id, **fault} for fault in others]
+        change["faults"] = [*own, *others][:MAX_FAULTS]
+    return {"status": change}
