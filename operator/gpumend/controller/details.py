@@ -1,0 +1,134 @@
+"""Reads what is not watched for the whole fleet: one node's pods, other controllers' locks, and our errands."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+from datetime import UTC, datetime
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.remediation import GpuRemediation
+from gpumend.api.vocabulary import Phase
+from gpumend.controller.external import MEDIK8S_LEASES, Remediators, lease_holder
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import DAEMON_SETS, JOBS, PODS, Collection
+from gpumend.plan import checks, records
+from gpumend.plan.facts import Details, Errand, PodFacts, Refusal, View
+from gpumend.plan.repair import Repair
+
+LOCKS_LAST = 5.0
+"""Seconds for which a look at the locks is reused. Before an order they are always read again."""
+
+
+def kured_holds(daemon_set: Json | None, node: str) -> bool:
+    try:
+        lock = json.loads((daemon_set or {})["metadata"]["annotations"]["weave.works/kured-node-lock"])
+        return any(each["nodeID"] == node for each in lock.get("locks") or [lock])
+    except (KeyError, ValueError, AttributeError, TypeError):
+        return False
+
+
+def job_errand(job: Json) -> Errand:
+    conditions = (job.get("status") or {}).get("conditions") or []
+    end = next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), None)
+    name, uid = job["metadata"]["name"], job["metadata"]["uid"]
+    if end is None:
+        return Errand(name, uid)
+    message = f"{name}: {end.get('message', '')}"
+    return Errand(name, uid, end["type"] == "Complete", message, datetime.fromisoformat(end["lastTransitionTime"]))
+
+
+class _PodWatch:
+    def __init__(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
+        self.pods: dict[str, PodFacts] | None = None
+        self.task = asyncio.create_task(self._follow(api, node, changed))
+
+    async def _follow(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
+        async with aclosing(api.changes(PODS, fields=f"spec.nodeName={node}")) as changes:
+            async for batch in changes:
+                earlier = self.pods
+                kept = {uid: pod for uid, pod in (earlier or {}).items() if uid not in batch}
+                self.pods = kept | {uid: PodFacts.of(pod) for uid, pod in batch.items() if pod}
+                if self.pods != earlier:
+                    changed(node)
+
+
+class DetailReader:
+    def __init__(self, api: Api, remediators: Remediators, changed: Callable[[str], None]) -> None:
+        self._api, self._remediators, self._changed = api, remediators, changed
+        self._watches: dict[str, _PodWatch] = {}
+        self._locks: dict[str, tuple[float, str | None]] = {}
+        self.refusals: dict[str, dict[str, Refusal]] = {}
+        self.job_problems: dict[str, str] = {}
+
+    def watch_pods(self, node: str, wanted: bool) -> None:
+        if wanted and node not in self._watches:
+            self._watches[node] = _PodWatch(self._api, node, self._changed)
+        elif not wanted and node in self._watches:
+            self._watches.pop(node).task.cancel()
+
+    def watching(self, node: str) -> bool:
+        return node in self._watches
+
+    def forget(self, node: str) -> None:
+        for known in (self._locks, self.refusals, self.job_problems):
+            known.pop(node, None)
+
+    async def _pods(self, node: str, fresh: bool) -> list[PodFacts]:
+        watch = self._watches.get(node)
+        if watch and watch.pods is not None and not fresh:
+            return list(watch.pods.values())
+        # Version 0 comes from the API server's cache. A consistent read may scan every pod in the cluster.
+        pages = self._api.pages(PODS, fieldSelector=f"spec.nodeName={node}", resourceVersion="" if fresh else "0")
+        return [PodFacts.of(pod) async for page in pages for pod in page["items"]]
+
+    async def _if_allowed(self, where: Collection, name: str) -> Json | None:
+        try:
+            return await self._api.get(where, name)
+        except ApiError as error:
+            if error.status == 403:
+                return None
+            raise
+
+    async def _lock_holder(self, node: str, fresh: bool) -> str | None:
+        read_at, holder = self._locks.get(node, (float("-inf"), None))
+        if fresh or time.monotonic() - read_at > LOCKS_LAST:
+            kured, lease = await asyncio.gather(
+                self._if_allowed(DAEMON_SETS.within("kube-system"), "kured"),
+                self._if_allowed(MEDIK8S_LEASES, f"node-{node}"),
+            )
+            holder = "kured" if kured_holds(kured, node) else lease_holder(lease, datetime.now(UTC))
+            self._locks[node] = (time.monotonic(), holder)
+        return holder
+
+    async def _job(self, view: View, record: GpuRemediation | None) -> Errand | None:
+        if not (record and record.status.phase is Phase.VERIFYING and view.policy and view.policy.spec.checks.job):
+            return None
+        job = await self._if_allowed(JOBS.within(view.namespace), checks.job_name(Repair(view, record, record.status)))
+        return (
+            job_errand(job) if job and job["metadata"]["labels"].get(keys.REMEDIATION) == record.metadata.uid else None
+        )
+
+    async def read(self, view: View, *, fresh: bool = False) -> Details:
+        record = next(iter(records.open_records(view)), None)
+        template = view.policy.spec.escalation.external if view.policy else None
+        pods, holder, job, external = await asyncio.gather(
+            self._pods(view.name, fresh),
+            self._lock_holder(view.name, fresh),
+            self._job(view, record),
+            self._remediators.look(view.name, record, template),
+        )
+        refusals = self.refusals.get(view.name, {})
+        for uid in refusals.keys() - {pod.uid for pod in pods}:
+            del refusals[uid]
+        return Details(
+            pods=pods,
+            refusals=refusals,
+            lock_holder=holder or external.other_owner,
+            template_problem=external.template_problem,
+            external=external.ours,
+            job=job,
+            job_problem=self.job_problems.get(view.name),
+        )

@@ -1,0 +1,81 @@
+"""Leader election by Lease.
+
+A replica leads only until a moment on its own clock that it moves forward with each renewal, so one that froze knows
+on waking that it no longer does. A write that was already on its way is stopped by its resourceVersion instead.
+"""
+
+import asyncio
+import logging
+import math
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from gpumend.api import keys
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.leases import micro_time
+from gpumend.kube.resources import LEASES
+
+log = logging.getLogger(__name__)
+
+
+class Leader:
+    def __init__(self, api: Api, namespace: str, identity: str, duration: float) -> None:
+        self._api, self._leases, self._identity, self._duration = api, LEASES.within(namespace), identity, duration
+        self._until = 0.0
+        self._seen = ("", 0.0)
+        """The Lease's version, and when it was first seen. Other machines' clocks play no part."""
+        self.term = 0
+        """Counts the times that this replica took over. Whatever it knew in an earlier term may be out of date."""
+
+    @property
+    def leading(self) -> bool:
+        return time.monotonic() < self._until
+
+    async def _try(self) -> None:
+        began = time.monotonic()
+        lease = await self._api.get(self._leases, keys.LEADER_LEASE)
+        spec = (lease or {}).get("spec") or {}
+        if lease and lease["metadata"]["resourceVersion"] != self._seen[0]:
+            self._seen = (lease["metadata"]["resourceVersion"], time.monotonic())
+        ours = spec.get("holderIdentity") == self._identity
+        if spec.get("holderIdentity") and not ours:
+            self._until = 0
+            if time.monotonic() < self._seen[1] + spec.get("leaseDurationSeconds", self._duration):
+                return
+        elif lease is None and self._seen[0] and not self.leading and began < self._seen[1] + self._duration:
+            return  # Someone deleted the Lease, and its holder may not have noticed yet.
+        now = micro_time(datetime.now(UTC))
+        spec = {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": math.ceil(self._duration),
+            "acquireTime": spec.get("acquireTime", now) if ours else now,
+            "renewTime": now,
+            "leaseTransitions": spec.get("leaseTransitions", 0) + (not ours),
+        }
+        if lease:
+            await self._api.replace(self._leases, {**lease, "spec": spec})
+        else:
+            await self._api.create(self._leases, {"metadata": {"name": keys.LEADER_LEASE}, "spec": spec})
+        if not self.leading:
+            self.term += 1
+            log.info("%s is the leader", self._identity)
+        self._until = began + self._duration * 2 / 3
+
+    async def campaign(self) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(self._duration / 2):
+                    await self._try()
+            except (ApiError, TimeoutError) as error:
+                log.warning("leader election: %s", str(error) or "timed out")
+            await asyncio.sleep(self._duration / (6 if self.leading else 15))
+
+    async def resign(self) -> None:
+        """So that the next replica need not wait out the Lease."""
+        leading, self._until = self.leading, 0
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(2):
+                lease = await self._api.get(self._leases, keys.LEADER_LEASE) if leading else None
+                if lease and lease["spec"].get("holderIdentity") == self._identity:
+                    await self._api.replace(self._leases, {**lease, "spec": {**lease["spec"], "holderIdentity": None}})
