@@ -1,10 +1,12 @@
 """The command tree. It is installed twice: as gpumend, and as the kubectl plugin."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 import gpumend
+from gpumend.cli import analyze, check, install, record, serve, trial
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -27,6 +29,15 @@ def _options(
     ] = False,
 ) -> None:
     pass
+
+
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Without a cluster": [analyze.analyze, check.check, record.record, trial.demo, trial.sandbox],
+    "Run by the chart": [serve.operator, serve.agent, install.install_crds],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
 
 
 def main() -> None:

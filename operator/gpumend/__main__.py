@@ -1,0 +1,3 @@
+from gpumend.cli.main import main
+
+main()

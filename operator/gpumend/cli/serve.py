@@ -1,0 +1,154 @@
+"""`gpumend operator` and `gpumend agent`, the two programs that the chart runs."""
+
+from collections.abc import Callable, Coroutine
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gpumend.api.keys import DEFAULT_NAMESPACE
+from gpumend.api.vocabulary import Action, parse_duration
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace that gpumend is installed in.")]
+Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")]
+Format = Annotated[LogFormat, typer.Option(help="How to write the log.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also log each write.")]
+
+
+def _seconds(text: str, option: str) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+    if seconds < 1:
+        raise typer.BadParameter("it must be at least 1s", param_hint=option)
+    return seconds
+
+
+def _serve(main: Callable[[], Coroutine[Any, Any, None]], log_format: LogFormat, verbose: bool) -> None:
+    import asyncio
+
+    from gpumend.kube.client import ApiError
+    from gpumend.kube.login import LoginError
+    from gpumend.observe import logs
+
+    logs.configure(as_json=log_format is LogFormat.JSON, verbose=verbose)
+    try:
+        asyncio.run(main())
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        return
+    except (ApiError, LoginError, OSError, ValueError) as error:
+        missing = isinstance(error, ApiError) and error.status == 404
+        typer.echo(f"error: {'the CRDs are missing: run `gpumend install-crds`' if missing else error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def operator(
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    metrics_address: Metrics = None,
+    log_format: Format = LogFormat.TEXT,
+    verbose: Verbose = False,
+    lease_duration: Annotated[str, typer.Option(help="How long another replica waits for a silent leader.")] = "15s",
+    identity: Annotated[
+        str | None, typer.Option(help="This replica's name in the leader Lease. Must be unique.")
+    ] = None,
+) -> None:
+    """Run the operator. Outside a cluster it uses $KUBECONFIG."""
+    lease_seconds = _seconds(lease_duration, "--lease-duration")
+
+    async def main() -> None:
+        import socket
+        import uuid
+
+        from prometheus_client import CollectorRegistry
+
+        from gpumend.controller.main import Operator
+        from gpumend.kube.login import login
+        from gpumend.observe.endpoints import serving
+
+        running = Operator(
+            login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
+        )
+        async with serving(metrics_address, CollectorRegistry(), lambda: running.ready):
+            await running.run()
+
+    _serve(main, log_format, verbose)
+
+
+def agent(
+    node: Annotated[str, typer.Option(help="The name of this Node.")],
+    namespace: Namespace = DEFAULT_NAMESPACE,
+    allow: Annotated[
+        list[Action] | None, typer.Option(help="An action that it may take. With none, it only watches.")
+    ] = None,
+    host_root: Annotated[Path, typer.Option(help="Where the host's root is mounted.")] = Path("/"),
+    driver_root: Annotated[str | None, typer.Option(help="The driver's root on the host, if it is not found.")] = None,
+    kubelet_root: Annotated[
+        str | None, typer.Option(help="The kubelet's directory on the host, if it is not found.")
+    ] = None,
+    reboot_command: Annotated[
+        list[str] | None, typer.Option(help="A word of the command that reboots; repeat it.")
+    ] = None,
+    gpm: Annotated[bool, typer.Option(help="Read GPM counters on Hopper and newer.")] = True,
+    stuck_after: Annotated[str, typer.Option(help="How long utilization must be stuck before it is reported.")] = "5m",
+    simulate: Annotated[
+        int, typer.Option(min=0, max=15, help="Report this many simulated GPUs, and touch no real one.")
+    ] = 0,
+    metrics_address: Metrics = None,
+    log_format: Format = LogFormat.TEXT,
+    verbose: Verbose = False,
+) -> None:
+    """Run the node agent: report this node's GPUs, and carry out the operator's orders."""
+    stuck_seconds, allowed = _seconds(stuck_after, "--stuck-after"), frozenset(allow or ())
+
+    async def main() -> None:
+        import asyncio
+        import signal
+        from contextlib import AsyncExitStack
+
+        from prometheus_client import CollectorRegistry
+
+        from gpumend.agent.loop import Agent
+        from gpumend.agent.monitor import Pace
+        from gpumend.kube.client import Api
+        from gpumend.kube.login import login
+        from gpumend.node.host import Host
+        from gpumend.observe.endpoints import serving
+
+        async with AsyncExitStack() as stack:
+            host: Host
+            if simulate:
+                from gpumend.sandbox.hardware import Machine
+
+                host = Machine(simulate, boot_id=Path("/proc/sys/kernel/random/boot_id").read_text().strip(), node=node)
+            else:
+                from gpumend.node.real import RealHost
+
+                host = real = RealHost(
+                    host_root,
+                    allowed=allowed,
+                    driver_root=driver_root,
+                    kubelet_root=kubelet_root,
+                    reboot_command=reboot_command or (),
+                    gpm=gpm,
+                )
+                stack.push_async_callback(real.close)
+            api = await stack.enter_async_context(Api(login, manager="gpumend-agent"))
+            running = Agent(
+                api, host, node=node, namespace=namespace, allowed=allowed, pace=Pace(stuck_after=stuck_seconds)
+            )
+            await stack.enter_async_context(
+                serving(metrics_address, CollectorRegistry(), lambda: running.monitor is not None)
+            )
+            task = asyncio.create_task(running.run())
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+            await task
+
+    _serve(main, log_format, verbose)

@@ -1,0 +1,197 @@
+"""The whole sandbox: a real control plane, the chart, the real operator and agents, and simulated nodes."""
+
+import asyncio
+import json
+import shutil
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import aclosing
+from itertools import pairwise
+from pathlib import Path
+from typing import Self, TypeVar
+
+import gpumend
+from gpumend.agent.loop import Agent
+from gpumend.agent.monitor import Pace
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.vocabulary import Action
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.login import Credentials
+from gpumend.kube.resources import DAEMON_SETS, HEALTHS, LEASES, NAMESPACES, NODES, PODS, SERVICE_ACCOUNTS
+from gpumend.sandbox import manifests
+from gpumend.sandbox.control_plane import ControlPlane
+from gpumend.sandbox.hardware import Machine
+from gpumend.sandbox.kubelet import GPU, Kubelet
+from gpumend.sandbox.processes import Process, free_port
+from gpumend.sandbox.tools import SandboxError
+
+T = TypeVar("T")
+
+NAMESPACE = keys.DEFAULT_NAMESPACE
+QUICK = Pace(probe=0.25, usage=0.25, lease=10, stuck_after=3, boot_grace=0, reset_grace=0)
+TOKEN_SECONDS = 30 * 86400
+
+
+def chart() -> Path:
+    """Inside an installed wheel, or else in the checkout."""
+    packaged = Path(__file__).with_name("chart")
+    return packaged if packaged.exists() else Path(gpumend.__file__).parents[2] / "charts" / "gpumend"
+
+
+async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: float = 120) -> T:
+    try:
+        async with asyncio.timeout(seconds):
+            while not (found := await look()):
+                await asyncio.sleep(0.1)
+            return found
+    except TimeoutError:
+        raise SandboxError(f"gave up waiting for {what}") from None
+
+
+class Sandbox:
+    def __init__(self, values: Json | None = None, *, pace: Pace = QUICK) -> None:
+        self.directory = Path(tempfile.mkdtemp(prefix="gpumend-sandbox-"))
+        self.nodes: dict[str, Kubelet] = {}
+        self.agents: dict[str, Agent] = {}
+        self.metrics_ports: dict[str, int] = {}
+        self.pace = pace
+        self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(lambda: who, manager="gpumend-agent")
+        self._values = {"policy": {"create": False}, **(values or {})}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._pod_homes: dict[str, str] = {}
+
+    async def __aenter__(self) -> Self:
+        try:
+            self.plane = ControlPlane(self.directory)
+            await self.plane.start()
+            self.api = Api(self.plane.credentials, manager="gpumend-sandbox", timeout=60)
+            await self._install()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            for task in self._tasks.values():
+                task.cancel()
+            await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+            if hasattr(self, "api"):
+                await self.api.close()
+        finally:
+            if hasattr(self, "plane"):
+                self.plane.stop()
+            shutil.rmtree(self.directory, ignore_errors=True)
+
+    async def _install(self) -> None:
+        await self.add_namespace(NAMESPACE)
+        arguments = ("install", "gpumend", str(chart()), "--namespace", NAMESPACE, "--values", "-")
+        done = await asyncio.to_thread(self.plane.run, "helm", *arguments, stdin=json.dumps(self._values))
+        if done.returncode:
+            raise SandboxError(f"helm install failed: {done.stderr.strip()}")
+        await self.add_namespace("gpu-operator")
+        plugin = manifests.device_plugin("device-plugin", {manifests.PLUGIN_SWITCH: "true"}, {})
+        await self.api.create(DAEMON_SETS.within("gpu-operator"), plugin)
+        self.plane.write_kubeconfig(self.operator_kubeconfig, await self.token("gpumend-operator"))
+        self._tasks["/pods"] = asyncio.create_task(self._deliver_pods())
+        await self.add_node("cpu-1", Machine(gpus=0))
+
+    @property
+    def operator_kubeconfig(self) -> Path:
+        return self.directory / "operator.kubeconfig"
+
+    def search_path(self) -> str:
+        """The directories of kubectl and of the plugin."""
+        return f"{self.plane.tools['kubectl'].parent}:{sysconfig.get_path('scripts')}"
+
+    async def add_namespace(self, name: str) -> None:
+        await self.api.create(NAMESPACES, {"metadata": {"name": name}})
+        await until("the controller manager", lambda: self.api.get(SERVICE_ACCOUNTS.within(name), "default"))
+
+    async def token(self, account: str, pod: Json | None = None, namespace: str = NAMESPACE) -> str:
+        """One that is bound to a pod names the pod's node, which is what the admission policy goes by."""
+        spec: Json = {"expirationSeconds": TOKEN_SECONDS}
+        if pod:
+            spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
+        answer = await self.api.request(
+            "POST", SERVICE_ACCOUNTS.within(namespace).path(account, "token"), {"spec": spec}
+        )
+        return str(answer["status"]["token"])
+
+    def spawn_operator(
+        self, name: str = "operator", *flags: str, launcher: Sequence[str] = ("-m", "gpumend")
+    ) -> Process:
+        """With the chart's service account, and nothing more."""
+        port = self.metrics_ports[name] = free_port()
+        command = [sys.executable, *launcher, "operator", "--namespace", NAMESPACE, "--identity", name]
+        command += ["--metrics-address", f"127.0.0.1:{port}", *flags]
+        return self.plane.spawn(name, command, KUBECONFIG=str(self.operator_kubeconfig))
+
+    async def start_operator(self, name: str = "operator", *flags: str) -> Process:
+        process = self.spawn_operator(name, *flags)
+
+        async def leads() -> bool:
+            if not process.running:
+                raise SandboxError(f"the operator stopped:\n{process.last_words()}")
+            lease = await self.api.get(LEASES.within(NAMESPACE), keys.LEADER_LEASE)
+            return bool(lease and lease["spec"].get("holderIdentity") == name)
+
+        await until("the operator", leads)
+        return process
+
+    async def _deliver_pods(self) -> None:
+        async with aclosing(self.api.changes(PODS, fields="spec.nodeName!=")) as changes:
+            async for batch in changes:
+                for uid, pod in batch.items():
+                    home = (
+                        self._pod_homes.setdefault(uid, pod["spec"]["nodeName"])
+                        if pod
+                        else self._pod_homes.pop(uid, "")
+                    )
+                    if home in self.nodes:
+                        self.nodes[home].see(uid, pod)
+
+    async def _run_agent(self, kubelet: Kubelet, pod: Json) -> None:
+        container = pod["spec"]["containers"][0]
+        words = [*container.get("command", []), *container.get("args", [])]
+        words = [part for word in words for part in word.split("=", 1)]
+        allowed = frozenset(Action(word) for flag, word in pairwise(words) if flag == "--allow")
+        try:
+            who = self.plane.credentials(await self.token(pod["spec"]["serviceAccountName"], pod))
+        except ApiError:
+            return  # The kubelet starts it again.
+        async with self.agent_api(kubelet.name, who) as api:
+            agent = Agent(api, kubelet.machine, node=kubelet.name, namespace=NAMESPACE, allowed=allowed, pace=self.pace)
+            self.agents[kubelet.name] = agent
+            await agent.run()
+
+    async def add_node(
+        self, name: str, machine: Machine, labels: dict[str, str] | None = None, *, agent: bool = True
+    ) -> Kubelet:
+        labels = {**(manifests.GPU_NODE_LABELS if machine.gpus else {}), **(labels or {})}
+        kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
+        await kubelet.register()
+        self._tasks[name] = asyncio.create_task(kubelet.run())
+
+        async def up() -> bool:
+            node, health = await asyncio.gather(self.api.get(NODES, name), self.api.get(HEALTHS, name))
+            reported = not agent or bool(health and health.get("status", {}).get("gpus"))
+            return reported and bool(node) and (node or {})["status"]["allocatable"][GPU] != "0"
+
+        if machine.gpus:
+            await until(f"node {name}", up)
+        return kubelet
+
+    async def remove_node(self, name: str) -> None:
+        task, kubelet = self._tasks.pop(name), self.nodes.pop(name)
+        self.agents.pop(name, None)
+        task.cancel()
+        await asyncio.wait([task])
+        await self.api.delete(NODES, name)
+        for pod in kubelet.pods.values():
+            await self.api.delete(
+                PODS.within(pod["metadata"]["namespace"]), pod["metadata"]["name"], gracePeriodSeconds=0
+            )

@@ -1,0 +1,284 @@
+"""A simulated machine behind the Host protocol. It touches no device, file or process of the real one."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from enum import Enum, IntEnum, auto
+from functools import cache
+from importlib.resources import files
+
+from gpumend.api.health import Evidence
+from gpumend.detect.readings import GpuReading, KernelRecord, Probe, ProbeState, Sample, Usage
+from gpumend.detect.telemetry import parse_sample
+from gpumend.node.host import CanaryResult, Result, Verdict, Workload
+
+REPLAY_SPEED = 4
+"""Recorded seconds in each real one."""
+TRAINING_ROWS = 7
+"""The recording's first rows, before its deadlock."""
+NVML_DEADLINE = 1.0
+LOG_RECORDS = 10_000
+WITHOUT_GPM = ("A10", "A30", "A40", "A100")
+
+
+class Symptom(Enum):
+    GSP_TIMEOUT = auto()
+    """Xid 119 again and again, and NVML hangs."""
+    XID_119 = auto()
+    """One Xid 119. NVML still answers, and kernels no longer run."""
+    HANG = auto()
+    """NVML hangs, and nothing is logged."""
+    SPIN = auto()
+    LAG = auto()
+    LOST = auto()
+
+
+class Cure(IntEnum):
+    EVICTION = auto()
+    RESET = auto()
+    REBOOT = auto()
+    POWER_CYCLE = auto()
+    NOTHING = auto()
+
+
+@dataclass
+class SimulatedGpu:
+    pci: str
+    model: str
+    uuid: str
+    symptom: Symptom | None = None
+    cure: Cure = Cure.NOTHING
+    since: float = 0.0
+    refuses_reset: bool = False
+    traps_processes: bool = False
+    """Its processes cannot be killed, like those blocked in the driver."""
+    not_resettable_because: str | None = None
+    canary: CanaryResult | None = None
+    """What the canary says while the GPU is well, if not that it passed."""
+
+
+@dataclass(frozen=True)
+class Tenant:
+    path: str
+    uid: str | None = None
+    gpus: tuple[str, ...] = ()
+    daemon: bool = False
+    holds_gpus: bool = False
+    """A monitor: no workload, but in the way of a reset."""
+    killed: bool = False
+
+
+@dataclass(frozen=True)
+class Happening:
+    """An entry in the machine's own record, against which the operator's can be held."""
+
+    at: datetime
+    what: str
+    boot_id: str
+    gpus: tuple[str, ...]
+    tenants: tuple[Tenant, ...]
+    reason: str = ""
+
+
+@cache
+def _recording() -> list[Sample]:
+    text = (files("gpumend.sandbox") / "recordings" / "h200-training-then-deadlock.jsonl").read_text()
+    return [parse_sample(line) for line in text.splitlines()]
+
+
+def gsp_timeout_line(pci: str, process: str = "nv-hostengine") -> str:
+    return (
+        f"NVRM: Xid (PCI:{pci}): 119, pid=4127, name={process}, Timeout after 6s of waiting for RPC response from "
+        "GPU0 GSP! Expected function 76 (GSP_RM_CONTROL) (0x20802a08 0x18)."
+    )
+
+
+class Machine:
+    simulated = True
+
+    def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
+        """With a `node` name, its GPUs have the same UUIDs in every process."""
+        seed = node or str(uuid.uuid4())
+        addresses = [f"0000:{7 + 16 * index:02x}:00" for index in range(gpus)]
+        self.gpus = [
+            SimulatedGpu(pci, f"NVIDIA {model} (simulated)", f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, seed + pci)}")
+            for pci in addresses
+        ]
+        self.tenants: dict[str, Tenant] = {}
+        self.history: list[Happening] = []
+        self.driver_problem: str | None = None
+        self.handle_open = False
+        self.reset_seconds = 0.1
+        self.on_reboot: Callable[[], None] | None = None
+        self._has_gpm = model not in WITHOUT_GPM
+        self._power_on(boot_id)
+
+    def _power_on(self, boot_id: str = "") -> None:
+        self._boot_id, self._booted = boot_id or str(uuid.uuid4()), time.monotonic()
+        self._log: list[KernelRecord] = []
+        self._logged = asyncio.Event()
+        self._rebooting = False
+        self.log("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build")
+
+    def _note(self, what: str, gpus: Sequence[str] = (), reason: str = "") -> None:
+        self.history.append(
+            Happening(datetime.now(UTC), what, self._boot_id, tuple(gpus), tuple(self.tenants.values()), reason)
+        )
+
+    # What the sandbox does to it.
+
+    def log(self, text: str, age: float = 0) -> None:
+        self._log.append(KernelRecord(self._log[-1].sequence + 1 if self._log else 0, self.uptime() - age, text))
+        if len(self._log) > 2 * LOG_RECORDS:
+            del self._log[:LOG_RECORDS]
+        self._logged.set()
+
+    def break_gpu(
+        self, index: int, symptom: Symptom, cure: Cure, *, refuses_reset: bool = False, traps: bool = False
+    ) -> None:
+        gpu = self.gpus[index]
+        gpu.symptom, gpu.cure, gpu.refuses_reset, gpu.traps_processes = symptom, cure, refuses_reset, traps
+        self._note("broke", [gpu.pci], f"{symptom.name} until {cure.name}")
+        self._show(gpu)
+
+    def _show(self, gpu: SimulatedGpu) -> None:
+        gpu.since = time.monotonic()
+        if gpu.symptom in (Symptom.GSP_TIMEOUT, Symptom.XID_119):
+            self.log(f"NVRM: GPU at PCI:{gpu.pci}: {gpu.uuid}")
+            self.log(gsp_timeout_line(gpu.pci))
+        if gpu.symptom is Symptom.GSP_TIMEOUT:
+            self.log("NVRM: GPU0 RPC history (CPU -> GSP):")
+            self.log(gsp_timeout_line(gpu.pci, "nvidia-smi"))
+            self.log(gsp_timeout_line(gpu.pci, "python3"))
+            self.log(
+                f"NVRM: Rate limiting GSP RPC error prints for GPU at PCI:{gpu.pci} (printing 1 of every 30).  "
+                "The GPU likely needs to be reset."
+            )
+        elif gpu.symptom is Symptom.LOST:
+            self.log(f"NVRM: Xid (PCI:{gpu.pci}): 79, GPU has fallen off the bus.")
+
+    def treat(self, cure: Cure, gpus: Sequence[SimulatedGpu] | None = None) -> None:
+        for gpu in self.gpus if gpus is None else gpus:
+            if gpu.symptom and gpu.cure <= cure:
+                gpu.symptom, gpu.refuses_reset, gpu.traps_processes = None, False, False
+                self._note("cured", [gpu.pci])
+
+    def _relapse(self, gpus: Sequence[SimulatedGpu], delay: float) -> None:
+        for gpu in gpus:
+            if gpu.symptom:
+                asyncio.get_running_loop().call_later(delay, self._show, gpu)
+
+    def remove_tenant(self, uid: str) -> None:
+        if tenant := self.tenants.pop(uid, None):
+            self.treat(Cure.EVICTION, [gpu for gpu in self.gpus if gpu.pci in tenant.gpus])
+
+    def boot(self, cure: Cure = Cure.REBOOT) -> None:
+        self.tenants.clear()
+        self.treat(cure)
+        self._power_on()
+        self._note("booted")
+        for gpu in self.gpus:
+            self._show(gpu)
+
+    # The Host protocol.
+
+    def boot_id(self) -> str:
+        return self._boot_id
+
+    def uptime(self) -> float:
+        return time.monotonic() - self._booted
+
+    async def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
+        while True:
+            self._logged.clear()
+            start = max(0, after + 1 - self._log[0].sequence)
+            if batch := self._log[start : start + 1000]:
+                after = batch[-1].sequence
+                yield batch
+            else:
+                await self._logged.wait()
+
+    def _on(self, gpu: SimulatedGpu) -> list[Tenant]:
+        return [tenant for tenant in self.tenants.values() if gpu.pci in tenant.gpus]
+
+    def _sample(self, gpu: SimulatedGpu, t: float) -> Sample:
+        rows, tenants = _recording(), self._on(gpu)
+        row = rows[int(t * REPLAY_SPEED) % TRAINING_ROWS]
+        if gpu.symptom is Symptom.SPIN:
+            row = rows[min(int((time.monotonic() - gpu.since) * REPLAY_SPEED), len(rows) - 1)]
+        elif not tenants or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
+            row = replace(row, gpu_util=0, memory_util=0, power_mw=87_000, gpm=dict.fromkeys(row.gpm or {}, 0.0))
+        pids = tuple(hash(tenant.path) % 30_000 + 1000 for tenant in tenants)
+        return replace(row, t=t, pci=gpu.pci, processes=len(pids), pids=pids, gpm=row.gpm if self._has_gpm else None)
+
+    def _reading(self, gpu: SimulatedGpu, t: float) -> GpuReading:
+        if gpu.symptom is Symptom.LOST:
+            return GpuReading(gpu.pci, lost="GPU is lost", not_resettable_because="it is off the bus")
+        serial = str(int(gpu.uuid[4:12], 16)).zfill(13)
+        identity = GpuReading(gpu.pci, gpu.uuid, gpu.model, serial, "00.00.00.00.01")
+        return replace(identity, sample=self._sample(gpu, t), not_resettable_because=gpu.not_resettable_because)
+
+    async def probe(self) -> Probe:
+        if self.driver_problem:
+            return Probe(self.uptime(), ProbeState.UNAVAILABLE, message=self.driver_problem)
+        self.handle_open = True
+        if hung := next((gpu for gpu in self.gpus if gpu.symptom in (Symptom.GSP_TIMEOUT, Symptom.HANG)), None):
+            await asyncio.sleep(NVML_DEADLINE)
+            return Probe(self.uptime(), ProbeState.HUNG, message="NVML missed its deadline", hung_on=hung.pci)
+        t = self.uptime()
+        return Probe(
+            t, ProbeState.ANSWERED, tuple(self._reading(gpu, t) for gpu in self.gpus), driver_version="simulated"
+        )
+
+    async def let_go(self) -> None:
+        self.handle_open = False
+
+    def told_to_let_go(self) -> bool:
+        return False
+
+    async def usage(self) -> Usage:
+        pods = {gpu.pci: tuple(tenant.path for tenant in self._on(gpu) if tenant.uid) for gpu in self.gpus}
+        return Usage({pci: paths for pci, paths in pods.items() if paths})
+
+    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+        working = (t for t in self.tenants.values() if not t.killed and any(not gpus or pci in gpus for pci in t.gpus))
+        return [Workload(tenant.path, tenant.uid) for tenant in working]
+
+    async def evidence(self) -> Evidence:
+        return Evidence(
+            kernel_lines=[record.text for record in self._log[-20:]],
+            processes=[f"{tenant.path} on {', '.join(tenant.gpus)}" for tenant in self.tenants.values() if tenant.gpus],
+        )
+
+    async def reset(self, gpus: Sequence[str]) -> Result:
+        targets = [gpu for gpu in self.gpus if not gpus or gpu.pci in gpus]
+        self._note("reset", [gpu.pci for gpu in targets])
+        await asyncio.sleep(self.reset_seconds)
+        holders = [t.path for t in self.tenants.values() if t.holds_gpus or any(gpu.pci in t.gpus for gpu in targets)]
+        if holders or self.handle_open:
+            return Result(False, f"in use by another client: {', '.join(holders) or 'the agent'}")
+        if not targets or any(gpu.refuses_reset or gpu.symptom is Symptom.LOST for gpu in targets):
+            return Result(False, "nvidia-smi could not reset the GPU")
+        self.treat(Cure.RESET, targets)
+        self._relapse(targets, 0.2)
+        return Result(True, f"{len(targets)} GPU(s) were reset")
+
+    async def reboot(self, reason: str) -> Result:
+        if self.on_reboot is None:
+            return Result(False, "simulated GPUs on a real node cannot reboot it")
+        self._note("reboot", reason=reason)
+        self._rebooting = True
+        self.on_reboot()
+        return Result(True, "rebooting")
+
+    def reboot_begun(self) -> bool:
+        return self._rebooting
+
+    async def canary(self, gpu: str) -> CanaryResult:
+        found = next(each for each in self.gpus if each.pci == gpu)
+        if found.symptom not in (None, Symptom.LAG):
+            return CanaryResult(Verdict.FAILED, "the kernel did not finish")
+        return found.canary or CanaryResult(Verdict.PASSED, "the result is exact")

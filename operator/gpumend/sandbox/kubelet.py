@@ -1,0 +1,192 @@
+"""Stands in for one node's kubelet. Pods run nothing, except the agent's, which runs the real agent."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from gpumend.api import keys
+from gpumend.api.base import Json, timestamp
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import NODES, PODS
+from gpumend.sandbox.hardware import Cure, Machine, Tenant
+
+log = logging.getLogger(__name__)
+
+GPU = "nvidia.com/gpu"
+PLUGIN_LABEL = "sandbox.gpumend.dev/device-plugin"
+"""On a pod that makes the node's GPUs allocatable, and keeps them open, while it runs."""
+EXIT_CODE = "sandbox.gpumend.dev/exit-code"
+"""Pod annotation: the pod ends at once with this code."""
+
+
+def _label(pod: Json, key: str) -> str:
+    return str((pod["metadata"].get("labels") or {}).get(key, ""))
+
+
+def _is_agent(pod: Json) -> bool:
+    return (_label(pod, keys.APP_LABEL), _label(pod, keys.COMPONENT_LABEL)) == (keys.APP_NAME, "agent")
+
+
+class Kubelet:
+    def __init__(
+        self,
+        api: Api,
+        name: str,
+        machine: Machine,
+        labels: dict[str, str],
+        run_agent: Callable[["Kubelet", Json], Coroutine[Any, Any, None]] | None,
+    ) -> None:
+        self._api, self._labels, self._run_agent = api, labels, run_agent
+        self._changed = asyncio.Event()
+        self._advertised: tuple[str, int] | None = None
+        self._shutdown: Cure | None = None
+        self._agent: asyncio.Task[None] | None = None
+        self._agent_pod = ""
+        self.name, self.machine = name, machine
+        self.pods: dict[str, Json] = {}
+        self.agent_enabled = True
+        self.reboot_seconds = 1.0
+        machine.on_reboot = self.reboot
+
+    def _status(self, allocatable_gpus: int) -> Json:
+        room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+        gpus = len(self.machine.gpus)
+        return {
+            "capacity": room | ({GPU: str(gpus)} if gpus else {}),
+            "allocatable": room | ({GPU: str(allocatable_gpus)} if gpus else {}),
+            "nodeInfo": {"bootID": self.machine.boot_id(), "kubeletVersion": "simulated"},
+        }
+
+    async def register(self) -> None:
+        labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self._labels}
+        ready = {"type": "Ready", "status": "True", "reason": "Simulated"}
+        status = {**self._status(0), "conditions": [ready]}
+        await self._api.create(NODES, {"metadata": {"name": self.name, "labels": labels}, "status": status})
+        self._advertised = (self.machine.boot_id(), 0)
+        self._changed.set()
+
+    def see(self, uid: str, pod: Json | None) -> None:
+        if pod:
+            self.pods[uid] = pod
+        else:
+            self.pods.pop(uid, None)
+        self._changed.set()
+
+    def reboot(self, cure: Cure = Cure.REBOOT) -> None:
+        self._shutdown = cure
+        self._changed.set()
+
+    def kill_agent(self, *, restart: bool = True) -> None:
+        self.agent_enabled = restart
+        if self._agent:
+            self._agent.cancel()
+        self._changed.set()
+
+    async def _stop_agent(self) -> None:
+        if self._agent:
+            self._agent.cancel()
+            await asyncio.wait([self._agent])
+            if not self._agent.cancelled() and (error := self._agent.exception()):
+                log.error("the agent on %s crashed", self.name, exc_info=error)
+        self._agent, self.machine.handle_open = None, False
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._changed.wait()
+                self._changed.clear()
+                if self._shutdown:
+                    await self._stop_agent()
+                    await asyncio.sleep(self.reboot_seconds)
+                    self.machine.boot(self._shutdown)
+                    self._shutdown = None
+                try:
+                    await self._sync()
+                except ApiError as error:
+                    log.debug("%s: %s", self.name, error)
+                    await asyncio.sleep(0.2)
+                    self._changed.set()
+        finally:
+            await self._stop_agent()
+
+    async def _sync(self) -> None:
+        machine = self.machine
+        for uid in [uid for uid, tenant in machine.tenants.items() if tenant.uid and uid not in self.pods]:
+            machine.remove_tenant(uid)
+        for uid, pod in list(self.pods.items()):
+            if "deletionTimestamp" in pod["metadata"]:
+                await self._kill(uid, pod)
+            elif pod["status"]["phase"] in ("Pending", "Running"):
+                await self._start(uid, pod)
+        plugin = any(tenant.holds_gpus for tenant in machine.tenants.values())
+        wanted = (machine.boot_id(), len(machine.gpus) if plugin else 0)
+        if wanted != self._advertised:
+            await _unless_gone(
+                self._api.patch(NODES, self.name, {"status": self._status(wanted[1])}, subresource="status")
+            )
+            self._advertised = wanted
+        await self._supervise_agent()
+
+    async def _supervise_agent(self) -> None:
+        pod = next((pod for uid, pod in self.pods.items() if _is_agent(pod) and uid in self.machine.tenants), None)
+        uid = pod["metadata"]["uid"] if pod and self.agent_enabled else ""
+        if self._agent and (self._agent.done() or uid != self._agent_pod):
+            await self._stop_agent()
+        if pod and uid and self._run_agent and not self._agent:
+            self._agent, self._agent_pod = asyncio.create_task(self._run_agent(self, pod)), uid
+            self._agent.add_done_callback(lambda _: asyncio.get_running_loop().call_later(0.2, self._changed.set))
+
+    async def _start(self, uid: str, pod: Json) -> None:
+        meta, machine = pod["metadata"], self.machine
+        exit_code = (meta.get("annotations") or {}).get(EXIT_CODE)
+        if exit_code is None and uid not in machine.tenants:
+            asked = sum(
+                int((c.get("resources") or {}).get("limits", {}).get(GPU, 0)) for c in pod["spec"]["containers"]
+            )
+            taken = {pci for tenant in machine.tenants.values() for pci in tenant.gpus}
+            free = [gpu.pci for gpu in machine.gpus if gpu.pci not in taken]
+            if asked > len(free):
+                return
+            daemon = any(owner["kind"] == "DaemonSet" for owner in meta.get("ownerReferences") or [])
+            path = f"{meta['namespace']}/{meta['name']}"
+            machine.tenants[uid] = Tenant(path, uid, tuple(free[:asked]), daemon, bool(_label(pod, PLUGIN_LABEL)))
+        if pod["status"]["phase"] != "Pending":
+            return
+        now = timestamp(datetime.now(UTC).replace(microsecond=0))
+        running = exit_code is None
+        state = {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": int(exit_code or 0)}}
+        container = {"ready": running, "restartCount": 0, "imageID": "", "state": state}
+        status = {
+            "phase": "Running" if running else "Succeeded" if exit_code == "0" else "Failed",
+            "conditions": [{"type": "Ready", "status": str(running), "lastTransitionTime": now}],
+            "containerStatuses": [
+                {"name": c["name"], "image": c["image"], **container} for c in pod["spec"]["containers"]
+            ],
+        }
+        where = PODS.within(meta["namespace"])
+        await _unless_gone(self._api.patch(where, meta["name"], {"status": status}, subresource="status"))
+        pod["status"]["phase"] = status["phase"]
+
+    async def _kill(self, uid: str, pod: Json) -> None:
+        machine, tenant = self.machine, self.machine.tenants.get(uid)
+        if tenant and any(gpu.traps_processes and gpu.pci in tenant.gpus for gpu in machine.gpus):
+            machine.tenants[uid] = replace(tenant, killed=True)
+            return
+        machine.remove_tenant(uid)
+        meta = pod["metadata"]
+        if meta.get("deletionGracePeriodSeconds"):
+            await _unless_gone(
+                self._api.delete(PODS.within(meta["namespace"]), meta["name"], uid=uid, gracePeriodSeconds=0)
+            )
+            meta["deletionGracePeriodSeconds"] = 0
+
+
+async def _unless_gone(call: Awaitable[object]) -> None:
+    try:
+        await call
+    except ApiError as error:
+        if not error.stale:
+            raise
