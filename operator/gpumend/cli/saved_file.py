@@ -8,11 +8,11 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 from gpumend.detect.review import Unreadable
 
-CHUNK = 256 << 10  # small enough to stay in the CPU's cache between searches
+CHUNK = 512 << 10  # small enough to stay in the CPU's cache between searches
 LONGEST_LINE = 1 << 20
 LARGEST_UNPACKED = 4 << 30
 
@@ -30,6 +30,7 @@ _MARKS = {
 }
 _TERMINAL_CODE = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
 _HOLE = re.compile(rb"\0\0\0\0+")  # what a crash leaves in a log file, in place of the end of a line
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()  # from a web page or a chat
 _CONTROL_BYTES = bytes([*range(1, 7), *range(14, 27), *range(28, 32)])
 
 
@@ -46,9 +47,11 @@ def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     head = next(text).removeprefix(codecs.BOM_UTF8)
     if len(head) - len(head.translate(None, _CONTROL_BYTES)) > max(16, len(head.replace(b"\0", b"")) // 20):
         raise Unreadable("it is a binary file, not a log")
-    only_carriage_returns = b"\r" in head and b"\n" not in head
+    only_carriage_returns, pasted = b"\r" in head and b"\n" not in head, _NO_BREAK_SPACE in head
     for chunk in prepend(head, text):
-        yield chunk.replace(b"\r", b"\n") if only_carriage_returns else chunk
+        if only_carriage_returns:
+            chunk = chunk.replace(b"\r", b"\n")
+        yield chunk.replace(_NO_BREAK_SPACE, b" ") if pasted else chunk
 
 
 def prepend(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
@@ -56,25 +59,43 @@ def prepend(head: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
     yield from rest
 
 
-def whole_records(source: Iterator[bytes], separator: bytes) -> Iterator[bytes]:
-    """Blocks that hold whole records and no separator at either end, without colour codes or NULs."""
+class Block(NamedTuple):
+    """Whole records, with no separator at either end. Offsets into a chunk, since a copy costs as much as a search."""
+
+    data: bytes
+    start: int
+    end: int
+
+    def records(self, separator: bytes) -> list[str]:
+        return self.data[self.start : self.end].decode(errors="replace").split(separator.decode())
+
+
+def blocks(source: Iterator[bytes], separator: bytes) -> Iterator[Block]:
+    """Without colour codes or NULs."""
     partial = b""
     for chunk in source:
         if b"\0" in chunk:
             chunk = _HOLE.sub(b"\n", chunk).replace(b"\0", b"")
-        data = partial + chunk
-        end = data.rfind(separator)
-        if (data.find(separator) if end >= 0 else len(data)) > LONGEST_LINE:
+        if len(separator) > 1:  # it may lie across two chunks
+            partial, chunk = b"", partial + chunk
+        first, last = chunk.find(separator), chunk.rfind(separator)
+        partial += chunk[:first] if first >= 0 else chunk
+        if len(partial) > LONGEST_LINE:
             raise Unreadable(f"it has a line longer than {LONGEST_LINE >> 20} MiB, which no log has")
-        if end >= 0:
-            yield _without_colour(data[:end])
-        partial = data[end + len(separator) :] if end >= 0 else data
+        if first >= 0:
+            yield _without_colour(partial, 0, len(partial))
+            if last > first:
+                yield _without_colour(chunk, first + len(separator), last)
+            partial = chunk[last + len(separator) :]
     if partial:
-        yield _without_colour(partial)
+        yield _without_colour(partial, 0, len(partial))
 
 
-def _without_colour(block: bytes) -> bytes:
-    return _TERMINAL_CODE.sub(b"", block) if b"\x1b" in block else block
+def _without_colour(data: bytes, start: int, end: int) -> Block:
+    if b"\x1b" not in data:
+        return Block(data, start, end)
+    data = _TERMINAL_CODE.sub(b"", data[start:end])
+    return Block(data, 0, len(data))
 
 
 class _Rewound(io.RawIOBase):
@@ -112,7 +133,7 @@ def _encoding(head: bytes) -> str | None:
         return "utf-16-be" if even > odd else "utf-16-le"
     # Stray bytes can look like a mark, but wide text is also full of NULs.
     return next(
-        (name for mark, name in _MARKS.items() if start.startswith(mark) and (0 in start or start == mark)), None
+        (name for mark, name in _MARKS.items() if start.startswith(mark) and start.count(0) >= len(start) // 8), None
     )
 
 

@@ -6,17 +6,19 @@ from collections.abc import Iterator
 from typing import IO
 
 from gpumend.cli import saved_file
+from gpumend.cli.saved_file import Block
 from gpumend.detect import saved
 from gpumend.detect.review import LogReview, RecordingReview, Review, Unreadable
 from gpumend.detect.telemetry import parse_sample
 
 _DRIVER = (b"NVRM", b"SXid")
 _DRIVER_FRAME = b"[nvidia"
-_DUMP_HEADERS = (b"INFO: task ", b"BUG: soft lockup", b"state:D stack:")
+_DUMP_HEADERS = (b"INFO: task", b"BUG: soft lockup", b"state:D stack:")
 _LONGEST_DUMP = 16 << 10
 _MESSAGE_IN_BYTES = (b'"MESSAGE":[', b'"MESSAGE": [', b'"MESSAGE" : [')
 _RECORDS_TO_JUDGE_BY = 2000
-_SAMPLE = re.compile(rb'\s*\{[^\n]*"(?:gpu_util|pci)"\s*:')
+_SAMPLE = re.compile(rb'(?:\s*(?:#|```).*\n)*\s*\{[^\n]*"(?:gpu_util|pci)"\s*:')
+_SAMPLES_IN_A_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{|\{\s*\n)[^}]*"gpu_util"')
 
 # libc's search is vectorised, and several times faster than bytes.find for a short word. Blocks hold no NUL.
 _strstr = ctypes.CDLL(None).strstr
@@ -31,17 +33,21 @@ def review(stream: IO[bytes], stuck_after: float, *, one_job: bool = False) -> R
         raise Unreadable("it is empty. (Without root, dmesg may print nothing.)")
     source = saved_file.prepend(head, source)
     if _SAMPLE.match(head):
-        return _review_recording(saved_file.whole_records(source, b"\n"), RecordingReview(stuck_after, one_job=one_job))
+        return _review_recording(saved_file.blocks(source, b"\n"), RecordingReview(stuck_after, one_job=one_job))
+    if _SAMPLES_IN_A_DOCUMENT.match(head):
+        raise Unreadable(
+            "a recording has one sample on each line; `jq -c` writes it that way (`jq -c '.[]'` for a list)"
+        )
     layout = saved.layout_of(head)
     as_json = b'"MESSAGE"' in head
-    return _review_log(saved_file.whole_records(source, layout.separator), layout, _MESSAGE_IN_BYTES * as_json)
+    return _review_log(saved_file.blocks(source, layout.separator), layout, _MESSAGE_IN_BYTES * as_json)
 
 
-def _review_recording(blocks: Iterator[bytes], recording: RecordingReview) -> Review:
-    lines = (line for block in blocks for line in block.decode(errors="replace").split("\n"))
+def _review_recording(blocks: Iterator[Block], recording: RecordingReview) -> Review:
+    lines = (line for block in blocks for line in block.records(b"\n"))
     cut_short: Unreadable | None = None
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not line.strip() or line.startswith(("#", "```")):
             continue
         if cut_short:
             raise cut_short
@@ -50,7 +56,7 @@ def _review_recording(blocks: Iterator[bytes], recording: RecordingReview) -> Re
         except ValueError as error:
             cut_short = Unreadable(f"line {number} is not a telemetry sample: {error}")
             # A recorder that is killed leaves half a line, but only at the end.
-            if number == 1 or line.rstrip().endswith("}") or not line.startswith("{"):
+            if line.rstrip().endswith("}") or not line.startswith("{"):
                 raise cut_short from None
         else:
             recording.feed(sample)
@@ -60,13 +66,13 @@ def _review_recording(blocks: Iterator[bytes], recording: RecordingReview) -> Re
     return result
 
 
-def _review_log(blocks: Iterator[bytes], layout: saved.Layout, extra_words: tuple[bytes, ...]) -> Review:
+def _review_log(blocks: Iterator[Block], layout: saved.Layout, extra_words: tuple[bytes, ...]) -> Review:
     log = LogReview()
     is_log, judged = False, 0
     for block in blocks:
         if not is_log and judged < _RECORDS_TO_JUDGE_BY:
-            records = block.split(layout.separator)[: _RECORDS_TO_JUDGE_BY - judged]
-            is_log = any(saved.is_log_record(record.decode(errors="replace"), layout) for record in records)
+            records = block.records(layout.separator)[: _RECORDS_TO_JUDGE_BY - judged]
+            is_log = any(saved.is_log_record(record, layout) for record in records)
             judged += sum(map(bool, records))
         _search(block, layout, extra_words, log)
     if not is_log and not log.saw_the_driver:
@@ -77,28 +83,32 @@ def _review_log(blocks: Iterator[bytes], layout: saved.Layout, extra_words: tupl
     return log.finish()
 
 
-def _search(block: bytes, layout: saved.Layout, extra_words: tuple[bytes, ...], log: LogReview) -> None:
-    hits = [hit for word in (*_DRIVER, *extra_words) for hit in _places(block, word)]
+def _search(block: Block, layout: saved.Layout, extra_words: tuple[bytes, ...], log: LogReview) -> None:
+    data, position, last = block
+    hits = _places(data, position, (*_DRIVER, *extra_words))
     # A dump matters only if a frame of the driver follows, here or in the next block.
-    dumps_from = 0 if any(True for _ in _places(block, _DRIVER_FRAME)) else max(0, len(block) - _LONGEST_DUMP)
-    hits += [hit for word in _DUMP_HEADERS for hit in _places(block, word, dumps_from)]
+    dumps_from = position if _strstr(data, _DRIVER_FRAME) else max(position, last - _LONGEST_DUMP)
+    hits += _places(data, dumps_from, _DUMP_HEADERS)
 
-    separator, position = layout.separator, 0
-    for hit in [*sorted(hits), len(block) + 1]:
-        while position <= min(hit, len(block)):
+    separator = layout.separator
+    for hit in [*sorted(hit for hit in hits if hit < last), last]:
+        while position <= hit:
             if not log.wants_next:
-                if hit > len(block):
+                if hit == last:
                     return
-                if (start := block.rfind(separator, position, hit)) >= 0:
+                if (start := data.rfind(separator, position, hit)) >= 0:
                     position = start + len(separator)
-            end = block.find(separator, position)
-            end = len(block) if end < 0 else end
-            log.feed(layout.read(block[position:end].decode(errors="replace")))
+            end = data.find(separator, position, last)
+            end = last if end < 0 else end
+            log.feed(layout.read(data[position:end].decode(errors="replace")))
             position = end + len(separator)
 
 
-def _places(block: bytes, word: bytes, start: int = 0) -> Iterator[int]:
-    base = ctypes.cast(ctypes.c_char_p(block), ctypes.c_void_p).value or 0
-    while found := _strstr(base + start, word):
-        yield found - base
-        start = found - base + len(word)
+def _places(data: bytes, start: int, words: tuple[bytes, ...]) -> list[int]:
+    base, places = _strstr(data, b""), []
+    for word in words:
+        found = _strstr(base + start, word)
+        while found:
+            places.append(found - base)
+            found = _strstr(found + len(word), word)
+    return places

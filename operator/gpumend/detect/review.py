@@ -18,7 +18,8 @@ MOST_GPUS = 1024
 
 # A message that ends inside a process name: the name held a newline, and the log was saved without escaping it.
 _TORN = re.compile(
-    rf"(?:NVRM: Xid \([^)]*\): \d+, pid=\d+, name=|INFO: task |.{{0,14}}BUG: soft lockup - [^\[]*\[){NAME_BYTE}{{0,14}}"
+    rf"(?:NVRM: Xid \([^)]*\): \d+, pid=\d+, name=|INFO: task ?"
+    rf"|.{{0,14}}BUG: soft lockup - [^\[]*\[){NAME_BYTE}{{0,14}}"
 )
 _NAME_PIECE = re.compile(rf"{NAME_BYTE}{{0,14}}")
 _MOST_PIECES = 16

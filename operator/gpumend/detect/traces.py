@@ -9,7 +9,7 @@ from gpumend.detect.findings import Finding, printable
 MAX_LINES = 120
 """A dump is over after this many lines, if nothing ends it sooner."""
 
-OPENINGS = ("INFO: task ", "watchdog: BUG: soft", "NMI watchdog: BUG: soft", "BUG: soft lockup", "task:")
+OPENINGS = ("INFO: task", "watchdog: BUG: soft", "NMI watchdog: BUG: soft", "BUG: soft lockup", "task:")
 
 NAME_BYTE = r"(?:\\x[0-9a-f]{2}|#[0-3][0-7]{2}|.)"
 """One byte of a process name, as /dev/kmsg or a syslog daemon escapes it."""
@@ -17,7 +17,7 @@ _NAME = rf"({NAME_BYTE}{{0,15}})"
 
 _HEADERS = (
     (
-        re.compile(rf"INFO: task {_NAME}:\d+ blocked for more than \d+ seconds", re.DOTALL),
+        re.compile(rf"INFO: task ?{_NAME}:\d+ blocked for more than \d+ seconds", re.DOTALL),
         "hung-task",
         Entry(Kind.HUNG, Severity.CRITICAL, Remedy.REBOOT_NODE, "A task has been blocked in the driver for minutes"),
     ),

@@ -7,6 +7,7 @@ does not begin with the comma that ends a name. No name can hold such a phrase, 
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 from typing import NamedTuple
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity, short_pci
@@ -33,6 +34,7 @@ class XidLine(NamedTuple):
     text: str
 
 
+@lru_cache(maxsize=256)  # a flood repeats a few addresses
 def address(text: str) -> str | None:
     """None for an address that was blanked out before the log was shared, or that has an ancient form."""
     try:
