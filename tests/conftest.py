@@ -1,0 +1,49 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+_POWER = {"reboot", "shutdown", "poweroff", "halt", "systemctl", "nsenter"}
+_KERNEL_FILES = {"/dev/kmsg", "/proc/sysrq-trigger"}
+
+
+def _guard(event, arguments):
+    """Tests may run as root. Whatever the product's own guards do, this process cannot reach the machine."""
+    if event == "open" and isinstance(arguments[0], (str, Path)) and arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        if os.path.realpath(arguments[0]) in _KERNEL_FILES:
+            raise PermissionError(f"a test may not write to {arguments[0]}")
+    elif event == "subprocess.Popen":
+        words = [os.fsdecode(word) for word in arguments[1]] if isinstance(arguments[1], (list, tuple)) else [""]
+        program = Path(words[0])
+        stand_in = "pytest-" in str(program)
+        changes_gpu = program.name == "nvidia-smi" and {"-r", "--gpu-reset", "-pm"} & set(words)
+        if (program.name in _POWER or changes_gpu) and not stand_in:
+            raise PermissionError(f"a test may not run {program}")
+
+
+sys.addaudithook(_guard)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The sandbox with its operator running, shared by all tests of a process."""
+    from tests.cluster import Cluster
+
+    with Cluster() as cluster:
+        cluster.start_operator()
+        yield cluster
+
+
+@pytest.fixture
+def pool(cluster):
+    """Nodes, a policy and a namespace of the test's own."""
+    from tests.cluster import Pool
+
+    pool = Pool(cluster)
+    offset = cluster.operator.log.stat().st_size
+    yield pool
+    log = cluster.operator.log.read_bytes()[offset:].decode()
+    print(log[-8000:])
+    pool.remove()
+    assert "Traceback" not in log
