@@ -1,5 +1,6 @@
 """The command tree. It is installed twice: as gpumend, and as the kubectl plugin."""
 
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import typer
 
 import gpumend
 from gpumend.cli import analyze, check, install, record, serve, trial
+from gpumend.cli.oncall import commands, options
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -32,6 +34,7 @@ def _options(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
+    "On call": [commands.cleanup],
     "Without a cluster": [analyze.analyze, check.check, record.record, trial.demo, trial.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }
@@ -41,4 +44,4 @@ for _panel, _commands in _PANELS.items():
 
 
 def main() -> None:
-    app()
+    app(options.command_first(sys.argv[1:]))

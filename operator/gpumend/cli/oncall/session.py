@@ -1,0 +1,160 @@
+"""One command's connection to the cluster and to the person, and what becomes of errors."""
+
+import asyncio
+import json
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TypeVar
+
+import typer
+import yaml
+from pydantic import ValidationError
+
+from gpumend.api import keys
+from gpumend.api.base import Json, Model
+from gpumend.api.vocabulary import parse_duration
+from gpumend.cli.oncall.options import Flags, Output
+from gpumend.cli.oncall.screen import Screen
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.leases import expiry
+from gpumend.kube.login import Credentials, LoginError, login
+from gpumend.kube.resources import LEASES, POLICIES, Collection
+from gpumend.observe.text import plain
+
+M = TypeVar("M", bound=Model)
+
+UNINSTALLER = "gpumend-uninstall"
+"""Holds the leader Lease during an uninstall, and is no operator."""
+_WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
+_MAY_I = Collection("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+_FORBIDDEN = re.compile(r'User "(.*)" cannot (\w+) resource "([^"]+)"')
+
+
+class Problem(Exception):
+    """Ends the command with one line."""
+
+
+def seconds(text: str, option: str) -> float:
+    try:
+        return parse_duration(f"{text}s" if text.isdigit() else text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
+
+
+def explain_error(error: ApiError) -> str:
+    message = " ".join(str(error).split())
+    if error.status == 0:
+        return f"{message}. Check --context and --kubeconfig."
+    if error.status == 401:
+        return "the cluster does not accept these credentials. Log in again, or check --context."
+    if error.status == 404 and not error.details.get("name"):
+        return "gpumend is not installed in this cluster: its CRDs are missing. Check --context, or install the chart."
+    if error.status == 403 and (refused := _FORBIDDEN.search(message)):
+        user, verb, resource = refused.groups()
+        role = "viewer" if verb in ("get", "list") else "on-call"
+        granted = verb != "impersonate" and resource not in ("poddisruptionbudgets", "nodes/status", "gpuhealths")
+        hint = (
+            f" The ClusterRole gpumend-{role} allows it." if granted or (verb, resource[:3]) == ("list", "gpu") else ""
+        )
+        return f"{user} may not {verb} {resource}.{hint}"
+    return message.rpartition("denied request: ")[2]
+
+
+class Session:
+    def __init__(self, flags: Flags, api: Api) -> None:
+        self.flags, self.api = flags, api
+        self._namespace = flags.namespace
+
+    async def namespace(self, policies: list[Json] | None = None, *, needs_crds: bool = True) -> str:
+        """The operator's. The context's own namespace is almost never that."""
+        if self._namespace is None:
+            try:
+                policies = await self.api.list(POLICIES) if policies is None else policies
+            except ApiError as error:
+                if error.status != 404 or needs_crds:
+                    raise
+                policies = []
+            named = ((policy.get("status") or {}).get("operatorNamespace") for policy in policies)
+            self._namespace = next(filter(None, named), keys.DEFAULT_NAMESPACE)
+        return self._namespace
+
+    async def leader(self) -> str | None:
+        lease = await self.api.get(LEASES.within(await self.namespace()), keys.LEADER_LEASE)
+        holder = lease["spec"].get("holderIdentity") if lease and expiry(lease) > datetime.now(UTC) else None
+        return None if holder == UNINSTALLER else holder
+
+    async def user(self) -> str:
+        return str((await self.api.create(_WHO_AM_I, {}))["status"]["userInfo"]["username"])
+
+    async def may(self, verb: str, where: Collection) -> bool:
+        asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural}
+        return bool((await self.api.create(_MAY_I, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
+
+    def tell(self, message: str) -> None:
+        """Progress and prompts go to stderr, so that stdout holds only the result."""
+        screen = Screen(stderr=True)
+        screen.say(message)
+        screen.show()
+
+    def confirm(self, what: str, *, yes: bool) -> None:
+        if yes:
+            return
+        self.tell(what)
+        try:
+            agreed = typer.confirm("Go on?", err=True)
+        except typer.Abort:
+            typer.echo(err=True)
+            raise Problem("nothing was changed. Pass --yes to go on without being asked.") from None
+        if not agreed:
+            raise Problem("nothing was changed.")
+
+    def show(self, result: M, render: Callable[[M, Screen], None]) -> None:
+        if self.flags.output is Output.JSON:
+            typer.echo(json.dumps(result.wire(), indent=2))
+        elif self.flags.output is Output.YAML:
+            typer.echo(yaml.safe_dump(result.wire(), sort_keys=False), nl=False)
+        else:
+            screen = Screen()
+            render(result, screen)
+            screen.show()
+
+
+def connect(flags: Flags) -> Api:
+    def credentials() -> Credentials:
+        who = login(flags.kubeconfig, flags.context)
+        if flags.token:
+            who = replace(who, authorization=f"Bearer {flags.token}", certificate_file=None, key_file=None)
+        return replace(who, server=flags.server or who.server)
+
+    api = Api(credentials, manager="kubectl-gpumend", timeout=seconds(flags.request_timeout, "--request-timeout"))
+    api.extra_headers += [("Impersonate-User", flags.as_user)] if flags.as_user else []
+    api.extra_headers += [("Impersonate-Group", group) for group in flags.as_group or ()]
+    return api
+
+
+def run(flags: Flags, command: Callable[[Session], Awaitable[bool]]) -> None:
+    """Exits 0, 1 if the command says that its answer is no, and 2 if it could not be carried out."""
+
+    async def connected() -> bool:
+        async with connect(flags) as api:
+            return await command(Session(flags, api))
+
+    try:
+        raise typer.Exit(0 if asyncio.run(connected()) else 1)
+    except KeyboardInterrupt:
+        raise typer.Exit(130) from None
+    except BrokenPipeError:
+        raise  # Typer ends quietly.
+    except ApiError as error:
+        message = explain_error(error)
+    except (LoginError, OSError) as error:
+        message = f"no cluster to talk to: {str(error).rstrip('.')}. Set KUBECONFIG, or pass --kubeconfig."
+    except ValidationError as error:
+        message = f"a {error.title} holds something that this release cannot read. Upgrade the plugin."
+    except Problem as problem:
+        message = str(problem)
+    print(f"error: {plain(message)}", file=sys.stderr)
+    raise typer.Exit(2)

@@ -1,0 +1,85 @@
+"""It stops the operator, so it has a cluster of its own."""
+
+import asyncio
+import json
+
+import pytest
+
+from gpumend.api import keys
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES
+from gpumend.sandbox import manifests
+from gpumend.sandbox.hardware import Cure, Symptom
+from tests.cluster import Cluster, Pool, assert_nothing_left, did, eventually, stays
+
+PAUSES = CONFIG_MAPS.within("gpumend")
+
+
+@pytest.fixture(scope="module")
+def own():
+    with Cluster() as cluster:
+        cluster.start_operator("--lease-duration", "4s")
+        yield cluster
+
+
+def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
+    pool = Pool(own)
+    pool.policy()
+    ordered, resetting, healthy = pool.add(3)
+
+    async def never():
+        await asyncio.Event().wait()
+
+    # An agent gathers evidence before it writes Started, so this one's order is never begun.
+    ordered.machine.evidence = never
+    resetting.machine.reset_seconds = 8
+    for node in (ordered, resetting):
+        pool.strike(node, Symptom.XID_119, Cure.RESET)
+    eventually(lambda: own.health(ordered.name).spec.order and did(resetting, "reset"))
+    assert own.node(ordered.name).labels[manifests.PLUGIN_SWITCH] == "false"
+    assert "operator is running" in own.gpumend("cleanup", "--release", ordered.name, "--yes").stderr
+
+    # The hook has the operator's rights, and this one more.
+    own.kubectl("-n", "gpumend", "create", "role", "hook", "--verb=create,patch", "--resource=configmaps")
+    own.kubectl(*"-n gpumend create rolebinding hook --role=hook --serviceaccount=gpumend:gpumend-operator".split())
+    hook = {"KUBECONFIG": str(own.sandbox.operator_kubeconfig)}
+    done = own.gpumend("cleanup", "--namespace=gpumend", "--yes", "--uninstall", **hook)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"{ordered.name}  GspTimeout (Xid 119)" in done.stdout and "cleanup --release NODE" in done.stdout
+    assert own.health(resetting.name).status.order.state == "Succeeded"
+    assert "order" not in own.api.get(HEALTHS, ordered.name)["spec"]
+
+    def only_cordons():
+        held = [own.node(ordered.name), own.node(resetting.name)]
+        return own.node(healthy.name).condition is None and all(
+            (node.cordoned, node.taints, node.condition, node.labels[manifests.PLUGIN_SWITCH])
+            == (True, [], None, "true")
+            for node in held
+        )
+
+    stays(only_cordons)
+    assert own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP)["data"].keys() == {"pause.uninstall"}
+
+    own.operator.kill()
+    assert own.kubectl("-n", "gpumend", "delete", "deployment", "gpumend-operator").returncode == 0
+    eventually(lambda: own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP) is None)
+    eventually(lambda: own.api.get(LEASES.within("gpumend"), keys.LEADER_LEASE) is None)
+
+    order = {"id": "left-behind", "action": "RebootNode", "bootID": ordered.machine.boot_id()}
+    patch = ("patch", "gpuhealth", ordered.name, "--type=merge", "-p", json.dumps({"spec": {"order": order}}))
+    assert own.kubectl(*patch, "--kubeconfig", hook["KUBECONFIG"]).returncode == 0
+    by_a_person = own.gpumend("cleanup", "--yes")
+    assert by_a_person.returncode == 1 and "only the operator writes the spec" in by_a_person.stdout
+    assert json.loads(own.gpumend("cleanup", "-y", "-o", "json", **hook).stdout)["withdrawnOrders"] == [ordered.name]
+    assert own.health(ordered.name).spec.fence.id.startswith("cleanup-")
+
+    refused = own.gpumend("cleanup", "--release", ordered.name, stdin="n\n")
+    assert refused.returncode == 2 and own.node(ordered.name).cordoned
+    released = own.gpumend("cleanup", "--release", ordered.name, "-o", "json", stdin="y\n")
+    assert json.loads(released.stdout)["releasedNodes"] == [ordered.name]
+    assert_nothing_left(own, ordered)
+    assert own.node(resetting.name).cordoned
+
+    own.start_operator()
+    assert own.record(ordered.name, "Cancelled").status.reason == "Released"
+    own.record(resetting.name, "Succeeded")
