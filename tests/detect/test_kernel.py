@@ -196,6 +196,15 @@ def test_an_echo_without_an_address_does_not_widen_the_repair():
     assert verdicts(detector.feed(MARKED)) == ["node/ResetRequired/marked Critical ResetGPU"]
 
 
+def test_a_reloaded_driver_starts_afresh():
+    found = feed(f"{XID}119, {TIMEOUT}", "NVRM: loading NVIDIA UNIX Open Kernel Module", MARKED)
+    assert [finding.pci for finding in found] == [GPU, None]
+
+
+def test_each_gpu_that_fails_to_start_is_named():
+    assert [finding.pci for finding in feed(*INIT, INIT[1].replace("3b", "3c"))] == [GPU, "0000:3c:00"]
+
+
 PIECES = [
     *(
         "\n",

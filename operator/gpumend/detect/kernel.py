@@ -145,6 +145,8 @@ class LogDetector:
             return self._init_failure(text, xid.address(found[1] or ""), status=found[2], second_line=bool(found[3]))
         if found := _RATE_LIMIT.match(text):
             return _finding(_RATE_LIMITED, text, xid.address(found[1]), "rate-limit")
+        if text.startswith("NVRM: loading NVIDIA"):
+            self.forget()
         if _NO_FIRMWARE.match(text):
             self._firmware_missing = True
         if (found := _UNADDRESSED_LINE.match(text)) and found.lastgroup:
@@ -156,7 +158,7 @@ class LogDetector:
 
     def _init_failure(self, text: str, pci: str | None, *, status: str | None, second_line: bool) -> Finding | None:
         previous = self._previous
-        if second_line and previous and previous.kind is Kind.INIT_FAILED:
+        if second_line and previous and previous.kind is Kind.INIT_FAILED and pci in (None, previous.pci):
             return None
         install, self._firmware_missing = self._firmware_missing or status == "0x61:0x56", False
         return _finding(_BROKEN_INSTALL, text, pci, "firmware") if install else _finding(_INIT_FAILED, text, pci, None)

@@ -1,0 +1,135 @@
+"""What the real agent costs a real GPU node: memory, CPU, and the speed of a training loop beside it.
+
+usage: python -m benchmarks.agent_on_gpu     (needs an idle NVIDIA GPU and PyTorch; takes four minutes)
+
+The agent runs against the sandbox's API server and is allowed no action, so it only reads.
+"""
+
+import asyncio
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from gpumend.api.keys import DEFAULT_NAMESPACE
+from gpumend.kube.client import Api
+from gpumend.kube.resources import HEALTHS, NODES
+from gpumend.sandbox.control_plane import ControlPlane
+from gpumend.sandbox.processes import free_port
+
+GPUMEND = [sys.executable, "-c", "from gpumend.cli.main import main; main()"]
+NODE = "gpu-1"
+WITH_AGENT, WITHOUT_AGENT, ROUNDS = 65, 25, 2  # long enough for the agent's slowest chore, which comes once a minute
+
+TRAINING = """
+import time, torch
+layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True)
+model = torch.nn.TransformerEncoder(layer, 8).cuda()
+optimizer, batch = torch.optim.AdamW(model.parameters(), 1e-5), torch.randn(16, 512, 1024, device="cuda")
+while True:
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = (model(batch) - batch.roll(1, 1)).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    loss.item()
+    print(time.monotonic(), flush=True)
+"""
+
+
+def _family(pid: int) -> list[int]:
+    members = [pid]
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(stat.read_text().rpartition(") ")[2].split()[1]) == pid:
+                members.append(int(stat.parent.name))
+    return members
+
+
+def _cpu_seconds(pid: int) -> float:
+    return time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid: exact, and includes threads that have ended
+
+
+def _megabytes(pid: int, kind: str) -> float:
+    lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:")) * 1024 / 1e6
+
+
+@asynccontextmanager
+async def _agent(plane: ControlPlane, api: Api, options: list[str]) -> AsyncIterator[list[int]]:
+    """Its pid and its NVML child's, once it has reported a GPU."""
+    command = [*GPUMEND, "agent", "--node", NODE, "--metrics-address", f"127.0.0.1:{free_port()}", *options]
+    with subprocess.Popen(command, env=plane.environment) as process:
+        try:
+            async with asyncio.timeout(60):
+                while not ((await api.get(HEALTHS, NODE) or {}).get("status", {}).get("gpus")):
+                    if process.poll() is not None:
+                        raise RuntimeError("the agent stopped")
+                    await asyncio.sleep(0.5)
+            await asyncio.sleep(4)
+            if len(family := _family(process.pid)) != 2:
+                raise RuntimeError(f"expected the agent and one child, and found {family}")
+            yield family
+        finally:
+            process.terminate()
+
+
+async def _speed(steps: Path, seconds: float) -> float:
+    began = time.monotonic()
+    await asyncio.sleep(seconds)
+    times = [moment for moment in map(float, steps.read_text().split()) if moment >= began]
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str]) -> dict[str, Any]:
+    await api.create(NODES, {"metadata": {"name": NODE}})
+    await api.request("POST", "/api/v1/namespaces", {"metadata": {"name": DEFAULT_NAMESPACE}})
+    async with asyncio.timeout(120):
+        while len(steps.read_text().split()) < 300:  # until the card is warm
+            await asyncio.sleep(1)
+    without, beside, cpu, rss, pss = [await _speed(steps, WITHOUT_AGENT)], [], [], [], []
+    for _ in range(ROUNDS):
+        async with _agent(plane, api, options) as family:
+            before = sum(map(_cpu_seconds, family))
+            beside.append(await _speed(steps, WITH_AGENT))
+            cpu.append((sum(map(_cpu_seconds, family)) - before) / WITH_AGENT)
+            rss.append([round(_megabytes(pid, "Rss"), 1) for pid in family])
+            pss.append(sum(_megabytes(pid, "Pss") for pid in family))
+            status = (await api.get(HEALTHS, NODE) or {})["status"]
+        without.append(await _speed(steps, WITHOUT_AGENT))
+    return {
+        "gpus": [gpu.get("model") for gpu in status["gpus"]],
+        "driver": status["driver"],
+        "faults": [fault["id"] for fault in status.get("faults", [])],
+        "rss_megabytes": round(max(map(sum, rss)), 1),
+        "rss_megabytes_agent_and_child": max(rss, key=sum),
+        "pss_megabytes": round(max(pss), 1),
+        "percent_of_a_core": round(100 * statistics.mean(cpu), 3),
+        "training_slowdown_percent": round(100 * (1 - statistics.mean(beside) / statistics.mean(without)), 3),
+        "steps_a_second_without": [round(speed, 3) for speed in without],
+        "steps_a_second_beside": [round(speed, 3) for speed in beside],
+    }
+
+
+async def measure(agent_options: list[str]) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as directory:
+        plane, steps = ControlPlane(Path(directory)), Path(directory, "steps")
+        with steps.open("w") as out, subprocess.Popen([sys.executable, "-c", TRAINING], stdout=out) as training:
+            try:
+                await plane.start(controllers=False)
+                subprocess.run([*GPUMEND, "install-crds"], env=plane.environment, check=True, stdout=sys.stderr)
+                async with Api(plane.credentials) as api:
+                    return await _compare(plane, api, steps, agent_options)
+            finally:
+                training.terminate()
+                plane.stop()
+
+
+if __name__ == "__main__":
+    print(json.dumps(asyncio.run(measure(sys.argv[1:])), indent=2))
