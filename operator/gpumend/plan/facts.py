@@ -134,6 +134,8 @@ class PodFacts:
     may_return: bool = False
     stuck_after: str | None = None
     selected_labels: frozenset[str] = frozenset()
+    static_uid: str | None = None
+    """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
@@ -164,6 +166,7 @@ class PodFacts:
             may_return=owner is not None and ("" in tolerated or {CORDON_TAINT, keys.TAINT} <= tolerated),
             stuck_after=annotations.get(keys.STUCK_AFTER),
             selected_labels=_selected_labels(spec),
+            static_uid=annotations.get("kubernetes.io/config.mirror"),
         )
 
     @property

@@ -50,7 +50,7 @@ def in_scope(repair: Repair, rung: Rung) -> list[PodFacts]:
 
 
 def spared(repair: Repair) -> list[str]:
-    return sorted(pod.uid for pod in repair.details.pods if pod.daemon or pod.mirror)
+    return sorted(pod.static_uid or pod.uid for pod in repair.details.pods if pod.daemon or pod.mirror)
 
 
 def on_dead_gpus(repair: Repair) -> list[PodFacts]:
