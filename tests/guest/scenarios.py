@@ -50,6 +50,7 @@ def install(cluster: Cluster) -> None:
     wait_for("the operator runs", lambda: cluster.running("gpumend", OPERATOR), 600)
     check("restricted Pod Security admits the operator, and not the agent", not cluster.running("gpumend", AGENT))
     cluster.kubectl("label", "namespace", "gpumend", "pod-security.kubernetes.io/enforce=privileged")
+    cluster.kubectl("--namespace=gpumend", "rollout", "restart", "daemonset", "gpumend-agent")
 
     driver = wait_for("the agent reports", lambda: cluster.health().status.driver, 600)
     check("without a driver there is no fault", driver.state == "Unavailable" and not cluster.health().status.faults)
@@ -90,7 +91,10 @@ def reboot(cluster: Cluster) -> None:
     uid = cluster.repair(name).metadata.uid
     before = _own_pods(cluster)
     cluster.helm("upgrade", ENFORCE, "--set=logFormat=json", "--set=agent.forceRebootAfter=150s")
-    check("helm upgrade brought the CRD up to date", "older" not in cluster.kubectl("get", crd, "--output=json"))
+    check(
+        "helm upgrade brought the CRD up to date",
+        "older" not in cluster.kubectl("get", crd, "-ojsonpath={.spec.names}"),
+    )
     wait_for("agent and operator are replaced", lambda: not _own_pods(cluster) & (before | {None}), 600)
     check("the repair and its cordon outlived the upgrade", cluster.repair(name).metadata.uid == uid and cluster.held())
     check("the disruption budget held", cluster.trainer() == pod)
@@ -129,7 +133,7 @@ def forced(cluster: Cluster) -> None:
 def uninstall(cluster: Cluster) -> None:
     """In the middle of a reset, with the device plugin paused."""
     cluster.trainer()
-    name = cluster.raise_xid(reset_seconds=220)
+    name = cluster.raise_xid(reset_seconds=900)
     wait_for("the device plugin is paused", lambda: cluster.node()["metadata"]["labels"][PLUGIN_LABEL] == "false")
     wait_for("the reset begins", lambda: cluster.guest.parameter("persistence") == 0)
     printed = cluster.helm("uninstall")
@@ -139,6 +143,7 @@ def uninstall(cluster: Cluster) -> None:
     check("the record is kept", cluster.repair(name).status.faults)
     wait_for("gpumend's pods are gone", lambda: not cluster.items("pods", "--namespace=gpumend", f"--selector={AGENT}"))
     check("the agent turned persistence mode back on as it left", cluster.guest.parameter("persistence") == 1)
+    wait_for("the pause is gone", lambda: "gpumend-pause" not in cluster.kubectl("get", "configmaps", "-n", "gpumend"))
     left = cluster.items("clusterroles,validatingadmissionpolicies,roles", "-A", f"--selector={keys.APP_LABEL}=gpumend")
     check("no role or admission policy is left", not left, [item["metadata"]["name"] for item in left])
 

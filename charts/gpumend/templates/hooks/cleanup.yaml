@@ -1,6 +1,10 @@
-{{/* The Job runs as the operator, which alone may withdraw an order, with this one right more. */}}
+{{/*
+The Job runs as the operator, which alone may withdraw an order, with these rights more. It deletes nothing itself, but
+some clusters let only those who may delete an object give it an owner.
+*/}}
 {{- define "gpumend.cleanupRules" }}
-- {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [create, patch, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpumend-operator], verbs: [delete]}
 {{- end }}
 
 {{- if and .Values.hooks.cleanup (include "gpumend.hooksUnderstood" .) }}
