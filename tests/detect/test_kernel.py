@@ -112,6 +112,11 @@ def test_xid_154_to_zero_takes_back_the_fault():
     assert (fault.recovered, recovery.recovered, recovery.id) == (False, True, fault.id)
 
 
+def test_a_shortened_nvlink_line_is_believed_only_without_a_name():
+    found = feed(f"{XID}149, NETIR_INT Fatal ...", f"{XID}149, pid=1, name=a Fatal, NETIR_INT Nonfatal ...")
+    assert [finding.severity for finding in found] == ["Critical", "Info"]
+
+
 def test_a_teardown_defers_to_a_cause_that_was_logged():
     found = feed(f"{XID}145, RLW_REMAP Nonfatal XC0 i0 Link 01 (0x4)", f"{XID}45, Ch 1 caused by previous Xid 145")
     assert [finding.severity for finding in found] == ["Info", "Info"]

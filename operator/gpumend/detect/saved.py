@@ -29,8 +29,8 @@ _NOTHING = Message("", from_kernel=False)
 _LEVEL = r"(?:emerg|alert|crit|err|error|warn|warning|notice|info|debug)\b"
 _USER_FACILITY = r"(?:user|mail|daemon|auth|authpriv|syslog|lpr|news|uucp|cron|ftp|local\d)"
 _FACILITY = rf"(?:kern|{_USER_FACILITY}) *[:.] *{_LEVEL} *:?"
-# Uptime, date, delta or caller id, in whichever language.
-_BRACKETED = r"\[(?=[^\]]{0,47}\d)[\w\s:.,+<>/-]{1,48}\]:?"
+# Uptime, date, delta or caller id, in whichever language, or the dots that someone put in their place.
+_BRACKETED = r"\[(?=[^\]]{0,47}\d|\.\.\.)[\w\s:.,+<>/-]{1,48}\]:?"
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
 _SYSLOG_TIME = r"\w{2,5}\.? +\d{1,2} \d\d:\d\d:\d\d(?:\.\d+)?"
 _MARK = rf"(?:<\d{{1,3}}>(?:1 )?|{_FACILITY}|{_BRACKETED}|{_ISO}|{_SYSLOG_TIME})"

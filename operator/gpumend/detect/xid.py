@@ -23,6 +23,7 @@ _ACTION = re.compile(r"recovery action changed from 0x[0-9a-f]+ (?:\([^)]*\) )?t
 _CAUSE = re.compile(r" caused by previous Xid (\d{1,5})\s*$", re.ASCII)
 _CONTAINMENT = re.compile(r"\)\. RST: (Yes|No), D-RST: (Yes|No)|Contained: [^,\\]*\. RST: (Yes)")
 _NVLINK5 = re.compile(r" (Fatal|Nonfatal) +XC\d+ +i\d+ +Link +-?\d+(?: +\((0x[0-9a-f]{1,8})\b)?", re.ASCII)
+_SHORT_NVLINK5 = re.compile(r" (Fatal|Nonfatal)\b()")
 _LINK_EVENT = re.compile(r"NETIR_LINK_EVT[\w/]* +Fatal")
 _RPC_TIMEOUT = re.compile(r"waiting for RPC (?:response )?from ")
 
@@ -79,7 +80,8 @@ def _harmless(entry: Entry) -> Entry:
 
 
 def _judge_nvlink5(line: XidLine, entry: Entry) -> Entry:
-    found = _NVLINK5.search(line.text)
+    # Only a line without a name can be trusted with less, such as one that a person has shortened.
+    found = _NVLINK5.search(line.text) or ("name=" not in line.text and _SHORT_NVLINK5.search(line.text))
     if not found or found[1] != "Fatal":
         return _harmless(entry)._replace(meaning=f"{entry.meaning}, not marked fatal")
     subcode = int(found[2], 16) >> 20 & 0x3F if found[2] else None
