@@ -8,7 +8,7 @@ import typer
 
 import gpumend
 from gpumend.cli import analyze, check, install, record, serve, trial
-from gpumend.cli.oncall import commands, options
+from gpumend.cli.oncall import commands, completion, options
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -34,7 +34,7 @@ def _options(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "On call": [commands.cleanup],
+    "On call": commands.ALL,
     "Without a cluster": [analyze.analyze, check.check, record.record, trial.demo, trial.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }
@@ -45,3 +45,8 @@ for _panel, _commands in _PANELS.items():
 
 def main() -> None:
     app(options.command_first(sys.argv[1:]))
+
+
+def complete() -> None:
+    """kubectl runs `kubectl_complete-gpumend` with the words so far, to complete `kubectl gpumend`."""
+    typer.echo("\n".join([*completion.candidates(app, sys.argv[1:] or [""]), completion.NO_FILES]))

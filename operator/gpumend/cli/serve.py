@@ -59,6 +59,12 @@ def operator(
     identity: Annotated[
         str | None, typer.Option(help="This replica's name in the leader Lease. Must be unique.")
     ] = None,
+    notify_file: Annotated[
+        Path | None, typer.Option(help="A file with one Apprise URL a line. It is read again for each message.")
+    ] = None,
+    cluster_name: Annotated[
+        str, typer.Option(envvar="GPUMEND_CLUSTER_NAME", help="Shown in notifications.", show_default=False)
+    ] = "",
 ) -> None:
     """Run the operator. Outside a cluster it uses $KUBECONFIG."""
     lease_seconds = _seconds(lease_duration, "--lease-duration")
@@ -66,17 +72,27 @@ def operator(
     async def main() -> None:
         import socket
         import uuid
-
-        from prometheus_client import CollectorRegistry
+        from contextlib import AsyncExitStack
 
         from gpumend.controller.main import Operator
         from gpumend.kube.login import login
         from gpumend.observe.endpoints import serving
+        from gpumend.observe.notify import Notifier
+        from gpumend.observe.operator_metrics import FleetMetrics, RepairMetrics
+        from gpumend.observe.series import new_registry
 
         running = Operator(
             login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
         )
-        async with serving(metrics_address, CollectorRegistry(), lambda: running.ready):
+        registry = new_registry("operator")
+        registry.register(FleetMetrics(running))
+        running.listeners.append(RepairMetrics(registry).on_notice)
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(serving(metrics_address, registry, lambda: running.ready))
+            if notify_file:
+                notifier = Notifier(notify_file, registry, cluster_name)
+                running.listeners.append(notifier.on_notice)
+                await stack.enter_async_context(notifier.running())
             await running.run()
 
     _serve(main, log_format, verbose)
@@ -113,14 +129,14 @@ def agent(
         import signal
         from contextlib import AsyncExitStack
 
-        from prometheus_client import CollectorRegistry
-
         from gpumend.agent.loop import Agent
         from gpumend.agent.monitor import Pace
         from gpumend.kube.client import Api
         from gpumend.kube.login import login
         from gpumend.node.host import Host
+        from gpumend.observe.agent_metrics import AgentMetrics
         from gpumend.observe.endpoints import serving
+        from gpumend.observe.series import new_registry
 
         async with AsyncExitStack() as stack:
             host: Host
@@ -144,9 +160,11 @@ def agent(
             running = Agent(
                 api, host, node=node, namespace=namespace, allowed=allowed, pace=Pace(stuck_after=stuck_seconds)
             )
-            await stack.enter_async_context(
-                serving(metrics_address, CollectorRegistry(), lambda: running.monitor is not None)
+            registry = new_registry("agent")
+            registry.register(
+                AgentMetrics(lambda: running.stored, lambda: running.monitor.last_probe if running.monitor else None)
             )
+            await stack.enter_async_context(serving(metrics_address, registry, lambda: running.monitor is not None))
             task = asyncio.create_task(running.run())
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
             await task

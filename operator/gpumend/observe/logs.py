@@ -5,6 +5,7 @@ import logging
 from datetime import UTC, datetime
 
 from gpumend.api.base import timestamp
+from gpumend.observe.text import plain
 
 _FIELDS = ("node", "remediation", "phase", "reason", "actions")
 
@@ -23,8 +24,14 @@ class _JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+class _TextFormatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        """Text from a node can neither start a line of its own nor steer a terminal."""
+        return plain(super().formatMessage(record))
+
+
 def configure(*, as_json: bool, verbose: bool) -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_JsonFormatter() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("gpumend").setLevel(logging.DEBUG if verbose else logging.INFO)

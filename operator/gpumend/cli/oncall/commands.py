@@ -1,15 +1,216 @@
 """Arguments and help. Each command imports its work only when it runs."""
 
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpumend.cli.oncall.options import Flags, with_flags
+from gpumend.api.vocabulary import Kind, Remedy, Rung
+from gpumend.cli.oncall.completion import complete_node
+from gpumend.cli.oncall.options import Flags, seconds, with_flags
 
 if TYPE_CHECKING:
     from gpumend.cli.oncall.session import Session
+    from gpumend.cli.oncall.steer import Result
 
+Node = Annotated[
+    str, typer.Argument(metavar="NODE", help="A node, or one of its repairs.", autocompletion=complete_node)
+]
+NodeOrFleet = Annotated[
+    str | None, typer.Argument(metavar="[NODE]", help="Without one, the fleet.", autocompletion=complete_node)
+]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+All = Annotated[bool, typer.Option("--all", "-A", help="Shorten no list.")]
+Wait = Annotated[bool, typer.Option(help="Follow it to its end, and exit 1 unless the node returns.")]
+Timeout = Annotated[str, typer.Option(help="How long to follow it.")]
+Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_default=False)]
+
+
+def _steer(flags: Flags, work: Callable[["Session"], Awaitable["Result"]]) -> None:
+    from gpumend.cli.oncall import session, steer
+
+    async def main(at: "Session") -> bool:
+        at.show(result := await work(at), steer.render)
+        return result.ok
+
+    session.run(flags, main)
+
+
+def _patience(wait: bool, timeout: str) -> float | None:
+    limit = seconds(timeout, "--timeout")
+    return limit if wait else None
+
+
+@with_flags
+def status(
+    flags: Flags,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    everything: All = False,
+) -> None:
+    """Show whether anything needs a person, which nodes are out, and what each waits for."""
+    from gpumend.cli.oncall import session, snapshot, status
+
+    async def main(at: "Session") -> bool:
+        if watch:
+            await status.watch(at, everything=everything)
+        at.show(status.summarize(await snapshot.gather(at)), partial(status.render, everything=everything))
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def explain(flags: Flags, node: Node, everything: All = False) -> None:
+    """Tell one node's story: fault, evidence, timeline, pods hit, and what comes next."""
+    from gpumend.cli.oncall import explain, session, snapshot
+
+    async def main(at: "Session") -> bool:
+        at.show(explain.explain(*await snapshot.gather_node(at, node)), partial(explain.render, everything=everything))
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def approve(
+    flags: Flags,
+    node: Node,
+    up_to: Annotated[
+        Rung | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
+    ] = None,
+    wait: Wait = False,
+    timeout: Timeout = "1h",
+    yes: Yes = False,
+) -> None:
+    """Let a repair that waits for approval go on."""
+    from gpumend.cli.oncall import steer
+
+    _steer(flags, partial(steer.approve, name=node, up_to=up_to, yes=yes, wait=_patience(wait, timeout)))
+
+
+@with_flags
+def repair(
+    flags: Flags,
+    node: Node,
+    step: Annotated[Rung, typer.Option(help="The step to start at.")] = Rung.RESET_GPU,
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="PCI", help="An address or a UUID; repeat it. By default, every GPU.")
+    ] = None,
+    reason: Reason = "",
+    wait: Wait = False,
+    timeout: Timeout = "1h",
+    yes: Yes = False,
+) -> None:
+    """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
+    from gpumend.cli.oncall import steer
+
+    patience = _patience(wait, timeout)
+    _steer(flags, partial(steer.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=patience))
+
+
+@with_flags
+def release(
+    flags: Flags,
+    node: Node,
+    replaced: Annotated[
+        bool, typer.Option("--replaced", help="A card was swapped or removed: start a new baseline and record.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Skip the checks.")] = False,
+    wait: Wait = True,
+    timeout: Timeout = "20m",
+    yes: Yes = False,
+) -> None:
+    """Check a held node, and give it back if it passes."""
+    from gpumend.cli.oncall import steer
+
+    if replaced and force:
+        raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
+    patience = _patience(wait, timeout)
+    _steer(flags, partial(steer.release, name=node, replaced=replaced, force=force, yes=yes, wait=patience))
+
+
+@with_flags
+def pause(flags: Flags, node: NodeOrFleet = None, reason: Reason = "") -> None:
+    """Begin no more cordons, evictions or steps. A paused node is not given back either."""
+    from gpumend.cli.oncall import pause
+
+    _steer(flags, lambda at: pause.pause_fleet(at, reason) if node is None else pause.pause_node(at, node, reason))
+
+
+@with_flags
+def resume(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    everyones: Annotated[bool, typer.Option("--all", help="Also lift other people's pauses of the fleet.")] = False,
+) -> None:
+    """Lift your pause. For the fleet, this also lifts the brake that failed repairs put on."""
+    from gpumend.cli.oncall import pause
+
+    _steer(
+        flags, lambda at: pause.resume_fleet(at, everyones=everyones) if node is None else pause.resume_node(at, node)
+    )
+
+
+@with_flags
+def drill(
+    flags: Flags,
+    node: Node,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="PCI", help="An address or a UUID. By default, the first GPU.")
+    ] = None,
+    kind: Annotated[Kind, typer.Option(help="The kind of fault.")] = Kind.GSP_TIMEOUT,
+    xid: Annotated[int | None, typer.Option(min=0, max=9999, help="An Xid code, to rehearse a rule.")] = None,
+    remedy: Annotated[Remedy, typer.Option(help="Where the ladder starts.")] = Remedy.RESET_GPU,
+    clear: Annotated[bool, typer.Option("--clear", help="Take the drill's fault back.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Rehearse with a fault that is marked as fake. The repair is real, as far as the policy allows."""
+    from gpumend.cli.oncall import steer
+
+    _steer(
+        flags,
+        lambda at: steer.clear_drill(at, node) if clear else steer.drill(at, node, kind, remedy, xid, gpu, yes=yes),
+    )
+
+
+@with_flags
+def report(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
+    everything: All = False,
+) -> None:
+    """Sum up repairs, and what Enforce would have done. For one node, write a hardware ticket."""
+    from gpumend.cli.oncall import report, session, snapshot, ticket
+    from gpumend.kube.resources import NODES
+
+    period = timedelta(seconds=seconds(since, "--since"))
+
+    async def main(at: "Session") -> bool:
+        if node is None:
+            fleet = await snapshot.gather(at)
+            at.show(report.report(fleet, fleet.now - period), partial(report.render, everything=everything))
+        else:
+            read, one = await snapshot.gather_node(at, node)
+            body = await at.api.get(NODES, one.name) if one.facts else None
+            at.show(ticket.ticket(read, one, body or {}, read.now - period), ticket.render)
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def preflight(flags: Flags, everything: All = False) -> None:
+    """Before Enforce: find what would stop a drain or a reset. Exits 1 if something would block a repair."""
+    from gpumend.cli.oncall import preflight, session
+
+    async def main(at: "Session") -> bool:
+        at.show(found := await preflight.preflight(at), partial(preflight.render, everything=everything))
+        return found.ready
+
+    session.run(flags, main)
 
 
 @with_flags
@@ -33,3 +234,6 @@ def cleanup(
         return not done.errors
 
     session.run(flags, main)
+
+
+ALL = [status, explain, approve, repair, release, pause, resume, drill, report, preflight, cleanup]

@@ -10,6 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gpumend.api.vocabulary import parse_duration
+
 _PANEL = "Like kubectl"
 
 
@@ -42,6 +44,13 @@ class Flags:
 
 NAMES = [field.name for field in fields(Flags)]
 SPELLINGS = {"-o", "-n", "-s", "--as", *("--" + name.replace("_", "-") for name in NAMES)}
+
+
+def seconds(text: str, option: str) -> float:
+    try:
+        return parse_duration(f"{text}s" if text.isdigit() else text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

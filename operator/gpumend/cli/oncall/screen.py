@@ -93,3 +93,11 @@ class Screen:
         for line in self.lines:
             self.console.print(line, soft_wrap=True)
         self.lines = []
+
+    def redraw(self, footer: str) -> None:
+        room = self.console.height - 2
+        cut = f" {len(self.lines) - room} more lines do not fit." if len(self.lines) > room else ""
+        self.lines = [*self.lines[:room], _text((footer + cut, FAINT))]
+        with self.console:  # One write, so it does not flicker.
+            self.console.clear()
+            self.show()

@@ -15,8 +15,7 @@ from pydantic import ValidationError
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
-from gpumend.api.vocabulary import parse_duration
-from gpumend.cli.oncall.options import Flags, Output
+from gpumend.cli.oncall.options import Flags, Output, seconds
 from gpumend.cli.oncall.screen import Screen
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import expiry
@@ -37,13 +36,6 @@ class Problem(Exception):
     """Ends the command with one line."""
 
 
-def seconds(text: str, option: str) -> float:
-    try:
-        return parse_duration(f"{text}s" if text.isdigit() else text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
-
-
 def explain_error(error: ApiError) -> str:
     message = " ".join(str(error).split())
     if error.status == 0:
@@ -55,10 +47,8 @@ def explain_error(error: ApiError) -> str:
     if error.status == 403 and (refused := _FORBIDDEN.search(message)):
         user, verb, resource = refused.groups()
         role = "viewer" if verb in ("get", "list") else "on-call"
-        granted = verb != "impersonate" and resource not in ("poddisruptionbudgets", "nodes/status", "gpuhealths")
-        hint = (
-            f" The ClusterRole gpumend-{role} allows it." if granted or (verb, resource[:3]) == ("list", "gpu") else ""
-        )
+        operators = verb == "patch" and resource in ("nodes/status", "gpuhealths")
+        hint = "" if operators or verb in ("impersonate", "update") else f" The ClusterRole gpumend-{role} allows it."
         return f"{user} may not {verb} {resource}.{hint}"
     return message.rpartition("denied request: ")[2]
 
@@ -81,6 +71,13 @@ class Session:
             self._namespace = next(filter(None, named), keys.DEFAULT_NAMESPACE)
         return self._namespace
 
+    async def check_namespace(self, policies: list[Json]) -> None:
+        """A pause in the wrong namespace would stop nothing, and nobody would know."""
+        named = {(policy.get("status") or {}).get("operatorNamespace") for policy in policies} - {None}
+        namespace = await self.namespace(policies)
+        if named and namespace not in named:
+            raise Problem(f"the operator runs in namespace {named.pop()}, not in {namespace}. Leave out -n.")
+
     async def leader(self) -> str | None:
         lease = await self.api.get(LEASES.within(await self.namespace()), keys.LEADER_LEASE)
         holder = lease["spec"].get("holderIdentity") if lease and expiry(lease) > datetime.now(UTC) else None
@@ -93,10 +90,10 @@ class Session:
         asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural}
         return bool((await self.api.create(_MAY_I, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
 
-    def tell(self, message: str) -> None:
+    def tell(self, message: str, style: str = "") -> None:
         """Progress and prompts go to stderr, so that stdout holds only the result."""
         screen = Screen(stderr=True)
-        screen.say(message)
+        screen.say((message, style))
         screen.show()
 
     def confirm(self, what: str, *, yes: bool) -> None:

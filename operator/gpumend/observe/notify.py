@@ -1,0 +1,158 @@
+"""Notifications. Taking a notice only adds it to a table, so no receiver can delay a repair."""
+
+import asyncio
+import json
+import logging
+import sys
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry
+
+from gpumend.observe import deliver, digest, series
+from gpumend.observe.digest import Item
+from gpumend.plan.story import Notice
+
+log = logging.getLogger(__name__)
+
+URGENT_ONLY = "urgent="
+WORKLOAD_AGAIN_SECONDS = 3600
+ATTEMPTS = 5
+LAST_WORDS_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds."""
+
+    quiet: float = 10
+    """A digest goes out once nothing new has come for this long,"""
+    longest: float = 60
+    """or this long after its first notice."""
+    deadline: float = 30
+    retry: float = 60
+
+
+@dataclass(frozen=True)
+class Receiver:
+    line: int = field(compare=False)
+    """All that a log may say of it."""
+    url: str = field(repr=False)
+    urgent_only: bool
+
+
+def parse_receivers(text: str) -> list[Receiver]:
+    lines = ((number, line.strip()) for number, line in enumerate(text.splitlines(), 1))
+    wanted = ((number, line) for number, line in lines if line and not line.startswith("#"))
+    return list(dict.fromkeys(Receiver(n, x.removeprefix(URGENT_ONLY), x.startswith(URGENT_ONLY)) for n, x in wanted))
+
+
+class Notifier:
+    def __init__(self, path: Path, registry: CollectorRegistry, cluster: str = "", pace: Pace | None = None) -> None:
+        self._path, self._cluster, self._pace = path, cluster, pace or Pace()
+        self._attempts = series.NOTIFICATIONS.counter(registry)
+        for outcome in (deliver.SENT, deliver.FAILED):
+            self._attempts.labels(outcome)
+        self._news = asyncio.Event()
+        self._pending: dict[str, Item] = {}
+        self._workloads: dict[tuple[str, str], float] = {}
+        self._owed: dict[Receiver, tuple[int, list[Item]]] = {}
+        """What a receiver has missed, and how often in a row."""
+
+    def on_notice(self, notice: Notice) -> None:
+        now = time.monotonic()
+        for item in digest.items(notice):
+            if item.workload:
+                if self._workloads.get((item.subject, item.reason), 0) > now:
+                    continue
+                self._workloads = {key: until for key, until in self._workloads.items() if until > now}
+                self._workloads[item.subject, item.reason] = now + WORKLOAD_AGAIN_SECONDS
+            self._pending[item.subject] = item
+            self._news.set()
+
+    def _receivers(self) -> list[Receiver]:
+        """Read each time, because the kubelet replaces the file when the Secret changes."""
+        try:
+            return parse_receivers(self._path.read_text(errors="replace"))
+        except OSError as error:
+            log.warning("notifications: cannot read %s: %s", self._path, error.strerror)
+            self._attempts.labels(deliver.FAILED).inc()
+            return []
+
+    async def _hand_over(self, messages: list[dict[str, str]]) -> dict[int, str]:
+        outcomes: dict[int, str] = {}
+        pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        child = await asyncio.create_subprocess_exec(
+            sys.executable, "-m", deliver.__name__, stdin=pipe, stdout=pipe, stderr=nowhere
+        )
+        assert child.stdin and child.stdout
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pace.deadline):
+                    child.stdin.write(json.dumps(messages).encode())
+                    child.stdin.close()
+                    async for line in child.stdout:
+                        index, _, outcome = line.decode(errors="replace").strip().partition(" ")
+                        outcomes |= {int(index): outcome} if index.isdigit() else {}
+                    await child.wait()
+        finally:
+            if child.returncode is None:
+                with suppress(ProcessLookupError):
+                    child.kill()
+                await child.wait()
+        return outcomes
+
+    async def _send(self) -> None:
+        news, owed, self._pending, self._owed = list(self._pending.values()), self._owed, {}, {}
+        due = []
+        for receiver in self._receivers():
+            failures, missed = owed.get(receiver, (0, []))
+            told = [item for item in digest.latest([*missed, *news]) if item.needs_person or not receiver.urgent_only]
+            due += [(receiver, failures + 1, told)] if told else []
+        messages = [{"url": receiver.url, **asdict(digest.digest(told, self._cluster))} for receiver, _, told in due]
+        outcomes = await self._hand_over(messages) if messages else {}
+        for index, (receiver, attempt, told) in enumerate(due):
+            outcome = outcomes.get(index, deliver.FAILED)
+            self._attempts.labels(deliver.SENT if outcome == deliver.SENT else deliver.FAILED).inc()
+            if outcome == deliver.INVALID:
+                log.warning("notifications: line %d is not a URL that Apprise knows", receiver.line)
+            elif outcome != deliver.SENT:
+                log.warning("notifications: line %d failed, attempt %d of %d", receiver.line, attempt, ATTEMPTS)
+                self._owed |= {receiver: (attempt, told)} if attempt < ATTEMPTS else {}
+
+    async def _lull(self) -> None:
+        """Until there is something to send, and no more is arriving."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._pace.retry if self._owed else None):
+                await self._news.wait()
+            async with asyncio.timeout(self._pace.longest):
+                while True:
+                    self._news.clear()
+                    async with asyncio.timeout(self._pace.quiet):
+                        await self._news.wait()
+        self._news.clear()
+
+    async def _run(self) -> None:
+        log.info("notifications: %d receiver(s)", len(self._receivers()))
+        while True:
+            await self._lull()
+            try:
+                await self._send()
+            except Exception as error:  # Its text could hold an address.
+                self._attempts.labels(deliver.FAILED).inc()
+                log.error("notifications: a digest was lost to %s", type(error).__name__)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._run())
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+            if self._pending:
+                with suppress(TimeoutError, OSError):
+                    await asyncio.wait_for(self._send(), LAST_WORDS_SECONDS)
