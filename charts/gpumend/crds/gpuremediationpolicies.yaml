@@ -361,6 +361,10 @@ spec:
                       description: An IANA name such as Europe/Berlin.
                       maxLength: 64
                       type: string
+                      x-kubernetes-validations:
+                      - message: must be an IANA time zone
+                        rule: timestamp('2000-01-01T00:00:00Z').getHours(self) >=
+                          0
                     steps:
                       default:
                       - RebootNode

@@ -498,7 +498,7 @@ spec:
                 description: The checks under way.
               checksFailed:
                 type: string
-                description: Why the last checks failed, until the next step begins.
+                description: Why the last checks failed, until a step has been run.
               baseline:
                 properties:
                   gpus:

@@ -24,6 +24,8 @@ Share = Annotated[
 Name = Annotated[str, Field(min_length=1, max_length=317)]
 Rungs = Annotated[list[Rung], Field(max_length=len(Rung), json_schema_extra={"x-kubernetes-list-type": "set"})]
 
+# CEL has no test for a time zone, but fails to evaluate with one that it does not know.
+_KNOWN_ZONE = ("timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0", "must be an IANA time zone")
 _CRON_FIELD = r"[0-9A-Za-z*/,#-]+"
 
 
@@ -122,7 +124,7 @@ class Window(Model):
     """When the window opens, as five cron fields."""
     duration: Duration
     """How long it stays open."""
-    time_zone: Annotated[str, Field(max_length=64)] = "UTC"
+    time_zone: Annotated[str, Field(max_length=64, json_schema_extra=cel(_KNOWN_ZONE))] = "UTC"
     """An IANA name such as Europe/Berlin."""
     steps: Rungs = [Rung.REBOOT_NODE, Rung.EXTERNAL, Rung.REPLACE_NODE]
     """These rungs, and the drain before them, begin only inside a window that lists them. A cordon never waits."""

@@ -219,7 +219,7 @@ class RemediationStatus(Model):
     checks: CheckProgress | None = None
     """The checks under way."""
     checks_failed: str | None = None
-    """Why the last checks failed, until the next step begins."""
+    """Why the last checks failed, until a step has been run."""
     baseline: Baseline | None = None
     """The last healthy state, which the checks compare with."""
     external: External | None = None

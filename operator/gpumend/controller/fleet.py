@@ -22,7 +22,8 @@ from gpumend.controller.history import History
 from gpumend.controller.queue import Priority
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies
-from gpumend.plan.budget import Ledger, Room, allowance
+from gpumend.plan.budget import Claim, Ledger, Room, allowance
+from gpumend.plan.decide import stored_claim
 from gpumend.plan.facts import Details, NodeFacts, Policy, Presence, View, is_gpu_resource
 
 _CLOSED = {phase.value for phase in Phase if phase.closed}
@@ -221,6 +222,19 @@ class Fleet:
             room, failed_in_a_row=self.history.brake(name, budget.max_failures_in_a_row, since), last_node=last_node
         )
 
+    def recount(self, now: datetime) -> None:
+        """The ledger from what is stored, with no reservation in it."""
+        ledger = Ledger()
+        for name in self.nodes.keys() | self.records.keys():
+            if self.has_open_record(name) or (name in self.nodes and self.nodes[name].hold):
+                try:
+                    ledger.enter(name, stored_claim(self.view(name, now)))
+                except ValueError:  # Unreadable, so it is assumed to use all that one node can.
+                    ledger.enter(name, Claim(self.policy_of.get(name, ""), held=True, repairing=True))
+        for repair, (policy, at) in self.history.admitted.items():
+            ledger.begin(policy, repair, at)
+        self.ledger = ledger
+
     def records_of(self, node: str) -> list[GpuRemediation]:
         return [GpuRemediation.model_validate(packed.body()) for packed in self.records.get(node, {}).values()]
 
@@ -231,8 +245,11 @@ class Fleet:
     def view(self, name: str, now: datetime, details: Details | None = None, *, fresh: bool = False) -> View:
         packed = self.healths.get(name)
         health, unreadable = read_health(packed.body()) if packed else (None, [])
-        policy = self.policies.get(self.policy_of.get(name, ""))
-        active = next((record for record, packed in self.records.get(name, {}).items() if packed.notable), "")
+        records = self.records_of(name)
+        active = next((record for record in records if not record.status.phase.closed), None)
+        # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.
+        orphaned = active.status.policy if active and name not in self.nodes else None
+        policy = self.policies.get(orphaned or self.policy_of.get(name, ""))
         return View(
             name=name,
             now=now,
@@ -240,9 +257,9 @@ class Fleet:
             health=health,
             unreadable=unreadable,
             policy=policy,
-            records=self.records_of(name),
+            records=records,
             agent=self.presence(name, now),
-            room=self.room(policy, now, name, active),
+            room=self.room(policy, now, name, active.name if active else ""),
             namespace=self.namespace,
             pause=self.pause,
             restarts=self.history.restarts,

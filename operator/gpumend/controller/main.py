@@ -21,8 +21,6 @@ from gpumend.kube.login import Credentials
 from gpumend.kube.resources import LEASES, POLICIES, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import policies
-from gpumend.plan.budget import Ledger
-from gpumend.plan.decide import stored_claim
 from gpumend.plan.story import Notice
 
 log = logging.getLogger(__name__)
@@ -128,16 +126,8 @@ class Operator:
         term, fleet = self.leader.term, self.fleet
         for body in await self._api.list(REMEDIATIONS, fields=_OPEN):
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
-        now, ledger = datetime.now(UTC), Ledger()
-        for name in fleet.nodes.keys() | fleet.records.keys():
-            if fleet.has_open_record(name) or (name in fleet.nodes and fleet.nodes[name].hold):
-                try:
-                    ledger.enter(name, stored_claim(fleet.view(name, now)))
-                except ValueError as error:
-                    log.warning("%s: %s", name, error)
-        for repair, (policy, at) in fleet.history.admitted.items():
-            ledger.begin(policy, repair, at)
-        fleet.ledger, self._term = ledger, term
+        fleet.recount(datetime.now(UTC))
+        self._term = term
         fleet.touch_all()
 
     async def _lead(self) -> None:

@@ -178,8 +178,8 @@ class Api:
         if_version: str = "",
         kind: Literal["merge", "strategic", "apply"] = "merge",
     ) -> Json:
-        if if_version:
-            patch = {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": if_version}}
+        meta = {"name": name, **({"resourceVersion": if_version} if if_version else {})}
+        patch = {**patch, "metadata": {**patch.get("metadata", {}), **meta}}
         params = {"fieldManager": self._manager, **({"force": "true"} if kind == "apply" else {})}
         path = where.path(name, subresource)
         return await self.request("PATCH", path, patch, params=params, content_type=PATCH_TYPES[kind])

@@ -11,6 +11,7 @@ from pathlib import Path
 from gpumend.api.base import Json
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
+from gpumend.kube.resources import POLICIES
 from gpumend.sandbox.certificates import Authority
 from gpumend.sandbox.processes import Process, free_port
 from gpumend.sandbox.tools import SandboxError, fetch_tools
@@ -18,7 +19,8 @@ from gpumend.sandbox.tools import SandboxError, fetch_tools
 START_SECONDS = 120
 # Not node-lifecycle: simulated kubelets send no heartbeats.
 CONTROLLERS = (
-    "daemonset,deployment,disruption,garbagecollector,job,namespace,podgc,replicaset,serviceaccount,statefulset"
+    "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,podgc,replicaset,"
+    "serviceaccount,statefulset"
 )
 
 
@@ -130,6 +132,7 @@ class ControlPlane:
                 with suppress(ApiError):
                     await api.request("GET", "/api/v1/namespaces/default")
                     await api.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:discovery")
+                    await api.get(POLICIES, "any")  # 503 until custom resources are served.
                     return
                 await asyncio.sleep(0.2)
         raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].last_words()}")

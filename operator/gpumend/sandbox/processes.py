@@ -18,7 +18,7 @@ _starter = ThreadPoolExecutor(1)
 _ports_given: set[int] = set()
 
 
-def _die_with_parent() -> None:
+def die_with_parent() -> None:
     if _libc:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -51,7 +51,7 @@ class Process:
                     stderr=output,
                     env=self._environment,
                     start_new_session=True,
-                    preexec_fn=_die_with_parent,
+                    preexec_fn=die_with_parent,
                 )
             ).result()
 

@@ -154,9 +154,8 @@ def _begin_step(repair: Repair, rung: Rung) -> Repair:
         return quarantine(repair, "NoStepLeft", f"{last.rung} {last.outcome}: {last.message}" if last else untried)
     gpus, approver = ladder.gpus_for(repair, rung), gates.approver(repair, rung)
     repair = repair.add_step(rung, Outcome.RUNNING, gpus=gpus, boot_id=view.boot_id, approved_by=approver)
-    repair = repair.but(checks_failed=None)
     if rung is Rung.RESTART_WORKLOAD:
-        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None)
+        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None, checks_failed=None)
     limit = {Rung.RESET_GPU: timers.reset, Rung.REBOOT_NODE: timers.reboot}.get(rung, timers.external)
     repair = repair.update_step(deadline=repair.after(limit))
     template = repair.policy.escalation.external

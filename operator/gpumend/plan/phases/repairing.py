@@ -9,11 +9,13 @@ from gpumend.plan.repair import Repair
 
 
 def _check(repair: Repair) -> Repair:
-    return repair.enter(Phase.VERIFYING, checks=checks.begin(repair).but(release_id=None), drain=None)
+    return repair.enter(
+        Phase.VERIFYING, checks=checks.begin(repair).but(release_id=None), drain=None, checks_failed=None
+    )
 
 
 def _fail(repair: Repair, message: str) -> Repair:
-    return repair.finish_step(Outcome.FAILED, message).enter(Phase.WAITING, drain=None)
+    return repair.finish_step(Outcome.FAILED, message).enter(Phase.WAITING, drain=None, checks_failed=None)
 
 
 def not_begun(repair: Repair, step: Step) -> bool:
