@@ -1,0 +1,96 @@
+"""No step under running work, and disruption budgets hold."""
+
+import time
+
+from gpumend.api import keys
+from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
+from gpumend.sandbox import manifests
+from gpumend.sandbox.hardware import Cure, Symptom, Tenant
+from tests.cluster import did, eventually, stays, steps
+
+
+def test_a_blocked_drain_names_pod_and_budget_frees_its_slot_and_tries_again(cluster, pool):
+    pool.policy(budget={"maxRepairing": 1}, drain={"blockedAfter": "1s", "retryAfter": "3s"})
+    blocked, other = pool.add(2)
+    (pod,) = pool.deploy(blocked, "precious", budget={"minAvailable": 1})
+    pool.strike(blocked, Symptom.XID_119, Cure.RESET)
+    cluster.record(blocked.name, "EvictionRefused")
+    pool.strike(other, Symptom.XID_119, Cure.RESET)
+
+    cluster.record(other.name, "Succeeded")
+    record = cluster.record(blocked.name, "EvictionRefused")
+    assert record.status.waiting.needs_person
+    assert pod in record.status.waiting.message and "budget precious" in record.status.waiting.message
+    assert "EvictionRefused" in [event["reason"] for event in cluster.events(name=record.name)]
+    assert pool.running(blocked) == [pod] and did(blocked, "reset") == []
+
+    cluster.api.delete(DISRUPTION_BUDGETS.within(pool.namespace), "precious")
+    cluster.record(blocked.name, "Succeeded")
+
+
+def test_a_policy_may_go_past_a_budget_only_for_pods_whose_own_gpu_is_dead(cluster, pool):
+    pool.policy(drain={"timeout": "1s", "blockedAfter": "2s", "onTimeout": "DeletePodsOnFaultyGPU"})
+    node = pool.node()
+    pool.deploy(node, "victim", budget={"minAvailable": 1})
+    bystander = pool.deploy(node, "bystander", budget={"minAvailable": 1})
+    pool.strike(node, Symptom.XID_119, Cure.REBOOT, refuses_reset=True)
+
+    eventually(lambda: did(node, "reset"))
+    cluster.record(node.name, "EvictionRefused")
+    stays(lambda: pool.running(node) == bystander, 3)
+
+    pool.policy(drain={"timeout": "1s", "onTimeout": "Quarantine"})
+    assert cluster.record(node.name, "Quarantined").status.reason == "DrainTimedOut"
+    assert did(node, "reboot") == []
+
+
+def test_a_pod_that_tolerates_everything_and_keeps_coming_back_is_a_named_blocker(cluster, pool):
+    pool.policy(limits={"resets": 0}, drain={"quietFor": "5s"})
+    node = pool.node()
+    pool.deploy(node, "limpet", gpus=0, tolerations=[{"operator": "Exists"}])
+    pool.strike(node, Symptom.XID_119, Cure.REBOOT)
+
+    assert "Deployment/limpet" in cluster.record(node.name, "PodKeepsReturning").status.waiting.message
+    stays(lambda: did(node, "reboot") == [], 2)
+
+
+def test_the_agent_looks_again_and_does_not_act_under_work_that_kubernetes_cannot_see(cluster, pool):
+    pool.policy()
+    node = pool.node()
+    node.machine.tenants["stray"] = Tenant("python (pid 4242)", gpus=("0000:07:00",))
+    pool.strike(node, Symptom.XID_119, Cure.RESET)
+
+    assert "pid 4242" in cluster.record(node.name, "WorkloadPresent").status.waiting.message
+    assert steps(cluster.record(node.name, "Quarantined")) == ["ResetGPU NotRun"] * 3 + ["Quarantine Succeeded"]
+    assert did(node, "reset") == did(node, "reboot") == []
+
+
+def test_bystanders_get_time_to_finish_and_the_victim_does_not(cluster, pool):
+    pool.policy(limits={"resets": 0}, drain={"bystandersFinishWithin": "4s"})
+    node = pool.node()
+    pool.deploy(node, "victim")
+    staying = pool.deploy(node, "bystander") + pool.deploy(node, "service", gpus=0)
+    struck = time.time()
+    pool.strike(node, Symptom.XID_119, Cure.REBOOT)
+
+    cluster.record(node.name, "JobsFinishing")
+    assert pool.running(node) == staying
+    cluster.record(node.name, "Succeeded")
+    assert did(node, "reboot")[0].at.timestamp() - struck >= 4
+
+
+def test_a_stuck_pod_stays_if_it_says_never_or_has_no_owner(cluster, pool):
+    pool.policy()
+    patient, bare = pool.add(2)
+    pool.deploy(patient, "barrier", annotations={keys.STUCK_AFTER: "never"})
+    cluster.api.create(
+        PODS.within(pool.namespace),
+        {"metadata": {"name": "notebook"}, "spec": manifests.pod_spec(1, nodeName=bare.name)},
+    )
+    pool.wait_until_mapped(bare, "notebook")
+    for node in (patient, bare):
+        pool.strike(node, Symptom.SPIN, Cure.EVICTION)
+
+    for node in (patient, bare):
+        cluster.record(node.name, "WorkloadProtected")
+        stays(lambda node=node: pool.running(node) and not cluster.node(node.name).cordoned, 1)
