@@ -31,7 +31,7 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
 
     # An agent gathers evidence before it writes Started, so this one's order is never begun.
     ordered.machine.evidence = never
-    resetting.machine.reset_seconds = 8
+    resetting.machine.reset_seconds = 5
     for node in (ordered, resetting):
         pool.strike(node, Symptom.XID_119, Cure.RESET)
     eventually(lambda: own.health(ordered.name).spec.order and did(resetting, "reset"))
@@ -40,7 +40,8 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
 
     # The hook has the operator's rights, and this one more.
     own.kubectl("-n", "gpumend", "create", "role", "hook", "--verb=create,patch", "--resource=configmaps")
-    own.kubectl(*"-n gpumend create rolebinding hook --role=hook --serviceaccount=gpumend:gpumend-operator".split())
+    account = "--serviceaccount=gpumend:gpumend-operator"
+    own.kubectl("-n", "gpumend", "create", "rolebinding", "hook", "--role=hook", account)
     hook = {"KUBECONFIG": str(own.sandbox.operator_kubeconfig)}
     done = own.gpumend("cleanup", "--namespace=gpumend", "--yes", "--uninstall", **hook)
 
@@ -65,6 +66,7 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     eventually(lambda: own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP) is None)
     eventually(lambda: own.api.get(LEASES.within("gpumend"), keys.LEADER_LEASE) is None)
 
+    assert "No operator holds the Lease" in own.gpumend("status").stdout
     order = {"id": "left-behind", "action": "RebootNode", "bootID": ordered.machine.boot_id()}
     patch = ("patch", "gpuhealth", ordered.name, "--type=merge", "-p", json.dumps({"spec": {"order": order}}))
     assert own.kubectl(*patch, "--kubeconfig", hook["KUBECONFIG"]).returncode == 0
@@ -83,3 +85,14 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     own.start_operator()
     assert own.record(ordered.name, "Cancelled").status.reason == "Released"
     own.record(resetting.name, "Succeeded")
+
+
+def test_with_the_crds_gone_and_then_the_cluster(own):
+    own.plane.processes["operator"].kill()
+    own.kubectl("delete", "crd", "--all")
+    missing = own.gpumend("status")
+    assert missing.returncode == 2 and missing.stderr.startswith("error: gpumend is not installed in this cluster")
+    assert own.gpumend("cleanup", "--yes").returncode == 0
+    own.plane.processes["kube-apiserver"].kill()
+    gone = own.gpumend("status")
+    assert gone.returncode == 2 and gone.stderr.startswith("error: no answer from") and gone.stderr.count("\n") == 1

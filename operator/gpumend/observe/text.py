@@ -9,6 +9,9 @@ def plain(text: str) -> str:
 
 
 def some(names: list[str], most: int = 3) -> str:
+    """Fewer of them if they are long, as a cloud's node names are."""
+    if 1 < most < len(names):
+        most = max(1, min(most, most * 20 // max(map(len, names[:most]))))
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 

@@ -1,8 +1,10 @@
 """Completion. Typer does it for `gpumend`; for `kubectl gpumend`, kubectl has a protocol of its own."""
 
+import inspect
+from enum import EnumType
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import typer
 
@@ -35,6 +37,16 @@ def complete_node(context: typer.Context, incomplete: str) -> list[str]:
     return _nodes(context.params, incomplete)
 
 
+def choices(command: Any, parameter: str) -> list[str]:
+    """From the annotation, because Typer's own objects differ between its releases."""
+    kinds = [inspect.signature(command.callback).parameters[parameter].annotation]
+    for kind in kinds:
+        if isinstance(kind, EnumType):
+            return [member.value for member in kind.__members__.values()]  # type: ignore[var-annotated]
+        kinds += get_args(kind)
+    return []
+
+
 def candidates(app: typer.Typer, words: list[str]) -> list[str]:
     """For the last word, which may be empty."""
     done, begun = command_first(words[:-1]), words[-1]
@@ -44,7 +56,7 @@ def candidates(app: typer.Typer, words: list[str]) -> list[str]:
     parameters = commands[done[0]].params
     options = {flag: each for each in parameters for flag in each.opts if flag.startswith("-")}
     if (option := options.get(done[-1])) and not option.is_flag:
-        return [choice for choice in map(str, getattr(option.type, "choices", ())) if choice.startswith(begun)]
+        return [choice for choice in choices(commands[done[0]], option.name) if choice.startswith(begun)]
     if begun.startswith("-"):
         return [flag for flag in options if flag.startswith(begun)]
     split = [part for word in done for part in word.split("=", 1)]

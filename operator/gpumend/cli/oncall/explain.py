@@ -5,7 +5,7 @@ from datetime import datetime
 from gpumend.api import keys
 from gpumend.api.base import Model, Time
 from gpumend.api.health import Fault, Gpu
-from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome
+from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, Why
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Rung, Severity
 from gpumend.cli.oncall.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
@@ -105,7 +105,7 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
         standing=standing(node, snapshot.now),
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
-        notices=[notice for notice in told if notice.reason != "AgentSilent"],
+        notices=[notice for notice in told if notice.reason not in (Why.AGENT_SILENT, Why.CORDON_BUDGET)],
         faults=sorted(faults, key=lambda fault: (-fault.severity.rank, fault.first_seen)),
         plan=node.active.status.plan if node.active else [],
         remediation=record.name if record else None,
@@ -181,7 +181,8 @@ def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
         screen.heading(f"Pods hit ({len(story.pods)})")
         screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in story.pods[:most]])
     if story.gpus:
-        dull = (gpu for gpu in story.gpus if gpu.state is GpuState.OK and gpu.resettable is not False)
+        named = {fault.pci for fault in story.faults}
+        dull = (g for g in story.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named)
         quiet = [] if everything or len(story.gpus) <= MOST // 2 else list(dull)
         screen.heading(f"GPUs ({len(story.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
         screen.table((), [_gpu_row(gpu) for gpu in story.gpus if gpu not in quiet])

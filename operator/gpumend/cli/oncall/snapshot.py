@@ -64,7 +64,7 @@ class GpuNode:
         """Why its health is not known, as reason and message. Only the operator can tell that an agent is silent."""
         if self.facts and self.facts.condition and self.facts.condition[0] == "Unknown":
             return self.facts.condition[1:]
-        if self.health is None:
+        if self.seen.agent is None:
             return "AgentSilent", "no agent has run on this node"
         driver = self.seen.driver
         return (f"Driver{driver.state}", driver.message or "") if driver and driver.state != "Ready" else None

@@ -8,6 +8,7 @@ from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Why
 from gpumend.api.vocabulary import Kind, Mode, Phase, Rung, Severity, Source
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.observe.stuck import only_stuck
 from gpumend.observe.text import counted
 from gpumend.plan import triage
 
@@ -163,6 +164,11 @@ def standing(node: GpuNode, now: datetime) -> Standing:
     return base
 
 
+def _faulty_and_queued(node: GpuNode) -> bool:
+    status = node.active.status if node.active else None
+    return bool(status and status.waiting and status.waiting.reason == Why.CORDON_BUDGET and not only_stuck(status))
+
+
 def notices(snapshot: Snapshot) -> list[Notice]:
     found, nodes = [], snapshot.present
     if snapshot.leader is None:
@@ -179,6 +185,9 @@ def notices(snapshot: Snapshot) -> list[Notice]:
         if ready and ready.status == "False" and ready.reason != "Paused":
             message = f"Policy {policy.name} starts no repair: {ready.message.replace('`', '')}"
             found.append(Notice(reason=ready.reason, message=message, needs_person=ready.reason != "Suspended"))
+    if queued := sum(map(_faulty_and_queued, nodes)):
+        message = f"The cordon budget is used up, so {counted(queued, 'faulty node')} can still be given pods."
+        found.append(Notice(reason=Why.CORDON_BUDGET, message=message))
     if silent := sum(bool(node.doubt and node.doubt[0] == Why.AGENT_SILENT) for node in nodes):
         message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
         found.append(Notice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))

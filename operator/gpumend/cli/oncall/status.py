@@ -12,13 +12,14 @@ from gpumend.cli.oncall.options import Output
 from gpumend.cli.oncall.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import Snapshot, gather
-from gpumend.cli.oncall.standing import NODE, PLUGIN, Notice, Standing, State, notices, standing
+from gpumend.cli.oncall.standing import PLUGIN, Notice, Standing, State, notices, standing
 from gpumend.kube.client import ApiError
 from gpumend.observe.text import counted, some
 
 MOST_ROWS = 8
 ALIKE = 4
 """This many nodes with the same story share a row."""
+SHORT_NAME = 20
 WATCH_SECONDS = 2.0
 _SECTIONS = {
     State.NEEDS_PERSON: ("Needs a person", BAD),
@@ -118,7 +119,7 @@ def _row(group: list[Standing], now: datetime) -> list[Part]:
     same = all(node.message == first.message for node in group)
     story = f"{first.reason}: " + (first.message if same else f"for example, {first.message}")
     if len(group) > 1:
-        story += f" [{some([node.node for node in group])}]"
+        story += f" [{some([node.node for node in group])}]" if len(first.node) <= SHORT_NAME else ""
     elif first.until and first.until > now and first.state is State.WAITING:
         story += f" ({age(first.until, now)} left)"
     out = {node.cordoned for node in group}
@@ -132,17 +133,16 @@ def _row(group: list[Standing], now: datetime) -> list[Part]:
 
 
 def _what_to_do(nodes: list[Standing], screen: Screen) -> None:
-    by_advice = defaultdict(list)
+    by_advice = defaultdict[tuple[str, str], dict[str, None]](dict)
     for node in nodes:
         if node.advice:
-            by_advice[node.reason, node.advice.text].append((node.node, node.advice.command))
+            by_advice[node.reason, node.advice.text] |= {node.advice.command: None} if node.advice.command else {}
     for (reason, text), commands in by_advice.items():
         screen.gap()
-        screen.say((f"{reason}: ", "bold"), text, indent=2)
-        name, command = commands[0]
-        if command:
-            alike = {(each or "").replace(node, NODE) for node, each in commands}
-            screen.command(alike.pop() if len(commands) > 1 and len(alike) == 1 and name in command else command, 4)
+        more = f" For the first of {len(commands):,}:" if len(commands) > ALIKE else ""
+        screen.say((f"{reason}: ", "bold"), text + more, indent=2)
+        for command in list(commands)[: 1 if more else None]:
+            screen.command(command, 4)
 
 
 def show_notices(told: list[Notice], screen: Screen) -> None:
