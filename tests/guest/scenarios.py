@@ -108,12 +108,11 @@ def reboot(cluster: Cluster) -> None:
     )
     seen = {_boot_id(cluster), cluster.health().status.boot_id, cluster.node()["status"]["nodeInfo"]["bootID"]}
     check("guest, agent and kubelet agree on a new boot ID", len(seen) == 1 and boot not in seen, seen)
-    journal = cluster.guest.shell(
-        "journalctl --boot=-1 --quiet --output=cat --grep='^gpumend: |Reached target.*Reboot'"
-    )
-    check("the reason is in the last boot's journal", "gpumend: rebooting this node" in journal, journal)
+    journal = cluster.guest.shell("journalctl --boot=-1 --quiet --identifier=gpumend --identifier=systemd")
+    check("the reason is in the last boot's journal", "gpumend: rebooting this node" in journal, journal[-2000:])
     check(
-        "the reboot was graceful", "Reached target" in journal and "forcing it" not in cluster.guest.console.read_text()
+        "the reboot was graceful",
+        "Reached target reboot.target" in journal and "forcing it" not in cluster.guest.console.read_text(),
     )
     _back_in_service(cluster, repair, pod)
 

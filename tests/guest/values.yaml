@@ -4,5 +4,6 @@ operator: {replicas: 1}
 policy:
   spec:
     escalation: {lastNode: Allow}
+    drain: {blockedAfter: 30m}
     limits: {resets: 10}
     timers: {settle: 5s}

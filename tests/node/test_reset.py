@@ -112,7 +112,8 @@ def test_a_module_that_holds_the_gpu_is_named(machine):
 
 def test_persistence_that_will_not_go_off_is_reported(machine):
     machine.set_smi(refuse_pm="0")
-    result = reset(machine, A.pci)
+    result = reset(machine, A.pci, B.pci)
+    assert f"-i {B.uuid} -pm 0" in machine.effects.done
     assert not result.ok and "persistence mode could not be turned off" in result.message
 
 

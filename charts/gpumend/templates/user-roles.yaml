@@ -1,6 +1,7 @@
 {{- define "gpumend.viewerRules" }}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [get]}
 {{- end }}

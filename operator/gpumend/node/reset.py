@@ -112,13 +112,15 @@ class Resetter:
         return (await self._smi(driver, self._patience.setting, *query)).output.strip() == "Enabled"
 
     async def _release(self, driver: Driver, gpus: Sequence[GpuReading]) -> str | None:
+        problem = None
         for gpu in gpus:
             if await self._persistent(driver, gpu):
                 self._owe(sorted({*self.owed(), _selector(gpu)}))
                 ran = await self._smi(driver, self._patience.setting, "-i", _selector(gpu), "-pm", "0")
-                if problem := failure(ran, self._patience.setting):
-                    return problem
-        return None
+                problem = failure(ran, self._patience.setting) or problem
+                if ran.code is None:
+                    break
+        return problem
 
     async def _attempt(self, driver: Driver, gpus: Sequence[GpuReading], *, everything: bool) -> Ran:
         # Only without -i are the NVSwitches reset too.
