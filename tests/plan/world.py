@@ -10,8 +10,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from gpumend.api import keys
 from gpumend.api.base import merge_diff, timestamp
-from gpumend.controller.execute import condition_patch
 from gpumend.controller.fleet import Fleet
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
 from gpumend.plan import actions
@@ -306,11 +306,11 @@ class World:
             case actions.PatchNode(patch):
                 return NODES, self.patch(NODES, name, patch, view.node.version)
             case actions.SetCondition(condition):
-                return NODES, self.patch(
-                    NODES,
-                    name,
-                    condition_patch(view.node, condition, self.now) if condition else {"status": {"conditions": []}},
-                )
+                others = [
+                    c for c in self.node(name)["status"].get("conditions", []) if c["type"] != keys.NODE_CONDITION
+                ]
+                ours = [condition.wire()] if condition else []
+                return NODES, self.patch(NODES, name, {"status": {"conditions": others + ours}})
             case actions.WriteSpec(spec):
                 patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
                 body = self.patch(HEALTHS, name, patch, view.health.metadata.resource_version)

@@ -106,7 +106,7 @@ class Soak:
 
     async def _meddle(self, kubelets):
         while True:
-            await asyncio.sleep(self.random.uniform(0, 1))
+            await asyncio.sleep(self.random.uniform(0, 24 / self.max_repairing))
             busy = [
                 k
                 for k in kubelets

@@ -31,7 +31,8 @@ def take_stock(known: Sequence[Gpu], readings: Sequence[GpuReading]) -> list[Gpu
     by_address = {gpu.pci: gpu for gpu in known}
     present = [_entry(reading, by_address.get(reading.pci)) for reading in readings]
     addresses, uuids = {gpu.pci for gpu in present}, {gpu.uuid for gpu in present if gpu.uuid}
-    absent = [gpu.but(state=GpuState.MISSING) for gpu in known if gpu.pci not in addresses and gpu.uuid not in uuids]
+    absent = [gpu.but(state=GpuState.MISSING) for gpu in known if gpu.pci not in addresses]
+    absent.sort(key=lambda gpu: gpu.uuid in uuids)
     # A cloud machine may come back with other cards at other addresses. Only a smaller number is a loss.
     return sorted([*present, *absent[: max(0, len(known) - len(present))]], key=lambda gpu: gpu.pci)
 

@@ -1,6 +1,7 @@
 """What the three resources have in common."""
 
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
@@ -31,6 +32,7 @@ Time = Annotated[datetime, AfterValidator(_aware), PlainSerializer(timestamp, wh
 Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=40)]
 
 
+@lru_cache(256)
 def span(duration: str) -> timedelta:
     return timedelta(seconds=parse_duration(duration))
 

@@ -5,6 +5,7 @@ from gpumend.api.base import span, timestamp
 from gpumend.api.remediation import Wait, Why
 from gpumend.api.vocabulary import Mode, Rung
 from gpumend.plan import neighbours, windows
+from gpumend.plan.budget import Urgency
 from gpumend.plan.repair import Repair
 
 TAKES_NODE_DOWN = (Rung.REBOOT_NODE, Rung.EXTERNAL, Rung.REPLACE_NODE)
@@ -73,4 +74,7 @@ def locked(repair: Repair) -> Wait | None:
 def repair_slot(repair: Repair) -> Wait | None:
     node = repair.view.node
     first = repair.status.admitted_at is None
-    return repair.view.room.refuse_repair(repair.urgency, first=first, control_plane=bool(node and node.control_plane))
+    # A workload's node was cordoned on the promise of a slot, and does not lose it to a later arrival.
+    promised = repair.urgency is Urgency.WORKLOAD and repair.held
+    urgency = Urgency.CRITICAL if promised else repair.urgency
+    return repair.view.room.refuse_repair(urgency, first=first, control_plane=bool(node and node.control_plane))

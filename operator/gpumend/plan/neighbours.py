@@ -45,8 +45,12 @@ def at_work(node: NodeFacts, *, external_is_ours: bool = False) -> str | None:
         return _AUTOSCALER_TAINTS[removing[0]]
     if taints & _MEDIK8S_TAINTS and not external_is_ours:
         return "medik8s is working on the node"
-    # kured sets this before it has its lock, so it may only be waiting for its turn; but it cordons when it has.
-    if "weave.works/kured-reboot-in-progress" in node.annotations and node.cordoned:
+    # kured sets this while it still waits for its turn. A cordon that is not ours shows that its turn has come.
+    if (
+        "weave.works/kured-reboot-in-progress" in node.annotations
+        and node.cordoned
+        and (not node.hold or node.hold.was_cordoned)
+    ):
         return "kured is rebooting the node"
     if node.labels.get(UPGRADE_STATE) == "upgrade-failed":
         return "the GPU Operator's driver upgrade failed"

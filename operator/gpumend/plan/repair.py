@@ -85,6 +85,12 @@ class Repair:
         return self.record.spec.trigger == "Request"
 
     @property
+    def unmet_request(self) -> Step | None:
+        """The step that a person asked for, if it failed or was ruled out. That alone shows nothing wrong."""
+        unmet = (step for step in self.status.steps if step.outcome in (Outcome.FAILED, Outcome.SKIPPED))
+        return next(unmet, None) if self.requested else None
+
+    @property
     def held(self) -> bool:
         return self.view.node is not None and self.view.node.hold is not None
 

@@ -25,7 +25,8 @@ def may_be_cured(repair: Repair) -> bool:
         return False
     if status.boot_id != view.boot_id:
         return True
-    return not (repair.requested or repair.fault_remains or status.checks_failed)
+    asked_for = repair.requested and not repair.unmet_request
+    return not (asked_for or repair.fault_remains or status.checks_failed)
 
 
 def _no_agent(repair: Repair, rung: Rung) -> bool:

@@ -85,8 +85,18 @@ def _reason_to_drop(repair: Repair) -> tuple[str, str] | None:
     return None
 
 
+def _no_room(repair: Repair) -> Wait | None:
+    no_cordon = repair.view.room.refuse_cordon(repair.urgency)
+    if repair.urgency is not Urgency.WORKLOAD:
+        return no_cordon
+    # It needs both budgets at once. One reason for either saves a write each time that they take turns being full.
+    wait = gates.repair_slot(repair) or no_cordon
+    if wait and wait.reason != Why.FAILURE_BRAKE:
+        return Wait(reason=Why.REPAIR_BUDGET, message="queued, uncordoned, until the budget has room")
+    return wait
+
+
 def pending(repair: Repair) -> Repair:
-    view = repair.view
     repair = _take_faults(repair)
     if repair.held:
         return _due(repair)[0].enter(Phase.WAITING, checks=None, cordoned_at=repair.status.cordoned_at or repair.now)
@@ -107,9 +117,6 @@ def pending(repair: Repair) -> Repair:
     wait = gates.standstill(repair)
     if repair.requested and repair.policy.mode is Mode.OBSERVE:
         wait = wait or gates.approval(repair, repair.ladder[0])
-    wait = wait or view.room.refuse_cordon(repair.urgency)
-    if repair.urgency is Urgency.WORKLOAD:
-        wait = wait or gates.repair_slot(repair)
-    if wait:
+    if wait := wait or _no_room(repair):
         return repair.but(plan=list(repair.ladder), rung=repair.ladder[0]).waits(wait)
     return repair.enter(Phase.WAITING, cordoned_at=repair.status.cordoned_at or repair.now)

@@ -44,8 +44,9 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
 
 
 def _came_to_nothing(repair: Repair, answer: Answer) -> Repair:
-    outcome = Outcome.INTERRUPTED if answer.reason == "Interrupted" else Outcome.NOT_RUN
-    repair = repair.finish_step(outcome, answer.message).enter(Phase.WAITING, drain=None)
+    if answer.reason == "Interrupted":  # It may well have worked.
+        return _check(repair.finish_step(Outcome.INTERRUPTED, answer.message))
+    repair = repair.finish_step(Outcome.NOT_RUN, answer.message).enter(Phase.WAITING, drain=None)
     if answer.reason != "WorkloadPresent":
         return repair
     retry_at = repair.after(repair.policy.drain.retry_after)

@@ -60,6 +60,11 @@ def _passed(repair: Repair, note: str) -> Repair:
     release, progress = repair.record.spec.release, repair.status.checks
     if release and progress and progress.release_id:
         return repair.end(Phase.SUCCEEDED, "Released", f"released by {release.by or 'request'}: {note}", answered=True)
+    if unmet := repair.unmet_request:
+        message = (
+            f"{unmet.rung} {unmet.outcome}: {unmet.message}. The node passes its checks, so nothing stronger is tried"
+        )
+        return repair.end(Phase.CANCELLED, "RequestNotMet", message, answered=True)
     return repair.end(Phase.SUCCEEDED, "Recovered", f"it recovered without a further step: {note}", answered=True)
 
 
