@@ -7,7 +7,7 @@ GpuHealths and GpuRemediations are kept as compressed JSON and parsed for one no
 import json
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -20,6 +20,7 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.controller.history import History
 from gpumend.controller.queue import Priority
+from gpumend.kube.client import Api
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies
 from gpumend.plan.budget import Claim, Ledger, Room, allowance
@@ -80,6 +81,22 @@ class Fleet:
             POLICIES: self.policies,
         }
         return set(held[where])
+
+    def _entry(self, where: Collection, name: str) -> object:
+        if where is REMEDIATIONS:
+            return self.records.get(self._node_of_record.get(name, ""), {}).get(name)
+        held: dict[Collection, Mapping[str, object]] = {
+            NODES: self.nodes,
+            HEALTHS: self.healths,
+            POLICIES: self.policy_bodies,
+        }
+        return held[where].get(name) if where in held else self.pause
+
+    async def reread(self, api: Api, where: Collection, name: str) -> None:
+        before = self._entry(where, name)
+        body = await api.get(where, name)
+        if body or self._entry(where, name) is before:  # Or else it was created while "not found" was on its way.
+            self.put(where, name, body)
 
     def put(self, where: Collection, name: str, body: Json | None) -> None:
         """None for an object that is gone. An older version is dropped, since our writes outrun the watch."""

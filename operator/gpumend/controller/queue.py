@@ -1,8 +1,16 @@
 """Node names in order of urgency. A name is queued once, and never handed out twice at a time."""
 
 import asyncio
+import heapq
 import itertools
+import time
+from collections import deque
 from enum import IntEnum
+
+STORM_CORDONS = 8
+STORM_GAP = 0.5
+"""That many cordons, with no pause this long between them, are a storm."""
+LONGEST_HUSH = 20.0
 
 
 class Priority(IntEnum):
@@ -12,22 +20,38 @@ class Priority(IntEnum):
 
 
 class WorkQueue:
+    """In a storm only cordons are handed out, for a while: the paperwork for the first would slow down the last."""
+
     def __init__(self) -> None:
-        self._heap: asyncio.PriorityQueue[tuple[Priority, int, str]] = asyncio.PriorityQueue()
+        self._heap: list[tuple[Priority, int, str]] = []
         self._arrivals = itertools.count()
         self._wanted: dict[str, Priority] = {}
         self._busy: set[str] = set()
+        self._idle: deque[asyncio.Future[None]] = deque()
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._hush_timer: asyncio.TimerHandle | None = None
+        self._cordons = 0
+        self._first_cordon = self._last_cordon = float("-inf")
 
     def __len__(self) -> int:
         return len(self._wanted) + len(self._busy)
+
+    def _push(self, name: str) -> None:
+        heapq.heappush(self._heap, (self._wanted[name], next(self._arrivals), name))
+        self._rouse()
+
+    def _rouse(self) -> None:
+        while self._idle:
+            if not (worker := self._idle.popleft()).done():
+                worker.set_result(None)
+                return
 
     def add(self, name: str, priority: Priority = Priority.REPAIR) -> None:
         if name in self._wanted and self._wanted[name] <= priority:
             return
         self._wanted[name] = priority
         if name not in self._busy:
-            self._heap.put_nowait((priority, next(self._arrivals), name))
+            self._push(name)
 
     def wake(self, name: str, seconds: float | None) -> None:
         """Replaces the name's earlier timer."""
@@ -36,15 +60,40 @@ class WorkQueue:
         if seconds is not None:
             self._timers[name] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self.add, name)
 
-    async def take(self) -> str:
-        while True:
-            priority, _, name = await self._heap.get()
+    def cordoned(self) -> None:
+        now = time.monotonic()
+        if now - self._last_cordon > STORM_GAP:
+            self._cordons, self._first_cordon = 0, now
+        self._cordons, self._last_cordon = self._cordons + 1, now
+
+    def _hush_left(self) -> float:
+        if self._cordons < STORM_CORDONS:
+            return 0
+        return max(0, min(self._last_cordon + STORM_GAP, self._first_cordon + LONGEST_HUSH) - time.monotonic())
+
+    def _next(self) -> str | None:
+        while self._heap:
+            if self._heap[0][0] is not Priority.CORDON and (left := self._hush_left()):
+                if self._hush_timer:
+                    self._hush_timer.cancel()
+                self._hush_timer = asyncio.get_running_loop().call_later(left, self._rouse)
+                return None
+            priority, _, name = heapq.heappop(self._heap)
             if self._wanted.get(name) is priority and name not in self._busy:
-                del self._wanted[name]
-                self._busy.add(name)
                 return name
+        return None
+
+    async def take(self) -> str:
+        while (name := self._next()) is None:
+            self._idle.append(asyncio.get_running_loop().create_future())
+            await self._idle[-1]
+        del self._wanted[name]
+        self._busy.add(name)
+        if self._heap:
+            self._rouse()
+        return name
 
     def done(self, name: str) -> None:
         self._busy.discard(name)
         if name in self._wanted:
-            self._heap.put_nowait((self._wanted[name], next(self._arrivals), name))
+            self._push(name)

@@ -15,10 +15,10 @@ from gpumend.controller.fleet import Fleet
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import expiry
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import records, story
-from gpumend.plan.actions import Action, Decision, Evict, WriteStatus
+from gpumend.plan.actions import Action, Decision, Evict, PatchNode, WriteStatus
 from gpumend.plan.budget import Claim
 from gpumend.plan.decide import decide
 from gpumend.plan.facts import Presence, View
@@ -66,9 +66,6 @@ class Reconciler:
             log.log(level, "%s: %s", name, error, exc_info=not isinstance(error, ApiError), extra={"node": name})
             self._queue.wake(name, min(0.01 * 2 ** min(failures, 12), LONGEST_BACKOFF))
 
-    async def _read(self, where: Collection, name: str) -> None:
-        self._fleet.put(where, name, await self._api.get(where, name))
-
     async def _read_lease(self, name: str) -> None:
         if lease := await self._api.get(LEASES.within(self._fleet.namespace), name):
             self._fleet.put_lease(name, expiry(lease), datetime.now(UTC))
@@ -82,11 +79,11 @@ class Reconciler:
     async def _refresh(self, view: View) -> None:
         names = {record.name for record in records.open_records(view)} | {records.draft(view).name}
         await asyncio.gather(
-            self._read(NODES, view.name),
-            self._read(HEALTHS, view.name),
-            self._read(CONFIG_MAPS.within(view.namespace), keys.PAUSE_CONFIG_MAP),
+            self._fleet.reread(self._api, NODES, view.name),
+            self._fleet.reread(self._api, HEALTHS, view.name),
+            self._fleet.reread(self._api, CONFIG_MAPS.within(view.namespace), keys.PAUSE_CONFIG_MAP),
             self._read_policies(),
-            *(self._read(REMEDIATIONS, name) for name in names),
+            *(self._fleet.reread(self._api, REMEDIATIONS, name) for name in names),
         )
 
     async def _decide(self, name: str) -> tuple[View, Decision]:
@@ -148,6 +145,8 @@ class Reconciler:
             await self._executor.run(view, action)
         self._claim(name, decision.claim)
 
+        if view.node and not view.node.hold and any(isinstance(action, PatchNode) for action in todo):
+            self._queue.cordoned()
         if todo:
             done = [type(action).__name__ for action in todo]
             log.debug("%s: %s", name, ", ".join(done), extra={"node": name, "actions": done})

@@ -85,11 +85,11 @@ async def catch_up(api: Api, fleet: Fleet) -> None:
         if where.plural == CONFIG_MAPS.plural:
             listed &= {keys.PAUSE_CONFIG_MAP}
         for name in before - listed:
-            fleet.put(where, name, await api.get(where, name))
+            await fleet.reread(api, where, name)
         idle = 0
         while (missing := listed - fleet.names(where)) and idle < 20:
             await asyncio.sleep(0.1)
             idle = idle + 1 if listed - fleet.names(where) == missing else 0
         for name in missing:  # Deleted since the listing, most likely.
             if name not in fleet.names(where):
-                fleet.put(where, name, await api.get(where, name))
+                await fleet.reread(api, where, name)

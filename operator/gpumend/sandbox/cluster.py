@@ -8,6 +8,7 @@ import sysconfig
 import tempfile
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
+from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
 from typing import Self, TypeVar
@@ -131,13 +132,15 @@ class Sandbox:
         return self.plane.spawn(name, command, KUBECONFIG=str(self.operator_kubeconfig))
 
     async def start_operator(self, name: str = "operator", *flags: str) -> Process:
+        began = datetime.now(UTC)
         process = self.spawn_operator(name, *flags)
 
         async def leads() -> bool:
             if not process.running:
                 raise SandboxError(f"the operator stopped:\n{process.last_words()}")
             lease = await self.api.get(LEASES.within(NAMESPACE), keys.LEADER_LEASE)
-            return bool(lease and lease["spec"].get("holderIdentity") == name)
+            spec = lease["spec"] if lease else {}
+            return spec.get("holderIdentity") == name and datetime.fromisoformat(spec["renewTime"]) > began
 
         await until("the operator", leads)
         return process
