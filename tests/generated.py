@@ -1,15 +1,29 @@
 """Files that are made from the code. `make generate` rewrites them, and a test fails when one is stale."""
 
+import re
 from pathlib import Path
 
 from gpumend.api import crds
+from gpumend.detect import catalog
+from tests.docs import reference
+from tests.observe import dashboard
 
 ROOT = Path(__file__).parent.parent
 
 
+def _with_table(path, table):
+    """A page that is written by hand, but for the table with this header."""
+    header = table.partition("\n")[0]
+    return re.sub(rf"{re.escape(header)}(\n\|.*)*", lambda _: table, path.read_text())
+
+
 def expected():
+    folders = ("crds", "charts/gpumend/crds")
     return {
-        ROOT / folder / name: text for name, text in crds.files().items() for folder in ("crds", "charts/gpumend/crds")
+        **{ROOT / folder / name: text for name, text in crds.files().items() for folder in folders},
+        **{ROOT / "docs/reference" / name: text for name, text in reference.pages().items()},
+        ROOT / "charts/gpumend/files/dashboard.json": dashboard.text(),
+        ROOT / "docs/faults.md": _with_table(ROOT / "docs/faults.md", catalog.markdown_table()),
     }
 
 

@@ -77,7 +77,7 @@ def operator(
         from gpumend.controller.main import Operator
         from gpumend.kube.login import login
         from gpumend.observe.endpoints import serving
-        from gpumend.observe.notify import Notifier
+        from gpumend.observe.notify import Notifier, new_counter
         from gpumend.observe.operator_metrics import FleetMetrics, RepairMetrics
         from gpumend.observe.series import new_registry
 
@@ -89,8 +89,9 @@ def operator(
         running.listeners.append(RepairMetrics(registry).on_notice)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(serving(metrics_address, registry, lambda: running.ready))
+            attempts = new_counter(registry)
             if notify_file:
-                notifier = Notifier(notify_file, registry, cluster_name)
+                notifier = Notifier(notify_file, attempts, cluster_name)
                 running.listeners.append(notifier.on_notice)
                 await stack.enter_async_context(notifier.running())
             await running.run()

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, Counter
 
 from gpumend.observe import deliver, digest, series
 from gpumend.observe.digest import Item
@@ -50,12 +50,17 @@ def parse_receivers(text: str) -> list[Receiver]:
     return list(dict.fromkeys(Receiver(n, x.removeprefix(URGENT_ONLY), x.startswith(URGENT_ONLY)) for n, x in wanted))
 
 
+def new_counter(registry: CollectorRegistry) -> Counter:
+    attempts = series.NOTIFICATIONS.counter(registry)
+    for outcome in (deliver.SENT, deliver.FAILED):
+        attempts.labels(outcome)
+    return attempts
+
+
 class Notifier:
-    def __init__(self, path: Path, registry: CollectorRegistry, cluster: str = "", pace: Pace | None = None) -> None:
+    def __init__(self, path: Path, attempts: Counter, cluster: str = "", pace: Pace | None = None) -> None:
         self._path, self._cluster, self._pace = path, cluster, pace or Pace()
-        self._attempts = series.NOTIFICATIONS.counter(registry)
-        for outcome in (deliver.SENT, deliver.FAILED):
-            self._attempts.labels(outcome)
+        self._attempts = attempts
         self._news = asyncio.Event()
         self._pending: dict[str, Item] = {}
         self._workloads: dict[tuple[str, str], float] = {}

@@ -29,6 +29,7 @@ UNINSTALLER = "gpumend-uninstall"
 """Holds the leader Lease during an uninstall, and is no operator."""
 _WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
 _MAY_I = Collection("authorization.k8s.io/v1", "selfsubjectaccessreviews")
+_IN_NO_ROLE = {("patch", "nodes/status"), ("patch", "gpuhealths"), ("list", "poddisruptionbudgets")}
 _FORBIDDEN = re.compile(r'User "(.*)" cannot (\w+) resource "([^"]+)"')
 
 
@@ -47,8 +48,8 @@ def explain_error(error: ApiError) -> str:
     if error.status == 403 and (refused := _FORBIDDEN.search(message)):
         user, verb, resource = refused.groups()
         role = "viewer" if verb in ("get", "list") else "on-call"
-        operators = verb == "patch" and resource in ("nodes/status", "gpuhealths")
-        hint = "" if operators or verb in ("impersonate", "update") else f" The ClusterRole gpumend-{role} allows it."
+        elsewhere = (verb, resource) in _IN_NO_ROLE or verb in ("impersonate", "update")
+        hint = "" if elsewhere else f" The ClusterRole gpumend-{role} allows it."
         return f"{user} may not {verb} {resource}.{hint}"
     return message.rpartition("denied request: ")[2]
 

@@ -1,0 +1,89 @@
+# A plain Prometheus rule file. Each alert has a section of the same name in docs/runbook.md.
+# No alert carries a node's name, so a storm is one alert; `kubectl gpumend status` has the names.
+# `max by` drops the pod's labels, so an alert stays the same one when the leader changes.
+groups:
+  - name: gpumend
+    rules:
+      - alert: GpumendNoOperator
+        expr: absent(gpumend_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No gpumend operator is acting. Nothing is repaired or given back.
+
+      - alert: GpumendRepairsStopped
+        expr: max by (policy, reason) (gpumend_policy_stopped{reason=~"FailureBrake|Invalid"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Policy {{ $labels.policy }} starts no repair: {{ $labels.reason }}."
+
+      - alert: GpumendRepairNeedsPerson
+        expr: >-
+          sum by (policy, reason) (max by (policy, phase, reason) (
+            gpumend_open_repairs{needs_person="true", reason!~"Release|FailureBrake|InvalidPolicy|RestartLimit|CordonBudget"}
+          )) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} repair(s) under policy {{ $labels.policy }} wait for a person: {{ $labels.reason }}."
+
+      - alert: GpumendNodeQuarantined
+        expr: max by (policy) (gpumend_quarantined_nodes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} node(s) under policy {{ $labels.policy }} stay out until a person releases them."
+
+      - alert: GpumendCordonBudgetExhausted
+        expr: >-
+          max by (policy) (gpumend_open_repairs{reason="CordonBudget"}) > 0
+          and max by (policy) (gpumend_faulty_schedulable_nodes) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Policy {{ $labels.policy }} may cordon no more nodes, and faulty ones still take pods."
+
+      - alert: GpumendFaultyNodeInService
+        expr: >-
+          max by (policy) (gpumend_faulty_schedulable_nodes) > 0
+          unless max by (policy) (gpumend_open_repairs{reason="CordonBudget"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} faulty node(s) under policy {{ $labels.policy }} still take pods."
+
+      - alert: GpumendWorkloadStuck
+        expr: max by (workload_namespace, workload) (gpumend_stuck_workload_nodes) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.workload_namespace }}/{{ $labels.workload }} looks stuck on {{ $value }} node(s)."
+
+      - alert: GpumendHealthUnknown
+        expr: max by (policy) (gpumend_nodes{health="unknown"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A GPU fault would go unseen on {{ $value }} node(s) under policy {{ $labels.policy }}."
+
+      - alert: GpumendFleetPaused
+        expr: max(gpumend_fleet_paused) == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: GPU repairs have been paused for four hours.
+
+      - alert: GpumendOperatorErrors
+        expr: sum(increase(gpumend_reconcile_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The gpumend operator keeps failing to act on a node.
+
+      - alert: GpumendNotificationsFailing
+        expr: sum(increase(gpumend_notifications_total{outcome="failed"}[30m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver did not get gpumend's notifications.

@@ -1,0 +1,131 @@
+"""The pages under docs/reference, made from the code."""
+
+import ast
+import inspect
+import json
+import re
+from enum import Enum
+from itertools import pairwise
+
+import typer
+import yaml
+
+from gpumend.api import crds, keys
+from gpumend.cli.main import app
+from gpumend.cli.oncall import completion, options
+from gpumend.observe import series
+
+NOTE = "<!-- Made from the code by `make generate`. -->"
+
+
+def _table(header, rows):
+    def line(cells):
+        return "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
+
+
+def _page(title, *blocks):
+    return "\n\n".join([f"# {title}", NOTE, *filter(None, blocks)]) + "\n"
+
+
+def _code(value):
+    return f"`{value}`" if value != "" else ""
+
+
+def _type(schema):
+    if "enum" in schema:
+        return ", ".join(map(_code, schema["enum"]))
+    if schema.get("x-kubernetes-int-or-string"):
+        return "count or percentage"
+    if schema.get("type") == "array":
+        return f"list of {_type(schema['items'])}"
+    if schema.get("format") == "date-time":
+        return "time"
+    if "ms|s|m|h|d" in schema.get("pattern", ""):
+        return "duration"
+    return "map" if "additionalProperties" in schema else schema.get("type", "object")
+
+
+def _fields(schema, path, described):
+    for name, field in schema.get("properties", {}).items():
+        inner, here = field.get("items", field), f"{path}.{name}"
+        default = field.get("default", "")
+        shown = "" if default in ({}, [], "") else default if isinstance(default, str) else json.dumps(default)
+        shown = "required" if name in schema.get("required", ()) else "see the CRD" if len(shown) > 60 else _code(shown)
+        shape = json.dumps(inner.get("properties"), sort_keys=True)
+        # A shape that was spelled out once, such as a fault, is referred to from then on.
+        first = described.setdefault(shape, here) if "properties" in inner else here
+        same = f" Fields as in `{first}`." if first != here else ""
+        yield _code(here), _type(field), shown, field.get("description", "") + same
+        if not same:
+            yield from _fields(inner, here + "[]" * (inner is not field), described)
+
+
+def _keys():
+    """Each constant of api.keys that has a docstring."""
+    body = ast.parse(inspect.getsource(keys)).body
+    for assignment, after in pairwise(body):
+        if isinstance(assignment, ast.Assign) and isinstance(after, ast.Expr):
+            meaning = re.sub(r" See `api\.\w+`\.", "", after.value.value)
+            yield _code(getattr(keys, assignment.targets[0].id)), meaning
+
+
+def resources():
+    blocks = [f"All three are cluster-scoped, in `{keys.API_VERSION}`. `kubectl get gpumend` lists them together."]
+    for crd in map(yaml.safe_load, crds.files().values()):
+        schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        blocks += [f"## {crd['spec']['names']['kind']}", schema.get("description", "")]
+        described = {}
+        rows = [row for part in ("spec", "status") for row in _fields(schema["properties"][part], part, described)]
+        blocks.append(_table(("Field", "Type", "Default", "Meaning"), rows))
+    return _page("Resources", *blocks, "## Labels, taints and annotations", _table(("Name", "Meaning"), _keys()))
+
+
+def metrics():
+    sources = {
+        "leader": "## The fleet\n\nOnly the replica that leads reports these.",
+        "operator": "## The operator\n\nEvery replica reports these. Counters move only while it leads, so sum them.",
+        "agent": "## The agent\n\nA reading that the GPU does not give is absent.",
+        "both": "## Both\n\nThey also report the standard `process_*` metrics.",
+    }
+    blocks = []
+    for source, heading in sources.items():
+        own = (each for each in series.ALL if each.source == source)
+        rows = [(_code(each.name), each.kind, ", ".join(map(_code, each.labels)), each.help) for each in own]
+        blocks += [heading, _table(("Metric", "Type", "Labels", "Meaning"), rows)]
+    return _page("Metrics", *blocks)
+
+
+def _options(command, wanted):
+    rows = []
+    for each in command.params:
+        if each.opts[0].startswith("-") and wanted(each.name):
+            default = each.default.value if isinstance(each.default, Enum) else each.default
+            choices = ", ".join(map(_code, completion.choices(command, each.name)))
+            meaning = (each.help or "") + (f" One of {choices}." if choices else "")
+            shown = "required" if each.required else "" if default is None or default is False else _code(default)
+            rows.append((", ".join(map(_code, [*each.opts, *each.secondary_opts])), shown, meaning))
+    return _table(("Option", "Default", "Meaning"), rows) if rows else ""
+
+
+def commands():
+    tree = typer.main.get_command(app).commands
+    blocks = [
+        "The program is installed as `gpumend` and as the kubectl plugin `kubectl gpumend`.",
+        "## Flags of the on-call commands",
+        "These commands exit 0, or 1 when the answer is no (a release that fails its checks, a blocker in `preflight`),"
+        " or 2 when they could not be carried out. `status` exits 0 whatever it finds; its JSON has `needsPerson`.",
+        _options(tree["status"], lambda name: name in options.NAMES),
+    ]
+    for name, command in tree.items():
+        shared = options.NAMES if set(options.NAMES) <= {each.name for each in command.params} else ()
+        arguments = [each for each in command.params if not each.opts[0].startswith("-")]
+        words = [each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments]
+        blocks += [f"## {name}", _code(" ".join(["gpumend", name, *words])), inspect.cleandoc(command.help)]
+        blocks.append(_options(command, lambda name, shared=shared: name not in shared))
+    return _page("Commands", *blocks)
+
+
+def pages():
+    return {f"{make.__name__}.md": make() for make in (resources, metrics, commands)}

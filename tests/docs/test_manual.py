@@ -1,0 +1,75 @@
+"""The manual says only what the code and the API server agree with."""
+
+import json
+import re
+import shlex
+from datetime import UTC, datetime
+
+import pytest
+import typer
+import yaml
+
+from gpumend.api.remediation import Why
+from gpumend.cli.main import app
+from gpumend.plan.policies import read_policy
+from tests.chart.helm import CHART, render
+from tests.generated import ROOT
+
+PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+RUNBOOK = PAGES[ROOT / "docs/runbook.md"]
+
+
+def examples(text):
+    blocks = re.findall(r"^```yaml\n(.*?)^```", text, re.M | re.S)
+    return [each for block in blocks for each in yaml.safe_load_all(block) if isinstance(each, dict)]
+
+
+def anchors(text):
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in re.findall(r"^#+ (.*)", text, re.M)}
+
+
+def test_the_api_server_accepts_every_example(cluster):
+    found = [each for text in PAGES.values() for each in examples(text)]
+    policies = [each for each in found if each.get("kind") == "GpuRemediationPolicy"]
+    jobs = [job["template"]["spec"] for e in found if e.get("kind") == "JobSet" for job in e["spec"]["replicatedJobs"]]
+    items = [
+        *policies,
+        *({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": j} for j in jobs),
+    ]
+    assert len(policies) >= 7 and jobs
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    done = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-o=yaml", "-f-", stdin=listed)
+    assert done.returncode == 0, done.stderr
+    for body in list(yaml.safe_load_all(done.stdout))[: len(policies)]:
+        assert read_policy(body, None, datetime.now(UTC)).problem is None
+
+
+def test_the_chart_accepts_the_values_for_monitoring(tmp_path):
+    values = {key: part for each in examples(PAGES[ROOT / "docs/monitoring.md"]) for key, part in each.items()}
+    (tmp_path / "values.json").write_text(json.dumps(values))
+    objects = render("--values", str(tmp_path / "values.json"))
+    assert "PrometheusRule/gpumend" in objects and "--notify-file" in str(objects["Deployment/gpumend-operator"])
+
+
+def test_every_alert_and_every_wait_is_in_the_runbook():
+    alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
+    assert set(re.findall(r"^### (\w+)", RUNBOOK, re.M)) == {alert["alert"] for alert in alerts}
+    for alert in alerts:
+        row = f"#{alert['alert'].lower()}) | {alert['labels']['severity']} | {alert['for']} |"
+        assert row in PAGES[ROOT / "docs/monitoring.md"]
+    assert [why for why in Why if f"`{why}`" not in RUNBOOK] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_and_commands_exist(page):
+    for target, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        path = (page.parent / target).resolve() if target else page
+        assert path.exists() and (not anchor or anchor in anchors(path.read_text())), (target, anchor)
+    commands = typer.main.get_command(app).commands
+    for name, rest in re.findall(r"kubectl gpumend ([a-z]+)([^`#>|\n]*)", PAGES[page]):
+        known = {flag for each in commands[name].params for flag in (*each.opts, *each.secondary_opts)}
+        assert {word.partition("=")[0] for word in shlex.split(rest) if word.startswith("-")} <= known, (name, rest)
+
+
+def test_the_picture_loads_nothing():
+    assert re.findall(r"\w+://[^\"')]*", (ROOT / "docs/demo.svg").read_text()) == ["http://www.w3.org/2000/svg"]

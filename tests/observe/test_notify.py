@@ -1,0 +1,148 @@
+"""Real Apprise, to a receiver on loopback."""
+
+import asyncio
+import json
+import logging
+import signal
+import socket
+import threading
+from datetime import UTC, datetime
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from gpumend.api.remediation import GpuRemediation
+from gpumend.observe import logs
+from gpumend.observe.notify import Notifier, Pace, new_counter
+from gpumend.plan.story import Notice
+from gpumend.sandbox.hardware import Cure, Symptom
+from tests.cluster import eventually
+
+SECRET = "s3cret-token"
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            refused = self.path == "/flaky" and server.refusals and server.refusals.pop()
+            if not refused:
+                server.got.setdefault(self.path, []).append(body)
+            self.send_response(503 if refused else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.got, server.refusals, server.url = {}, [True], f"json://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def deaf():
+    """Takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"json://127.0.0.1:{listener.getsockname()[1]}/{SECRET}?rto=60"
+
+
+def notice(node, reason, message, kind="GspTimeout", person=False):
+    fault = {"id": "f", "kind": kind, "severity": "Critical", "remedy": "ResetGPU", "firstSeen": datetime.now(UTC)}
+    status = {"summary": kind, "faults": [fault], "waiting": {"reason": reason, "message": message}}
+    record = GpuRemediation.model_validate({"metadata": {"name": node}, "spec": {"nodeName": node}, "status": status})
+    return Notice(record, reason, message, needs_person=person)
+
+
+def play(path, scene, deadline=20):
+    registry = CollectorRegistry()
+
+    async def until(look):
+        async with asyncio.timeout(60):
+            while not look(
+                lambda outcome: registry.get_sample_value("gpumend_notifications_total", {"outcome": outcome})
+            ):
+                await asyncio.sleep(0.05)
+
+    async def main():
+        notifier = Notifier(path, new_counter(registry), "prod", Pace(quiet=0.2, retry=0.2, deadline=deadline))
+        async with notifier.running():
+            await scene(notifier.on_notice, until)
+
+    asyncio.run(main())
+
+
+def test_a_storm_is_one_digest_and_a_hung_job_one_line(receiver, tmp_path):
+    urls = tmp_path / "urls"
+    urls.write_text(f"# chat\n{receiver.url}/chat\n\nurgent={receiver.url}/pager\n")
+    hung = "ml/JobSet/llm looks stuck; its own time-outs get the first chance"
+
+    async def scene(tell, until):
+        for number in range(500):
+            tell(notice(f"gpu-{number}", "Cordoned", "cordoned for GspTimeout"))
+            tell(notice(f"rank-{number}", "StuckWorkload", hung, "StuckUtilization"))
+        tell(notice("gpu-7", "EvictionRefused", "<!channel> @everyone [x](https://example.invalid)\n*b*", person=True))
+        await until(lambda count: count("sent") == 2)
+        urls.write_text(f"{receiver.url}/rotated\n")
+        tell(notice("rank-500", "StuckWorkload", hung, "StuckUtilization"))
+        tell(notice("gpu-1", "Succeeded", "ResetGPU worked"))
+        await until(lambda count: count("sent") == 3)
+
+    play(urls, scene)
+    (chat,), (pager,), (rotated,) = (receiver.got[path] for path in ("/chat", "/pager", "/rotated"))
+    first, cordoned, stuck, command = chat["message"].splitlines()
+    assert first.startswith("gpu-7: EvictionRefused") and not any(mark in first for mark in ("<", "@", "[", "://", "*"))
+    assert cordoned.startswith("Cordoned: 499 nodes") and stuck.startswith("ml/JobSet/llm: StuckWorkload")
+    assert command == "kubectl gpumend status"
+    assert (pager["title"], pager["type"]) == ("gpumend (prod): gpu-7: EvictionRefused, needs a person", "failure")
+    assert (rotated["title"], rotated["type"]) == ("gpumend (prod): gpu-1: Succeeded", "success")
+
+
+def test_a_failure_is_tried_again_for_that_receiver_only_and_no_address_is_logged(receiver, tmp_path, caplog):
+    caplog.set_level(logging.DEBUG)
+    urls = tmp_path / "urls"
+    urls.write_text(f"nonsense-{SECRET}\n{receiver.url}/flaky?token={SECRET}\n{receiver.url}/chat\n")
+
+    async def scene(tell, until):
+        tell(notice("gpu-1", "Cordoned", "cordoned for GspTimeout"))
+        await until(lambda count: count("sent") == 2)
+
+    play(urls, scene)
+    assert receiver.got["/flaky"] == receiver.got["/chat"] and len(receiver.got["/chat"]) == 1
+    assert "line 1 is not a URL" in caplog.text and "line 2 failed" in caplog.text and SECRET not in caplog.text
+
+
+def test_the_operator_notifies_and_logs_json_and_a_dead_receiver_delays_no_repair(cluster, pool, receiver, deaf):
+    urls, usual = cluster.sandbox.directory / "urls", cluster.operator
+    urls.write_text(f"{deaf}\n{receiver.url}/chat\n")
+    pool.policy()
+    first, second = pool.add(2)
+    usual.send(signal.SIGTERM)
+    notifying = cluster.wait(cluster.sandbox.start_operator("notifying", f"--notify-file={urls}", "--log-format=json"))
+    try:
+        pool.strike(first, Symptom.XID_119, Cure.RESET)
+        eventually(lambda: receiver.got)
+        # The other receiver is holding up that very digest.
+        pool.strike(second, Symptom.XID_119, Cure.RESET)
+        cluster.record(second.name, "Succeeded", seconds=20)
+        assert "line 1 failed" not in notifying.log.read_text()
+    finally:
+        notifying.send(signal.SIGTERM)
+        cluster.start_operator()
+    assert first.name in receiver.got["/chat"][0]["message"]
+    lines = [json.loads(line) for line in notifying.log.read_text().splitlines()]
+    assert [line["reason"] for line in lines if line.get("node") == first.name] == [
+        *("FaultFound", "Cordoned", "Draining", "StepStarted", "Succeeded")
+    ]
+    assert SECRET not in notifying.log.read_text()
+
+
+def test_a_node_cannot_write_a_line_of_its_own_into_the_text_log(capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    logs.configure(as_json=False, verbose=False)
+    logging.getLogger("gpumend").info("%s", "name\n2026 INFO forged \x1b[2J")
+    assert capsys.readouterr().err.endswith("INFO name 2026 INFO forged \\x1b[2J\n")
