@@ -6,10 +6,11 @@ import json
 import pytest
 
 from gpumend.api import keys
+from gpumend.cli.oncall.session import UNINSTALLER
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
-from tests.cluster import Cluster, Pool, assert_nothing_left, did, eventually, stays
+from tests.cluster import Cluster, Pool, assert_nothing_left, eventually, stays
 
 PAUSES = CONFIG_MAPS.within("gpumend")
 
@@ -29,12 +30,18 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     async def never():
         await asyncio.Event().wait()
 
+    async def outlasts_the_operator(gpus, reset=resetting.machine.reset):
+        while UNINSTALLER not in str(await own.sandbox.api.get(LEASES.within("gpumend"), keys.LEADER_LEASE)):
+            await asyncio.sleep(0.2)
+        await asyncio.sleep(4)
+        return await reset(gpus)
+
     # An agent gathers evidence before it writes Started, so this one's order is never begun.
     ordered.machine.evidence = never
-    resetting.machine.reset_seconds = 5
+    resetting.machine.reset = outlasts_the_operator
     for node in (ordered, resetting):
         pool.strike(node, Symptom.XID_119, Cure.RESET)
-    eventually(lambda: own.health(ordered.name).spec.order and did(resetting, "reset"))
+    eventually(lambda: own.health(ordered.name).spec.order and own.health(resetting.name).status.order)
     assert own.node(ordered.name).labels[manifests.PLUGIN_SWITCH] == "false"
     assert "operator is running" in own.gpumend("cleanup", "--release", ordered.name, "--yes").stderr
 

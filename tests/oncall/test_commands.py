@@ -1,6 +1,9 @@
 """Each command against the sandbox, as someone who has only the chart's role for it."""
 
 import json
+import os
+import pty
+import signal
 import subprocess
 import sys
 
@@ -151,8 +154,9 @@ def test_resume_lifts_the_failure_brake(cluster, pool, cli):
     cluster.record(second.name, "Succeeded")
 
 
-def test_preflight_names_what_would_stop_a_repair(cluster, pool, cli):
+def test_preflight_names_what_would_stop_a_repair(cluster, pool, cli, user):
     pool.policy(mode="Observe")
+    viewer = user("viewer")
     node, bare = pool.node(gpus=3), pool.node(agent=False)
     node.machine.gpus[0].not_resettable_because = "this machine type cannot"
     pool.deploy(node, "tight", budget={"minAvailable": 1})
@@ -162,7 +166,7 @@ def test_preflight_names_what_would_stop_a_repair(cluster, pool, cli):
     cluster.api.create(PODS.within(pool.namespace), alone)
 
     def found():
-        findings = cli("preflight", "-o", "json", code=1).json["findings"]
+        findings = cli("preflight", "-o", "json", viewer, code=1).json["findings"]
         return {(f["reason"], f["message"]) for f in findings if {node.name, bare.name} & set(f["nodes"])}
 
     expected = {
@@ -228,6 +232,23 @@ def test_watch_prints_again_when_something_changes_and_flags_may_come_first(clus
             eventually(lambda: node.name in document()["pausedNodes"])
         finally:
             watch.terminate()
+
+
+def test_watch_redraws_a_terminal_within_its_height_and_ends_quietly(cluster, pool):
+    pool.policy()
+    ours, theirs = pty.openpty()
+    environment = {**cluster.plane.environment, "TERM": "xterm", "LINES": "4", "COLUMNS": "80"}
+    command, seen = [sys.executable, "-m", "gpumend", "status", "-w"], b""
+    with subprocess.Popen(command, env=environment, stdout=theirs, stderr=subprocess.PIPE) as watch:
+        os.close(theirs)
+        try:
+            while b"do not fit" not in seen:
+                seen += os.read(ours, 4096)
+        finally:
+            watch.send_signal(signal.SIGINT)
+        assert (watch.stderr.read(), watch.wait()) == (b"", 130)
+    os.close(ours)
+    assert seen.startswith(b"\x1b[2J") and seen.count(b"\n") <= 3
 
 
 def test_completion_for_kubectl(cluster, pool):

@@ -50,8 +50,9 @@ def items(notice: Notice) -> list[Item]:
     if not stuck.only_stuck(status) or about_the_node:
         return [Item(node, notice.reason, inert(text), notice.needs_person)]
     owners = stuck.workloads(status)
-    if not owners and notice.needs_person:
-        return [Item(node, notice.reason, inert(text), True)]
+    # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
+    if not owners and (notice.needs_person or notice.reason not in ("Cordoned", Why.CORDON_BUDGET)):
+        return [Item(node, notice.reason, inert(text), notice.needs_person)]
     return [Item(owner, notice.reason, inert(f"{text} ({node})"), notice.needs_person, True) for owner in owners]
 
 

@@ -142,7 +142,8 @@ class _Cleaner:
             meta = lease["metadata"] | ({} if stays else owned)
             await self._api.replace(LEASES.within(namespace), {**lease, "metadata": meta, "spec": was | spec})
             if was.get("holderIdentity") not in (None, UNINSTALLER):
-                await asyncio.sleep(min(was.get("leaseDurationSeconds", 15) / 3, 10))  # Two of its renewals.
+                # A leader that has not noticed stops acting two thirds into its Lease.
+                await asyncio.sleep(min(was.get("leaseDurationSeconds", 15) * 2 / 3, 30))
             return True
 
         if lease := await self._api.get(LEASES.within(namespace), keys.LEADER_LEASE):

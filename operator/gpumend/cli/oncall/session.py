@@ -29,7 +29,7 @@ UNINSTALLER = "gpumend-uninstall"
 """Holds the leader Lease during an uninstall, and is no operator."""
 _WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
 _MAY_I = Collection("authorization.k8s.io/v1", "selfsubjectaccessreviews")
-_IN_NO_ROLE = {("patch", "nodes/status"), ("patch", "gpuhealths"), ("list", "poddisruptionbudgets")}
+_IN_NO_ROLE = {("patch", "nodes/status"), ("patch", "gpuhealths")}
 _FORBIDDEN = re.compile(r'User "(.*)" cannot (\w+) resource "([^"]+)"')
 
 
