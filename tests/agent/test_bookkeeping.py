@@ -74,3 +74,19 @@ def test_what_the_driver_says_just_after_a_reset_is_unknown_and_no_fault(grace, 
     monitor = asyncio.run(after_reset())
     assert [fault.kind for fault in monitor.faults.current()] == expected
     assert (monitor.driver.state == "Ready") == bool(expected)
+
+
+def test_after_a_reset_a_line_that_names_no_gpu_is_not_taken_for_an_echo():
+    async def twice():
+        machine = Machine()
+        monitor = Monitor(machine, Pace(), HealthStatus(), lambda: None, lost=False)
+        following = asyncio.create_task(monitor.follow_log())
+        machine.break_gpu(0, Symptom.XID_119, Cure.RESET)
+        await asyncio.sleep(0.01)
+        monitor.was_reset(["0000:07:00"])
+        machine.log("NVRM: nvCheckOkFailedNoLog: Check failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)")
+        await asyncio.sleep(0.01)
+        following.cancel()
+        return monitor.faults.current()
+
+    assert [fault.kind for fault in asyncio.run(twice())] == [Kind.RESET_REQUIRED]

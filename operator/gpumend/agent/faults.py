@@ -85,9 +85,11 @@ class Faults:
     def forget_gpus(self, gpus: Sequence[str]) -> None:
         self._faults = {name: fault for name, fault in self._faults.items() if gpus and fault.pci not in gpus}
 
-    def forget(self, answered: Iterable[FaultRef]) -> None:
-        keys = {fault.key for fault in answered}
+    def forget(self, answered: Iterable[FaultRef]) -> bool:
+        """Whether there was anything to forget. What a probe finds is there for as long as it finds it."""
+        keys, before = {fault.key for fault in answered}, len(self._faults)
         self._faults = {name: f for name, f in self._faults.items() if f.key not in keys or f.source == Source.PROBE}
+        return len(self._faults) < before
 
 
 def _worse(finding: Finding, known: Fault) -> bool:

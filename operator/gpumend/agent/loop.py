@@ -116,7 +116,7 @@ class Agent:
             return
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
-            self.monitor.faults.forget(self.stored.spec.fence.faults if self.stored.spec.fence else ())
+            self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
         self._dirty.set()
         self._ordered.set()
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from gpumend.agent import inventory
 from gpumend.agent.faults import STALE_AFTER, Faults
-from gpumend.api.health import Driver, HealthStatus
+from gpumend.api.health import Driver, FaultRef, HealthStatus
 from gpumend.api.vocabulary import GpuState, Severity
 from gpumend.detect.kernel import LogDetector
 from gpumend.detect.probes import ProbeDetector
@@ -42,6 +42,7 @@ class Monitor:
         """`lost`: an earlier agent's status is gone, so lines already in the log may have been answered."""
         self._host, self._pace, self._changed, self._lost = host, pace, changed, lost
         self._detector = ProbeDetector(pace.stuck_after)
+        self._log_detector = LogDetector()
         self._grace_until = pace.boot_grace
         self._log_problem: str | None = None
         self.boot_id = host.boot_id()
@@ -66,13 +67,12 @@ class Monitor:
         return self._driver
 
     async def follow_log(self) -> None:
-        detector = LogDetector()
         started, started_uptime = time.monotonic(), self._host.uptime()
         while True:
             try:
                 async for batch in self._host.follow_log(self.position):
                     backlog_until = started_uptime if time.monotonic() - started < BACKLOG_SECONDS else -1
-                    self._read(detector, batch, backlog_until)
+                    self._read(batch, backlog_until)
                     await asyncio.sleep(0)
             except OSError as error:
                 self._log_problem = f"the kernel log cannot be read: {error}"
@@ -80,12 +80,12 @@ class Monitor:
                 self._changed()
             await asyncio.sleep(10)
 
-    def _read(self, detector: LogDetector, batch: Sequence[KernelRecord], backlog_until: float) -> None:
+    def _read(self, batch: Sequence[KernelRecord], backlog_until: float) -> None:
         now, uptime = datetime.now(UTC), self._host.uptime()
         changed, self._log_problem = self._log_problem is not None, None
         for record in batch:
             self.position = record.sequence
-            for finding in detector.feed(record.text):
+            for finding in self._log_detector.feed(record.text):
                 earlier = record.uptime < backlog_until
                 seen = now - timedelta(seconds=uptime - record.uptime) if earlier else now
                 self.faults.logged(finding, seen, stale=earlier and (self._lost or now - seen > STALE_AFTER))
@@ -141,7 +141,12 @@ class Monitor:
         """What was logged up to now, the reset's own side effects included, is cleared."""
         self.faults.forget_gpus(gpus)
         self._detector.forget(gpus)
+        self._log_detector.forget()
         self._grace_until = max(self._grace_until, self._host.uptime() + self._pace.reset_grace)
+
+    def was_released(self, answered: Sequence[FaultRef]) -> None:
+        if answered and self.faults.forget(answered):
+            self._log_detector.forget()
 
     def new_baseline(self) -> None:
         self.gpus = []
