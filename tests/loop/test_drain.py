@@ -1,9 +1,17 @@
 """No step under running work, and disruption budgets hold."""
 
 import time
+from datetime import UTC, datetime
 
 from gpumend.api import keys
+from gpumend.controller.details import DetailReader
+from gpumend.controller.execute import Executor
+from gpumend.controller.external import Remediators
+from gpumend.controller.fleet import Fleet
 from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
+from gpumend.observe.events import Events
+from gpumend.plan.actions import Evict
+from gpumend.plan.facts import PodFacts
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom, Tenant
 from tests.cluster import did, eventually, stays, steps
@@ -94,3 +102,25 @@ def test_a_stuck_pod_stays_if_it_says_never_or_has_no_owner(cluster, pool):
     for node in (patient, bare):
         cluster.record(node.name, "WorkloadProtected")
         stays(lambda node=node: pool.running(node) and not cluster.node(node.name).cordoned, 1)
+
+
+def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
+    pods, body = (
+        PODS.within(pool.namespace),
+        {"metadata": {"name": "web-0"}, "spec": manifests.pod_spec(nodeSelector={"no": "node"})},
+    )
+    old = PodFacts.of(cluster.api.create(pods, body))
+    cluster.api.delete(pods, "web-0")
+    new = PodFacts.of(cluster.api.create(pods, body))
+
+    async def evict(pod):
+        api, fleet = cluster.sandbox.api, Fleet("gpumend", print)
+        executor = Executor(
+            api, fleet, DetailReader(api, Remediators(api), print), Remediators(api), Events(api), print
+        )
+        await executor.run(fleet.view("any", datetime.now(UTC)), Evict((pod,), "a test"))
+
+    cluster.wait(evict(old))
+    assert cluster.api.get(pods, "web-0")["metadata"]["uid"] == new.uid
+    cluster.wait(evict(new))
+    assert cluster.api.get(pods, "web-0") is None

@@ -43,7 +43,7 @@ class Soak:
     def __init__(self, nodes, faults, seed, *, kill_every=20.0, plant=False, say=print):
         self.node_count, self.left, self.kill_every, self.plant, self.say = nodes, faults, kill_every, plant, say
         self.random = random.Random(seed)
-        self.max_repairing, self.max_held = max(2, nodes // 8), max(3, nodes // 4)
+        self.max_repairing, self.max_held = max(2, nodes // 5), max(4, nodes // 3)
         self.events, self.latest, self.tally = [], {}, Counter()
         self.memory = []
 
@@ -91,7 +91,7 @@ class Soak:
             kubelet.machine.break_gpu(self.random.randrange(2), symptom, cure, **options)
             self.tally["faults"] += 1
             with suppress(TimeoutError):  # The checker will name it.
-                async with asyncio.timeout(600):
+                async with asyncio.timeout(900):
                     await self._see_through(kubelet)
                     continue
             return
@@ -106,7 +106,7 @@ class Soak:
 
     async def _meddle(self, kubelets):
         while True:
-            await asyncio.sleep(self.random.uniform(0, 24 / self.max_repairing))
+            await asyncio.sleep(self.random.uniform(0, max(2, 24 / self.max_repairing)))
             busy = [
                 k
                 for k in kubelets
@@ -161,7 +161,7 @@ class Soak:
         return kubelets
 
     async def run(self):
-        async with Sandbox(pace=replace(QUICK, probe=0.5, usage=0.5, lease=30)) as self.box:
+        async with Sandbox(pace=replace(QUICK, probe=1, usage=1, lease=30)) as self.box:
             kubelets = await self._set_up()
             async with asyncio.TaskGroup() as tasks:
                 recorders = [

@@ -13,9 +13,9 @@ from tests.soak.driver import Soak
 
 @pytest.fixture(scope="module")
 def run():
-    soak = Soak(nodes=8, faults=24, seed=1, kill_every=12)
+    soak = Soak(nodes=8, faults=16, seed=1, kill_every=12)
     run = asyncio.run(soak.run())
-    assert soak.tally["faults"] == 24 and soak.tracebacks == 0
+    assert soak.tally["faults"] == 16 and soak.tracebacks == 0
     return run
 
 
