@@ -7,6 +7,7 @@ The agent runs against the sandbox's API server and is allowed no action, so it 
 
 import asyncio
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -24,6 +25,8 @@ from gpumend.sandbox.control_plane import ControlPlane
 from gpumend.sandbox.processes import free_port
 
 GPUMEND = [sys.executable, "-c", "from gpumend.cli.main import main; main()"]
+# It logs in as in a pod, with HOME standing in for the service account's directory.
+AGENT = [*GPUMEND[:2], "import gpumend.kube.login as m; m.SERVICE_ACCOUNT = m.Path.home(); " + GPUMEND[2], "agent"]
 NODE = "gpu-1"
 WITH_AGENT, WITHOUT_AGENT, ROUNDS = 65, 25, 2  # long enough for the agent's slowest chore, which comes once a minute
 
@@ -64,8 +67,9 @@ def _megabytes(pid: int, kind: str) -> float:
 @asynccontextmanager
 async def _agent(plane: ControlPlane, api: Api, options: list[str]) -> AsyncIterator[list[int]]:
     """Its pid and its NVML child's, once it has reported a GPU."""
-    command = [*GPUMEND, "agent", "--node", NODE, "--metrics-address", f"127.0.0.1:{free_port()}", *options]
-    with subprocess.Popen(command, env=plane.environment) as process:
+    command = [*AGENT, "--node", NODE, "--metrics-address", f"127.0.0.1:{free_port()}", *options]
+    in_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": plane.server.rpartition(":")[2]}
+    with subprocess.Popen(command, env=os.environ | plane.environment | in_pod | {"KUBECONFIG": ""}) as process:
         try:
             async with asyncio.timeout(60):
                 while not ((await api.get(HEALTHS, NODE) or {}).get("status", {}).get("gpus")):
@@ -87,18 +91,31 @@ async def _speed(steps: Path, seconds: float) -> float:
     return (len(times) - 1) / (times[-1] - times[0])
 
 
-async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str]) -> dict[str, Any]:
+async def _admit_agent(plane: ControlPlane, api: Api) -> None:
+    accounts, named = f"/api/v1/namespaces/{DEFAULT_NAMESPACE}/serviceaccounts", {"metadata": {"name": "agent"}}
     await api.create(NODES, {"metadata": {"name": NODE}})
     await api.request("POST", "/api/v1/namespaces", {"metadata": {"name": DEFAULT_NAMESPACE}})
+    await api.request("POST", accounts, named)
+    binding = {
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "agent", "namespace": DEFAULT_NAMESPACE}],
+    }
+    await api.request("POST", "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", named | binding)
+    issued = await api.request("POST", f"{accounts}/agent/token", {"spec": {}})
+    (plane.directory / "token").write_text(issued["status"]["token"])
+
+
+async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str]) -> dict[str, Any]:
+    await _admit_agent(plane, api)
     async with asyncio.timeout(120):
         while len(steps.read_text().split()) < 300:  # until the card is warm
             await asyncio.sleep(1)
     without, beside, cpu, rss, pss = [await _speed(steps, WITHOUT_AGENT)], [], [], [], []
     for _ in range(ROUNDS):
         async with _agent(plane, api, options) as family:
-            before = sum(map(_cpu_seconds, family))
+            before = {pid: _cpu_seconds(pid) for pid in family}
             beside.append(await _speed(steps, WITH_AGENT))
-            cpu.append((sum(map(_cpu_seconds, family)) - before) / WITH_AGENT)
+            cpu.append([round(100 * (_cpu_seconds(pid) - before[pid]) / WITH_AGENT, 3) for pid in family])
             rss.append([round(_megabytes(pid, "Rss"), 1) for pid in family])
             pss.append(sum(_megabytes(pid, "Pss") for pid in family))
             status = (await api.get(HEALTHS, NODE) or {})["status"]
@@ -110,7 +127,8 @@ async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str
         "rss_megabytes": round(max(map(sum, rss)), 1),
         "rss_megabytes_agent_and_child": max(rss, key=sum),
         "pss_megabytes": round(max(pss), 1),
-        "percent_of_a_core": round(100 * statistics.mean(cpu), 3),
+        "percent_of_a_core": round(statistics.mean(map(sum, cpu)), 3),
+        "percent_of_a_core_agent_and_child": max(cpu, key=sum),
         "training_slowdown_percent": round(100 * (1 - statistics.mean(beside) / statistics.mean(without)), 3),
         "steps_a_second_without": [round(speed, 3) for speed in without],
         "steps_a_second_beside": [round(speed, 3) for speed in beside],

@@ -5,7 +5,7 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-from kubernetes import client, config
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class LoginError(Exception):
@@ -38,17 +38,31 @@ class Credentials:
 def login(kubeconfig: str | Path | None = None, context: str | None = None) -> Credentials:
     """From the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    if not path and (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+        return _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
+    return _from_kubeconfig(path or "~/.kube/config", context)
+
+
+def _from_pod(host: str, port: str) -> Credentials:
+    try:
+        token = (SERVICE_ACCOUNT / "token").read_text().strip()
+    except OSError as error:
+        raise LoginError(f"cannot load credentials from the service account: {error}") from error
+    if not token:
+        raise LoginError("cannot load credentials from the service account: its token is empty")
+    address = f"[{host}]" if ":" in host else host
+    return Credentials(f"https://{address}:{port}", f"Bearer {token}", str(SERVICE_ACCOUNT / "ca.crt"))
+
+
+def _from_kubeconfig(path: str, context: str | None) -> Credentials:
+    from kubernetes import client, config  # 10 MB, which the agent on every node can do without
+
     settings = client.Configuration()
     try:
-        if not path and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(settings)
-        else:
-            path = path or "~/.kube/config"
-            config.load_kube_config(path, context, settings, persist_config=False)
+        config.load_kube_config(path, context, settings, persist_config=False)
         authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
     except Exception as error:  # The loader lets YAML, base64, OS and type errors through.
-        reason = " ".join(str(error).split())
-        raise LoginError(f"cannot load credentials from {path or 'the service account'}: {reason}") from error
+        raise LoginError(f"cannot load credentials from {path}: {' '.join(str(error).split())}") from error
     return Credentials(
         server=settings.host,
         authorization=authorization,
