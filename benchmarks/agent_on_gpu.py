@@ -1,6 +1,6 @@
 """What the real agent costs a real GPU node: memory, CPU, and the speed of a training loop beside it.
 
-usage: python -m benchmarks.agent_on_gpu     (needs an idle NVIDIA GPU and PyTorch; takes four minutes)
+usage: python -m benchmarks.agent_on_gpu     (needs an idle NVIDIA GPU and PyTorch; takes eight minutes)
 
 The agent runs against the sandbox's API server and is allowed no action, so it only reads.
 """
@@ -8,6 +8,7 @@ The agent runs against the sandbox's API server and is allowed no action, so it 
 import asyncio
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -28,13 +29,14 @@ GPUMEND = [sys.executable, "-c", "from gpumend.cli.main import main; main()"]
 # It logs in as in a pod, with HOME standing in for the service account's directory.
 AGENT = [*GPUMEND[:2], "import gpumend.kube.login as m; m.SERVICE_ACCOUNT = m.Path.home(); " + GPUMEND[2], "agent"]
 NODE = "gpu-1"
-WITH_AGENT, WITHOUT_AGENT, ROUNDS = 65, 25, 2  # long enough for the agent's slowest chore, which comes once a minute
+COST_SECONDS = 65  # long enough for the agent's slowest chore, which comes once a minute
+TURN_SECONDS, TURNS = 10, 18
 
 TRAINING = """
 import time, torch
 layer = torch.nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True)
 model = torch.nn.TransformerEncoder(layer, 8).cuda()
-optimizer, batch = torch.optim.AdamW(model.parameters(), 1e-5), torch.randn(16, 512, 1024, device="cuda")
+optimizer, batch = torch.optim.AdamW(model.parameters(), 1e-5), torch.randn(48, 512, 1024, device="cuda")
 while True:
     with torch.autocast("cuda", torch.bfloat16):
         loss = (model(batch) - batch.roll(1, 1)).square().mean()
@@ -59,9 +61,9 @@ def _cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid: exact, and includes threads that have ended
 
 
-def _megabytes(pid: int, kind: str) -> float:
+def _megabytes(pid: int) -> float:
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(f"{kind}:")) * 1024 / 1e6
+    return next(int(line.split()[1]) for line in lines if line.startswith("Rss:")) * 1024 / 1e6
 
 
 @asynccontextmanager
@@ -81,6 +83,7 @@ async def _agent(plane: ControlPlane, api: Api, options: list[str]) -> AsyncIter
                 raise RuntimeError(f"expected the agent and one child, and found {family}")
             yield family
         finally:
+            process.send_signal(signal.SIGCONT)
             process.terminate()
 
 
@@ -89,6 +92,19 @@ async def _speed(steps: Path, seconds: float) -> float:
     await asyncio.sleep(seconds)
     times = [moment for moment in map(float, steps.read_text().split()) if moment >= began]
     return (len(times) - 1) / (times[-1] - times[0])
+
+
+async def _slowdowns(steps: Path, family: list[int]) -> list[float]:
+    """In percent. The loop's speed drifts by more than the agent costs, so the agent runs and is frozen in short turns.
+
+    What falls due while it is frozen is done in its next turn, so this overstates the cost.
+    """
+    speeds = []
+    for order in [signal.SIGSTOP, signal.SIGCONT] * TURNS:
+        for pid in family:
+            os.kill(pid, order)
+        speeds.append(await _speed(steps, TURN_SECONDS))
+    return [100 * (1 - beside / alone) for alone, beside in zip(speeds[::2], speeds[1::2], strict=True)]
 
 
 async def _admit_agent(plane: ControlPlane, api: Api) -> None:
@@ -108,30 +124,23 @@ async def _admit_agent(plane: ControlPlane, api: Api) -> None:
 async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str]) -> dict[str, Any]:
     await _admit_agent(plane, api)
     async with asyncio.timeout(120):
-        while len(steps.read_text().split()) < 300:  # until the card is warm
+        while len(steps.read_text().split()) < 100:  # until the card is warm
             await asyncio.sleep(1)
-    without, beside, cpu, rss, pss = [await _speed(steps, WITHOUT_AGENT)], [], [], [], []
-    for _ in range(ROUNDS):
-        async with _agent(plane, api, options) as family:
-            before = {pid: _cpu_seconds(pid) for pid in family}
-            beside.append(await _speed(steps, WITH_AGENT))
-            cpu.append([round(100 * (_cpu_seconds(pid) - before[pid]) / WITH_AGENT, 3) for pid in family])
-            rss.append([round(_megabytes(pid, "Rss"), 1) for pid in family])
-            pss.append(sum(_megabytes(pid, "Pss") for pid in family))
-            status = (await api.get(HEALTHS, NODE) or {})["status"]
-        without.append(await _speed(steps, WITHOUT_AGENT))
+    async with _agent(plane, api, options) as family:
+        before = {pid: _cpu_seconds(pid) for pid in family}
+        await asyncio.sleep(COST_SECONDS)
+        cpu = [round(100 * (_cpu_seconds(pid) - before[pid]) / COST_SECONDS, 3) for pid in family]
+        slowdowns = await _slowdowns(steps, family)
+        rss = [round(_megabytes(pid), 1) for pid in family]
+        status = (await api.get(HEALTHS, NODE) or {})["status"]
     return {
         "gpus": [gpu.get("model") for gpu in status["gpus"]],
         "driver": status["driver"],
         "faults": [fault["id"] for fault in status.get("faults", [])],
-        "rss_megabytes": round(max(map(sum, rss)), 1),
-        "rss_megabytes_agent_and_child": max(rss, key=sum),
-        "pss_megabytes": round(max(pss), 1),
-        "percent_of_a_core": round(statistics.mean(map(sum, cpu)), 3),
-        "percent_of_a_core_agent_and_child": max(cpu, key=sum),
-        "training_slowdown_percent": round(100 * (1 - statistics.mean(beside) / statistics.mean(without)), 3),
-        "steps_a_second_without": [round(speed, 3) for speed in without],
-        "steps_a_second_beside": [round(speed, 3) for speed in beside],
+        "rss_megabytes_agent_and_child": rss,
+        "percent_of_a_core_agent_and_child": cpu,
+        "training_slowdown_percent": round(statistics.mean(slowdowns), 3),
+        "two_standard_errors": round(2 * statistics.stdev(slowdowns) / len(slowdowns) ** 0.5, 3),
     }
 
 
