@@ -50,6 +50,7 @@ class Pod:
     created: datetime = datetime(2019, 1, 1, tzinfo=UTC)
     annotation: str | None = None
     owner: str | None = "Deployment/app"
+    labels: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -258,6 +259,7 @@ class World:
                 p.created,
                 p.owner,
                 int(bool(p.gpu)),
+                labels=p.labels,
                 dies_at=p.dies_at,
                 stuck_after=p.annotation,
             )

@@ -85,7 +85,7 @@ def _evictions(repair: Repair) -> list[Action]:
         allowed = {"DeletePods": asked, "DeletePodsOnFaultyGPU": pods.on_dead_gpus(repair)}.get(choice, [])
         forced = [pod for pod in asked if pod in allowed and pod.uid in repair.details.refusals]
         if paused_at := status.drain.monitors_paused_at:
-            asked = [pod for pod in pods.pods_to_stop(repair) if pod.created < paused_at.replace(microsecond=0)]
+            asked = [pod for pod in pods.pods_to_stop(repair) if pod.created <= paused_at]
     elif status.phase is Phase.VERIFYING and status.checks and step and step.rung is Rung.RESET_GPU:
         # A device plugin that outlived the reset would never advertise the GPU again.
         asked = [

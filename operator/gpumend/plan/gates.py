@@ -58,6 +58,10 @@ def before_step(repair: Repair, rung: Rung) -> Wait | None:
     view = repair.view
     if wait := standstill(repair) or approval(repair, rung):
         return wait
+    # The agent hears that an upgrade is over a moment after we do.
+    driver = view.health.status.driver if view.health and view.agent_answers else None
+    if rung is Rung.RESET_GPU and driver and driver.state == "LetGo":
+        return Wait(reason=Why.OTHER_CONTROLLER, message=f"the agent has let go of the driver: {driver.message}")
     if view.node and (until := neighbours.eks_repair_until(view.node, view.now, span(repair.policy.timers.yield_for))):
         return Wait(reason=Why.OTHER_CONTROLLER, message="EKS auto repair may be about to act", until=until)
     if opens := windows.closed_until(repair.policy.maintenance_windows, rung, view.now):
