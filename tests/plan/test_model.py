@@ -5,17 +5,21 @@ import os
 from contextlib import suppress
 from datetime import timedelta
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from gpumend.api import keys
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
-from gpumend.plan.actions import WriteSpec, WriteStatus
+from gpumend.plan.actions import WriteSpec
 from tests.plan.world import CURES, GPUS, KINDS, LABELS, MONITOR, Conflict, Pod, World
 
 RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
 nodes, gpus = st.sampled_from(["n0", "n0", "n1", "n2", "n3"]), st.sampled_from(GPUS)
+rarely = st.sampled_from([False, False, True])
+MOMENTS = ["due", "in a frozen leader's hand", "written", "running", "overdue"]
+EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot"]
 CLOSED = ("Succeeded", "Cancelled", "Observed")
 
 
@@ -38,12 +42,11 @@ class Promises(RuleBasedStateMachine):
 
     # What may happen.
 
-    @initialize(cures=st.lists(st.sampled_from(CURES), min_size=1, max_size=4))
-    def begin(self, cures):
-        for each in self.world.boxes:
-            self.schedule(each, GPUS[0], protected=False, unkillable=False)
-        for name, cure in zip(self.world.boxes, cures, strict=False):
-            self.fault(name, GPUS[0], cure, "Critical", stale=False)
+    @initialize(trouble=st.lists(st.tuples(st.sampled_from([*CURES, None]), rarely, rarely), min_size=1, max_size=4))
+    def begin(self, trouble):
+        for name, (cure, protected, unkillable) in zip(self.world.boxes, trouble, strict=False):
+            self.schedule(name, GPUS[0], protected, unkillable)
+            self.fault(name, GPUS[0], cure, "Critical", stale=cure is None)
 
     @rule(
         name=nodes,
@@ -91,21 +94,58 @@ class Promises(RuleBasedStateMachine):
     def time_passes(self, minutes):
         self.world.now += timedelta(minutes=minutes)
 
-    @rule(name=nodes)
-    def leader_freezes_with_an_order_in_hand(self, name):
-        for _ in range(6):
+    @rule(name=nodes, cure=st.sampled_from(CURES[1:3]), times=st.integers(1, 4))
+    def fault_keeps_coming_back(self, name, cure, times):
+        for _ in range(times):
+            self.fault(name, GPUS[0], cure, "Critical", stale=False)
+            self.world.run(20, 10, self.budgets_hold)
+
+    def order_due(self, name):
+        """Moves one node on until its next pass would give an order, and returns that pass."""
+        for _ in range(10):
             view, decision = self.world.decide(name)
             last = decision.actions[-1] if decision.actions else None
-            if (
-                isinstance(last, WriteSpec)
-                and last.spec.order
-                and any(isinstance(a, WriteStatus) for a in decision.actions)
-            ):
-                self.world.reconcile(name, len(decision.actions) - 1)
-                self.frozen = view, last
-                return
+            if isinstance(last, WriteSpec) and last.spec.order and last.spec.order.action != "Verify":
+                return view, decision.actions
             self.world.reconcile(name)
             self.world.kubelet(name)
+            self.world.deliver(HEALTHS)
+        return None
+
+    @rule(name=nodes, order_is=st.sampled_from(MOMENTS), event=st.sampled_from(EVENTS))
+    def something_happens_at_the_worst_moment(self, name, order_is, event):
+        """Chance alone seldom hits the few steps around an order."""
+        world = self.world
+        self.fault(name, GPUS[0], "ResetGPU", "Critical", stale=False)
+        if not (due := self.order_due(name)):
+            return
+        view, writes = due
+        if order_is == "in a frozen leader's hand":
+            world.reconcile(name, len(writes) - 1)
+            self.frozen = view, writes[-1]
+        elif order_is != "due":
+            world.reconcile(name)
+        if order_is in ("running", "overdue"):
+            world.agent(name)
+        if order_is == "overdue":
+            self.time_passes(36)
+
+        if event == "pause":
+            self.toggle_pause()
+        elif event == "observe":
+            self.edit_policy("Observe", suspend=False)
+        elif event in ("force", "delete"):
+            self.steer(name, event)
+        else:
+            self.meddle(name, event)
+        world.reconcile(name)
+        world.calm_down()
+        self.only_our_own_changes_are_undone()
+        ran = len(world.boxes[name].ran)
+        self.leader_wakes()
+        world.agent(name)
+        if event == "observe" or world.store[CONFIG_MAPS]:
+            assert len(world.boxes[name].ran) == ran, "an order that was called off ran"
 
     @rule()
     def leader_wakes(self):
@@ -249,3 +289,13 @@ Promises.TestCase.settings = settings(
     suppress_health_check=list(HealthCheck),
 )
 TestPromises = Promises.TestCase
+
+
+@pytest.mark.parametrize("event", EVENTS)
+@pytest.mark.parametrize("order_is", MOMENTS)
+def test_every_event_at_every_moment_of_an_order(order_is, event):
+    machine = Promises()
+    machine.begin([("ResetGPU", False, False)])
+    assert machine.order_due("n0")
+    machine.something_happens_at_the_worst_moment("n0", order_is, event)
+    machine.teardown()
