@@ -112,8 +112,12 @@ class Cluster:
     def health(self, name):
         return GpuHealth.model_validate(self.api.get(HEALTHS, name))
 
+    def record_bodies(self, node):
+        listed = self.api.at_least(REMEDIATIONS, f"spec.nodeName={node}")
+        return [body for body in listed if body["spec"]["nodeName"] == node]
+
     def records(self, node):
-        found = map(GpuRemediation.model_validate, self.api.list(REMEDIATIONS, fields=f"spec.nodeName={node}"))
+        found = map(GpuRemediation.model_validate, self.record_bodies(node))
         return sorted((record for record in found if record.status.started_at), key=lambda r: r.status.started_at)
 
     def record(self, node, state, index=-1, seconds=60):
@@ -224,7 +228,7 @@ class Pool:
         for name in self.nodes:
             self.cluster.wait(self.cluster.sandbox.remove_node(name))
             self.api.delete(HEALTHS, name)
-            for record in self.api.list(REMEDIATIONS, fields=f"spec.nodeName={name}"):
+            for record in self.cluster.record_bodies(name):
                 self.api.delete(REMEDIATIONS, record["metadata"]["name"])
 
 

@@ -135,3 +135,14 @@ def test_the_highest_priority_wins_and_other_nodes_are_left_alone(cluster, pool)
         assert (cluster.records(node.name), cluster.node(node.name).condition) == ([], None)
     assert pool.policy_status()["nodes"] == 1
     cluster.api.delete(POLICIES, f"{pool.name}-careful")
+
+
+def test_a_selector_that_the_server_does_not_know_gives_everything(cluster, pool):
+    """As every selector on a CRD's own fields does on Kubernetes 1.30."""
+    pool.policy()
+
+    def names(fields):
+        return [policy["metadata"]["name"] for policy in cluster.api.at_least(POLICIES, fields)]
+
+    assert names("metadata.name=none") == []
+    assert pool.name in names("spec.mode=Observe")

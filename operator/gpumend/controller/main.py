@@ -124,7 +124,7 @@ class Operator:
     async def _take_over(self) -> None:
         """The budget is counted again from what is stored: the last leader's final writes may not have come yet."""
         term, fleet = self.leader.term, self.fleet
-        for body in await self._api.list(REMEDIATIONS, fields=_OPEN):
+        for body in await self._api.at_least(REMEDIATIONS, _OPEN):
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
         fleet.recount(datetime.now(UTC))
         self._term = term

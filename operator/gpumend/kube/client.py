@@ -152,6 +152,15 @@ class Api:
                 return
             params["continue"] = page["metadata"]["continue"]
 
+    async def at_least(self, where: Collection, fields: str) -> list[Json]:
+        """The matching objects, or all of them: before Kubernetes 1.31 a CRD's own fields cannot be selected."""
+        try:
+            return await self.list(where, fields=fields)
+        except ApiError as error:
+            if error.status != 400:
+                raise
+            return await self.list(where)
+
     async def list(self, where: Collection, *, fields: str = "", labels: str = "") -> list[Json]:
         """A consistent read."""
         pages = self.pages(where, fieldSelector=fields, labelSelector=labels)

@@ -122,7 +122,9 @@ async def gather(session: Session, only: str = "") -> Snapshot:
 
     async def listed(where: Collection, field: str = "metadata.name") -> list[Json]:
         value = "".join(f"\\{c}" if c in ",=\\" else c for c in only)
-        return await api.list(where, fields=f"{field}={value}" if only else "")
+        part, _, key = field.partition(".")
+        bodies = await api.at_least(where, f"{field}={value}" if only else "")
+        return [body for body in bodies if not only or body[part][key] == only]
 
     policy_bodies = await api.list(POLICIES)
     namespace = await session.namespace(policy_bodies)
