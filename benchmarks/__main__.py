@@ -5,13 +5,15 @@ import asyncio
 import json
 import os
 import platform
+import subprocess
+import sys
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import analyze, fleet
+from benchmarks import fleet
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--nodes", type=int, default=5000, help="at least 250")
@@ -53,7 +55,9 @@ rows = [
     ratio("CPU for a repair, against a tenth of the fleet", repair["operatorCpuMs"], tenth["operatorCpuMs"], "ms", 1.3),
 ]
 if options.log_mb:
-    log = result["analyze"] = analyze.measure(options.log_mb * 10**6)
+    # From a small process, because a child's peak memory starts at its parent's.
+    printed = subprocess.check_output([sys.executable, "-m", "benchmarks.analyze", str(options.log_mb)])
+    log = result["analyze"] = json.loads(printed)
     rows.append(ratio("analyze, against grep -c", log["analyze_seconds"], log["grep_seconds"], "s", 5))
     rows.append(amount("analyze, memory", log["peak_megabytes"], "MB", 100))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from benchmarks import bulk
 from benchmarks.witness import Witness, cpu_seconds, peak_mb
 from gpumend.api import keys
-from gpumend.kube.resources import DEPLOYMENTS, LEASES, NODES, POLICIES
+from gpumend.kube.resources import DEPLOYMENTS, LEASES, NODES, POLICIES, REMEDIATIONS
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
@@ -81,6 +81,12 @@ class Bench:
         await self.quiet(self.operator)
         return {**ready, "cpuSecondsUntilIdle": round(cpu_seconds(self.operator.pid), 1)}
 
+    async def _trim_history(self, node):
+        """To two past repairs, as on every other node."""
+        past = self.witness.records[node]
+        while len(past) > 2:
+            await self.api.delete(REMEDIATIONS, past.pop(0))
+
     async def _one_repair(self, node):
         witness, began = self.witness, time.perf_counter()
         node.machine.break_gpu(0, Symptom.XID_119, Cure.RESET)
@@ -88,6 +94,7 @@ class Bench:
         ordered = await witness.first(node.name, "ordered", began)
         uncordoned = await witness.first(node.name, "uncordoned", cordoned)
         await witness.first(node.name, "pod running", uncordoned)
+        await self._trim_history(node.name)
         await asyncio.sleep(0.25)
         last_pod = max(at for at in witness.times(node.name, "pod gone", began) if at < ordered)
         passed = max(at for at in witness.times(node.name, "check passed", began) if at < uncordoned)

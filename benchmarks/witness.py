@@ -26,6 +26,8 @@ class Witness:
         self._allocatable = {}
         self.seen = defaultdict(list)
         """For each node, (time, what)."""
+        self.records = defaultdict(list)
+        """For each node, the names of its repairs."""
         self.writes = 0
         """By gpumend, Events and Leases aside."""
         self.events = 0
@@ -62,8 +64,10 @@ class Witness:
             self.writes += not by_kubelet
             facts = ["cordoned" if spec.get("unschedulable") else "uncordoned"]
             facts += ["check passed"] if by_kubelet and gpus != "0" else []
-        else:
+        elif kind != "DELETED":
             self.writes += 1
+            if where is REMEDIATIONS and kind == "ADDED":
+                self.records[node].append(body["metadata"]["name"])
             order, answer = spec.get("order", {}), status.get("order", {})
             facts = ["ordered"] if order.get("action") == "ResetGPU" else []
             if order.get("action") == "Verify" and (answer.get("id"), answer.get("state")) == (

@@ -1,5 +1,6 @@
 """The command tree. It is installed twice: as gpumend, and as the kubectl plugin."""
 
+import gc
 import sys
 from collections.abc import Callable
 from typing import Annotated
@@ -44,6 +45,7 @@ for _panel, _commands in _PANELS.items():
 
 
 def main() -> None:
+    gc.freeze()  # What the imports made lives to the end; collecting it is a tenth of a short command's time.
     app(options.command_first(sys.argv[1:]))
 
 

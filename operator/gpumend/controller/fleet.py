@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from gpumend.api import keys
 from gpumend.api.base import Json, span
-from gpumend.api.health import read_health
+from gpumend.api.health import GpuHealth, read_health
 from gpumend.api.pause import FleetPause, read_pause
 from gpumend.api.policy import Budget
 from gpumend.api.remediation import GpuRemediation
@@ -47,6 +48,17 @@ class Packed:
     def body(self) -> Json:
         body: Json = json.loads(zlib.decompress(self.data))
         return body
+
+
+# A node under repair is looked at dozens of times, and most of its objects have not changed in between.
+@lru_cache(128)
+def _record(packed: Packed) -> GpuRemediation:
+    return GpuRemediation.model_validate(packed.body())
+
+
+@lru_cache(32)
+def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
+    return read_health(packed.body())
 
 
 class Fleet:
@@ -253,7 +265,7 @@ class Fleet:
         self.ledger = ledger
 
     def records_of(self, node: str) -> list[GpuRemediation]:
-        return [GpuRemediation.model_validate(packed.body()) for packed in self.records.get(node, {}).values()]
+        return [_record(packed) for packed in self.records.get(node, {}).values()]
 
     def open_records(self) -> Iterator[GpuRemediation]:
         for of_node in self.records.values():
@@ -261,7 +273,7 @@ class Fleet:
 
     def view(self, name: str, now: datetime, details: Details | None = None, *, fresh: bool = False) -> View:
         packed = self.healths.get(name)
-        health, unreadable = read_health(packed.body()) if packed else (None, [])
+        health, unreadable = _health(packed) if packed else (None, [])
         records = self.records_of(name)
         active = next((record for record in records if not record.status.phase.closed), None)
         # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.

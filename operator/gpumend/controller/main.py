@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
-from gpumend.api.base import merge_diff
+from gpumend.api.base import Json, merge_diff
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import watching
@@ -121,10 +121,20 @@ class Operator:
             elif name in fleet.nodes and before <= expires < self._leases_listed:
                 fleet.touch(name)
 
+    async def _open_records(self) -> list[Json]:
+        """As new as a consistent list, but from the API server's cache: from an old etcd, 10,000 records take seconds."""
+        latest = await self._api.request("GET", REMEDIATIONS.path(), params={"limit": "1"})
+        since = {"resourceVersion": latest["metadata"]["resourceVersion"], "resourceVersionMatch": "NotOlderThan"}
+        try:
+            listed = await self._api.request("GET", REMEDIATIONS.path(), params={"fieldSelector": _OPEN, **since})
+        except ApiError:  # The cache is behind, or the server knows no such selector.
+            return await self._api.at_least(REMEDIATIONS, _OPEN)
+        return list(listed["items"])
+
     async def _take_over(self) -> None:
         """The budget is counted again from what is stored: the last leader's final writes may not have come yet."""
         term, fleet = self.leader.term, self.fleet
-        for body in await self._api.at_least(REMEDIATIONS, _OPEN):
+        for body in await self._open_records():
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
         fleet.recount(datetime.now(UTC))
         self._term = term
