@@ -122,7 +122,7 @@ class Operator:
                 fleet.touch(name)
 
     async def _open_records(self) -> list[Json]:
-        """As new as a consistent list, but from the API server's cache: from an old etcd, 10,000 records take seconds."""
+        """As new as a consistent list, but from the cache: from an old etcd, 10,000 records take seconds."""
         latest = await self._api.request("GET", REMEDIATIONS.path(), params={"limit": "1"})
         since = {"resourceVersion": latest["metadata"]["resourceVersion"], "resourceVersionMatch": "NotOlderThan"}
         try:

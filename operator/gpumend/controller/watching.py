@@ -25,8 +25,22 @@ def watched(namespace: str) -> tuple[Collection, ...]:
     return POLICIES, CONFIG_MAPS.within(namespace), NODES, HEALTHS, REMEDIATIONS
 
 
+class _NoDiffs(kopf.DiffBaseStorage):
+    """kopf copies every object twice over to work out a diff, which no `on.event` handler is given."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.posting.enabled = False
     settings.scanning.disabled = True
     settings.queueing.idle_timeout = 0.1
