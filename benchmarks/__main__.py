@@ -27,7 +27,7 @@ if options.nodes < 250 or options.samples < 4:
 cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0].strip("\t :")
 result = {"machine": f"{os.cpu_count()} cores, {cpu or platform.machine()}, Python {platform.python_version()}"}
 result |= asyncio.run(fleet.measure(options.nodes, options.samples, options.idle_seconds))
-repair, floor, tenth = result["repair"], result["floor"], result["repairAtATenth"]
+repair, tenth, bare_burst = result["repair"], result["repairAtATenth"], result["floorBurstSeconds"]
 
 
 def ratio(what, ours, theirs, unit, most):
@@ -39,11 +39,9 @@ def amount(what, value, unit, most):
 
 
 rows = [
-    ratio(
-        "Kernel line to cordon, median", repair["lineToCordonMs"]["median"], floor["faultToCordonMs"]["median"], "ms", 2
-    ),
-    ratio("Kernel line to cordon, 99th", repair["lineToCordonMs"]["p99"], floor["faultToCordonMs"]["p99"], "ms", 3),
-    ratio(f"{result['burstFaults']} faults, to the last cordon", result["burstSeconds"], floor["burstSeconds"], "s", 2),
+    ratio("Kernel line to cordon, median", repair["lineToCordonMs"]["median"], repair["floorMs"]["median"], "ms", 2),
+    ratio("Kernel line to cordon, 99th", repair["lineToCordonMs"]["p99"], repair["floorMs"]["p99"], "ms", 3),
+    ratio(f"{result['burstFaults']} faults, to the last cordon", result["burstSeconds"], bare_burst, "s", 2),
     amount("Last pod gone to order, median", repair["lastPodToOrderMs"]["median"], "ms", 250),
     amount("Checks passed to uncordon, median", repair["checksToUncordonMs"]["median"], "ms", 250),
     amount("One repair by reset", repair["writes"], "writes", 20),

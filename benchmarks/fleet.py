@@ -64,12 +64,17 @@ class Bench:
     async def node_bytes(self):
         return len(json.dumps(await self.api.get(NODES, bulk.name(0)), separators=(",", ":")))
 
-    async def quiet(self, process, below=0.04):
+    async def quiet(self, process, below=0.04, seconds=2):
         for _ in range(300):
             before = cpu_seconds(process.pid)
-            await asyncio.sleep(2)
-            if cpu_seconds(process.pid) - before < 2 * below:
+            await asyncio.sleep(seconds)
+            if cpu_seconds(process.pid) - before < seconds * below:
                 return
+
+    async def _between_samples(self):
+        """At 5,000 nodes the controller manager takes a second over a repair, on cores that the next one needs."""
+        for name in ("kube-controller-manager", "kube-apiserver"):
+            await self.quiet(self.box.plane.processes[name], 0.2, 0.15)
 
     async def start_operator(self):
         began = time.perf_counter()
@@ -95,28 +100,45 @@ class Bench:
         uncordoned = await witness.first(node.name, "uncordoned", cordoned)
         await witness.first(node.name, "pod running", uncordoned)
         await self._trim_history(node.name)
-        await asyncio.sleep(0.25)
+        await self._between_samples()
         last_pod = max(at for at in witness.times(node.name, "pod gone", began) if at < ordered)
         passed = max(at for at in witness.times(node.name, "check passed", began) if at < uncordoned)
         return cordoned - began, ordered - last_pod, uncordoned - passed
 
-    async def repairs(self, count):
-        """Whole repairs by reset, one at a time."""
+    async def _one_bare_cordon(self, name):
+        began = time.perf_counter()
+        await self._inject(name)
+        cordoned = await self.witness.first(name, "cordoned", began)
+        await self._between_samples()
+        return cordoned - began
+
+    async def repairs(self, count, *, with_floor=False):
+        """Whole repairs by reset, one at a time. The floor takes turns with them, as the machine's speed drifts."""
         say(f"{count} repairs")
+        bare = await self._start_bare_client() if with_floor else None
         await self.witness.start()
         await self._one_repair(self.live[-1])
-        cpu, writes = cpu_seconds(self.operator.pid), self.witness.writes
-        timings = [await self._one_repair(self.live[index % LIVE_NODES]) for index in range(count)]
-        cpu = cpu_seconds(self.operator.pid) - cpu
+        writes, cpu, timings, floor = self.witness.writes.copy(), 0, [], []
+        for index in range(count):
+            before = cpu_seconds(self.operator.pid)
+            timings.append(await self._one_repair(self.live[index % LIVE_NODES]))
+            cpu += cpu_seconds(self.operator.pid) - before
+            if bare:
+                floor.append(await self._one_bare_cordon(bulk.name(index)))
         await asyncio.sleep(3)
+        ours = sum(n for name, n in (self.witness.writes - writes).items() if not name.startswith(bulk.name("")))
         cordon, order, release = map(spread, zip(*timings, strict=True))
-        return {
+        result = {
             "lineToCordonMs": cordon,
             "lastPodToOrderMs": order,
             "checksToUncordonMs": release,
-            "writes": round((self.witness.writes - writes) / count, 1),
+            "writes": round(ours / count, 1),
             "operatorCpuMs": round(1000 * cpu / count, 1),
         }
+        if bare:
+            bare.kill()
+            result["floorMs"] = spread(floor)
+        return result
 
     async def _inject(self, name):
         await bulk.write_faults(self.api, name, [bulk.fault(name)])
@@ -128,25 +150,20 @@ class Bench:
         await bulk.each(self._inject, names)
         return round(max([await self.witness.first(name, "cordoned", began) for name in names]) - began, 2)
 
-    async def floor(self, burst):
-        say("the floor")
+    async def _start_bare_client(self):
         kubeconfig, root = str(self.box.operator_kubeconfig), str(Path(__file__).parents[1])
-        process = self.box.plane.spawn(
-            "floor", [sys.executable, "-m", "benchmarks.floor"], KUBECONFIG=kubeconfig, PYTHONPATH=root
-        )
+        command = [sys.executable, "-m", "benchmarks.floor", bulk.name("")]
+        process = self.box.plane.spawn(f"floor-{time.time_ns()}", command, KUBECONFIG=kubeconfig, PYTHONPATH=root)
 
         async def watching():
             return "watching" in process.log.read_text()
 
         await until("the bare client", watching)
-        await self.witness.start()
-        singles, waits = [bulk.name(index) for index in range(self.samples)], []
-        for name in singles:
-            began = time.perf_counter()
-            await self._inject(name)
-            waits.append(await self.witness.first(name, "cordoned", began) - began)
-            await asyncio.sleep(0.25)
-        names = [bulk.name(self.samples + index) for index in range(burst)]
+        return process
+
+    async def bare_burst(self, count):
+        """With no operator running."""
+        process, names = await self._start_bare_client(), [bulk.name(self.samples + index) for index in range(count)]
         seconds = await self.burst(names)
         process.kill()
 
@@ -154,18 +171,22 @@ class Bench:
             await bulk.write_faults(self.api, name, [])
             await self.api.patch(NODES, name, {"spec": {"unschedulable": None}})
 
-        await bulk.each(undo, singles + names)
-        return {"faultToCordonMs": spread(waits), "burstSeconds": seconds}
+        await bulk.each(undo, names)
+        return seconds
+
+    async def set_nodes_aside_for_the_floor(self):
+        for index in range(self.samples):
+            await self.api.patch(NODES, bulk.name(index), {"metadata": {"labels": {"pool": "under-no-policy"}}})
 
     async def idle(self, seconds):
         say(f"idle for {seconds} s")
         await asyncio.sleep(12)
         await self.witness.start()
-        cpu, writes = cpu_seconds(self.operator.pid), self.witness.writes + self.witness.events
+        cpu, writes = cpu_seconds(self.operator.pid), self.witness.writes.total() + self.witness.events
         await asyncio.sleep(seconds)
         share = 100 * (cpu_seconds(self.operator.pid) - cpu) / seconds
         return {
-            "writes": self.witness.writes + self.witness.events - writes,
+            "writes": self.witness.writes.total() + self.witness.events - writes,
             "cpuPercent": round(share, 2),
             "seconds": seconds,
         }
@@ -207,9 +228,10 @@ async def measure(nodes, samples, idle_seconds):
         result["repairAtATenth"] = await bench.repairs(bench.samples // 2)
         bench.operator.kill()
         await bench.grow_to(nodes)
-        result["floor"] = await bench.floor(burst)
+        result["floorBurstSeconds"] = await bench.bare_burst(burst)
+        await bench.set_nodes_aside_for_the_floor()
         result["start"] = await bench.start_operator()
-        result["repair"] = await bench.repairs(bench.samples)
+        result["repair"] = await bench.repairs(bench.samples, with_floor=True)
         result["idle"] = await bench.idle(idle_seconds)
         peak = peak_mb(bench.operator.pid)
         result["failoverSeconds"] = await bench.failover()

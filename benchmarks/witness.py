@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from gpumend.kube.resources import EVENTS, HEALTHS, NODES, PODS, POLICIES, REMEDIATIONS
@@ -28,8 +28,8 @@ class Witness:
         """For each node, (time, what)."""
         self.records = defaultdict(list)
         """For each node, the names of its repairs."""
-        self.writes = 0
-        """By gpumend, Events and Leases aside."""
+        self.writes = Counter()
+        """For each node or policy, Events and Leases aside."""
         self.events = 0
 
     async def start(self, *kinds):
@@ -61,11 +61,11 @@ class Witness:
             gpus = status["allocatable"].get("nvidia.com/gpu")
             by_kubelet = self._allocatable.setdefault(node, status["capacity"].get("nvidia.com/gpu")) != gpus
             self._allocatable[node] = gpus
-            self.writes += not by_kubelet
+            self.writes[node] += not by_kubelet
             facts = ["cordoned" if spec.get("unschedulable") else "uncordoned"]
             facts += ["check passed"] if by_kubelet and gpus != "0" else []
         elif kind != "DELETED":
-            self.writes += 1
+            self.writes[node] += 1
             if where is REMEDIATIONS and kind == "ADDED":
                 self.records[node].append(body["metadata"]["name"])
             order, answer = spec.get("order", {}), status.get("order", {})
