@@ -36,7 +36,7 @@ def resident_mb(pid):
     fields = dict(
         line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("Vm")
     )
-    return int(fields.get("VmRSS", "0 kB").split()[0]) / 1024
+    return int(fields.get("VmRSS", "0 kB").split()[0]) * 1024 / 1e6
 
 
 class Soak:
@@ -130,7 +130,7 @@ class Soak:
             "mode": "Enforce",
             "budget": {**budget, "maxRepairsPerHour": 100_000, "maxFailuresInARow": 100_000},
             "limits": {"rebootsWithin": within, "resetsWithin": within, "restarts": 100_000},
-            "timers": {"stuckAfter": "4s", "settle": "1s", "recheck": "1s"},
+            "timers": {"stuckAfter": "4s", "settle": "1s", "recheck": "1s", "verify": "60s"},
             "drain": {"retryAfter": "2s", "blockedAfter": "8s", "terminationMargin": "10s"},
         }
         await api.create(POLICIES, manifests.policy("default", spec))
