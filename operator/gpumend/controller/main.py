@@ -4,7 +4,8 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from gpumend.api.base import Json, merge_diff
@@ -75,7 +76,6 @@ class Operator:
 
     async def run(self) -> None:
         """Until SIGTERM or SIGINT."""
-        gc.set_threshold(50000, 20, 100)  # The first listing makes many objects, and none of them a cycle.
         async with self._api:
             # Fails at once, and with the server's own words, if the CRDs or the rights are missing.
             for where in watching.watched(self.fleet.namespace):
@@ -89,8 +89,9 @@ class Operator:
                 await self.leader.resign()
 
     async def _work(self) -> None:
-        await _until_done(self._list_leases)
-        await _until_done(lambda: watching.catch_up(self._api, self.fleet))
+        with _loading():
+            await _until_done(self._list_leases)
+            await _until_done(lambda: watching.catch_up(self._api, self.fleet))
         self.ready = True
         log.info("ready: %d nodes, %d policies", len(self.fleet.nodes), len(self.fleet.policies))
         async with asyncio.TaskGroup() as tasks:
@@ -172,6 +173,19 @@ class Operator:
                 POLICIES, name, await self._api.patch(POLICIES, name, patch, subresource="status", if_version=version)
             )
             self._policy_written[name] = time.monotonic()
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Collects rarely during the first listing, and only then: each closed watch leaves large buffers in a cycle."""
+    usual = gc.get_threshold()
+    gc.set_threshold(50000, 20, 100)
+    try:
+        yield
+        gc.collect()
+        gc.freeze()
+    finally:
+        gc.set_threshold(*usual)
 
 
 async def _until_done(job: Callable[[], Awaitable[None]]) -> None:
