@@ -200,6 +200,9 @@ spec:
                       type: array
                       description: Programs other than workloads that keep the GPU
                         open. A reset fails unless they are stopped.
+                    migEnabled:
+                      type: boolean
+                      description: MIG is on. A reset loses the MIG layout.
                     nvlinks:
                       type: integer
                       description: NVLinks that are up.
@@ -259,6 +262,14 @@ spec:
                       type: string
                       description: The GPU's PCI address, such as 0000:07:00. Without
                         one, the fault covers every GPU.
+                    component:
+                      type: string
+                      description: GPU, NIC, NVSwitch or Host. Without one it is GPU.
+                        A fault of another component marks no GPU faulty.
+                    device:
+                      type: string
+                      description: Which one of that component, such as mlx5_0. A
+                        GPU is named by `pci`.
                     xid:
                       type: integer
                       description: The driver's Xid code.
@@ -403,6 +414,12 @@ spec:
                       - Verify
                       type: string
                     type: array
+                  features:
+                    items:
+                      type: string
+                    type: array
+                    description: Abilities that 0.1.0 lacks. The operator asks for
+                      one only where it is listed.
                   simulated:
                     description: The GPUs are not real.
                     type: boolean

@@ -36,6 +36,8 @@ class Faults:
             severity=finding.severity,
             remedy=finding.remedy,
             pci=finding.pci,
+            component=finding.component,
+            device=finding.device,
             xid=finding.xid,
             sxid=finding.sxid,
             boot_id=self._boot_id,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationError, field_validator
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
-from gpumend.api.vocabulary import Action, GpuState, Kind, OrderState, Remedy, Severity, short_pci
+from gpumend.api.vocabulary import Action, Component, GpuState, Kind, OrderState, Remedy, Severity, short_pci
 
 MAX_FAULTS = 256
 
@@ -36,6 +36,10 @@ class Fault(FaultRef):
     """The weakest step that may cure it. On an Info fault it is advice."""
     pci: str | None = None
     """The GPU's PCI address, such as 0000:07:00. Without one, the fault covers every GPU."""
+    component: str | None = None
+    """GPU, NIC, NVSwitch or Host. Without one it is GPU. A fault of another component marks no GPU faulty."""
+    device: str | None = None
+    """Which one of that component, such as mlx5_0. A GPU is named by `pci`."""
     xid: int | None = None
     """The driver's Xid code."""
     sxid: int | None = None
@@ -63,9 +67,14 @@ class Fault(FaultRef):
         return short_pci(pci) if pci else None
 
     @property
+    def is_gpu(self) -> bool:
+        return self.component in (None, Component.GPU)
+
+    @property
     def title(self) -> str:
         code = f" (Xid {self.xid})" if self.xid is not None else f" (SXid {self.sxid})" if self.sxid is not None else ""
-        return f"{self.kind}{code}" + (f" on {self.pci}" if self.pci else "")
+        where = self.device or self.pci
+        return f"{self.kind}{code}" + (f" on {where}" if where else "")
 
 
 Faults = Annotated[list[Fault], Field(max_length=MAX_FAULTS, json_schema_extra=keyed_by("id"))]
@@ -94,6 +103,8 @@ class Gpu(Model):
     """Other GPUs that must be reset in the same command."""
     holders: list[str] | None = None
     """Programs other than workloads that keep the GPU open. A reset fails unless they are stopped."""
+    mig_enabled: bool | None = None
+    """MIG is on. A reset loses the MIG layout."""
     nvlinks: int | None = None
     """NVLinks that are up."""
     nvlinks_expected: int | None = None
@@ -181,6 +192,8 @@ class Agent(Model):
     """The agent's release."""
     actions: list[Action] = []
     """What this agent was allowed to do when it was installed."""
+    features: list[str] | None = None
+    """Abilities that 0.1.0 lacks. The operator asks for one only where it is listed."""
     simulated: bool = False
     """The GPUs are not real."""
 

@@ -19,6 +19,22 @@ class Kind(StrEnum):
     OTHER = "Other"
 
 
+class Component(StrEnum):
+    """The part of a machine that a fault is in."""
+
+    GPU = "GPU"
+    NIC = "NIC"
+    NVSWITCH = "NVSwitch"
+    HOST = "Host"
+
+
+class Feature(StrEnum):
+    """What an agent can do beyond 0.1.0. It lists these in `status.agent.features`."""
+
+    SHARED_VERDICT = "SharedVerdict"
+    """It leaves a Healthy condition alone that the operator wrote."""
+
+
 class Ranked(StrEnum):
     """Members are declared weakest first. Compare by `rank`: `<` would compare the spelling."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpumend.api.vocabulary import Kind, Remedy, Severity
+from gpumend.api.vocabulary import Component, Kind, Remedy, Severity
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,11 +24,14 @@ class Finding:
     """For a condition that had to last before it counted: when it began, on the samples' clock."""
     recovered: bool = False
     """The driver takes back the earlier finding with this id."""
+    component: Component = Component.GPU
+    device: str | None = None
+    """Which one of that component, such as mlx5_0. A GPU is named by `pci`."""
 
     @property
     def id(self) -> str:
         code = next((str(code) for code in (self.xid, self.sxid, self.code) if code is not None), None)
-        return "/".join(filter(None, (self.pci or "node", self.kind, code)))
+        return "/".join(filter(None, (self.pci or self.device or "node", self.kind, code)))
 
 
 def printable(text: str, limit: int = 500) -> str:

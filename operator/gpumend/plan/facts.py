@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from gpumend.api import keys
@@ -248,6 +248,8 @@ class View:
     details: Details | None = None
     fresh: bool = False
     """Read from the API server for this decision, not from a cache."""
+    clock_skew: timedelta = timedelta(0)
+    """How far the node's clock is ahead of the API server's, which `now` is on. Zero if it is not known to be off."""
 
     @property
     def boot_id(self) -> str:

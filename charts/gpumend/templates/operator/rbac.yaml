@@ -6,7 +6,7 @@
 - {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, patch]}
 - {apiGroups: [gpumend.dev], resources: [gpuremediationpolicies], verbs: [get, list, watch]}
 - {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [get, list, watch, create, delete]}
-- {apiGroups: [gpumend.dev], resources: [gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
+- {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 {{- if .Values.agent.actions }}
