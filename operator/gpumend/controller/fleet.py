@@ -22,6 +22,7 @@ from gpumend.api.vocabulary import Phase
 from gpumend.controller.history import History
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
+from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies
 from gpumend.plan.budget import Claim, Ledger, Room, allowance
@@ -62,7 +63,10 @@ def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
 
 
 class Fleet:
-    def __init__(self, namespace: str, changed: Callable[[str, Priority], None]) -> None:
+    def __init__(
+        self, namespace: str, changed: Callable[[str, Priority], None], now: Callable[[], datetime] = local_now
+    ) -> None:
+        self.now = now
         self.namespace = namespace
         self._changed = changed
         self.nodes: dict[str, NodeFacts] = {}
@@ -206,9 +210,7 @@ class Fleet:
             same_object = old.get("uid") == new["uid"]
             if same_object and old["generation"] == new["generation"]:
                 return
-            self.policies[name] = policies.read_policy(
-                body, self.policies[name] if same_object else None, datetime.now(UTC)
-            )
+            self.policies[name] = policies.read_policy(body, self.policies[name] if same_object else None, self.now())
         for node in self.nodes:
             self._assign(node)
         self.touch_all()

@@ -9,7 +9,6 @@ import logging
 import math
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from gpumend.api import keys
 from gpumend.kube.client import Api, ApiError
@@ -45,7 +44,7 @@ class Leader:
                 return
         elif lease is None and self._seen[0] and not self.leading and began < self._seen[1] + self._duration:
             return  # Someone deleted the Lease, and its holder may not have noticed yet.
-        now = micro_time(datetime.now(UTC))
+        now = micro_time(self._api.now())
         spec = {
             "holderIdentity": self._identity,
             "leaseDurationSeconds": math.ceil(self._duration),

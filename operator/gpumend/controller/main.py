@@ -6,7 +6,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 
 from gpumend.api.base import Json, merge_diff
 from gpumend.api.policy import PolicyStatus
@@ -41,9 +40,9 @@ class Operator:
         self._events = Events(self._api)
         self._term = 0
         self._policy_written: dict[str, float] = {}
-        self._leases_listed = datetime.now(UTC)
+        self._leases_listed = self._api.now()
         self.queue = WorkQueue()
-        self.fleet = Fleet(namespace, self._changed)
+        self.fleet = Fleet(namespace, self._changed, self._api.now)
         self.leader = Leader(self._api, namespace, identity, lease_seconds)
         self.listeners: list[Callable[[Notice], None]] = [self._events.on_repair]
         """Called for each notice, in the event loop. They must not block."""
@@ -112,10 +111,10 @@ class Operator:
     async def _list_leases(self) -> None:
         fleet = self.fleet
         async for page in self._api.pages(LEASES.within(fleet.namespace), resourceVersion="0"):
-            now = datetime.now(UTC)
+            now = self._api.now()
             for lease in page["items"]:
                 fleet.put_lease(lease["metadata"]["name"], expiry(lease), now)
-        before, self._leases_listed = self._leases_listed, datetime.now(UTC)
+        before, self._leases_listed = self._leases_listed, self._api.now()
         for name, expires in list(fleet.leases.items()):
             if name not in fleet.nodes and expires < before:
                 del fleet.leases[name]
@@ -137,7 +136,7 @@ class Operator:
         term, fleet = self.leader.term, self.fleet
         for body in await self._open_records():
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
-        fleet.recount(datetime.now(UTC))
+        fleet.recount(self._api.now())
         self._term = term
         fleet.touch_all()
 
@@ -153,7 +152,7 @@ class Operator:
             await asyncio.sleep(0.5 if self.acting else 0.05)
 
     async def _report_policy(self, name: str) -> None:
-        fleet, now = self.fleet, datetime.now(UTC)
+        fleet, now = self.fleet, self._api.now()
         if not self.acting or name not in fleet.policies:
             return
         policy, body = fleet.policies[name], fleet.policy_bodies[name]

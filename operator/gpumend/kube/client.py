@@ -8,12 +8,14 @@ import json
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from datetime import datetime
 from typing import Any, Literal, Self
 
 import aiohttp
 
 import gpumend
 from gpumend.api.base import Json
+from gpumend.kube.clock import ServerClock
 from gpumend.kube.login import Credentials, LoginError
 from gpumend.kube.resources import Collection
 
@@ -62,6 +64,11 @@ class Api:
         self._tls = self.credentials.tls()
         self._logged_in = time.monotonic()
         self.extra_headers: list[tuple[str, str]] = []
+        self._clock = ServerClock()
+
+    def now(self) -> datetime:
+        """The API server's time. Until its first answer, this machine's."""
+        return self._clock.now()
 
     async def __aenter__(self) -> Self:
         return self
@@ -88,7 +95,7 @@ class Api:
                 connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=75),
                 headers={"User-Agent": f"{self._manager}/{gpumend.__version__}"},
             )
-        who = self.credentials
+        who, sent = self.credentials, time.monotonic()
         response = await self._session.request(
             method,
             who.server.rstrip("/") + path,
@@ -101,6 +108,8 @@ class Api:
             proxy=who.proxy,
             **options,
         )
+        if response.status < 500:  # A load balancer's error page has the load balancer's time.
+            self._clock.observe(response.headers.get("Date", ""), time.monotonic() - sent)
         if response.status == 401:
             self._logged_in -= LOGIN_LASTS
         if response.status >= 400:
@@ -120,6 +129,7 @@ class Api:
         params: dict[str, str] | None = None,
         content_type: str = "application/json",
         accept: str = "application/json",
+        timeout: float | None = None,
     ) -> Json:
         try:
             async with await self._open(
@@ -128,7 +138,7 @@ class Api:
                 {"Content-Type": content_type, "Accept": accept},
                 params=params,
                 data=None if body is None else json.dumps(body),
-                timeout=aiohttp.ClientTimeout(total=self._timeout),
+                timeout=aiohttp.ClientTimeout(total=timeout or self._timeout),
             ) as response:
                 answer: Json = json.loads(await response.read())
                 return answer

@@ -6,7 +6,6 @@ import re
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import TypeVar
 
 import typer
@@ -81,7 +80,7 @@ class Session:
 
     async def leader(self) -> str | None:
         lease = await self.api.get(LEASES.within(await self.namespace()), keys.LEADER_LEASE)
-        holder = lease["spec"].get("holderIdentity") if lease and expiry(lease) > datetime.now(UTC) else None
+        holder = lease["spec"].get("holderIdentity") if lease and expiry(lease) > self.api.now() else None
         return None if holder == UNINSTALLER else holder
 
     async def user(self) -> str:

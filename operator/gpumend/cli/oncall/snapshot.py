@@ -5,7 +5,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
@@ -135,7 +135,7 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         optional(pausing.read(session), {}),
         optional(session.leader(), ""),
     )
-    now = datetime.now(UTC)
+    now = api.now()
     read = [
         (policies.read_policy(body, None, now), PolicyStatus.model_validate(body.get("status") or {}))
         for body in policy_bodies
