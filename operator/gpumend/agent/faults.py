@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault, FaultRef
-from gpumend.api.vocabulary import Severity, Source
+from gpumend.api.vocabulary import Component, Severity, Source
 from gpumend.detect.findings import Finding
 
 MOST = 128
@@ -85,13 +85,21 @@ class Faults:
         return finding.id in self._faults
 
     def forget_gpus(self, gpus: Sequence[str]) -> None:
-        self._faults = {name: fault for name, fault in self._faults.items() if gpus and fault.pci not in gpus}
+        """Drops the faults that a reset of these GPUs (empty: of all) clears."""
+        self._faults = {name: f for name, f in self._faults.items() if not cleared_by_reset(f, gpus)}
 
     def forget(self, answered: Iterable[FaultRef]) -> bool:
         """Whether there was anything to forget. What a probe finds is there for as long as it finds it."""
         keys, before = {fault.key for fault in answered}, len(self._faults)
         self._faults = {name: f for name, f in self._faults.items() if f.key not in keys or f.source == Source.PROBE}
         return len(self._faults) < before
+
+
+def cleared_by_reset(fault: Fault | Finding, gpus: Sequence[str]) -> bool:
+    """Whether a reset of these GPUs (empty: of all) reaches the part that the fault is in."""
+    if fault.component == Component.NVSWITCH:
+        return not gpus  # nvidia-smi resets the switches only with every GPU.
+    return fault.component in (None, Component.GPU) and (not gpus or fault.pci in gpus)
 
 
 def _worse(finding: Finding, known: Fault) -> bool:

@@ -21,6 +21,7 @@ def _entry(reading: GpuReading, earlier: Gpu | None) -> Gpu:
         resettable=reading.not_resettable_because is None,
         not_resettable_because=reading.not_resettable_because,
         resets_with=list(reading.resets_with) or None,
+        mig_enabled=reading.mig_enabled or None,
         nvlinks=reading.nvlinks,
         nvlinks_expected=max(reading.nvlinks or 0, same.nvlinks_expected or 0) or None,
         fabric_ready=reading.fabric_ready,

@@ -14,7 +14,7 @@ from gpumend.agent.monitor import Monitor, Pace
 from gpumend.api import health, keys
 from gpumend.api.base import Json
 from gpumend.api.health import Answer, GpuHealth, HealthStatus, Order, read_health
-from gpumend.api.vocabulary import Action, OrderState
+from gpumend.api.vocabulary import Action, Feature, OrderState
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import HEALTHS, LEASES, NODES
@@ -38,6 +38,7 @@ class Agent:
         self._writing = asyncio.Lock()
         self._last_write = float("-inf")
         self._raw: Json | None = None
+        self._unreadable: list[str] = []
         self._answer: Answer | None = None
         self.node = node
         self.stored: GpuHealth | None = None
@@ -109,11 +110,8 @@ class Agent:
             and int(raw["metadata"]["resourceVersion"]) < int(self._raw["metadata"]["resourceVersion"])
         ):
             return  # The watch is behind our own write.
-        try:
-            self._raw, self.stored = raw, read_health(raw)[0] if raw else None
-        except ValueError as error:
-            log.error("GpuHealth %s holds something that this release cannot read: %s", self.node, error)
-            return
+        self._raw = raw
+        self.stored, self._unreadable = read_health(raw) if raw else (None, [])
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
@@ -147,11 +145,14 @@ class Agent:
                 order=answer,
                 driver=monitor.driver,
                 agent=health.Agent(
-                    version=gpumend.__version__, actions=sorted(self._allowed), simulated=self._host.simulated
+                    version=gpumend.__version__,
+                    actions=sorted(self._allowed),
+                    features=[Feature.SHARED_VERDICT],
+                    simulated=self._host.simulated,
                 ),
                 log_position=monitor.position,
             )
-            wanted = report.complete(own, self.stored, monitor.usage, datetime.now(UTC))
+            wanted = report.complete(own, self.stored, monitor.usage, datetime.now(UTC), self._unreadable)
             patience = report.patience(self.stored.status, wanted)
             if patience is None:
                 return None

@@ -27,6 +27,9 @@ def answer(order: Order, state: OrderState, message: str, reason: str | None = N
 
 
 def refusal(order: Order, allowed: frozenset[Action], boot_id: str, now: datetime) -> Answer | None:
+    if order.unknown_action is not None:
+        message = f"this agent's release cannot understand the {order.unknown_action} order"
+        return answer(order, OrderState.INCONCLUSIVE, message, "NotBegun").but(action=None)
     if order.action not in allowed:
         return answer(order, OrderState.FAILED, f"this agent was installed without the {order.action} action")
     if order.boot_id != boot_id:
@@ -86,7 +89,7 @@ async def reboot(order: Order, host: Host) -> Answer | None:
 
 def _problems(order: Order, monitor: Monitor) -> list[Fault]:
     present = (f for f in monitor.faults.current() if f.source == Source.PROBE and f.severity is not Severity.INFO)
-    return [fault for fault in present if not order.gpus or fault.pci in (None, *order.gpus)]
+    return [fault for fault in present if fault.is_gpu and (not order.gpus or fault.pci in (None, *order.gpus))]
 
 
 async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> Answer:

@@ -4,8 +4,16 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumend.agent.faults import OWN
-from gpumend.api.base import Condition, Json, merge_diff, stamped
+from gpumend.api.base import Condition, Json, find_condition, merge_diff, stamped
 from gpumend.api.health import MAX_FAULTS, Fault, Gpu, GpuHealth, HealthStatus
+from gpumend.api.verdict import (
+    HEALTHY,
+    HealthFacts,
+    agent_verdict,
+    faults_of_boot,
+    health_verdict,
+    is_operators,
+)
 from gpumend.api.vocabulary import GpuState, Severity, Source
 from gpumend.detect.readings import Usage
 
@@ -40,23 +48,37 @@ def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
     ]
 
 
-def complete(own: HealthStatus, stored: GpuHealth, usage: Usage, now: datetime) -> HealthStatus:
+def _healthy(status: HealthStatus, stored: GpuHealth, unreadable: Sequence[str], now: datetime) -> Condition:
+    """The Healthy condition to store."""
+    earlier = find_condition(stored.status.conditions, HEALTHY)
+    if earlier and is_operators(earlier):
+        return earlier
+    verdict = agent_verdict(status)
+    if unreadable and verdict.status != "False":
+        unknown = ("UnreadableFault", f"this release cannot understand fault {unreadable[0]}")
+        verdict = health_verdict(HealthFacts(unknown=unknown))
+    # A reset or reboot wipes the fault before any check has shown that it is cured.
+    if earlier and earlier.status == "False" and verdict.status != "False" and stored.spec.order:
+        return earlier
+    return stamped(stored.status.conditions, [verdict], now)[0]
+
+
+def complete(
+    own: HealthStatus, stored: GpuHealth, usage: Usage, now: datetime, unreadable: Sequence[str] = ()
+) -> HealthStatus:
+    """The agent's own findings, joined with other probes' faults, the GPUs' states and the Healthy condition."""
     faults = [*own.faults, *_kept(stored, own)]
     # A fault written without a boot ID belongs to the boot that status named when it was written.
-    serious = _serious([f for f in faults if (f.boot_id or stored.status.boot_id or own.boot_id) == own.boot_id])
+    current = faults_of_boot(own.but(faults=faults, boot_id=stored.status.boot_id), own.boot_id)
+    healthy = _healthy(own.but(faults=current), stored, unreadable, now)
+    overruled = is_operators(healthy) and healthy.status == "True"
+    gpu_faults = [] if overruled else [fault for fault in _serious(current) if fault.is_gpu]
     answering = own.driver is not None and own.driver.state == "Ready"
-    if serious:
-        healthy = Condition(type="Healthy", status="False", reason=serious[0].kind, message=serious[0].title)
-    elif own.driver and not answering:
-        reason = f"Driver{own.driver.state}"
-        healthy = Condition(type="Healthy", status="Unknown", reason=reason, message=own.driver.message or "")
-    else:
-        healthy = Condition(type="Healthy", status="True", reason="NoFault", message="no GPU fault")
     return own.but(
         faults=faults,
-        gpus=[_shown(gpu, serious, usage, answering) for gpu in own.gpus],
+        gpus=[_shown(gpu, gpu_faults, usage, answering) for gpu in own.gpus],
         gpu_count=sum(gpu.state is not GpuState.MISSING for gpu in own.gpus),
-        conditions=stamped(stored.status.conditions, [healthy], now),
+        conditions=[healthy],
     )
 
 

@@ -3,12 +3,21 @@
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_serializer, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
+from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Action, Component, GpuState, Kind, OrderState, Remedy, Severity, short_pci
 
 MAX_FAULTS = 256
+_FALLBACKS = {
+    "status.gpus.state": GpuState.UNKNOWN,
+    "status.driver.state": "Unavailable",
+    "status.order.state": OrderState.INCONCLUSIVE,
+    "status.conditions.status": "Unknown",
+}
+"""What a value from a newer release reads as. Any other such value is left out."""
 
 
 class FaultRef(Model):
@@ -130,6 +139,15 @@ class Order(Model):
     """UIDs of DaemonSet and mirror pods, whose GPU processes do not hold up a reboot."""
     new_baseline: bool | None = None
     """Verify only: a card was replaced or removed, so take the GPUs that are there now as complete."""
+    unknown_action: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
+    """The stored action of an order that this release cannot read, and so never runs. Not a stored field.
+
+    `action` then reads as Verify, the one action that changes nothing.
+    """
+
+    @field_serializer("action")
+    def _stored_action(self, action: Action) -> str:
+        return action if self.unknown_action is None else self.unknown_action
 
 
 class Evidence(Model):
@@ -230,7 +248,7 @@ class GpuHealth(Resource):
 
 
 def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
-    """The object without the faults that cannot be understood, and their ids. One bad fault hides no other."""
+    """The object without the faults that cannot be understood, and their ids. One bad value hides no other."""
     status = body.get("status") or {}
     faults: list[Fault] = []
     unreadable: list[str] = []
@@ -240,7 +258,28 @@ def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
             faults.append(fault)
         else:
             unreadable.append(str(raw.get("id") if isinstance(raw, dict) else raw)[:80])
-    return GpuHealth.model_validate({**body, "status": {**status, "faults": faults}}), unreadable
+    spec = body.get("spec") or {}
+    readable = {
+        **body,
+        "spec": {**spec, "order": _read_order(spec.get("order"))},
+        "status": {**status, "faults": faults},
+    }
+    return validate_tolerantly(GpuHealth, readable, _FALLBACKS), unreadable
+
+
+def _read_order(raw: Json | None) -> Order | None:
+    """An order is never read in part: without its deadline or its GPUs it would be another order."""
+    if not raw:
+        return None
+    try:
+        return Order.model_validate(raw)
+    except ValidationError:
+        return Order(
+            id=str(raw.get("id", "")),
+            action=Action.VERIFY,
+            boot_id=str(raw.get("bootID", "")),
+            unknown_action=str(raw.get("action", "")),
+        )
 
 
 def _read_fault(raw: Any) -> Fault | None:

@@ -75,6 +75,10 @@ class GpuReading:
     remap_failed: bool | None = None
     fabric_error: str | None = None
     """Why the GPU could not join the NVSwitch fabric."""
+    fabric_unsupported: bool = False
+    """Registration completed as "not supported": there is no fabric, or the GPU was left out of it."""
+    unreadable: str | None = None
+    """Why NVML would not open the GPU, where that says nothing against it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +116,8 @@ class Probe:
     driver_root: str | None = None
     blocked: tuple[BlockedTask, ...] | None = None
     """None if nobody looked this time."""
+    passthrough: tuple[str, ...] = ()
+    """GPUs that are bound to vfio-pci for a virtual machine, and so are not the driver's."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from enum import Enum, IntEnum, auto
 from functools import cache
 from importlib.resources import files
@@ -22,6 +22,14 @@ TRAINING_ROWS = 7
 NVML_DEADLINE = 1.0
 LOG_RECORDS = 10_000
 WITHOUT_GPM = ("A10", "A30", "A40", "A100")
+PLUGIN_IGNORES = frozenset({13, 31, 43, 45, 68, 109})
+"""Any other Xid makes NVIDIA's device plugin withdraw the GPU until the plugin restarts."""
+_ARCHITECTURES = {
+    "Volta": ("V100",),
+    "Ampere": WITHOUT_GPM,
+    "Hopper": ("H100", "H200", "H800", "GH200"),
+    "Blackwell": ("B200", "B300", "GB200", "GB300"),
+}
 
 
 class Symptom(Enum):
@@ -30,7 +38,7 @@ class Symptom(Enum):
     XID_119 = auto()
     """One Xid 119. NVML still answers, and kernels no longer run."""
     HANG = auto()
-    """NVML hangs, and nothing is logged."""
+    """NVML hangs, and nothing is logged. With a cure above RESET, it still hangs after a reset."""
     SPIN = auto()
     LAG = auto()
     LOST = auto()
@@ -58,6 +66,18 @@ class SimulatedGpu:
     not_resettable_because: str | None = None
     canary: CanaryResult | None = None
     """What the canary says while the GPU is well, if not that it passed."""
+    nvlinks: int | None = None
+    """Links that are up while MIG is off. None for a card without NVLink."""
+    fabric_ready: bool | None = None
+    fabric_unsupported: bool = False
+    """Fabric registration completed as "not supported"."""
+    mig_enabled: bool = False
+    mig_layout: bool = False
+    """Its MIG instances exist. A reset or a reboot loses them, and leaves MIG on."""
+    mig_hides_nvlinks: bool = False
+    """Under MIG, NVML calls its links not supported, and not down."""
+    vfio: bool = False
+    """Bound to vfio-pci, so that the driver does not list it."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +133,13 @@ class Machine:
         self.handle_open = False
         self.reset_seconds = 0.1
         self.on_reboot: Callable[[], None] | None = None
+        self.on_change: Callable[[], None] | None = None
+        """Called when what the device plugin would advertise has changed."""
+        self.withdrawn: set[str] = set()
+        """GPUs that the device plugin has marked unhealthy. Whoever restarts the plugin clears this."""
+        self.clock_skew = timedelta()
+        """How far the machine's clock is ahead."""
+        self._architecture = next((name for name, models in _ARCHITECTURES.items() if model in models), None)
         self._has_gpm = model not in WITHOUT_GPM
         self._power_on(boot_id)
 
@@ -135,6 +162,38 @@ class Machine:
         if len(self._log) > 2 * LOG_RECORDS:
             del self._log[:LOG_RECORDS]
         self._logged.set()
+
+    def _changed(self) -> None:
+        if self.on_change:
+            self.on_change()
+
+    def log_xid(self, index: int, code: int, text: str = "simulated") -> None:
+        """Logs an Xid, and withdraws the GPU if the device plugin would."""
+        pci = self.gpus[index].pci
+        self.log(f"NVRM: Xid (PCI:{pci}): {code}, pid=4127, name=python3, {text}")
+        if code not in PLUGIN_IGNORES:
+            self.withdrawn.add(pci)
+            self._changed()
+
+    def connect_nvlinks(self, links: int = 18, *, fabric: bool = False) -> None:
+        """Gives every GPU this many NVLinks; with `fabric`, to an NVSwitch fabric that it has joined."""
+        for gpu in self.gpus:
+            gpu.nvlinks, gpu.fabric_ready = links, fabric or None
+
+    def set_mig(self, index: int, enabled: bool = True) -> None:
+        """Turns MIG on and creates its instances, or turns it off."""
+        self.gpus[index].mig_enabled = self.gpus[index].mig_layout = enabled
+        self._changed()
+
+    def bind_vfio(self, index: int, bound: bool = True) -> None:
+        """Hands the GPU to vfio-pci, or back to the driver."""
+        self.gpus[index].vfio = bound
+        self._changed()
+
+    def _lose_mig_layout(self, gpus: Sequence[SimulatedGpu]) -> None:
+        for gpu in gpus:
+            gpu.mig_layout = False
+        self._changed()
 
     def break_gpu(
         self, index: int, symptom: Symptom, cure: Cure, *, refuses_reset: bool = False, traps: bool = False
@@ -177,6 +236,8 @@ class Machine:
 
     def boot(self, cure: Cure = Cure.REBOOT) -> None:
         self.tenants.clear()
+        self.withdrawn.clear()
+        self._lose_mig_layout(self.gpus)
         self.treat(cure)
         self._power_on()
         self._note("booted")
@@ -190,6 +251,9 @@ class Machine:
 
     def uptime(self) -> float:
         return time.monotonic() - self._booted
+
+    def now(self) -> datetime:
+        return datetime.now(UTC) + self.clock_skew
 
     async def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
         while True:
@@ -211,6 +275,8 @@ class Machine:
             row = rows[min(int((time.monotonic() - gpu.since) * REPLAY_SPEED), len(rows) - 1)]
         elif not tenants or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
             row = replace(row, gpu_util=0, memory_util=0, power_mw=87_000, gpm=dict.fromkeys(row.gpm or {}, 0.0))
+        if gpu.mig_enabled:
+            row = replace(row, gpu_util=None, memory_util=None, gpm=None)
         pids = tuple(hash(tenant.path) % 30_000 + 1000 for tenant in tenants)
         return replace(row, t=t, pci=gpu.pci, processes=len(pids), pids=pids, gpm=row.gpm if self._has_gpm else None)
 
@@ -219,18 +285,40 @@ class Machine:
             return GpuReading(gpu.pci, lost="GPU is lost", not_resettable_because="it is off the bus")
         serial = str(int(gpu.uuid[4:12], 16)).zfill(13)
         identity = GpuReading(gpu.pci, gpu.uuid, gpu.model, serial, "00.00.00.00.01")
-        return replace(identity, sample=self._sample(gpu, t), not_resettable_because=gpu.not_resettable_because)
+        return replace(
+            identity,
+            sample=self._sample(gpu, t),
+            not_resettable_because=gpu.not_resettable_because,
+            architecture=self._architecture,
+            mig_enabled=gpu.mig_enabled,
+            nvlinks=self._links_up(gpu),
+            nvswitch=gpu.fabric_ready is not None,
+            fabric_ready=None if gpu.fabric_unsupported else gpu.fabric_ready,
+            fabric_unsupported=gpu.fabric_unsupported,
+        )
+
+    def _links_up(self, gpu: SimulatedGpu) -> int | None:
+        if gpu.nvlinks is None or (gpu.mig_enabled and gpu.mig_hides_nvlinks):
+            return None
+        # Without a switch, a link is also down when the GPU at its far end has left.
+        ends = self.gpus if gpu.fabric_ready is None else [gpu]
+        return 0 if any(end.mig_enabled or end.vfio for end in ends) else gpu.nvlinks
 
     async def probe(self) -> Probe:
         if self.driver_problem:
             return Probe(self.uptime(), ProbeState.UNAVAILABLE, message=self.driver_problem)
         self.handle_open = True
-        if hung := next((gpu for gpu in self.gpus if gpu.symptom in (Symptom.GSP_TIMEOUT, Symptom.HANG)), None):
+        listed = [gpu for gpu in self.gpus if not gpu.vfio]
+        if hung := next((gpu for gpu in listed if gpu.symptom in (Symptom.GSP_TIMEOUT, Symptom.HANG)), None):
             await asyncio.sleep(NVML_DEADLINE)
             return Probe(self.uptime(), ProbeState.HUNG, message="NVML missed its deadline", hung_on=hung.pci)
         t = self.uptime()
         return Probe(
-            t, ProbeState.ANSWERED, tuple(self._reading(gpu, t) for gpu in self.gpus), driver_version="simulated"
+            t,
+            ProbeState.ANSWERED,
+            tuple(self._reading(gpu, t) for gpu in listed),
+            driver_version="simulated",
+            passthrough=tuple(gpu.pci for gpu in self.gpus if gpu.vfio),
         )
 
     async def let_go(self) -> None:
@@ -254,7 +342,7 @@ class Machine:
         )
 
     async def reset(self, gpus: Sequence[str]) -> Result:
-        targets = [gpu for gpu in self.gpus if not gpus or gpu.pci in gpus]
+        targets = [gpu for gpu in self.gpus if not gpu.vfio and (not gpus or gpu.pci in gpus)]
         self._note("reset", [gpu.pci for gpu in targets])
         await asyncio.sleep(self.reset_seconds)
         holders = [t.path for t in self.tenants.values() if t.holds_gpus or any(gpu.pci in t.gpus for gpu in targets)]
@@ -262,6 +350,7 @@ class Machine:
             return Result(False, f"in use by another client: {', '.join(holders) or 'the agent'}")
         if not targets or any(gpu.refuses_reset or gpu.symptom is Symptom.LOST for gpu in targets):
             return Result(False, "nvidia-smi could not reset the GPU")
+        self._lose_mig_layout(targets)
         self.treat(Cure.RESET, targets)
         self._relapse(targets, 0.2)
         return Result(True, f"{len(targets)} GPU(s) were reset")
