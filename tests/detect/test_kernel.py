@@ -309,3 +309,28 @@ def test_memory_is_bounded_when_every_line_is_different():
 
 def test_the_manual_has_the_current_xid_table():
     assert catalog.markdown_table() in (Path(__file__).parents[2] / "docs/faults.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "registers", "severity"),
+    [
+        ("Hopper", "0x800000, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0", "Info"),
+        ("Hopper", "0x40000001, 0x0, 0x0, 0x0, 0x24900000, 0x0, 0x0", "Info"),
+        ("Hopper", "0x800100, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0", "Critical"),
+        ("Hopper", "0x800000, 0x0, 0x1, 0x0, 0x0, 0x0, 0x0", "Critical"),
+        ("Hopper", "0x0, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0", "Critical"),
+        ("Hopper", "0x800000, 0x0", "Critical"),
+        ("Ampere", "0x800000, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0", "Critical"),
+        (None, "0x800000, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0", "Critical"),
+    ],
+)
+def test_xid_74_is_harmless_only_with_hoppers_harmless_bits(architecture, registers, severity):
+    detector = LogDetector({GPU: architecture} if architecture else None)
+    (finding,) = detector.feed(f"{XID}74, pid=1, name=a, NVLink: fatal error detected on link 3({registers})")
+    assert finding.severity == severity
+
+
+@pytest.mark.parametrize("code", [167, 169, 173])
+def test_a_fatal_code_for_which_nvidia_gives_no_action_is_degraded(code):
+    (finding,) = feed(f"{XID}{code}, pid=1, name=a, text")
+    assert (finding.severity, finding.remedy) == ("Degraded", "ResetGPU")

@@ -6,6 +6,7 @@ The caller answers for the message having come from the kernel.
 """
 
 import re
+from collections.abc import Mapping
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity
 from gpumend.detect import catalog, traces, xid
@@ -59,7 +60,9 @@ _UNADDRESSED_LINE = re.compile(
 
 
 class LogDetector:
-    def __init__(self) -> None:
+    def __init__(self, architectures: Mapping[str, str] | None = None) -> None:
+        self.architectures = architectures or {}
+        """Each GPU's architecture by PCI address, where it is known."""
         self._traces = traces.TraceReader()
         self._seen: dict[tuple[str | None, int], None] = {}
         self._broken: dict[str | None, Remedy] = {}
@@ -109,7 +112,7 @@ class LogDetector:
         line = xid.parse(text)
         if line is None:
             return None
-        kind, severity, remedy, meaning = xid.judge(line, self._seen)
+        kind, severity, remedy, meaning = xid.judge(line, self._seen, self.architectures.get(line.pci or ""))
         return Finding(
             kind,
             severity,

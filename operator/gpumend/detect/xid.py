@@ -25,6 +25,7 @@ _CONTAINMENT = re.compile(r"\)\. RST: (Yes|No), D-RST: (Yes|No)|Contained: [^,\\
 _NVLINK5 = re.compile(r" (Fatal|Nonfatal) +XC\d+ +i\d+ +Link +-?\d+(?: +\((0x[0-9a-f]{1,8})\b)?", re.ASCII)
 _SHORT_NVLINK5 = re.compile(r" (Fatal|Nonfatal)\b()")
 _LINK_EVENT = re.compile(r"NETIR_LINK_EVT[\w/]* +Fatal")
+_NVLINK_REGISTERS = re.compile(r"link \d+ ?\(((?:0x[0-9a-fA-F]{1,8}, ?){6}0x[0-9a-fA-F]{1,8})\)\s*$", re.ASCII)
 _RPC_TIMEOUT = re.compile(r"waiting for RPC (?:response )?from ")
 
 
@@ -57,14 +58,19 @@ def recovery_action(line: XidLine) -> int | None:
     return int(found[1], 16) if found else None
 
 
-def judge(line: XidLine, seen: Container[tuple[str | None, int]]) -> Entry:
-    """The catalog's entry, refined by the text. `seen` holds the addresses and codes of earlier lines."""
+def judge(line: XidLine, seen: Container[tuple[str | None, int]], architecture: str | None = None) -> Entry:
+    """The catalog's entry, refined by the text and by the GPU's architecture, if that is known.
+
+    `seen` holds the addresses and codes of earlier lines.
+    """
     entry = catalog.XIDS.get(line.xid, catalog.UNKNOWN_XID)
     if line.xid == 154:
         action = recovery_action(line)
         return _harmless(entry) if action is None else catalog.RECOVERY_ACTIONS.get(action, catalog.UNKNOWN_ACTION)
     if line.xid in catalog.NVLINK5_XIDS:
         return _judge_nvlink5(line, entry)
+    if line.xid == 74 and _only_harmless_bits(line, architecture):
+        return _harmless(entry)._replace(meaning="An NVLink reported an error that needs no action")
     if line.xid == 45 and (cause := _CAUSE.search(line.text)):
         return _judge_teardown(entry, int(cause[1]), cause_was_seen=(line.pci, int(cause[1])) in seen)
     if line.xid == 94 and (flags := _CONTAINMENT.search(line.text)) and "Yes" in flags.groups():
@@ -77,6 +83,17 @@ def judge(line: XidLine, seen: Container[tuple[str | None, int]]) -> Entry:
 
 def _harmless(entry: Entry) -> Entry:
     return entry._replace(severity=Severity.INFO, remedy=Remedy.NONE)
+
+
+def _only_harmless_bits(line: XidLine, architecture: str | None) -> bool:
+    """Whether an Xid 74 has bits set, and all of them are harmless. They mean other things on other cards."""
+    harmless = catalog.HARMLESS_NVLINK_BITS.get(architecture or "")
+    found = _NVLINK_REGISTERS.search(line.text)
+    if not harmless or not found:
+        return False
+    registers = [int(word, 16) for word in found[1].split(",")]
+    masks = [sum(1 << bit for bit in bits) for bits in harmless]
+    return any(registers) and not any(register & ~mask for register, mask in zip(registers, masks, strict=True))
 
 
 def _judge_nvlink5(line: XidLine, entry: Entry) -> Entry:
