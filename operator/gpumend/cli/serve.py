@@ -157,7 +157,7 @@ def agent(
                     gpm=gpm,
                 )
                 stack.push_async_callback(real.close)
-            api = await stack.enter_async_context(Api(login, manager="gpumend-agent"))
+            api = await stack.enter_async_context(Api(login, manager="gpumend-agent", light=True))
             running = Agent(
                 api, host, node=node, namespace=namespace, allowed=allowed, pace=Pace(stuck_after=stuck_seconds)
             )

@@ -5,11 +5,13 @@ GpuHealths and GpuRemediations are kept as compressed JSON and parsed for one no
 """
 
 import json
+import logging
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
 from gpumend.api import keys
@@ -21,13 +23,17 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.controller.history import History
 from gpumend.controller.queue import Priority
+from gpumend.kube import leases, tolerant
 from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.versions import older
 from gpumend.plan import policies
 from gpumend.plan.budget import Claim, Ledger, Room, allowance
 from gpumend.plan.decide import stored_claim
 from gpumend.plan.facts import Details, NodeFacts, Policy, Presence, View, is_gpu_resource
+
+log = logging.getLogger(__name__)
 
 _CLOSED = {phase.value for phase in Phase if phase.closed}
 
@@ -35,6 +41,7 @@ _CLOSED = {phase.value for phase in Phase if phase.closed}
 @dataclass(frozen=True, slots=True)
 class Packed:
     version: int
+    """Differs whenever the resourceVersion does."""
     data: bytes
     notable: bool
     """A GpuHealth with faults, or a GpuRemediation that is open."""
@@ -44,7 +51,9 @@ class Packed:
         meta = body["metadata"]
         kept = {key: meta[key] for key in ("name", "uid", "resourceVersion", "generation", "creationTimestamp")}
         slim: Json = {"metadata": kept, **{part: body[part] for part in ("spec", "status") if part in body}}
-        return cls(int(meta["resourceVersion"]), zlib.compress(json.dumps(slim).encode(), 1), notable)
+        version = meta["resourceVersion"]
+        data = zlib.compress(json.dumps(slim).encode(), 1)
+        return cls(int(version) if version.isdecimal() else hash(version), data, notable)
 
     def body(self) -> Json:
         body: Json = json.loads(zlib.decompress(self.data))
@@ -62,6 +71,11 @@ def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
     return read_health(packed.body())
 
 
+def _held(node: NodeFacts) -> bool:
+    """Whether we hold the node, even if the hold cannot be read."""
+    return keys.HOLD in node.annotations or node.has_taint(keys.TAINT)
+
+
 class Fleet:
     def __init__(
         self, namespace: str, changed: Callable[[str, Priority], None], now: Callable[[], datetime] = local_now
@@ -77,52 +91,90 @@ class Fleet:
         self.policy_bodies: dict[str, Json] = {}
         self.pause = FleetPause()
         self.leases: dict[str, datetime] = {}
-        """When each agent's Lease expires."""
+        """Until when each agent counts as live, on our clock."""
+        self.denied: frozenset[str] = frozenset()
+        """The optional permissions that the operator lacks, by their names in permissions.py."""
+        self.permissions_known = False
+        self.unreadable: dict[tuple[str, str], str] = {}
+        """What is wrong with each object that could not be taken in, by plural and name."""
+        self.on_restore: Callable[[], None] = lambda: None
+        """Called when a consistent read gives an older version than the one held, as after a restore of etcd."""
         self.ledger = Ledger()
         self.history = History()
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
-        self._pause_version = 0
+        self._versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """The resourceVersion of each object that is held, by plural and name."""
+        self._observed_leases: dict[str, leases.ObservedLease] = {}
         self._schedulable: set[str] = set()
         self._control_plane: set[str] = set()
 
     def names(self, where: Collection) -> set[str]:
-        if where.plural == CONFIG_MAPS.plural:
-            return {keys.PAUSE_CONFIG_MAP} if self._pause_version else set()
-        held: dict[Collection, Iterable[str]] = {
-            NODES: self.nodes,
-            HEALTHS: self.healths,
-            REMEDIATIONS: self._node_of_record,
-            POLICIES: self.policies,
-        }
-        return set(held[where])
-
-    def _entry(self, where: Collection, name: str) -> object:
-        if where is REMEDIATIONS:
-            return self.records.get(self._node_of_record.get(name, ""), {}).get(name)
-        held: dict[Collection, Mapping[str, object]] = {
-            NODES: self.nodes,
-            HEALTHS: self.healths,
-            POLICIES: self.policy_bodies,
-        }
-        return held[where].get(name) if where in held else self.pause
+        return set(self._versions[where.plural])
 
     async def reread(self, api: Api, where: Collection, name: str) -> None:
-        before = self._entry(where, name)
+        before = self._versions[where.plural].get(name)
         body = await api.get(where, name)
-        if body or self._entry(where, name) is before:  # Or else it was created while "not found" was on its way.
-            self.put(where, name, body)
+        unchanged = body and body["metadata"]["resourceVersion"] == before
+        if not unchanged and self._put_consistent(where, name, body, before):
+            self.on_restore()
+
+    async def relist(self, api: Api, where: Collection) -> str:
+        """Replaces what is held of a collection with a consistent listing. Returns the listing's version."""
+        unlisted, version, went_back = dict(self._versions[where.plural]), "", False
+        async for page in api.pages(where):
+            version = page["metadata"]["resourceVersion"]
+            for body in page.pop("items") or []:
+                name = body["metadata"]["name"]
+                went_back |= self._put_consistent(where, name, body, unlisted.pop(name, None))
+        for name, before in unlisted.items():
+            self._put_consistent(where, name, None, before)
+        if went_back:
+            self.on_restore()
+        return version
+
+    def _put_consistent(self, where: Collection, name: str, body: Json | None, before: str | None) -> bool:
+        """Takes the result of a read that began while version `before` was held. Returns whether that went back."""
+        if self._versions[where.plural].get(name) != before:  # A write or an event has overtaken the read.
+            if body:
+                self.put(where, name, body)
+            return False
+        self._store(where, name, body)
+        return bool(body and before and older(body["metadata"]["resourceVersion"], before))
 
     def put(self, where: Collection, name: str, body: Json | None) -> None:
         """None for an object that is gone. An older version is dropped, since our writes outrun the watch."""
-        {
+        held = self._versions[where.plural].get(name)
+        if body and held:
+            version = body["metadata"]["resourceVersion"]
+            if version == held or older(version, held):
+                return
+        self._store(where, name, body)
+
+    def _store(self, where: Collection, name: str, body: Json | None) -> None:
+        """Never raises: one odd object must not stop a watch or a listing."""
+        plural = where.plural
+        if plural == CONFIG_MAPS.plural and name != keys.PAUSE_CONFIG_MAP:
+            return
+        if body:
+            self._versions[plural][name] = body["metadata"]["resourceVersion"]
+        else:
+            self._versions[plural].pop(name, None)
+        store = {
             NODES.plural: self._put_node,
             HEALTHS.plural: self._put_health,
             REMEDIATIONS.plural: self._put_record,
             POLICIES.plural: self._put_policy,
             CONFIG_MAPS.plural: self._put_pause,
-        }[where.plural](name, body)
+        }[plural]
+        earlier_problem = self.unreadable.pop((plural, name), None)
+        try:
+            store(name, body)
+        except Exception as error:
+            problem = self.unreadable[plural, name] = repr(error)
+            if problem != earlier_problem:
+                log.warning("cannot read %s/%s: %s", plural, name, problem)
 
     def priority(self, name: str) -> Priority:
         node, health = self.nodes.get(name), self.healths.get(name)
@@ -143,7 +195,7 @@ class Fleet:
 
     def _assign(self, name: str) -> None:
         node = self.nodes.get(name)
-        has_gpus = node and (name in self.healths or any(map(is_gpu_resource, node.capacity)) or node.hold)
+        has_gpus = node and (name in self.healths or any(map(is_gpu_resource, node.capacity)) or _held(node))
         policy = policies.choose(self.policies.values(), node) if node and has_gpus else None
         if earlier := self.policy_of.pop(name, None):
             self.covered[earlier] -= 1
@@ -153,8 +205,6 @@ class Fleet:
 
     def _put_node(self, name: str, body: Json | None) -> None:
         earlier = self.nodes.get(name)
-        if body and earlier and int(body["metadata"]["resourceVersion"]) <= int(earlier.version):
-            return
         node = NodeFacts.of(body) if body else None
         if node:
             self.nodes[name] = node
@@ -171,30 +221,29 @@ class Fleet:
         if body is None:
             if self.healths.pop(name, None) is None:
                 return
-        elif earlier and int(body["metadata"]["resourceVersion"]) <= earlier.version:
-            return
         else:
             self.healths[name] = Packed.of(body, bool((body.get("status") or {}).get("faults")))
+            if self.healths[name] == earlier:
+                return
         if not (earlier and body):
             self._assign(name)
         self.touch(name)
 
     def _put_record(self, name: str, body: Json | None) -> None:
         node = self._node_of_record.get(name)
-        earlier = self.records[node][name] if node else None
-        if body and earlier and int(body["metadata"]["resourceVersion"]) <= earlier.version:
-            return
+        packed = Packed.of(body, (body.get("status") or {}).get("phase") not in _CLOSED) if body else None
         if node:
+            if packed == self.records[node][name]:
+                return
             del self._node_of_record[name], self.records[node][name]
             if not self.records[node]:
                 del self.records[node]
             self.touch(node)
-        self.history.put(name, body)
-        if body:
+        if body and packed:
             node = self._node_of_record[name] = body["spec"]["nodeName"]
-            still_open = (body.get("status") or {}).get("phase") not in _CLOSED
-            self.records.setdefault(node, {})[name] = Packed.of(body, still_open)
+            self.records.setdefault(node, {})[name] = packed
             self.touch(node)
+        self.history.put(name, body)
 
     def _put_policy(self, name: str, body: Json | None) -> None:
         earlier = self.policy_bodies.get(name)
@@ -203,26 +252,43 @@ class Fleet:
                 return
             del self.policies[name]
         else:
-            old, new = earlier["metadata"] if earlier else {}, body["metadata"]
-            if int(new["resourceVersion"]) <= int(old.get("resourceVersion", 0)):
-                return
             self.policy_bodies[name] = body
-            same_object = old.get("uid") == new["uid"]
-            if same_object and old["generation"] == new["generation"]:
+            same_object = earlier is not None and earlier["metadata"]["uid"] == body["metadata"]["uid"]
+            if earlier and same_object and earlier.get("spec") == body.get("spec"):
                 return
-            self.policies[name] = policies.read_policy(body, self.policies[name] if same_object else None, self.now())
+            self.policies[name] = tolerant.read_policy(body, self.policies[name] if same_object else None, self.now())
         for node in self.nodes:
             self._assign(node)
         self.touch_all()
 
-    def _put_pause(self, name: str, body: Json | None) -> None:
-        version = int(body["metadata"]["resourceVersion"]) if body else 0
-        if name != keys.PAUSE_CONFIG_MAP or 0 < version <= self._pause_version:
-            return
-        earlier, self.pause, self._pause_version = self.pause, read_pause((body or {}).get("data") or {}), version
+    def _put_pause(self, _name: str, body: Json | None) -> None:
+        earlier, self.pause = self.pause, read_pause((body or {}).get("data") or {})
         if self.pause != earlier:
             for node in filter(self.has_open_record, self.records):
                 self.touch(node)
+
+    def put_lease_body(self, lease: Json, now: datetime) -> None:
+        """Takes an agent's Lease that has just been read."""
+        name = lease["metadata"]["name"]
+        earlier = self._observed_leases.get(name)
+        try:
+            observed = self._observed_leases[name] = leases.observe(lease, earlier, now)
+        except (ValueError, OverflowError) as error:
+            log.warning("cannot read leases/%s: %r", name, error)
+            return
+        self.put_lease(name, observed.live_until, now)
+        self.leases[name] = observed.live_until
+        if name in self.nodes and earlier and earlier.clock_skew != observed.clock_skew:
+            self.touch(name)
+
+    def forget_lease(self, name: str) -> None:
+        self.leases.pop(name, None)
+        self._observed_leases.pop(name, None)
+
+    def clock_skew(self, name: str) -> timedelta:
+        """How far the clock of the node's agent is ahead of ours."""
+        observed = self._observed_leases.get(name)
+        return observed.clock_skew if observed else timedelta(0)
 
     def put_lease(self, name: str, expires: datetime, now: datetime) -> None:
         earlier = self.leases.get(name)
@@ -257,10 +323,10 @@ class Fleet:
         """The ledger from what is stored, with no reservation in it."""
         ledger = Ledger()
         for name in self.nodes.keys() | self.records.keys():
-            if self.has_open_record(name) or (name in self.nodes and self.nodes[name].hold):
+            if self.has_open_record(name) or (name in self.nodes and _held(self.nodes[name])):
                 try:
                     ledger.enter(name, stored_claim(self.view(name, now)))
-                except ValueError:  # Unreadable, so it is assumed to use all that one node can.
+                except Exception:  # Unreadable, so it is assumed to use all that one node can.
                     ledger.enter(name, Claim(self.policy_of.get(name, ""), held=True, repairing=True))
         for repair, (policy, at) in self.history.admitted.items():
             ledger.begin(policy, repair, at)
@@ -271,7 +337,10 @@ class Fleet:
 
     def open_records(self) -> Iterator[GpuRemediation]:
         for of_node in self.records.values():
-            yield from (GpuRemediation.model_validate(packed.body()) for packed in of_node.values() if packed.notable)
+            for packed in of_node.values():
+                if packed.notable:
+                    with suppress(ValueError):  # Its node's reconcile reports that.
+                        yield GpuRemediation.model_validate(packed.body())
 
     def view(self, name: str, now: datetime, details: Details | None = None, *, fresh: bool = False) -> View:
         packed = self.healths.get(name)
@@ -296,4 +365,5 @@ class Fleet:
             restarts=self.history.restarts,
             details=details,
             fresh=fresh,
+            clock_skew=self.clock_skew(name),
         )

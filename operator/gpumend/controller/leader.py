@@ -8,18 +8,33 @@ import asyncio
 import logging
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from gpumend.api import keys
+from gpumend.api.base import Json
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import LEASES
+from gpumend.kube.versions import older
 
 log = logging.getLogger(__name__)
 
 
 class Leader:
-    def __init__(self, api: Api, namespace: str, identity: str, duration: float) -> None:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        identity: str,
+        duration: float,
+        *,
+        eligible: Callable[[], bool] = lambda: True,
+        restored: Callable[[], None] = lambda: None,
+    ) -> None:
+        """It leads only while `eligible`. `restored` is called when the Lease's version has gone back."""
+        self._eligible, self._restored = eligible, restored
+        self._newest_version = ""
         self._api, self._leases, self._identity, self._duration = api, LEASES.within(namespace), identity, duration
         self._until = 0.0
         self._seen = ("", 0.0)
@@ -31,10 +46,17 @@ class Leader:
     def leading(self) -> bool:
         return time.monotonic() < self._until
 
+    def _note_version(self, lease: Json) -> None:
+        earlier, self._newest_version = self._newest_version, lease["metadata"]["resourceVersion"]
+        if older(self._newest_version, earlier):
+            self._restored()
+
     async def _try(self) -> None:
         began = time.monotonic()
         lease = await self._api.get(self._leases, keys.LEADER_LEASE)
         spec = (lease or {}).get("spec") or {}
+        if lease:
+            self._note_version(lease)
         if lease and lease["metadata"]["resourceVersion"] != self._seen[0]:
             self._seen = (lease["metadata"]["resourceVersion"], time.monotonic())
         ours = spec.get("holderIdentity") == self._identity
@@ -44,6 +66,9 @@ class Leader:
                 return
         elif lease is None and self._seen[0] and not self.leading and began < self._seen[1] + self._duration:
             return  # Someone deleted the Lease, and its holder may not have noticed yet.
+        if not self._eligible():
+            await self.resign()
+            return
         now = micro_time(self._api.now())
         spec = {
             "holderIdentity": self._identity,
@@ -53,9 +78,10 @@ class Leader:
             "leaseTransitions": spec.get("leaseTransitions", 0) + (not ours),
         }
         if lease:
-            await self._api.replace(self._leases, {**lease, "spec": spec})
+            written = await self._api.replace(self._leases, {**lease, "spec": spec})
         else:
-            await self._api.create(self._leases, {"metadata": {"name": keys.LEADER_LEASE}, "spec": spec})
+            written = await self._api.create(self._leases, {"metadata": {"name": keys.LEADER_LEASE}, "spec": spec})
+        self._note_version(written)
         if not self.leading:
             self.term += 1
             log.info("%s is the leader", self._identity)

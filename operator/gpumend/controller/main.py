@@ -6,19 +6,20 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from gpumend.api.base import Json, merge_diff
-from gpumend.api.policy import PolicyStatus
 from gpumend.api.vocabulary import Phase
-from gpumend.controller import watching
+from gpumend.controller import permissions, watching
 from gpumend.controller.fleet import Fleet
 from gpumend.controller.leader import Leader
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.controller.reconcile import Reconciler
+from gpumend.controller.reflector import Reflectors
+from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.leases import expiry
 from gpumend.kube.login import Credentials
-from gpumend.kube.resources import LEASES, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import LEASES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from gpumend.plan import policies
 from gpumend.plan.story import Notice
@@ -28,6 +29,13 @@ log = logging.getLogger(__name__)
 WORKERS = 16
 LIST_LEASES_EVERY = 60.0
 CATCH_UP_EVERY = 600.0
+REVIEW_PERMISSIONS_AFTER = 2.0
+"""Repairs that are under way come first."""
+REVIEW_PERMISSIONS_EVERY = 60.0
+RESIGN_WHEN_BLIND_FOR = 20.0
+"""Longer than listing everything takes. After that, a replica whose watches work should lead."""
+RETRY_POLICY_STATUS_AFTER = 5.0
+START_ATTEMPTS = 5
 COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
 _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
@@ -35,7 +43,6 @@ _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
 class Operator:
     def __init__(self, login: Callable[[], Credentials], namespace: str, identity: str, lease_seconds: float) -> None:
-        self._login = login
         self._api = Api(login, manager="gpumend-operator")
         self._events = Events(self._api)
         self._term = 0
@@ -43,15 +50,37 @@ class Operator:
         self._leases_listed = self._api.now()
         self.queue = WorkQueue()
         self.fleet = Fleet(namespace, self._changed, self._api.now)
-        self.leader = Leader(self._api, namespace, identity, lease_seconds)
+        self.fleet.on_restore = self._restored
+        self._watches = Reflectors(self._api, self.fleet, watching.watched(namespace))
+        self.leader = Leader(
+            self._api, namespace, identity, lease_seconds, eligible=self._may_lead, restored=self._restored
+        )
         self.listeners: list[Callable[[Notice], None]] = [self._events.on_repair]
         """Called for each notice, in the event loop. They must not block."""
-        self.reconciler = Reconciler(self._api, self.fleet, self.queue, self._events, self._tell, lambda: self.acting)
-        self.ready = False
+        self.reconciler = Reconciler(self._api, self.fleet, self.queue, self._events, self._tell, self._may_act)
+        self._started = False
+        self._must_recount = False
+
+    @property
+    def ready(self) -> bool:
+        """Everything has been listed, and every watch works."""
+        return self._started and self._watches.working.is_set()
 
     @property
     def acting(self) -> bool:
-        return self.leader.leading and self._term == self.leader.term
+        return self.leader.leading and self._term == self.leader.term and not self._must_recount
+
+    def _may_act(self) -> bool:
+        return self.acting and self.ready
+
+    def _may_lead(self) -> bool:
+        return self.ready or (self.leader.leading and self._watches.broken_for < RESIGN_WHEN_BLIND_FOR)
+
+    def _restored(self) -> None:
+        if not self._must_recount:
+            log.warning("resource versions have gone back, as after a restore of etcd: reading everything again")
+        self._must_recount = True
+        self._watches.list_again()
 
     def _changed(self, node: str, priority: Priority) -> None:
         if self._term:  # Until then, taking over will queue every node anyway.
@@ -76,26 +105,38 @@ class Operator:
     async def run(self) -> None:
         """Until SIGTERM or SIGINT."""
         async with self._api:
-            # Fails at once, and with the server's own words, if the CRDs or the rights are missing.
             for where in watching.watched(self.fleet.namespace):
-                await self._api.request("GET", where.path(), params={"limit": "1"})
+                await self._check_access(where)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     work = tasks.create_task(self._work())
-                    await watching.watch(self.fleet, self._login)
+                    await watching.deliver_events(self._api, self.fleet, self._watches, work.cancel)
                     work.cancel()
             finally:
                 await self.leader.resign()
 
+    async def _check_access(self, where: Collection) -> None:
+        """Fails at once, and with the server's own words, if the CRD or the right is missing."""
+        for attempts_left in reversed(range(START_ATTEMPTS)):
+            try:
+                await self._api.request("GET", where.path(), params={"limit": "1"})
+                return
+            except ApiError as error:
+                if error.status in (403, 404) or not attempts_left:
+                    raise
+                log.warning("%s", error)
+                await asyncio.sleep(1)
+
     async def _work(self) -> None:
         with _loading():
             await _until_done(self._list_leases)
-            await _until_done(lambda: watching.catch_up(self._api, self.fleet))
-        self.ready = True
+            await self._watches.working.wait()
+        self._started = True
         log.info("ready: %d nodes, %d policies", len(self.fleet.nodes), len(self.fleet.policies))
         async with asyncio.TaskGroup() as tasks:
             for job in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
                 tasks.create_task(job())
+            tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
             tasks.create_task(_every(LIST_LEASES_EVERY, self._list_leases))
             tasks.create_task(_every(CATCH_UP_EVERY, lambda: watching.catch_up(self._api, self.fleet)))
 
@@ -103,21 +144,29 @@ class Operator:
         while True:
             name = await self.queue.take()
             try:
+                await self._watches.working.wait()
+                outages = self._watches.outages
                 await self.reconciler.reconcile(name)
+                if self._watches.outages != outages or not self.ready:  # The pass may have been cut short.
+                    self.fleet.touch(name)
             finally:
                 self.queue.done(name)
             await asyncio.sleep(0)  # A pass that needs no call would otherwise never let an event in.
+
+    async def _review_permissions(self) -> None:
+        self.fleet.denied = await permissions.denied(self._api, self.fleet.namespace)
+        self.fleet.permissions_known = True
 
     async def _list_leases(self) -> None:
         fleet = self.fleet
         async for page in self._api.pages(LEASES.within(fleet.namespace), resourceVersion="0"):
             now = self._api.now()
             for lease in page["items"]:
-                fleet.put_lease(lease["metadata"]["name"], expiry(lease), now)
+                fleet.put_lease_body(lease, now)
         before, self._leases_listed = self._leases_listed, self._api.now()
         for name, expires in list(fleet.leases.items()):
             if name not in fleet.nodes and expires < before:
-                del fleet.leases[name]
+                fleet.forget_lease(name)
             elif name in fleet.nodes and before <= expires < self._leases_listed:
                 fleet.touch(name)
 
@@ -133,30 +182,36 @@ class Operator:
 
     async def _take_over(self) -> None:
         """The budget is counted again from what is stored: the last leader's final writes may not have come yet."""
-        term, fleet = self.leader.term, self.fleet
+        term, outages, fleet = self.leader.term, self._watches.outages, self.fleet
         for body in await self._open_records():
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
+        if self._watches.outages != outages:
+            return
         fleet.recount(self._api.now())
-        self._term = term
+        self._term, self._must_recount = term, False
         fleet.touch_all()
 
     async def _lead(self) -> None:
-        while True:
-            try:
-                if self.leader.leading and not self.acting:
-                    await self._take_over()
-                for name in list(self.fleet.policies):
-                    await self._report_policy(name)
-            except ApiError as error:
-                log.log(logging.DEBUG if error.stale else logging.WARNING, "%s", error)
-            await asyncio.sleep(0.5 if self.acting else 0.05)
+        """Takes over when elected, and keeps each policy's status up to date in a task of its own."""
+        reports: dict[str, asyncio.Task[bool]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                if self.leader.leading and self.ready and not self.acting:
+                    await _attempt(self._take_over, "taking over", 0.5)
+                reports = {name: task for name, task in reports.items() if not task.done()}
+                if self._may_act():
+                    for name in self.fleet.policies.keys() - reports.keys():
+                        report = partial(self._report_policy, name)
+                        what = f"status of policy {name}"
+                        reports[name] = tasks.create_task(_attempt(report, what, RETRY_POLICY_STATUS_AFTER))
+                await asyncio.sleep(0.5 if self.acting else 0.05)
 
     async def _report_policy(self, name: str) -> None:
         fleet, now = self.fleet, self._api.now()
-        if not self.acting or name not in fleet.policies:
+        if not self._may_act() or name not in fleet.policies:
             return
         policy, body = fleet.policies[name], fleet.policy_bodies[name]
-        stored = PolicyStatus.model_validate(body.get("status") or {})
+        stored = tolerant.read_policy_status(body)
         base = stored.but(
             observed_generation=body["metadata"]["generation"],
             nodes=fleet.covered[name],
@@ -187,16 +242,27 @@ def _loading() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
+async def _attempt(job: Callable[[], Awaitable[None]], what: str, pause: float) -> bool:
+    """Whether the job succeeded. A failure is logged and followed by a pause, unless it was only a lost race."""
+    try:
+        await job()
+    except Exception as error:
+        if isinstance(error, ApiError) and error.status == 409:
+            log.debug("%s: %s", what, error)
+        else:
+            log.warning("%s: %s", what, error, exc_info=not isinstance(error, ApiError))
+            await asyncio.sleep(pause)
+        return False
+    return True
+
+
 async def _until_done(job: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            return await job()
-        except ApiError as error:
-            log.warning("%s", error)
-            await asyncio.sleep(1)
+    while not await _attempt(job, "will try again", 0):
+        await asyncio.sleep(1)
 
 
-async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
+async def _every(seconds: float, job: Callable[[], Awaitable[None]], first_after: float | None = None) -> None:
+    await asyncio.sleep(seconds if first_after is None else first_after)
     while True:
-        await asyncio.sleep(seconds)
         await _until_done(job)
+        await asyncio.sleep(seconds)

@@ -5,15 +5,17 @@ write finalizers and annotations, which on a Node would let a dead operator bloc
 """
 
 import asyncio
-import itertools
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
+import aiohttp
 import kopf
 
 from gpumend.api import keys
 from gpumend.controller.fleet import Fleet
+from gpumend.controller.kopf_session import SERVER, KopfSession
+from gpumend.controller.reflector import Reflectors
 from gpumend.kube.client import Api
 from gpumend.kube.login import Credentials
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
@@ -45,35 +47,22 @@ def _settings() -> kopf.OperatorSettings:
     settings.scanning.disabled = True
     settings.queueing.idle_timeout = 0.1
     settings.queueing.worker_limit = None
-    settings.watching.chunk_size = 500
-    # Short watches are how a connection that stalls without a word gets noticed.
-    settings.watching.server_timeout = 10
-    settings.watching.client_timeout = 15
-    settings.networking.error_backoffs = itertools.repeat(1)
+    settings.watching.inactivity_timeout = 3600  # The reflectors have deadlines of their own.
     return settings
 
 
-def _connection(who: Credentials) -> kopf.ConnectionInfo:
-    scheme, _, token = (who.authorization or "").partition(" ")
-    return kopf.ConnectionInfo(
-        server=who.server,
-        ca_path=who.ca_file,
-        insecure=who.insecure,
-        scheme=scheme or None,
-        token=token or None,
-        certificate_path=who.certificate_file,
-        private_key_path=who.key_file,
-        proxy_url=who.proxy,
-    )
-
-
-async def watch(fleet: Fleet, login: Callable[[], Credentials]) -> None:
-    """Until SIGTERM or SIGINT."""
+async def deliver_events(api: Api, fleet: Fleet, reflectors: Reflectors, stopping: Callable[[], object]) -> None:
+    """Runs kopf until SIGTERM or SIGINT. `stopping` is called as soon as the watches have ended."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
-    async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        return _connection(await asyncio.to_thread(login))
+    async def log_in(**_: Any) -> kopf.AiohttpSession:
+        session = cast(aiohttp.ClientSession, KopfSession(api, reflectors))
+        return kopf.AiohttpSession(server=SERVER, aiohttp_session=session)
+
+    @kopf.on.cleanup(registry=registry)
+    async def clean_up(**_: Any) -> None:
+        stopping()
 
     def feed(where: Collection) -> Any:
         async def handle(event: Any, **_: Any) -> None:
@@ -85,13 +74,25 @@ async def watch(fleet: Fleet, login: Callable[[], Credentials]) -> None:
     for where in watched(fleet.namespace):
         group, _, version = where.api_version.rpartition("/")
         kopf.on.event(group, version, where.plural, id=where.plural, registry=registry)(feed(where))
-    await kopf.operator(registry=registry, settings=_settings(), standalone=True, namespaces=[fleet.namespace])
+    await kopf.operator(
+        registry=registry,
+        settings=_settings(),
+        standalone=True,
+        namespaces=[fleet.namespace],
+        identity=cast(Any, keys.APP_NAME),  # Or kopf looks up the user's name, and a pod's user may have none.
+    )
+
+
+async def watch(fleet: Fleet, login: Callable[[], Credentials]) -> None:
+    """Keeps the Fleet up to date over a connection of its own, until SIGTERM or SIGINT."""
+    async with Api(login) as api:
+        await deliver_events(api, fleet, Reflectors(api, fleet, watched(fleet.namespace)), lambda: None)
 
 
 async def catch_up(api: Api, fleet: Fleet) -> None:
     """Returns once the Fleet has every object that exists now, and none that does not.
 
-    kopf does not say when its first listing is over, nor report a deletion that fell between two of its listings.
+    A cheap check by name, in case a watch has lost an event without failing.
     """
     for where in watched(fleet.namespace):
         before = fleet.names(where)

@@ -1,6 +1,8 @@
 """Plain JSON over HTTPS, with a deadline on every call and no retry of its own.
 
 A 409 or a 429 is an ordinary answer to a conditional write or an eviction, so the caller decides what follows.
+transport.py sends the requests. The Kubernetes client's generated methods and its Watch are not used: they raise for
+such answers, parse into models, and do not sweep up the deletions that a watch has missed.
 """
 
 import asyncio
@@ -8,8 +10,10 @@ import json
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, Literal, Self
+from urllib.parse import urlencode
 
 import aiohttp
 
@@ -18,13 +22,16 @@ from gpumend.api.base import Json
 from gpumend.kube.clock import ServerClock
 from gpumend.kube.login import Credentials, LoginError
 from gpumend.kube.resources import Collection
+from gpumend.kube.transport import AiohttpTransport, Headers, KubernetesTransport, Transport
 
 log = logging.getLogger(__name__)
 
 PAGE = 500
 LOGIN_LASTS = 300.0
 """A projected token is replaced on disk long before it expires."""
+LOGIN_LASTS_WHEN_UNREACHABLE = 2.0
 WATCH_SECONDS = 120
+_ORDINARY_EVENTS = (b'{"type":"ADDED"', b'{"type":"MODIFIED"', b'{"type":"DELETED"')
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
@@ -54,15 +61,34 @@ def _refusal(status: int, body: bytes) -> ApiError:
         return ApiError(status, body.decode(errors="replace").strip()[:300] or f"HTTP {status}")
 
 
+async def watch_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """A watch's events, not yet parsed. An ERROR event is raised as an ApiError."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            if not line.startswith(_ORDINARY_EVENTS) and (event := json.loads(line))["type"] == "ERROR":
+                raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+            yield line
+
+
 class Api:
-    def __init__(self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20) -> None:
+    def __init__(
+        self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20, light: bool = False
+    ) -> None:
+        """With `light`, the Kubernetes client is not loaded."""
         self._login = login
         self._manager = manager
         self._timeout = timeout
-        self._session: aiohttp.ClientSession | None = None
+        self._new_transport: Callable[[Credentials], Transport] = AiohttpTransport if light else KubernetesTransport
+        self._transport: Transport | None = None
+        self._retired: list[tuple[float, Transport]] = []
+        """Transports with old certificates, and since when. Their requests are left to finish."""
         self.credentials = login()
-        self._tls = self.credentials.tls()
+        self.credentials.tls()  # A certificate that cannot be loaded is an error here, not at each request.
+        self._fingerprint = self.credentials.fingerprint()
         self._logged_in = time.monotonic()
+        self._login_lasts = LOGIN_LASTS
         self.extra_headers: list[tuple[str, str]] = []
         self._clock = ServerClock()
 
@@ -77,41 +103,58 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        self._retire_transport()
+        await self._close_retired(older_than=0)
+
+    def _retire_transport(self) -> None:
+        if self._transport:
+            self._retired.append((time.monotonic(), self._transport))
+            self._transport = None
+
+    async def _close_retired(self, older_than: float) -> None:
+        while self._retired and time.monotonic() - self._retired[0][0] >= older_than:
+            await self._retired.pop(0)[1].close()
+
+    def _load_credentials(self) -> tuple[Credentials, bytes]:
+        who = self._login()
+        fingerprint = who.fingerprint()
+        if fingerprint != self._fingerprint:
+            who.tls()  # Fails if only one of certificate and key has been replaced so far.
+        return who, fingerprint
 
     async def _log_in_again(self) -> None:
-        self._logged_in = time.monotonic()
+        self._logged_in, self._login_lasts = time.monotonic(), LOGIN_LASTS
         try:
-            self.credentials = await asyncio.to_thread(self._login)
-        except LoginError as error:
+            self.credentials, fingerprint = await asyncio.to_thread(self._load_credentials)
+        except (LoginError, OSError) as error:
             log.warning("keeping the old credentials: %s", error)
+            return
+        if fingerprint != self._fingerprint:
+            self._fingerprint = fingerprint
+            self._retire_transport()
+        await self._close_retired(older_than=2 * WATCH_SECONDS)
 
-    async def _open(self, method: str, path: str, headers: dict[str, str], **options: Any) -> aiohttp.ClientResponse:
-        if time.monotonic() - self._logged_in > LOGIN_LASTS:
+    async def _open(
+        self, method: str, target: str, headers: dict[str, str], body: Json | None, timeout: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        if time.monotonic() - self._logged_in > self._login_lasts:
             await self._log_in_again()
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(ssl=self._tls, limit=0, keepalive_timeout=75),
-                headers={"User-Agent": f"{self._manager}/{gpumend.__version__}"},
-            )
-        who, sent = self.credentials, time.monotonic()
-        response = await self._session.request(
-            method,
-            who.server.rstrip("/") + path,
-            headers=[
-                *headers.items(),
-                *self.extra_headers,
-                *([("Authorization", who.authorization)] if who.authorization else []),
-            ],
-            server_hostname=who.server_name,
-            proxy=who.proxy,
-            **options,
-        )
+        who = self.credentials
+        self._transport = self._transport or self._new_transport(who)
+        all_headers = Headers([*headers.items(), *self.extra_headers])
+        all_headers["User-Agent"] = f"{self._manager}/{gpumend.__version__}"
+        if who.authorization:
+            all_headers["Authorization"] = who.authorization
+        sent = time.monotonic()
+        try:
+            response = await self._transport.send(method, who.server.rstrip("/") + target, all_headers, body, timeout)
+        except aiohttp.ClientConnectionError:  # A renewed CA or an expired client certificate looks like this.
+            self._login_lasts = LOGIN_LASTS_WHEN_UNREACHABLE
+            raise
         if response.status < 500:  # A load balancer's error page has the load balancer's time.
             self._clock.observe(response.headers.get("Date", ""), time.monotonic() - sent)
         if response.status == 401:
-            self._logged_in -= LOGIN_LASTS
+            self._login_lasts = 0
         if response.status >= 400:
             async with response:
                 raise _refusal(response.status, await response.read())
@@ -131,15 +174,12 @@ class Api:
         accept: str = "application/json",
         timeout: float | None = None,
     ) -> Json:
+        """One call. `timeout` is in seconds, and replaces the one that the Api was made with."""
+        target = f"{path}?{urlencode(params)}" if params else path
+        headers = {"Content-Type": content_type, "Accept": accept}
+        deadline = aiohttp.ClientTimeout(total=timeout or self._timeout)
         try:
-            async with await self._open(
-                method,
-                path,
-                {"Content-Type": content_type, "Accept": accept},
-                params=params,
-                data=None if body is None else json.dumps(body),
-                timeout=aiohttp.ClientTimeout(total=timeout or self._timeout),
-            ) as response:
+            async with await self._open(method, target, headers, body, deadline) as response:
                 answer: Json = json.loads(await response.read())
                 return answer
         except (aiohttp.ClientError, OSError, ValueError) as error:
@@ -211,27 +251,30 @@ class Api:
             if error.status != 404:
                 raise
 
-    async def watch(self, where: Collection, since: str, *, fields: str = "") -> AsyncIterator[Json]:
-        """The events of one watch request. A history that has expired is an ApiError with status 410."""
+    @asynccontextmanager
+    async def open_watch(
+        self, where: Collection, since: str, *, fields: str = "", seconds: int = WATCH_SECONDS
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One watch request, which the API server ends after `seconds`. Read it with `watch_lines`."""
         params = {
             "watch": "true",
             "resourceVersion": since,
             "fieldSelector": fields,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
+        timeout = aiohttp.ClientTimeout(total=seconds + 5, connect=self._timeout)
         try:
-            timeout = aiohttp.ClientTimeout(total=WATCH_SECONDS + 10, connect=self._timeout)
-            async with await self._open("GET", where.path(), {}, params=params, timeout=timeout) as response:
-                rest = b""
-                async for chunk in response.content.iter_any():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for event in map(json.loads, lines):
-                        if event["type"] == "ERROR":
-                            raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
-                        yield event
+            async with await self._open("GET", f"{where.path()}?{urlencode(params)}", {}, None, timeout) as response:
+                yield response
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._unreachable(error) from error
+
+    async def watch(self, where: Collection, since: str, *, fields: str = "") -> AsyncIterator[Json]:
+        """The events of one watch request. A history that has expired is an ApiError with status 410."""
+        async with self.open_watch(where, since, fields=fields) as response:
+            async for line in watch_lines(response):
+                yield json.loads(line)
 
     async def changes(self, where: Collection, *, fields: str = "") -> AsyncGenerator[dict[str, Json | None], None]:
         """For ever: objects by UID, None for one that went. The first batch is all of them."""

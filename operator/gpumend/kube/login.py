@@ -1,9 +1,17 @@
 """Credentials, from a kubeconfig or from the pod that we run in."""
 
+import hashlib
+import ipaddress
+import logging
 import os
 import ssl
-from dataclasses import dataclass
+import threading
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -34,13 +42,52 @@ class Credentials:
             context.load_cert_chain(self.certificate_file, self.key_file)
         return context
 
+    def fingerprint(self) -> bytes:
+        """Changes when new connections are needed: with anything but the token, and with the files' contents."""
+        digest = hashlib.sha256(repr(replace(self, authorization=None)).encode())
+        for name in filter(None, (self.ca_file, self.certificate_file, self.key_file)):
+            digest.update(Path(name).read_bytes())
+        return digest.digest()
 
-def login(kubeconfig: str | Path | None = None, context: str | None = None) -> Credentials:
-    """From the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
+
+def login(
+    kubeconfig: str | Path | None = None, context: str | None = None, *, server: str = "", token: str = ""
+) -> Credentials:
+    """From the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config.
+
+    `server` and `token` replace what is found there, as kubectl's flags do.
+    """
     path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
-    if not path and (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
-        return _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
-    return _from_kubeconfig(path or "~/.kube/config", context)
+    host = None if path else os.environ.get("KUBERNETES_SERVICE_HOST")
+    if host:
+        who = _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
+    else:
+        who = _from_kubeconfig(path or "~/.kube/config", context, needs_user=not token)
+    if token:
+        who = replace(who, authorization=f"Bearer {token}", certificate_file=None, key_file=None)
+    if server:
+        who = replace(who, server=server)
+    if host or who.proxy:  # A pod's HTTPS_PROXY is for what lies outside the cluster.
+        return who
+    return replace(who, proxy=proxy_for(who.server, urllib.request.getproxies_environment()))
+
+
+def proxy_for(server: str, proxies: dict[str, str]) -> str | None:
+    """The proxy for this URL's scheme, unless `proxies["no"]` has its host, its domain or a CIDR range around it."""
+    try:
+        url = urlsplit(server)
+        host, port = url.hostname or "", url.port or 443
+    except ValueError:
+        return None
+    for entry in proxies.get("no", "").lower().replace(",", " ").split():
+        domain = entry.removesuffix(f":{port}").lstrip("*.").strip("[]")
+        if entry == "*" or host == domain or host.endswith(f".{domain}"):
+            return None
+        with suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(domain, strict=False):
+                return None
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _from_pod(host: str, port: str) -> Credentials:
@@ -54,13 +101,42 @@ def _from_pod(host: str, port: str) -> Credentials:
     return Credentials(f"https://{address}:{port}", f"Bearer {token}", str(SERVICE_ACCOUNT / "ca.crt"))
 
 
-def _from_kubeconfig(path: str, context: str | None) -> Credentials:
-    from kubernetes import client, config  # 10 MB, which the agent on every node can do without
+@contextmanager
+def _loader_errors() -> Iterator[list[str]]:
+    """Collects what the kubeconfig loader logs. When a credential plugin fails, it does that and goes on."""
+    errors: list[str] = []
+    thread = threading.get_ident()
 
-    settings = client.Configuration()
+    def collect(record: logging.LogRecord) -> bool:
+        if record.thread != thread:
+            return True
+        errors.append(record.getMessage())
+        return False
+
+    logging.root.addFilter(collect)
     try:
-        config.load_kube_config(path, context, settings, persist_config=False)
-        authorization = settings.get_api_key_with_prefix("BearerToken", alias="authorization")
+        yield errors
+    finally:
+        logging.root.removeFilter(collect)
+
+
+def _from_kubeconfig(path: str, context: str | None, *, needs_user: bool = True) -> Credentials:
+    from kubernetes import client  # 20 MB, which the agent on every node can do without
+    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    settings = client.Configuration(proxy="")  # Or it takes the environment's, whatever NO_PROXY says.
+    try:
+        merged = KubeConfigMerger(path).config
+        if merged is None:
+            raise LoginError("Invalid kube-config file. No configuration found.")
+        loader = KubeConfigLoader(merged, context, config_base_path=None)
+        with _loader_errors() as errors:
+            loader.load_and_set(settings)
+        authorization = settings.api_key.get("BearerToken")
+        has_plugin = any(key in (loader._user or {}) for key in ("exec", "auth-provider"))
+        has_identity = settings.cert_file or (authorization or "").partition(" ")[2] not in ("", "None")
+        if needs_user and has_plugin and (errors or not has_identity):
+            raise LoginError(f"its credential plugin failed: {'; '.join(errors) or 'it gave no credentials'}")
     except Exception as error:  # The loader lets YAML, base64, OS and type errors through.
         raise LoginError(f"cannot load credentials from {path}: {' '.join(str(error).split())}") from error
     return Credentials(
@@ -71,5 +147,5 @@ def _from_kubeconfig(path: str, context: str | None) -> Credentials:
         key_file=settings.key_file,
         insecure=not settings.verify_ssl,
         server_name=settings.tls_server_name,
-        proxy=settings.proxy,
+        proxy=settings.proxy or None,
     )

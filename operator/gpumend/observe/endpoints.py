@@ -27,7 +27,7 @@ async def serving(address: str | None, registry: CollectorRegistry, ready: Calla
         return web.Response(text="ok")
 
     async def readyz(_: web.Request) -> web.Response:
-        return web.Response(text="ok") if ready() else web.Response(text="starting", status=503)
+        return web.Response(text="ok") if ready() else web.Response(text="not ready", status=503)
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])

@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import TypeVar
 
 import typer
@@ -17,9 +16,9 @@ from gpumend.api.base import Json, Model
 from gpumend.cli.oncall.options import Flags, Output, seconds
 from gpumend.cli.oncall.screen import Screen
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.leases import expiry
+from gpumend.kube.leases import held_until
 from gpumend.kube.login import Credentials, LoginError, login
-from gpumend.kube.resources import LEASES, POLICIES, Collection
+from gpumend.kube.resources import LEASES, POLICIES, SELF_ACCESS_REVIEWS, Collection
 from gpumend.observe.text import plain
 
 M = TypeVar("M", bound=Model)
@@ -27,7 +26,6 @@ M = TypeVar("M", bound=Model)
 UNINSTALLER = "gpumend-uninstall"
 """Holds the leader Lease during an uninstall, and is no operator."""
 _WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
-_MAY_I = Collection("authorization.k8s.io/v1", "selfsubjectaccessreviews")
 _IN_NO_ROLE = {("patch", "nodes/status"), ("patch", "gpuhealths")}
 _FORBIDDEN = re.compile(r'User "(.*)" cannot (\w+) resource "([^"]+)"')
 
@@ -80,7 +78,7 @@ class Session:
 
     async def leader(self) -> str | None:
         lease = await self.api.get(LEASES.within(await self.namespace()), keys.LEADER_LEASE)
-        holder = lease["spec"].get("holderIdentity") if lease and expiry(lease) > self.api.now() else None
+        holder = lease["spec"].get("holderIdentity") if lease and held_until(lease) > self.api.now() else None
         return None if holder == UNINSTALLER else holder
 
     async def user(self) -> str:
@@ -88,7 +86,8 @@ class Session:
 
     async def may(self, verb: str, where: Collection) -> bool:
         asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural}
-        return bool((await self.api.create(_MAY_I, {"spec": {"resourceAttributes": asked}}))["status"]["allowed"])
+        review = await self.api.create(SELF_ACCESS_REVIEWS, {"spec": {"resourceAttributes": asked}})
+        return bool(review["status"]["allowed"])
 
     def tell(self, message: str, style: str = "") -> None:
         """Progress and prompts go to stderr, so that stdout holds only the result."""
@@ -121,10 +120,7 @@ class Session:
 
 def connect(flags: Flags) -> Api:
     def credentials() -> Credentials:
-        who = login(flags.kubeconfig, flags.context)
-        if flags.token:
-            who = replace(who, authorization=f"Bearer {flags.token}", certificate_file=None, key_file=None)
-        return replace(who, server=flags.server or who.server)
+        return login(flags.kubeconfig, flags.context, server=flags.server or "", token=flags.token or "")
 
     api = Api(credentials, manager="kubectl-gpumend", timeout=seconds(flags.request_timeout, "--request-timeout"))
     api.extra_headers += [("Impersonate-User", flags.as_user)] if flags.as_user else []

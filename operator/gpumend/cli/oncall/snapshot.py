@@ -18,6 +18,7 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.cli.oncall import pausing
 from gpumend.cli.oncall.session import Problem, Session, explain_error
+from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies
@@ -110,6 +111,16 @@ def _healths(bodies: list[Json], errors: list[str]) -> dict[str, GpuHealth]:
     return healths
 
 
+def _nodes(bodies: list[Json], errors: list[str]) -> dict[str, NodeFacts]:
+    nodes = {}
+    for body in bodies:
+        try:
+            nodes[body["metadata"]["name"]] = NodeFacts.of(body)
+        except (KeyError, ValueError):
+            errors.append(f"this release cannot read Node {body['metadata']['name']}")
+    return nodes
+
+
 async def gather(session: Session, only: str = "") -> Snapshot:
     api, errors = session.api, list[str]()
 
@@ -136,12 +147,9 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         optional(session.leader(), ""),
     )
     now = api.now()
-    read = [
-        (policies.read_policy(body, None, now), PolicyStatus.model_validate(body.get("status") or {}))
-        for body in policy_bodies
-    ]
+    read = [(tolerant.read_policy(body, None, now), tolerant.read_policy_status(body)) for body in policy_bodies]
     records, healths = _records(record_bodies, errors), _healths(health_bodies, errors)
-    facts = {node.name: node for node in map(NodeFacts.of, node_bodies)}
+    facts = _nodes(node_bodies, errors)
     with_gpus = {name for name, node in facts.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
     nodes = {}
     for name in sorted(with_gpus | healths.keys() | records.keys()):

@@ -1,0 +1,114 @@
+"""The operator behind a proxy that breaks its watches."""
+
+import json
+import sys
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+
+from gpumend.api import keys
+from gpumend.kube.resources import LEASES, POLICIES
+from gpumend.sandbox import manifests
+from gpumend.sandbox.hardware import Cure, Symptom
+from gpumend.sandbox.processes import free_port
+from tests.cluster import eventually
+from tests.kube.proxy import Proxy
+
+# As under a runAsUser that /etc/passwd does not have.
+NAMELESS = "import getpass; getpass.getuser = lambda: {}['uid']; from gpumend.cli.main import main; main()"
+
+
+@pytest.fixture(scope="module")
+def behind(cluster):
+    """Replaces the cluster's operator. Its first request gets a 401."""
+    proxy, port = Proxy(cluster.plane), free_port()
+    cluster.wait(proxy.start())
+    proxy.refuse = lambda _: None if proxy.failed else 401
+    config = json.loads(cluster.sandbox.operator_kubeconfig.read_text())
+    config["clusters"][0]["cluster"] = {"server": proxy.url}
+    path = cluster.sandbox.directory / "proxied.kubeconfig"
+    path.write_text(json.dumps(config))
+    cluster.operator.kill()
+    command = [sys.executable, "-c", NAMELESS, "operator", "--identity=operator", "--lease-duration=6s"]
+    process = cluster.plane.spawn("proxied", [*command, f"--metrics-address=127.0.0.1:{port}"], KUBECONFIG=str(path))
+
+    def ready():
+        assert process.running, process.last_words()
+        try:
+            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/readyz")
+        except urllib.error.URLError:
+            return False
+
+    try:
+        eventually(ready)
+        yield SimpleNamespace(proxy=proxy, ready=ready, process=process)
+        assert "Traceback" not in process.log.read_text()
+    finally:
+        process.kill()
+        cluster.wait(proxy.stop())
+        cluster.api.delete(LEASES.within("gpumend"), keys.LEADER_LEASE)
+        cluster.start_operator()
+
+
+def break_watch(cluster, behind, plural, fault):
+    behind.proxy.watch_fault[plural] = fault
+    cluster.call(behind.proxy.end_watches)
+    failed = behind.proxy.failed
+    eventually(lambda: behind.proxy.failed > failed + 1 and not behind.ready(), 15)
+
+
+@pytest.mark.parametrize("fault", [401, 403, "error"])
+def test_a_broken_watch_is_not_ready_and_is_taken_up_again(cluster, behind, pool, fault):
+    pool.policy()
+    node = pool.node()
+    break_watch(cluster, behind, "gpuhealths", fault)
+    pool.strike(node, Symptom.XID_119, Cure.RESET)
+    behind.proxy.watch_fault.clear()
+    cluster.record(node.name, "Succeeded")
+    assert behind.ready()
+
+
+def test_a_policy_that_was_deleted_while_its_watch_was_broken_cordons_nothing(cluster, behind, pool):
+    pool.policy()
+    node = pool.node()
+    eventually(lambda: cluster.node(node.name).condition)
+    break_watch(cluster, behind, "gpuremediationpolicies", "expire")
+    cluster.api.delete(POLICIES, pool.name)
+    pool.strike(node, Symptom.XID_119, Cure.REBOOT)
+    eventually(lambda: cluster.health(node.name).status.faults)
+    behind.proxy.watch_fault.clear()
+
+    eventually(lambda: cluster.node(node.name).condition is None, 30)  # Which shows that it has looked at the node.
+    assert not cluster.node(node.name).cordoned and not cluster.records(node.name)
+
+
+def test_a_policy_whose_status_is_refused_does_not_starve_the_others(cluster, behind, pool):
+    name, failed = f"{pool.name}-refused", behind.proxy.failed
+    behind.proxy.refuse = lambda request: 500 if request.path.endswith(f"{name}/status") else None
+    cluster.api.create(POLICIES, manifests.policy(name, {"nodeSelector": {"matchLabels": {"no": "node"}}}))
+    try:
+        eventually(lambda: behind.proxy.failed > failed)
+        pool.policy()
+        assert pool.policy_status()["conditions"]
+    finally:
+        cluster.api.delete(POLICIES, name)
+
+
+def test_faults_are_seen_after_resource_versions_have_gone_back(cluster, behind, pool):
+    def shift(offset):
+        behind.proxy.version_offset = offset
+        behind.proxy.end_watches()
+
+    behind.proxy.watch_fault = dict.fromkeys(["nodes", "gpuhealths", "gpuremediations", "gpuremediationpolicies", "configmaps"], "expire")
+    cluster.call(shift, 10**6)
+    eventually(lambda: not behind.ready(), 15)
+    behind.proxy.watch_fault.clear()
+    pool.policy()
+    node = pool.node()
+    eventually(lambda: cluster.node(node.name).condition)
+
+    cluster.call(shift, 0)
+    pool.strike(node, Symptom.XID_119, Cure.RESET)
+    assert cluster.record(node.name, "Succeeded", seconds=30).status.reason == "Repaired"
