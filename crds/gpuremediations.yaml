@@ -282,8 +282,8 @@ spec:
                       type: integer
                     bootID:
                       type: string
-                      description: The boot in which it was seen; by default status.bootID.
-                        A fault of another boot starts nothing.
+                      description: The boot in which it was seen; by default, that
+                        of its writing. A fault of another boot starts nothing.
                     lastSeen:
                       format: date-time
                       type: string
@@ -522,6 +522,9 @@ spec:
                         model:
                           type: string
                           description: Product name.
+                        architecture:
+                          type: string
+                          description: Such as Ampere or Hopper.
                         serial:
                           type: string
                           description: Board serial number.
@@ -565,7 +568,8 @@ spec:
                           description: MIG is on. A reset loses the MIG layout.
                         nvlinks:
                           type: integer
-                          description: NVLinks that are up.
+                          description: NVLinks that are up. Absent where that cannot
+                            be known, as while any GPU of the node has MIG on.
                         nvlinksExpected:
                           type: integer
                           description: The most NVLinks that were ever up.
@@ -573,6 +577,9 @@ spec:
                           type: boolean
                           description: Whether the GPU has joined its NVLink fabric.
                             Absent where there is none.
+                        fabricExpected:
+                          type: boolean
+                          description: The GPU has joined a fabric before.
                       required:
                       - pci
                       type: object

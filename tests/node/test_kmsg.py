@@ -3,7 +3,6 @@
 import asyncio
 import os
 import threading
-import time
 from contextlib import aclosing
 from pathlib import Path
 
@@ -40,20 +39,26 @@ def test_only_new_kernel_records_come_through_and_stay_escaped(device):
 def test_a_line_arrives_without_waiting_for_a_poll(device):
     path, writer = device
 
-    async def latencies():
+    async def turns_of_the_loop():
         async with aclosing(kmsg.follow(-1, path)) as batches:
-            for sequence in range(9):
-                waiting = asyncio.ensure_future(anext(batches))
-                await asyncio.sleep(0.01)
-                began = time.monotonic()
-                writer.write(b"4,%d,1,-;x\n" % sequence)
-                await waiting
-                yield time.monotonic() - began
+            waiting = asyncio.ensure_future(anext(batches))
+            for _ in range(10):
+                await asyncio.sleep(0)
+            assert not waiting.done()
+            # With the loop's clock stopped no timer fires, so only the descriptor can wake the reader.
+            asyncio.get_running_loop().time = lambda: 0.0
+            writer.write(b"4,7,1,-;x\n")
+            for _ in range(10):
+                await asyncio.sleep(0)
+            return [record.sequence for record in waiting.result()]
 
-    async def median():
-        return sorted([latency async for latency in latencies()])[4]
+    assert asyncio.run(turns_of_the_loop()) == [7]
 
-    assert asyncio.run(median()) < 0.02
+
+def test_the_newest_position_is_the_last_kernel_records(device):
+    path, writer = device
+    writer.write(b"4,5,1,-;a\n4,6,1,-;b\n SUBSYSTEM=pci\n12,7,1,-;from a program\n")
+    assert asyncio.run(kmsg.newest_sequence(path)) == 6
 
 
 def test_reading_goes_on_after_an_overrun(device, monkeypatch, caplog):

@@ -158,12 +158,14 @@ def test_a_reset_is_never_widened_to_a_gpu_that_was_not_named(machine):
 @pytest.mark.parametrize(
     ("architecture", "nvswitch", "fabric_manager", "expected"),
     [
-        ("Volta", False, False, [1, 2]),
+        ("Volta", False, False, [1, 2, 3]),
         ("Volta", True, True, [1, 2, 3]),
         ("Ampere", False, False, []),
         ("Ampere", True, True, []),
         ("Ampere", True, False, [1, 2, 3]),
         ("Hopper", True, True, []),
+        ("Hopper", True, False, [1, 2, 3]),
+        ("Blackwell", True, False, []),
         (None, True, True, []),
     ],
 )
@@ -174,6 +176,37 @@ def test_which_gpus_go_together(architecture, nvswitch, fabric_manager, expected
         for n, peers in chain.items()
     ]
     assert resets_with(gpus[0], gpus, fabric_manager=fabric_manager) == tuple(gpu(n).pci for n in expected)
+
+
+@pytest.mark.parametrize(("nvlinks", "expected"), [(0, (B.pci,)), (None, ())])
+def test_an_old_gpu_whose_links_are_down_still_takes_the_others_with_it(nvlinks, expected):
+    gpus = [gpu(n, architecture="Volta", nvlinks=nvlinks) for n in range(2)]
+    assert resets_with(gpus[0], gpus, fabric_manager=True) == expected
+
+
+def test_gkes_device_plugin_is_no_workload(machine):
+    machine.prober.state = ProbeState.HUNG
+    machine.start(40, "nvidia-gpu-devi", "nvidia0", "nvidia-uvm", pod=POD)
+    machine.start(41, "python3", "nvidia0", "nvidia-uvm")
+    assert [work.description.split()[0] for work in asyncio.run(machine.host().workloads([]))] == ["python3"]
+
+
+def test_two_agents_on_one_host_take_turns(machine):
+    async def turns():
+        first, second, seen = machine.host(), machine.host(), []
+
+        async def later():
+            async with second.order_lock():
+                seen.append("second")
+
+        async with first.order_lock():
+            waiting = asyncio.create_task(later())
+            await asyncio.sleep(0)
+            seen.append("first")
+        await waiting
+        return seen
+
+    assert asyncio.run(turns()) == ["first", "second"]
 
 
 def obstacles(host) -> list[str | None]:

@@ -162,6 +162,9 @@ spec:
                     model:
                       type: string
                       description: Product name.
+                    architecture:
+                      type: string
+                      description: Such as Ampere or Hopper.
                     serial:
                       type: string
                       description: Board serial number.
@@ -205,7 +208,8 @@ spec:
                       description: MIG is on. A reset loses the MIG layout.
                     nvlinks:
                       type: integer
-                      description: NVLinks that are up.
+                      description: NVLinks that are up. Absent where that cannot be
+                        known, as while any GPU of the node has MIG on.
                     nvlinksExpected:
                       type: integer
                       description: The most NVLinks that were ever up.
@@ -213,6 +217,9 @@ spec:
                       type: boolean
                       description: Whether the GPU has joined its NVLink fabric. Absent
                         where there is none.
+                    fabricExpected:
+                      type: boolean
+                      description: The GPU has joined a fabric before.
                   required:
                   - pci
                   type: object
@@ -281,8 +288,8 @@ spec:
                       type: integer
                     bootID:
                       type: string
-                      description: The boot in which it was seen; by default status.bootID.
-                        A fault of another boot starts nothing.
+                      description: The boot in which it was seen; by default, that
+                        of its writing. A fault of another boot starts nothing.
                     lastSeen:
                       format: date-time
                       type: string
@@ -320,6 +327,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - id
                 x-kubernetes-list-type: map
+                default: []
+              faultBoots:
+                items:
+                  properties:
+                    id:
+                      description: The fault's id.
+                      type: string
+                    firstSeen:
+                      description: Tells this episode from a later one with the same
+                        id.
+                      format: date-time
+                      type: string
+                    bootID:
+                      description: The boot that this episode belongs to.
+                      type: string
+                  required:
+                  - id
+                  - firstSeen
+                  - bootID
+                  type: object
+                maxItems: 256
+                type: array
+                description: The boot of each fault that another probe wrote without
+                  a bootID. Only the agent writes it.
               order:
                 properties:
                   id:
@@ -469,3 +500,4 @@ spec:
                 x-kubernetes-list-type: map
             type: object
             description: Written by the agent when something changes.
+            default: {}

@@ -20,6 +20,8 @@ class Faults:
         self._faults = {fault.id: fault for fault in stored if fault.source in OWN and fault.boot_id == boot_id}
         # A flood of one Xid costs a counter, not a new model for each line.
         self._repeats: dict[str, tuple[int, datetime]] = {}
+        self._logged_at: dict[str, tuple[datetime, float]] = {}
+        """When each was last logged, on the wall clock and on the monotonic one."""
 
     def current(self) -> list[Fault]:
         for name, (count, last_seen) in self._repeats.items():
@@ -65,11 +67,25 @@ class Faults:
         else:
             self._repeats[name] = (self._repeats.get(name, (0, seen))[0] + 1, seen)
 
+    def _note_log_times(self, t: float, now: datetime) -> None:
+        """Converts each time once, so that a later step of the wall clock ages no fault."""
+        earlier, self._logged_at = self._logged_at, {}
+        for fault in self.current():
+            seen = fault.last_seen or fault.first_seen
+            known = earlier.get(fault.id)
+            fresh = (seen, t - max(0, (now - seen).total_seconds()))
+            self._logged_at[fault.id] = known if known and known[0] == seen else fresh
+
     def probed(self, findings: Sequence[Finding], t: float, now: datetime, *, complete: bool) -> None:
         """`t` is now on the findings' clock. Unless the driver answered in full, what is not listed is not cured."""
         listed = {finding.id for finding in findings}
+        self._note_log_times(t, now)
         for fault in self.current():
-            over = complete and fault.id not in listed if fault.source == Source.PROBE else _forgotten(fault, now)
+            if fault.source == Source.PROBE:
+                over = complete and fault.id not in listed
+            else:
+                quiet_for = t - self._logged_at[fault.id][1]
+                over = fault.severity is Severity.INFO and quiet_for > INFO_LASTS.total_seconds()
             if over:
                 del self._faults[fault.id]
         for finding in findings:
@@ -106,7 +122,3 @@ def _worse(finding: Finding, known: Fault) -> bool:
     if finding.severity is known.severity and finding.remedy is known.remedy:
         return False
     return (finding.severity.rank, finding.remedy.rank) > (known.severity.rank, known.remedy.rank)
-
-
-def _forgotten(fault: Fault, now: datetime) -> bool:
-    return fault.severity is Severity.INFO and now - (fault.last_seen or fault.first_seen) > INFO_LASTS

@@ -3,170 +3,203 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import aclosing, suppress
-from datetime import UTC, datetime
-from typing import TypeVar
+from datetime import datetime, timedelta
 
 import gpumend
 from gpumend.agent import orders, report
+from gpumend.agent.fault_boots import fault_boots
+from gpumend.agent.lease import LEASE_RENEWALS as LEASE_RENEWALS
+from gpumend.agent.lease import AgentLease, Superseded, node_owner
 from gpumend.agent.monitor import Monitor, Pace
+from gpumend.agent.retry import retry
 from gpumend.api import health, keys
 from gpumend.api.base import Json
 from gpumend.api.health import Answer, GpuHealth, HealthStatus, Order, read_health
 from gpumend.api.vocabulary import Action, Feature, OrderState
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.leases import micro_time
-from gpumend.kube.resources import HEALTHS, LEASES, NODES
-from gpumend.node.host import Host
+from gpumend.kube.resources import HEALTHS
+from gpumend.node.host import Host, clock_of, order_lock
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
-
-LEASE_RENEWALS = 3
-"""The agent counts as silent after missing this many."""
 
 
 class Agent:
     def __init__(
-        self, api: Api, host: Host, *, node: str, namespace: str, allowed: frozenset[Action], pace: Pace | None = None
+        self,
+        api: Api,
+        host: Host,
+        *,
+        node: str,
+        namespace: str,
+        allowed: frozenset[Action],
+        pace: Pace | None = None,
+        clock: Callable[[], datetime] | None = None,
     ) -> None:
+        """`clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's."""
         self._api, self._host, self._pace = api, host, pace or Pace()
-        self._leases = LEASES.within(namespace)
+        self._clock = clock or clock_of(host)
+        self._lease = AgentLease(api, node, namespace, self._pace.lease, self._clock)
         self._allowed = allowed | {Action.VERIFY} if allowed else allowed
         self._dirty, self._ordered = asyncio.Event(), asyncio.Event()
         self._writing = asyncio.Lock()
+        """Held from a read or write of the GpuHealth until its answer is noted, which keeps the answers in order."""
         self._last_write = float("-inf")
         self._raw: Json | None = None
         self._unreadable: list[str] = []
         self._answer: Answer | None = None
+        self._taken: str | None = None
+        """The id of the order that this agent took up last."""
         self.node = node
         self.stored: GpuHealth | None = None
         self.monitor: Monitor | None = None
 
     async def run(self) -> None:
         """Until cancelled. The API server may be away at any time."""
-        ran_before = not await self._persist(self._renew_lease)
-        self._observe(await self._persist(lambda: self._api.get(HEALTHS, self.node)))
+        while True:
+            try:
+                await self._serve()
+            except* Superseded:
+                log.warning("%s: a newer agent runs on this node, so this one stands by", self.node)
+            except* Exception:
+                with suppress(Superseded):
+                    await self._lease.expire()
+                raise
+            self._observe(None)
+            await self._host.let_go()
+            await self._lease.wait_until_abandoned()
+
+    async def _serve(self) -> None:
+        """Takes over the node, and reports on it until a task fails."""
+        self._answer = self._taken = None
+        ran_before = await retry(self.node, self._acquire_lease)
+        await retry(self.node, self._read_first)
         stored = self.stored.status if self.stored else HealthStatus()
-        self._answer = orders.after_restart(stored.order, self._host)
+        self._answer = orders.after_restart(stored.order, self._host, self._clock())
         monitor = self.monitor = Monitor(
-            self._host, self._pace, stored, self._dirty.set, lost=ran_before and not stored.agent
+            self._host, self._pace, stored, self._dirty.set, lost=ran_before and not stored.agent, clock=self._clock
         )
         self._observe(self._raw)
         async with asyncio.TaskGroup() as tasks:
-            for job in (
-                monitor.follow_log,
-                monitor.keep_probing,
-                monitor.keep_mapping_pods,
-                self._keep_lease,
-                self._watch,
-            ):
-                tasks.create_task(job())
+            tasks.create_task(monitor.follow_log())
+            tasks.create_task(monitor.keep_probing())
+            tasks.create_task(monitor.keep_mapping_pods())
+            tasks.create_task(self._lease.keep_renewing())
+            tasks.create_task(self._watch())
             tasks.create_task(self._keep_publishing(monitor))
             tasks.create_task(self._take_orders(monitor))
 
-    async def _persist(self, call: Callable[[], Awaitable[T]]) -> T:
-        delay = 0.1
-        while True:
-            try:
-                return await call()
-            except ApiError as error:
-                log.log(logging.DEBUG if error.status == 409 else logging.WARNING, "%s: %s", self.node, error)
-                await asyncio.sleep(delay)
-                delay = min(delay * 1.5, 10)
+    async def _acquire_lease(self) -> bool:
+        # An earlier agent first finishes the order that it is carrying out.
+        async with order_lock(self._host):
+            return await self._lease.acquire()
 
-    async def _owner(self) -> list[Json]:
-        node = await self._api.request("GET", NODES.path(self.node))
-        return [{"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": node["metadata"]["uid"]}]
-
-    async def _renew_lease(self) -> bool:
-        """Whether it had to be created."""
-        duration = max(1, round(self._pace.lease * LEASE_RENEWALS))
-        spec = {
-            "holderIdentity": self.node,
-            "leaseDurationSeconds": duration,
-            "renewTime": micro_time(datetime.now(UTC)),
-        }
+    async def _read_first(self) -> None:
         try:
-            await self._api.patch(self._leases, self.node, {"spec": spec})
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            meta = {"name": self.node, "ownerReferences": await self._owner()}
-            await self._api.create(self._leases, {"metadata": meta, "spec": spec})
-            return True
-        return False
+            await self._refresh()
+        except ApiError:
+            await self._lease.publish_failed()
+            raise
 
-    async def _keep_lease(self) -> None:
-        while True:
-            await asyncio.sleep(self._pace.lease)
-            await self._persist(self._renew_lease)
+    async def _refresh(self) -> None:
+        """Reads the GpuHealth again, and then the Lease, since the change may be another agent's."""
+        raw = await self._api.get(HEALTHS, self.node)
+        await self._lease.check()
+        self._observe(raw)
 
     def _observe(self, raw: Json | None) -> None:
-        if (
-            raw
-            and self._raw
-            and int(raw["metadata"]["resourceVersion"]) < int(self._raw["metadata"]["resourceVersion"])
-        ):
-            return  # The watch is behind our own write.
         self._raw = raw
         self.stored, self._unreadable = read_health(raw) if raw else (None, [])
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
+            self._adopt_answer(self.stored)
         self._dirty.set()
         self._ordered.set()
+
+    def _adopt_answer(self, stored: GpuHealth) -> None:
+        """Keeps the answer to an order that another agent took up, so that the order does not run again."""
+        order, answer = stored.spec.order, stored.status.order
+        if order and answer and answer.id == order.id and order.id not in (self._taken, self._answered_id):
+            self._answer = orders.after_restart(answer, self._host, self._clock())
+
+    @property
+    def _answered_id(self) -> str | None:
+        return self._answer.id if self._answer else None
 
     async def _watch(self) -> None:
         async with aclosing(self._api.changes(HEALTHS, fields=f"metadata.name={self.node}")) as changes:
             async for changed in changes:
-                current = next(filter(None, changed.values()), None)
-                if current or (self.stored and self.stored.metadata.uid in changed):
-                    self._observe(current)
+                await self._catch_up(next(filter(None, changed.values()), None))
+
+    async def _catch_up(self, watched: Json | None) -> None:
+        """A watch event may be older than our own last write, and resourceVersions cannot be compared, so ask."""
+
+        async def attempt() -> None:
+            async with self._writing:
+                if _contents(watched) != _contents(self._raw):
+                    await self._refresh()
+
+        await retry(self.node, attempt)
 
     async def _create(self) -> None:
-        meta = {"name": self.node, "ownerReferences": await self._owner()}
-        self._observe(
-            await self._api.create(HEALTHS, {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": meta})
+        meta = {"name": self.node, "ownerReferences": await node_owner(self._api, self.node)}
+        body = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": meta}
+        self._observe(await self._api.create(HEALTHS, body))
+        self._lease.renew_soon()  # If the Node was deleted, the Lease went with it.
+
+    def _own_status(self, monitor: Monitor, answer: Answer | None, raw: Json, stored: GpuHealth) -> HealthStatus:
+        booted_at = self._api.now() - timedelta(seconds=self._host.uptime())
+        return HealthStatus(
+            boot_id=monitor.boot_id,
+            gpus=monitor.gpus,
+            faults=monitor.faults.current(),
+            fault_boots=fault_boots(raw, stored.status, monitor.boot_id, booted_at) or None,
+            order=answer,
+            driver=monitor.driver,
+            agent=health.Agent(
+                version=gpumend.__version__,
+                actions=sorted(self._allowed),
+                features=[Feature.SHARED_VERDICT],
+                simulated=self._host.simulated,
+            ),
+            log_position=monitor.position,
         )
-        await self._renew_lease()  # If the Node was deleted, the Lease went with it.
+
+    async def _write_status(self, monitor: Monitor, answer: Answer | None) -> float | None:
+        if self._raw is None or self.stored is None:
+            await self._create()
+            return 0
+        own = self._own_status(monitor, answer, self._raw, self.stored)
+        wanted = report.complete(own, self.stored, monitor.usage, self._clock(), self._unreadable)
+        patience = report.patience(self.stored.status, wanted)
+        if patience is None:
+            return None
+        if (wait := self._last_write + patience - time.monotonic()) > 0:
+            return wait
+        patch = report.patch(self._raw.get("status") or {}, self.stored.status, wanted)
+        version = self.stored.metadata.resource_version
+        self._observe(await self._api.patch(HEALTHS, self.node, patch, subresource="status", if_version=version))
+        self._last_write = time.monotonic()
+        return None
 
     async def _publish(self, monitor: Monitor, answer: Answer | None) -> float | None:
         """One conditional write, if one is due; or else the seconds until it is. Call with `_writing` held."""
+        before = self._raw
         try:
-            if self._raw is None or self.stored is None:
-                await self._create()
-                return 0
-            own = HealthStatus(
-                boot_id=monitor.boot_id,
-                gpus=monitor.gpus,
-                faults=monitor.faults.current(),
-                order=answer,
-                driver=monitor.driver,
-                agent=health.Agent(
-                    version=gpumend.__version__,
-                    actions=sorted(self._allowed),
-                    features=[Feature.SHARED_VERDICT],
-                    simulated=self._host.simulated,
-                ),
-                log_position=monitor.position,
-            )
-            wanted = report.complete(own, self.stored, monitor.usage, datetime.now(UTC), self._unreadable)
-            patience = report.patience(self.stored.status, wanted)
-            if patience is None:
-                return None
-            if (wait := self._last_write + patience - time.monotonic()) > 0:
-                return wait
-            patch = report.patch(self._raw.get("status") or {}, self.stored.status, wanted)
-            version = self.stored.metadata.resource_version
-            self._observe(await self._api.patch(HEALTHS, self.node, patch, subresource="status", if_version=version))
-            self._last_write = time.monotonic()
-            return None
+            wait = await self._write_status(monitor, answer)
         except ApiError as error:
             if error.stale:
-                self._observe(await self._api.get(HEALTHS, self.node))
+                with suppress(ApiError):
+                    await self._refresh()
+            # Losing a race is no refusal. An admission webhook may deny with 409 too.
+            if self._raw == before:
+                await self._lease.publish_failed()
             raise
+        if wait is None:
+            self._lease.published()
+        return wait
 
     async def _keep_publishing(self, monitor: Monitor) -> None:
         async def publish() -> float | None:
@@ -175,7 +208,7 @@ class Agent:
 
         while True:
             self._dirty.clear()
-            wait = await self._persist(publish)
+            wait = await retry(self.node, publish)
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await self._dirty.wait()
@@ -184,34 +217,44 @@ class Agent:
         """Store `Started` on the very version that holds the order, so that a withdrawn order never runs."""
 
         async def attempt() -> bool:
-            if self.stored and self.stored.status.order and self.stored.status.order.id == started.id:
+            if self.stored is None:
+                return False
+            order, answer = self.stored.spec.order, self.stored.status.order
+            if answer == started:
                 return True  # An earlier attempt got through, though its answer did not.
-            if not (self.stored and self.stored.spec.order and self.stored.spec.order.id == started.id):
+            if answer and answer.id == started.id:
+                self._answer = orders.after_restart(answer, self._host, self._clock())  # Another agent was first.
+                return False
+            if order is None or order.id != started.id:
                 return False
             await self._publish(monitor, started)
             return True
 
         async with self._writing:
-            if stored := await self._persist(attempt):
+            if stored := await retry(self.node, attempt):
                 self._answer = started
             return stored
 
+    def _refusal(self, order: Order, monitor: Monitor) -> Answer | None:
+        return orders.refusal(order, self._allowed, monitor.boot_id, self._api.now())
+
     async def _carry_out(self, order: Order, monitor: Monitor) -> Answer | None:
-        if refused := orders.refusal(order, self._allowed, monitor.boot_id, datetime.now(UTC)):
+        if refused := self._refusal(order, monitor):
             return refused
         if order.action is Action.VERIFY:  # It changes nothing, so it needs no record of having begun.
-            return await orders.verify(order, self._host, monitor, min(self._pace.probe, 1))
-        evidence = await self._host.evidence()
-        if not await self._start(
-            monitor, orders.answer(order, OrderState.STARTED, order.reason).but(evidence=evidence)
-        ):
+            async with order_lock(self._host):
+                return await orders.verify(order, self._host, monitor, min(self._pace.probe, 1))
+        evidence = report.bounded_evidence(await self._host.evidence())
+        started = orders.answer(order, OrderState.STARTED, order.reason).but(evidence=evidence, time=self._clock())
+        if not await self._start(monitor, started):
             return None
         log.info("%s: %s %s for %s", self.node, order.action, " ".join(order.gpus), order.reason)
-        answer = orders.refusal(order, self._allowed, monitor.boot_id, datetime.now(UTC))
-        if answer is None and order.action is Action.RESET_GPU:
-            answer = await orders.reset(order, self._host, monitor)
-        elif answer is None:
-            answer = await orders.reboot(order, self._host)
+        async with order_lock(self._host):
+            answer = self._refusal(order, monitor)
+            if answer is None and order.action is Action.RESET_GPU:
+                answer = await orders.reset(order, self._host, monitor, self._api.now)
+            elif answer is None and order.action is Action.REBOOT_NODE:
+                answer = await orders.reboot(order, self._host)
         return answer and answer.but(evidence=evidence)
 
     async def _take_orders(self, monitor: Monitor) -> None:
@@ -219,9 +262,18 @@ class Agent:
             await self._ordered.wait()
             self._ordered.clear()
             order = self.stored.spec.order if self.stored else None
-            if order is None or (self._answer and self._answer.id == order.id):
+            if order is None or order.id == self._answered_id:
                 continue
+            self._taken = order.id
             if answer := await self._carry_out(order, monitor):
-                log.info("%s: %s %s: %s", self.node, order.action, answer.state, answer.message)
-                self._answer = answer
+                name = order.unknown_action or order.action
+                log.info("%s: %s %s: %s", self.node, name, answer.state, answer.message)
+                self._answer = answer.but(time=self._clock())
                 self._dirty.set()
+
+
+def _contents(body: Json | None) -> tuple[object, ...] | None:
+    """What tells one state of a GpuHealth from another. After a restore of etcd, the resourceVersion alone does not."""
+    if body is None:
+        return None
+    return body["metadata"]["uid"], body["metadata"]["resourceVersion"], body.get("spec"), body.get("status")

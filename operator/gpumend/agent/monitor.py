@@ -4,22 +4,27 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from gpumend.agent import inventory
-from gpumend.agent.faults import STALE_AFTER, Faults
-from gpumend.api.health import Driver, FaultRef, HealthStatus
+from gpumend.agent.faults import STALE_AFTER, Faults, cleared_by_reset
+from gpumend.api.health import Driver, FaultRef, Gpu, HealthStatus
 from gpumend.api.vocabulary import GpuState, Severity
+from gpumend.detect import xid
+from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector
 from gpumend.detect.probes import ProbeDetector
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
-from gpumend.node.host import Host
+from gpumend.node.host import Host, clock_of
 
 log = logging.getLogger(__name__)
 
 BACKLOG_SECONDS = 10.0
 """Lines read this long after the start are new. The kernel's clock drifts, so theirs is the agent's time."""
+FIRST_PROBE_SECONDS = 5.0
+"""How long a line whose verdict depends on the card waits for the first probe. It is within BACKLOG_SECONDS."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +40,39 @@ class Pace:
     reset_grace: float = 30
 
 
+@dataclass(frozen=True)
+class _Reset:
+    """Where in the kernel log a reset ended."""
+
+    gpus: Sequence[str]
+    position: int | None
+    uptime: float
+
+    def came_after(self, record: KernelRecord) -> bool:
+        # The kernel's timestamps drift, so they serve only where the position is unknown.
+        return record.uptime <= self.uptime if self.position is None else record.sequence <= self.position
+
+
 class Monitor:
     def __init__(
-        self, host: Host, pace: Pace, stored: HealthStatus, changed: Callable[[], None], *, lost: bool
+        self,
+        host: Host,
+        pace: Pace,
+        stored: HealthStatus,
+        changed: Callable[[], None],
+        *,
+        lost: bool,
+        clock: Callable[[], datetime] | None = None,
     ) -> None:
         """`lost`: an earlier agent's status is gone, so lines already in the log may have been answered."""
         self._host, self._pace, self._changed, self._lost = host, pace, changed, lost
+        self._clock = clock or clock_of(host)
         self._detector = ProbeDetector(pace.stuck_after)
-        self._log_detector = LogDetector()
+        self._log_detector = LogDetector(_architectures(stored.gpus))
+        self._probed = asyncio.Event()
+        self._reset: _Reset | None = None
+        self._was_reset = False
+        self._had_passthrough = False
         self._grace_until = pace.boot_grace
         self._log_problem: str | None = None
         self.boot_id = host.boot_id()
@@ -66,12 +96,20 @@ class Monitor:
             return self._driver.but(state="Unavailable", message=self._log_problem)
         return self._driver
 
+    @property
+    def hangs(self) -> bool:
+        """Whether the driver missed its deadline when it was last asked."""
+        return (
+            self._driver.state != "LetGo" and self.last_probe is not None and self.last_probe.state is ProbeState.HUNG
+        )
+
     async def follow_log(self) -> None:
         started, started_uptime = time.monotonic(), self._host.uptime()
         while True:
             try:
                 async for batch in self._host.follow_log(self.position):
                     backlog_until = started_uptime if time.monotonic() - started < BACKLOG_SECONDS else -1
+                    await self._wait_for_architectures(batch)
                     self._read(batch, backlog_until)
                     await asyncio.sleep(0)
             except OSError as error:
@@ -80,12 +118,31 @@ class Monitor:
                 self._changed()
             await asyncio.sleep(10)
 
+    async def _wait_for_architectures(self, batch: Sequence[KernelRecord]) -> None:
+        """Xid 74 is judged by the card, which a new agent learns from its first probe."""
+        if self._probed.is_set() or self._log_detector.architectures:
+            return
+        if any((line := xid.parse(record.text)) and line.xid == 74 for record in batch):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._probed.wait(), FIRST_PROBE_SECONDS)
+            self._probed.set()
+
+    def _findings(self, record: KernelRecord) -> list[Finding]:
+        """What the record shows, unless a reset has cleared that since it was logged."""
+        if self._reset and not self._reset.came_after(record):
+            self._reset = None
+            self._log_detector.forget()
+        findings = self._log_detector.feed(record.text)
+        if self._reset:
+            return [finding for finding in findings if not cleared_by_reset(finding, self._reset.gpus)]
+        return findings
+
     def _read(self, batch: Sequence[KernelRecord], backlog_until: float) -> None:
-        now, uptime = datetime.now(UTC), self._host.uptime()
+        now, uptime = self._clock(), self._host.uptime()
         changed, self._log_problem = self._log_problem is not None, None
         for record in batch:
             self.position = record.sequence
-            for finding in self._log_detector.feed(record.text):
+            for finding in self._findings(record):
                 earlier = record.uptime < backlog_until
                 seen = now - timedelta(seconds=uptime - record.uptime) if earlier else now
                 self.faults.logged(finding, seen, stale=earlier and (self._lost or now - seen > STALE_AFTER))
@@ -113,21 +170,41 @@ class Monitor:
             self._driver = self._driver.but(state="LetGo", message=why)
         else:
             self._judge(inventory.with_pods(await self._host.probe(), self.usage))
+        self._probed.set()
         self._changed()
+
+    def _take_stock(self, probe: Probe) -> list[Finding]:
+        """Updates the list of GPUs, and returns what it lacks against its baseline."""
+        if handed_over := [gpu.pci for gpu in self.gpus if gpu.pci in probe.passthrough]:
+            self.gpus = [gpu for gpu in self.gpus if gpu.pci not in handed_over]
+            self.faults.forget_gpus(handed_over)
+            self._detector.forget(handed_over)
+        if probe.state is not ProbeState.ANSWERED:
+            return []
+        earlier, self.gpus = self.gpus, inventory.take_stock(self.gpus, probe.gpus, probe.passthrough)
+        self._log_detector.architectures = _architectures(self.gpus)
+        links_were_unknown = self._had_passthrough or any(gpu.mig_enabled for gpu in earlier)
+        self._had_passthrough = bool(probe.passthrough)
+        if links_were_unknown and not (probe.passthrough or any(gpu.mig_enabled for gpu in self.gpus)):
+            self._begin_grace(probe.t)  # The links train again, as after a reset.
+        return [*inventory.shortfalls(self.gpus), *inventory.left_fabric(self.gpus, probe.gpus)]
+
+    def _begin_grace(self, uptime: float) -> None:
+        self._grace_until = max(self._grace_until, uptime + self._pace.reset_grace)
 
     def _judge(self, probe: Probe) -> None:
         self.last_probe = probe
-        answered = probe.state is ProbeState.ANSWERED
-        findings = self._detector.feed(probe)
-        if answered:
-            self.gpus = inventory.take_stock(self.gpus, probe.gpus)
-            findings = [*findings, *inventory.shortfalls(self.gpus)]
-        problem = None if answered else probe.message or f"the driver's state is {probe.state}"
+        shortfalls = self._take_stock(probe)
+        findings = [*self._detector.feed(probe), *shortfalls]
+        problem = _why_unknown(probe)
+        complete = problem is None
         early = [f for f in findings if f.severity is not Severity.INFO and not self.faults.has(f)]
-        if early and probe.t < self._grace_until:
+        # Only a boot excuses a missed deadline.
+        still_hangs = probe.state is ProbeState.HUNG and (self._was_reset or probe.t >= self._pace.boot_grace)
+        if early and probe.t < self._grace_until and not still_hangs:
             findings = [finding for finding in findings if finding not in early]
             problem = f"still starting: {early[0].message}"
-        self.faults.probed(findings, probe.t, datetime.now(UTC), complete=answered)
+        self.faults.probed(findings, probe.t, self._clock(), complete=complete)
         # The reason for a silence may hold a running time, which is not worth a write each.
         unchanged = problem and self._driver.state == "Unavailable" and probe.state is ProbeState.HUNG
         self._driver = Driver(
@@ -137,12 +214,12 @@ class Monitor:
             root=probe.driver_root or self._driver.root,
         )
 
-    def was_reset(self, gpus: Sequence[str]) -> None:
-        """What was logged up to now, the reset's own side effects included, is cleared."""
+    def was_reset(self, gpus: Sequence[str], log_position: int | None = None) -> None:
+        """Clears what was logged up to `log_position` (by default, up to now), whether or not it has been read yet."""
         self.faults.forget_gpus(gpus)
         self._detector.forget(gpus)
-        self._log_detector.forget()
-        self._grace_until = max(self._grace_until, self._host.uptime() + self._pace.reset_grace)
+        self._reset, self._was_reset = _Reset(gpus, log_position, self._host.uptime()), True
+        self._begin_grace(self._host.uptime())
 
     def was_released(self, answered: Sequence[FaultRef]) -> None:
         if answered and self.faults.forget(answered):
@@ -151,3 +228,14 @@ class Monitor:
     def new_baseline(self) -> None:
         self.gpus = []
         self._detector.forget([])
+
+
+def _architectures(gpus: Sequence[Gpu]) -> dict[str, str]:
+    return {gpu.pci: gpu.architecture for gpu in gpus if gpu.architecture}
+
+
+def _why_unknown(probe: Probe) -> str | None:
+    """Why the probe does not tell how every GPU is. None if it does."""
+    if probe.state is not ProbeState.ANSWERED:
+        return probe.message or f"the driver's state is {probe.state}"
+    return next((f"{gpu.pci} cannot be opened: {gpu.unreadable}" for gpu in probe.gpus if gpu.unreadable), None)

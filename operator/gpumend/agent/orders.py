@@ -1,16 +1,20 @@
 """Carries out one order on a Host, and says how it went."""
 
 import asyncio
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from gpumend.agent.monitor import Monitor
 from gpumend.api.health import Answer, Fault, Order
 from gpumend.api.vocabulary import Action, GpuState, Kind, OrderState, Severity, Source
 from gpumend.detect.readings import ProbeState
-from gpumend.node.host import Host, Verdict
+from gpumend.node.host import Host, Verdict, log_position
 
 SETTLING_LOOKS = 4
 """Utilization lags about a second behind the end of a kernel."""
+HANG_RECHECK_SECONDS = 30.0
+"""How long a driver that has missed its deadline already gets to answer a Verify order."""
 
 
 def answer(order: Order, state: OrderState, message: str, reason: str | None = None) -> Answer:
@@ -39,11 +43,11 @@ def refusal(order: Order, allowed: frozenset[Action], boot_id: str, now: datetim
     return None
 
 
-def after_restart(stored: Answer | None, host: Host) -> Answer | None:
+def after_restart(stored: Answer | None, host: Host, now: datetime | None = None) -> Answer | None:
     """What became of an order that an earlier run of the agent started. It is never run again."""
     if stored is None or stored.state is not OrderState.STARTED:
         return stored
-    unknown = stored.but(state=OrderState.INCONCLUSIVE, time=datetime.now(UTC))
+    unknown = stored.but(state=OrderState.INCONCLUSIVE, time=now or datetime.now(UTC))
     if stored.action is not Action.REBOOT_NODE:
         return unknown.but(reason="Interrupted", message="the agent stopped before it knew the outcome")
     if stored.boot_id != host.boot_id():
@@ -60,21 +64,22 @@ async def _busy(order: Order, host: Host) -> Answer | None:
     return answer(order, OrderState.INCONCLUSIVE, f"still running on the GPU: {', '.join(work[:5])}", "WorkloadPresent")
 
 
-async def reset(order: Order, host: Host, monitor: Monitor) -> Answer:
+async def reset(order: Order, host: Host, monitor: Monitor, server_now: Callable[[], datetime] | None = None) -> Answer:
+    """Resets the order's GPUs unless they are in use. `server_now` is the clock that the order's deadline is on."""
     async with monitor.driver_lock:
         if monitor.driver.state == "LetGo":
             return answer(
                 order, OrderState.INCONCLUSIVE, f"told to let go: {monitor.driver.message}", "WorkloadPresent"
             )
         # The wait for the lock can be long when the driver hangs.
-        if stop := refusal(order, frozenset(Action), monitor.boot_id, datetime.now(UTC)) or await _busy(order, host):
+        now = server_now() if server_now else datetime.now(UTC)
+        if stop := refusal(order, frozenset(Action), monitor.boot_id, now) or await _busy(order, host):
             return stop
         await host.let_go()
         result = await host.reset(order.gpus)
         if not result.ok:
             return answer(order, OrderState.FAILED, result.message)
-        await asyncio.sleep(0.05)  # For the log reader to catch up with what the reset printed.
-        monitor.was_reset(order.gpus)
+        monitor.was_reset(order.gpus, await log_position(host))
         await monitor.probe()
     return answer(order, OrderState.SUCCEEDED, result.message)
 
@@ -92,7 +97,19 @@ def _problems(order: Order, monitor: Monitor) -> list[Fault]:
     return [fault for fault in present if fault.is_gpu and (not order.gpus or fault.pci in (None, *order.gpus))]
 
 
+def _hung(order: Order, monitor: Monitor) -> Answer:
+    why = monitor.last_probe.message if monitor.last_probe else ""
+    return answer(order, OrderState.FAILED, f"the driver still hangs: {why}")
+
+
 async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> Answer:
+    """Asks the driver and runs the canary. A driver that hangs fails; one that is not loaded yet is inconclusive."""
+    if monitor.hangs:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(HANG_RECHECK_SECONDS), monitor.driver_lock:
+                await monitor.probe()
+        if monitor.hangs:
+            return _hung(order, monitor)
     async with monitor.driver_lock:
         await monitor.probe()
         if order.new_baseline and monitor.last_probe and monitor.last_probe.state is ProbeState.ANSWERED:
@@ -101,6 +118,8 @@ async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> An
         # A canary can free a card that shows 100% with no process, so that fault is judged after it.
         if broken := [fault for fault in _problems(order, monitor) if fault.kind != Kind.STUCK_UTILIZATION]:
             return answer(order, OrderState.FAILED, f"{broken[0].title}: {broken[0].message}")
+        if monitor.hangs:
+            return _hung(order, monitor)
         present = [gpu.pci for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
         if monitor.driver.state != "Ready" or not present:
             why = monitor.driver.message or "the driver lists no GPU"

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gpumend.agent.faults import OWN
 from gpumend.api.base import Condition, Json, find_condition, merge_diff, stamped
-from gpumend.api.health import MAX_FAULTS, Fault, Gpu, GpuHealth, HealthStatus
+from gpumend.api.health import MAX_FAULTS, Evidence, Fault, Gpu, GpuHealth, HealthStatus
 from gpumend.api.verdict import (
     HEALTHY,
     HealthFacts,
@@ -19,6 +19,22 @@ from gpumend.detect.readings import Usage
 
 COUNTS_EVERY = 10.0
 CHANGES_EVERY = 1.0
+MOST_PODS = 256
+"""On one GPU. Above that the mapping is left out as unknown, since a drain would miss pods in a shortened one."""
+MOST_HOLDERS = 16
+MOST_EVIDENCE_LINES = 50
+LONGEST_LINE = 1000
+
+
+def bounded_evidence(evidence: Evidence) -> Evidence:
+    """At most what an API object has room for, whatever the Host gave."""
+
+    def bounded(lines: list[str]) -> list[str]:
+        return [line[:LONGEST_LINE] for line in lines[:MOST_EVIDENCE_LINES]]
+
+    return Evidence(
+        kernel_lines=bounded(evidence.kernel_lines), nvml=bounded(evidence.nvml), processes=bounded(evidence.processes)
+    )
 
 
 def _serious(faults: Sequence[Fault]) -> list[Fault]:
@@ -35,14 +51,19 @@ def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) ->
     else:
         state = GpuState.OK if answering else GpuState.UNKNOWN
     pods, holders = sorted(usage.pods.get(gpu.pci, ())), sorted(usage.holders.get(gpu.pci, ()))
-    return gpu.but(state=state, pods=pods or None, holders=holders or None)
+    return gpu.but(state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None)
 
 
 def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
     """Other probes' faults are theirs to clear. A drill has no probe, so it ends with its repair or its boot."""
     answered = {fault.key for fault in stored.spec.fence.faults} if stored.spec.fence else set()
     ours = {fault.id for fault in own.faults}
-    others = [fault for fault in stored.status.faults if fault.source not in OWN and fault.id not in ours]
+    boots = {entry.key: entry.boot_id for entry in own.fault_boots or ()}
+    others = [
+        fault.but(boot_id=boots.get(fault.key, fault.boot_id))
+        for fault in stored.status.faults
+        if fault.source not in OWN and fault.id not in ours
+    ]
     return [
         f for f in others if f.source != Source.DRILL or (f.key not in answered and f.boot_id in (None, own.boot_id))
     ]
@@ -68,9 +89,11 @@ def complete(
 ) -> HealthStatus:
     """The agent's own findings, joined with other probes' faults, the GPUs' states and the Healthy condition."""
     faults = [*own.faults, *_kept(stored, own)]
-    # A fault written without a boot ID belongs to the boot that status named when it was written.
-    current = faults_of_boot(own.but(faults=faults, boot_id=stored.status.boot_id), own.boot_id)
-    healthy = _healthy(own.but(faults=current), stored, unreadable, now)
+    status = own.but(faults=faults)
+    current = faults_of_boot(status, own.boot_id)
+    healthy = _healthy(status.but(faults=current), stored, unreadable, now)
+    if any(len(pods) > MOST_PODS for pods in usage.pods.values()):
+        usage = Usage(holders=usage.holders)
     overruled = is_operators(healthy) and healthy.status == "True"
     gpu_faults = [] if overruled else [fault for fault in _serious(current) if fault.is_gpu]
     answering = own.driver is not None and own.driver.state == "Ready"
@@ -97,15 +120,44 @@ def patience(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     return COUNTS_EVERY if essence(stored, counts=False) == essence(wanted, counts=False) else CHANGES_EVERY
 
 
+def _ended_with_its_boot(fault: Json, boot_id: str) -> bool:
+    # A newer agent's own fault has nobody left to clear it.
+    return fault.get("source") in OWN and fault.get("bootID") != boot_id
+
+
+def _without_boot(fault: Json) -> Json:
+    """Another probe's fault without the bootID that 0.1.0 wrote into it."""
+    return {key: value for key, value in fault.items() if key != "bootID"}
+
+
+def _faults_to_store(raw: list[Json], stored: HealthStatus, wanted: HealthStatus) -> list[Json]:
+    """Other probes' entries go back exactly as they came, so that the agent comes to own none of their fields."""
+    own = [fault.wire() for fault in wanted.faults if fault.source in OWN]
+    readable = {fault.id for fault in stored.faults}
+    kept = {fault.id for fault in wanted.faults if fault.source not in OWN}
+    boot_is_listed = {entry.id for entry in wanted.fault_boots or ()}
+    taken = {fault["id"] for fault in own}
+    unreadable = {fault["id"] for fault in raw if not _ended_with_its_boot(fault, wanted.boot_id)} - readable - taken
+    others = [
+        _without_boot(fault) if fault["id"] in boot_is_listed else fault
+        for fault in raw
+        if fault["id"] in kept or fault["id"] in unreadable
+    ]
+    faults = [*own, *others]
+    if len(faults) > MAX_FAULTS:
+        faults.sort(key=lambda fault: fault.get("severity") == Severity.INFO)
+    return faults[:MAX_FAULTS]
+
+
 def patch(raw: Json, stored: HealthStatus, wanted: HealthStatus) -> Json:
-    """Other probes' entries go back exactly as they came, also those that this release cannot read."""
-    change = merge_diff(stored.wire(), wanted.wire())
-    if "faults" in change or "bootID" in change:
-        own = [fault.wire() for fault in wanted.faults if fault.source in OWN]
-        dropped = {fault.id for fault in stored.faults} - {fault.id for fault in wanted.faults}
-        dropped |= {fault["id"] for fault in own}
-        others = [f for f in raw.get("faults") or [] if f.get("source") not in OWN and f["id"] not in dropped]
-        if stored.boot_id and "bootID" in change:
-            others = [{"bootID": stored.boot_id, **fault} for fault in others]
-        change["faults"] = [*own, *others][:MAX_FAULTS]
+    """The merge patch from the status `raw`, which reads as `stored`, to `wanted`."""
+    new = wanted.wire()
+    changed = merge_diff(stored.wire(), new).keys() - {"faults"}
+    # Against what is really there: `stored` lacks the values that this release cannot read.
+    change = merge_diff(
+        {key: raw[key] for key in changed & raw.keys()}, {key: new[key] for key in changed & new.keys()}
+    )
+    raw_faults = raw.get("faults") or []
+    if (faults := _faults_to_store(raw_faults, stored, wanted)) != raw_faults:
+        change["faults"] = faults
     return {"status": change}

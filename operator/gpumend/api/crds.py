@@ -114,6 +114,10 @@ def schema_of(model: type[Resource]) -> Json:
     status = _structural(fields["status"], models, defaults=False)
     if "observedGeneration" in status["properties"]:
         status["default"] = {"observedGeneration": -1}  # So that a new object cannot look finished.
+    if model is GpuHealth:
+        # A server-side apply that removes the last entry leaves a null, which is invalid unless a default replaces it.
+        status["default"] = {}
+        status["properties"]["faults"]["default"] = []
     return {
         "type": "object",
         "description": whole["description"],

@@ -56,7 +56,7 @@ class Fault(FaultRef):
     count: int = 1
     """How often it was seen in this episode."""
     boot_id: str | None = None
-    """The boot in which it was seen; by default status.bootID. A fault of another boot starts nothing."""
+    """The boot in which it was seen; by default, that of its writing. A fault of another boot starts nothing."""
     last_seen: Time | None = None
     """When it was last logged."""
     message: Annotated[str, Field(max_length=4096)] = ""
@@ -86,6 +86,11 @@ class Fault(FaultRef):
         return f"{self.kind}{code}" + (f" on {where}" if where else "")
 
 
+class FaultBoot(FaultRef):
+    boot_id: str
+    """The boot that this episode belongs to."""
+
+
 Faults = Annotated[list[Fault], Field(max_length=MAX_FAULTS, json_schema_extra=keyed_by("id"))]
 
 
@@ -96,6 +101,8 @@ class Gpu(Model):
     """The GPU's UUID."""
     model: str | None = None
     """Product name."""
+    architecture: str | None = None
+    """Such as Ampere or Hopper."""
     serial: str | None = None
     """Board serial number."""
     vbios: str | None = None
@@ -115,11 +122,13 @@ class Gpu(Model):
     mig_enabled: bool | None = None
     """MIG is on. A reset loses the MIG layout."""
     nvlinks: int | None = None
-    """NVLinks that are up."""
+    """NVLinks that are up. Absent where that cannot be known, as while any GPU of the node has MIG on."""
     nvlinks_expected: int | None = None
     """The most NVLinks that were ever up."""
     fabric_ready: bool | None = None
     """Whether the GPU has joined its NVLink fabric. Absent where there is none."""
+    fabric_expected: bool | None = None
+    """The GPU has joined a fabric before."""
 
 
 class Order(Model):
@@ -223,6 +232,8 @@ class HealthStatus(Model):
     """Every GPU that the node has or had."""
     faults: Faults = []
     """Current faults. Another probe may add its own by server-side apply."""
+    fault_boots: Annotated[list[FaultBoot], Field(max_length=MAX_FAULTS)] | None = None
+    """The boot of each fault that another probe wrote without a bootID. Only the agent writes it."""
     order: Answer | None = None
     """The answer to the latest order."""
     driver: Driver | None = None
@@ -248,7 +259,10 @@ class GpuHealth(Resource):
 
 
 def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
-    """The object without the faults that cannot be understood, and their ids. One bad value hides no other."""
+    """The object without the faults that cannot be understood, and their ids. One bad value hides no other.
+
+    A fault that names no boot is given the one in `status.faultBoots`.
+    """
     status = body.get("status") or {}
     faults: list[Fault] = []
     unreadable: list[str] = []
@@ -264,7 +278,12 @@ def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
         "spec": {**spec, "order": _read_order(spec.get("order"))},
         "status": {**status, "faults": faults},
     }
-    return validate_tolerantly(GpuHealth, readable, _FALLBACKS), unreadable
+    health = validate_tolerantly(GpuHealth, readable, _FALLBACKS)
+    if health.status.fault_boots:
+        boots = {entry.key: entry.boot_id for entry in health.status.fault_boots}
+        faults = [fault.but(boot_id=fault.boot_id or boots.get(fault.key)) for fault in faults]
+        health = health.but(status=health.status.but(faults=faults))
+    return health, unreadable
 
 
 def _read_order(raw: Json | None) -> Order | None:

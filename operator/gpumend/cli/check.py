@@ -58,6 +58,7 @@ def check(
         review, output, driver=probe.driver_version, gpus=[_as_json(g, tests.get(g.pci)) for g in probe.gpus]
     )
     unsure = any(test.verdict is Verdict.INCONCLUSIVE and not test.harmless for test in tests.values())
+    unsure |= any(gpu.unreadable for gpu in probe.gpus)
     raise typer.Exit(verdict.exit_code(review) or 2 * unsure)
 
 
@@ -111,7 +112,7 @@ async def _test(gpu: "GpuReading", libraries: "DriverLibraries") -> "CanaryResul
     if gpu.sample and gpu.sample.processes:
         # Its context would take memory that a running job may be counting on.
         return CanaryResult(Verdict.INCONCLUSIVE, "The GPU was not tested: it is in use", harmless=True)
-    if gpu.lost:
+    if gpu.lost or gpu.unreadable:
         return CanaryResult(Verdict.INCONCLUSIVE, "The GPU was not tested: it cannot be reached")
     return await run_canary(gpu.pci, libraries)
 

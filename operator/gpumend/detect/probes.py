@@ -23,6 +23,11 @@ def links_down(pci: str, up: int, expected: int) -> Finding:
     return Finding(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, pci, code="links-down")
 
 
+def left_fabric(pci: str) -> Finding:
+    message = "The GPU was in an NVSwitch fabric before, and the driver has left it out"
+    return Finding(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, pci, code="fabric")
+
+
 def judge_reading(gpu: GpuReading) -> Iterator[Finding]:
     """What one look at one GPU is enough to tell."""
 

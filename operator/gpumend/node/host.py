@@ -1,9 +1,11 @@
 """The one seam between the agent and its machine. The sandbox stands in for this and for nothing above it."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from gpumend.api.health import Evidence
 from gpumend.detect.readings import KernelRecord, Probe, Usage
@@ -74,3 +76,36 @@ class Host(Protocol):
         """Whether any run of the agent has set off a reboot in this boot."""
 
     async def canary(self, gpu: str) -> CanaryResult: ...
+
+
+# A Host may also have any of these.
+
+
+@runtime_checkable
+class HasClock(Protocol):
+    def now(self) -> datetime:
+        """The machine's wall clock."""
+
+
+@runtime_checkable
+class HasOrderLock(Protocol):
+    def order_lock(self) -> AbstractAsyncContextManager[None]:
+        """A lock that all agents on this machine share. One holds it while it carries out an order."""
+
+
+@runtime_checkable
+class HasLogPosition(Protocol):
+    async def log_position(self) -> int | None:
+        """The sequence number of the newest kernel record. None if the log cannot be read."""
+
+
+def clock_of(host: Host) -> Callable[[], datetime]:
+    return host.now if isinstance(host, HasClock) else lambda: datetime.now(UTC)
+
+
+def order_lock(host: Host) -> AbstractAsyncContextManager[None]:
+    return host.order_lock() if isinstance(host, HasOrderLock) else nullcontext()
+
+
+async def log_position(host: Host) -> int | None:
+    return await host.log_position() if isinstance(host, HasLogPosition) else None

@@ -12,6 +12,7 @@ from gpumend.node.probe_process import readable
 log = logging.getLogger(__name__)
 
 BATCH = 1000
+_MOST_BATCHES = 1000  # More than the largest buffer holds. Only a flood that outruns us gets here.
 _READ_SIZE = 16384  # A record that does not fit is lost. The longest is half of this.
 _FIRST_USER_PRIORITY = 8  # facility * 8 + level, and no write from user space can have facility 0
 
@@ -59,6 +60,23 @@ class _Device:
             if len(lines) >= BATCH:
                 break
         return lines, False
+
+
+async def newest_sequence(path: Path = Path("/dev/kmsg")) -> int | None:
+    """The sequence number of the newest kernel record, if there is one. Raises OSError."""
+    device = _Device(path)
+    newest = None
+    try:
+        for _ in range(_MOST_BATCHES):
+            lines, drained = device.read()
+            if record := next(filter(None, map(parse_record, reversed(lines))), None):
+                newest = record.sequence
+            if drained:
+                break
+            await asyncio.sleep(0)
+    finally:
+        os.close(device.fd)
+    return newest
 
 
 async def follow(after: int, path: Path = Path("/dev/kmsg")) -> AsyncGenerator[list[KernelRecord], None]:

@@ -31,6 +31,7 @@ _GPM_METRICS = {
         *("nvlink_total_rx_per_sec", "nvlink_total_tx_per_sec"),
     )
 }
+_NO_SUCH_LINK = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_INVALID_ARGUMENT)
 _SHORTEST_GPM_INTERVAL = 0.11
 
 
@@ -84,9 +85,16 @@ class Gpu:
         self._slow: Row = {}
         self._slow_read_at = -math.inf
         self._power_limit: int | None = None
+        self._most_links = 0
+        self.links_changed = False
+        """The last read found MIG or the links changed. Either changes what the node's other GPUs should show."""
+
+    def expire(self) -> None:
+        """Makes the next read ask for everything."""
+        self._slow_read_at = -math.inf
 
     def read(self) -> Row:
-        self._errors = []
+        self._errors, self.links_changed = [], False
         basics = [
             self._ask(call)
             for call in (nv.nvmlDeviceGetUtilizationRates, nv.nvmlDeviceGetMemoryInfo, nv.nvmlDeviceGetPowerUsage)
@@ -94,15 +102,30 @@ class Gpu:
         if lost := _unreachable(self._errors, asked=len(basics)):
             self._slow_read_at = -math.inf
             return {"pci": self.pci, **self._identity, "lost": lost}
-        if time.monotonic() - self._slow_read_at >= SLOW_READS_EVERY or self._slow.get("fabric_ready") is False:
-            self._slow_read_at = time.monotonic()
-            if not self._identity.get("uuid"):
-                self._identify()
-            self._slow = self._settings() | self._links() | self._memory_health() | self._fabric()
+        if time.monotonic() - self._slow_read_at >= SLOW_READS_EVERY or self._links_are_training():
+            self._read_slow()
         sample, action = self._sample(*basics), self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
         if not action and nv.NVML_ERROR_RESET_REQUIRED in self._errors:
             action = 1
         return {"pci": self.pci, **self._identity, **self._slow, "sample": sample, "recovery_action": action}
+
+    def _links_are_training(self) -> bool:
+        """Whether the links or the fabric may come up at any moment, so that an old reading would pass for a fault."""
+        links = self._slow.get("nvlinks")
+        fewer = links is not None and links < self._most_links and not self._slow["mig_enabled"]
+        return fewer or self._slow.get("fabric_ready") is False
+
+    def _read_slow(self) -> None:
+        self._slow_read_at = time.monotonic()
+        if not self._identity.get("uuid"):
+            self._identify()
+        earlier = self._slow
+        # MIG is read after the links, since turning it on takes them down.
+        self._slow = self._links() | self._fabric() | self._settings() | self._memory_health()
+        self._most_links = max(self._most_links, self._slow["nvlinks"] or 0)
+        self.links_changed = bool(earlier) and any(
+            earlier[key] != self._slow[key] for key in ("nvlinks", "mig_enabled")
+        )
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """None where this card, mode or driver has no answer."""
@@ -157,7 +180,10 @@ class Gpu:
     def _links(self) -> Row:
         count = self._field(nv.NVML_FI_DEV_NVLINK_LINK_COUNT)
         links = range(nv.NVML_NVLINK_MAX_LINKS if count is None else min(count, nv.NVML_NVLINK_MAX_LINKS))
+        earlier_errors = len(self._errors)
         states = [self._ask(nv.nvmlDeviceGetNvLinkState, link) for link in links]
+        # A link that could not be asked is not down.
+        complete = all(error in _NO_SUCH_LINK for error in self._errors[earlier_errors:])
         peers, switch = set(), False
         for link in (link for link, up in enumerate(states) if up):
             far_end = self._ask(nv.nvmlDeviceGetNvLinkRemoteDeviceType, link)
@@ -168,7 +194,8 @@ class Gpu:
                 with contextlib.suppress(ValueError):  # a virtual machine hides the far end
                     peers.add(short_pci(peer.busId))
         answered = [state for state in states if state is not None]
-        return {"nvlinks": sum(answered) if answered else None, "nvlink_peers": sorted(peers), "nvswitch": switch}
+        up_count = sum(answered) if answered and complete else None
+        return {"nvlinks": up_count, "nvlink_peers": sorted(peers), "nvswitch": switch}
 
     def _memory_health(self) -> Row:
         # Cards without ECC have been seen to answer these questions with nonsense.
@@ -191,7 +218,7 @@ class Gpu:
         if info.state != nv.NVML_GPU_FABRIC_STATE_COMPLETED:
             return {"fabric_ready": False}
         if info.status == nv.NVML_ERROR_NOT_SUPPORTED:
-            return {}
+            return {"fabric_unsupported": True}
         failure = None if info.status == nv.NVML_SUCCESS else describe(nv.NVMLError(info.status))
         return {"fabric_ready": failure is None, "fabric_error": failure}
 

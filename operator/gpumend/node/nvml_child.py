@@ -14,6 +14,7 @@ from gpumend.node.probe_library import Send
 
 _KNOWN_TO_THE_KERNEL = "/proc/driver/nvidia/gpus"
 _UNREACHABLE = (nv.NVML_ERROR_GPU_IS_LOST, nv.NVML_ERROR_UNKNOWN)
+_DENIED = (nv.NVML_ERROR_NO_PERMISSION, nv.NVML_ERROR_OPERATING_SYSTEM, nv.NVML_ERROR_IN_USE, nv.NVML_ERROR_MEMORY)
 _WHY_UNAVAILABLE = {
     nv.NVML_ERROR_DRIVER_NOT_LOADED: "the NVIDIA kernel module is not loaded",
     nv.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVML library and the kernel module have different versions",
@@ -56,14 +57,23 @@ class Session:
                 self._list_gpus()
             except nv.NVMLError as error:
                 return {"unavailable": f"NVML cannot list the GPUs: {describe(error)}"}
-        readings = list(self._without_handle)
-        if self._problems and not readings and not self._gpus:
+        if self._problems and not self._gpus and all("unreadable" in row for row in self._without_handle):
             return {"unavailable": self._problems[0]}
+        readings = self._read_all()
+        if any(gpu.links_changed for gpu in self._gpus.values()):
+            # One GPU's links and another's MIG mode must be from the same moment.
+            for gpu in self._gpus.values():
+                gpu.expire()
+            readings = self._read_all()
+        readings.sort(key=lambda row: row["pci"])
+        return {"gpus": readings, "driver_version": self._version, "message": "; ".join(self._problems)}
+
+    def _read_all(self) -> list[Row]:
+        readings = list(self._without_handle)
         for gpu in self._gpus.values():
             self._send({"asking": gpu.pci})
             readings.append(gpu.read())
-        readings.sort(key=lambda row: row["pci"])
-        return {"gpus": readings, "driver_version": self._version, "message": "; ".join(self._problems)}
+        return readings
 
     def _list_gpus(self) -> None:
         """A GPU that was listed once stays: its old handle is the only way to ask what became of it."""
@@ -96,6 +106,8 @@ class Session:
                         self._without_handle.append({"pci": pci, "lost": describe(error)})
                     elif error.value == nv.NVML_ERROR_RESET_REQUIRED:
                         self._without_handle.append({"pci": pci, "recovery_action": 1})
+                    elif error.value in _DENIED:
+                        self._without_handle.append({"pci": pci, "unreadable": describe(error)})
 
 
 def main() -> None:

@@ -22,7 +22,7 @@ MONITORS = NO_OBSTACLE | {
     "nv-hostengine",
     "dcgm-exporter",
     "nvidia-device-p",
-    "nvidia_gpu_devi",  # GKE's device plugin.
+    "nvidia-gpu-devi",  # GKE's device plugin.
     "gpu-feature-dis",
     "gpu-kubelet-plu",
     "nvidia-cuda-mps",

@@ -6,7 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +20,9 @@ from gpumend.node.canary import run_canary
 from gpumend.node.driver import NO_DRIVER, Driver, find_driver
 from gpumend.node.effects import STATE, Effects, HostEffects, Refused
 from gpumend.node.host import CanaryResult, Result, Verdict, Workload
+from gpumend.node.lock import locked
 from gpumend.node.occupancy import Occupancy
+from gpumend.node.passthrough import bound_to_vfio
 from gpumend.node.probe import Prober
 from gpumend.node.reboot import Rebooter
 from gpumend.node.reset import Patience, Resetter
@@ -32,6 +34,7 @@ FORCE_REBOOT_AFTER = "GPUMEND_FORCE_REBOOT_AFTER"
 """An environment variable: a duration, or `never`."""
 FIND_DRIVER_EVERY = 10.0
 FIND_BLOCKED_EVERY = 30.0
+FIND_PASSTHROUGH_EVERY = 30.0
 RESTORE_EVERY = 60.0
 PROC_SECONDS = 30.0
 
@@ -65,6 +68,8 @@ class RealHost:
         self._driver: Driver | None = None
         self._gpus: dict[str, GpuReading] = {}
         """The last reading of each. Who is on a GPU matters most once it has stopped saying what it is."""
+        self._reachable: set[str] = set()
+        self._passthrough: tuple[str, ...] = ()
         self._last_done: dict[str, float] = {}
         self._smi_in_use = asyncio.Lock()
         self._resetting = False
@@ -84,6 +89,14 @@ class RealHost:
     def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
         return kmsg.follow(after, self._root / "dev/kmsg")
 
+    async def log_position(self) -> int | None:
+        with suppress(OSError):
+            return await kmsg.newest_sequence(self._root / "dev/kmsg")
+        return None
+
+    def order_lock(self) -> AbstractAsyncContextManager[None]:
+        return locked(self._effects.state)
+
     def _due(self, chore: str, every: float) -> bool:
         if time.monotonic() - self._last_done.get(chore, -math.inf) < every:
             return False
@@ -102,11 +115,23 @@ class RealHost:
         if self._due("find driver", FIND_DRIVER_EVERY):
             self._find_driver()
             self._restore_persistence_if_owed()
-        probe = await self._prober.probe()
+        probe = await self._without_passthrough(await self._prober.probe())
         if probe.state is ProbeState.ANSWERED:
             self._remember(probe.gpus)
         blocked = await self._blocked() if self._due("find blocked", FIND_BLOCKED_EVERY) else None
         return replace(probe, gpus=tuple(map(self._with_reset_limits, probe.gpus)), blocked=blocked)
+
+    async def _without_passthrough(self, probe: Probe) -> Probe:
+        """Leaves out the GPUs that are bound to vfio-pci. NVML's old handle on one calls it lost."""
+        earlier, reachable = self._passthrough, {gpu.pci for gpu in probe.gpus if not gpu.lost}
+        if self._due("find passthrough", FIND_PASSTHROUGH_EVERY) or reachable != self._reachable:
+            self._passthrough, self._reachable = bound_to_vfio(self._root), reachable
+        if self._passthrough != earlier:
+            await self._prober.close()  # NVML lists the GPUs only when it starts.
+        gone = {*earlier, *self._passthrough}
+        self._gpus = {pci: gpu for pci, gpu in self._gpus.items() if pci not in gone}
+        ours = tuple(gpu for gpu in probe.gpus if gpu.pci not in gone)
+        return replace(probe, gpus=ours, passthrough=tuple(sorted(gone)))
 
     def _remember(self, gpus: Sequence[GpuReading]) -> None:
         answering = {gpu.pci: gpu for gpu in gpus if gpu.uuid or gpu.pci not in self._gpus}

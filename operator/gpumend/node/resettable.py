@@ -9,19 +9,25 @@ from gpumend.node.processes import Process
 
 _BEFORE_AMPERE = frozenset({"Kepler", "Maxwell", "Pascal", "Volta", "Turing"})
 _BEFORE_HOPPER = _BEFORE_AMPERE | {"Ampere", "Ada"}
+_AFTER_HOPPER = frozenset({"Blackwell", "Rubin"})
+
+
+def _resets_alone(gpu: GpuReading, *, fabric_manager: bool) -> bool:
+    if gpu.architecture in _BEFORE_AMPERE:
+        # A link that is down names no peer, and neither does one in a virtual machine.
+        return not (gpu.nvswitch or gpu.nvlink_peers or gpu.nvlinks is not None)
+    # A GB200's Fabric Manager runs on the rack's switches. For Hopper the manual's text and table disagree.
+    return not gpu.nvswitch or fabric_manager or gpu.architecture in _AFTER_HOPPER
 
 
 def resets_with(gpu: GpuReading, gpus: Sequence[GpuReading], *, fabric_manager: bool) -> tuple[str, ...]:
-    """The rules of the nvidia-smi manual. Where it is in two minds (Hopper without Fabric Manager), the wider one."""
-    old = gpu.architecture in _BEFORE_AMPERE
-    group = {gpu.pci}
-    if gpu.nvswitch and (old or not fabric_manager):
-        group |= {other.pci for other in gpus if other.nvswitch}
-    if old:
-        islands = [{other.pci, *other.nvlink_peers} for other in gpus]
-        while joined := set().union(*(island for island in islands if island & group)) - group:
-            group |= joined
-    return tuple(sorted(group - {gpu.pci}))
+    """The other GPUs that a reset of this one takes, by the rules of the nvidia-smi manual.
+
+    Where a GPU cannot be reset alone, no other GPU of the machine may be in use, linked to it or not.
+    """
+    if _resets_alone(gpu, fabric_manager=fabric_manager):
+        return ()
+    return tuple(sorted(other.pci for other in gpus if other.pci != gpu.pci))
 
 
 def lacks_smi(driver: Driver | None) -> str:

@@ -139,6 +139,7 @@ class Machine:
         """GPUs that the device plugin has marked unhealthy. Whoever restarts the plugin clears this."""
         self.clock_skew = timedelta()
         """How far the machine's clock is ahead."""
+        self._order_lock = asyncio.Lock()
         self._architecture = next((name for name, models in _ARCHITECTURES.items() if model in models), None)
         self._has_gpm = model not in WITHOUT_GPM
         self._power_on(boot_id)
@@ -254,6 +255,12 @@ class Machine:
 
     def now(self) -> datetime:
         return datetime.now(UTC) + self.clock_skew
+
+    def order_lock(self) -> asyncio.Lock:
+        return self._order_lock
+
+    async def log_position(self) -> int:
+        return self._log[-1].sequence
 
     async def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
         while True:
