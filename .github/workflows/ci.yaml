@@ -22,9 +22,9 @@ jobs:
       matrix:
         python: ["3.11", "3.13"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with: {persist-credentials: false}
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
@@ -33,10 +33,10 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with: {persist-credentials: false}
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
+      - uses: docker/setup-qemu-action@v4
+      - uses: docker/setup-buildx-action@v4
       - name: Build and start the image for both architectures
         run: |
           for architecture in amd64 arm64; do
@@ -59,7 +59,7 @@ jobs:
       REGISTRY: ${{ vars.REGISTRY }}
       REGISTRY_PATH: ${{ vars.REGISTRY_PATH || github.repository_owner }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with: {persist-credentials: false}
       - name: Check that the tag is the code's version
         id: release
@@ -70,16 +70,16 @@ jobs:
           grep -Fx "version: $version" charts/gpumend/Chart.yaml
           grep -Fx "appVersion: $version" charts/gpumend/Chart.yaml
           printf 'version=%s\nprefix=%s\n' "$version" "$REGISTRY/${REGISTRY_PATH,,}" >> "$GITHUB_OUTPUT"
-      - uses: docker/setup-qemu-action@v3
-      - uses: docker/setup-buildx-action@v3
+      - uses: docker/setup-qemu-action@v4
+      - uses: docker/setup-buildx-action@v4
       - uses: sigstore/cosign-installer@v3
-      - uses: azure/setup-helm@v4
-      - uses: docker/login-action@v3
+      - uses: azure/setup-helm@v5
+      - uses: docker/login-action@v4
         with:
           registry: ${{ vars.REGISTRY }}
           username: ${{ vars.REGISTRY_USER || github.actor }}
           password: ${{ secrets.REGISTRY_PASSWORD || github.token }}
-      - uses: docker/build-push-action@v6
+      - uses: docker/build-push-action@v7
         id: image
         with:
           context: .

@@ -29,7 +29,10 @@ agent:
   # The kubelet's --root-dir. Empty looks in the usual places.
   kubeletRoot: ""
   # A program on the host, with its arguments, that replaces the graceful reboot.
+  # On Bottlerocket, whose SELinux policy keeps pods from systemd: [apiclient, reboot]
   rebootCommand: []
+  # For the agent's container. containerd ignores them, because the container is privileged.
+  seLinuxOptions: {}
   # A reboot that has not happened by then is forced. "never" turns that off.
   forceRebootAfter: 10m
   # Read GPM counters on Hopper and later. Older cards are never asked.
@@ -118,6 +121,7 @@ rbac:
 
 admissionPolicy:
   # Confines each agent to its own node, orders to the operator, and approvals to approvers.
+  # Of a GpuHealth's status, the operator may then write only the conditions.
   create: true
   # More user names that may write orders, such as an operator that runs outside the cluster.
   extraOperators: []
@@ -129,5 +133,6 @@ hooks:
   # Before an uninstall: gpumend cleanup.
   cleanup: true
 
-# A ResourceQuota that admits the system priority classes here. GKE demands one; auto makes it only there.
+# A ResourceQuota that admits the system priority classes here. GKE demands one; auto makes it there, and
+# under a bare `helm template`, which knows nothing of the cluster.
 priorityQuota: auto

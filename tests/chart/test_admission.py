@@ -6,6 +6,7 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.controller import permissions
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, PODS, REMEDIATIONS, SERVICE_ACCOUNTS
 from gpumend.sandbox.control_plane import ControlPlane
@@ -188,3 +189,26 @@ def test_on_call_may_write_the_pause_and_no_other_config_map(guarded):
     assert refusal(guarded, applying(keys.PAUSE_CONFIG_MAP), user="vera")
     assert not refusal(guarded, applying(keys.PAUSE_CONFIG_MAP), user="oscar")
     assert refusal(guarded, applying("another"), user="oscar")
+
+
+def test_the_operator_writes_only_the_conditions_of_a_status(guarded):
+    def write(status: Json) -> Request:
+        return lambda api: api.patch(HEALTHS, "reported", {"status": status}, subresource="status")
+
+    condition = {"type": "Healthy", "status": "True", "reason": "R", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+    call(guarded, lambda api: api.create(HEALTHS, health("reported")))
+    assert not refusal(guarded, write({"conditions": [condition]}), user=OPERATOR)
+    assert "only the conditions" in refusal(guarded, write({"bootID": "a"}), user=OPERATOR)
+    call(guarded, write({"bootID": "b"}))
+    assert not refusal(guarded, write({"conditions": None}), user=OPERATOR)
+    for change in ("a", None):
+        assert "only the conditions" in refusal(guarded, write({"bootID": change}), user=OPERATOR)
+
+
+def test_the_operator_learns_which_optional_permissions_it_lacks(guarded):
+    def denied(user: str) -> frozenset[str]:
+        return call(guarded, lambda api: permissions.denied(api, "gpumend"), user=user)
+
+    assert denied(OPERATOR) == {"deletePods", "deleteNodes", "checkJobs"}
+    assert denied("vera") == {"cordon", "evict", "deletePods", "deleteNodes", "checkJobs"}
+    assert denied("") == set()

@@ -65,7 +65,6 @@ readinessProbe:
 {{/* Shared by the operator and the hooks. */}}
 {{- define "gpumend.operatorPlacement" -}}
 enableServiceLinks: false
-priorityClassName: {{ .Values.operator.priorityClassName | quote }}
 imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
 securityContext: {{ toJson .Values.operator.podSecurityContext }}
 nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.operator.nodeSelector | toJson }}

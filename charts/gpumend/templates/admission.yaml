@@ -43,6 +43,25 @@ validations:
     reason: Forbidden
 {{- end }}
 
+{{/* Faults and answers to orders are evidence. The operator acts on them, so it may not write them. */}}
+{{- define "gpumend.admission.conditions" }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [gpumend.dev], apiVersions: ["*"], operations: [UPDATE], resources: [gpuhealths/status]}
+matchConditions:
+  - name: is-operator
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpumend.operatorAccount" . }}'
+variables:
+  - {name: after, expression: "dyn(object).?status.orValue({})"}
+  - {name: before, expression: "dyn(oldObject).?status.orValue({})"}
+validations:
+  - expression: >-
+      variables.after.all(key, key == 'conditions' || (key in variables.before && variables.before[key] == variables.after[key]))
+      && variables.before.all(key, key == 'conditions' || key in variables.after)
+    message: of a GpuHealth's status, the operator writes only the conditions
+    reason: Forbidden
+{{- end }}
+
 {{- define "gpumend.admission.approval" }}
 matchConstraints:
   resourceRules:
@@ -76,7 +95,7 @@ validations:
 {{- end }}
 
 {{- if .Values.admissionPolicy.create }}
-{{- $policies := list "agent" "orders" "approval" }}
+{{- $policies := list "agent" "orders" "conditions" "approval" }}
 {{- if .Values.operator.permissions.externalRemediation }}
 {{- $policies = append $policies "leases" }}
 {{- end }}

@@ -57,7 +57,8 @@ spec:
             - agent
             - --node=$(NODE_NAME)
             - --namespace={{ .Release.Namespace }}
-            - --metrics-address=0.0.0.0:8080
+            # With no host, it listens on IPv4 and IPv6.
+            - --metrics-address=:8080
             - --log-format={{ .Values.logFormat }}
             - --stuck-after={{ $agent.stuckAfter }}
             {{- range $agent.actions }}
@@ -92,7 +93,12 @@ spec:
           resources: {{ toJson $agent.resources }}
           {{- if $real }}
           # Nothing less opens /dev/kmsg and /dev/nvidia* without claiming a GPU.
-          securityContext: {privileged: true, readOnlyRootFilesystem: true}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+            {{- with $agent.seLinuxOptions }}
+            seLinuxOptions: {{ toJson . }}
+            {{- end }}
           {{- else }}
           securityContext: {{- include "gpumend.unprivileged" . | nindent 12 }}
           {{- end }}

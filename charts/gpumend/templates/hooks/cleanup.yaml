@@ -36,6 +36,7 @@ spec:
     spec:
       serviceAccountName: {{ include "gpumend.operatorAccount" . }}
       restartPolicy: Never
+      priorityClassName: {{ .Values.operator.priorityClassName | quote }}
       {{- include "gpumend.operatorPlacement" . | nindent 6 }}
       containers:
         - name: cleanup

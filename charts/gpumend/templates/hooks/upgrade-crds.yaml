@@ -42,6 +42,10 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       restartPolicy: Never
+      {{- /* Argo CD runs this on a first sync too, before the quota that admits the system classes on GKE exists. */}}
+      {{- if not (hasPrefix "system-" .Values.operator.priorityClassName) }}
+      priorityClassName: {{ .Values.operator.priorityClassName | quote }}
+      {{- end }}
       {{- include "gpumend.operatorPlacement" . | nindent 6 }}
       containers:
         - name: upgrade-crds

@@ -22,6 +22,7 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "gpumend.operatorAccount" . }}
+      priorityClassName: {{ .Values.operator.priorityClassName | quote }}
       {{- include "gpumend.operatorPlacement" . | nindent 6 }}
       containers:
         - name: operator
@@ -29,7 +30,8 @@ spec:
           args:
             - operator
             - --namespace={{ .Release.Namespace }}
-            - --metrics-address=0.0.0.0:8080
+            # With no host, it listens on IPv4 and IPv6.
+            - --metrics-address=:8080
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.notifications.secretName }}
             - --notify-file=/etc/gpumend/notify/urls
