@@ -146,3 +146,29 @@ def test_a_node_cannot_write_a_line_of_its_own_into_the_text_log(capsys, monkeyp
     logs.configure(as_json=False, verbose=False)
     logging.getLogger("gpumend").info("%s", "name\n2026 INFO forged \x1b[2J")
     assert capsys.readouterr().err.endswith("INFO name 2026 INFO forged \\x1b[2J\n")
+
+
+def test_pagerduty_gets_one_alert_for_a_node_and_its_end(receiver, tmp_path, monkeypatch):
+    address = f"http://127.0.0.1:{receiver.server_port}"
+    (tmp_path / "sitecustomize.py").write_text(
+        f"from apprise.plugins import pagerduty\npagerduty.PAGERDUTY_API_LOOKUP['us'] = '{address}/pd'\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("https_proxy", address)  # Should that fail, the request still stays on loopback.
+    urls = tmp_path / "urls"
+    urls.write_text("urgent=pagerduty://integration@api\n")
+
+    async def scene(tell, until):
+        tell(notice("gpu-1", "EvictionRefused", "a budget refuses", person=True))
+        tell(notice("gpu-2", "Cordoned", "not urgent"))
+        await until(lambda count: count("sent") == 1)
+        tell(notice("gpu-1", "Quarantined", "nothing worked", person=True))
+        await until(lambda count: count("sent") == 2)
+
+    async def under_the_next_leader(tell, until):
+        tell(notice("gpu-1", "Cancelled", "released"))
+
+    play(urls, scene)
+    play(urls, under_the_next_leader)
+    told = [(event["event_action"], event.get("dedup_key")) for event in receiver.got["/pd"]]
+    assert told == [(action, "gpumend/prod/gpu-1") for action in ("trigger", "trigger", "resolve")]

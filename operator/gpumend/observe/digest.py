@@ -25,6 +25,8 @@ class Item:
     text: str
     needs_person: bool = False
     workload: bool = False
+    resolved: bool = False
+    """It only takes back what was said of the subject."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ def items(notice: Notice) -> list[Item]:
     if not owners and (notice.needs_person or notice.reason not in ("Cordoned", Why.CORDON_BUDGET)):
         return [Item(node, notice.reason, inert(text), notice.needs_person)]
     return [Item(owner, notice.reason, inert(f"{text} ({node})"), notice.needs_person, True) for owner in owners]
+
+
+def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
+    """For a repair that is over: its node, its workloads, and the subjects that were `mentioned` on its way."""
+    status = notice.record.status
+    workloads = stuck.workloads(status) if stuck.only_stuck(status) else []
+    subjects = {notice.record.spec.node_name, *workloads, *mentioned}
+    return [Item(subject, notice.reason, inert(notice.message), resolved=True) for subject in sorted(subjects)]
 
 
 def latest(told: Iterable[Item]) -> list[Item]:

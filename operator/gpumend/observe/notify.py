@@ -12,7 +12,8 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter
 
-from gpumend.observe import deliver, digest, series
+from gpumend.api.vocabulary import Phase
+from gpumend.observe import deliver, digest, pagerduty, series
 from gpumend.observe.digest import Item
 from gpumend.plan.story import Notice
 
@@ -50,6 +51,14 @@ def parse_receivers(text: str) -> list[Receiver]:
     return list(dict.fromkeys(Receiver(n, x.removeprefix(URGENT_ONLY), x.startswith(URGENT_ONLY)) for n, x in wanted))
 
 
+@dataclass(frozen=True)
+class _Delivery:
+    receiver: Receiver
+    attempt: int
+    items: list[Item]
+    message: dict[str, str]
+
+
 def new_counter(registry: CollectorRegistry) -> Counter:
     attempts = series.NOTIFICATIONS.counter(registry)
     for outcome in (deliver.SENT, deliver.FAILED):
@@ -63,19 +72,37 @@ class Notifier:
         self._attempts = attempts
         self._news = asyncio.Event()
         self._pending: dict[str, Item] = {}
+        self._alerts: dict[str, Item] = {}
+        """The same for PagerDuty, which is also told when something is over."""
+        self._mentioned: dict[str, set[str]] = {}
+        """By node, the subjects of its repair's alerts."""
         self._workloads: dict[tuple[str, str], float] = {}
         self._owed: dict[Receiver, tuple[int, list[Item]]] = {}
         """What a receiver has missed, and how often in a row."""
 
     def on_notice(self, notice: Notice) -> None:
         now = time.monotonic()
-        for item in digest.items(notice):
+        items = digest.items(notice)
+        self._note_alerts(notice, items)
+        for item in items:
             if item.workload:
                 if self._workloads.get((item.subject, item.reason), 0) > now:
                     continue
                 self._workloads = {key: until for key, until in self._workloads.items() if until > now}
                 self._workloads[item.subject, item.reason] = now + WORKLOAD_AGAIN_SECONDS
             self._pending[item.subject] = item
+            self._news.set()
+
+    def _note_alerts(self, notice: Notice, items: list[Item]) -> None:
+        node = notice.record.spec.node_name
+        if notice.reason in (Phase.SUCCEEDED, Phase.CANCELLED):
+            mentioned = self._mentioned.pop(node, set())
+            elsewhere = set[str]().union(*self._mentioned.values())
+            items = [item for item in digest.resolutions(notice, mentioned) if item.subject not in elsewhere]
+        elif items:
+            self._mentioned.setdefault(node, set()).update(item.subject for item in items)
+        for item in items:
+            self._alerts[item.subject] = item
             self._news.set()
 
     def _receivers(self) -> list[Receiver]:
@@ -110,23 +137,43 @@ class Notifier:
                 await child.wait()
         return outcomes
 
-    async def _send(self) -> None:
-        news, owed, self._pending, self._owed = list(self._pending.values()), self._owed, {}, {}
+    def _owe(self, receiver: Receiver, failures: int, items: list[Item]) -> None:
+        earlier_failures, earlier = self._owed.get(receiver, (0, []))
+        self._owed[receiver] = (max(failures, earlier_failures), [*earlier, *items])
+
+    def _take_due(self) -> list[_Delivery]:
+        news, alerts, owed = self._pending, self._alerts, self._owed
+        self._pending, self._alerts, self._owed = {}, {}, {}
         due = []
         for receiver in self._receivers():
             failures, missed = owed.get(receiver, (0, []))
-            told = [item for item in digest.latest([*missed, *news]) if item.needs_person or not receiver.urgent_only]
-            due += [(receiver, failures + 1, told)] if told else []
-        messages = [{"url": receiver.url, **asdict(digest.digest(told, self._cluster))} for receiver, _, told in due]
-        outcomes = await self._hand_over(messages) if messages else {}
-        for index, (receiver, attempt, told) in enumerate(due):
-            outcome = outcomes.get(index, deliver.FAILED)
+            pages = pagerduty.is_pagerduty(receiver.url)
+            told = digest.latest([*missed, *(alerts if pages else news).values()])
+            told = [item for item in told if item.needs_person or item.resolved or not receiver.urgent_only]
+            if pages:
+                told.sort(key=lambda item: not item.needs_person)
+                for item in told[: pagerduty.MOST_AT_ONCE]:
+                    message = pagerduty.message(receiver.url, item, self._cluster)
+                    due.append(_Delivery(receiver, failures + 1, [item], message))
+                if rest := told[pagerduty.MOST_AT_ONCE :]:
+                    self._owe(receiver, 0, rest)
+            elif told:
+                message = {"url": receiver.url, **asdict(digest.digest(told, self._cluster))}
+                due.append(_Delivery(receiver, failures + 1, told, message))
+        return due
+
+    async def _send(self) -> None:
+        due = self._take_due()
+        outcomes = await self._hand_over([delivery.message for delivery in due]) if due else {}
+        for index, delivery in enumerate(due):
+            outcome, line = outcomes.get(index, deliver.FAILED), delivery.receiver.line
             self._attempts.labels(deliver.SENT if outcome == deliver.SENT else deliver.FAILED).inc()
             if outcome == deliver.INVALID:
-                log.warning("notifications: line %d is not a URL that Apprise knows", receiver.line)
+                log.warning("notifications: line %d is not a URL that Apprise knows", line)
             elif outcome != deliver.SENT:
-                log.warning("notifications: line %d failed, attempt %d of %d", receiver.line, attempt, ATTEMPTS)
-                self._owed |= {receiver: (attempt, told)} if attempt < ATTEMPTS else {}
+                log.warning("notifications: line %d failed, attempt %d of %d", line, delivery.attempt, ATTEMPTS)
+                if delivery.attempt < ATTEMPTS:
+                    self._owe(delivery.receiver, delivery.attempt, delivery.items)
 
     async def _lull(self) -> None:
         """Until there is something to send, and no more is arriving."""
@@ -158,6 +205,6 @@ class Notifier:
         finally:
             task.cancel()
             await asyncio.wait([task])
-            if self._pending:
+            if self._pending or self._alerts:
                 with suppress(TimeoutError, OSError):
                     await asyncio.wait_for(self._send(), LAST_WORDS_SECONDS)
