@@ -22,14 +22,14 @@ class Proxy:
         """Added to every resourceVersion. To lower it is to restore etcd, as far as a client can tell."""
         self._watches = set()
 
-    async def start(self):
+    async def start(self, tls):
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=self._plane.credentials("t").tls()))
         app = web.Application()
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, access_log=None, handler_cancellation=True)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=tls).start()
+        self.url = f"https://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def stop(self):
         await self._runner.cleanup()
@@ -47,16 +47,24 @@ class Proxy:
         fault = self.watch_fault.get(request.path.rpartition("/")[2]) if watching else self.refuse(request)
         if fault:
             self.failed += 1
-            status = {"kind": "Status", "message": "made to fail", "code": {"error": 500, "expire": 410}.get(fault, fault)}
+            status = {
+                "kind": "Status",
+                "message": "made to fail",
+                "code": {"error": 500, "expire": 410}.get(fault, fault),
+            }
             if isinstance(fault, int):
                 return web.json_response(status, status=fault)
             return web.Response(text=json.dumps({"type": "ERROR", "object": status}) + "\n")
         if query.get("resourceVersion", "0") != "0":
             query["resourceVersion"] = str(abs(int(query["resourceVersion"]) - self.version_offset))
-        headers = {key: request.headers[key] for key in ("Authorization", "Content-Type", "Accept") if key in request.headers}
+        headers = {
+            key: request.headers[key] for key in ("Authorization", "Content-Type", "Accept") if key in request.headers
+        }
         body = self._shifted(re.sub(rb'"resourceVersion": ', b'"resourceVersion":', await request.read()), -1)
         url = self._plane.server + request.path
-        async with self._session.request(request.method, url, params=query, headers=headers, data=body or None) as upstream:
+        async with self._session.request(
+            request.method, url, params=query, headers=headers, data=body or None
+        ) as upstream:
             if not watching:
                 text = self._shifted(await upstream.read(), 1)
                 return web.Response(body=text, status=upstream.status, content_type="application/json")

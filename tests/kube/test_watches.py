@@ -1,6 +1,7 @@
 """The operator behind a proxy that breaks its watches."""
 
 import json
+import ssl
 import sys
 import urllib.error
 import urllib.request
@@ -11,27 +12,50 @@ import pytest
 from gpumend.api import keys
 from gpumend.kube.resources import LEASES, POLICIES
 from gpumend.sandbox import manifests
+from gpumend.sandbox.certificates import Authority
 from gpumend.sandbox.hardware import Cure, Symptom
 from gpumend.sandbox.processes import free_port
 from tests.cluster import eventually
 from tests.kube.proxy import Proxy
 
-# As under a runAsUser that /etc/passwd does not have.
-NAMELESS = "import getpass; getpass.getuser = lambda: {}['uid']; from gpumend.cli.main import main; main()"
+# With Python 3.13's TLS flags, and as a runAsUser that /etc/passwd does not have.
+LAUNCHER = """
+import getpass, ssl
+lenient = ssl.create_default_context
+def strict(*arguments, **options):
+    context = lenient(*arguments, **options)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context
+ssl.create_default_context = strict
+getpass.getuser = lambda: {}["uid"]
+from gpumend.cli.main import main
+main()
+"""
 
 
 @pytest.fixture(scope="module")
-def behind(cluster):
-    """Replaces the cluster's operator. Its first request gets a 401."""
+def behind(cluster, tmp_path_factory):
+    """Replaces the cluster's operator.
+
+    Its first request gets a 401. The certificate has no key identifiers, and is valid only by `tls-server-name`.
+    """
+    home = tmp_path_factory.mktemp("proxy")
+    Authority(home, key_identifiers=False).issue("server", "proxy", addresses=["127.0.0.9"])
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(home / "server.crt", home / "server.key")
     proxy, port = Proxy(cluster.plane), free_port()
-    cluster.wait(proxy.start())
+    cluster.wait(proxy.start(tls))
     proxy.refuse = lambda _: None if proxy.failed else 401
     config = json.loads(cluster.sandbox.operator_kubeconfig.read_text())
-    config["clusters"][0]["cluster"] = {"server": proxy.url}
+    config["clusters"][0]["cluster"] = {
+        "server": proxy.url,
+        "certificate-authority": str(home / "ca.crt"),
+        "tls-server-name": "127.0.0.9",
+    }
     path = cluster.sandbox.directory / "proxied.kubeconfig"
     path.write_text(json.dumps(config))
     cluster.operator.kill()
-    command = [sys.executable, "-c", NAMELESS, "operator", "--identity=operator", "--lease-duration=6s"]
+    command = [sys.executable, "-c", LAUNCHER, "operator", "--identity=operator", "--lease-duration=6s"]
     process = cluster.plane.spawn("proxied", [*command, f"--metrics-address=127.0.0.1:{port}"], KUBECONFIG=str(path))
 
     def ready():
@@ -101,7 +125,9 @@ def test_faults_are_seen_after_resource_versions_have_gone_back(cluster, behind,
         behind.proxy.version_offset = offset
         behind.proxy.end_watches()
 
-    behind.proxy.watch_fault = dict.fromkeys(["nodes", "gpuhealths", "gpuremediations", "gpuremediationpolicies", "configmaps"], "expire")
+    behind.proxy.watch_fault = dict.fromkeys(
+        ["nodes", "gpuhealths", "gpuremediations", "gpuremediationpolicies", "configmaps"], "expire"
+    )
     cluster.call(shift, 10**6)
     eventually(lambda: not behind.ready(), 15)
     behind.proxy.watch_fault.clear()

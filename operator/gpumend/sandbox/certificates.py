@@ -10,11 +10,15 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 
+_KEY_IDENTIFIERS = (x509.AuthorityKeyIdentifier, x509.SubjectKeyIdentifier)
+
 
 class Authority:
     """Writes NAME.crt and NAME.key into a directory; its own are ca.crt and ca.key."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, key_identifiers: bool = True) -> None:
+        """Without `key_identifiers` its certificates are like those of an older cluster."""
+        self._key_identifiers = key_identifiers
         self._directory = directory
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "gpumend sandbox")])
@@ -40,7 +44,8 @@ class Authority:
             self._name, subject, key.public_key(), x509.random_serial_number(), now - timedelta(1), now + timedelta(365)
         )
         for extension in (*extensions, x509.SubjectKeyIdentifier.from_public_key(key.public_key())):
-            builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+            if self._key_identifiers or not isinstance(extension, _KEY_IDENTIFIERS):
+                builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         pem = serialization.Encoding.PEM
         (self._directory / f"{name}.crt").write_bytes(builder.sign(self._key, hashes.SHA256()).public_bytes(pem))
         (self._directory / f"{name}.key").write_bytes(

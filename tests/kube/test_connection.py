@@ -1,0 +1,130 @@
+"""TLS, proxies and credential plugins."""
+
+import asyncio
+import json
+import ssl
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from gpumend.kube import client
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.login import Credentials, LoginError, login
+from gpumend.sandbox.certificates import Authority
+
+
+def kubeconfig(directory, cluster, user=None):
+    config = {
+        "current-context": "c",
+        "clusters": [{"name": "c", "cluster": cluster}],
+        "users": [{"name": "u", "user": user or {"token": "t"}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+    }
+    (directory / "kubeconfig").write_text(json.dumps(config))
+    return directory / "kubeconfig"
+
+
+@asynccontextmanager
+async def server(tls=None):
+    """Answers with the host that was asked for, and the name in the client's certificate."""
+
+    async def answer(request):
+        peer = request.transport.get_extra_info("peercert")
+        return web.json_response({"host": request.headers["Host"], "user": peer and peer["subject"][0][0][1]})
+
+    runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+    yield f"{'https' if tls else 'http'}://127.0.0.1:{runner.addresses[0][1]}"
+    await runner.cleanup()
+
+
+@pytest.mark.parametrize("script", ["exit('not logged in')", "print('{}')", "print('nonsense')"])
+def test_a_credential_plugin_that_fails_is_an_error(tmp_path, script):
+    plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": sys.executable, "args": ["-c", script]}
+    path = kubeconfig(tmp_path, {"server": "https://127.0.0.1:1"}, {"exec": plugin})
+    with pytest.raises(LoginError, match="credential plugin failed"):
+        login(path)
+    assert login(path, token="given").authorization == "Bearer given"
+
+
+@pytest.mark.parametrize(
+    ("host", "no_proxy", "proxied"),
+    [
+        ("api.corp.example", "", True),
+        ("api.corp.example", "other.example,.corp.example", False),
+        ("api.corp.example", "orp.example", True),
+        ("api.corp.example", "api.corp.example:6443", False),
+        ("10.1.2.3", "10.0.0.0/8", False),
+        ("10.1.2.3", "192.168.0.0/16", True),
+        ("[fd00::1]", "fd00::/8", False),
+        ("10.1.2.3", "*", False),
+    ],
+)
+def test_no_proxy_is_honoured(tmp_path, monkeypatch, host, no_proxy, proxied):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    who = login(kubeconfig(tmp_path, {"server": f"https://{host}:6443"}))
+    assert who.proxy == ("http://127.0.0.1:3128" if proxied else None)
+
+
+@pytest.mark.parametrize("light", [False, True])
+def test_a_request_goes_through_the_kubeconfigs_proxy(tmp_path, light):
+    async def main():
+        async with server() as proxy:
+            path = kubeconfig(tmp_path, {"server": "http://127.0.0.1:1", "proxy-url": proxy})
+            async with Api(lambda: login(path), light=light) as api:
+                return await api.request("GET", "/version")
+
+    assert asyncio.run(main())["host"] == "127.0.0.1:1"
+
+
+def test_a_renewed_client_certificate_and_ca_are_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(client, "LOGIN_LASTS", 0)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    def renew(user):
+        authority = Authority(tmp_path)
+        authority.issue("server", "server", addresses=["127.0.0.1"])
+        authority.issue("client", user)
+        tls.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
+        tls.load_verify_locations(tmp_path / "ca.crt")
+
+    async def main():
+        renew("first")
+        files = [str(tmp_path / name) for name in ("ca.crt", "client.crt", "client.key")]
+        async with server(tls) as url, Api(lambda: Credentials(url, None, *files)) as api:
+            assert (await api.request("GET", "/"))["user"] == "first"
+            renew("second")
+            assert (await api.request("GET", "/"))["user"] == "second"
+
+    asyncio.run(main())
+
+
+def test_a_call_can_have_a_timeout_of_its_own():
+    async def main():
+        async with await asyncio.start_server(lambda reader, _: reader.read(), "127.0.0.1") as deaf:
+            url = f"http://127.0.0.1:{deaf.sockets[0].getsockname()[1]}"
+            async with Api(lambda: Credentials(url), timeout=600) as api:
+                await api.request("GET", "/", timeout=0.1)
+
+    with pytest.raises(ApiError, match="timed out"):
+        asyncio.run(main())
+
+
+def test_the_agents_calls_do_not_load_the_kubernetes_client():
+    program = """
+import asyncio, contextlib, sys
+from gpumend.kube.client import Api, ApiError, Credentials
+async def main():
+    async with Api(lambda: Credentials("http://127.0.0.1:1"), light=True) as api:
+        with contextlib.suppress(ApiError):
+            await api.request("GET", "/")
+asyncio.run(main())
+print("kubernetes" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
