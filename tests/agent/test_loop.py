@@ -14,7 +14,7 @@ from gpumend.api.base import timestamp
 from gpumend.api.health import read_health
 from gpumend.api.vocabulary import Action
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.leases import expiry
+from gpumend.kube.leases import clock_skew, expiry, held_until
 from gpumend.kube.resources import HEALTHS, LEASES, NODES
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from tests.cluster import Cluster, eventually
@@ -248,6 +248,22 @@ def test_an_agent_that_crashes_at_every_start_does_not_look_alive(node):
     node.start(pace=SLOW_LEASE, wait=False)
     eventually(node.tasks[-1].done)
     eventually(lambda: not node.alive(), 10)
+
+
+def test_a_start_that_publishes_nothing_is_not_taken_for_a_renewal(node):
+    async def crash():
+        raise RuntimeError("a defect")
+
+    node.start(pace=SLOW_LEASE)
+    node.machine.usage = crash
+    eventually(node.tasks[-1].done)
+    eventually(lambda: held_until(node.lease()) + timedelta(seconds=2) < datetime.now(UTC), 10)
+    before = node.lease()
+    node.start(pace=SLOW_LEASE, wait=False)
+    eventually(node.tasks[-1].done)
+    after = node.lease()
+    assert after["spec"]["leaseTransitions"] > before["spec"]["leaseTransitions"]
+    assert (held_until(after), clock_skew(after)) == (held_until(before), timedelta(0))
 
 
 def test_values_from_a_newer_release_stop_no_report_and_start_no_reboot(node, plane):

@@ -23,6 +23,8 @@ LEASE_RENEWALS = 3
 EXPIRE_AFTER = 15.0
 """Seconds of failing to publish. With a request's deadline and the pause between tries, it stays within a minute."""
 _SHORTEST_DURATION = 1
+_TAKEOVER_MANAGER = "gpumend-agent-takeover"
+"""Readers take the time of the agent's own managedFields entry for that of the last renewal."""
 
 
 class Superseded(Exception):
@@ -76,8 +78,16 @@ class AgentLease:
             await self._create()
             return False
         self._transitions = _spec(lease).get("leaseTransitions", 0) + 1
-        patch = {"spec": {"leaseTransitions": self._transitions}}
-        await self._api.patch(self._leases, self._node, patch, if_version=lease["metadata"]["resourceVersion"])
+        await self._api.request(
+            "PATCH",
+            self._leases.path(self._node),
+            {
+                "metadata": {"resourceVersion": lease["metadata"]["resourceVersion"]},
+                "spec": {"leaseTransitions": self._transitions},
+            },
+            params={"fieldManager": _TAKEOVER_MANAGER},
+            content_type="application/merge-patch+json",
+        )
         return True
 
     async def check(self) -> Json | None:
