@@ -127,6 +127,12 @@ spec:
                       own user name, and the verb `approve`.
                     minLength: 1
                     type: string
+                  gpus:
+                    items:
+                      type: string
+                    type: array
+                    description: The GPUs that the approver was shown. A restart or
+                      reset that grows to others asks again. Empty means all.
                 required:
                 - upTo
                 - by
@@ -208,6 +214,29 @@ spec:
                     description: It will not end, or has not ended in time, without
                       someone's help.
                     type: boolean
+                  summary:
+                    type: string
+                    description: The message without the command that it ends in,
+                      if it ends in one.
+                  workloads:
+                    items:
+                      properties:
+                        namespace:
+                          description: The workload's namespace.
+                          type: string
+                        kind:
+                          description: Its kind, or Pod for a pod with no owner.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                      required:
+                      - namespace
+                      - kind
+                      - name
+                      type: object
+                    type: array
+                    description: The stuck workloads that the wait is about.
                 required:
                 - reason
                 type: object
@@ -339,6 +368,19 @@ spec:
                 - Quarantine
                 type: string
                 description: The current rung.
+              scope:
+                properties:
+                  wholeNode:
+                    description: The step takes the node down, so every pod but DaemonSet
+                      and mirror pods must leave.
+                    type: boolean
+                  gpus:
+                    description: The GPUs whose pods must leave. Empty means all.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: What the current rung covers.
               steps:
                 description: What was tried or skipped, in order.
                 items:
@@ -467,7 +509,15 @@ spec:
                   refusedSince:
                     format: date-time
                     type: string
-                    description: When the drain for this rung was first blocked.
+                    description: Since when a pod that is still in the way has blocked
+                      the drain.
+                  refusedPods:
+                    additionalProperties:
+                      format: date-time
+                      type: string
+                    type: object
+                    description: Since when its disruption budget has refused each
+                      pod's eviction, by the pod's UID.
                   emptySince:
                     format: date-time
                     type: string
@@ -500,6 +550,20 @@ spec:
                   releaseID:
                     type: string
                     description: The release request that they are for.
+                  orderedAt:
+                    format: date-time
+                    type: string
+                    description: When the Verify order was last renewed.
+                  passedAt:
+                    format: date-time
+                    type: string
+                    description: When the checks were seen to pass, and the settling
+                      time began.
+                  deadline:
+                    format: date-time
+                    type: string
+                    description: When the checks end, if that is later than `timers.verify`
+                      after their start.
                 required:
                 - startedAt
                 type: object
@@ -589,6 +653,12 @@ spec:
                       type: integer
                     description: Extended resources that must be allocatable again.
                     type: object
+                  allocatable:
+                    additionalProperties:
+                      type: integer
+                    type: object
+                    description: How many of them were allocatable when the repair
+                      began.
                   driverVersion:
                     type: string
                     description: The driver at the time.
@@ -612,6 +682,29 @@ spec:
                 - namespace
                 type: object
                 description: The external remediation, until it is deleted.
+              devicePlugin:
+                properties:
+                  startedAt:
+                    description: When the device plugin's pod was asked to leave.
+                    format: date-time
+                    type: string
+                  pods:
+                    description: The UIDs of the pods that were asked.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - startedAt
+                type: object
+                description: The restart of a device plugin that had withdrawn a GPU.
+              continues:
+                type: string
+                description: An earlier repair of this machine, which ended when its
+                  Node was deleted.
+              clockSkewSeconds:
+                type: integer
+                description: How far the node's clock, which dates its faults, was
+                  ahead of the cluster's.
               bootID:
                 type: string
                 description: The boot in which the faults were seen, or that was last

@@ -171,7 +171,8 @@ spec:
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
                   maxRepairsPerHour:
                     default: 30
-                    description: Repairs begun in any hour.
+                    description: Repairs begun in any hour. Restarts of workloads
+                      have the same limit, counted apart.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of 0 or more, or a percentage from
@@ -307,8 +308,8 @@ spec:
                     type: string
                   timeout:
                     default: 1h
-                    description: How long evictions may be refused before `onTimeout`
-                      applies.
+                    description: How long a pod's eviction may be refused before `onTimeout`
+                      applies to it.
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
@@ -327,7 +328,7 @@ spec:
                   terminationMargin:
                     default: 2m
                     description: 'A pod that outlives its grace period by this much
-                      cannot die: that rules out a reset.'
+                      cannot die: that rules out a reset. At least 5s.'
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
@@ -418,7 +419,8 @@ spec:
                   restarts:
                     default: 3
                     description: Restarts of one workload, on any nodes, within `restartsWithin`.
-                      After that it is only reported.
+                      After that it is only reported. Restarts of one node's device
+                      plugin have the same limit.
                     minimum: 0
                     type: integer
                   restartsWithin:
@@ -427,6 +429,12 @@ spec:
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
+                  recoveries:
+                    default: 3
+                    description: Times within `resetsWithin` that a cordoned node
+                      may recover by itself. The next time it is quarantined.
+                    minimum: 0
+                    type: integer
                 type: object
                 default: {}
                 description: Repeat limits. A rung at its limit is skipped.
@@ -711,6 +719,29 @@ spec:
               operatorNamespace:
                 type: string
                 description: Where the operator runs.
+              blocked:
+                items:
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    message:
+                      description: What the operator could not do, and the API server's
+                        answer.
+                      type: string
+                  required:
+                  - node
+                  - message
+                  type: object
+                type: array
+                description: Up to 20 nodes for which a call to the API server keeps
+                  failing.
+              missingPermissions:
+                items:
+                  type: string
+                type: array
+                description: 'What this policy needs and the operator may not do:
+                  cordon, evict, deletePods, deleteNodes or checkJobs.'
               conditions:
                 description: Ready is False while the policy is invalid, suspended,
                   paused or stopped by failed repairs.

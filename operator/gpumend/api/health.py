@@ -8,9 +8,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Action, Component, GpuState, Kind, OrderState, Remedy, Severity, short_pci
+from gpumend.api.vocabulary import Action, Component, GpuState, Kind, OrderState, Remedy, Severity, Source, short_pci
 
 MAX_FAULTS = 256
+WITHDRAWN = "GpuWithdrawn"
+"""What the fault, and the verdict, are called when the device plugin has withdrawn a GPU."""
 _FALLBACKS = {
     "status.gpus.state": GpuState.UNKNOWN,
     "status.driver.state": "Unavailable",
@@ -80,10 +82,18 @@ class Fault(FaultRef):
         return self.component in (None, Component.GPU)
 
     @property
-    def title(self) -> str:
+    def label(self) -> str:
+        """The kind and the code, such as `GspTimeout (Xid 119)`."""
+        if self.source == Source.DEVICE_PLUGIN:
+            return WITHDRAWN
         code = f" (Xid {self.xid})" if self.xid is not None else f" (SXid {self.sxid})" if self.sxid is not None else ""
+        return f"{self.kind}{code}"
+
+    @property
+    def title(self) -> str:
+        """The label and the place, such as `GspTimeout (Xid 119) on 0000:07:00`."""
         where = self.device or self.pci
-        return f"{self.kind}{code}" + (f" on {where}" if where else "")
+        return self.label + (f" on {where}" if where else "")
 
 
 class FaultBoot(FaultRef):

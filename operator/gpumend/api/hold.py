@@ -4,6 +4,7 @@ import json
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
+from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Rung
 
 
@@ -32,7 +33,8 @@ def read_hold(annotations: dict[str, str]) -> Hold | None:
     if keys.HOLD not in annotations:
         return None
     try:
-        return Hold.model_validate_json(annotations[keys.HOLD])
+        # A step that this release does not know may have been the last one, so it reads as a quarantine.
+        return validate_tolerantly(Hold, json.loads(annotations[keys.HOLD]), {"tried": Rung.QUARANTINE})
     except ValueError:
         # Edited by hand. Whose cordon it is cannot be known any more, so it will be left on.
         return Hold(remediation="", was_cordoned=True)

@@ -69,7 +69,7 @@ class Budget(Model):
     max_quarantined: Share = "10%"
     """Quarantined nodes that do not count against maxCordoned. Any more do."""
     max_repairs_per_hour: Share = 30
-    """Repairs begun in any hour."""
+    """Repairs begun in any hour. Restarts of workloads have the same limit, counted apart."""
     max_failures_in_a_row: Annotated[int, Field(ge=1)] = 3
     """This many failed repairs in a row, on different nodes, stop new ones until `kubectl gpumend resume`."""
 
@@ -109,12 +109,12 @@ class Drain(Model):
     retry_after: Duration = "5m"
     """When a blocked drain, or an order that found the GPU busy, is tried again."""
     timeout: Duration = "1h"
-    """How long evictions may be refused before `onTimeout` applies."""
+    """How long a pod's eviction may be refused before `onTimeout` applies to it."""
     on_timeout: Literal["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"] = "Wait"
     """Wait keeps trying. Quarantine gives up. The other two delete pods past their disruption budget, with
     their own grace period: only pods whose GPU has a Critical hardware fault, or all of them."""
     termination_margin: Duration = "2m"
-    """A pod that outlives its grace period by this much cannot die: that rules out a reset."""
+    """A pod that outlives its grace period by this much cannot die: that rules out a reset. At least 5s."""
     quiet_for: Duration = "10s"
     """How long the node must stay empty after evicting a pod that tolerates the cordon and so may come back."""
 
@@ -140,9 +140,12 @@ class Limits(Model):
     resets_within: Duration = "24h"
     """The period for `resets`."""
     restarts: Annotated[int, Field(ge=0)] = 3
-    """Restarts of one workload, on any nodes, within `restartsWithin`. After that it is only reported."""
+    """Restarts of one workload, on any nodes, within `restartsWithin`. After that it is only reported.
+    Restarts of one node's device plugin have the same limit."""
     restarts_within: Duration = "24h"
     """The period for `restarts`."""
+    recoveries: Annotated[int, Field(ge=0)] = 3
+    """Times within `resetsWithin` that a cordoned node may recover by itself. The next time it is quarantined."""
 
 
 class Timers(Model):
@@ -270,6 +273,13 @@ class PolicySpec(Model):
         return any(mode not in (None, Mode.OBSERVE) for mode in (self.mode, *(rule.mode for rule in self.rules)))
 
 
+class BlockedNode(Model):
+    node: str
+    """The node's name."""
+    message: str
+    """What the operator could not do, and the API server's answer."""
+
+
 class PolicyStatus(Model):
     observed_generation: int = -1
     """The generation that this status describes."""
@@ -291,6 +301,10 @@ class PolicyStatus(Model):
     """When the policy left Observe. An earlier fault counts only if the GPU fails its check now."""
     operator_namespace: str | None = None
     """Where the operator runs."""
+    blocked: list[BlockedNode] | None = None
+    """Up to 20 nodes for which a call to the API server keeps failing."""
+    missing_permissions: list[str] | None = None
+    """What this policy needs and the operator may not do: cordon, evict, deletePods, deleteNodes or checkJobs."""
     conditions: Conditions = []
     """Ready is False while the policy is invalid, suspended, paused or stopped by failed repairs."""
 

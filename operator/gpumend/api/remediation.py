@@ -3,10 +3,12 @@
 from enum import StrEnum
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
-from gpumend.api.base import Conditions, Model, Resource, Time, cel
+from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
 from gpumend.api.health import Evidence, Fault, Gpu
+from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode, Phase, Rung
 
 
@@ -37,6 +39,8 @@ class Why(StrEnum):
     STEP_RUNNING = "StepRunning"
     CHECKS = "Checks"
     RELEASE = "Release"
+    DEVICE_PLUGIN = "DevicePlugin"
+    WRITE_REFUSED = "WriteRefused"
 
 
 class Outcome(StrEnum):
@@ -53,6 +57,8 @@ class Approval(Model):
     """The strongest rung that is approved. A stronger one asks again."""
     by: Annotated[str, Field(min_length=1)]
     """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
+    gpus: list[str] | None = None
+    """The GPUs that the approver was shown. A restart or reset that grows to others asks again. Empty means all."""
 
 
 class Release(Model):
@@ -88,6 +94,25 @@ class RemediationSpec(Model):
     """Asks to check the node and give it back, from a quarantine or in place of further steps."""
 
 
+class WorkloadRef(Model):
+    namespace: str
+    """The workload's namespace."""
+    kind: str
+    """Its kind, or Pod for a pod with no owner."""
+    name: str
+    """Its name."""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.kind}/{self.name}"
+
+
+class StepScope(Model):
+    whole_node: bool = False
+    """The step takes the node down, so every pod but DaemonSet and mirror pods must leave."""
+    gpus: list[str] = []
+    """The GPUs whose pods must leave. Empty means all."""
+
+
 class Wait(Model):
     reason: str
     """What the repair waits for, in one CamelCase word."""
@@ -99,6 +124,10 @@ class Wait(Model):
     """When it ends or is looked at again, if that is known."""
     needs_person: bool = False
     """It will not end, or has not ended in time, without someone's help."""
+    summary: str | None = None
+    """The message without the command that it ends in, if it ends in one."""
+    workloads: list[WorkloadRef] | None = None
+    """The stuck workloads that the wait is about."""
 
 
 class Step(Model):
@@ -149,7 +178,9 @@ class DrainProgress(Model):
     started_at: Time
     """When this attempt began."""
     refused_since: Time | None = None
-    """When the drain for this rung was first blocked."""
+    """Since when a pod that is still in the way has blocked the drain."""
+    refused_pods: dict[str, Time] | None = None
+    """Since when its disruption budget has refused each pod's eviction, by the pod's UID."""
     empty_since: Time | None = None
     """Since when no pod has been in the way."""
     retry_at: Time | None = None
@@ -167,6 +198,19 @@ class CheckProgress(Model):
     """The Verify order."""
     release_id: str | None = None
     """The release request that they are for."""
+    ordered_at: Time | None = None
+    """When the Verify order was last renewed."""
+    passed_at: Time | None = None
+    """When the checks were seen to pass, and the settling time began."""
+    deadline: Time | None = None
+    """When the checks end, if that is later than `timers.verify` after their start."""
+
+
+class DevicePluginRestart(Model):
+    started_at: Time
+    """When the device plugin's pod was asked to leave."""
+    pods: list[str] = []
+    """The UIDs of the pods that were asked."""
 
 
 class Baseline(Model):
@@ -174,6 +218,8 @@ class Baseline(Model):
     """The node's GPUs, with model, serial and VBIOS."""
     devices: dict[str, int] = {}
     """Extended resources that must be allocatable again."""
+    allocatable: dict[str, int] | None = None
+    """How many of them were allocatable when the repair began."""
     driver_version: str | None = None
     """The driver at the time."""
 
@@ -210,6 +256,8 @@ class RemediationStatus(Model):
     """The rungs that are left, the next one first."""
     rung: Rung | None = None
     """The current rung."""
+    scope: StepScope | None = None
+    """What the current rung covers."""
     steps: list[Step] = []
     """What was tried or skipped, in order."""
     evicted_pods: list[AffectedPod] = []
@@ -224,6 +272,12 @@ class RemediationStatus(Model):
     """The last healthy state, which the checks compare with."""
     external: External | None = None
     """The external remediation, until it is deleted."""
+    device_plugin: DevicePluginRestart | None = None
+    """The restart of a device plugin that had withdrawn a GPU."""
+    continues: str | None = None
+    """An earlier repair of this machine, which ended when its Node was deleted."""
+    clock_skew_seconds: int | None = None
+    """How far the node's clock, which dates its faults, was ahead of the cluster's."""
     boot_id: str | None = None
     """The boot in which the faults were seen, or that was last checked."""
     started_at: Time | None = None
@@ -252,3 +306,15 @@ class GpuRemediation(Resource):
     """What is asked."""
     status: RemediationStatus = RemediationStatus()
     """What has happened, and what it waits for."""
+    unreadable: SkipJsonSchema[bool] = Field(default=False, exclude=True)
+    """It holds a value from a newer release, which was left out. Not a stored field."""
+
+
+def read_remediation(body: Json) -> GpuRemediation:
+    """The record without the values that this release cannot read. If there are any, it is marked `unreadable`."""
+    try:
+        return GpuRemediation.model_validate(body)
+    except ValidationError:
+        finished = "finishedAt" in (body.get("status") or {})
+        fallbacks = {"status.phase": Phase.CANCELLED if finished else Phase.PENDING}
+        return validate_tolerantly(GpuRemediation, body, fallbacks).but(unreadable=True)

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpumend.api.base import Condition
-from gpumend.api.health import Driver, Fault, HealthStatus
-from gpumend.api.vocabulary import Kind, Severity
+from gpumend.api.health import WITHDRAWN, Driver, Fault, HealthStatus
+from gpumend.api.vocabulary import Kind, Severity, Source
 
 HEALTHY = "Healthy"
 """The type of the condition on a GpuHealth."""
+NO_FAULT = "NoFault"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ def health_verdict(facts: HealthFacts) -> Condition:
     """Whether the node is healthy, and why. False outranks Unknown, and Unknown outranks True."""
     serious = filter(counts_against_node, facts.faults)
     if fault := worst_fault(facts.held_for or serious):
+        if fault.source == Source.DEVICE_PLUGIN:
+            return _condition("False", WITHDRAWN, fault.message)
         return _condition("False", fault.kind, fault.title)
     if facts.held_for is not None:
         return _condition("False", "UnderRepair", "the node is held for a repair")
@@ -59,7 +62,7 @@ def health_verdict(facts: HealthFacts) -> Condition:
     if fault := worst_fault(filter(counts_against_node, facts.resolved)):
         message = f"{fault.title} was answered by a repair or a release, and is still listed as {fault.id}"
         return _condition("True", "FaultStillListed", message)
-    return _condition("True", "NoFault", "no GPU fault")
+    return _condition("True", NO_FAULT, "no GPU fault")
 
 
 def agent_verdict(status: HealthStatus) -> Condition:

@@ -108,6 +108,8 @@ class Source(StrEnum):
     KERNEL_LOG = "KernelLog"
     PROBE = "Probe"
     DRILL = "Drill"
+    DEVICE_PLUGIN = "DevicePlugin"
+    """The operator, for a GPU that the device plugin has withdrawn. Such a fault is in no GpuHealth."""
 
 
 class GpuState(StrEnum):

@@ -1,11 +1,11 @@
-"""Reads what is not watched for the whole fleet: one node's pods, other controllers' locks, and our errands."""
+"""Reads what is not watched for the whole fleet: one node's pods, other controllers' locks, and our Jobs."""
 
 import asyncio
 import json
-import time
 from collections.abc import Callable
 from contextlib import aclosing
-from datetime import UTC, datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.api.base import Json
@@ -13,19 +13,29 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.controller.external import MEDIK8S_LEASES, Remediators, lease_holder
 from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.resources import DAEMON_SETS, JOBS, PODS, Collection
-from gpumend.plan import checks, records
+from gpumend.plan import checks, queries
 from gpumend.plan.facts import Details, Errand, PodFacts, Refusal, View
 from gpumend.plan.repair import Repair
 
 LOCKS_LAST = 5.0
-"""Seconds for which a look at the locks is reused. Before an order they are always read again."""
+"""Seconds for which a look at the locks is reused. Before an order or a release they are always read again."""
 
 
-def kured_holds(daemon_set: Json | None, node: str) -> bool:
+def _kured_lock_expired(lock: Json, now: datetime | None) -> bool:
+    nanoseconds = lock.get("TTL") or 0
+    if now is None or nanoseconds <= 0:
+        return False
+    return datetime.fromisoformat(lock["created"]) + timedelta(seconds=nanoseconds / 1e9) <= now
+
+
+def kured_holds(daemon_set: Json | None, node: str, now: datetime | None = None) -> bool:
+    """Whether kured has its lock for this node. `now` is on the node's clock, by which kured dated the lock."""
     try:
         lock = json.loads((daemon_set or {})["metadata"]["annotations"]["weave.works/kured-node-lock"])
-        return any(each["nodeID"] == node for each in lock.get("locks") or [lock])
+        ours = (each for each in lock.get("locks") or [lock] if each["nodeID"] == node)
+        return any(not _kured_lock_expired(each, now) for each in ours)
     except (KeyError, ValueError, AttributeError, TypeError):
         return False
 
@@ -59,8 +69,11 @@ class DetailReader:
     def __init__(self, api: Api, remediators: Remediators, changed: Callable[[str], None]) -> None:
         self._api, self._remediators, self._changed = api, remediators, changed
         self._watches: dict[str, _PodWatch] = {}
-        self._locks: dict[str, tuple[float, str | None]] = {}
+        self._locks: dict[str, tuple[datetime, str | None]] = {}
+        self._claimed: dict[str, dict[str, int]] = {}
         self.refusals: dict[str, dict[str, Refusal]] = {}
+        self.accepted: dict[str, set[str]] = {}
+        """By node, the UIDs of the pods whose eviction the API server has accepted."""
         self.job_problems: dict[str, str] = {}
 
     def watch_pods(self, node: str, wanted: bool) -> None:
@@ -73,7 +86,7 @@ class DetailReader:
         return node in self._watches
 
     def forget(self, node: str) -> None:
-        for known in (self._locks, self.refusals, self.job_problems):
+        for known in (self._locks, self._claimed, self.refusals, self.accepted, self.job_problems):
             known.pop(node, None)
 
     async def _pods(self, node: str, fresh: bool) -> list[PodFacts]:
@@ -92,15 +105,27 @@ class DetailReader:
                 return None
             raise
 
-    async def _lock_holder(self, node: str, fresh: bool) -> str | None:
-        read_at, holder = self._locks.get(node, (float("-inf"), None))
-        if fresh or time.monotonic() - read_at > LOCKS_LAST:
+    async def _with_claims(self, node: str, pods: list[PodFacts]) -> list[PodFacts]:
+        """The pods, with the GPUs of their DRA claims counted. A running pod's claims do not change."""
+        known = self._claimed.get(node, {})
+        for pod in pods:
+            if pod.claims and pod.uid not in known:
+                known[pod.uid] = (await with_claimed_gpus(self._api, pod)).gpus
+        if not known:
+            return pods
+        self._claimed[node] = {pod.uid: known[pod.uid] for pod in pods if pod.uid in known}
+        return [replace(pod, gpus=known.get(pod.uid, pod.gpus)) for pod in pods]
+
+    async def _lock_holder(self, view: View, fresh: bool) -> str | None:
+        read_at, holder = self._locks.get(view.name, (None, None))
+        if fresh or read_at is None or abs((view.now - read_at).total_seconds()) > LOCKS_LAST:
             kured, lease = await asyncio.gather(
                 self._if_allowed(DAEMON_SETS.within("kube-system"), "kured"),
-                self._if_allowed(MEDIK8S_LEASES, f"node-{node}"),
+                self._if_allowed(MEDIK8S_LEASES, f"node-{view.name}"),
             )
-            holder = "kured" if kured_holds(kured, node) else lease_holder(lease, datetime.now(UTC))
-            self._locks[node] = (time.monotonic(), holder)
+            by_kured = kured_holds(kured, view.name, view.now + view.clock_skew)
+            holder = "kured" if by_kured else lease_holder(lease, view.now)
+            self._locks[view.name] = (view.now, holder)
         return holder
 
     async def _job(self, view: View, record: GpuRemediation | None) -> Errand | None:
@@ -112,11 +137,15 @@ class DetailReader:
         )
 
     async def read(self, view: View, *, fresh: bool = False) -> Details:
-        record = next(iter(records.open_records(view)), None)
+        record = queries.active_record(view)
+        verifying = record is not None and record.status.phase is Phase.VERIFYING
+        may_release = (
+            verifying and record is not None and checks.answer(Repair(view, record, record.status)) is not None
+        )
         template = view.policy.spec.escalation.external if view.policy else None
         pods, holder, job, external = await asyncio.gather(
             self._pods(view.name, fresh),
-            self._lock_holder(view.name, fresh),
+            self._lock_holder(view, fresh or may_release),
             self._job(view, record),
             self._remediators.look(view.name, record, template),
         )
@@ -124,7 +153,7 @@ class DetailReader:
         for uid in refusals.keys() - {pod.uid for pod in pods}:
             del refusals[uid]
         return Details(
-            pods=pods,
+            pods=await self._with_claims(view.name, pods),
             refusals=refusals,
             lock_holder=holder or external.other_owner,
             template_problem=external.template_problem,

@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import assert_never
 
 from gpumend.api import keys
-from gpumend.api.base import Condition, Json, merge_diff, timestamp
+from gpumend.api.base import Condition, Json, merge_diff, stamped, timestamp
+from gpumend.api.health import HealthStatus
 from gpumend.api.remediation import GpuRemediation
 from gpumend.controller.details import DetailReader
 from gpumend.controller.external import Remediators
@@ -22,10 +23,12 @@ from gpumend.plan.story import Notice
 log = logging.getLogger(__name__)
 
 JOB_KEPT_SECONDS = 86400
+EVICTION_TIMEOUT = 12.0
+"""Just above an admission webhook's default time-out, so that the API server's own answer comes first."""
 
 
 def condition_patch(node: NodeFacts, condition: Condition | None, now: datetime) -> Json:
-    """A strategic merge, so the kubelet's conditions are left alone."""
+    """The strategic merge patch that sets or removes GpuHealthy, and leaves the kubelet's conditions alone."""
     if condition is None:
         return {"status": {"conditions": [{"type": keys.NODE_CONDITION, "$patch": "delete"}]}}
     moment = timestamp(now.replace(microsecond=0))
@@ -35,10 +38,27 @@ def condition_patch(node: NodeFacts, condition: Condition | None, now: datetime)
     return {"status": {"conditions": [entry]}}
 
 
+def health_condition_patch(status: HealthStatus, healthy: Condition, now: datetime) -> Json:
+    """The patch that sets a GpuHealth's Healthy condition and keeps any other."""
+    others = [condition for condition in status.conditions if condition.type != healthy.type]
+    return {"status": {"conditions": [each.wire() for each in (*stamped(status.conditions, [healthy], now), *others)]}}
+
+
+def _bound_to(node: str, pod: Json) -> Json:
+    """The pod's spec, held to one node."""
+    if not pod.get("resourceClaims"):
+        return {**pod, "nodeName": node}
+    # Only the scheduler allocates a DRA claim, and nodeName would bypass it.
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    return {**pod, "affinity": {**(pod.get("affinity") or {}), **affinity}}
+
+
 def check_job(action: actions.StartJob) -> Json:
+    """The site's check Job, made to run on the cordoned node."""
     record = action.record
     template = action.spec.get("template") or {}
-    pod = {"restartPolicy": "Never", **(template.get("spec") or {}), "nodeName": record.spec.node_name}
+    pod = _bound_to(record.spec.node_name, {"restartPolicy": "Never", **(template.get("spec") or {})})
     pod["tolerations"] = [
         *pod.get("tolerations", []),
         *({"key": key, "operator": "Exists"} for key in (keys.TAINT, CORDON_TAINT)),
@@ -60,9 +80,26 @@ def check_job(action: actions.StartJob) -> Json:
 
 
 def refusal_message(error: ApiError) -> str:
-    """The cause names the disruption budget; the message itself does not."""
+    """Why an eviction was refused. The error's cause names the disruption budget; its message does not."""
     causes = [cause["message"] for cause in error.details.get("causes") or [] if cause.get("message")]
     return (" ".join(causes) or str(error))[:500]
+
+
+def refused_by_budget(error: ApiError) -> bool:
+    """Whether a disruption budget refused an eviction, and not a webhook, a rate limit or a missing right."""
+    by_one = any(cause.get("reason") == "DisruptionBudget" for cause in error.details.get("causes") or [])
+    by_several = error.status == 500 and "more than one PodDisruptionBudget" in str(error)
+    return by_one or by_several
+
+
+async def evict(api: Api, pod: PodFacts, *, past_budget: bool = False) -> None:
+    """Evicts this very pod, and never a later one of the same name. With `past_budget`, deletes it."""
+    where, only_this = PODS.within(pod.namespace), {"preconditions": {"uid": pod.uid}}
+    if past_budget:
+        await api.request("DELETE", where.path(pod.name), only_this, timeout=EVICTION_TIMEOUT)
+        return
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": only_this}
+    await api.request("POST", where.path(pod.name, "eviction"), body, timeout=EVICTION_TIMEOUT)
 
 
 class Executor:
@@ -87,12 +124,16 @@ class Executor:
                 patch = condition_patch(view.node, condition, view.now)
                 fleet.put(NODES, name, await api.patch(NODES, name, patch, subresource="status", kind="strategic"))
             case actions.WriteSpec(spec) if view.health:
-                patch, version = (
-                    {"spec": merge_diff(view.health.spec.wire(), spec.wire())},
-                    view.health.metadata.resource_version,
-                )
+                patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
+                version = view.health.metadata.resource_version
                 fleet.put(HEALTHS, name, await api.patch(HEALTHS, name, patch, if_version=version))
-            case actions.PatchNode() | actions.SetCondition() | actions.WriteSpec():
+            case actions.SetHealthCondition(healthy) if view.health:
+                patch = health_condition_patch(view.health.status, healthy, view.now)
+                version = view.health.metadata.resource_version
+                fleet.put(
+                    HEALTHS, name, await api.patch(HEALTHS, name, patch, subresource="status", if_version=version)
+                )
+            case actions.PatchNode() | actions.SetCondition() | actions.SetHealthCondition() | actions.WriteSpec():
                 raise RuntimeError(f"{action} has no object to act on")
             case actions.CreateRecord(record_name):
                 body: Json = {
@@ -134,22 +175,28 @@ class Executor:
         for notice in story.notices(record.status, record.but(status=action.status)):
             self._tell(notice)
 
+    async def _is_alive(self, pod: PodFacts) -> bool:
+        body = await self._api.get(PODS.within(pod.namespace), pod.name)
+        return body is not None and body["metadata"]["uid"] == pod.uid and "deletionTimestamp" not in body["metadata"]
+
     async def _evict(self, node: str, pod: PodFacts, action: actions.Evict) -> None:
-        where, refusals = PODS.within(pod.namespace), self._details.refusals.setdefault(node, {})
+        """Asks one pod to leave. A refusal is kept for the planner, and does not end the pass."""
+        refusals = self._details.refusals.setdefault(node, {})
+        accepted = self._details.accepted.setdefault(node, set())
         try:
-            if action.past_budget:
-                await self._api.delete(where, pod.name, uid=pod.uid)
-            else:
-                eviction: Json = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
-                eviction["deleteOptions"] = {"preconditions": {"uid": pod.uid}}
-                await self._api.request("POST", where.path(pod.name, "eviction"), eviction)
+            if pod.uid in accepted and not await self._is_alive(pod):
+                return  # The watch is behind.
+            await evict(self._api, pod, past_budget=action.past_budget)
         except ApiError as error:
-            if error.status == 0:
-                raise
-            if not error.stale:
-                refusals[pod.uid] = Refusal(refusal_message(error), datetime.now(UTC))
+            # A webhook can deny with any status, also with those that usually mean that the pod is gone.
+            if not error.stale or await self._is_alive(pod):
+                refusals[pod.uid] = Refusal(refusal_message(error), self._api.now(), refused_by_budget(error))
             return
-        refusals.pop(pod.uid, None)
+        if pod.uid in accepted:
+            refusals[pod.uid] = Refusal("the eviction is accepted, and the pod stays", self._api.now(), by_budget=False)
+        else:
+            refusals.pop(pod.uid, None)
+        accepted.add(pod.uid)
         why = action.why + (", past its disruption budget" if action.past_budget else "")
         self._events.on_pod(pod.namespace, pod.name, pod.uid, "GpuRepairEviction", why)
 
@@ -158,7 +205,7 @@ class Executor:
             await self._api.create(JOBS.within(view.namespace), check_job(action))
             self._details.job_problems.pop(view.name, None)
         except ApiError as error:
-            if error.status in (400, 403, 422):
+            if error.status in (400, 422):
                 self._details.job_problems[view.name] = str(error)[:500]
-            elif error.status != 409:
+            elif error.status != 409 or not await self._api.get(JOBS.within(view.namespace), action.name):
                 raise

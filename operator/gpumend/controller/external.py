@@ -1,14 +1,14 @@
 """The External rung: an object stamped from a template, by the contract of medik8s's node health check."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.api.base import Json, timestamp
 from gpumend.api.policy import Template
 from gpumend.api.remediation import GpuRemediation
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.leases import expiry, micro_time
+from gpumend.kube.leases import held_until, micro_time
 from gpumend.kube.resources import LEASES, Collection
 from gpumend.plan.actions import StartExternal, StopExternal
 from gpumend.plan.facts import Errand
@@ -18,9 +18,9 @@ TIMED_OUT = "remediation.medik8s.io/nhc-timed-out"
 
 
 def lease_holder(lease: Json | None, now: datetime) -> str | None:
-    """Anyone but us."""
+    """Who holds a node's medik8s Lease, unless it is gpumend or the Lease has expired."""
     holder = ((lease or {}).get("spec") or {}).get("holderIdentity")
-    return f"medik8s ({holder})" if lease and holder not in (None, keys.APP_NAME) and expiry(lease) > now else None
+    return f"medik8s ({holder})" if lease and holder not in (None, keys.APP_NAME) and held_until(lease) > now else None
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Remediators:
         return Sighting(other_owner=f"another owner's {body['kind']}")
 
     async def _take_lease(self, node: str, until: datetime) -> None:
-        now, name = datetime.now(UTC), f"node-{node}"
-        seconds = round((until - now + timedelta(minutes=1)).total_seconds())
+        now, name = self._api.now(), f"node-{node}"
+        seconds = min(round((until - now + timedelta(minutes=1)).total_seconds()), 2**31 - 1)
         spec = {"holderIdentity": keys.APP_NAME, "leaseDurationSeconds": seconds, "renewTime": micro_time(now)}
         spec["acquireTime"] = spec["renewTime"]
         lease = await self._api.get(MEDIK8S_LEASES, name)
@@ -130,7 +130,7 @@ class Remediators:
         where = await self._collection(made.api_version, made.kind, made.namespace)
         if not (errand.succeeded or errand.timed_out):
             await self._api.patch(
-                where, errand.name, {"metadata": {"annotations": {TIMED_OUT: timestamp(datetime.now(UTC))}}}
+                where, errand.name, {"metadata": {"annotations": {TIMED_OUT: timestamp(self._api.now())}}}
             )
         if action.delete:
             await self._api.delete(where, errand.name, uid=errand.uid)

@@ -19,7 +19,7 @@ from gpumend.api.base import Json, span
 from gpumend.api.health import GpuHealth, read_health
 from gpumend.api.pause import FleetPause, read_pause
 from gpumend.api.policy import Budget
-from gpumend.api.remediation import GpuRemediation
+from gpumend.api.remediation import GpuRemediation, read_remediation
 from gpumend.api.vocabulary import Phase
 from gpumend.controller.history import History
 from gpumend.controller.queue import Priority
@@ -30,7 +30,7 @@ from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDI
 from gpumend.kube.versions import older
 from gpumend.plan import policies
 from gpumend.plan.budget import Claim, Ledger, Room, allowance
-from gpumend.plan.decide import stored_claim
+from gpumend.plan.claims import stored_claim
 from gpumend.plan.facts import Details, NodeFacts, Policy, Presence, View, is_gpu_resource
 
 log = logging.getLogger(__name__)
@@ -63,7 +63,7 @@ class Packed:
 # A node under repair is looked at dozens of times, and most of its objects have not changed in between.
 @lru_cache(128)
 def _record(packed: Packed) -> GpuRemediation:
-    return GpuRemediation.model_validate(packed.body())
+    return read_remediation(packed.body())
 
 
 @lru_cache(32)
@@ -329,7 +329,7 @@ class Fleet:
                 except Exception:  # Unreadable, so it is assumed to use all that one node can.
                     ledger.enter(name, Claim(self.policy_of.get(name, ""), held=True, repairing=True))
         for repair, (policy, at) in self.history.admitted.items():
-            ledger.begin(policy, repair, at)
+            ledger.begin(policy, repair, at, repair in self.history.only_restarts)
         self.ledger = ledger
 
     def records_of(self, node: str) -> list[GpuRemediation]:
@@ -340,7 +340,12 @@ class Fleet:
             for packed in of_node.values():
                 if packed.notable:
                     with suppress(ValueError):  # Its node's reconcile reports that.
-                        yield GpuRemediation.model_validate(packed.body())
+                        yield read_remediation(packed.body())
+
+    def _unfinished(self, health: GpuHealth | None) -> GpuRemediation | None:
+        """The repair that this machine left unfinished, under this node name or another."""
+        name = self.history.unfinished(gpu.uuid for gpu in health.status.gpus if gpu.uuid) if health else None
+        return _record(self.records[self._node_of_record[name]][name]) if name else None
 
     def view(self, name: str, now: datetime, details: Details | None = None, *, fresh: bool = False) -> View:
         packed = self.healths.get(name)
@@ -366,4 +371,5 @@ class Fleet:
             details=details,
             fresh=fresh,
             clock_skew=self.clock_skew(name),
+            unfinished=self._unfinished(health),
         )

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from gpumend.api.base import Json, merge_diff
+from gpumend.api.policy import BlockedNode
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import permissions, watching
 from gpumend.controller.fleet import Fleet
@@ -19,7 +20,7 @@ from gpumend.controller.reflector import Reflectors
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
-from gpumend.kube.resources import LEASES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from gpumend.plan import policies
 from gpumend.plan.story import Notice
@@ -38,6 +39,8 @@ RETRY_POLICY_STATUS_AFTER = 5.0
 START_ATTEMPTS = 5
 COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
+_PRESSING = ("conditions", "nodes", "blocked", "missing_permissions")
+MOST_BLOCKED = 20
 _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
 
@@ -206,6 +209,15 @@ class Operator:
                         reports[name] = tasks.create_task(_attempt(report, what, RETRY_POLICY_STATUS_AFTER))
                 await asyncio.sleep(0.5 if self.acting else 0.05)
 
+    def _blocked_nodes(self, policy: str) -> list[BlockedNode]:
+        """The policy's nodes for which a call keeps failing, and any node that could not be read at all."""
+        fleet = self.fleet
+        ours = [each for each in sorted(self.reconciler.blocked().items()) if fleet.policy_of.get(each[0]) == policy]
+        for (plural, name), problem in sorted(fleet.unreadable.items()):
+            if plural in (NODES.plural, HEALTHS.plural) and fleet.policy_of.get(name, policy) == policy:
+                ours.append((name, f"cannot read {plural}/{name}: {problem[:300]}"))
+        return [BlockedNode(node=node, message=message) for node, message in ours[:MOST_BLOCKED]]
+
     async def _report_policy(self, name: str) -> None:
         fleet, now = self.fleet, self._api.now()
         if not self._may_act() or name not in fleet.policies:
@@ -217,9 +229,11 @@ class Operator:
             nodes=fleet.covered[name],
             queued=fleet.ledger.queued(name),
             operator_namespace=fleet.namespace,
+            blocked=self._blocked_nodes(name) or None,
+            missing_permissions=policies.missing_permissions(policy.spec, fleet.denied) or None,
         )
         status = policies.status_of(policy, base, fleet.room(policy, now), fleet.pause, now)
-        pressing = (status.conditions, status.nodes) != (stored.conditions, stored.nodes)
+        pressing = any(getattr(status, field) != getattr(stored, field) for field in _PRESSING)
         if status != stored and (pressing or time.monotonic() > self._policy_written.get(name, 0) + COUNTS_EVERY):
             patch = {"status": merge_diff(body.get("status") or {}, status.wire())}
             version = body["metadata"]["resourceVersion"]

@@ -8,6 +8,7 @@ from gpumend.api.remediation import Why
 from gpumend.api.vocabulary import Phase
 from gpumend.observe import stuck
 from gpumend.observe.text import counted, plain, some
+from gpumend.plan import queries
 from gpumend.plan.story import Notice
 
 MOST_LINES = 12
@@ -49,7 +50,7 @@ def items(notice: Notice) -> list[Item]:
     named = status.summary in notice.message or notice.reason == Why.STUCK_WORKLOAD
     text = notice.message if named else f"{status.summary}: {notice.message}"
     about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
-    if not stuck.only_stuck(status) or about_the_node:
+    if not queries.only_stuck(status) or about_the_node:
         return [Item(node, notice.reason, inert(text), notice.needs_person)]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
@@ -61,7 +62,7 @@ def items(notice: Notice) -> list[Item]:
 def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
     """For a repair that is over: its node, its workloads, and the subjects that were `mentioned` on its way."""
     status = notice.record.status
-    workloads = stuck.workloads(status) if stuck.only_stuck(status) else []
+    workloads = stuck.workloads(status) if queries.only_stuck(status) else []
     subjects = {notice.record.spec.node_name, *workloads, *mentioned}
     return [Item(subject, notice.reason, inert(notice.message), resolved=True) for subject in sorted(subjects)]
 

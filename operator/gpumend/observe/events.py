@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-from datetime import UTC, datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json, timestamp
@@ -35,7 +34,7 @@ class Events:
         self._sent[digest] = None
         if len(self._sent) > REMEMBERED:
             del self._sent[next(iter(self._sent))]
-        now = timestamp(datetime.now(UTC).replace(microsecond=0))
+        now = timestamp(self._api.now().replace(microsecond=0))
         self._queue.put_nowait(
             {
                 "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{digest}"},
@@ -54,7 +53,8 @@ class Events:
         record, node = notice.record, notice.record.spec.node_name
         occasion = f"{record.metadata.uid} {len(record.status.steps)} {notice.needs_person} {notice.message}"
         about = {"apiVersion": keys.API_VERSION, "kind": record.KIND, "name": record.name, "uid": record.metadata.uid}
-        self._add(about, notice.reason, notice.message, warning=notice.warning, occasion=occasion)
+        if record.metadata.uid:  # Or else it could not be created, which is what the notice says.
+            self._add(about, notice.reason, notice.message, warning=notice.warning, occasion=occasion)
         if notice.needs_person or notice.reason in _FOR_THE_NODE_TOO:
             # The kubelet gives a Node's name as its UID, and `kubectl describe node` looks for that.
             about = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node}

@@ -1,9 +1,9 @@
 """The operator's metrics: gauges read from its picture of the fleet, and counters fed by its notices."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import product
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from gpumend.api.pause import FleetPause
 from gpumend.api.remediation import Outcome, RemediationStatus, Why
 from gpumend.api.vocabulary import Kind, Phase, Rung, Source
 from gpumend.observe import series, stuck
+from gpumend.plan import queries
 from gpumend.plan.budget import Ledger, Room
 from gpumend.plan.facts import NodeFacts, Policy
 from gpumend.plan.story import Notice
@@ -44,6 +45,7 @@ class FleetView(Protocol):
     leases: dict[str, datetime]
     pause: FleetPause
     ledger: Ledger
+    now: Callable[[], datetime]
 
     @property
     def records(self) -> Mapping[str, Mapping[str, StoredRecord]]: ...
@@ -92,7 +94,7 @@ class FleetMetrics(Collector):
         """By name and version, so that a scrape unpacks only what has changed."""
 
     def collect(self) -> Iterator[Metric]:
-        operator, now = self._operator, datetime.now(UTC)
+        operator, now = self._operator, self._operator.fleet.now()
         yield series.LEADER.family({(): operator.acting})
         yield series.QUEUE.family({(): len(operator.queue)})
         yield series.ERRORS.family({(): operator.reconciler.errors})
@@ -169,10 +171,11 @@ class RepairMetrics:
         if status.faults and not real:
             return
         if notice.reason == "FaultFound":
-            if fault := next((fault for fault in real if notice.message.startswith(f"{fault.title}:")), None):
-                self._faults.labels(fault.kind).inc()
-        elif notice.reason == "Cordoned" and real and status.cordoned_at and not stuck.only_stuck(status):
-            self._to_cordon.observe(max(0, (status.cordoned_at - min(f.first_seen for f in real)).total_seconds()))
+            if notice.fault and notice.fault in real:
+                self._faults.labels(notice.fault.kind).inc()
+        elif notice.reason == "Cordoned" and real and status.cordoned_at and not queries.only_stuck(status):
+            began = min(queries.recorded_start(status, fault) for fault in real)
+            self._to_cordon.observe(max(0, (status.cordoned_at - began).total_seconds()))
         elif notice.reason in _ENDINGS and not _ended_before(status):
             self._count_ending(status)
 

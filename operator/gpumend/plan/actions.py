@@ -24,6 +24,13 @@ class SetCondition:
 
 
 @dataclass(frozen=True)
+class SetHealthCondition:
+    """Sets the GpuHealth's Healthy condition, only if the object is unchanged since the view."""
+
+    condition: Condition
+
+
+@dataclass(frozen=True)
 class WriteSpec:
     """Only if the GpuHealth is unchanged since the view."""
 
@@ -92,6 +99,7 @@ class DeleteJob:
 Action = (
     PatchNode
     | SetCondition
+    | SetHealthCondition
     | WriteSpec
     | CreateRecord
     | WriteStatus
@@ -118,3 +126,9 @@ class Decision:
     watch_pods: bool = False
     admitted: tuple[str, datetime] | None = None
     """The repair and the time at which it first got a slot, for the hourly budget."""
+    restarts_workload: bool = False
+    """The admitted repair only restarts a workload, which the hourly budget counts apart."""
+    housekeeping: tuple[Action, ...] | None = None
+    """Those of `actions` that no repair depends on. None if the decision did not get as far as housekeeping."""
+    still_blocked: bool = False
+    """The write that was refused is not tried in this pass, because the budget has no room for it."""

@@ -36,18 +36,22 @@ class Claim:
     wants_cordon: bool = False
     wants_repair: bool = False
     urgency: Urgency = Urgency.CRITICAL
+    blocked: bool = False
+    """It is held, and cannot go on because a write is refused. It counts like a quarantined node."""
 
     def covering(self, other: "Claim") -> "Claim":
-        """Enough for either, while it is not known which is true."""
+        """A claim that is as large as both, for while it is not known which of them is true."""
+        holding = [claim for claim in (self, other) if claim.held]
         return Claim(
             self.policy or other.policy,
-            self.held or other.held,
-            (self.quarantined or not self.held) and (other.quarantined or not other.held) and (self.held or other.held),
+            bool(holding),
+            bool(holding) and all(claim.quarantined for claim in holding),
             self.repairing or other.repairing,
             self.control_plane or other.control_plane,
             self.wants_cordon,
             self.wants_repair,
             self.urgency,
+            other.blocked and self.held,
         )
 
 
@@ -87,22 +91,30 @@ class Room:
     """The nodes that set off the failure brake."""
     last_node: str | None = None
     """Why the cluster cannot spare this node."""
+    blocked: int = 0
+    restarts_this_hour: int = 0
+    """Restarts of workloads. They are counted apart, so that hung jobs cannot keep a dead GPU waiting."""
 
     @property
     def cordoned(self) -> int:
-        return self.held - min(self.quarantined, self.allowed.quarantined)
+        """The nodes that count against maxCordoned."""
+        return self.held - min(self.quarantined + self.blocked, self.allowed.quarantined)
 
     def refuse_cordon(self, urgency: Urgency) -> Wait | None:
         if self.cordoned + sum(self.cordon_queue[:urgency]) < self.allowed.cordoned:
             return None
         return Wait(reason=Why.CORDON_BUDGET, message=f"queued: budget.maxCordoned allows {self.allowed.cordoned}")
 
-    def refuse_repair(self, urgency: Urgency, *, first: bool, control_plane: bool) -> Wait | None:
+    def refuse_repair(
+        self, urgency: Urgency, *, first: bool, control_plane: bool, restart: bool = False
+    ) -> Wait | None:
+        """The wait for a repair slot, or None if there is one. `first`: this repair has not had a slot before."""
+        this_hour = self.restarts_this_hour if restart else self.begun_this_hour
         if first and self.failed_in_a_row:
             return Wait(reason=Why.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
         if self.repairing + sum(self.repair_queue[:urgency]) >= self.allowed.repairing:
             message = f"queued: budget.maxRepairing allows {self.allowed.repairing} at once"
-        elif first and self.begun_this_hour >= self.allowed.per_hour:
+        elif first and this_hour >= self.allowed.per_hour:
             message = f"queued: budget.maxRepairsPerHour allows {self.allowed.per_hour}"
         elif control_plane and self.control_plane_busy:
             message = "queued: another control-plane node is being repaired"
@@ -131,7 +143,8 @@ class Ledger:
     def __init__(self) -> None:
         self.claims: dict[str, Claim] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
-        self._begun: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
+        self._begun: defaultdict[tuple[str, bool], dict[str, datetime]] = defaultdict(dict)
+        """When each repair got its first slot, by policy and by whether it only restarts a workload."""
 
     @staticmethod
     def _entries(claim: Claim | None) -> list[tuple[str, str]]:
@@ -140,6 +153,7 @@ class Ledger:
         counted = {
             (claim.policy, "held"): claim.held,
             (claim.policy, "quarantined"): claim.quarantined,
+            (claim.policy, "blocked"): claim.blocked and not claim.quarantined,
             (claim.policy, "repairing"): claim.repairing,
             (claim.policy, "queued"): claim.wants_cordon or claim.wants_repair,
             (claim.policy, f"cordon{claim.urgency}"): claim.wants_cordon,
@@ -159,8 +173,16 @@ class Ledger:
             self.claims.pop(node, None)
         return before != after
 
-    def begin(self, policy: str, repair: str, at: datetime) -> None:
-        self._begun[policy][repair] = at
+    def begin(self, policy: str, repair: str, at: datetime, restart: bool = False) -> None:
+        """Counts a repair against the hourly budget."""
+        self._begun[policy, not restart].pop(repair, None)
+        self._begun[policy, restart][repair] = at
+
+    def _begun_this_hour(self, policy: str, restart: bool, now: datetime, without: str) -> int:
+        begun, hour_ago = self._begun[policy, restart], now - timedelta(hours=1)
+        if begun and min(begun.values()) <= hour_ago:
+            begun = self._begun[policy, restart] = {name: at for name, at in begun.items() if at > hour_ago}
+        return len(begun) - (without in begun)
 
     def queued(self, policy: str) -> int:
         return self._totals[policy, "queued"]
@@ -171,16 +193,14 @@ class Ledger:
         def total(what: str, owner: str = policy) -> int:
             return self._totals[owner, what] - ((owner, what) in own)
 
-        begun = self._begun[policy]
-        hour_ago = now - timedelta(hours=1)
-        if begun and min(begun.values()) <= hour_ago:
-            begun = self._begun[policy] = {name: at for name, at in begun.items() if at > hour_ago}
         return Room(
             allowed,
             held=total("held"),
             quarantined=total("quarantined"),
             repairing=total("repairing"),
-            begun_this_hour=len(begun) - (repair in begun),
+            blocked=total("blocked"),
+            begun_this_hour=self._begun_this_hour(policy, False, now, repair),
+            restarts_this_hour=self._begun_this_hour(policy, True, now, repair),
             cordon_queue=tuple(total(f"cordon{urgency}") for urgency in Urgency),
             repair_queue=tuple(total(f"repair{urgency}") for urgency in Urgency),
             control_plane_busy=total("control-plane", "") > 0,

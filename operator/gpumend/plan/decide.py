@@ -5,16 +5,14 @@ from datetime import datetime, timedelta
 
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, Why
 from gpumend.api.vocabulary import Action as OrderAction
-from gpumend.api.vocabulary import Mode, Phase, Rung
-from gpumend.plan import conditions, hold, neighbours, phases, records, triage
+from gpumend.api.vocabulary import Mode, Phase
+from gpumend.plan import claims, conditions, hold, phases, queries, records
 from gpumend.plan.actions import (
     Action,
     CreateRecord,
     Decision,
     DeleteNode,
-    DeleteRecord,
     PatchNode,
-    SetCondition,
     StartExternal,
     WriteSpec,
     WriteStatus,
@@ -22,8 +20,11 @@ from gpumend.plan.actions import (
 from gpumend.plan.budget import Claim, Urgency
 from gpumend.plan.effects import effects, eviction_retry
 from gpumend.plan.facts import View
+from gpumend.plan.housekeeping import housekeeping
 from gpumend.plan.phases.pending import observe
 from gpumend.plan.repair import DetailsMissing, Repair
+from gpumend.plan.transitions import HOLDING
+from gpumend.plan.triage import Treatment
 
 LOOK_AGAIN = timedelta(seconds=30)
 """An open repair is looked at this often even if nothing wakes it."""
@@ -32,51 +33,27 @@ POLL = timedelta(seconds=2)
 _MOST_MOVES = 12
 
 
-def claim_of(repair: Repair) -> Claim:
-    view, status = repair.view, repair.status
-    reason = status.waiting.reason if status.waiting else None
-    held = view.node is not None and status.phase in hold.HOLDING
-    # A workload's node is cordoned only when a slot is free, and keeps that slot on its way to Draining.
-    reserved = status.phase is Phase.WAITING and reason is None and repair.urgency is Urgency.WORKLOAD
-    return Claim(
-        policy=view.policy.name if view.policy else status.policy or "",
-        held=held,
-        quarantined=held and repair.was_quarantined,
-        repairing=reserved or status.phase is Phase.DRAINING or repair.running is not None,
-        control_plane=bool(view.node and view.node.control_plane),
-        wants_cordon=reason == Why.CORDON_BUDGET,
-        wants_repair=reason == Why.REPAIR_BUDGET,
-        urgency=repair.urgency if reason in (Why.CORDON_BUDGET, Why.REPAIR_BUDGET) else Claim().urgency,
-    )
-
-
-def stored_claim(view: View) -> Claim | None:
-    """What the node uses by what is in the API, before anything is decided."""
-    active = next(iter(records.open_records(view)), None)
-    claim = claim_of(Repair(view, active, active.status)) if active else None
-    if view.node and view.node.hold and not (claim and claim.held):
-        policy = view.policy.name if view.policy else ""
-        order = view.health.spec.order if view.health else None
-        quarantined = view.node.hold.tried is Rung.QUARANTINE
-        return Claim(policy, True, quarantined, repairing=order is not None, control_plane=view.node.control_plane)
-    return claim
+def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
+    """Whether this move has to be written before the next is thought of."""
+    after = repair.status
+    if before.phase is Phase.PENDING and not repair.held:
+        return True  # The cordon comes before anything else.
+    if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
+        return True  # One order is closed before the next is given.
+    return after.phase.closed
 
 
 def _advance(repair: Repair) -> Repair:
-    """Through as many phases as the facts allow. A node that is not held yet is cordoned before anything else."""
+    """Takes a repair through as many phases as the facts allow."""
     if repair.status.started_at is None:
         repair = records.begin(repair)
-    if changed := records.node_changed(repair):
+    if changed := records.unreadable(repair) or records.node_changed(repair):
         return changed
     for _ in range(_MOST_MOVES):
         before = repair.status
         repair = phases.step(repair)
-        after = repair.status
-        if after.phase.closed or (before.phase is Phase.PENDING and not repair.held):
-            break
-        if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
-            break  # One order is closed, and that is stored, before the next is thought of.
-        if after.phase is before.phase and len(after.steps) == len(before.steps):
+        at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
+        if at_rest or _must_be_stored(before, repair):
             break
     return repair
 
@@ -87,7 +64,17 @@ def _irreversible(action: Action) -> bool:
     return isinstance(action, DeleteNode | StartExternal)
 
 
-def _wake_at(repair: Repair) -> datetime:
+def _needs_polling(repair: Repair, claim: Claim) -> bool:
+    status = repair.status
+    if status.phase is Phase.QUARANTINED:
+        return False
+    waits_for_job = status.phase is Phase.VERIFYING and repair.policy.checks.job is not None
+    waits_for_agent = claim.repairing and not repair.view.agent_answers
+    return waits_for_job or waits_for_agent or status.external is not None
+
+
+def _wake_at(repair: Repair, claim: Claim) -> datetime:
+    """When to look again if no event comes first."""
     status, now = repair.status, repair.now
     wait = status.waiting
     times = [now + (LOOK_AGAIN * 10 if status.phase is Phase.QUARANTINED else LOOK_AGAIN)]
@@ -95,42 +82,65 @@ def _wake_at(repair: Repair) -> datetime:
         times.append(wait.until)
     if status.phase is Phase.DRAINING:
         times.append(now + eviction_retry(repair))
-    job = status.phase is Phase.VERIFYING and repair.policy.checks.job is not None
-    silent = not repair.view.agent_answers and status.phase is not Phase.PENDING
-    if status.phase is not Phase.QUARANTINED and (job or status.external or (silent and claim_of(repair).repairing)):
+    retry_at = status.drain.retry_at if status.drain else None
+    if wait and (wait.reason == Why.OTHER_CONTROLLER or (retry_at and retry_at <= now)):
+        times.append(now + POLL * 3)
+    if _needs_polling(repair, claim):
         times.append(now + POLL)
     return min(times)
 
 
+def _waits_on_pods(status: RemediationStatus) -> bool:
+    if status.phase is Phase.WAITING:
+        return status.waiting is not None and status.waiting.reason == Why.PODS_LEAVING
+    return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
+
+
+def _lost_its_slot(repair: Repair, claim: Claim) -> bool:
+    """Whether a repair that gave up its slot for a refused write finds it taken."""
+    view = repair.view
+    if not (claim.repairing and claims.gave_budget_back(view)) or claims.step_is_out(view):
+        return False
+    return view.room.refuse_repair(Urgency.CRITICAL, first=False, control_plane=claim.control_plane) is not None
+
+
 def _carry_on(view: View, record: GpuRemediation) -> tuple[Decision, RemediationStatus]:
-    repair = conditions.described(_advance(Repair(view, record, record.status)))
-    status = repair.status
-    cordon_now = record.status.phase is Phase.PENDING and status.phase in hold.HOLDING and not repair.held
-    if cordon_now and (record.metadata.uid or repair.urgency is not Urgency.WORKLOAD):
+    """The decision for one record, which may be a draft that does not exist yet, and its new status."""
+    advanced = _advance(Repair(view, record, record.status))
+    claim = claims.claim_of(advanced)
+    if _lost_its_slot(advanced, claim):
+        return Decision((), claims.stored_claim(view), view.now + POLL, still_blocked=True), record.status
+    repair = conditions.described(advanced)
+    status, exists = repair.status, bool(record.metadata.uid)
+    cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
+    # A faulty node is cordoned even before its record exists. A workload's node is in no such hurry.
+    if cordon_now and (exists or repair.urgency is not Urgency.WORKLOAD):
         actions: list[Action] = [PatchNode(hold.node_patch(repair))]
-    elif not record.metadata.uid:
-        return Decision((CreateRecord(record.name),), stored_claim(view)), status
-    else:
+    elif exists:
         actions = effects(repair)
+    else:
+        return Decision((CreateRecord(record.name),), claims.stored_claim(view)), status
     if not view.fresh and any(map(_irreversible, actions)):
         return Decision(needs_fresh=True), status
     decision = Decision(
         tuple(actions),
-        claim_of(repair),
-        None if status.phase.closed else _wake_at(repair),
-        watch_pods=status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING),
+        claim,
+        wake_at=None if status.phase.closed else _wake_at(repair, claim),
+        watch_pods=_waits_on_pods(status),
         admitted=(record.name, status.admitted_at) if status.admitted_at else None,
+        restarts_workload=queries.only_restarts(status),
     )
     return decision, status
 
 
-def _extend_observation(view: View, found: list[triage.Treatment]) -> Decision | None:
-    """Faults that come while an observed one lasts are the same episode."""
-    joining = [t.fault for t in found if t.mode is Mode.OBSERVE and not t.stuck]
-    for record in view.records if joining else ():
+def _extend_observation(view: View, found: list[Treatment]) -> Decision | None:
+    """Adds faults to an Observed record whose own fault is still there: they are the same episode."""
+    joining = [t.fault for t in found if t.mode is Mode.OBSERVE and not (t.stuck or t.withdrawn)]
+    observed = (record for record in view.records if record.status.phase is Phase.OBSERVED)
+    for record in observed if joining else ():
         repair = Repair(view, record, record.status)
-        if record.status.phase is Phase.OBSERVED and repair.fault_remains:
-            repair = conditions.described(observe(repair.but(faults=[*record.status.faults, *joining])))
+        if repair.fault_remains and not (repair.is_for_withdrawn_gpu or record.unreadable):
+            repair = conditions.described(observe(repair.add_faults(joining)))
             return Decision((WriteStatus(record, repair.status),))
     return None
 
@@ -141,48 +151,38 @@ def _turn_away(view: View, record: GpuRemediation, active: GpuRemediation) -> Ac
     return WriteStatus(record, conditions.described(repair).status)
 
 
-def _repair(view: View) -> tuple[Decision, RemediationStatus | None]:
-    if still_open := records.open_records(view):
+def _for_repair(view: View) -> tuple[Decision, RemediationStatus | None]:
+    """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
+    if still_open := queries.open_records(view):
         active, *others = still_open
         decision, status = _carry_on(view, active)
         turned_away = tuple(_turn_away(view, other, active) for other in others)
         return replace(decision, actions=decision.actions + turned_away), status
-    found = triage.treatments(view)
+    found = queries.treatments(view)
     if view.node and view.node.hold:
         # With no fault to show for it, this may be a cache that has not seen the release yet.
         if not (found or view.fresh):
             return Decision(needs_fresh=True), None
-        return Decision((CreateRecord(records.draft(view).name),), stored_claim(view)), None
-    if not found:
+        return Decision((CreateRecord(records.draft(view).name),), claims.stored_claim(view)), None
+    if not found and not (view.unfinished and view.node and view.policy):
         return Decision(), None
     if extended := _extend_observation(view, found):
         return extended, None
     return _carry_on(view, records.draft(view))
 
 
-def _housekeeping(view: View, status: RemediationStatus | None) -> tuple[list[Action], list[datetime | None]]:
-    actions: list[Action] = []
-    if view.node:
-        let_go = neighbours.driver_work(view.node)
-        if view.health and view.health.spec.let_go != let_go:
-            actions.append(WriteSpec(view.health.spec.but(let_go=let_go)))
-        condition = conditions.node_condition(view, status)
-        if not view.node.shows(condition):
-            actions.append(SetCondition(condition))
-    expiries = [(r, records.expiry(view, r, Repair(view, r, r.status).policy)) for r in view.records]
-    actions += [DeleteRecord(record) for record, expiry in expiries if expiry and expiry <= view.now]
-    return actions, [expiry for _, expiry in expiries if expiry and expiry > view.now]
-
-
 def decide(view: View) -> Decision:
+    """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
     try:
-        decision, status = _repair(view)
+        decision, status = _for_repair(view)
     except DetailsMissing:
         return Decision(needs_details=True)
     if decision.needs_fresh:
         return Decision(needs_fresh=True)
-    if decision.actions and not all(isinstance(action, WriteStatus) for action in decision.actions):
+    if not all(isinstance(action, WriteStatus) for action in decision.actions):
         return decision
-    chores, times = _housekeeping(view, status)
-    wake_at = min(filter(None, (decision.wake_at, triage.next_rule_change(view), *times)), default=None)
-    return replace(decision, actions=(*decision.actions, *chores), wake_at=wake_at)
+    chores, next_chore = housekeeping(view, status)
+    written = {action.record.name for action in decision.actions if isinstance(action, WriteStatus)}
+    chores = [chore for chore in chores if not (isinstance(chore, WriteStatus) and chore.record.name in written)]
+    wake_at = min(filter(None, (decision.wake_at, next_chore)), default=None)
+    return replace(decision, actions=(*decision.actions, *chores), wake_at=wake_at, housekeeping=tuple(chores))

@@ -8,8 +8,8 @@ from datetime import timedelta
 from gpumend.api.base import span
 from gpumend.api.health import FaultRef, Fence, HealthSpec, Order
 from gpumend.api.vocabulary import Action as OrderAction
-from gpumend.api.vocabulary import Phase, Rung
-from gpumend.plan import checks, hold, ladder, pods
+from gpumend.api.vocabulary import Phase
+from gpumend.plan import checks, gates, hold, monitors, pods, scope, withdrawn
 from gpumend.plan.actions import (
     Action,
     DeleteJob,
@@ -22,116 +22,150 @@ from gpumend.plan.actions import (
     WriteSpec,
     WriteStatus,
 )
-from gpumend.plan.checks import Mark
+from gpumend.plan.baseline import Mark
 from gpumend.plan.facts import PodFacts
-from gpumend.plan.phases.draining import timed_out
+from gpumend.plan.phases.draining import may_delete
 from gpumend.plan.phases.repairing import not_begun
 from gpumend.plan.repair import Repair
+from gpumend.plan.steps import STEPS, Scope, Start
 
-_EVICTION_RETRY = timedelta(seconds=5)
+_LONGEST_EVICTION_RETRY = timedelta(seconds=5)
+_LEAST_EVICTION_RETRY = timedelta(seconds=0.25)
 
 
 def eviction_retry(repair: Repair) -> timedelta:
-    return min(_EVICTION_RETRY, max(span(repair.policy.drain.blocked_after) / 8, timedelta(seconds=0.1)))
+    """How long after a refusal an eviction is tried again."""
+    return min(_LONGEST_EVICTION_RETRY, max(span(repair.policy.drain.blocked_after) / 8, _LEAST_EVICTION_RETRY))
+
+
+def _must_withdraw_order(repair: Repair, order: Order | None) -> bool:
+    """Whether the stored order, or one that a frozen leader is about to write, must not run."""
+    stored, status = repair.record.status, repair.status
+    if status.phase.closed:
+        return bool(repair.held or status.answered or order)
+    if status.phase is Phase.QUARANTINED and order:
+        return True
+    left_repairing = stored.phase is Phase.REPAIRING and status.phase is not Phase.REPAIRING
+    if left_repairing and stored.steps and not repair.answer(stored.steps[-1].order_id):
+        return True
+    if order is None or (order.action is OrderAction.VERIFY and order.unknown_action is None):
+        return False
+    ours = any(step.order_id == order.id for step in status.steps)
+    return not (ours or repair.answer(order.id))
 
 
 def _fence(repair: Repair) -> HealthSpec | None:
-    """Needed when a stored order, or one that a frozen leader is about to write, must not run."""
-    health, stored, status = repair.view.health, repair.record.status, repair.status
-    if health is None:
+    """The GpuHealth's spec with the order withdrawn and a new fence, if that is needed."""
+    health, status = repair.view.health, repair.status
+    if health is None or not _must_withdraw_order(repair, health.spec.order):
         return None
-    order = health.spec.order
-    leaving = stored.phase is Phase.REPAIRING and status.phase is not Phase.REPAIRING
-    called_off = leaving and bool(stored.steps) and not repair.answer(stored.steps[-1].order_id)
-    ended = status.phase.closed and bool(repair.held or status.answered or order)
-    quarantined = status.phase is Phase.QUARANTINED and order is not None
-    # A late order from anywhere is taken back too.
-    ours = {step.order_id for step in status.steps}
-    stray = order and order.action is not OrderAction.VERIFY and order.id not in ours and not repair.answer(order.id)
-    if not (called_off or ended or quarantined or stray):
-        return None
-    answered = [FaultRef(id=f.id, first_seen=f.first_seen) for f in status.faults] if status.answered else []
-    spec = health.spec.but(order=None, fence=Fence(id=repair.fence_id, faults=answered))
+    resolved = [FaultRef(id=f.id, first_seen=f.first_seen) for f in status.faults] if status.answered else []
+    spec = health.spec.but(order=None, fence=Fence(id=repair.fence_id, faults=resolved))
     return spec if spec != health.spec else None
 
 
 def _order(repair: Repair) -> Order | None:
+    """The order that should be out now, if any."""
     step = repair.running
     if repair.status.phase is not Phase.REPAIRING:
         return checks.order(repair)
-    if not (step and step.order_id and step.boot_id and not_begun(repair, step)):
+    action = STEPS[step.rung].action if step else None
+    if not (step and action and step.order_id and step.boot_id and not_begun(repair, step)):
         return None
     return Order(
         id=step.order_id,
-        action=ladder.ORDERED[step.rung],
+        action=action,
         gpus=step.gpus,
         boot_id=step.boot_id,
         expires=step.deadline,
         reason=f"{repair.status.summary}, GpuRemediation {repair.record.name}",
-        spared_pods=pods.spared(repair) if step.rung is Rung.REBOOT_NODE else None,
+        spared_pods=scope.spared(repair) if STEPS[step.rung].scope is Scope.NODE else None,
     )
+
+
+def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
+    """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
+    view, progress, step_type = repair.view, repair.status.checks, repair.running_type
+    if progress is None or view.node is None or repair.status.boot_id != view.boot_id:
+        return []
+    if step_type and step_type.needs_driver_free:
+        plugins = monitors.pods_to_stop(repair)
+    elif step_type is None and withdrawn.short_resources(view.node) and not gates.standstill(repair):
+        plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).mark is Mark.PASSED else []
+    else:
+        plugins = []
+    return [pod for pod in plugins if pod.created < progress.started_at.replace(microsecond=0)]
+
+
+def _pods_to_evict(repair: Repair) -> list[PodFacts]:
+    status = repair.status
+    if status.phase is Phase.DRAINING and status.rung and status.drain:
+        if paused_at := status.drain.monitors_paused_at:
+            return [pod for pod in monitors.pods_to_stop(repair) if pod.created <= paused_at]
+        return pods.judge(repair, status.rung).evict
+    if status.phase is Phase.VERIFYING:
+        return _stale_device_plugins(repair)
+    if status.phase is Phase.PENDING and status.device_plugin and not gates.standstill(repair):
+        return [pod for pod in repair.details.pods if pod.uid in status.device_plugin.pods]
+    return []
 
 
 def _evictions(repair: Repair) -> list[Action]:
-    status, step = repair.status, repair.running
-    why = (
-        f"{status.summary} on node {repair.view.name}: evicted for {status.rung} by GpuRemediation {repair.record.name}"
-    )
-    asked: list[PodFacts] = []
-    forced: list[PodFacts] = []
-    if status.phase is Phase.DRAINING and status.rung and status.drain:
-        asked = pods.judge(repair, status.rung).evict
-        choice = repair.policy.drain.on_timeout if timed_out(repair) else "Wait"
-        allowed = {"DeletePods": asked, "DeletePodsOnFaultyGPU": pods.on_dead_gpus(repair)}.get(choice, [])
-        forced = [pod for pod in asked if pod in allowed and pod.uid in repair.details.refusals]
-        if paused_at := status.drain.monitors_paused_at:
-            asked = [pod for pod in pods.pods_to_stop(repair) if pod.created <= paused_at]
-    elif status.phase is Phase.VERIFYING and status.checks and step and step.rung is Rung.RESET_GPU:
-        # A device plugin that outlived the reset would never advertise the GPU again.
-        asked = [
-            pod for pod in pods.pods_to_stop(repair) if pod.created < status.checks.started_at.replace(microsecond=0)
-        ]
+    asked = [pod for pod in _pods_to_evict(repair) if not pod.dies_at]
     if not asked:
         return []
-    refusals, retry = repair.details.refusals, eviction_retry(repair)
-    due = [p for p in asked if not p.dies_at and (p.uid not in refusals or refusals[p.uid].at + retry <= repair.now)]
-    groups = ((tuple(p for p in due if (p in forced) == past_budget), past_budget) for past_budget in (False, True))
-    return [Evict(group, why, past_budget) for group, past_budget in groups if group]
+    status, refusals, retry = repair.status, repair.details.refusals, eviction_retry(repair)
+    purpose = "a restart of the device plugin" if status.device_plugin else status.rung
+    why = f"{status.summary} on node {repair.view.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
+    due = [pod for pod in asked if pod.uid not in refusals or refusals[pod.uid].at + retry <= repair.now]
+    deleted = tuple(pod for pod in due if may_delete(repair, pod))
+    evicted = tuple(pod for pod in due if pod not in deleted)
+    actions = (Evict(evicted, why), Evict(deleted, why, past_budget=True))
+    return [action for action in actions if action.pods]
 
 
 def _start(repair: Repair) -> list[Action]:
+    """The write that sets off the running step or the next check, unless it has been made."""
     health, status, step = repair.view.health, repair.status, repair.running
     order = _order(repair)
     if health and order and not (health.spec.order and health.spec.order.id == order.id):
         return [WriteSpec(health.spec.but(order=order))]
     if status.phase is Phase.REPAIRING and step and step.deadline and not_begun(repair, step):
-        if step.rung is Rung.REPLACE_NODE and step.target_uid:
+        start, template = STEPS[step.rung].start, repair.policy.escalation.external
+        if start is Start.NODE_DELETION and step.target_uid:
             return [DeleteNode(step.target_uid)]
-        if step.rung is Rung.EXTERNAL and repair.policy.escalation.external:
-            return [StartExternal(repair.record, repair.policy.escalation.external, step.deadline)]
+        if start is Start.EXTERNAL_OBJECT and template:
+            return [StartExternal(repair.record, template, step.deadline)]
     job = repair.policy.checks.job
-    wants_job = job is not None and status.phase is Phase.VERIFYING and checks.before_job(repair).mark is Mark.PASSED
-    if job is not None and wants_job and repair.details.job is None:
-        return [StartJob(repair.record, checks.job_name(repair), job)]
-    return []
+    if job is None or status.phase is not Phase.VERIFYING or repair.details.job:
+        return []
+    return (
+        [StartJob(repair.record, checks.job_name(repair), job)] if checks.before_job(repair).mark is Mark.PASSED else []
+    )
 
 
-def _tidy_external(repair: Repair) -> tuple[Repair, list[Action]]:
-    """Deleting the object is what makes a remediator lift its taints. After a failure it stays until the checks."""
-    external, status = repair.status.external, repair.status
-    if external is None or (status.phase is Phase.REPAIRING and status.rung is Rung.EXTERNAL):
+def _end_external(repair: Repair) -> tuple[Repair, list[Action]]:
+    """Ends the external remediation once its step is over.
+
+    Deleting the object is what makes a remediator lift its taints. After a failure it stays until the next checks.
+    """
+    external, status, step_type = repair.status.external, repair.status, repair.running_type
+    under_way = status.phase is Phase.REPAIRING and step_type is not None and step_type.start is Start.EXTERNAL_OBJECT
+    if external is None or under_way:
         return repair, []
-    errand = repair.details.external
-    delete = status.phase is Phase.VERIFYING or status.phase.closed
-    if errand is None:
+    made = repair.details.external
+    if made is None:
         return repair.but(external=None), [StopExternal(repair.record, external, None, delete=True)]
-    if errand.deleting or not (delete or not (errand.timed_out or errand.succeeded)):
+    delete = status.phase is Phase.VERIFYING or status.phase.closed
+    told = made.timed_out or made.succeeded
+    if made.deleting or (told and not delete):
         return repair, []
-    return repair, [StopExternal(repair.record, external, errand, delete)]
+    return repair, [StopExternal(repair.record, external, made, delete)]
 
 
 def effects(repair: Repair) -> list[Action]:
-    repair, actions = _tidy_external(repair)
+    """Every write that this pass makes for the repair, in order."""
+    repair, actions = _end_external(repair)
     fence = _fence(repair)
     if fence:
         actions.insert(0, WriteSpec(fence))
@@ -139,9 +173,10 @@ def effects(repair: Repair) -> list[Action]:
         actions.append(PatchNode(patch))
     if repair.status != repair.record.status:
         actions.append(WriteStatus(repair.record, repair.status))
-    stored, job = repair.record.status, repair.view.details.job if repair.view.details else None
+    job = repair.view.details.job if repair.view.details else None
+    checks_ended = repair.record.status.phase is Phase.VERIFYING and repair.status.phase is not Phase.VERIFYING
     # A Job that failed is kept for its logs, until its time to live is over.
-    if job and job.succeeded is None and stored.phase is Phase.VERIFYING and repair.status.phase is not Phase.VERIFYING:
+    if job and job.succeeded is None and checks_ended:
         actions.append(DeleteJob(job))
     if fence or repair.view.node is None:
         return actions  # The fence changes the GpuHealth, so anything more takes another pass.

@@ -1,5 +1,6 @@
 """What a decision is made from: the few facts that matter about Nodes, Pods and policies."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,14 +13,25 @@ from gpumend.api.health import GpuHealth
 from gpumend.api.hold import Hold, read_hold
 from gpumend.api.pause import FleetPause
 from gpumend.api.policy import PolicySpec
-from gpumend.api.remediation import GpuRemediation
+from gpumend.api.remediation import GpuRemediation, WorkloadRef
 from gpumend.plan.budget import Room
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 EKS_CONDITION = "AcceleratedHardwareReady"
 # Other annotations can be large, and thousands of nodes are kept in memory.
-_ANNOTATIONS = ("gpumend.dev/", "weave.works/", "karpenter.sh/do-not", "cluster-autoscaler.kubernetes.io/")
+_ANNOTATIONS = (
+    "gpumend.dev/",
+    "weave.works/",
+    "karpenter.sh/do-not",
+    "cluster-autoscaler.kubernetes.io/",
+    "machineconfiguration.openshift.io/state",
+    "nvidia.com/gpu-driver-upgrade.node-initial-state",
+)
+_DEFAULT_POLICY = PolicySpec()
+_QUANTITY = re.compile(r"([0-9]+)(Ki|Mi|Gi|k|M|G|e[0-9])?")
+_MULTIPLES = {None: 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_MULTIPLES |= {f"e{power}": 10**power for power in range(10)}
 
 
 def is_gpu_resource(name: str) -> bool:
@@ -32,8 +44,8 @@ def _time(text: str | None) -> datetime | None:
 
 def _devices(resources: Json) -> dict[str, int]:
     """Extended resources. They are whole numbers, which the API server writes as 1k from a thousand on."""
-    amounts = ((name, str(amount).replace("k", "000")) for name, amount in resources.items() if "/" in name)
-    return {sys.intern(name): int(amount) for name, amount in amounts if amount.isdigit()}
+    amounts = ((name, _QUANTITY.fullmatch(str(amount))) for name, amount in resources.items() if "/" in name)
+    return {sys.intern(name): int(found[1]) * _MULTIPLES[found[2]] for name, found in amounts if found}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +65,9 @@ class NodeFacts:
     condition: tuple[str, str, str] | None
     """Status, reason and message of GpuHealthy."""
     eks_unhealthy_since: datetime | None
+    """On the node's own clock."""
+    condition_since: datetime | None = None
+    """When the status of GpuHealthy last changed."""
 
     @classmethod
     def of(cls, node: Json) -> "NodeFacts":
@@ -74,6 +89,7 @@ class NodeFacts:
             allocatable=_devices(status.get("allocatable") or {}),
             condition=(ours["status"], ours.get("reason", ""), ours.get("message", "")) if ours else None,
             eks_unhealthy_since=_time(eks.get("lastTransitionTime")) if eks.get("status") == "False" else None,
+            condition_since=_time(ours.get("lastTransitionTime")) if ours else None,
         )
 
     def has_taint(self, key: str) -> bool:
@@ -111,11 +127,27 @@ def _workload(meta: Json) -> str | None:
     return f"{owner['kind']}/{owner['name']}"
 
 
+def workload_of(namespace: str, pod: str, owner: str | None) -> WorkloadRef:
+    """The workload of a pod whose owner is stored as Kind/name. A pod with no owner is its own workload."""
+    kind, _, name = owner.partition("/") if owner else ("Pod", "", pod)
+    return WorkloadRef(namespace=namespace, kind=kind, name=name)
+
+
+def is_daemon_set(owner: str | None) -> bool:
+    return owner is not None and owner.startswith("DaemonSet/")
+
+
 def _selected_labels(spec: Json) -> frozenset[str]:
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []
     named = (expression["key"] for term in terms for expression in term.get("matchExpressions") or [])
     return frozenset((*(spec.get("nodeSelector") or {}), *named))
+
+
+def _claim_names(pod: Json) -> tuple[str, ...]:
+    named = (claim.get("resourceClaimName") for claim in pod["spec"].get("resourceClaims") or [])
+    made = (claim.get("resourceClaimName") for claim in (pod.get("status") or {}).get("resourceClaimStatuses") or [])
+    return tuple(filter(None, (*named, *made)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +168,8 @@ class PodFacts:
     selected_labels: frozenset[str] = frozenset()
     static_uid: str | None = None
     """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
+    claims: tuple[str, ...] = ()
+    """Its ResourceClaims. Whoever reads them adds the GPUs among them to `gpus`."""
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
@@ -158,7 +192,7 @@ class PodFacts:
             uid=meta["uid"],
             created=datetime.fromisoformat(meta["creationTimestamp"]),
             owner=owner,
-            gpus=gpus or len(spec.get("resourceClaims") or []),  # A DRA claim may be a GPU.
+            gpus=gpus,
             labels=meta.get("labels") or {},
             mirror="kubernetes.io/config.mirror" in annotations,
             finished=(pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
@@ -167,6 +201,7 @@ class PodFacts:
             stuck_after=annotations.get(keys.STUCK_AFTER),
             selected_labels=_selected_labels(spec),
             static_uid=annotations.get("kubernetes.io/config.mirror"),
+            claims=_claim_names(pod),
         )
 
     @property
@@ -174,8 +209,12 @@ class PodFacts:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def workload(self) -> WorkloadRef:
+        return workload_of(self.namespace, self.name, self.owner)
+
+    @property
     def daemon(self) -> bool:
-        return (self.owner or "").startswith("DaemonSet/")
+        return is_daemon_set(self.owner)
 
 
 @dataclass(frozen=True)
@@ -189,8 +228,12 @@ class Policy:
 
 @dataclass(frozen=True)
 class Refusal:
+    """An eviction that did not happen."""
+
     message: str
     at: datetime
+    by_budget: bool = True
+    """A disruption budget refused it. Nothing else may be overruled by deleting the pod."""
 
 
 @dataclass(frozen=True)
@@ -250,6 +293,15 @@ class View:
     """Read from the API server for this decision, not from a cache."""
     clock_skew: timedelta = timedelta(0)
     """How far the node's clock is ahead of the API server's, which `now` is on. Zero if it is not known to be off."""
+    refused: str | None = None
+    """A call for this node's repair that keeps failing, and the API server's answer."""
+    unfinished: GpuRemediation | None = None
+    """A repair of a machine with these GPUs, which ended only because its Node was deleted."""
+
+    @property
+    def policy_spec(self) -> PolicySpec:
+        """The node's policy. Without one, the defaults see a step through that is under way."""
+        return self.policy.spec if self.policy else _DEFAULT_POLICY
 
     @property
     def boot_id(self) -> str:

@@ -4,12 +4,13 @@ from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.hold import Change, Hold, undo
 from gpumend.api.remediation import Outcome
-from gpumend.api.vocabulary import Phase, Rung
-from gpumend.plan import neighbours, pods
+from gpumend.api.vocabulary import Phase
+from gpumend.plan import monitors, neighbours
 from gpumend.plan.facts import NodeFacts
 from gpumend.plan.repair import Repair
+from gpumend.plan.steps import STEPS, Start
+from gpumend.plan.transitions import HOLDING
 
-HOLDING = (Phase.WAITING, Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING, Phase.QUARANTINED)
 _TAINT = {"key": keys.TAINT, "effect": "NoSchedule"}
 
 
@@ -37,16 +38,20 @@ def _patch(node: NodeFacts, labels: Json, annotations: Json, *, cordon: bool, ta
 
 
 def release(node: NodeFacts) -> Json:
+    """The patch that undoes everything that gpumend changed on a Node."""
     hold = node.hold
     if hold is None:
         return {}
     labels = undo(hold.labels | hold.monitors, node.labels)
     annotations = {**undo(hold.annotations, node.annotations), keys.HOLD: None}
+    if not hold.was_cordoned:
+        # A driver rollout that began during the repair took our cordon for an administrator's.
+        annotations[neighbours.UPGRADE_FOUND_CORDON] = None
     return _patch(node, labels, annotations, cordon=node.cordoned and hold.was_cordoned, taint=False)
 
 
 def abandon(node: NodeFacts) -> Json:
-    """For an uninstall: the cordon and its record stay, and everything else is put back."""
+    """The patch for an uninstall: the cordon and its record stay, and everything else is put back."""
     hold = node.hold
     if hold is None:
         return {}
@@ -61,43 +66,51 @@ def _stopping_monitors(repair: Repair) -> bool:
 
 
 def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
-    """The taint keeps NVIDIA's DaemonSets away, which the checks and a driver upgrade both need."""
+    """Whether the taint should be on. It keeps away NVIDIA's DaemonSets, which checks and driver upgrades need."""
     status = repair.status
     if status.phase is Phase.REPAIRING or _stopping_monitors(repair):
-        return status.rung is Rung.REPLACE_NODE or bool(status.drain and status.drain.keep_taint)
+        deleting = status.rung is not None and STEPS[status.rung].start is Start.NODE_DELETION
+        return deleting or bool(status.drain and status.drain.keep_taint)
     return status.phase is not Phase.VERIFYING and not neighbours.driver_work(node)
 
 
+def _keep_off_labels(repair: Repair) -> dict[str, str]:
+    """The labels that keep other controllers off the node."""
+    labels = dict(neighbours.KEEP_OFF_LABELS)
+    template, rung = repair.policy.escalation.external, repair.status.rung
+    # The exclusion label removes self-node-remediation's agent from the node, too early for it to come back in time.
+    needs_agent = template is not None and template.kind == "SelfNodeRemediationTemplate"
+    if needs_agent or (rung and STEPS[rung].start is Start.EXTERNAL_OBJECT):
+        del labels[neighbours.MEDIK8S_EXCLUDE]
+    return labels
+
+
 def node_patch(repair: Repair) -> Json:
+    """The patch that brings the Node in line with the repair's phase. Empty if it is in line already."""
     node, status = repair.view.node, repair.status
     if node is None:
         return {}
     if status.phase not in HOLDING:
         return release(node)
     hold = node.hold or Hold(remediation="", was_cordoned=node.cordoned)
-
     keep_off = status.phase is not Phase.QUARANTINED
-    wanted_labels = dict(neighbours.KEEP_OFF_LABELS) if keep_off else {}
-    if status.rung is Rung.EXTERNAL:
-        wanted_labels.pop(neighbours.MEDIK8S_EXCLUDE, None)  # self-node-remediation would skip the node.
-    stopping = _stopping_monitors(repair)
-    wanted_monitors = {monitor.node_label: monitor.paused_value for monitor in pods.monitors(repair) if stopping}
+    stopped = monitors.monitors(repair) if _stopping_monitors(repair) else []
+    wanted_labels = _keep_off_labels(repair) if keep_off else {}
+    wanted_monitors = {monitor.node_label: monitor.paused_value for monitor in stopped}
+    wanted_annotations = neighbours.KEEP_OFF_ANNOTATIONS if keep_off else {}
     labels, label_patch = _converge(hold.labels, wanted_labels, node.labels)
-    monitors, monitor_patch = _converge(hold.monitors, wanted_monitors, node.labels)
-    annotations, annotation_patch = _converge(
-        hold.annotations, neighbours.KEEP_OFF_ANNOTATIONS if keep_off else {}, node.annotations
-    )
-
-    done = [s.rung for s in status.steps if s.outcome is Outcome.FAILED or s.rung is Rung.QUARANTINE]
+    paused, monitor_patch = _converge(hold.monitors, wanted_monitors, node.labels)
+    annotations, annotation_patch = _converge(hold.annotations, wanted_annotations, node.annotations)
+    done = [s.rung for s in status.steps if s.outcome is Outcome.FAILED or STEPS[s.rung].start is Start.HOLD]
     if status.phase is Phase.VERIFYING and repair.running:
         done.append(repair.running.rung)
     hold = Hold(
         remediation=repair.record.name,
-        was_cordoned=hold.was_cordoned and node.cordoned,  # Whoever cordoned it first has since let go.
+        was_cordoned=hold.was_cordoned and node.cordoned,  # Whoever cordoned it first may have let go since.
         tried=max(done, key=lambda rung: rung.rank, default=None),
         labels=labels,
         annotations=annotations,
-        monitors=monitors,
+        monitors=paused,
     )
     annotation_patch[keys.HOLD] = hold.text()
     return _patch(node, label_patch | monitor_patch, annotation_patch, cordon=True, taint=_wants_taint(repair, node))

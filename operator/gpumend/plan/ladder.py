@@ -1,34 +1,30 @@
-"""Which rung comes next, and which are known not to work here."""
+"""Which step comes next, and which are known not to work on this node."""
 
 from datetime import timedelta
 
 from gpumend.api.base import span
 from gpumend.api.remediation import GpuRemediation, Outcome, Step
-from gpumend.api.vocabulary import Action, GpuState, Rung
+from gpumend.api.vocabulary import GpuState, Rung
+from gpumend.plan import monitors, scope
 from gpumend.plan.repair import Repair
+from gpumend.plan.steps import STEPS, Scope, Start
 
 ATTEMPTS = 3
-"""Orders for one rung that may come to nothing before a person is asked. Arbitrary."""
-ORDERED = {Rung.RESET_GPU: Action.RESET_GPU, Rung.REBOOT_NODE: Action.REBOOT_NODE}
+"""How many tries of one step may come to nothing before the node is quarantined. Arbitrary."""
 _MAY_HAVE_RUN = (Outcome.RUNNING, Outcome.SUCCEEDED, Outcome.FAILED, Outcome.INTERRUPTED)
 
 
-def gpus_for(repair: Repair, rung: Rung) -> list[str]:
-    """The GPUs that a rung covers. Empty means all."""
-    if rung in (Rung.RESTART_WORKLOAD, Rung.QUARANTINE):
-        return repair.gpus
-    if rung is not Rung.RESET_GPU:
-        return []
-    known = repair.view.health.status.gpus if repair.view.health else []
-    return sorted({*repair.gpus, *(peer for gpu in known if gpu.pci in repair.gpus for peer in gpu.resets_with or [])})
-
-
 def uuids(record: GpuRemediation) -> set[str]:
-    return {gpu.uuid for gpu in (record.status.baseline.gpus if record.status.baseline else []) if gpu.uuid}
+    """The GPUs that the machine had when this repair began."""
+    gpus = record.status.baseline.gpus if record.status.baseline else []
+    return {gpu.uuid for gpu in gpus if gpu.uuid}
 
 
-def _earlier(repair: Repair, rung: Rung, within: timedelta) -> list[Step]:
-    """This machine's steps since a card was last replaced. A cloud may reuse a node's name for another machine."""
+def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
+    """This machine's records, this one included, each with only the steps that count against a repeat limit.
+
+    A cloud may reuse a node's name for another machine, and a replaced card starts the count again.
+    """
     own = repair.record.but(status=repair.status)
     others = [record for record in repair.view.records if record.name != own.name]
     since = repair.now - within
@@ -36,56 +32,71 @@ def _earlier(repair: Repair, rung: Rung, within: timedelta) -> list[Step]:
         if record.spec.release and record.spec.release.replaced and record.status.answered:
             since = max(since, record.status.finished_at or since)
     ours = uuids(own)
-    same_machine = [record for record in (*others, own) if not (ours and uuids(record)) or ours & uuids(record)]
-    steps = (step for record in same_machine for step in record.status.steps)
-    return [step for step in steps if step.rung is rung and step.outcome in _MAY_HAVE_RUN and step.started_at > since]
+    history = []
+    for record in (*others, own):
+        same_machine = not (ours and uuids(record)) or ours & uuids(record)
+        if same_machine and (record is own or (record.status.finished_at or repair.now) > since):
+            steps = [step for step in record.status.steps if step.started_at > since]
+            history.append(record.but(status=record.status.but(steps=steps)))
+    return history
+
+
+def _earlier_runs(repair: Repair, rung: Rung, within: timedelta) -> list[Step]:
+    steps = (step for record in machine_history(repair, within) for step in record.status.steps)
+    return [step for step in steps if step.rung is rung and step.outcome in _MAY_HAVE_RUN]
 
 
 def _over_limit(repair: Repair, rung: Rung) -> str | None:
-    limits = repair.policy.limits
-    if rung is Rung.RESET_GPU:
-        steps = _earlier(repair, rung, span(limits.resets_within))
-        addresses = gpus_for(repair, rung) or ["", *(address for step in steps for address in step.gpus)]
-        done = max(sum(not step.gpus or address in step.gpus for step in steps) for address in addresses)
-        limit, period = limits.resets, limits.resets_within
-    elif rung in (Rung.REBOOT_NODE, Rung.EXTERNAL, Rung.REPLACE_NODE):
-        done = len(_earlier(repair, rung, span(limits.reboots_within)))
-        # A Node that comes back with the same GPUs was not replaced, and will not be the next time.
-        limit, period = (1 if rung is Rung.REPLACE_NODE else limits.reboots), limits.reboots_within
-    else:
+    step_type = STEPS[rung]
+    if step_type.limit is None:
         return None
+    limit, period = step_type.limit(repair.policy.limits)
+    runs = _earlier_runs(repair, rung, span(period))
+    # The count is that of the GPU in scope that has had the step most often.
+    addresses = scope.gpus_for(repair, rung) or ["", *(address for run in runs for address in run.gpus)]
+    done = max(sum(not run.gpus or address in run.gpus for run in runs) for address in addresses)
     return f"repeat limit: {done} in {period} already, and the policy allows {limit}" if done >= limit else None
 
 
+def _cannot_reset(repair: Repair, rung: Rung) -> str | None:
+    covered = scope.gpus_for(repair, rung)
+    for gpu in repair.view.health.status.gpus if repair.view.health else []:
+        if (not covered or gpu.pci in covered) and (gpu.resettable is False or gpu.state is GpuState.MISSING):
+            return f"{gpu.pci} cannot be reset: {gpu.not_resettable_because or 'it is missing'}"
+    if monitors.resets_mig_gpu(repair) and not monitors.mig_layout_returns(repair):
+        return monitors.MIG_LAYOUT_LOST
+    return None
+
+
 def _cannot_work(repair: Repair, rung: Rung) -> str | None:
-    status = repair.view.health.status if repair.view.health else None
-    if status and status.agent and rung in ORDERED and ORDERED[rung] not in status.agent.actions:
+    step_type = STEPS[rung]
+    agent = repair.view.health.status.agent if repair.view.health else None
+    if agent and step_type.action and step_type.action not in agent.actions:
         return f"the agent was installed without the {rung} action"
-    if status and rung is Rung.RESET_GPU:
-        scope = gpus_for(repair, rung)
-        for gpu in (gpu for gpu in status.gpus if not scope or gpu.pci in scope):
-            if gpu.resettable is False or gpu.state is GpuState.MISSING:
-                return f"{gpu.pci} cannot be reset: {gpu.not_resettable_because or 'it is missing'}"
-    if rung is Rung.EXTERNAL:
+    if step_type.scope is Scope.RESET_GROUP:
+        return _cannot_reset(repair, rung)
+    if step_type.start is Start.EXTERNAL_OBJECT:
         return repair.details.template_problem if repair.policy.escalation.external else "the policy names no template"
     return None
 
 
 def rungs_left(repair: Repair) -> list[Rung]:
+    """The steps above the strongest one that has failed or was skipped."""
     steps = repair.status.steps
     passed = max((s.rung.rank for s in steps if s.outcome in (Outcome.FAILED, Outcome.SKIPPED)), default=-1)
-    # Orders that keep finding work on the GPU are no reason to try something stronger.
-    if sum(s.outcome in (Outcome.NOT_RUN, Outcome.INTERRUPTED) and s.rung.rank > passed for s in steps) >= ATTEMPTS:
-        return [Rung.QUARANTINE]
+    in_vain = [s for s in steps if s.outcome in (Outcome.NOT_RUN, Outcome.INTERRUPTED) and s.rung.rank > passed]
+    if len(in_vain) >= ATTEMPTS:
+        return [Rung.QUARANTINE]  # A step that never ran is no reason to try a stronger one.
     return [rung for rung in repair.ladder if rung.rank > passed] or [Rung.QUARANTINE]
 
 
 def climb(repair: Repair) -> tuple[Repair, Rung]:
-    """The next rung that can work, with the ones before it recorded as skipped."""
+    """The next step that can work, and the repair with the steps before it recorded as skipped."""
     while True:
         plan = rungs_left(repair)
-        reason = _cannot_work(repair, plan[0]) or _over_limit(repair, plan[0])
+        rung = plan[0]
+        reason = _cannot_work(repair, rung) or _over_limit(repair, rung)
         if reason is None:
-            drain = repair.status.drain if plan[0] is repair.status.rung else None
-            return repair.but(plan=plan, rung=plan[0], drain=drain), plan[0]
-        repair = repair.add_step(plan[0], Outcome.SKIPPED, reason)
+            drain = repair.status.drain if rung is repair.status.rung else None
+            return repair.but(plan=plan, rung=rung, drain=drain), rung
+        repair = repair.add_step(rung, Outcome.SKIPPED, reason)

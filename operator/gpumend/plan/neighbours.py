@@ -6,6 +6,10 @@ from gpumend.plan.facts import NodeFacts
 
 UPGRADE_STATE = "nvidia.com/gpu-driver-upgrade-state"
 MEDIK8S_EXCLUDE = "remediation.medik8s.io/exclude-from-remediation"
+UPGRADE_FOUND_CORDON = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable"
+"""With this annotation, the GPU Operator leaves a node cordoned when its driver upgrade ends."""
+_MACHINE_CONFIG_STATE = "machineconfiguration.openshift.io/state"
+
 KEEP_OFF_LABELS = {"nvidia.com/gpu-driver-upgrade.skip": "true", MEDIK8S_EXCLUDE: "true"}
 KEEP_OFF_ANNOTATIONS = {
     "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
@@ -18,13 +22,14 @@ _AUTOSCALER_TAINTS = {
 }
 _MEDIK8S_TAINTS = {
     "medik8s.io/drain",
+    "medik8s.io/fence-agents-remediation",
     "remediation.medik8s.io/self-node-remediation",
     "remediation.medik8s.io/fence-agents-remediation",
 }
 
 
 def driver_work(node: NodeFacts) -> str | None:
-    """Work for which nobody may keep a handle on the driver."""
+    """What the GPU Operator is doing, if nobody may keep a handle on the driver for it."""
     state = node.labels.get(UPGRADE_STATE, "")
     # A failed upgrade waits for a person, and a queued one has not begun.
     if state not in ("", "upgrade-done", "upgrade-required", "upgrade-failed"):
@@ -38,6 +43,7 @@ def driver_work(node: NodeFacts) -> str | None:
 
 
 def at_work(node: NodeFacts, *, external_is_ours: bool = False) -> str | None:
+    """What another controller is doing to the node, as far as the Node object shows."""
     taints = {taint["key"] for taint in node.taints}
     if node.deleting:
         return "the Node is being deleted"
@@ -52,11 +58,14 @@ def at_work(node: NodeFacts, *, external_is_ours: bool = False) -> str | None:
         and (not node.hold or node.hold.was_cordoned)
     ):
         return "kured is rebooting the node"
+    if node.annotations.get(_MACHINE_CONFIG_STATE) == "Working":
+        return "OpenShift's machine config operator is updating the node"
     if node.labels.get(UPGRADE_STATE) == "upgrade-failed":
         return "the GPU Operator's driver upgrade failed"
     return driver_work(node)
 
 
 def eks_repair_until(node: NodeFacts, now: datetime, patience: timedelta) -> datetime | None:
+    """Until when EKS auto repair gets its turn, on the node's clock. None if it has had it, or sees no fault."""
     until = node.eks_unhealthy_since + patience if node.eks_unhealthy_since else None
     return until if until and until > now else None

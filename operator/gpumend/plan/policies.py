@@ -12,6 +12,7 @@ from gpumend.api.policy import PolicySpec, PolicyStatus
 from gpumend.plan import windows
 from gpumend.plan.budget import Room, brake_message
 from gpumend.plan.facts import NodeFacts, Policy
+from gpumend.plan.steps import STEPS, Start
 
 
 def _last_edit(meta: Json) -> datetime:
@@ -55,6 +56,19 @@ def _readiness(policy: Policy, room: Room, pause: FleetPause) -> Condition:
         if message:
             return Condition(type="Ready", status="False", reason=reason, message=str(message))
     return Condition(type="Ready", status="True", reason="Active", message=f"mode {policy.spec.mode}")
+
+
+def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
+    """The operator's optional rights that this policy needs, or would need in Enforce, and that it does not have."""
+    steps = {rung for rule in spec.rules for rung in rule.steps or ()}
+    needed = {
+        "cordon": spec.acts,
+        "evict": spec.acts,
+        "deletePods": spec.drain.on_timeout in ("DeletePods", "DeletePodsOnFaultyGPU"),
+        "deleteNodes": spec.escalation.replace_node or any(STEPS[rung].start is Start.NODE_DELETION for rung in steps),
+        "checkJobs": spec.checks.job is not None,
+    }
+    return sorted(name for name in denied if needed.get(name))
 
 
 def status_of(policy: Policy, base: PolicyStatus, room: Room, pause: FleetPause, now: datetime) -> PolicyStatus:

@@ -1,7 +1,9 @@
 """What is worth telling about a change in a repair's status. Events, notifications and logs all tell the same."""
 
+from collections import Counter
 from dataclasses import dataclass
 
+from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, Why
 from gpumend.api.vocabulary import Phase, Rung
 
@@ -17,14 +19,17 @@ class Notice:
     """May hold text from the node."""
     warning: bool = False
     needs_person: bool = False
+    fault: Fault | None = None
+    """The fault that was found, if that is what this tells of."""
 
 
 def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
     after = record.status
     told: list[Notice] = []
-    known = {fault.key for fault in before.faults}
-    for fault in (fault for fault in after.faults if fault.key not in known):
-        told.append(Notice(record, "FaultFound", f"{fault.title}: {fault.message}", warning=True))
+    known, episodes = {fault.key for fault in before.faults}, Counter(fault.id for fault in before.faults)
+    # A fault that comes back is told of once more, and not each time that its probe renews it.
+    for fault in (fault for fault in after.faults if fault.key not in known and episodes[fault.id] < 2):
+        told.append(Notice(record, "FaultFound", f"{fault.title}: {fault.message}", warning=True, fault=fault))
     if after.cordoned_at and not before.cordoned_at:
         told.append(Notice(record, "Cordoned", f"cordoned for {after.summary}"))
 

@@ -1,20 +1,23 @@
-"""Which faults count, and what the policy prescribes for each."""
+"""What a policy prescribes for one fault: its severity, its mode and its ladder of steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from gpumend.api.base import span
 from gpumend.api.health import Fault
-from gpumend.api.policy import Match, PolicySpec
-from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Rung, Severity, Source
-from gpumend.plan.facts import Presence, View
+from gpumend.api.policy import Match, PolicySpec, Rule
+from gpumend.api.vocabulary import Component, Kind, Mode, Remedy, Rung, Severity, Source
+from gpumend.plan.steps import STEPS, Start
 
 
 @dataclass(frozen=True)
 class Treatment:
+    """A fault that calls for action, and what the policy allows for it."""
+
     fault: Fault
     ladder: tuple[Rung, ...]
+    """The steps to try, weakest first. Empty for a withdrawn GPU, which takes no node out of service."""
     severity: Severity
     mode: Mode
 
@@ -22,10 +25,20 @@ class Treatment:
     def stuck(self) -> bool:
         return self.fault.kind == Kind.STUCK_UTILIZATION
 
+    @property
+    def withdrawn(self) -> bool:
+        return self.fault.source == Source.DEVICE_PLUGIN
+
+    @property
+    def blames_workload(self) -> bool:
+        """Restarting the workload is expected to cure it, so the hardware is not in doubt yet."""
+        return self.stuck or (bool(self.ladder) and STEPS[self.ladder[0]].start is Start.EVICTION)
+
 
 def default_ladder(start: Rung, spec: PolicySpec) -> tuple[Rung, ...]:
-    opted_in = {Rung.EXTERNAL: spec.escalation.external is not None, Rung.REPLACE_NODE: spec.escalation.replace_node}
-    return tuple(rung for rung in Rung if rung is start or (rung.rank > start.rank and opted_in.get(rung, True)))
+    """`start`, then every stronger step that the policy has switched on."""
+    stronger = (rung for rung, step in STEPS.items() if rung.rank > start.rank and step.by_default(spec))
+    return (start, *stronger)
 
 
 def _matches(match: Match, fault: Fault, now: datetime) -> bool:
@@ -40,71 +53,47 @@ def _matches(match: Match, fault: Fault, now: datetime) -> bool:
     )
 
 
-def treat(fault: Fault, spec: PolicySpec, now: datetime) -> Treatment | None:
-    """None for a fault that is only reported."""
+def _rule_for(fault: Fault, spec: PolicySpec, now: datetime) -> Rule | None:
     rule = next((rule for rule in spec.rules if _matches(rule.match, fault, now)), None)
+    of_gpus = fault.is_gpu or fault.component == Component.NVSWITCH
+    if rule is None or (of_gpus and fault.source != Source.DEVICE_PLUGIN):
+        return rule
+    # A rule that was written for GPUs can hold other faults back, but not make more of them.
+    lowered = rule.severity if rule.severity and rule.severity.rank < fault.severity.rank else None
+    return rule.but(steps=[] if rule.steps == [] else None, severity=lowered)
+
+
+def severity_of(fault: Fault, spec: PolicySpec, now: datetime) -> Severity:
+    """The fault's severity under the policy's rules. `now` is on the clock that dated the fault."""
+    rule = _rule_for(fault, spec, now)
+    if rule and rule.severity:
+        return rule.severity
+    promoted = rule and rule.steps and fault.severity is Severity.INFO
+    return Severity.CRITICAL if promoted else fault.severity
+
+
+def treat(fault: Fault, spec: PolicySpec, now: datetime) -> Treatment | None:
+    """What to do about a fault, or None if it is only reported. `now` is on the clock that dated the fault."""
+    rule = _rule_for(fault, spec, now)
     steps = rule.steps if rule else None
-    promoted = Severity.CRITICAL if steps and fault.severity is Severity.INFO else fault.severity
-    severity = (rule.severity if rule else None) or promoted
-    if severity is Severity.INFO or steps == [] or (steps is None and fault.remedy is Remedy.NONE):
+    severity = severity_of(fault, spec, now)
+    mode = (rule.mode if rule else None) or spec.mode
+    if severity is Severity.INFO or steps == []:
         return None
+    if fault.source == Source.DEVICE_PLUGIN:
+        return Treatment(fault, (), severity, mode)
     if steps:
-        ladder = tuple(rung for rung in Rung if rung in steps or rung is Rung.QUARANTINE)
-    else:
-        ladder = default_ladder(Rung(fault.remedy), spec)
-    return Treatment(fault, ladder, severity, (rule.mode if rule else None) or spec.mode)
+        return Treatment(fault, tuple(r for r in Rung if r in steps or r is Rung.QUARANTINE), severity, mode)
+    if fault.remedy is Remedy.NONE:
+        return None
+    return Treatment(fault, default_ladder(Rung(fault.remedy), spec), severity, mode)
 
 
 def joint_ladder(ladders: Sequence[tuple[Rung, ...]]) -> tuple[Rung, ...]:
-    """Starts as high as any fault needs. Above that, a rule that forbids a rung for one fault forbids it for all."""
+    """One ladder for several faults.
+
+    It starts as high as any fault needs. Above that, a rule that forbids a step for one fault forbids it for all.
+    """
     start = max((ladder[0] for ladder in ladders), key=lambda rung: rung.rank)
     above = (rung for rung in Rung if rung.rank > start.rank and all(rung in ladder for ladder in ladders))
     return (start, *above)
-
-
-def current_faults(view: View) -> list[Fault]:
-    """Those of the Node's current boot that no repair has answered."""
-    if view.health is None or not view.health.status.faults:
-        return []
-    status = view.health.status
-    answered = {fault.key for record in view.records if record.status.answered for fault in record.status.faults}
-    return [
-        f
-        for f in status.faults
-        if (f.boot_id or status.boot_id or view.boot_id) == view.boot_id and f.key not in answered
-    ]
-
-
-def observed(view: View) -> set[tuple[str, datetime]]:
-    return {f.key for record in view.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
-
-
-def treatments(view: View) -> list[Treatment]:
-    """What there is to act on; or else, what there is to record in Observe."""
-    if view.policy is None or view.node is None:
-        return []
-    found = [t for fault in current_faults(view) if (t := treat(fault, view.policy.spec, view.now))]
-    seen = observed(view) if found else set()
-    return [t for t in found if t.mode is not Mode.OBSERVE] or [t for t in found if t.fault.key not in seen]
-
-
-def is_old_news(fault: Fault, view: View) -> bool:
-    """It counts only if the GPU fails its check now."""
-    if fault.source == Source.PROBE or fault.kind == Kind.STUCK_UTILIZATION:
-        return False  # These are listed only while they last, which is that check.
-    if fault.stale or fault.key in observed(view):
-        return True
-    # Where no agent has ever run nothing could check, so a fault that someone wrote is taken at its word.
-    since = view.policy.acting_since if view.policy else None
-    return view.agent is not Presence.NEVER and since is not None and fault.first_seen < since
-
-
-def worst(faults: Iterable[Fault]) -> Fault | None:
-    return min(faults, key=lambda f: (-f.severity.rank, -f.remedy.rank, f.first_seen, f.id), default=None)
-
-
-def next_rule_change(view: View) -> datetime | None:
-    """When a fault grows old enough for a rule."""
-    rules = view.policy.spec.rules if view.policy else []
-    times = (fault.first_seen + span(rule.match.min_duration) for rule in rules for fault in current_faults(view))
-    return min((time for time in times if time > view.now), default=None)

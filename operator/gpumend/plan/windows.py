@@ -1,7 +1,7 @@
 """Maintenance windows."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -28,6 +28,11 @@ def problem(windows: Sequence[Window], now: datetime) -> str | None:
 
 
 def closed_until(windows: Sequence[Window], rung: Rung, now: datetime) -> datetime | None:
-    """None if the rung may begin now."""
+    """When the next window for this step opens, or None if the step may begin now."""
     openings = [_first_opening(window, now - span(window.duration)) for window in windows if rung in window.steps]
     return min(openings) if openings and min(openings) > now else None
+
+
+def too_short(windows: Sequence[Window], rung: Rung) -> bool:
+    """Whether every window for this step closes before a step could begin in it."""
+    return all(span(window.duration) < timedelta(seconds=1) for window in windows if rung in window.steps)

@@ -20,6 +20,11 @@ PLUGIN_LABEL = "sandbox.gpumend.dev/device-plugin"
 """On a pod that makes the node's GPUs allocatable, and keeps them open, while it runs."""
 EXIT_CODE = "sandbox.gpumend.dev/exit-code"
 """Pod annotation: the pod ends at once with this code."""
+IGNORES_SIGTERM = "sandbox.gpumend.dev/ignores-sigterm"
+"""Pod annotation: the pod uses its whole grace period."""
+MIG_MANAGER_LABEL = "sandbox.gpumend.dev/mig-manager"
+"""On a pod that creates the instances of every GPU with MIG on when it starts."""
+KILLED = 137
 
 
 def _label(pod: Json, key: str) -> str:
@@ -41,19 +46,21 @@ class Kubelet:
     ) -> None:
         self._api, self._labels, self._run_agent = api, labels, run_agent
         self._changed = asyncio.Event()
-        self._advertised: tuple[str, int] | None = None
+        self._advertised: Json | None = None
         self._shutdown: Cure | None = None
         self._agent: asyncio.Task[None] | None = None
         self._agent_pod = ""
+        self._exits: dict[str, int] = {}
         self.name, self.machine = name, machine
         self.pods: dict[str, Json] = {}
         self.agent_enabled = True
         self.reboot_seconds = 1.0
         machine.on_reboot = self.reboot
+        machine.on_change = self._changed.set
 
     def _status(self, allocatable_gpus: int) -> Json:
         room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
-        gpus = len(self.machine.gpus)
+        gpus = sum(not gpu.vfio for gpu in self.machine.gpus)
         return {
             "capacity": room | ({GPU: str(gpus)} if gpus else {}),
             "allocatable": room | ({GPU: str(allocatable_gpus)} if gpus else {}),
@@ -65,7 +72,7 @@ class Kubelet:
         ready = {"type": "Ready", "status": "True", "reason": "Simulated"}
         status = {**self._status(0), "conditions": [ready]}
         await self._api.create(NODES, {"metadata": {"name": self.name, "labels": labels}, "status": status})
-        self._advertised = (self.machine.boot_id(), 0)
+        self._advertised = self._status(0)
         self._changed.set()
 
     def see(self, uid: str, pod: Json | None) -> None:
@@ -77,6 +84,11 @@ class Kubelet:
 
     def reboot(self, cure: Cure = Cure.REBOOT) -> None:
         self._shutdown = cure
+        self._changed.set()
+
+    def crash(self, name: str, exit_code: int = 1) -> None:
+        """Ends the program in the pod with this name, so that the pod ends as Failed."""
+        self._exits |= {uid: exit_code for uid, pod in self.pods.items() if pod["metadata"]["name"] == name}
         self._changed.set()
 
     def kill_agent(self, *, restart: bool = True) -> None:
@@ -119,14 +131,15 @@ class Kubelet:
         for uid, pod in list(self.pods.items()):
             if "deletionTimestamp" in pod["metadata"]:
                 await self._kill(uid, pod)
+            elif uid in self._exits:
+                await self._end(uid, pod, self._exits[uid])
             elif pod["status"]["phase"] in ("Pending", "Running"):
                 await self._start(uid, pod)
         plugin = any(tenant.holds_gpus for tenant in machine.tenants.values())
-        wanted = (machine.boot_id(), len(machine.gpus) if plugin else 0)
+        usable = (gpu for gpu in machine.gpus if not gpu.vfio and (gpu.mig_layout or not gpu.mig_enabled))
+        wanted = self._status(sum(gpu.pci not in machine.withdrawn for gpu in usable) if plugin else 0)
         if wanted != self._advertised:
-            await _unless_gone(
-                self._api.patch(NODES, self.name, {"status": self._status(wanted[1])}, subresource="status")
-            )
+            await _unless_gone(self._api.patch(NODES, self.name, {"status": wanted}, subresource="status"))
             self._advertised = wanted
         await self._supervise_agent()
 
@@ -147,40 +160,63 @@ class Kubelet:
                 int((c.get("resources") or {}).get("limits", {}).get(GPU, 0)) for c in pod["spec"]["containers"]
             )
             taken = {pci for tenant in machine.tenants.values() for pci in tenant.gpus}
-            free = [gpu.pci for gpu in machine.gpus if gpu.pci not in taken]
+            free = [gpu.pci for gpu in machine.gpus if gpu.pci not in taken | machine.withdrawn and not gpu.vfio]
             if asked > len(free):
                 return
             daemon = any(owner["kind"] == "DaemonSet" for owner in meta.get("ownerReferences") or [])
             path = f"{meta['namespace']}/{meta['name']}"
             machine.tenants[uid] = Tenant(path, uid, tuple(free[:asked]), daemon, bool(_label(pod, PLUGIN_LABEL)))
-        if pod["status"]["phase"] != "Pending":
-            return
-        now = timestamp(datetime.now(UTC).replace(microsecond=0))
+            self._started(pod)
+        if pod["status"]["phase"] == "Pending":
+            await self._report(pod, None if exit_code is None else int(exit_code))
+
+    def _started(self, pod: Json) -> None:
+        if _label(pod, PLUGIN_LABEL):
+            self.machine.withdrawn.clear()
+        if _label(pod, MIG_MANAGER_LABEL):
+            for gpu in self.machine.gpus:
+                gpu.mig_layout = gpu.mig_enabled
+
+    async def _report(self, pod: Json, exit_code: int | None) -> None:
+        """Writes the pod's status: running, or ended with this code."""
+        meta, now = pod["metadata"], timestamp(datetime.now(UTC).replace(microsecond=0))
         running = exit_code is None
-        state = {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": int(exit_code or 0)}}
+        state = {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": exit_code}}
         container = {"ready": running, "restartCount": 0, "imageID": "", "state": state}
         status = {
-            "phase": "Running" if running else "Succeeded" if exit_code == "0" else "Failed",
+            "phase": "Running" if running else "Succeeded" if exit_code == 0 else "Failed",
             "conditions": [{"type": "Ready", "status": str(running), "lastTransitionTime": now}],
             "containerStatuses": [
                 {"name": c["name"], "image": c["image"], **container} for c in pod["spec"]["containers"]
             ],
         }
+        # A strategic merge keeps the conditions that others have set, such as DisruptionTarget.
+        patch = {"metadata": {"uid": meta["uid"]}, "status": status}
         where = PODS.within(meta["namespace"])
-        await _unless_gone(self._api.patch(where, meta["name"], {"status": status}, subresource="status"))
+        await _unless_gone(self._api.patch(where, meta["name"], patch, subresource="status", kind="strategic"))
         pod["status"]["phase"] = status["phase"]
 
+    async def _end(self, uid: str, pod: Json, exit_code: int) -> None:
+        self.machine.remove_tenant(uid)
+        if pod["status"]["phase"] in ("Pending", "Running"):
+            await self._report(pod, exit_code)
+        self._exits.pop(uid, None)
+
     async def _kill(self, uid: str, pod: Json) -> None:
-        machine, tenant = self.machine, self.machine.tenants.get(uid)
+        meta, machine, tenant = pod["metadata"], self.machine, self.machine.tenants.get(uid)
         if tenant and any(gpu.traps_processes and gpu.pci in tenant.gpus for gpu in machine.gpus):
             machine.tenants[uid] = replace(tenant, killed=True)
             return
+        grace_left = (datetime.fromisoformat(meta["deletionTimestamp"]) - datetime.now(UTC)).total_seconds()
+        if tenant and IGNORES_SIGTERM in (meta.get("annotations") or {}) and grace_left > 0:
+            asyncio.get_running_loop().call_later(grace_left, self._changed.set)
+            return
+        if meta.get("finalizers"):  # A Job's controller waits for the final phase before it lets the pod go.
+            await self._end(uid, pod, KILLED)
         machine.remove_tenant(uid)
-        meta = pod["metadata"]
         if meta.get("deletionGracePeriodSeconds"):
-            await _unless_gone(
-                self._api.delete(PODS.within(meta["namespace"]), meta["name"], uid=uid, gracePeriodSeconds=0)
-            )
+            where = PODS.within(meta["namespace"])
+            await _unless_gone(self._api.delete(where, meta["name"], uid=uid, gracePeriodSeconds=0))
             meta["deletionGracePeriodSeconds"] = 0
 
 
@@ -188,5 +224,5 @@ async def _unless_gone(call: Awaitable[object]) -> None:
     try:
         await call
     except ApiError as error:
-        if not error.stale:
+        if not error.stale and error.status != 422:  # 422: another pod has taken its name.
             raise

@@ -7,6 +7,7 @@
 - {apiGroups: [gpumend.dev], resources: [gpuremediationpolicies], verbs: [get, list, watch]}
 - {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [get, list, watch, create, delete]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 {{- if .Values.agent.actions }}

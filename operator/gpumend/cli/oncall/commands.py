@@ -160,9 +160,13 @@ def drill(
     gpu: Annotated[
         str | None, typer.Option(metavar="PCI", help="An address or a UUID. By default, the first GPU.")
     ] = None,
-    kind: Annotated[Kind, typer.Option(help="The kind of fault.")] = Kind.GSP_TIMEOUT,
-    xid: Annotated[int | None, typer.Option(min=0, max=9999, help="An Xid code, to rehearse a rule.")] = None,
-    remedy: Annotated[Remedy, typer.Option(help="Where the ladder starts.")] = Remedy.RESET_GPU,
+    kind: Annotated[Kind | None, typer.Option(help="The kind of fault. By default the Xid's, or GspTimeout.")] = None,
+    xid: Annotated[
+        int | None, typer.Option(min=0, max=9999, help="An Xid code. It is judged as a real one would be.")
+    ] = None,
+    remedy: Annotated[
+        Remedy | None, typer.Option(help="Where the ladder starts. By default the Xid's, or ResetGPU.")
+    ] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Take the drill's fault back.")] = False,
     yes: Yes = False,
 ) -> None:

@@ -12,6 +12,7 @@ from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
 from gpumend.cli.oncall.standing import PLUGIN, Notice, Standing, State, notices, standing, title
 from gpumend.cli.oncall.status import show_errors, show_notices
 from gpumend.observe.text import some
+from gpumend.plan import queries
 
 MOST = 8
 _VERDICTS = {
@@ -58,7 +59,9 @@ class Explanation(Model):
 
 def timeline(record: GpuRemediation) -> list[Moment]:
     status = record.status
-    found: list[tuple[datetime | None, str, str]] = [(f.first_seen, "Fault", title(f)) for f in status.faults]
+    found: list[tuple[datetime | None, str, str]] = [
+        (queries.recorded_start(status, f), "Fault", title(f)) for f in status.faults
+    ]
     if record.spec.trigger == "Request":
         found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
     found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
@@ -70,6 +73,8 @@ def timeline(record: GpuRemediation) -> list[Moment]:
             approved = f", approved by {step.approved_by}" if step.approved_by else ""
             found.append((step.started_at, step.rung, f"began on {', '.join(step.gpus) or 'the node'}{approved}"))
         found.append((step.finished_at, step.rung, f"{step.outcome}: {step.message}"))
+    if status.device_plugin:
+        found.append((status.device_plugin.started_at, "DevicePlugin", "its pod was evicted, to restart it"))
     if status.checks:
         found.append((status.checks.started_at, "Verifying", "the checks began"))
     if status.phase.closed:
@@ -94,8 +99,8 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
     record = node.active or (node.records[-1] if node.records else None)
     recorded = node.active.status.faults if node.active else []
     faults = {fault.key: fault for fault in (*recorded, *node.faults)}.values()
-    own = f"Policy {node.policy.name} " if node.policy else "-"
-    told = [n for n in notices(snapshot) if not n.message.startswith("Policy ") or n.message.startswith(own)]
+    own = node.policy.name if node.policy else None
+    told = [notice for notice in notices(snapshot) if notice.policy in (None, own)]
     told = [n.but(message="Its GPUs are simulated.") if n.reason == "Simulated" else n for n in told]
     if node.facts and keys.PAUSED in node.facts.annotations:
         message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
@@ -119,7 +124,7 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
 
 def _next(story: Explanation, screen: Screen) -> None:
     now = story.standing
-    if now.state is State.HEALTHY:
+    if now.state is State.HEALTHY and not now.reason:
         return
     screen.heading("Now")
     screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)

@@ -48,7 +48,7 @@ async def resume_fleet(session: Session, *, everyones: bool) -> Result:
     pauses = pausing.pauses(await pausing.read(session))
     own = {pausing.key_of(await session.user()), pausing.UNINSTALL}
     lifted = [key for key in pauses if everyones or key in own]
-    await pausing.write(session, {**dict.fromkeys(lifted), pause.RESUMED_AT: timestamp(datetime.now(UTC))})
+    await pausing.write(session, {**dict.fromkeys(lifted), pause.RESUMED_AT: timestamp(session.api.now())})
     if others := [reason for key, reason in pauses.items() if key not in lifted]:
         message = f"The fleet is still paused, by someone else: {'; '.join(others)}"
         return Result(ok=False, message=message, command=f"{PLUGIN} resume --all")

@@ -6,18 +6,20 @@ from enum import StrEnum
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
-from gpumend.api.policy import Selector
+from gpumend.api.policy import PolicyStatus, Selector
+from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Action
 from gpumend.cli.oncall.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
-from gpumend.cli.oncall.standing import notices
+from gpumend.cli.oncall.standing import missing_permissions, notices
 from gpumend.cli.oncall.status import show_errors
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
 from gpumend.observe.text import counted, some
+from gpumend.plan import monitors, scope, windows
 from gpumend.plan.budget import allowance
-from gpumend.plan.facts import PodFacts
+from gpumend.plan.facts import PodFacts, Policy
 
 MOST = 5
 
@@ -30,6 +32,9 @@ class Level(StrEnum):
 # Reason: its level, and what it means.
 CHECKS = {
     "NotReady": (Level.BLOCKER, "gpumend itself is not ready."),
+    "MissingPermission": (Level.BLOCKER, "A repair would stop at the call that the operator may not make."),
+    "SelectsNoNode": (Level.BLOCKER, "No GPU node matches this policy's nodeSelector. Look for a typo."),
+    "WindowNeverOpen": (Level.BLOCKER, "These steps could never begin. Give the window a duration."),
     "NoBudget": (Level.BLOCKER, "The policy's budget allows no repair."),
     "HealthUnknown": (Level.BLOCKER, "Faults go unseen here, and no order can run."),
     "DrainBlocked": (Level.BLOCKER, "A disruption budget would refuse the eviction. Add replicas, or loosen it."),
@@ -59,6 +64,22 @@ class Preflight(Model):
     errors: list[str]
 
 
+def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> Iterator[tuple[str, str]]:
+    spec = policy.spec
+    if status.missing_permissions:
+        yield "MissingPermission", missing_permissions(policy.name, status.missing_permissions)
+    if nodes and not any(node.facts and spec.node_selector.matches(node.facts.labels) for node in nodes):
+        yield "SelectsNoNode", f"policy {policy.name}"
+    for rung in sorted({rung for window in spec.maintenance_windows for rung in window.steps}):
+        if windows.too_short(spec.maintenance_windows, rung):
+            yield "WindowNeverOpen", f"policy {policy.name}: {rung}"
+    allowed = allowance(spec.budget, status.nodes)
+    limits = {"maxCordoned": allowed.cordoned, "maxRepairing": allowed.repairing, "maxRepairsPerHour": allowed.per_hour}
+    for field, limit in limits.items():
+        if status.nodes and not limit:
+            yield "NoBudget", f"policy {policy.name}: budget.{field} comes to 0"
+
+
 def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
     if node.policy is None:
         ignored = node.facts and node.facts.labels.get(keys.IGNORE) == "true"
@@ -70,10 +91,13 @@ def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
         if gpu.resettable is False:
             yield "CannotReset", gpu.not_resettable_because or "no reason given"
         yield from (("GpuHeldOpen", holder) for holder in gpu.holders or [])
+    request = node.repair_for(RemediationSpec(node_name=node.name))
+    if monitors.resets_mig_gpu(request) and not monitors.mig_layout_returns(request):
+        yield "CannotReset", monitors.MIG_LAYOUT_LOST
     if agent := node.seen.agent:
         yield from (("ActionNotAllowed", a) for a in (Action.RESET_GPU, Action.REBOOT_NODE) if a not in agent.actions)
     if not node.active:
-        yield from (("FaultPresent", f.title.partition(" on ")[0]) for f in node.faults if f.severity.rank)
+        yield from (("FaultPresent", f.label) for f in node.faults if f.severity.rank)
 
 
 def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) -> Iterator[tuple[str, str]]:
@@ -95,17 +119,13 @@ def judge(snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: l
     """Each pod comes with its node, and whether it is pending."""
     found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for notice in notices(snapshot):
-        if notice.reason != "AgentSilent":
+        if notice.reason not in ("AgentSilent", "MissingPermission"):
             blocks = notice.needs_person or notice.reason == "NoPolicy"
             found["NotReady" if blocks else "Attention", notice.message] = set()
     if not snapshot.present:
         found["NotReady", "No node has GPUs, or no agent runs on them."] = set()
     for policy, status in snapshot.policies:
-        allowed = allowance(policy.spec.budget, status.nodes)
-        limits = {"maxCordoned": allowed.cordoned, "maxRepairing": allowed.repairing}
-        for field, limit in {**limits, "maxRepairsPerHour": allowed.per_hour}.items():
-            if status.nodes and not limit:
-                found["NoBudget", f"policy {policy.name}: budget.{field} comes to 0"] = set()
+        found |= {key: set() for key in _of_policy(policy, status, snapshot.present)}
     for node in snapshot.present:
         for key in _of_node(node):
             found[key].add(node.name)
@@ -114,7 +134,7 @@ def judge(snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: l
         if (selector := budget["spec"].get("selector")) is not None:
             by_namespace[budget["metadata"]["namespace"]].append((budget, Selector.model_validate(selector)))
     for name, pending, pod in pods:
-        ours = pod.namespace == snapshot.namespace and pod.labels.get(keys.APP_LABEL) == keys.APP_NAME
+        ours = scope.is_ours(pod, snapshot.namespace)
         if not (ours or pod.daemon or pod.mirror or pod.finished or pod.dies_at):
             for key in _of_pod(pod, pending, by_namespace[pod.namespace]):
                 found[key].add(name)

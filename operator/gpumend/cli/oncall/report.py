@@ -7,13 +7,14 @@ from datetime import datetime
 
 from gpumend.api.base import Model, Time
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
+from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind, Phase, Source, format_duration
 from gpumend.cli.oncall.screen import FAINT, Screen, clock
 from gpumend.cli.oncall.snapshot import Snapshot
 from gpumend.cli.oncall.standing import PLUGIN
 from gpumend.cli.oncall.status import show_errors
 from gpumend.observe.text import counted, some
-from gpumend.plan import triage
+from gpumend.plan.queries import is_drill
 
 MOST = 10
 
@@ -67,8 +68,15 @@ class Report(Model):
     errors: list[str]
 
 
-def is_drill(status: RemediationStatus) -> bool:
-    return bool(status.faults) and all(fault.source == Source.DRILL for fault in status.faults)
+def _once_for_each_fault(records: list[GpuRemediation]) -> list[GpuRemediation]:
+    """The records without those whose every fault a later one took up, as a repair does after Observe."""
+    kept, later = [], set[tuple[str, str, datetime]]()
+    for record in sorted(records, key=lambda record: str(record.status.started_at), reverse=True):
+        faults = {(record.spec.node_name, *fault.key) for fault in record.status.faults}
+        if not (faults and faults <= later):
+            kept.append(record)
+        later |= faults
+    return kept[::-1]
 
 
 def within(status: RemediationStatus, since: datetime) -> bool:
@@ -103,11 +111,12 @@ def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
     found: dict[str, Offender] = {}
     for record in sorted(records, key=lambda record: str(record.status.started_at)):
         gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
-        hardware = [fault for fault in record.status.faults if fault.kind != Kind.STUCK_UTILIZATION]
+        faults = (fault for fault in record.status.faults if fault.source != Source.DEVICE_PLUGIN)
+        hardware = [fault for fault in faults if fault.kind != Kind.STUCK_UTILIZATION]
         for pci in {fault.pci for fault in hardware}:
             gpu = gpus.get(pci or "")
             key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{pci}"
-            titles = {fault.title.partition(" on ")[0] for fault in hardware if fault.pci == pci}
+            titles = {fault.label for fault in hardware if fault.pci == pci}
             earlier = found.get(key)
             found[key] = Offender(
                 node=record.spec.node_name,
@@ -139,20 +148,23 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
     records = [record for record in everything if not is_drill(record.status)]
     observed = [record for record in records if record.status.phase is Phase.OBSERVED]
     acted = [record.status for record in records if record.status.phase is not Phase.OBSERVED]
-    worst = filter(None, (triage.worst(record.status.faults) for record in records))
+    distinct = _once_for_each_fault(records)
+    worst = filter(None, (worst_fault(record.status.faults) for record in distinct))
     return Report(
         since=since,
         time=snapshot.now,
         outcomes=dict(Counter(record.status.phase.value for record in records).most_common()),
-        faults=dict(Counter(fault.title.partition(" on ")[0] for fault in worst).most_common()),
+        faults=dict(Counter(fault.label for fault in worst).most_common()),
         repair_times=_repair_times(acted),
         gpu_hours_lost=round(sum(_gpu_hours(status, since, snapshot.now) for status in acted), 3),
-        repeat_offenders=_offenders(records),
+        repeat_offenders=_offenders(distinct),
         evicted_workloads=_workloads(acted),
         observed=Observed(
             episodes=len(observed),
             nodes=sorted({record.spec.node_name for record in observed}),
-            first_steps=dict(Counter(str(record.status.rung) for record in observed).most_common()),
+            first_steps=dict(
+                Counter(str(record.status.rung or "RestartDevicePlugin") for record in observed).most_common()
+            ),
             workloads=_workloads(record.status for record in observed),
         ),
         drills=len(everything) - len(records),

@@ -3,26 +3,30 @@
 import asyncio
 import difflib
 from collections import defaultdict
-from collections.abc import Awaitable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from gpumend.api.base import Json
+from gpumend.api import keys
+from gpumend.api.base import Json, Meta
 from gpumend.api.health import Fault, GpuHealth, HealthStatus, read_health
-from gpumend.api.policy import PolicyStatus
-from gpumend.api.remediation import GpuRemediation
-from gpumend.api.vocabulary import Phase
+from gpumend.api.policy import Budget, PolicyStatus
+from gpumend.api.remediation import GpuRemediation, RemediationSpec, Why, read_remediation
 from gpumend.cli.oncall import pausing
 from gpumend.cli.oncall.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
+from gpumend.kube.clock import local_now
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
-from gpumend.plan import policies
-from gpumend.plan.facts import NodeFacts, Policy, is_gpu_resource
+from gpumend.plan import policies, queries
+from gpumend.plan.baseline import baseline
+from gpumend.plan.budget import Room, allowance
+from gpumend.plan.facts import Details, NodeFacts, Policy, Presence, View, is_gpu_resource
+from gpumend.plan.repair import Repair
 
 T = TypeVar("T")
 
@@ -35,6 +39,43 @@ class GpuNode:
     policy: Policy | None
     records: list[GpuRemediation]
     """Oldest first."""
+    unreadable: Sequence[str] = ()
+    """The ids of faults that this release cannot read."""
+    refused: str | None = None
+    """What the operator says, in its policy's status, that it cannot do for this node."""
+    namespace: str = keys.DEFAULT_NAMESPACE
+    read_at: datetime = field(default_factory=local_now)
+
+    def view(self, now: datetime, details: Details | None = None) -> View:
+        """The node as the planner would see it, but for the budget."""
+        room = Room(allowance(Budget(), 1))
+        return View(
+            self.name,
+            now,
+            self.facts,
+            self.health,
+            self.policy,
+            self.records,
+            self._presence,
+            room,
+            self.namespace,
+            self.unreadable,
+            details=details,
+        )
+
+    def repair_for(self, spec: RemediationSpec, details: Details | None = None) -> Repair:
+        """A repair of this node that has not been asked for yet, to see what it would do."""
+        view = self.view(self.read_at, details)
+        record = GpuRemediation(metadata=Meta(name=""), spec=spec)
+        return Repair(view, record, record.status.but(baseline=baseline(view)))
+
+    @property
+    def _presence(self) -> Presence:
+        """Only the operator can tell that an agent has fallen silent, and it says so on the Node."""
+        if self.seen.agent is None:
+            return Presence.NEVER
+        condition = self.facts.condition if self.facts else None
+        return Presence.SILENT if condition and condition[1] == queries.AGENT_SILENT else Presence.LIVE
 
     @property
     def seen(self) -> HealthStatus:
@@ -42,7 +83,7 @@ class GpuNode:
 
     @property
     def boot_id(self) -> str:
-        return (self.facts.boot_id if self.facts else "") or self.seen.boot_id
+        return self.view(self.read_at).boot_id
 
     @property
     def held(self) -> bool:
@@ -50,25 +91,23 @@ class GpuNode:
 
     @cached_property
     def active(self) -> GpuRemediation | None:
-        still_open = (record for record in self.records if not record.status.phase.closed)
-        return min(still_open, key=lambda record: record.status.phase is Phase.PENDING, default=None)
+        return queries.active_record(self.view(self.read_at))
 
     @cached_property
     def faults(self) -> list[Fault]:
-        """Those of this boot that no repair has answered."""
-        answered = {fault.key for record in self.records if record.status.answered for fault in record.status.faults}
-        this_boot = (f for f in self.seen.faults if (f.boot_id or self.seen.boot_id or self.boot_id) == self.boot_id)
-        return [fault for fault in this_boot if fault.key not in answered]
+        return queries.current_faults(self.view(self.read_at))
+
+    @cached_property
+    def doubt(self) -> tuple[str, str] | None:
+        """Why the agent's report cannot be relied on, as reason and message, whatever faults the node has."""
+        return queries.doubt(self.view(self.read_at))
 
     @property
-    def doubt(self) -> tuple[str, str] | None:
-        """Why its health is not known, as reason and message. Only the operator can tell that an agent is silent."""
-        if self.facts and self.facts.condition and self.facts.condition[0] == "Unknown":
-            return self.facts.condition[1:]
-        if self.seen.agent is None:
-            return "AgentSilent", "no agent has run on this node"
-        driver = self.seen.driver
-        return (f"Driver{driver.state}", driver.message or "") if driver and driver.state != "Ready" else None
+    def blocked(self) -> str | None:
+        """What the operator cannot do for this node, and why."""
+        condition = self.facts.condition if self.facts else None
+        on_node = condition[2] if condition and condition[1] in (Why.WRITE_REFUSED, queries.UNREADABLE) else None
+        return self.refused or on_node
 
 
 @dataclass(frozen=True)
@@ -92,7 +131,7 @@ def _records(bodies: list[Json], errors: list[str]) -> dict[str, list[GpuRemedia
     by_node = defaultdict(list)
     for body in bodies:
         try:
-            record = GpuRemediation.model_validate(body)
+            record = read_remediation(body)
             by_node[record.spec.node_name].append(record)
         except ValidationError:
             errors.append(f"this release cannot read GpuRemediation {body['metadata']['name']}")
@@ -101,11 +140,11 @@ def _records(bodies: list[Json], errors: list[str]) -> dict[str, list[GpuRemedia
     return by_node
 
 
-def _healths(bodies: list[Json], errors: list[str]) -> dict[str, GpuHealth]:
+def _healths(bodies: list[Json], errors: list[str]) -> dict[str, tuple[GpuHealth, list[str]]]:
     healths = {}
     for body in bodies:
         try:
-            healths[body["metadata"]["name"]] = read_health(body)[0]
+            healths[body["metadata"]["name"]] = read_health(body)
         except ValidationError:
             errors.append(f"this release cannot read GpuHealth {body['metadata']['name']}")
     return healths
@@ -131,10 +170,10 @@ async def gather(session: Session, only: str = "") -> Snapshot:
             errors.append(explain_error(error))
             return otherwise
 
-    async def listed(where: Collection, field: str = "metadata.name") -> list[Json]:
+    async def listed(where: Collection, by: str = "metadata.name") -> list[Json]:
         value = "".join(f"\\{c}" if c in ",=\\" else c for c in only)
-        part, _, key = field.partition(".")
-        bodies = await api.at_least(where, f"{field}={value}" if only else "")
+        part, _, key = by.partition(".")
+        bodies = await api.at_least(where, f"{by}={value}" if only else "")
         return [body for body in bodies if not only or body[part][key] == only]
 
     policy_bodies = await api.list(POLICIES)
@@ -151,10 +190,14 @@ async def gather(session: Session, only: str = "") -> Snapshot:
     records, healths = _records(record_bodies, errors), _healths(health_bodies, errors)
     facts = _nodes(node_bodies, errors)
     with_gpus = {name for name, node in facts.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
+    refused = {each.node: each.message for _, status in read for each in status.blocked or []}
     nodes = {}
     for name in sorted(with_gpus | healths.keys() | records.keys()):
         policy = policies.choose((policy for policy, _ in read), facts[name]) if name in facts else None
-        nodes[name] = GpuNode(name, facts.get(name), healths.get(name), policy, records.get(name, []))
+        health, unreadable = healths.get(name, (None, []))
+        nodes[name] = GpuNode(
+            name, facts.get(name), health, policy, records.get(name, []), unreadable, refused.get(name), namespace, now
+        )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")
     return Snapshot(now, namespace, nodes, read, list(pausing.pauses(pauses).values()), leader, sorted(set(errors)))

@@ -3,14 +3,17 @@
 from datetime import datetime
 from enum import StrEnum
 
+from pydantic import Field
+
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Why
+from gpumend.api.verdict import NO_FAULT, worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Phase, Rung, Severity, Source
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
-from gpumend.observe.stuck import only_stuck
 from gpumend.observe.text import counted
-from gpumend.plan import triage
+from gpumend.plan import queries
+from gpumend.plan.facts import View
 
 PLUGIN = "kubectl gpumend"
 NODE = "NODE"
@@ -37,6 +40,8 @@ class Standing(Model):
     state: State
     cordoned: bool = False
     fault: str | None = None
+    fault_label: str | None = Field(default=None, exclude=True)
+    """The fault without its place, by which nodes are grouped."""
     reason: str = ""
     message: str = ""
     since: Time | None = None
@@ -54,6 +59,8 @@ class Notice(Model):
     message: str
     needs_person: bool = False
     command: str | None = None
+    policy: str | None = Field(default=None, exclude=True)
+    """The one policy that it is about, if it is about one."""
 
 
 _BUDGET = "Wait for other repairs to end, or raise the policy's budget."
@@ -83,7 +90,17 @@ _ADVICE: dict[str, tuple[str, str | None]] = {
     Why.REPAIR_BUDGET: (_BUDGET, None),
     Why.OTHER_CONTROLLER: ("See why the other controller has not finished.", f"kubectl describe node {NODE}"),
     Why.OLD_NEWS: ("The agent cannot run its check. See what it reports.", f"kubectl describe gpuhealth {NODE}"),
+    Why.CHECKS: ("Mend what keeps the checks from running.", f"kubectl describe gpuhealth {NODE}"),
+    Why.DEVICE_PLUGIN: (
+        f"If the GPU is well, restart the node's device plugin. If it is not: {PLUGIN} repair",
+        f"kubectl get pods --all-namespaces --field-selector spec.nodeName={NODE}",
+    ),
+    Why.WRITE_REFUSED: ("Let the operator make that call: look for an admission rule or a missing right.", None),
+    Why.MAINTENANCE_WINDOW: ("Correct the policy's maintenance windows.", "kubectl get gpuremediationpolicies"),
+    Why.PAUSED: ("Lift the pause, if its reason is gone.", None),
 }
+_NOT_THE_HARDWARE = ("ChecksInconclusive", "DrainTimedOut", "Unreadable")
+"""Reasons for a quarantine that say nothing against the GPU."""
 _UNDER_WAY = (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 
@@ -96,6 +113,17 @@ def title(fault: Fault) -> str:
     return ("Drill: " if fault.source == Source.DRILL else "") + fault.title
 
 
+def _label(fault: Fault) -> str:
+    return ("Drill: " if fault.source == Source.DRILL else "") + fault.label
+
+
+def _quarantine_advice(reason: str | None, node: str) -> Advice | None:
+    if reason not in _NOT_THE_HARDWARE:
+        return _advice(Why.RELEASE, node)
+    text = "The hardware may be well. Mend what is named, then give the node back."
+    return Advice(text=text, command=f"{PLUGIN} release {node}")
+
+
 def _in_repair(base: Standing, record: GpuRemediation) -> Standing:
     status, wait = record.status, record.status.waiting
     quarantined = status.phase is Phase.QUARANTINED
@@ -103,11 +131,13 @@ def _in_repair(base: Standing, record: GpuRemediation) -> Standing:
     if quarantined:
         reason, message = Phase.QUARANTINED.value, status.message or ""
     elif wait:
-        # The command that ends such a message is in the advice.
-        reason, message = wait.reason, wait.message.partition(": `kubectl")[0]
+        reason, message = wait.reason, wait.summary or wait.message
     else:
         reason, message = status.phase, f"for {status.rung}" if status.rung else "the operator has not taken it up"
+    advice = _quarantine_advice(status.reason, base.node) if quarantined else _advice(reason, base.node)
+    fault = worst_fault(status.faults)
     return base.but(
+        fault_label=_label(fault) if fault else status.summary or None,
         state=State.NEEDS_PERSON if person else State.REPAIRING if status.phase in _UNDER_WAY else State.WAITING,
         fault=status.summary or None,
         reason=reason,
@@ -117,13 +147,14 @@ def _in_repair(base: Standing, record: GpuRemediation) -> Standing:
         remediation=record.name,
         phase=status.phase,
         rung=status.rung,
-        advice=_advice(Why.RELEASE if quarantined else reason, base.node) if person else None,
+        advice=advice if person else None,
     )
 
 
-def _left_alone(base: Standing, node: GpuNode, fault: Fault, now: datetime) -> Standing:
-    base = base.but(fault=title(fault), since=fault.first_seen)
-    treatment = triage.treat(fault, node.policy.spec, now) if node.policy else None
+def _left_alone(base: Standing, node: GpuNode, fault: Fault, view: View) -> Standing:
+    """A node with a fault and no open repair."""
+    base = base.but(fault=title(fault), fault_label=_label(fault), since=fault.first_seen)
+    treatment = queries.treatment_of(fault, view) if node.policy else None
     if treatment and treatment.mode is not Mode.OBSERVE:
         return base.but(state=State.WAITING, reason="NotTakenUp", message="the operator has not taken it up")
     if node.policy is None:
@@ -137,7 +168,9 @@ def _left_alone(base: Standing, node: GpuNode, fault: Fault, now: datetime) -> S
         return base.but(state=State.REPORTED, reason=reason, message=message, advice=advice)
     if fault.severity is Severity.INFO or fault.kind == Kind.STUCK_UTILIZATION:
         return base.but(state=State.REPORTED, reason=reason, message=fault.message)
-    if treatment:
+    if fault.source == Source.DEVICE_PLUGIN:
+        message, advice = f"{fault.message}; {message}", Advice(text="Restart the node's device plugin.")
+    elif treatment:
         ask = f"{PLUGIN} repair {node.name} --step {treatment.ladder[0]}" + (f" --gpu {fault.pci}" if fault.pci else "")
         advice = Advice(text="gpumend will not act unless you ask.", command=ask)
     else:
@@ -147,26 +180,46 @@ def _left_alone(base: Standing, node: GpuNode, fault: Fault, now: datetime) -> S
     return base.but(state=State.NEEDS_PERSON, reason=reason, message=message, advice=advice)
 
 
-def standing(node: GpuNode, now: datetime) -> Standing:
+def _unblocked(node: GpuNode, now: datetime) -> Standing:
     base = Standing(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
     if node.active:
         return _in_repair(base, node.active)
-    fault = triage.worst(node.faults)
+    view = node.view(now)
+    fault = worst_fault(fault for fault in node.faults if not queries.names_no_gpu(fault, view))
     if node.held:
         message = "gpumend holds it, and its GpuRemediation is gone"
-        return base.but(state=State.WAITING, fault=fault and title(fault), reason="NotTakenUp", message=message)
-    if fault and (fault.severity is not Severity.INFO or not node.doubt):
-        return _left_alone(base, node, fault, now)
+        base = base.but(fault=title(fault), fault_label=_label(fault)) if fault else base
+        return base.but(state=State.WAITING, reason="NotTakenUp", message=message)
+    verdict = queries.health(view)
+    if fault and (fault.severity is not Severity.INFO or verdict.status != "Unknown"):
+        return _left_alone(base, node, fault, view)
     if node.facts is None and node.health is None:
         return base.but(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
-    if doubt := node.doubt:
-        return base.but(state=State.UNKNOWN, reason=doubt[0], message=doubt[1], advice=_advice(doubt[0], node.name))
-    return base
+    if verdict.status == "Unknown":
+        advice = _advice(verdict.reason, node.name)
+        return base.but(state=State.UNKNOWN, reason=verdict.reason, message=verdict.message, advice=advice)
+    return base if verdict.reason == NO_FAULT else base.but(reason=verdict.reason, message=verdict.message)
+
+
+def standing(node: GpuNode, now: datetime) -> Standing:
+    """Where one node stands."""
+    found = _unblocked(node, now)
+    if node.blocked is None:
+        return found
+    advice = _advice(Why.WRITE_REFUSED, node.name)
+    return found.but(state=State.NEEDS_PERSON, reason=Why.WRITE_REFUSED, message=node.blocked, advice=advice)
 
 
 def _faulty_and_queued(node: GpuNode) -> bool:
     status = node.active.status if node.active else None
-    return bool(status and status.waiting and status.waiting.reason == Why.CORDON_BUDGET and not only_stuck(status))
+    return bool(
+        status and status.waiting and status.waiting.reason == Why.CORDON_BUDGET and not queries.only_stuck(status)
+    )
+
+
+def missing_permissions(policy: str, missing: list[str]) -> str:
+    values = {"agent.actions" if name in ("cordon", "evict") else f"operator.permissions.{name}" for name in missing}
+    return f"Policy {policy} needs rights that the operator lacks. Set the chart's {' and '.join(sorted(values))}."
 
 
 def notices(snapshot: Snapshot) -> list[Notice]:
@@ -184,7 +237,11 @@ def notices(snapshot: Snapshot) -> list[Notice]:
         ready = find_condition(status.conditions, "Ready")
         if ready and ready.status == "False" and ready.reason != "Paused":
             message = f"Policy {policy.name} starts no repair: {ready.message.replace('`', '')}"
-            found.append(Notice(reason=ready.reason, message=message, needs_person=ready.reason != "Suspended"))
+            person = ready.reason != "Suspended"
+            found.append(Notice(reason=ready.reason, message=message, needs_person=person, policy=policy.name))
+        if status.missing_permissions and policy.spec.acts:
+            message = missing_permissions(policy.name, status.missing_permissions)
+            found.append(Notice(reason="MissingPermission", message=message, needs_person=True, policy=policy.name))
     if queued := sum(map(_faulty_and_queued, nodes)):
         message = f"The cordon budget is used up, so {counted(queued, 'faulty node')} can still be given pods."
         found.append(Notice(reason=Why.CORDON_BUDGET, message=message))

@@ -115,7 +115,7 @@ def _groups(nodes: list[Standing], everything: bool) -> list[list[Standing]]:
 
 def _row(group: list[Standing], now: datetime) -> list[Part]:
     first = group[0]
-    faults = {(node.fault or "").partition(" on ")[0] for node in group}
+    faults = {node.fault_label or "" for node in group}
     same = all(node.message == first.message for node in group)
     story = f"{first.reason}: " + (first.message if same else f"for example, {first.message}")
     if len(group) > 1:

@@ -4,23 +4,32 @@ import asyncio
 import time
 import uuid
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.api.health import Fault, GpuHealth
-from gpumend.api.remediation import Approval, GpuRemediation, Release, RemediationSpec, RemediationStatus, Why
+from gpumend.api.remediation import (
+    Approval,
+    GpuRemediation,
+    Release,
+    RemediationSpec,
+    RemediationStatus,
+    Why,
+    read_remediation,
+)
 from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Rung, Severity, Source, short_pci
+from gpumend.cli.oncall import prompts
 from gpumend.cli.oncall.screen import BAD, FAINT, GOOD, Screen
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather_node
 from gpumend.cli.oncall.standing import PLUGIN
+from gpumend.detect import catalog
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, REMEDIATIONS
-from gpumend.observe.text import some
-from gpumend.plan import story, triage
+from gpumend.plan import queries, scope, story, triage
 from gpumend.plan.facts import Policy
-from gpumend.plan.gates import TAKES_NODE_DOWN
+from gpumend.plan.phases.pending import take_faults
+from gpumend.plan.repair import Repair
 
 POLL_SECONDS = 0.5
 ATTEMPTS = 5
@@ -43,13 +52,8 @@ def render(result: Result, screen: Screen) -> None:
 
 
 def consequence(node: GpuNode, rung: Rung, gpus: list[str]) -> str:
-    where = f"GPU {', '.join(gpus)}" if gpus else "every GPU"
-    if rung is Rung.RESET_GPU and gpus:
-        gpus = [*gpus, *(peer for gpu in node.seen.gpus if gpu.pci in gpus for peer in gpu.resets_with or [])]
-    pods = sorted({pod for gpu in node.seen.gpus if not gpus or gpu.pci in gpus for pod in gpu.pods or []})
-    if rung in TAKES_NODE_DOWN:
-        return f"{rung} evicts every pod on {node.name} but DaemonSet and mirror pods, and takes the node down."
-    return f"{rung} of {where} on {node.name} evicts {some(pods) or 'no pod that is known now'}."
+    """What a step on these GPUs would evict, as far as the agent's report shows."""
+    return prompts.describe_step(node.repair_for(RemediationSpec(node_name=node.name, step=rung, gpus=gpus)), rung)
 
 
 def _addresses(node: GpuNode, given: list[str]) -> list[str]:
@@ -99,7 +103,7 @@ async def _follow(
             continue  # The node that is rebooting may be the API server's.
         if body is None:
             raise Problem(f"someone deleted GpuRemediation {record.name}.")
-        before, record = record.status, GpuRemediation.model_validate(body)
+        before, record = record.status, read_remediation(body)
         wait = record.status.waiting
         lines = [f"{notice.reason}: {notice.message}" for notice in story.notices(before, record)]
         if wait and wait.reason == Why.CHECKS and wait.message != told:
@@ -123,13 +127,13 @@ async def _to_the_end(session: Session, record: GpuRemediation, seconds: float) 
 async def _patch(session: Session, record: GpuRemediation, spec: Json) -> GpuRemediation:
     """The UID keeps the request from reaching a later repair of the same name."""
     patch = {"metadata": {"uid": record.metadata.uid}, "spec": spec}
-    return GpuRemediation.model_validate(await session.api.patch(REMEDIATIONS, record.name, patch))
+    return read_remediation(await session.api.patch(REMEDIATIONS, record.name, patch))
 
 
 async def _create(session: Session, spec: RemediationSpec) -> GpuRemediation:
     meta = {"generateName": f"{spec.node_name[:200].rstrip('.-')}-"}
     body = {"apiVersion": keys.API_VERSION, "kind": GpuRemediation.KIND, "metadata": meta, "spec": spec.wire()}
-    return GpuRemediation.model_validate(await session.api.create(REMEDIATIONS, body))
+    return read_remediation(await session.api.create(REMEDIATIONS, body))
 
 
 async def approve(session: Session, name: str, up_to: Rung | None, *, yes: bool, wait: float | None) -> Result:
@@ -139,7 +143,8 @@ async def approve(session: Session, name: str, up_to: Rung | None, *, yes: bool,
         raise Problem(f"{node.name} has no open repair. To ask for one: {PLUGIN} repair {node.name}")
     status = record.status
     asks = status.waiting if status.waiting and status.waiting.reason == Why.APPROVAL else None
-    rung = up_to or (status.rung if asks else None)
+    # A restart of the device plugin is no step, and the weakest approval covers it.
+    rung = up_to or ((status.rung or Rung.RESTART_WORKLOAD) if asks else None)
     if rung is None:
         doing = f"waits for {status.waiting.reason}" if status.waiting else f"is {status.phase}"
         raise Problem(f"the repair of {node.name} {doing}, not for approval. --up-to approves a step in advance.")
@@ -147,12 +152,16 @@ async def approve(session: Session, name: str, up_to: Rung | None, *, yes: bool,
         raise Problem(f"the repair waits for {status.rung}, which --up-to {rung} does not cover.")
     if not await session.may("approve", REMEDIATIONS):
         raise Problem(f"{await session.user()} may not approve repairs. The ClusterRole gpumend-approver allows it.")
-    addresses = [fault.pci for fault in status.faults] + [*record.spec.gpus]
-    gpus = [] if None in addresses else sorted(set(filter(None, addresses)))
+    planned = Repair(node.view(snapshot.now, await prompts.read_pods(session, node.name)), record, status)
     covered = [step for step in status.plan if step.rank <= rung.rank and step is not Rung.QUARANTINE]
-    why = f"{asks.message.partition(': `')[0]}. " if asks else ""
-    session.confirm(why + consequence(node, covered[-1] if covered else rung, gpus), yes=yes)
-    record = await _patch(session, record, {"approval": Approval(up_to=rung, by=await session.user()).wire()})
+    strongest = covered[-1] if covered else rung
+    why = f"{asks.summary or asks.message}. " if asks else ""
+    if planned.is_for_withdrawn_gpu:
+        session.confirm(f"{why}Only the device plugin's pod on {node.name} is evicted.", yes=yes)
+    else:
+        session.confirm(why + prompts.describe_step(planned, strongest), yes=yes)
+    approval = Approval(up_to=rung, by=await session.user(), gpus=scope.gpus_for(planned, strongest))
+    record = await _patch(session, record, {"approval": approval.wire()})
     if wait is not None and snapshot.leader is not None:
         return await _to_the_end(session, record, wait)
     return _result(record, f"Approved up to {rung} on {node.name}.{_standstill(snapshot)}")
@@ -171,14 +180,12 @@ async def repair(
     approves = not enforced and await session.may("approve", REMEDIATIONS)
     later = triage.default_ladder(step, policy.spec)[1:]
     climbs = f" If that fails: {', then '.join(later)}{'' if enforced else ', after approval'}." if later else ""
-    session.confirm(f"The node is cordoned. {consequence(node, step, gpus)}{climbs}", yes=yes)
-    spec = RemediationSpec(
-        node_name=node.name,
-        step=step,
-        gpus=gpus,
-        reason=f"{reason} ({user})" if reason else f"asked for by {user}",
-        approval=Approval(up_to=step, by=user) if approves else None,
-    )
+    reason = f"{reason} ({user})" if reason else f"asked for by {user}"
+    spec = RemediationSpec(node_name=node.name, step=step, gpus=gpus, reason=reason)
+    planned = take_faults(node.repair_for(spec, await prompts.read_pods(session, node.name)))
+    session.confirm(f"The node is cordoned. {prompts.describe_first_step(planned)}{climbs}", yes=yes)
+    if approves:
+        spec = spec.but(approval=Approval(up_to=step, by=user, gpus=scope.gpus_for(planned, step)))
     record = await _create(session, spec)
     if wait is not None and snapshot.leader is not None:
         return await _to_the_end(session, record, wait)
@@ -221,9 +228,27 @@ async def release(session: Session, name: str, *, replaced: bool, force: bool, y
     return _result(record, f"{node.name} {where}: {status.message}")
 
 
+def drill_verdict(kind: Kind | None, remedy: Remedy | None, xid: int | None) -> tuple[Kind, Severity, Remedy]:
+    """What a drill's fault is: the catalog's verdict on its Xid, or a GSP time-out, unless a flag says otherwise."""
+    if xid is None:
+        return kind or Kind.GSP_TIMEOUT, Severity.CRITICAL, remedy or Remedy.RESET_GPU
+    verdict = catalog.XIDS.get(xid, catalog.UNKNOWN_XID)
+    # Whoever names a remedy wants to see it applied, also for an Xid that is otherwise only reported.
+    promoted = remedy not in (None, Remedy.NONE) and verdict.severity is Severity.INFO
+    return kind or verdict.kind, Severity.CRITICAL if promoted else verdict.severity, remedy or verdict.remedy
+
+
 async def drill(
-    session: Session, name: str, kind: Kind, remedy: Remedy, xid: int | None, gpu: str | None, *, yes: bool
+    session: Session,
+    name: str,
+    kind: Kind | None,
+    remedy: Remedy | None,
+    xid: int | None,
+    gpu: str | None,
+    *,
+    yes: bool,
 ) -> Result:
+    kind, severity, remedy = drill_verdict(kind, remedy, xid)
     snapshot, node = await gather_node(session, name)
     if not node.seen.gpus:
         raise Problem(f"no agent has reported a GPU on {node.name}.")
@@ -235,7 +260,7 @@ async def drill(
     fault = Fault(
         id="/".join(("drill", pci, kind, *([] if xid is None else [str(xid)]))),
         kind=kind,
-        severity=Severity.CRITICAL,
+        severity=severity,
         remedy=remedy,
         pci=pci,
         xid=xid,
@@ -244,13 +269,16 @@ async def drill(
         source=Source.DRILL,
         message=f"a drill by {await session.user()}: nothing is wrong with this GPU",
     )
-    treatment = triage.treat(fault, node.policy.spec, snapshot.now) if node.policy else None
+    treatment = queries.treatment_of(fault, node.view(snapshot.now)) if node.policy else None
     acts = treatment if treatment and treatment.mode is not Mode.OBSERVE else None
     if acts:
         after = "After approval, " if acts.mode is Mode.APPROVE else ""
         real = f"The fault is fake, and the repair is real. The node is cordoned. {after}"
-        session.confirm(real + consequence(node, acts.ladder[0], [pci]), yes=yes)
-        fault = fault.but(first_seen=datetime.now(UTC))
+        planned = node.repair_for(
+            RemediationSpec(node_name=node.name, trigger="Fault"), await prompts.read_pods(session, node.name)
+        )
+        session.confirm(real + prompts.describe_first_step(planned.add_faults([fault])), yes=yes)
+        fault = fault.but(first_seen=session.api.now())
     body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": {"name": node.name}}
     body["status"] = {"faults": [fault.wire()]}
     await session.api.patch(HEALTHS, node.name, body, subresource="status", kind="apply")

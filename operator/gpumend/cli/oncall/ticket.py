@@ -9,10 +9,11 @@ from gpumend.api.health import Fault, Gpu
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase, Source
 from gpumend.cli.oncall.explain import Moment, timeline
-from gpumend.cli.oncall.report import is_drill, within
+from gpumend.cli.oncall.report import within
 from gpumend.cli.oncall.screen import WARN, Screen, clock
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
 from gpumend.cli.oncall.status import show_errors
+from gpumend.plan.queries import is_drill
 
 
 class Episode(Model):

@@ -1,35 +1,35 @@
-"""The life of a repair: what each phase does, and where it may lead."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""The life of a repair, one file to a phase."""
 
 from gpumend.api.vocabulary import Phase
-from gpumend.plan.phases.draining import draining, waiting
+from gpumend.plan.phases.draining import draining
 from gpumend.plan.phases.pending import pending
+from gpumend.plan.phases.quarantined import quarantined
 from gpumend.plan.phases.repairing import repairing
-from gpumend.plan.phases.verifying import quarantined, verifying
+from gpumend.plan.phases.verifying import verifying
+from gpumend.plan.phases.waiting import waiting
 from gpumend.plan.repair import Repair
 
 
-@dataclass(frozen=True)
-class Row:
-    run: Callable[[Repair], Repair]
-    leads_to: tuple[Phase, ...]
-
-
-PHASES = {
-    Phase.PENDING: Row(pending, (Phase.WAITING, Phase.OBSERVED, Phase.CANCELLED)),
-    Phase.WAITING: Row(waiting, (Phase.DRAINING, Phase.VERIFYING, Phase.CANCELLED)),
-    Phase.DRAINING: Row(draining, (Phase.WAITING, Phase.REPAIRING, Phase.VERIFYING, Phase.QUARANTINED)),
-    Phase.REPAIRING: Row(repairing, (Phase.WAITING, Phase.VERIFYING)),
-    Phase.VERIFYING: Row(verifying, (Phase.WAITING, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED)),
-    Phase.QUARANTINED: Row(quarantined, (Phase.VERIFYING,)),
-}
-
-
 def step(repair: Repair) -> Repair:
-    before = repair.status.phase
-    repair = PHASES[before].run(repair)
-    if repair.status.phase is not before and repair.status.phase not in PHASES[before].leads_to:
-        raise RuntimeError(f"a repair cannot go from {before} to {repair.status.phase}")
-    return repair
+    """Takes a repair one move further. Read from the top, this is the story of a repair."""
+    match repair.status.phase:
+        case Phase.PENDING:
+            # A fault was reported. If it is real, it is due and the budget has room, the node is cordoned.
+            return pending(repair)
+        case Phase.WAITING:
+            # The weakest step that can work is chosen. It waits for approval, its window and a repair slot.
+            return waiting(repair)
+        case Phase.DRAINING:
+            # The pods in the step's scope are evicted. When the last one is gone, the step starts.
+            return draining(repair)
+        case Phase.REPAIRING:
+            # The agent, or a remediator, carries the step out. If that fails, the repair waits for the next step.
+            return repairing(repair)
+        case Phase.VERIFYING:
+            # The checks run. If they pass, the node is uncordoned. If they fail, the repair waits for the next step.
+            return verifying(repair)
+        case Phase.QUARANTINED:
+            # No step is left. The node stays cordoned until a person releases it, and then it is checked again.
+            return quarantined(repair)
+        case Phase.SUCCEEDED | Phase.CANCELLED | Phase.OBSERVED:
+            return repair

@@ -1,220 +1,217 @@
-"""Waiting and Draining: from a held node to one that is ready for its next step."""
+"""Draining: the pods in the step's scope are evicted, monitors are stopped, and the step starts."""
+
+from datetime import datetime, timedelta
 
 from gpumend.api.base import span
 from gpumend.api.remediation import DrainProgress, External, Outcome, Wait, Why
 from gpumend.api.vocabulary import Phase, Rung
-from gpumend.plan import checks, gates, ladder, pods
-from gpumend.plan.facts import Presence
-from gpumend.plan.phases.verifying import quarantine
+from gpumend.plan import checks, gates, ladder, monitors, pods, scope
+from gpumend.plan.facts import PodFacts, is_daemon_set
+from gpumend.plan.phases import waiting
+from gpumend.plan.phases.quarantined import quarantine
 from gpumend.plan.pods import Verdicts
 from gpumend.plan.repair import Repair
+from gpumend.plan.steps import STEPS, Start
 
-_WAITS_FOR_PODS = (Why.JOBS_FINISHING, Why.PODS_LEAVING, Why.EVICTION_REFUSED, Why.POD_KEEPS_RETURNING)
-
-
-def absorb(repair: Repair) -> Repair:
-    return repair.but(faults=[*repair.status.faults, *(t.fault for t in repair.news)]) if repair.news else repair
-
-
-def may_be_cured(repair: Repair) -> bool:
-    """Something happened that calls for the checks before any further step."""
-    view, status = repair.view, repair.status
-    if repair.release:
-        return True
-    if view.health is None or repair.order_in_flight:
-        return False
-    if status.boot_id != view.boot_id:
-        return True
-    asked_for = repair.requested and not repair.unmet_request
-    return not (asked_for or repair.fault_remains or status.checks_failed)
-
-
-def _no_agent(repair: Repair, rung: Rung) -> bool:
-    return rung in ladder.ORDERED and not repair.view.agent_answers
-
-
-def _finishing(verdicts: Verdicts) -> Wait | None:
-    if verdicts.evict or verdicts.leaving or not verdicts.finishing:
-        return None
-    message = f"letting {pods.names(verdicts.finishing)} finish"
-    return Wait(reason=Why.JOBS_FINISHING, message=message, until=verdicts.finish_by)
-
-
-def _wait_for_agent(repair: Repair, rung: Rung) -> Repair:
-    deadline = repair.waiting_since(Why.AGENT_SILENT) + span(repair.policy.timers.agent)
-    if repair.now >= deadline:
-        return repair.add_step(rung, Outcome.SKIPPED, "the agent stayed silent").but(waiting=None)
-    return repair.wait(Why.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", deadline, person=True)
-
-
-def waiting(repair: Repair) -> Repair:
-    repair = absorb(repair)
-    view = repair.view
-    if may_be_cured(repair):
-        if (
-            view.agent is Presence.NEVER
-            and not (repair.release or repair.status.steps)
-            and repair.status.boot_id == view.boot_id
-        ):
-            if paused := gates.node_paused(repair):
-                return repair.waits(paused)
-            return repair.end(Phase.CANCELLED, "FaultGone", "the fault was taken back, and no agent has ever run here")
-        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None)
-    if wait := gates.standstill(repair):
-        return repair.waits(wait)
-    repair, rung = ladder.climb(repair)
-    if wait := gates.before_step(repair, rung):
-        return repair.waits(wait)
-
-    progress, earlier = repair.status.drain, repair.status.waiting
-    no_slot = gates.repair_slot(repair)
-    if no_slot and not (earlier and earlier.reason in (*_WAITS_FOR_PODS, Why.AGENT_SILENT, Why.WORKLOAD_PRESENT)):
-        return repair.waits(no_slot)  # Early, so that a long queue reads no pods.
-    if wait := gates.locked(repair):
-        return repair.waits(wait)
-    repair = pods.account(repair)
-    verdicts = pods.judge(repair, rung)
-    resting = earlier and progress and progress.retry_at and progress.retry_at > repair.now
-    if (
-        resting
-        and earlier
-        and (earlier.reason == Why.WORKLOAD_PRESENT or (earlier.reason in _WAITS_FOR_PODS and not verdicts.clear))
-    ):
-        return repair
-    if wait := _finishing(verdicts):
-        return repair.waits(wait)
-    if verdicts.clear and _no_agent(repair, rung):
-        return _wait_for_agent(repair, rung)
-    if no_slot:
-        return repair.waits(no_slot)
-    progress = DrainProgress(started_at=repair.now, refused_since=progress.refused_since if progress else None)
-    repair = pods.account(repair, verdicts.evict)
-    return repair.enter(Phase.DRAINING, drain=progress, admitted_at=repair.status.admitted_at or repair.now)
-
-
-def _blocker(repair: Repair, verdicts: Verdicts) -> tuple[Why, str] | None:
-    refusals = repair.details.refusals
-    if refused := [pod for pod in verdicts.evict if pod.uid in refusals]:
-        first = min(refused, key=lambda pod: pod.path)
-        return Why.EVICTION_REFUSED, f"cannot evict {pods.names(refused)}: {refusals[first.uid].message}"
-    if verdicts.returned:
-        owners = ", ".join(sorted({f"{pod.namespace}/{pod.owner}" for pod in verdicts.returned}))
-        return Why.POD_KEEPS_RETURNING, f"{owners} puts its pod back on the cordoned node"
-    return None
+SHORT_PATIENCE = timedelta(seconds=20)
+"""How long the slot is kept for an eviction that a webhook refuses, or for a pod with a long grace period."""
+LEAST_RETRY = timedelta(seconds=1)
 
 
 def timed_out(repair: Repair) -> bool:
+    """Whether the drain has been blocked for `drain.timeout`."""
     since = repair.status.drain.refused_since if repair.status.drain else None
     return since is not None and repair.now >= since + span(repair.policy.drain.timeout)
 
 
-def _pods_remain(repair: Repair, progress: DrainProgress, verdicts: Verdicts) -> Repair:
+def may_delete(repair: Repair, pod: PodFacts) -> bool:
+    """Whether the policy allows deleting a pod, because its own budget has refused it for `drain.timeout`."""
+    policy, progress = repair.policy.drain, repair.status.drain
+    since = (progress.refused_pods or {}).get(pod.uid) if progress else None
+    refusal = repair.details.refusals.get(pod.uid)
+    if not (since and refusal and refusal.by_budget) or repair.now < since + span(policy.timeout):
+        return False
+    if policy.on_timeout == "DeletePodsOnFaultyGPU":
+        return pod in scope.on_dead_gpus(repair)
+    return policy.on_timeout == "DeletePods"
+
+
+def _with_refusals(repair: Repair, progress: DrainProgress, verdicts: Verdicts) -> DrainProgress:
+    """Starts a clock for each newly refused pod, and drops the clocks of the pods that have left."""
+    refusals, earlier = repair.details.refusals, progress.refused_pods or {}
+    refused = [pod for pod in verdicts.evict if pod.uid in refusals or pod.uid in earlier]
+    by_budget = (pod for pod in refused if pod.uid in earlier or refusals[pod.uid].by_budget)
+    clocks = {pod.uid: earlier.get(pod.uid, repair.now) for pod in by_budget}
+    starts = list(clocks.values())
+    if verdicts.returned or len(refused) > len(clocks):
+        starts.append(progress.refused_since or repair.now)
+    return progress.but(refused_pods=clocks or None, refused_since=min(starts, default=None))
+
+
+def _blocker(repair: Repair, progress: DrainProgress, verdicts: Verdicts) -> tuple[Wait, timedelta] | None:
+    """What blocks this attempt at the drain, and how long that is borne before a person is asked."""
+    refusals, patience = repair.details.refusals, span(repair.policy.drain.blocked_after)
+    if refused := [pod for pod in verdicts.evict if pod.uid in refusals]:
+        refusal = refusals[min(refused, key=lambda pod: (refusals[pod.uid].by_budget, pod.path)).uid]
+        wait = Wait(reason=Why.EVICTION_REFUSED, message=f"cannot evict {pods.names(refused)}: {refusal.message}")
+        return wait, patience if refusal.by_budget else min(patience, SHORT_PATIENCE)
+    if verdicts.returned:
+        owners = ", ".join(sorted({str(pod.workload) for pod in verdicts.returned}))
+        return Wait(
+            reason=Why.POD_KEEPS_RETURNING, message=f"{owners} puts its pod back on the cordoned node"
+        ), patience
+    return None
+
+
+def _retry_at(repair: Repair, progress: DrainProgress) -> datetime:
+    """When a blocked drain is tried again: after `drain.retryAfter`, or sooner if a refusal times out first."""
     policy = repair.policy.drain
-    progress = progress.but(empty_since=None, monitors_paused_at=None)
-    blocker = _blocker(repair, verdicts)
-    if blocker:
-        since = progress.refused_since or repair.now
-        progress = progress.but(refused_since=since)
-        give_up = max(since, progress.started_at) + span(policy.blocked_after)
-        overdue = repair.now >= since + span(policy.blocked_after)
-    else:
-        blocker = Why.PODS_LEAVING, f"waiting for {pods.names([*verdicts.evict, *verdicts.leaving])} to leave"
-        give_up, overdue = progress.started_at + max(span(policy.timeout), span(policy.blocked_after)), False
+    starts = filter(None, (progress.refused_since, *(progress.refused_pods or {}).values()))
+    timeouts = [end for start in starts if (end := start + span(policy.timeout)) > repair.now]
+    return max(min([repair.after(policy.retry_after), *timeouts]), repair.now + LEAST_RETRY)
+
+
+def _all_were_asked(repair: Repair, progress: DrainProgress, verdicts: Verdicts) -> bool:
+    """Whether every pod has refused in this attempt, and none is about to be deleted."""
+    refusals = repair.details.refusals
+    asked = all(pod.uid in refusals and refusals[pod.uid].at >= progress.started_at for pod in verdicts.evict)
+    return asked and not any(may_delete(repair, pod) for pod in verdicts.evict)
+
+
+def _blocked(repair: Repair, progress: DrainProgress, verdicts: Verdicts, wait: Wait, patience: timedelta) -> Repair:
+    if timed_out(repair) and repair.policy.drain.on_timeout == "Quarantine":
+        return quarantine(repair, "DrainTimedOut", wait.message)
+    since = progress.refused_since or repair.now
+    give_up = max(since, progress.started_at) + patience
+    if repair.now < give_up or not _all_were_asked(repair, progress, verdicts):
+        return repair.waits(wait.but(until=give_up, needs_person=repair.now >= since + patience))
+    retry_at = _retry_at(repair, progress)
+    repair = repair.enter(Phase.WAITING, drain=progress.but(retry_at=retry_at))
+    return repair.waits(wait.but(until=retry_at, needs_person=True))
+
+
+def _pods_remain(repair: Repair, progress: DrainProgress, verdicts: Verdicts) -> Repair:
+    """Waits for the pods. A drain that takes long gives up its slot, so that other nodes go on."""
+    progress = _with_refusals(repair, progress, verdicts).but(empty_since=None, monitors_paused_at=None)
     repair = repair.but(drain=progress)
-    if blocker[0] is not Why.PODS_LEAVING and timed_out(repair) and policy.on_timeout == "Quarantine":
-        return quarantine(repair, "DrainTimedOut", blocker[1])
-    if repair.now < give_up:
-        return repair.wait(*blocker, give_up, person=overdue)
-    retry_at = repair.after(policy.retry_after)
-    if progress.refused_since and not timed_out(repair):
-        retry_at = min(retry_at, progress.refused_since + span(policy.timeout))
-    return repair.enter(Phase.WAITING, drain=progress.but(retry_at=retry_at)).wait(*blocker, retry_at, person=True)
+    if blocker := _blocker(repair, progress, verdicts):
+        return _blocked(repair, progress, verdicts, *blocker)
+    patience = span(repair.policy.drain.blocked_after)
+    if terminating := waiting.pods_terminating(repair, progress, verdicts):
+        long_grace = any(pod.dies_at and pod.dies_at > progress.started_at + patience for pod in verdicts.leaving)
+        give_up = progress.started_at + (min(patience, SHORT_PATIENCE) if long_grace else patience)
+        if repair.now >= give_up:
+            return repair.enter(Phase.WAITING, drain=progress.but(retry_at=repair.now)).waits(terminating)
+        return repair.waits(terminating.but(until=min(give_up, terminating.until or give_up)))
+    message = f"waiting for {pods.names([*verdicts.evict, *verdicts.leaving])} to leave"
+    # After a restart the operator does not know of the refusals until it has asked again.
+    overdue = progress.refused_since is not None and repair.now >= progress.refused_since + patience
+    return repair.wait(Why.PODS_LEAVING, message, person=overdue)
 
 
 def _stop_monitors(repair: Repair, progress: DrainProgress) -> tuple[Repair, bool]:
-    """And whether the reset may begin."""
+    """Tells the monitors to stop. Also returns whether the reset may begin."""
     labels = repair.view.node.labels if repair.view.node else {}
     paused_at = progress.monitors_paused_at or repair.now
-    to_stop = pods.pods_to_stop(repair)
-    evicted_daemon = any((pod.owner or "").startswith("DaemonSet/") for pod in repair.status.evicted_pods)
+    to_stop = monitors.pods_to_stop(repair)
+    evicted_daemon = any(is_daemon_set(pod.owner) for pod in repair.status.evicted_pods)
     keep_taint = progress.keep_taint or bool(to_stop) or evicted_daemon or None
     repair = repair.but(drain=progress.but(monitors_paused_at=paused_at, keep_taint=keep_taint))
-    running = [*pods.monitor_pods(repair), *to_stop]
-    paused = all(labels.get(monitor.node_label) == monitor.paused_value for monitor in pods.monitors(repair))
+    running = [*monitors.monitor_pods(repair), *to_stop]
+    paused = all(labels.get(monitor.node_label) == monitor.paused_value for monitor in monitors.monitors(repair))
     deadline = paused_at + span(repair.policy.timers.monitors)
     if (paused and not running) or repair.now >= deadline:
         return repair, True
     return repair.wait(Why.MONITORS_STOPPING, "monitors are letting go of the GPU", deadline), False
 
 
-def _begin_step(repair: Repair, rung: Rung) -> Repair:
-    view, timers = repair.view, repair.policy.timers
-    if rung is Rung.QUARANTINE:
-        last = repair.status.steps[-1] if repair.status.steps else None
-        untried = repair.status.checks_failed or "no reset or reboot is prescribed for it"
-        return quarantine(repair, "NoStepLeft", f"{last.rung} {last.outcome}: {last.message}" if last else untried)
-    gpus, approver = ladder.gpus_for(repair, rung), gates.approver(repair, rung)
-    repair = repair.add_step(rung, Outcome.RUNNING, gpus=gpus, boot_id=view.boot_id, approved_by=approver)
-    if rung is Rung.RESTART_WORKLOAD:
-        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None, checks_failed=None)
-    limit = {Rung.RESET_GPU: timers.reset, Rung.REBOOT_NODE: timers.reboot}.get(rung, timers.external)
-    repair = repair.update_step(deadline=repair.after(limit))
-    template = repair.policy.escalation.external
-    if rung in ladder.ORDERED and view.health:
-        repair = repair.update_step(order_id=repair.new_id(rung), target_uid=view.health.metadata.uid)
-    elif rung is Rung.REPLACE_NODE and view.node:
-        repair = repair.update_step(target_uid=view.node.uid)
-    elif template:
-        kind = template.kind.removesuffix("Template")
-        repair = repair.but(
-            external=External(api_version=template.api_version, kind=kind, namespace=template.namespace)
-        )
+def _no_step_left(repair: Repair) -> Repair:
+    last = repair.status.steps[-1] if repair.status.steps else None
+    if last:
+        return quarantine(repair, "NoStepLeft", f"{last.rung} {last.outcome}: {last.message}")
+    return quarantine(repair, "NoStepLeft", repair.status.checks_failed or "no reset or reboot is prescribed for it")
+
+
+def _start_step(repair: Repair, rung: Rung) -> Repair:
+    """Records the step as running. The write that sets it off follows from that record."""
+    view, step, template = repair.view, STEPS[rung], repair.policy.escalation.external
+    if step.start is Start.HOLD:
+        return _no_step_left(repair)
+    gpus, approver = scope.gpus_for(repair, rung), gates.approver(repair, rung)
+    deadline = repair.after(step.timeout(repair.policy.timers)) if step.timeout else None
+    repair = repair.add_step(
+        rung, Outcome.RUNNING, gpus=gpus, boot_id=view.boot_id, approved_by=approver, deadline=deadline
+    )
+    match step.start:
+        case Start.EVICTION:
+            return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None, checks_failed=None)
+        case Start.ORDER if view.health:
+            repair = repair.update_step(order_id=repair.new_id(rung), target_uid=view.health.metadata.uid)
+        case Start.NODE_DELETION if view.node:
+            repair = repair.update_step(target_uid=view.node.uid)
+        case Start.EXTERNAL_OBJECT if template:
+            kind = template.kind.removesuffix("Template")
+            made = External(api_version=template.api_version, kind=kind, namespace=template.namespace)
+            repair = repair.but(external=made)
     return repair.enter(Phase.REPAIRING)
 
 
 def _restart_took_effect(repair: Repair, rung: Rung) -> bool:
-    """The fault ends with the process, a moment before its pod is gone."""
-    restarting = rung is Rung.RESTART_WORKLOAD and bool(repair.status.evicted_pods) and not repair.release
+    """Whether the fault went because its pod was evicted. It ends with the process, just before the pod is gone."""
+    restarting = STEPS[rung].start is Start.EVICTION and bool(repair.status.evicted_pods) and not repair.release
     return restarting and repair.status.boot_id == repair.view.boot_id and not pods.judge(repair, rung).evict
 
 
-def draining(repair: Repair) -> Repair:
-    repair = absorb(repair)
-    node, progress, rung = repair.view.node, repair.status.drain, repair.status.rung
-    if progress is None or rung is None:
-        return repair.enter(Phase.WAITING)
-    if may_be_cured(repair) and not _restart_took_effect(repair, rung):
-        return pods.account(repair).enter(Phase.WAITING)
-    if gates.before_step(repair, rung) or ladder.climb(repair)[1] is not rung or gates.locked(repair):
-        return pods.account(repair).enter(Phase.WAITING)
+def _called_off(repair: Repair, rung: Rung) -> bool:
+    """Whether the facts that the drain began on have changed."""
+    if waiting.may_be_cured(repair) and not _restart_took_effect(repair, rung):
+        return True
+    return bool(gates.before_step(repair, rung) or ladder.climb(repair)[1] is not rung or gates.locked(repair))
 
-    verdicts = pods.judge(repair, rung)
-    repair = pods.account(repair, verdicts.evict, verdicts.cannot_die)
-    if verdicts.cannot_die and rung in (Rung.RESTART_WORKLOAD, Rung.RESET_GPU):
-        message = f"{pods.names(verdicts.cannot_die)} cannot die"
-        return repair.add_step(rung, Outcome.SKIPPED, message).enter(Phase.WAITING)
-    if _finishing(verdicts):
+
+def _wait_for_agent(repair: Repair, progress: DrainProgress, rung: Rung) -> Repair:
+    # The slot is kept a while, or silent agents would let the whole queue be drained with nothing repaired.
+    give_up = repair.waiting_since(Why.AGENT_SILENT) + span(repair.policy.drain.blocked_after)
+    repair = repair.but(drain=progress.but(monitors_paused_at=None))
+    if repair.now >= give_up:
         return repair.enter(Phase.WAITING)
-    if not verdicts.clear:
-        return _pods_remain(repair, progress, verdicts)
+    return repair.wait(Why.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", give_up)
+
+
+def _drained(repair: Repair, progress: DrainProgress, rung: Rung) -> Repair:
+    """No pod is in the way. Makes sure that it stays so, and starts the step."""
+    node = repair.view.node
     if not (node and node.cordoned and repair.held):
         return repair.wait(Why.PODS_LEAVING, "putting the cordon back")
-
     if any(pod.may_return for pod in repair.status.evicted_pods):
-        progress = progress.but(empty_since=progress.empty_since or repair.now)
+        empty_since = progress.empty_since or repair.now
+        progress = progress.but(empty_since=empty_since)
         repair = repair.but(drain=progress)
-        quiet = (progress.empty_since or repair.now) + span(repair.policy.drain.quiet_for)
+        quiet = empty_since + span(repair.policy.drain.quiet_for)
         if quiet > repair.now:
             return repair.wait(Why.PODS_LEAVING, "making sure that no evicted pod comes back", quiet)
-    if _no_agent(repair, rung):
-        # The slot is kept a while, or silent agents would let the whole queue be drained with nothing repaired.
-        give_up = repair.waiting_since(Why.AGENT_SILENT) + span(repair.policy.drain.blocked_after)
-        repair = repair.but(drain=progress.but(monitors_paused_at=None))
-        if repair.now >= give_up:
-            return repair.enter(Phase.WAITING)
-        return repair.wait(Why.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", give_up)
-    if rung is Rung.RESET_GPU:
+    if waiting.needs_silent_agent(repair, rung):
+        return _wait_for_agent(repair, progress, rung)
+    if STEPS[rung].needs_driver_free:
         repair, stopped = _stop_monitors(repair, progress)
         if not stopped:
             return repair
-    return _begin_step(repair, rung)
+    return _start_step(repair, rung)
+
+
+def draining(repair: Repair) -> Repair:
+    """Records which pods must leave, waits until they have, and starts the step. `effects` does the evicting."""
+    repair = waiting.spare_protected_workloads(waiting.absorb(repair))
+    progress, rung = repair.status.drain, repair.status.rung
+    if repair.status.phase.closed:
+        return repair
+    if progress is None or rung is None or _called_off(repair, rung):
+        return pods.account(repair).enter(Phase.WAITING)
+    verdicts = pods.judge(repair, rung)
+    repair = pods.account(repair, verdicts.evict, verdicts.cannot_die)
+    if verdicts.cannot_die and STEPS[rung].needs_pods_dead:
+        message = f"{pods.names(verdicts.cannot_die)} cannot die"
+        return repair.add_step(rung, Outcome.SKIPPED, message).enter(Phase.WAITING)
+    if waiting.jobs_finishing(verdicts):
+        return repair.enter(Phase.WAITING, drain=progress.but(refused_since=None, refused_pods=None))
+    return _drained(repair, progress, rung) if verdicts.clear else _pods_remain(repair, progress, verdicts)

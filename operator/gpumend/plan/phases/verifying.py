@@ -1,55 +1,49 @@
-"""Verifying and Quarantined: only the checks, or a person's word, give a node back."""
+"""Verifying: only the checks, or a person's word, give a node back."""
 
 from gpumend.api.base import span
-from gpumend.api.remediation import CheckProgress, Outcome, Why
-from gpumend.api.vocabulary import Phase, Rung, Source
-from gpumend.plan import checks, gates, triage
-from gpumend.plan.checks import Mark
+from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, Wait, Why
+from gpumend.api.verdict import worst_fault
+from gpumend.api.vocabulary import Phase
+from gpumend.plan import checks, gates, ladder, neighbours, queries
+from gpumend.plan.baseline import Mark, Result
+from gpumend.plan.phases.quarantined import quarantine
 from gpumend.plan.repair import Repair
 
-
-def tried_hardware(repair: Repair) -> bool:
-    """A real fault was met with a reset or more, so the ending says something about repairs in this fleet."""
-    real = any(fault.source != Source.DRILL for fault in repair.status.faults)
-    steps = (step for step in repair.status.steps if step.outcome in (Outcome.FAILED, Outcome.SUCCEEDED))
-    return real and any(step.rung not in (Rung.RESTART_WORKLOAD, Rung.QUARANTINE) for step in steps)
-
-
-def quarantine(repair: Repair, reason: str, message: str) -> Repair:
-    if not repair.was_quarantined:
-        failed = any(step.outcome is Outcome.FAILED for step in repair.status.steps) and tried_hardware(repair)
-        repair = repair.but(failed_at=repair.now if failed else None)
-        repair = repair.add_step(Rung.QUARANTINE, Outcome.SUCCEEDED, message, gpus=repair.gpus)
-    return repair.end(
-        Phase.QUARANTINED, reason, message, rung=Rung.QUARANTINE, finished_at=repair.status.steps[-1].started_at
-    )
-
-
-def quarantined(repair: Repair) -> Repair:
-    if repair.release:
-        # A person has looked, so what is listed now is put to the checks rather than taken for news.
-        faults = [*repair.status.faults, *(t.fault for t in repair.news)]
-        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), faults=faults, finished_at=None)
-    return repair.wait(
-        Why.RELEASE, f"{repair.status.message}. Then: `kubectl gpumend release {repair.view.name}`", person=True
-    )
+_RECOVERED = "Recovered"
 
 
 def _failed(repair: Repair, message: str) -> Repair:
     if repair.was_quarantined:
         return quarantine(repair, "ReleaseFailed", f"the release failed its checks: {message}")
+    if repair.status.continues and not (repair.status.steps or repair.fault_remains):
+        return quarantine(repair, "NoStepLeft", f"it registered again, and failed its checks: {message}")
     return repair.finish_step(Outcome.FAILED, message).enter(Phase.WAITING, checks=None, checks_failed=message)
 
 
 def _new_fault(repair: Repair) -> Repair:
     step = repair.running
-    news = [t.fault for t in repair.news]
-    repaired = [fault for fault in news if not (step and step.gpus and fault.pci) or fault.pci in step.gpus]
-    repair = repair.but(faults=[*repair.status.faults, *news])
-    if fault := triage.worst(repaired):
+    news = [treatment.fault for treatment in repair.news]
+    repair = repair.add_faults(news)
+    if step and step.gpus:
+        news = [fault for fault in news if fault.is_gpu and fault.pci in (None, *step.gpus)]
+    if fault := worst_fault(news):
         return _failed(repair, f"{fault.title} appeared during the checks")
-    # Another GPU's fault says nothing against this step, and is no reason for a stronger one.
+    # Another device's fault says nothing against this step, and is no reason for a stronger one.
     return repair.finish_step(Outcome.SUCCEEDED, "then another GPU failed").enter(Phase.WAITING, checks=None)
+
+
+def _recovered_by_itself(record: GpuRemediation) -> bool:
+    return record.status.reason == _RECOVERED and not queries.is_drill(record.status)
+
+
+def _recovered(repair: Repair, note: str) -> Repair:
+    """The fault went without a step. One that keeps doing so would cost a cordon and a drain each time."""
+    limits = repair.policy.limits
+    earlier = sum(map(_recovered_by_itself, ladder.machine_history(repair, span(limits.resets_within))))
+    if earlier >= limits.recoveries and repair.status.faults and not queries.is_drill(repair.status):
+        message = f"faults have come and gone {earlier + 1} times in {limits.resets_within}"
+        return quarantine(repair, "KeepsRecurring", message)
+    return repair.end(Phase.SUCCEEDED, _RECOVERED, f"it recovered without a further step: {note}", answered=True)
 
 
 def _passed(repair: Repair, note: str) -> Repair:
@@ -61,40 +55,82 @@ def _passed(repair: Repair, note: str) -> Repair:
     if release and progress and progress.release_id:
         return repair.end(Phase.SUCCEEDED, "Released", f"released by {release.by or 'request'}: {note}", answered=True)
     if unmet := repair.unmet_request:
-        message = (
-            f"{unmet.rung} {unmet.outcome}: {unmet.message}. The node passes its checks, so nothing stronger is tried"
-        )
+        outcome = f"{unmet.rung} {unmet.outcome}: {unmet.message}"
+        message = f"{outcome}. The node passes its checks, so nothing stronger is tried"
         return repair.end(Phase.CANCELLED, "RequestNotMet", message, answered=True)
-    return repair.end(Phase.SUCCEEDED, "Recovered", f"it recovered without a further step: {note}", answered=True)
+    return _recovered(repair, note)
+
+
+def _out_of_time(repair: Repair, result: Result) -> Repair:
+    if result.mark is Mark.FAILING:
+        return _failed(repair, f"at the deadline, {result.message}")
+    message = f"the checks were inconclusive: {result.message}"
+    return quarantine(repair.finish_step(Outcome.INTERRUPTED, message), "ChecksInconclusive", message)
 
 
 def _concluded(repair: Repair, progress: CheckProgress) -> Repair:
+    """The repair as it is once these checks have an outcome, whichever that is."""
     return repair.but(boot_id=repair.view.boot_id, handled_release=progress.release_id or repair.status.handled_release)
 
 
-def verifying(repair: Repair) -> Repair:
+def _progress(repair: Repair) -> CheckProgress:
+    """The checks under way, joined to a release that has come since they began."""
     progress, release = repair.status.checks or checks.begin(repair), repair.release
     if release and release.id != progress.release_id:
-        progress = checks.begin(repair) if release.replaced else progress.but(release_id=release.id)
-    repair = repair.but(checks=progress)
-    done = _concluded(repair, progress)
-    paused = gates.node_paused(repair)
+        return checks.begin(repair) if release.replaced else progress.but(release_id=release.id)
+    return progress
 
+
+def _other_controller(repair: Repair) -> Wait | None:
+    """Another controller may be about to reboot the node or unload its driver, so nothing can be concluded."""
+    if repair.view.node and (work := neighbours.driver_work(repair.view.node)):
+        return Wait(reason=Why.OTHER_CONTROLLER, message=work)
+    return gates.locked(repair)
+
+
+def _with_time_made_up(repair: Repair, progress: CheckProgress) -> CheckProgress:
+    """Gives the checks their whole time again after a wait that was no fault of the node."""
+    stored = repair.record.status.waiting
+    if stored and stored.reason in (Why.OTHER_CONTROLLER, Why.PAUSED, Why.WRITE_REFUSED) and not repair.view.refused:
+        whole = max(repair.after(repair.policy.timers.verify), checks.deadline(repair, progress))
+        return progress.but(deadline=whole)
+    return progress
+
+
+def _with_settling_time(repair: Repair, progress: CheckProgress) -> CheckProgress:
+    """Notes when the checks were first seen to pass, on the operator's own clock."""
+    passing = span(repair.policy.timers.settle) and checks.before_settling(repair).mark is Mark.PASSED
+    if passing:
+        return progress.but(passed_at=progress.passed_at or repair.now)
+    return progress.but(passed_at=None) if checks.answer(repair) is None else progress
+
+
+def verifying(repair: Repair) -> Repair:
+    """Runs the checks, and ends the repair or sends it back for the next step."""
+    progress, release = _progress(repair), repair.release
+    repair = repair.but(checks=progress)
+    paused = gates.node_paused(repair)
     if release and release.force and not (repair.order_in_flight or paused):
         message = f"released by {release.by or 'request'}, without checks"
-        return done.finish_step(Outcome.INTERRUPTED, message).end(Phase.CANCELLED, "Released", message, answered=True)
+        done = _concluded(repair, progress).finish_step(Outcome.INTERRUPTED, message)
+        return done.end(Phase.CANCELLED, "Released", message, answered=True)
     if repair.news:
-        return _new_fault(done)
+        return _new_fault(_concluded(repair, progress))
+    if wait := _other_controller(repair):
+        return repair.waits(wait)
+
+    progress = _with_settling_time(repair, progress)
+    repair = repair.but(checks=progress)
     result = checks.judge(repair, progress)
     if result.mark is Mark.PASSED:
-        return repair.waits(paused) if paused else _passed(done, result.message)
+        return repair.waits(paused) if paused else _passed(_concluded(repair, progress), result.message)
     if result.mark is Mark.FAILED:
-        return _failed(done, result.message)
-    deadline = progress.started_at + span(repair.policy.timers.verify)
-    if result.mark is not Mark.SETTLING and repair.now >= deadline:
-        if result.mark is Mark.UNKNOWN:
-            return _failed(done, f"at the deadline, {result.message}")
-        done = done.finish_step(Outcome.INTERRUPTED, f"the checks were inconclusive: {result.message}")
-        return quarantine(done, "ChecksInconclusive", f"the checks were inconclusive: {result.message}")
-    repair, again = checks.asked_again(repair, progress)
-    return repair.wait(Why.CHECKS, result.message, result.until or min(again or deadline, deadline))
+        return _failed(_concluded(repair, progress), result.message)
+
+    progress = _with_time_made_up(repair, progress)
+    deadline = checks.deadline(repair, progress)
+    if result.mark is not Mark.SETTLING and repair.now >= deadline and not repair.view.refused:
+        return _out_of_time(_concluded(repair, progress), result)
+    repair, again = checks.asked_again(repair.but(checks=progress), progress)
+    until = result.until if result.mark is Mark.SETTLING else min(result.until or again or deadline, deadline)
+    return repair.wait(Why.CHECKS, result.message, until, person=repair.details.job_problem is not None)

@@ -1,0 +1,247 @@
+"""Questions about one node that the planner, the commands and the metrics all ask, each answered here only.
+
+The GPUs and the pods in a step's scope are in `scope`, since they also depend on the repair.
+"""
+
+from datetime import datetime, timedelta
+
+from gpumend.api.base import Condition, span
+from gpumend.api.health import Fault
+from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, Why, WorkloadRef
+from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
+from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source
+from gpumend.plan import triage, withdrawn
+from gpumend.plan.facts import Presence, View, workload_of
+from gpumend.plan.steps import STEPS, Start
+from gpumend.plan.transitions import HOLDING
+from gpumend.plan.triage import Treatment
+
+AGENT_SILENT = "AgentSilent"
+UNREADABLE = "Unreadable"
+_CANNOT_GO_ON = (Why.EVICTION_REFUSED, Why.INVALID_POLICY, Why.DEVICE_PLUGIN, Why.CHECKS)
+"""Waits that mean that gpumend is unable to do something, and so are shown on the Node."""
+_AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
+_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN)
+
+# Records
+
+
+def open_records(view: View) -> list[GpuRemediation]:
+    """The node's open records: first the one that holds the node, then a person's request, then the oldest."""
+    hold = view.node.hold if view.node else None
+    return sorted(
+        (record for record in view.records if not record.status.phase.closed),
+        key=lambda record: (
+            record.status.phase is Phase.PENDING,
+            not (hold and hold.remediation == record.name),
+            record.spec.trigger != "Request",
+            record.metadata.creation_timestamp or view.now,
+            record.name,
+        ),
+    )
+
+
+def active_record(view: View) -> GpuRemediation | None:
+    """The one repair that may act on the node."""
+    return next(iter(open_records(view)), None)
+
+
+def is_drill(status: RemediationStatus) -> bool:
+    return bool(status.faults) and all(fault.source == Source.DRILL for fault in status.faults)
+
+
+def only_stuck(status: RemediationStatus) -> bool:
+    """Whether the repair is for nothing but a stuck workload."""
+    return bool(status.faults) and all(fault.kind == Kind.STUCK_UTILIZATION for fault in status.faults)
+
+
+def only_restarts(status: RemediationStatus) -> bool:
+    """Whether the repair has come no further than restarting a workload."""
+    return status.rung is not None and STEPS[status.rung].start is Start.EVICTION
+
+
+def hardware_step_had(status: RemediationStatus, *outcomes: Outcome) -> bool:
+    """Whether a real fault met a reset or a stronger step with one of these outcomes."""
+    real = bool(status.faults) and not is_drill(status)
+    return real and any(STEPS[step.rung].repairs_hardware and step.outcome in outcomes for step in status.steps)
+
+
+def stuck_workloads(status: RemediationStatus) -> list[WorkloadRef]:
+    """The workloads that a repair waits on; or else, those whose GPU pods it evicted."""
+    if status.waiting and status.waiting.workloads:
+        return status.waiting.workloads
+    evicted = {workload_of(pod.namespace, pod.name, pod.owner) for pod in status.evicted_pods if pod.gpus}
+    return sorted(evicted, key=str)
+
+
+# Faults
+
+
+def _resolved_keys(view: View) -> set[tuple[str, datetime]]:
+    return {fault.key for record in view.records if record.status.answered for fault in record.status.faults}
+
+
+def listed_faults(view: View) -> list[Fault]:
+    """Every fault of the Node's current boot, also those that a repair has resolved."""
+    listed = faults_of_boot(view.health.status, view.boot_id) if view.health else []
+    fault = withdrawn.withdrawn_fault(view)
+    if fault is None:
+        return listed
+    # A GPU that is broken was rightly withdrawn, and must not be offered again.
+    resolved = _resolved_keys(view)
+    broken = any(f.key not in resolved and counts_against_node(_graded(f, view)) for f in listed)
+    return listed if broken else [*listed, fault]
+
+
+def current_faults(view: View) -> list[Fault]:
+    """The faults of the Node's current boot that no repair has resolved."""
+    listed = listed_faults(view)
+    resolved = _resolved_keys(view) if listed else set()
+    return [fault for fault in listed if fault.key not in resolved]
+
+
+def observed(view: View) -> set[tuple[str, datetime]]:
+    """The keys of the faults that were recorded in Observe."""
+    return {f.key for record in view.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
+
+
+def began(fault: Fault, now: datetime, skew: timedelta) -> datetime:
+    """When a fault began on the cluster's clock, given how far its node's clock is ahead."""
+    if not skew or fault.source in _CLUSTER_SOURCES:
+        return fault.first_seen
+    if fault.source in _AGENT_SOURCES:
+        return fault.first_seen - skew
+    # Another probe may run on the node or elsewhere. The later of the possible times is the cautious one.
+    earlier, later = sorted((fault.first_seen, fault.first_seen - skew))
+    return later if later <= now + timedelta(seconds=5) else earlier
+
+
+def recorded_start(status: RemediationStatus, fault: Fault) -> datetime:
+    """When a recorded fault began on the cluster's clock."""
+    skew = timedelta(seconds=status.clock_skew_seconds or 0)
+    return began(fault, status.finished_at or status.cordoned_at or status.started_at or fault.first_seen, skew)
+
+
+def _now_for(fault: Fault, view: View) -> datetime:
+    """The present on the clock that dated this fault."""
+    return view.now + (fault.first_seen - began(fault, view.now, view.clock_skew))
+
+
+def _graded(fault: Fault, view: View) -> Fault:
+    """The fault with the severity that the policy gives it."""
+    if view.policy is None or not view.policy.spec.rules:
+        return fault
+    return fault.but(severity=triage.severity_of(fault, view.policy.spec, _now_for(fault, view)))
+
+
+def names_no_gpu(fault: Fault, view: View) -> bool:
+    """Whether another probe's fault has an address at which the node has no GPU."""
+    known = view.health.status.gpus if view.health else []
+    if not known or fault.pci is None or not fault.is_gpu or fault.source in _AGENT_SOURCES:
+        return False
+    return all(gpu.pci != fault.pci for gpu in known)
+
+
+def treatment_of(fault: Fault, view: View) -> Treatment | None:
+    """What the node's policy prescribes for a fault, or None if it is only reported."""
+    if names_no_gpu(fault, view):
+        return None
+    return triage.treat(fault, view.policy_spec, _now_for(fault, view))
+
+
+def treatments(view: View) -> list[Treatment]:
+    """What there is to act on; or else, what there is to record in Observe."""
+    if view.policy is None or view.node is None:
+        return []
+    found = [treatment for fault in current_faults(view) if (treatment := treatment_of(fault, view))]
+    if acted_on := [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]:
+        return acted_on
+    recorded = observed(view) if found else set()
+    return [treatment for treatment in found if treatment.fault.key not in recorded]
+
+
+def is_old_news(fault: Fault, view: View) -> bool:
+    """Whether a fault is so old that it counts only if the GPU fails a check now."""
+    if fault.source in (Source.PROBE, Source.DEVICE_PLUGIN) or fault.kind == Kind.STUCK_UTILIZATION:
+        return False  # These are listed only while they last, which is that check.
+    if fault.stale or fault.key in observed(view):
+        return True
+    # Where no agent has ever run nothing could check, so a fault that someone wrote is taken at its word.
+    acting_since = view.policy.acting_since if view.policy else None
+    if view.agent is Presence.NEVER or acting_since is None:
+        return False
+    # The skew is known only to a second or two, and a new fault must not be dated too early by that.
+    margin = timedelta(seconds=3 if view.clock_skew else 0)
+    return began(fault, view.now, view.clock_skew) + margin < acting_since
+
+
+def next_rule_change(view: View) -> datetime | None:
+    """When a fault will next be old enough for a rule's `minDuration`."""
+    durations = [span(rule.match.min_duration) for rule in view.policy_spec.rules]
+    starts = [began(fault, view.now, view.clock_skew) for fault in current_faults(view)] if any(durations) else []
+    times = (start + duration for start in starts for duration in durations)
+    return min((time for time in times if time > view.now), default=None)
+
+
+def is_dead(treatment: Treatment) -> bool:
+    """Whether the fault shows that one particular GPU is unusable, and the policy agrees."""
+    fault = treatment.fault
+    critical = fault.severity is Severity.CRITICAL and treatment.severity is Severity.CRITICAL
+    return critical and fault.is_gpu and fault.pci is not None and not treatment.stuck and fault.source != Source.DRILL
+
+
+# Health
+
+
+def _why_unknown(view: View, misplaced: list[Fault]) -> tuple[str, str] | None:
+    if view.unreadable:
+        return "UnreadableFault", f"this release cannot understand fault {view.unreadable[0]}"
+    if not view.agent_answers:
+        never = view.agent is Presence.NEVER
+        return AGENT_SILENT, "no agent has run on this node" if never else "the agent is not reporting"
+    if misplaced:
+        return "NoSuchGPU", f"fault {misplaced[0].id} names {misplaced[0].pci}, where the node has no GPU"
+    short = withdrawn.shortfall(view)
+    if short and withdrawn.withdrawn_fault(view) is None:
+        return withdrawn.NONE_ALLOCATABLE, short
+    return None
+
+
+def doubt(view: View) -> tuple[str, str] | None:
+    """Why the node's health would be unknown if it had no fault, as reason and message."""
+    driver = view.health.status.driver if view.health else None
+    verdict = health_verdict(HealthFacts(driver=driver, unknown=_why_unknown(view, [])))
+    return (verdict.reason, verdict.message) if verdict.status == "Unknown" else None
+
+
+def _stored_refusal(status: RemediationStatus | None) -> str | None:
+    wait = status.waiting if status else None
+    return wait.message if wait and wait.reason == Why.WRITE_REFUSED else None
+
+
+def health(view: View, status: RemediationStatus | None = None) -> Condition:
+    """The node's health verdict. `status` is its active repair's, if that is newer than the stored one."""
+    if status is None and (record := active_record(view)):
+        status = record.status
+    graded = [_graded(fault, view) for fault in listed_faults(view)]
+    resolved = _resolved_keys(view) if graded else set()
+    if status and status.answered:
+        resolved |= {fault.key for fault in status.faults}
+    current = [fault for fault in graded if fault.key not in resolved]
+    misplaced = [fault for fault in current if names_no_gpu(fault, view) and counts_against_node(fault)]
+    verdict = health_verdict(
+        HealthFacts(
+            faults=[fault for fault in current if fault not in misplaced],
+            driver=view.health.status.driver if view.health else None,
+            held_for=status.faults if status and status.phase in HOLDING else None,
+            resolved=[fault for fault in graded if fault.key in resolved],
+            unknown=_why_unknown(view, misplaced),
+        )
+    )
+    refused = view.refused or _stored_refusal(status)
+    if refused:
+        return verdict.but(reason=Why.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
+    wait = status.waiting if status else None
+    if wait and wait.needs_person and wait.reason in _CANNOT_GO_ON:
+        return verdict.but(message=f"{verdict.message}; {wait.message}")
+    return verdict

@@ -1,0 +1,92 @@
+"""Tells when the device plugin has withdrawn a GPU: fewer are allocatable than the node has.
+
+NVIDIA's plugin withdraws a GPU after most Xids, harmless ones included, and offers it again only when it restarts.
+"""
+
+from datetime import datetime
+
+from gpumend.api.base import span
+from gpumend.api.health import WITHDRAWN, Fault
+from gpumend.api.policy import Timers
+from gpumend.api.verdict import NO_FAULT, faults_of_boot
+from gpumend.api.vocabulary import Kind, Phase, Remedy, Severity, Source
+from gpumend.plan import neighbours
+from gpumend.plan.facts import NodeFacts, View, is_gpu_resource
+
+NONE_ALLOCATABLE = "NoGpuAllocatable"
+"""The verdict's reason while the plugin offers no GPU at all, and may only be starting."""
+_XIDS_THE_PLUGIN_IGNORES = frozenset({13, 31, 43, 45, 68, 109})
+
+
+def short_resources(node: NodeFacts) -> list[str]:
+    """The GPU resources of which fewer are allocatable than the node has."""
+    gpus = [name for name in node.capacity if is_gpu_resource(name)]
+    offered = [name for name in gpus if node.allocatable.get(name)]
+    # After a change of the MIG layout, a resource that the plugin no longer serves stays in the capacity for a while.
+    return [name for name in offered or gpus if node.allocatable.get(name, 0) < node.capacity[name]]
+
+
+def shortfall(view: View) -> str | None:
+    """How many GPUs are allocatable, if that is too few and nothing else explains it."""
+    node = view.node
+    if node is None or not node.ready or node.hold or not (short := short_resources(node)):
+        return None
+    driver = view.health.status.driver if view.health else None
+    if neighbours.driver_work(node) or (driver and driver.state != "Ready"):
+        return None
+    return ", ".join(
+        f"{node.allocatable.get(name, 0)} of {node.capacity[name]} {name} are allocatable" for name in short
+    )
+
+
+def suspect_gpus(view: View) -> list[str]:
+    """The GPUs with an Xid that makes the plugin withdraw them."""
+    faults = faults_of_boot(view.health.status, view.boot_id) if view.health else []
+    return sorted({f.pci for f in faults if f.pci and f.xid is not None and f.xid not in _XIDS_THE_PLUGIN_IGNORES})
+
+
+def plugin_overdue_at(view: View) -> datetime | None:
+    """When a plugin that offers no GPU has had its time to start."""
+    node = view.node
+    if not (node and node.condition and node.condition[1] == NONE_ALLOCATABLE and node.condition_since):
+        return None
+    timers = view.policy.spec.timers if view.policy else Timers()
+    return node.condition_since + span(timers.monitors)
+
+
+def _recorded_episode(view: View, node: NodeFacts) -> Fault | None:
+    """The fault as an earlier decision recorded it, unless the GPUs have been back since."""
+    episodes = [(f, r.status) for r in view.records for f in r.status.faults if f.source == Source.DEVICE_PLUGIN]
+    if not episodes:
+        return None
+    fault, status = max(episodes, key=lambda episode: episode[0].first_seen)
+    if fault.boot_id != view.boot_id:
+        return None
+    if not status.phase.closed:
+        return fault
+    back_since = node.condition is None or node.condition[1] == NO_FAULT
+    return fault if (status.phase is Phase.OBSERVED or status.answered) and not back_since else None
+
+
+def withdrawn_fault(view: View) -> Fault | None:
+    """The fault for GPUs that are not allocatable. It is worked out from the Node, and stored only in a record."""
+    node, message = view.node, shortfall(view)
+    if node is None or message is None:
+        return None
+    if recorded := _recorded_episode(view, node):
+        return recorded
+    some_offered = any(count for name, count in node.allocatable.items() if is_gpu_resource(name))
+    reported = node.condition is not None and node.condition[1] == WITHDRAWN
+    overdue_at = plugin_overdue_at(view)
+    if not (some_offered or reported or suspect_gpus(view) or (overdue_at and overdue_at <= view.now)):
+        return None
+    return Fault(
+        id="node/Other/Withdrawn",
+        kind=Kind.OTHER,
+        severity=Severity.DEGRADED,
+        remedy=Remedy.NONE,
+        source=Source.DEVICE_PLUGIN,
+        boot_id=view.boot_id,
+        first_seen=view.now,
+        message=message,
+    )
