@@ -18,6 +18,7 @@ from gpumend.kube.resources import (
     DISRUPTION_BUDGETS,
     EVENTS,
     HEALTHS,
+    LEASES,
     NODES,
     PODS,
     POLICIES,
@@ -247,3 +248,7 @@ def assert_nothing_left(cluster, kubelet):
     ours = {key: value for key, value in node["metadata"]["labels"].items() if "nvidia" in key or "medik8s" in key}
     assert ours == manifests.GPU_NODE_LABELS
     assert cluster.health(kubelet.name).spec.order is None
+
+
+def leader(cluster):
+    return cluster.api.get(LEASES.within("gpumend"), keys.LEADER_LEASE)["spec"].get("holderIdentity")

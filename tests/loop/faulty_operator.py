@@ -1,19 +1,47 @@
 """The real operator with one accident built in. Usage: ACCIDENT operator [flags]."""
 
 import os
+import re
 import signal
 import sys
+from collections import Counter
+from pathlib import Path
 
 import gpumend.controller.main  # noqa: F401 - loaded once, so that each new life starts at once
 from gpumend.cli.main import main
-from gpumend.kube.client import Api
+from gpumend.kube.client import Api, ApiError
 from gpumend.plan.budget import Room
 
 accident = sys.argv.pop(1)
 real_request = Api.request
 
 
+writes, refused = Counter(), {}
+
+
+def refuse_nth_write(method, path, body):
+    """On the node that ends in -nK, write number K and every later one to the same place, while a file exists."""
+    node = re.search(r"t\d+-\d+-n(\d+)", f"{path} {(body or {}).get('metadata', {}).get('name', '')}")
+    if (
+        method == "GET"
+        or "/events" in path
+        or "reviews" in path
+        or not node
+        or not Path(accident.partition("=")[2]).exists()
+    ):
+        return
+    name = node[0]
+    if writes[name] == int(node[1]):
+        refused.setdefault(name, (method, path))
+        print("refusing", name, method, path, flush=True)
+    writes[name] += 1
+    if refused.get(name) == (method, path):
+        raise ApiError(403, "refused by the test")
+
+
 async def request(self, method, path, body=None, **options):
+    if accident.startswith("refuse-nth-write="):
+        refuse_nth_write(method, path, body)
     order = ((body or {}).get("spec") or {}).get("order") or {}
     if accident == "freeze-before-order" and order.get("action") == "ResetGPU":
         os.kill(os.getpid(), signal.SIGSTOP)

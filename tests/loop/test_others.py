@@ -158,6 +158,23 @@ def test_kureds_lock_and_medik8ss_lease_hold_back_the_drain(cluster, pool):
     cluster.api.delete(DAEMON_SETS.within("kube-system"), "kured")
 
 
+def test_kureds_lock_holds_back_the_release_until_it_expires(cluster, pool):
+    pool.policy(timers={"settle": "2s"})
+    node = pool.node()
+    pool.strike(node, Symptom.XID_119, Cure.RESET)
+    cluster.record(node.name, "Verifying")
+    lock = {"nodeID": node.name, "created": datetime.now(UTC).isoformat(), "TTL": 6 * 10**9}
+    kured = manifests.device_plugin("kured", {"never": "scheduled"}, {})
+    kured["metadata"]["annotations"] = {"weave.works/kured-node-lock": json.dumps(lock)}
+    cluster.api.create(DAEMON_SETS.within("kube-system"), kured)
+    try:
+        assert "kured" in cluster.record(node.name, "OtherController").status.waiting.message
+        assert cluster.node(node.name).cordoned
+        assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]
+    finally:
+        cluster.api.delete(DAEMON_SETS.within("kube-system"), "kured")
+
+
 def test_a_paused_node_is_not_touched_until_the_pause_is_lifted(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -230,3 +247,21 @@ def test_the_external_rung_follows_the_medik8s_contract(cluster, pool, power_cyc
     assert cluster.api.get(power_cycles, cured.name) is cluster.api.get(MEDIK8S_LEASES, f"node-{cured.name}") is None
     assert steps(cluster.record(ignored.name, "Quarantined"))[-2] == "External Failed"
     assert TIMED_OUT in cluster.api.get(power_cycles, ignored.name)["metadata"]["annotations"]
+
+
+def test_a_remediator_that_reports_before_the_boot_or_deletes_the_machine_has_succeeded(cluster, pool, power_cycles):
+    external = cluster.api.get(POLICIES, pool.name)["spec"]["escalation"]
+    timers = {"verify": "3s", "nodeReturn": "1s"}
+    pool.policy(limits={"resets": 0}, rules=[{"steps": ["External"]}], escalation=external, timers=timers)
+    slow, deleted = pool.add(2)
+    slow.reboot_seconds = 6
+    for node in (slow, deleted):
+        pool.strike(node, Symptom.XID_119, Cure.POWER_CYCLE)
+        eventually(lambda node=node: cluster.api.get(power_cycles, node.name))
+    cluster.api.patch(power_cycles, slow.name, {"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}})
+    cluster.record(slow.name, "Verifying")
+    cluster.call(slow.reboot, Cure.POWER_CYCLE)
+    eventually(lambda: cluster.records(deleted.name)[0].status.steps[0].target_uid)
+    cluster.api.delete(NODES, deleted.name)
+    assert steps(cluster.record(slow.name, "Succeeded")) == ["External Succeeded"]
+    assert cluster.record(deleted.name, "Succeeded").status.reason == "Replaced"

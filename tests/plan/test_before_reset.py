@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.plan.test_decisions import ran, waiting
+from tests.plan.helpers import ran, waiting
 from tests.plan.world import Pod, World
 
 

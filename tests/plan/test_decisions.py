@@ -11,25 +11,8 @@ from gpumend.api.vocabulary import Rung
 from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from gpumend.plan import budget, windows, workloads
 from gpumend.plan.facts import CONTROL_PLANE, EKS_CONDITION
+from tests.plan.helpers import ROOMY, cordoned, hang_in, ran, steps, waiting
 from tests.plan.world import GPUS, MONITOR, Pod, World
-
-ROOMY = {"maxRepairing": 9, "maxCordoned": 9}
-
-
-def steps(world, node="n0"):
-    return [f"{step['rung']} {step['outcome']}" for step in world.status(node).get("steps", [])]
-
-
-def waiting(world, node="n0"):
-    return world.status(node).get("waiting", {}).get("reason")
-
-
-def cordoned(world, node="n0"):
-    return bool(world.node(node).get("spec", {}).get("unschedulable"))
-
-
-def ran(world, node="n0"):
-    return [order["action"] for _, order in world.boxes[node].ran]
 
 
 def test_the_first_write_for_a_fault_is_the_cordon_with_its_taint_and_record():
@@ -238,13 +221,6 @@ def test_a_success_between_failures_keeps_the_brake_off_and_a_later_one_does_not
         "b",
         "c",
     )
-
-
-def hang_in(world, action):
-    """The agent starts the order and is never heard of again."""
-    while action not in ran(world):
-        world.run(0.1, 1)
-    world.boxes["n0"].agent_alive = False
 
 
 def test_a_reboot_that_never_ends_frees_its_slot_and_the_node_is_not_released_without_an_answer():

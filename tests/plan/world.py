@@ -51,6 +51,8 @@ class Pod:
     annotation: str | None = None
     owner: str | None = "Deployment/app"
     labels: dict = field(default_factory=dict)
+    grace: timedelta | None = None
+    """If set, the pod uses all of it."""
 
 
 @dataclass
@@ -65,6 +67,8 @@ class Box:
     ran: list = field(default_factory=list)
     """(when, order) of each reset and reboot."""
     cordoned_by_person: bool = False
+    readings: dict = field(default_factory=dict)
+    """More fields of each GPU's entry, by address. None for a GPU that is gone."""
 
 
 class World:
@@ -146,7 +150,9 @@ class World:
             self.create(HEALTHS, name, {})
         gpus = [
             {"pci": pci, "uuid": name + pci, "pods": [f"team/{pod.name}" for pod in box.pods if pod.gpu == pci]}
+            | box.readings.get(pci, {})
             for pci in GPUS
+            if box.readings.get(pci, {}) is not None
         ]
         agent = {"actions": ["ResetGPU", "RebootNode", "Verify"]}
         self.patch(HEALTHS, name, {"status": {"bootID": box.boot, "gpus": gpus, "agent": agent, **status}})
@@ -161,7 +167,8 @@ class World:
         stuck = {"kind": "StuckUtilization", "remedy": "RestartWorkload", "source": "Probe"} if cure == CURES[0] else {}
         fault = {"kind": "GspTimeout", "severity": "Critical", "remedy": "ResetGPU", "source": "KernelLog", **stuck}
         fault |= {"pci": gpu, "bootID": self.boxes[name].boot, "firstSeen": timestamp(self.now), **fields}
-        fault["id"] = f"{gpu}/{fault['kind']}"
+        fault = {key: value for key, value in fault.items() if value is not None}
+        fault.setdefault("id", f"{gpu}/{fault['kind']}")
         if all(other["id"] != fault["id"] for other in self.faults(name)):
             self.report(name, faults=[*self.faults(name), fault])
 
@@ -180,6 +187,8 @@ class World:
     def kubelet(self, name):
         box = self.boxes[name]
         for pod in [pod for pod in box.pods if pod.dies_at and not (pod.unkillable and pod.gpu in box.broken)]:
+            if pod.grace and pod.dies_at + timedelta(seconds=2) > self.now:
+                continue
             box.pods.remove(pod)
             self._cure(name, "RestartWorkload", [pod.gpu])
 
@@ -195,7 +204,7 @@ class World:
             fault
             for fault in self.faults(name)
             if (
-                fault["pci"] in box.broken
+                fault.get("pci") in box.broken
                 if fault["source"] == "Probe"
                 else (fault["id"], fault["firstSeen"]) not in answered
             )
@@ -221,7 +230,7 @@ class World:
         elif box.running:
             box.running = None
             self._cure(name, "ResetGPU", gpus)
-            answer("Succeeded", faults=[fault for fault in lasting if fault["pci"] not in gpus])
+            answer("Succeeded", faults=[fault for fault in lasting if fault.get("pci") not in gpus])
         elif self.store[HEALTHS][name]["status"].get("order", {}).get("id") == order["id"]:
             return
         elif order["bootID"] != box.boot or order.get("expires", "3") <= timestamp(self.now):
@@ -311,7 +320,18 @@ class World:
                 others = [
                     c for c in self.node(name)["status"].get("conditions", []) if c["type"] != keys.NODE_CONDITION
                 ]
-                ours = [condition.wire()] if condition else []
+                ours = (
+                    [
+                        {
+                            "lastTransitionTime": timestamp(getattr(view.node, "condition_since", None) or self.now),
+                            **condition.wire(),
+                        }
+                    ]
+                    if condition
+                    else []
+                )
+                if condition and (view.node.condition or [None])[0] != condition.status:
+                    ours[0]["lastTransitionTime"] = timestamp(self.now)
                 return NODES, self.patch(NODES, name, {"status": {"conditions": others + ours}})
             case actions.WriteSpec(spec):
                 patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
@@ -332,7 +352,7 @@ class World:
                     if pod.protected and not past_budget:
                         box.refusals[pod.name] = Refusal("The disruption budget app needs 1 healthy pods", self.now)
                     else:
-                        pod.dies_at = pod.dies_at or self.now + timedelta(seconds=30)
+                        pod.dies_at = pod.dies_at or self.now + (pod.grace or timedelta(seconds=30))
             case _:
                 raise AssertionError(f"no policy here allows {action}")
         return None
