@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.api.health import GpuHealth
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.kube.resources import (
     DEPLOYMENTS,
@@ -24,7 +25,6 @@ from gpumend.kube.resources import (
     POLICIES,
     REMEDIATIONS,
 )
-from gpumend.plan.facts import NodeFacts
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.hardware import Machine

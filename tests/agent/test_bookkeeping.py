@@ -4,55 +4,55 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpumend.agent import inventory, orders
-from gpumend.agent.faults import MOST, Faults
-from gpumend.agent.monitor import Monitor, Pace
+from gpumend.agent.faults import MAX_OWN_FAULTS, FaultTracker
+from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import HealthStatus, Order
-from gpumend.api.vocabulary import Action, Kind, OrderState, Remedy, Severity
+from gpumend.api.vocabulary import Kind, OrderAction, OrderState, Remedy, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import GpuReading
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TIMEOUT = Finding(Kind.GSP_TIMEOUT, Severity.CRITICAL, Remedy.RESET_GPU, "timed out", "0000:07:00", xid=119)
-REBOOT = Order(id="1", action=Action.REBOOT_NODE, boot_id="b", expires=NOW)
+REBOOT = Order(id="1", action=OrderAction.REBOOT_NODE, boot_id="b", expires=NOW)
 
 
 def test_a_tenants_many_xids_cannot_push_out_a_real_fault():
-    faults = Faults("b")
+    faults = FaultTracker("b")
     faults.logged(TIMEOUT, NOW, stale=False)
     for xid in range(1000, 2000):
         faults.logged(Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", "0000:07:00", xid=xid), NOW, stale=False)
-    assert len(faults.current()) == MOST and faults.has(TIMEOUT)
+    assert len(faults.current()) == MAX_OWN_FAULTS and faults.has(TIMEOUT)
 
 
 def test_a_new_line_makes_an_old_fault_news_again():
-    faults = Faults("b")
+    faults = FaultTracker("b")
     faults.logged(TIMEOUT, NOW - timedelta(hours=2), stale=True)
     faults.logged(TIMEOUT, NOW, stale=False)
     assert [(fault.first_seen, fault.stale) for fault in faults.current()] == [(NOW, None)]
 
 
 def test_gpus_that_move_or_are_swapped_are_not_missing_but_a_smaller_number_is():
-    known = inventory.take_stock([], [GpuReading("0000:07:00", "a"), GpuReading("0000:17:00", "b")])
-    swapped = inventory.take_stock(known, [GpuReading("0001:00:00", "c"), GpuReading("0002:00:00", "d")])
+    known = inventory.update_inventory([], [GpuReading("0000:07:00", "a"), GpuReading("0000:17:00", "b")])
+    swapped = inventory.update_inventory(known, [GpuReading("0001:00:00", "c"), GpuReading("0002:00:00", "d")])
     assert inventory.shortfalls(swapped) == []
-    fewer = inventory.take_stock(known, [GpuReading("0000:07:00", "b")])
+    fewer = inventory.update_inventory(known, [GpuReading("0000:07:00", "b")])
     assert [finding.kind for finding in inventory.shortfalls(fewer)] == [Kind.LOST]
 
 
 def test_links_are_held_against_the_most_that_were_ever_up():
-    known = inventory.take_stock([], [GpuReading("0000:07:00", "a", nvlinks=18)])
-    (finding,) = inventory.shortfalls(inventory.take_stock(known, [GpuReading("0000:07:00", "a", nvlinks=16)]))
+    known = inventory.update_inventory([], [GpuReading("0000:07:00", "a", nvlinks=18)])
+    (finding,) = inventory.shortfalls(inventory.update_inventory(known, [GpuReading("0000:07:00", "a", nvlinks=16)]))
     assert "16" in finding.message and finding.severity is Severity.DEGRADED
 
 
 @pytest.mark.parametrize(
     ("allowed", "boot", "now", "state"),
     [
-        ({Action.REBOOT_NODE}, "b", NOW - timedelta(seconds=1), None),
-        ({Action.RESET_GPU}, "b", NOW - timedelta(seconds=1), OrderState.FAILED),
-        ({Action.REBOOT_NODE}, "the next", NOW - timedelta(seconds=1), OrderState.INCONCLUSIVE),
-        ({Action.REBOOT_NODE}, "b", NOW, OrderState.INCONCLUSIVE),
+        ({OrderAction.REBOOT_NODE}, "b", NOW - timedelta(seconds=1), None),
+        ({OrderAction.RESET_GPU}, "b", NOW - timedelta(seconds=1), OrderState.FAILED),
+        ({OrderAction.REBOOT_NODE}, "the next", NOW - timedelta(seconds=1), OrderState.INCONCLUSIVE),
+        ({OrderAction.REBOOT_NODE}, "b", NOW, OrderState.INCONCLUSIVE),
     ],
 )
 def test_an_order_is_refused_if_it_is_not_allowed_or_late_or_for_another_boot(allowed, boot, now, state):
@@ -64,7 +64,9 @@ def test_an_order_is_refused_if_it_is_not_allowed_or_late_or_for_another_boot(al
 def test_what_the_driver_says_just_after_a_reset_is_unknown_and_no_fault(grace, expected):
     async def after_reset():
         machine = Machine()
-        monitor = Monitor(machine, Pace(boot_grace=0, reset_grace=grace), HealthStatus(), lambda: None, lost=False)
+        monitor = HostMonitor(
+            machine, Intervals(boot_grace=0, reset_grace=grace), HealthStatus(), lambda: None, lost=False
+        )
         await monitor.probe()
         monitor.was_reset(["0000:07:00"])
         machine.break_gpu(0, Symptom.LOST, Cure.REBOOT)
@@ -79,7 +81,7 @@ def test_what_the_driver_says_just_after_a_reset_is_unknown_and_no_fault(grace, 
 def test_after_a_reset_a_line_that_names_no_gpu_is_not_taken_for_an_echo():
     async def twice():
         machine = Machine()
-        monitor = Monitor(machine, Pace(), HealthStatus(), lambda: None, lost=False)
+        monitor = HostMonitor(machine, Intervals(), HealthStatus(), lambda: None, lost=False)
         following = asyncio.create_task(monitor.follow_log())
         machine.break_gpu(0, Symptom.XID_119, Cure.RESET)
         await asyncio.sleep(0.01)

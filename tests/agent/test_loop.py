@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpumend.agent.loop import Agent
-from gpumend.agent.monitor import Pace
+from gpumend.agent.monitor import Intervals
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.api.health import read_health
-from gpumend.api.vocabulary import Action
+from gpumend.api.vocabulary import OrderAction
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import clock_skew, expiry, held_until
 from gpumend.kube.resources import HEALTHS, LEASES, NODES
@@ -20,8 +20,8 @@ from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from tests.cluster import Cluster, eventually
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
-PACE = Pace(probe=0.1, usage=0.25, lease=1, boot_grace=0, reset_grace=0)
-SLOW_LEASE = Pace(probe=0.1, usage=0.25, lease=60, boot_grace=0, reset_grace=0)
+PACE = Intervals(probe=0.1, usage=0.25, lease=1, boot_grace=0, reset_grace=0)
+SLOW_LEASE = Intervals(probe=0.1, usage=0.25, lease=60, boot_grace=0, reset_grace=0)
 FAULT = {"id": "mine/1", "kind": "Other", "severity": "Critical", "remedy": "ResetGPU", "pci": "0000:07:00"}
 _numbers = itertools.count()
 
@@ -79,7 +79,7 @@ class Node:
 
         async def run():
             async with Api(self.cluster.plane.credentials, manager="gpumend-agent") as proxy._api:
-                allowed = frozenset(Action)
+                allowed = frozenset(OrderAction)
                 proxy.agent = Agent(proxy, machine, node=self.name, namespace=NAMESPACE, allowed=allowed, pace=pace)
                 await proxy.agent.run()
 

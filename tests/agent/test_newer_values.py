@@ -5,7 +5,7 @@ import pytest
 
 from gpumend.agent import orders
 from gpumend.api.health import read_health
-from gpumend.api.vocabulary import Action, GpuState, OrderState
+from gpumend.api.vocabulary import GpuState, OrderAction, OrderState
 
 FAULT = {"id": "a", "kind": "Other", "severity": "Critical", "remedy": "ResetGPU", "firstSeen": "2026-01-01T00:00:00Z"}
 NEWER = {
@@ -26,7 +26,7 @@ def test_values_from_a_newer_release_read_as_unknown():
     body = copy.deepcopy(NEWER)
     health, unreadable = read_health(body)
     status = health.status
-    assert status.agent.actions == [Action.VERIFY]
+    assert status.agent.actions == [OrderAction.VERIFY]
     assert status.driver.state == "Unavailable"
     assert [gpu.state for gpu in status.gpus] == [GpuState.UNKNOWN, GpuState.FAULTY]
     assert (status.order.id, status.order.state, status.order.action) == ("6", OrderState.INCONCLUSIVE, None)
@@ -45,5 +45,5 @@ def test_a_fault_from_a_newer_release_is_named_as_unreadable(field):
 def test_an_order_that_cannot_be_read_keeps_its_id_and_is_not_begun(change):
     order = read_health({**NEWER, "spec": {"order": {"id": "7", "bootID": "b", **change}}})[0].spec.order
     assert order.wire()["action"] == change["action"]
-    answer = orders.refusal(order, frozenset(Action), "b", datetime.now(UTC))
+    answer = orders.refusal(order, frozenset(OrderAction), "b", datetime.now(UTC))
     assert (answer.id, answer.state, answer.reason) == ("7", OrderState.INCONCLUSIVE, "NotBegun")

@@ -3,14 +3,14 @@ from datetime import UTC, datetime
 import pytest
 
 from gpumend.agent import report
-from gpumend.agent.faults import Faults
+from gpumend.agent.faults import FaultTracker
 from gpumend.api.base import Condition
-from gpumend.api.health import Driver, Fault, Gpu, GpuHealth, HealthSpec, HealthStatus, Order
+from gpumend.api.health import DriverStatus, Fault, Gpu, GpuHealth, HealthSpec, HealthStatus, Order
 from gpumend.detect.readings import Usage
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 GPU = "0000:07:00"
-OWN = HealthStatus(boot_id="b", gpus=[Gpu(pci=GPU)], driver=Driver())
+OWN = HealthStatus(boot_id="b", gpus=[Gpu(pci=GPU)], driver=DriverStatus())
 FAULT = Fault(id="mine/1", kind="Other", severity="Critical", remedy="ResetGPU", pci=GPU, first_seen=NOW)
 
 
@@ -31,12 +31,12 @@ def published(faults=(), conditions=(), order=None, unreadable=()):
     ],
 )
 def test_only_a_gpus_own_fault_marks_it_faulty(change, healthy, state):
-    condition, shown = published([FAULT.but(**change)])
+    condition, shown = published([FAULT.replace(**change)])
     assert (condition.status, shown) == (healthy, state)
 
 
 def test_a_fault_at_another_address_marks_no_gpu():
-    assert published([FAULT.but(pci="0000:99:00")])[1] == "OK"
+    assert published([FAULT.replace(pci="0000:99:00")])[1] == "OK"
 
 
 def test_the_operators_verdict_stands():
@@ -56,7 +56,7 @@ def test_an_unreadable_fault_makes_health_unknown_but_hides_no_other():
 
 
 def test_a_reset_of_every_gpu_leaves_a_nics_fault():
-    own = FAULT.but(source="KernelLog", boot_id="b")
-    faults = Faults("b", [own, own.but(id="nic", pci=None, component="NIC")])
+    own = FAULT.replace(source="KernelLog", boot_id="b")
+    faults = FaultTracker("b", [own, own.replace(id="nic", pci=None, component="NIC")])
     faults.forget_gpus([])
     assert [fault.id for fault in faults.current()] == ["nic"]

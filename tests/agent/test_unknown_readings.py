@@ -7,25 +7,25 @@ import pynvml as nv
 import pytest
 
 from gpumend.agent import orders, report
-from gpumend.agent.faults import Faults
-from gpumend.agent.monitor import Monitor, Pace
+from gpumend.agent.faults import FaultTracker
+from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import Gpu, GpuHealth, HealthStatus, Order
 from gpumend.api.vocabulary import Kind, Remedy, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import GpuReading, Usage
-from gpumend.node import nvml
-from gpumend.node.probe import DriverLibraries, Prober
+from gpumend.node.nvml import reader
+from gpumend.node.nvml.prober import DriverLibraries, Prober
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, gsp_timeout_line
 from tests.node import machine as real
 from tests.node.standin_nvml import HEALTHY, Script
 
 FIRST, SECOND = "0000:07:00", "0000:17:00"
-NO_GRACE = Pace(boot_grace=0, reset_grace=0)
+NO_GRACE = Intervals(boot_grace=0, reset_grace=0)
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def watch(host, pace=NO_GRACE):
-    return Monitor(host, pace, HealthStatus(), lambda: None, lost=False)
+    return HostMonitor(host, pace, HealthStatus(), lambda: None, lost=False)
 
 
 def faults(monitor):
@@ -92,13 +92,13 @@ def test_a_link_that_cannot_be_asked_is_not_down(monkeypatch, error, expected):
     for name in dir(nv):
         if name.startswith("nvmlDeviceGet"):
             monkeypatch.setattr(nv, name, state if name == "nvmlDeviceGetNvLinkState" else unsupported)
-    assert nvml.Gpu(None, FIRST, gpm=False, recording=False).read()["nvlinks"] == expected
+    assert reader.NvmlGpu(None, FIRST, gpm=False, recording=False).read()["nvlinks"] == expected
 
 
 def test_links_have_time_to_train_after_mig_is_turned_off():
     machine = Machine()
     machine.connect_nvlinks(12)
-    monitor = watch(machine, Pace(boot_grace=0, reset_grace=60))
+    monitor = watch(machine, Intervals(boot_grace=0, reset_grace=60))
     probed(monitor)
     machine.set_mig(0)
     assert probed(monitor) == []
@@ -182,7 +182,7 @@ def test_a_driver_that_still_hangs_fails_the_checks_even_during_the_grace(step):
     async def run():
         machine = Machine()
         machine.break_gpu(0, Symptom.HANG, Cure.NOTHING)
-        monitor = watch(machine, Pace())
+        monitor = watch(machine, Intervals())
         if step == "reset":
             await orders.reset(order(machine, "ResetGPU", [FIRST]), machine, monitor)
         return await orders.verify(order(machine, "Verify"), machine, monitor, 0)
@@ -207,12 +207,12 @@ def test_the_checks_do_not_wait_out_another_probe_of_a_hung_driver(monkeypatch):
 def test_a_driver_that_is_not_loaded_yet_is_inconclusive():
     machine = Machine()
     machine.driver_problem = "the NVIDIA kernel module is not loaded"
-    answer = asyncio.run(orders.verify(order(machine, "Verify"), machine, watch(machine, Pace()), 0))
+    answer = asyncio.run(orders.verify(order(machine, "Verify"), machine, watch(machine, Intervals()), 0))
     assert (answer.state, answer.reason) == ("Inconclusive", "DriverUnavailable")
 
 
 def test_an_info_fault_ends_after_a_day_and_not_when_the_clock_is_set():
-    known = Faults("b")
+    known = FaultTracker("b")
     known.logged(Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", FIRST, xid=38), NOW, stale=False)
     known.probed([], 100, NOW, complete=True)
     known.probed([], 105, NOW + timedelta(days=3), complete=True)

@@ -7,7 +7,7 @@ import socket
 import pytest
 from prometheus_client import CollectorRegistry
 
-from gpumend.observe.endpoints import serving
+from gpumend.observe.metrics.endpoints import serving
 from tests.chart.helm import REPOSITORY, WITH_HOOKS, render
 
 QUOTA = "ResourceQuota/gpumend-critical-pods"

@@ -10,7 +10,7 @@ import gpumend
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.policy import Requirement
-from gpumend.node.effects import STATE
+from gpumend.node.actions.effects import STATE
 from tests.chart.helm import CHART, REPOSITORY, WITH_HOOKS, render, template
 from tests.chart.test_install import EVERY_PERMISSION
 

@@ -11,8 +11,9 @@ from typer.testing import CliRunner
 from gpumend.cli.analyze import analyze
 from gpumend.cli.check import check
 from gpumend.cli.record import record
-from gpumend.node import canary, probe
-from gpumend.node.host import CanaryResult, Verdict
+from gpumend.node.cuda import canary
+from gpumend.node.host import CanaryResult, CanaryVerdict
+from gpumend.node.nvml import prober
 from tests.node.standin_nvml import HEALTHY, SPINNING, Script
 
 app = typer.Typer()
@@ -23,7 +24,7 @@ for command in (analyze, check, record):
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     script = Script(tmp_path, HEALTHY)
-    monkeypatch.setattr(probe, "Prober", partial(probe.Prober, command=script.command, deadline=1, start_deadline=20))
+    monkeypatch.setattr(prober, "Prober", partial(prober.Prober, command=script.command, deadline=1, start_deadline=20))
     return script
 
 
@@ -56,10 +57,10 @@ def test_a_fault_exits_1(script, gpu, options, kind):
 @pytest.mark.parametrize(
     ("verdict", "harmless", "code"),
     [
-        (Verdict.PASSED, False, 0),
-        (Verdict.FAILED, False, 1),
-        (Verdict.INCONCLUSIVE, True, 0),
-        (Verdict.INCONCLUSIVE, False, 2),
+        (CanaryVerdict.PASSED, False, 0),
+        (CanaryVerdict.FAILED, False, 1),
+        (CanaryVerdict.INCONCLUSIVE, True, 0),
+        (CanaryVerdict.INCONCLUSIVE, False, 2),
     ],
 )
 def test_the_canary_sets_the_exit_code_and_spares_a_busy_gpu(script, monkeypatch, verdict, harmless, code):

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from gpumend.detect.findings import Finding
-from gpumend.detect.probes import ProbeDetector
+from gpumend.detect.gpu.probes import ProbeDetector
+from gpumend.detect.gpu.telemetry import format_sample, parse_sample
 from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
-from gpumend.detect.telemetry import format_sample, parse_sample
 
 DATA = Path(__file__).parents[1] / "data"
 CASES = json.loads((DATA / "telemetry/expected.json").read_text())

@@ -13,7 +13,7 @@ import yaml
 from gpumend.api import crds, keys
 from gpumend.cli.main import app
 from gpumend.cli.oncall import completion, options
-from gpumend.observe import series
+from gpumend.observe.metrics import series
 
 NOTE = "<!-- Made from the code by `make generate`. -->"
 

@@ -9,7 +9,7 @@ import pytest
 import typer
 import yaml
 
-from gpumend.api.remediation import Why
+from gpumend.api.remediation import WaitReason
 from gpumend.cli.main import app
 from gpumend.plan.policies import read_policy
 from tests.chart.helm import CHART, render
@@ -57,7 +57,7 @@ def test_every_alert_and_every_wait_is_in_the_runbook():
     for alert in alerts:
         row = f"#{alert['alert'].lower()}) | {alert['labels']['severity']} | {alert['for']} |"
         assert row in PAGES[ROOT / "docs/monitoring.md"]
-    assert [why for why in Why if f"`{why}`" not in RUNBOOK] == []
+    assert [why for why in WaitReason if f"`{why}`" not in RUNBOOK] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

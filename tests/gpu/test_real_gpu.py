@@ -12,11 +12,11 @@ import pytest
 from gpumend.api.vocabulary import Kind, Severity
 from gpumend.cli.check import find_libraries
 from gpumend.detect.findings import Finding
-from gpumend.detect.probes import ProbeDetector
+from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
-from gpumend.node.canary import run_canary
-from gpumend.node.host import Verdict
-from gpumend.node.probe import DriverLibraries, Prober
+from gpumend.node.cuda.canary import run_canary
+from gpumend.node.host import CanaryVerdict
+from gpumend.node.nvml.prober import DriverLibraries, Prober
 
 pytestmark = pytest.mark.gpu
 
@@ -74,8 +74,8 @@ def test_check_with_canary_passes():
     ("before", "after", "verdict", "words"),
     [
         ("xor.b32 %x, %x, %word;\n    ld", "xor.b32 %x, %x, %word; setp.eq.u32 %first, %index, 40000000; "
-         "@%first xor.b32 %x, %x, 1;\n    ld", Verdict.FAILED, "Word 40000000"),
-        (".version 6.0", ".version 99.9", Verdict.INCONCLUSIVE, "PTX"),
+         "@%first xor.b32 %x, %x, 1;\n    ld", CanaryVerdict.FAILED, "Word 40000000"),
+        (".version 6.0", ".version 99.9", CanaryVerdict.INCONCLUSIVE, "PTX"),
     ],
     ids=["one wrong bit", "PTX newer than the driver"],
 )  # fmt: skip
@@ -86,7 +86,7 @@ def test_canary_with_an_altered_kernel(before, after, verdict, words):
         "canary_child.main()"
     )
     result = asyncio.run(run_canary(first_gpu().pci, libraries(), command=(sys.executable, "-c", altered)))
-    assert (result.verdict, result.harmless) == (verdict, verdict is Verdict.INCONCLUSIVE), result
+    assert (result.verdict, result.harmless) == (verdict, verdict is CanaryVerdict.INCONCLUSIVE), result
     assert words in result.message
 
 

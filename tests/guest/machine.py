@@ -55,7 +55,7 @@ class Guest:
 
     def _ssh(self, command: str, data: bytes, seconds: float) -> subprocess.CompletedProcess[bytes]:
         if not self.qemu.running:
-            raise Failure(f"QEMU stopped:\n{self.qemu.last_words()}")
+            raise Failure(f"QEMU stopped:\n{self.qemu.log_tail()}")
         options = "StrictHostKeyChecking=no UserKnownHostsFile=/dev/null BatchMode=yes ConnectTimeout=20 LogLevel=ERROR"
         options += " KexAlgorithms=curve25519-sha256 ServerAliveInterval=15"
         ssh = ["ssh", "-F", "/dev/null", "-i", self._key, *(f"-o{option}" for option in options.split())]

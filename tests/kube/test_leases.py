@@ -3,10 +3,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpumend.api import keys
-from gpumend.controller.fleet import Fleet
+from gpumend.controller.cache.fleet import Fleet
 from gpumend.kube import leases
 from gpumend.kube.resources import LEASES
-from gpumend.plan.facts import Presence
+from gpumend.plan.snapshot import AgentLiveness
 
 HOUR = timedelta(hours=1)
 
@@ -28,21 +28,21 @@ def renew(cluster, pool, skew, name="n"):
 def test_an_agent_is_live_for_its_lease_duration_whatever_its_clock_says(cluster, pool, skew):
     fleet, lease, now = Fleet("gpumend", print), renew(cluster, pool, skew), datetime.now(UTC)
     soon, later = now + timedelta(seconds=55), now + timedelta(seconds=65)
-    for moment, presence in ((now, Presence.LIVE), (soon, Presence.LIVE), (later, Presence.SILENT)):
+    for moment, presence in ((now, AgentLiveness.LIVE), (soon, AgentLiveness.LIVE), (later, AgentLiveness.SILENT)):
         fleet.put_lease_body(lease, moment)
         assert fleet.view("n", moment).agent is presence
     assert soon < leases.held_until(lease) < later
 
     restarted = Fleet("gpumend", print)
     restarted.put_lease_body(lease, later)
-    assert restarted.presence("n", later) is Presence.SILENT
+    assert restarted.presence("n", later) is AgentLiveness.SILENT
 
     measured = fleet.view("n", now).clock_skew
     assert abs(measured - skew) <= (timedelta(seconds=2) if skew else skew)
     fleet.put_lease_body(renew(cluster, pool, skew - timedelta(seconds=3)), later)  # A slow request.
-    assert (fleet.presence("n", later), fleet.clock_skew("n")) == (Presence.LIVE, measured)
+    assert (fleet.presence("n", later), fleet.clock_skew("n")) == (AgentLiveness.LIVE, measured)
     fleet.put_lease_body(lease, later + HOUR)  # From a cache that is behind.
-    assert fleet.presence("n", later + HOUR) is Presence.SILENT
+    assert fleet.presence("n", later + HOUR) is AgentLiveness.SILENT
 
 
 @pytest.mark.parametrize("skew", [-HOUR, HOUR])

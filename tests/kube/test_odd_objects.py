@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from gpumend.controller.fleet import Fleet
+from gpumend.controller.cache.fleet import Fleet
 from gpumend.kube.resources import NODES, POLICIES, REMEDIATIONS
 
 

@@ -59,7 +59,7 @@ def behind(cluster, tmp_path_factory):
     process = cluster.plane.spawn("proxied", [*command, f"--metrics-address=127.0.0.1:{port}"], KUBECONFIG=str(path))
 
     def ready():
-        assert process.running, process.last_words()
+        assert process.running, process.log_tail()
         try:
             return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/readyz")
         except urllib.error.URLError:

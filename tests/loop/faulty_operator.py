@@ -10,7 +10,7 @@ from pathlib import Path
 import gpumend.controller.main  # noqa: F401 - loaded once, so that each new life starts at once
 from gpumend.cli.main import main
 from gpumend.kube.client import Api, ApiError
-from gpumend.plan.budget import Room
+from gpumend.plan.budget import BudgetUsage
 
 accident = sys.argv.pop(1)
 real_request = Api.request
@@ -54,7 +54,7 @@ async def request(self, method, path, body=None, **options):
 
 Api.request = request
 if accident == "ignore-budget":
-    Room.refuse_repair = lambda *_, **__: None
+    BudgetUsage.refuse_repair = lambda *_, **__: None
 while accident == "die-after-each-write":
     parent = os.getpid()
     if child := os.fork():

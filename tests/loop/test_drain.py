@@ -4,14 +4,14 @@ import time
 from datetime import UTC, datetime
 
 from gpumend.api import keys
-from gpumend.controller.details import DetailReader
-from gpumend.controller.execute import Executor
-from gpumend.controller.external import Remediators
-from gpumend.controller.fleet import Fleet
+from gpumend.api.pods import PodFacts
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.node.execute import Executor
+from gpumend.controller.node.external import Remediators
+from gpumend.controller.node.on_demand import OnDemandReader
 from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
 from gpumend.observe.events import Events
 from gpumend.plan.actions import Evict
-from gpumend.plan.facts import PodFacts
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom, Tenant
 from tests.cluster import did, eventually, stays, steps
@@ -116,7 +116,7 @@ def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
     async def evict(pod):
         api, fleet = cluster.sandbox.api, Fleet("gpumend", print)
         executor = Executor(
-            api, fleet, DetailReader(api, Remediators(api), print), Remediators(api), Events(api), print
+            api, fleet, OnDemandReader(api, Remediators(api), print), Remediators(api), Events(api), print
         )
         await executor.run(fleet.view("any", datetime.now(UTC)), Evict((pod,), "a test"))
 

@@ -2,7 +2,7 @@
 
 from gpumend.api import keys
 from gpumend.kube.resources import DAEMON_SETS, JOBS, NODES, REMEDIATIONS
-from gpumend.node.host import CanaryResult, Verdict
+from gpumend.node.host import CanaryResult, CanaryVerdict
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from gpumend.sandbox.kubelet import EXIT_CODE
@@ -110,7 +110,7 @@ def test_a_missing_gpu_stays_a_fault_across_a_reboot_until_it_is_declared_replac
 def test_an_inconclusive_canary_holds_the_node_and_never_climbs(cluster, pool):
     pool.policy(timers={"verify": "3s"})
     node = pool.node()
-    node.machine.gpus[0].canary = CanaryResult(Verdict.INCONCLUSIVE, "CUDA error 802")
+    node.machine.gpus[0].canary = CanaryResult(CanaryVerdict.INCONCLUSIVE, "CUDA error 802")
     pool.strike(node, Symptom.XID_119, Cure.RESET)
 
     record = cluster.record(node.name, "Quarantined")

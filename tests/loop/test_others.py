@@ -6,10 +6,10 @@ from datetime import UTC, datetime
 import pytest
 
 from gpumend.api import keys
-from gpumend.controller.external import MEDIK8S_LEASES, TIMED_OUT
+from gpumend.controller.node.external import MEDIK8S_LEASES, TIMED_OUT
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import CRDS, DAEMON_SETS, HEALTHS, NAMESPACES, NODES, POLICIES, REMEDIATIONS, Collection
-from gpumend.plan.neighbours import MEDIK8S_EXCLUDE, UPGRADE_STATE
+from gpumend.plan.other_controllers import MEDIK8S_EXCLUDE, UPGRADE_STATE
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import assert_nothing_left, did, eventually, stays, steps

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpumend.api.vocabulary import Action
+from gpumend.api.vocabulary import OrderAction
 from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
-from gpumend.node.effects import Ran, Runner
+from gpumend.node.actions.effects import CommandOutput, Runner
+from gpumend.node.actions.reset import Timeouts
 from gpumend.node.real import RealHost
-from gpumend.node.reset import Patience
 
 BOOT_ID = "boot-1"
 LIBRARIES = "usr/lib64"
@@ -33,29 +33,29 @@ class StandInEffects:
         self.state = state
         self.done: list[str] = []
         self.refuses: str | None = None
-        self.reboot_command_ends = Ran(0)
+        self.reboot_command_ends = CommandOutput(0)
         self.can_arm = True
         self._runner = Runner()
 
-    def refusal(self, action: Action) -> str | None:
+    def refusal(self, action: OrderAction) -> str | None:
         return self.refuses
 
-    async def run(self, action, command, *, seconds, chroot="/", library_path="") -> Ran:
-        if action is Action.REBOOT_NODE:
+    async def run(self, action, command, *, seconds, chroot="/", library_path="") -> CommandOutput:
+        if action is OrderAction.REBOOT_NODE:
             self.done.append(" ".join(command))
             return self.reboot_command_ends
         self.done.append(" ".join(command[1:]))
         script = [sys.executable, "-IS", str(STAND_IN_SMI), str(self.state / "gpu.json"), *command[1:]]
         return await self._runner.run("stand-in", script, seconds, {})
 
-    async def arm_forced_reboot(self, seconds: float, marker: Path, boot_id: str) -> Ran:
+    async def arm_forced_reboot(self, seconds: float, marker: Path, boot_id: str) -> CommandOutput:
         if not self.can_arm:
-            return Ran(127, "no memory")
+            return CommandOutput(127, "no memory")
         self.done.append(f"arm {seconds:.0f}")
         marker.write_text(boot_id)
-        return Ran(0, "armed\n")
+        return CommandOutput(0, "armed\n")
 
-    def tell_host(self, action: Action, message: str) -> None:
+    def tell_host(self, action: OrderAction, message: str) -> None:
         self.done.append(f"log {message}")
 
     def mirror_devices(self, chroot: str) -> None:
@@ -91,7 +91,7 @@ class Machine:
         self.set_smi(persistent=[reading.uuid for reading in self.prober.gpus])
 
     def host(self, reset_seconds: float = 20, **options) -> RealHost:
-        patience = Patience(setting=20, reset=reset_seconds, between_tries=0)
+        patience = Timeouts(setting=20, reset=reset_seconds, between_tries=0)
         return RealHost(self.root, effects=self.effects, prober=self.prober, patience=patience, **options)
 
     def write(self, path: str, text: str = "") -> None:

@@ -53,7 +53,7 @@ class Script:
 
 
 def _serve(path: Path) -> None:
-    from gpumend.node import nvml_child
+    from gpumend.node.nvml import child
 
     def script() -> SimpleNamespace:
         return json.loads(path.read_text(), object_hook=lambda fields: SimpleNamespace(**fields))
@@ -92,7 +92,7 @@ def _serve(path: Path) -> None:
     nv.nvmlDeviceGetCount = lambda: len(vars(script().gpus))
     nv.nvmlDeviceGetHandleByIndex = lambda index: list(vars(script().gpus))[index]
     nv.nvmlDeviceGetPciInfo = lambda handle: SimpleNamespace(busId=handle)
-    nvml_child.main()
+    child.main()
 
 
 if __name__ == "__main__":

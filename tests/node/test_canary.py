@@ -7,10 +7,10 @@ from array import array
 
 import pytest
 
-from gpumend.node import canary_child, canary_kernel
-from gpumend.node.canary import run_canary
-from gpumend.node.host import Verdict
-from gpumend.node.probe import DriverLibraries
+from gpumend.node.cuda import canary_child, canary_kernel
+from gpumend.node.cuda.canary import run_canary
+from gpumend.node.host import CanaryVerdict
+from gpumend.node.nvml.prober import DriverLibraries
 
 GPU = "0000:3b:00"
 SMS = 4
@@ -71,9 +71,9 @@ def test_only_a_test_that_ran_can_fail(monkeypatch, cuda, verdict, harmless, wor
 @pytest.mark.parametrize(
     ("program", "verdict"),
     [
-        ("import time; time.sleep(30)", Verdict.INCONCLUSIVE),
-        ("raise SystemExit(3)", Verdict.INCONCLUSIVE),
-        ("""import time; print('{"launched": true}', flush=True); time.sleep(30)""", Verdict.FAILED),
+        ("import time; time.sleep(30)", CanaryVerdict.INCONCLUSIVE),
+        ("raise SystemExit(3)", CanaryVerdict.INCONCLUSIVE),
+        ("""import time; print('{"launched": true}', flush=True); time.sleep(30)""", CanaryVerdict.FAILED),
     ],
 )
 def test_a_child_that_hangs_or_dies(program, verdict):
@@ -83,5 +83,5 @@ def test_a_child_that_hangs_or_dies(program, verdict):
 
 def test_without_libcuda_it_is_inconclusive(tmp_path):
     result = asyncio.run(run_canary(GPU, DriverLibraries(tmp_path)))
-    assert (result.verdict, result.harmless) == (Verdict.INCONCLUSIVE, False)
+    assert (result.verdict, result.harmless) == (CanaryVerdict.INCONCLUSIVE, False)
     assert "libcuda" in result.message

@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumend.detect.readings import GpuReading, ProbeState, Usage
-from gpumend.node import podresources, processes
-from gpumend.node.bounded import within
-from gpumend.node.host import Workload
+from gpumend.node import podresources
+from gpumend.node.deadline import within
+from gpumend.node.host import GpuWorkload
+from gpumend.node.procfs import processes
 from tests.node.machine import POD, Machine, gpu
 
 A, B = gpu(0), gpu(1, mig_uuids=("MIG-77",))
@@ -143,7 +144,7 @@ def crowd(machine) -> Machine:
 
 def test_work_is_what_nvml_lists_less_monitors_and_the_dying(crowd):
     crowd.name_pod(POD, "ns", "job")
-    assert asyncio.run(crowd.host().workloads([A.pci]))[0] == Workload("trainer (pid 10, pod ns/job)", POD)
+    assert asyncio.run(crowd.host().workloads([A.pci]))[0] == GpuWorkload("trainer (pid 10, pod ns/job)", POD)
     assert workloads(crowd.host(), A.pci) == ["trainer", "vulkan"]
     assert workloads(crowd.host()) == ["trainer", "neighbour", "vulkan"]
 

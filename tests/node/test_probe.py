@@ -10,12 +10,12 @@ from pathlib import Path
 import pynvml as nv
 import pytest
 
-from gpumend.detect.probes import ProbeDetector
+from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
-from gpumend.node import probe, probe_library
-from gpumend.node.blocked import blocked_in_driver
-from gpumend.node.probe import DriverLibraries, Prober
-from gpumend.node.probe_process import Child
+from gpumend.node.children import library
+from gpumend.node.children.process import Child
+from gpumend.node.nvml.prober import DriverLibraries, Prober
+from gpumend.node.procfs.blocked import blocked_in_driver
 from tests.node.standin_nvml import HEALTHY, SPINNING, Script
 
 FIRST, SECOND = "0000:3b:00", "0000:3c:00"
@@ -156,7 +156,7 @@ def test_a_child_that_will_not_die_is_not_replaced_while_it_lives(tmp_path, monk
         pid = prober.pid
         with monkeypatch.context() as unkillable:
             unkillable.setattr(Child, "kill", lambda child: None)
-            unkillable.setattr(probe, "_TIME_TO_DIE", 0.05)
+            unkillable.setattr("gpumend.node.nvml.prober._TIME_TO_DIE", 0.05)
             os.kill(pid, signal.SIGSTOP)
             try:
                 began = time.monotonic()
@@ -207,11 +207,11 @@ def test_a_cancelled_probe_or_a_new_driver_gets_a_new_child(tmp_path):
 
 
 def test_an_absolute_link_is_followed_within_the_hosts_directory(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe_library.ctypes, "CDLL", str)
+    monkeypatch.setattr(library.ctypes, "CDLL", str)
     for name in ("libcuda.so.570.1", "libcuda.so.580.1"):
         (tmp_path / name).touch()
     (tmp_path / "libcuda.so.1").symlink_to("/usr/lib64/libcuda.so.570.1")
-    assert probe_library.load(str(tmp_path), "libcuda") == str(tmp_path / "libcuda.so.570.1")
+    assert library.load(str(tmp_path), "libcuda") == str(tmp_path / "libcuda.so.570.1")
 
 
 def task(proc: Path, path: str, name: str, state: str, threads: int = 1, **files: str) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from gpumend.api.vocabulary import Action
-from gpumend.node import host_side
-from gpumend.node.effects import HostEffects, Ran, Refused
-from gpumend.node.host import Result
+from gpumend.api.vocabulary import OrderAction
+from gpumend.node.actions import host_side
+from gpumend.node.actions.effects import CommandOutput, HostEffects, Refused
+from gpumend.node.host import ActionResult
 from gpumend.node.real import FORCE_REBOOT_AFTER, RealHost
 from tests.node.machine import Machine
 
@@ -21,7 +21,7 @@ def machine(tmp_path) -> Machine:
     return machine
 
 
-def reboot(machine: Machine, **options) -> Result:
+def reboot(machine: Machine, **options) -> ActionResult:
     return asyncio.run(machine.host(**options).reboot("Xid 119"))
 
 
@@ -46,7 +46,9 @@ def test_the_command_can_be_replaced(machine):
 
 
 def test_a_misspelt_command_reboots_nothing(machine):
-    assert reboot(machine, reboot_command=["/sbin/shutdwn"]) == Result(False, "the host has no program /sbin/shutdwn")
+    assert reboot(machine, reboot_command=["/sbin/shutdwn"]) == ActionResult(
+        False, "the host has no program /sbin/shutdwn"
+    )
     assert machine.effects.done == []
 
 
@@ -55,7 +57,9 @@ def test_a_host_without_programs_gets_the_forced_reboot_at_once(tmp_path):
     assert reboot(machine).ok and machine.effects.done[1:] == ["arm 5"]
 
 
-@pytest.mark.parametrize("ending", [Ran(1, "Failed to connect to bus"), Ran(None), Ran(-15)])
+@pytest.mark.parametrize(
+    "ending", [CommandOutput(1, "Failed to connect to bus"), CommandOutput(None), CommandOutput(-15)]
+)
 def test_once_armed_the_reboot_is_under_way_whatever_the_command_does(machine, ending):
     machine.effects.reboot_command_ends = ending
     result = reboot(machine)
@@ -66,24 +70,24 @@ def test_once_armed_the_reboot_is_under_way_whatever_the_command_does(machine, e
 def test_without_a_fallback_the_command_decides(machine, monkeypatch, switched_off):
     monkeypatch.setenv(FORCE_REBOOT_AFTER, "never" if switched_off else "1m")
     machine.effects.can_arm = switched_off
-    machine.effects.reboot_command_ends = Ran(1, "no")
+    machine.effects.reboot_command_ends = CommandOutput(1, "no")
     assert not reboot(machine).ok and not machine.host().reboot_begun()
-    machine.effects.reboot_command_ends = Ran(0)
+    machine.effects.reboot_command_ends = CommandOutput(0)
     assert reboot(machine).ok and machine.host().reboot_begun()
     assert not any(line.startswith("arm") for line in machine.effects.done)
 
 
 def test_an_action_that_is_not_allowed_is_refused(machine):
-    host = RealHost(machine.root, allowed=frozenset({Action.VERIFY}))
-    assert asyncio.run(host.reboot("")) == Result(False, "RebootNode is not among the chart's agent.actions")
-    assert asyncio.run(host.reset([])) == Result(False, "ResetGPU is not among the chart's agent.actions")
+    host = RealHost(machine.root, allowed=frozenset({OrderAction.VERIFY}))
+    assert asyncio.run(host.reboot("")) == ActionResult(False, "RebootNode is not among the chart's agent.actions")
+    assert asyncio.run(host.reset([])) == ActionResult(False, "ResetGPU is not among the chart's agent.actions")
 
 
 def test_outside_a_pod_even_an_allowed_action_is_refused(machine):
-    effects = HostEffects(machine.root, frozenset(Action))
-    assert all(effects.refusal(action) for action in Action)
+    effects = HostEffects(machine.root, frozenset(OrderAction))
+    assert all(effects.refusal(action) for action in OrderAction)
     with pytest.raises(Refused):
-        asyncio.run(effects.run(Action.RESET_GPU, ["/no/such/program"], seconds=1))
+        asyncio.run(effects.run(OrderAction.RESET_GPU, ["/no/such/program"], seconds=1))
 
 
 def test_a_token_alone_does_not_make_a_pod(machine, monkeypatch):

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from gpumend.detect.readings import ProbeState
-from gpumend.node.host import Result
-from gpumend.node.resettable import resets_with
+from gpumend.node.actions.resettable import resets_with
+from gpumend.node.host import ActionResult
 from tests.node.machine import POD, Machine, gpu
 
 A, B = gpu(0), gpu(1)
@@ -21,8 +21,8 @@ def machine(tmp_path) -> Machine:
     return machine
 
 
-def reset(machine: Machine, *gpus: str, **options) -> Result:
-    async def run() -> Result:
+def reset(machine: Machine, *gpus: str, **options) -> ActionResult:
+    async def run() -> ActionResult:
         host = machine.host(**options)
         await host.usage()
         await host.probe()
@@ -38,7 +38,7 @@ async def until(holds) -> None:
 
 
 def test_the_handle_is_closed_and_persistence_is_off_only_for_the_reset(machine):
-    assert reset(machine, A.pci) == Result(True, f"reset {A.pci}")
+    assert reset(machine, A.pci) == ActionResult(True, f"reset {A.pci}")
     assert machine.effects.done == ["close", f"-i {A.uuid} -pm 0", f"--gpu-reset -i {A.uuid}", f"-i {A.uuid} -pm 1"]
     assert machine.smi["persistent"] == BOTH
 
@@ -150,7 +150,7 @@ def test_during_a_reset_nvml_stays_closed_and_the_debt_is_on_disk(machine):
 
 def test_a_reset_is_never_widened_to_a_gpu_that_was_not_named(machine):
     machine.prober.gpus = [gpu(0, architecture="Volta", nvlink_peers=(B.pci,)), gpu(1, architecture="Volta")]
-    assert reset(machine, A.pci) == Result(False, f"it can be reset only together with {B.pci}")
+    assert reset(machine, A.pci) == ActionResult(False, f"it can be reset only together with {B.pci}")
     assert machine.effects.done == []
     assert reset(machine, A.pci, B.pci).ok and f"--gpu-reset -i {A.uuid},{B.uuid}" in machine.effects.done
 

@@ -14,8 +14,8 @@ from prometheus_client import CollectorRegistry
 
 from gpumend.api.remediation import GpuRemediation
 from gpumend.observe import logs
-from gpumend.observe.notify import Notifier, Pace, new_counter
-from gpumend.plan.story import Notice
+from gpumend.observe.notify.notifier import DeliveryIntervals, Notifier, new_counter
+from gpumend.plan.node.output.events import Notice
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import eventually
 
@@ -69,7 +69,9 @@ def play(path, scene, deadline=20):
                 await asyncio.sleep(0.05)
 
     async def main():
-        notifier = Notifier(path, new_counter(registry), "prod", Pace(quiet=0.2, retry=0.2, deadline=deadline))
+        notifier = Notifier(
+            path, new_counter(registry), "prod", DeliveryIntervals(quiet=0.2, retry=0.2, deadline=deadline)
+        )
         async with notifier.running():
             await scene(notifier.on_notice, until)
 

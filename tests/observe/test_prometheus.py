@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from gpumend.observe import series
+from gpumend.observe.metrics import series
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from gpumend.sandbox.processes import free_port
 from gpumend.sandbox.tools import fetch_package

@@ -6,9 +6,9 @@ import pytest
 
 from gpumend.api.health import GpuHealth
 from gpumend.api.remediation import GpuRemediation
-from gpumend.cli.oncall import report, status
-from gpumend.cli.oncall.screen import Screen
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.cli.oncall.views import report, status
+from gpumend.cli.oncall.views.screen import Screen
 
 NOW = datetime(2026, 1, 10, tzinfo=UTC)
 FAULT = {"id": "f", "kind": "GspTimeout", "severity": "Critical", "remedy": "ResetGPU", "xid": 119, "pci": "0000:07:00"}

@@ -6,11 +6,12 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
+from gpumend.api.nodes import CONTROL_PLANE, EKS_CONDITION
 from gpumend.api.policy import Budget, Window
-from gpumend.api.vocabulary import Rung
+from gpumend.api.vocabulary import StepKind
 from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
-from gpumend.plan import budget, windows, workloads
-from gpumend.plan.facts import CONTROL_PLANE, EKS_CONDITION
+from gpumend.plan import budget, windows
+from gpumend.plan.node.drain import workloads
 from tests.plan.helpers import ROOMY, cordoned, hang_in, ran, steps, waiting
 from tests.plan.world import GPUS, MONITOR, Pod, World
 
@@ -83,8 +84,8 @@ def test_a_cordon_never_waits_for_a_window_and_a_reboot_does():
 
 def test_a_window_follows_its_time_zone_through_summer_time():
     window = [Window(schedule="0 3 * * *", duration="1h", time_zone="Europe/Berlin")]
-    assert windows.closed_until(window, Rung.REBOOT_NODE, datetime(2026, 7, 1, 1, 30, tzinfo=UTC)) is None
-    assert windows.closed_until(window, Rung.REBOOT_NODE, datetime(2026, 7, 1, 2, 0, tzinfo=UTC)) == datetime(
+    assert windows.closed_until(window, StepKind.REBOOT_NODE, datetime(2026, 7, 1, 1, 30, tzinfo=UTC)) is None
+    assert windows.closed_until(window, StepKind.REBOOT_NODE, datetime(2026, 7, 1, 2, 0, tzinfo=UTC)) == datetime(
         2026, 7, 2, 1, tzinfo=UTC
     )
 

@@ -12,12 +12,13 @@ from datetime import UTC, datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.api.base import merge_diff, timestamp
-from gpumend.controller.fleet import Fleet
+from gpumend.api.pods import PodFacts
+from gpumend.controller.cache.fleet import Fleet
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
 from gpumend.plan import actions
-from gpumend.plan.budget import Claim
-from gpumend.plan.decide import decide
-from gpumend.plan.facts import Details, PodFacts, Refusal
+from gpumend.plan.budget import BudgetClaim
+from gpumend.plan.node.decide import decide
+from gpumend.plan.snapshot import OnDemandState, Refusal
 
 GPUS = ("0000:07:00", "0000:17:00")
 MONITOR = "nvidia.com/gpu.deploy.dcgm"
@@ -274,7 +275,7 @@ class World:
             )
             for p in self.boxes[name].pods
         ]
-        return Details(pods, self.boxes[name].refusals)
+        return OnDemandState(pods, self.boxes[name].refusals)
 
     def decide(self, name):
         """From the operator's cache, however far behind it is, unless the decision asks for more."""
@@ -296,7 +297,7 @@ class World:
         view, decision = self.decide(name)
         ledger = self.fleet.ledger
         earlier = ledger.claims.get(name)
-        ledger.enter(name, (decision.claim or Claim()).covering(earlier) if earlier else decision.claim)
+        ledger.enter(name, (decision.claim or BudgetClaim()).covering(earlier) if earlier else decision.claim)
         if decision.admitted and decision.claim:
             ledger.begin(decision.claim.policy, *decision.admitted)
         try:

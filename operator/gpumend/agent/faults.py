@@ -7,17 +7,17 @@ from gpumend.api.health import Fault, FaultRef
 from gpumend.api.vocabulary import Component, Severity, Source
 from gpumend.detect.findings import Finding
 
-MOST = 128
+MAX_OWN_FAULTS = 128
 """Half of what a GpuHealth takes, which leaves room for other probes."""
 STALE_AFTER = timedelta(hours=1)
 INFO_LASTS = timedelta(hours=24)
-OWN = (Source.KERNEL_LOG, Source.PROBE)
+OWN_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
 
 
-class Faults:
+class FaultTracker:
     def __init__(self, boot_id: str, stored: Iterable[Fault] = ()) -> None:
         self._boot_id = boot_id
-        self._faults = {fault.id: fault for fault in stored if fault.source in OWN and fault.boot_id == boot_id}
+        self._faults = {fault.id: fault for fault in stored if fault.source in OWN_SOURCES and fault.boot_id == boot_id}
         # A flood of one Xid costs a counter, not a new model for each line.
         self._repeats: dict[str, tuple[int, datetime]] = {}
         self._logged_at: dict[str, tuple[datetime, float]] = {}
@@ -26,7 +26,7 @@ class Faults:
     def current(self) -> list[Fault]:
         for name, (count, last_seen) in self._repeats.items():
             if fault := self._faults.get(name):
-                self._faults[name] = fault.but(count=fault.count + count, last_seen=last_seen)
+                self._faults[name] = fault.replace(count=fault.count + count, last_seen=last_seen)
         self._repeats.clear()
         return sorted(self._faults.values(), key=lambda fault: (fault.first_seen, fault.id))
 
@@ -50,7 +50,7 @@ class Faults:
             stale=stale or None,
             evidence=list(finding.evidence) or None,
         )
-        if len(self._faults) > MOST:
+        if len(self._faults) > MAX_OWN_FAULTS:
             # Harmless ones go first, so that a tenant's many Xids cannot push out a real fault.
             least = min(
                 self._faults.values(), key=lambda f: (f.severity.rank, f.remedy.rank, -f.first_seen.timestamp())

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from gpumend.api.health import Gpu
 from gpumend.api.vocabulary import GpuState
-from gpumend.detect import probes
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu import probes
 from gpumend.detect.readings import GpuReading, Probe, Usage
 
 
@@ -34,14 +34,16 @@ def _entry(reading: GpuReading, earlier: Gpu | None) -> Gpu:
 def _with_links(gpu: Gpu, reading: GpuReading, *, mig: bool, passthrough: bool) -> Gpu:
     """`mig` and `passthrough` say whether any GPU of the node is in that state, which takes its peers' links down."""
     if mig or (passthrough and not reading.nvswitch):
-        return gpu.but(nvlinks=None)
+        return gpu.replace(nvlinks=None)
     # The driver gives this answer for a degraded GPU, and also for one that never had a fabric.
     if reading.fabric_unsupported and gpu.fabric_expected:
-        return gpu.but(fabric_ready=False)
+        return gpu.replace(fabric_ready=False)
     return gpu
 
 
-def take_stock(known: Sequence[Gpu], readings: Sequence[GpuReading], passthrough: Sequence[str] = ()) -> list[Gpu]:
+def update_inventory(
+    known: Sequence[Gpu], readings: Sequence[GpuReading], passthrough: Sequence[str] = ()
+) -> list[Gpu]:
     """The node's GPUs after these readings. One that is bound to vfio-pci (`passthrough`) is not the node's."""
     known = [gpu for gpu in known if gpu.pci not in passthrough]
     by_address = {gpu.pci: gpu for gpu in known}
@@ -49,7 +51,7 @@ def take_stock(known: Sequence[Gpu], readings: Sequence[GpuReading], passthrough
     mig = any(gpu.mig_enabled for gpu, _ in entries)
     present = [_with_links(gpu, reading, mig=mig, passthrough=bool(passthrough)) for gpu, reading in entries]
     addresses, uuids = {gpu.pci for gpu in present}, {gpu.uuid for gpu in present if gpu.uuid}
-    absent = [gpu.but(state=GpuState.MISSING) for gpu in known if gpu.pci not in addresses]
+    absent = [gpu.replace(state=GpuState.MISSING) for gpu in known if gpu.pci not in addresses]
     absent.sort(key=lambda gpu: gpu.uuid in uuids)
     # A cloud machine may come back with other cards at other addresses. Only a smaller number is a loss.
     return sorted([*present, *absent[: max(0, len(known) - len(present))]], key=lambda gpu: gpu.pci)

@@ -10,14 +10,13 @@ from datetime import datetime, timedelta
 import gpumend
 from gpumend.agent import orders, report
 from gpumend.agent.fault_boots import fault_boots
-from gpumend.agent.lease import LEASE_RENEWALS as LEASE_RENEWALS
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
-from gpumend.agent.monitor import Monitor, Pace
+from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.agent.retry import retry
 from gpumend.api import health, keys
 from gpumend.api.base import Json
-from gpumend.api.health import Answer, GpuHealth, HealthStatus, Order, read_health
-from gpumend.api.vocabulary import Action, Feature, OrderState
+from gpumend.api.health import GpuHealth, HealthStatus, Order, OrderResult, read_health
+from gpumend.api.vocabulary import Feature, OrderAction, OrderState
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import HEALTHS
 from gpumend.node.host import Host, clock_of, order_lock
@@ -33,27 +32,27 @@ class Agent:
         *,
         node: str,
         namespace: str,
-        allowed: frozenset[Action],
-        pace: Pace | None = None,
+        allowed: frozenset[OrderAction],
+        pace: Intervals | None = None,
         clock: Callable[[], datetime] | None = None,
     ) -> None:
         """`clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's."""
-        self._api, self._host, self._pace = api, host, pace or Pace()
+        self._api, self._host, self._pace = api, host, pace or Intervals()
         self._clock = clock or clock_of(host)
         self._lease = AgentLease(api, node, namespace, self._pace.lease, self._clock)
-        self._allowed = allowed | {Action.VERIFY} if allowed else allowed
+        self._allowed = allowed | {OrderAction.VERIFY} if allowed else allowed
         self._dirty, self._ordered = asyncio.Event(), asyncio.Event()
         self._writing = asyncio.Lock()
         """Held from a read or write of the GpuHealth until its answer is noted, which keeps the answers in order."""
         self._last_write = float("-inf")
         self._raw: Json | None = None
         self._unreadable: list[str] = []
-        self._answer: Answer | None = None
+        self._answer: OrderResult | None = None
         self._taken: str | None = None
         """The id of the order that this agent took up last."""
         self.node = node
         self.stored: GpuHealth | None = None
-        self.monitor: Monitor | None = None
+        self.monitor: HostMonitor | None = None
 
     async def run(self) -> None:
         """Until cancelled. The API server may be away at any time."""
@@ -77,7 +76,7 @@ class Agent:
         await retry(self.node, self._read_first)
         stored = self.stored.status if self.stored else HealthStatus()
         self._answer = orders.after_restart(stored.order, self._host, self._clock())
-        monitor = self.monitor = Monitor(
+        monitor = self.monitor = HostMonitor(
             self._host, self._pace, stored, self._dirty.set, lost=ran_before and not stored.agent, clock=self._clock
         )
         self._observe(self._raw)
@@ -149,7 +148,9 @@ class Agent:
         self._observe(await self._api.create(HEALTHS, body))
         self._lease.renew_soon()  # If the Node was deleted, the Lease went with it.
 
-    def _own_status(self, monitor: Monitor, answer: Answer | None, raw: Json, stored: GpuHealth) -> HealthStatus:
+    def _own_status(
+        self, monitor: HostMonitor, answer: OrderResult | None, raw: Json, stored: GpuHealth
+    ) -> HealthStatus:
         booted_at = self._api.now() - timedelta(seconds=self._host.uptime())
         return HealthStatus(
             boot_id=monitor.boot_id,
@@ -158,7 +159,7 @@ class Agent:
             fault_boots=fault_boots(raw, stored.status, monitor.boot_id, booted_at) or None,
             order=answer,
             driver=monitor.driver,
-            agent=health.Agent(
+            agent=health.AgentStatus(
                 version=gpumend.__version__,
                 actions=sorted(self._allowed),
                 features=[Feature.SHARED_VERDICT],
@@ -167,13 +168,13 @@ class Agent:
             log_position=monitor.position,
         )
 
-    async def _write_status(self, monitor: Monitor, answer: Answer | None) -> float | None:
+    async def _write_status(self, monitor: HostMonitor, answer: OrderResult | None) -> float | None:
         if self._raw is None or self.stored is None:
             await self._create()
             return 0
         own = self._own_status(monitor, answer, self._raw, self.stored)
         wanted = report.complete(own, self.stored, monitor.usage, self._clock(), self._unreadable)
-        patience = report.patience(self.stored.status, wanted)
+        patience = report.write_delay(self.stored.status, wanted)
         if patience is None:
             return None
         if (wait := self._last_write + patience - time.monotonic()) > 0:
@@ -184,7 +185,7 @@ class Agent:
         self._last_write = time.monotonic()
         return None
 
-    async def _publish(self, monitor: Monitor, answer: Answer | None) -> float | None:
+    async def _publish(self, monitor: HostMonitor, answer: OrderResult | None) -> float | None:
         """One conditional write, if one is due; or else the seconds until it is. Call with `_writing` held."""
         before = self._raw
         try:
@@ -201,7 +202,7 @@ class Agent:
             self._lease.published()
         return wait
 
-    async def _keep_publishing(self, monitor: Monitor) -> None:
+    async def _keep_publishing(self, monitor: HostMonitor) -> None:
         async def publish() -> float | None:
             async with self._writing:
                 return await self._publish(monitor, self._answer)
@@ -213,7 +214,7 @@ class Agent:
                 async with asyncio.timeout(wait):
                     await self._dirty.wait()
 
-    async def _start(self, monitor: Monitor, started: Answer) -> bool:
+    async def _start(self, monitor: HostMonitor, started: OrderResult) -> bool:
         """Store `Started` on the very version that holds the order, so that a withdrawn order never runs."""
 
         async def attempt() -> bool:
@@ -235,29 +236,29 @@ class Agent:
                 self._answer = started
             return stored
 
-    def _refusal(self, order: Order, monitor: Monitor) -> Answer | None:
+    def _refusal(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         return orders.refusal(order, self._allowed, monitor.boot_id, self._api.now())
 
-    async def _carry_out(self, order: Order, monitor: Monitor) -> Answer | None:
+    async def _carry_out(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         if refused := self._refusal(order, monitor):
             return refused
-        if order.action is Action.VERIFY:  # It changes nothing, so it needs no record of having begun.
+        if order.action is OrderAction.VERIFY:  # It changes nothing, so it needs no record of having begun.
             async with order_lock(self._host):
                 return await orders.verify(order, self._host, monitor, min(self._pace.probe, 1))
         evidence = report.bounded_evidence(await self._host.evidence())
-        started = orders.answer(order, OrderState.STARTED, order.reason).but(evidence=evidence, time=self._clock())
+        started = orders.answer(order, OrderState.STARTED, order.reason).replace(evidence=evidence, time=self._clock())
         if not await self._start(monitor, started):
             return None
         log.info("%s: %s %s for %s", self.node, order.action, " ".join(order.gpus), order.reason)
         async with order_lock(self._host):
             answer = self._refusal(order, monitor)
-            if answer is None and order.action is Action.RESET_GPU:
+            if answer is None and order.action is OrderAction.RESET_GPU:
                 answer = await orders.reset(order, self._host, monitor, self._api.now)
-            elif answer is None and order.action is Action.REBOOT_NODE:
+            elif answer is None and order.action is OrderAction.REBOOT_NODE:
                 answer = await orders.reboot(order, self._host)
-        return answer and answer.but(evidence=evidence)
+        return answer and answer.replace(evidence=evidence)
 
-    async def _take_orders(self, monitor: Monitor) -> None:
+    async def _take_orders(self, monitor: HostMonitor) -> None:
         while True:
             await self._ordered.wait()
             self._ordered.clear()
@@ -268,7 +269,7 @@ class Agent:
             if answer := await self._carry_out(order, monitor):
                 name = order.unknown_action or order.action
                 log.info("%s: %s %s: %s", self.node, name, answer.state, answer.message)
-                self._answer = answer.but(time=self._clock())
+                self._answer = answer.replace(time=self._clock())
                 self._dirty.set()
 
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpumend.agent import inventory
-from gpumend.agent.faults import STALE_AFTER, Faults, cleared_by_reset
-from gpumend.api.health import Driver, FaultRef, Gpu, HealthStatus
+from gpumend.agent.faults import STALE_AFTER, FaultTracker, cleared_by_reset
+from gpumend.api.health import DriverStatus, FaultRef, Gpu, HealthStatus
 from gpumend.api.vocabulary import GpuState, Severity
 from gpumend.detect import xid
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.kernel import LogDetector
-from gpumend.detect.probes import ProbeDetector
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
 from gpumend.node.host import Host, clock_of
 
@@ -28,7 +28,7 @@ FIRST_PROBE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Pace:
+class Intervals:
     """Seconds."""
 
     probe: float = 5
@@ -53,11 +53,11 @@ class _Reset:
         return record.uptime <= self.uptime if self.position is None else record.sequence <= self.position
 
 
-class Monitor:
+class HostMonitor:
     def __init__(
         self,
         host: Host,
-        pace: Pace,
+        pace: Intervals,
         stored: HealthStatus,
         changed: Callable[[], None],
         *,
@@ -78,9 +78,11 @@ class Monitor:
         self.boot_id = host.boot_id()
         same_boot = stored.boot_id == self.boot_id
         self.position = stored.log_position if same_boot and stored.log_position is not None else -1
-        self.faults = Faults(self.boot_id, stored.faults)
-        self.gpus = [gpu.but(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus]
-        self._driver = (stored.driver if same_boot else None) or Driver(state="Unavailable", message="starting")
+        self.faults = FaultTracker(self.boot_id, stored.faults)
+        self.gpus = [
+            gpu.replace(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus
+        ]
+        self._driver = (stored.driver if same_boot else None) or DriverStatus(state="Unavailable", message="starting")
         self.usage = Usage(
             {gpu.pci: tuple(gpu.pods or ()) for gpu in stored.gpus if same_boot},
             {gpu.pci: tuple(gpu.holders or ()) for gpu in stored.gpus if same_boot},
@@ -91,9 +93,9 @@ class Monitor:
         """Held while the driver is being asked, or must not be."""
 
     @property
-    def driver(self) -> Driver:
+    def driver(self) -> DriverStatus:
         if self._log_problem and self._driver.state == "Ready":
-            return self._driver.but(state="Unavailable", message=self._log_problem)
+            return self._driver.replace(state="Unavailable", message=self._log_problem)
         return self._driver
 
     @property
@@ -167,7 +169,7 @@ class Monitor:
         """Call with `driver_lock` held."""
         if why := self.let_go or (self._host.told_to_let_go() and "a file on the host asks for it"):
             await self._host.let_go()
-            self._driver = self._driver.but(state="LetGo", message=why)
+            self._driver = self._driver.replace(state="LetGo", message=why)
         else:
             self._judge(inventory.with_pods(await self._host.probe(), self.usage))
         self._probed.set()
@@ -181,7 +183,7 @@ class Monitor:
             self._detector.forget(handed_over)
         if probe.state is not ProbeState.ANSWERED:
             return []
-        earlier, self.gpus = self.gpus, inventory.take_stock(self.gpus, probe.gpus, probe.passthrough)
+        earlier, self.gpus = self.gpus, inventory.update_inventory(self.gpus, probe.gpus, probe.passthrough)
         self._log_detector.architectures = _architectures(self.gpus)
         links_were_unknown = self._had_passthrough or any(gpu.mig_enabled for gpu in earlier)
         self._had_passthrough = bool(probe.passthrough)
@@ -207,7 +209,7 @@ class Monitor:
         self.faults.probed(findings, probe.t, self._clock(), complete=complete)
         # The reason for a silence may hold a running time, which is not worth a write each.
         unchanged = problem and self._driver.state == "Unavailable" and probe.state is ProbeState.HUNG
-        self._driver = Driver(
+        self._driver = DriverStatus(
             state="Unavailable" if problem else "Ready",
             message=self._driver.message if unchanged else problem,
             version=probe.driver_version or self._driver.version,

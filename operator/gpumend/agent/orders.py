@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from gpumend.agent.monitor import Monitor
-from gpumend.api.health import Answer, Fault, Order
-from gpumend.api.vocabulary import Action, GpuState, Kind, OrderState, Severity, Source
+from gpumend.agent.monitor import HostMonitor
+from gpumend.api.health import Fault, Order, OrderResult
+from gpumend.api.vocabulary import GpuState, Kind, OrderAction, OrderState, Severity, Source
 from gpumend.detect.readings import ProbeState
-from gpumend.node.host import Host, Verdict, log_position
+from gpumend.node.host import CanaryVerdict, Host, log_position
 
 SETTLING_LOOKS = 4
 """Utilization lags about a second behind the end of a kernel."""
@@ -17,9 +17,9 @@ HANG_RECHECK_SECONDS = 30.0
 """How long a driver that has missed its deadline already gets to answer a Verify order."""
 
 
-def answer(order: Order, state: OrderState, message: str, reason: str | None = None) -> Answer:
+def answer(order: Order, state: OrderState, message: str, reason: str | None = None) -> OrderResult:
     now = datetime.now(UTC)
-    return Answer(
+    return OrderResult(
         id=order.id,
         action=order.action,
         boot_id=order.boot_id,
@@ -30,10 +30,10 @@ def answer(order: Order, state: OrderState, message: str, reason: str | None = N
     )
 
 
-def refusal(order: Order, allowed: frozenset[Action], boot_id: str, now: datetime) -> Answer | None:
+def refusal(order: Order, allowed: frozenset[OrderAction], boot_id: str, now: datetime) -> OrderResult | None:
     if order.unknown_action is not None:
         message = f"this agent's release cannot understand the {order.unknown_action} order"
-        return answer(order, OrderState.INCONCLUSIVE, message, "NotBegun").but(action=None)
+        return answer(order, OrderState.INCONCLUSIVE, message, "NotBegun").replace(action=None)
     if order.action not in allowed:
         return answer(order, OrderState.FAILED, f"this agent was installed without the {order.action} action")
     if order.boot_id != boot_id:
@@ -43,28 +43,32 @@ def refusal(order: Order, allowed: frozenset[Action], boot_id: str, now: datetim
     return None
 
 
-def after_restart(stored: Answer | None, host: Host, now: datetime | None = None) -> Answer | None:
+def after_restart(stored: OrderResult | None, host: Host, now: datetime | None = None) -> OrderResult | None:
     """What became of an order that an earlier run of the agent started. It is never run again."""
     if stored is None or stored.state is not OrderState.STARTED:
         return stored
-    unknown = stored.but(state=OrderState.INCONCLUSIVE, time=now or datetime.now(UTC))
-    if stored.action is not Action.REBOOT_NODE:
-        return unknown.but(reason="Interrupted", message="the agent stopped before it knew the outcome")
+    unknown = stored.replace(state=OrderState.INCONCLUSIVE, time=now or datetime.now(UTC))
+    if stored.action is not OrderAction.REBOOT_NODE:
+        return unknown.replace(reason="Interrupted", message="the agent stopped before it knew the outcome")
     if stored.boot_id != host.boot_id():
-        return unknown.but(state=OrderState.SUCCEEDED, message="the node rebooted")
+        return unknown.replace(state=OrderState.SUCCEEDED, message="the node rebooted")
     return (
-        stored if host.reboot_begun() else unknown.but(reason="NotBegun", message="the agent stopped before it began")
+        stored
+        if host.reboot_begun()
+        else unknown.replace(reason="NotBegun", message="the agent stopped before it began")
     )
 
 
-async def _busy(order: Order, host: Host) -> Answer | None:
+async def _busy(order: Order, host: Host) -> OrderResult | None:
     work = [w.description for w in await host.workloads(order.gpus) if w.pod_uid not in (order.spared_pods or ())]
     if not work:
         return None
     return answer(order, OrderState.INCONCLUSIVE, f"still running on the GPU: {', '.join(work[:5])}", "WorkloadPresent")
 
 
-async def reset(order: Order, host: Host, monitor: Monitor, server_now: Callable[[], datetime] | None = None) -> Answer:
+async def reset(
+    order: Order, host: Host, monitor: HostMonitor, server_now: Callable[[], datetime] | None = None
+) -> OrderResult:
     """Resets the order's GPUs unless they are in use. `server_now` is the clock that the order's deadline is on."""
     async with monitor.driver_lock:
         if monitor.driver.state == "LetGo":
@@ -73,7 +77,7 @@ async def reset(order: Order, host: Host, monitor: Monitor, server_now: Callable
             )
         # The wait for the lock can be long when the driver hangs.
         now = server_now() if server_now else datetime.now(UTC)
-        if stop := refusal(order, frozenset(Action), monitor.boot_id, now) or await _busy(order, host):
+        if stop := refusal(order, frozenset(OrderAction), monitor.boot_id, now) or await _busy(order, host):
             return stop
         await host.let_go()
         result = await host.reset(order.gpus)
@@ -84,7 +88,7 @@ async def reset(order: Order, host: Host, monitor: Monitor, server_now: Callable
     return answer(order, OrderState.SUCCEEDED, result.message)
 
 
-async def reboot(order: Order, host: Host) -> Answer | None:
+async def reboot(order: Order, host: Host) -> OrderResult | None:
     """None while the reboot is under way: only the next boot can say that it worked."""
     if busy := await _busy(order, host):
         return busy
@@ -92,17 +96,17 @@ async def reboot(order: Order, host: Host) -> Answer | None:
     return None if result.ok else answer(order, OrderState.FAILED, result.message)
 
 
-def _problems(order: Order, monitor: Monitor) -> list[Fault]:
+def _problems(order: Order, monitor: HostMonitor) -> list[Fault]:
     present = (f for f in monitor.faults.current() if f.source == Source.PROBE and f.severity is not Severity.INFO)
     return [fault for fault in present if fault.is_gpu and (not order.gpus or fault.pci in (None, *order.gpus))]
 
 
-def _hung(order: Order, monitor: Monitor) -> Answer:
+def _hung(order: Order, monitor: HostMonitor) -> OrderResult:
     why = monitor.last_probe.message if monitor.last_probe else ""
     return answer(order, OrderState.FAILED, f"the driver still hangs: {why}")
 
 
-async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> Answer:
+async def verify(order: Order, host: Host, monitor: HostMonitor, pause: float) -> OrderResult:
     """Asks the driver and runs the canary. A driver that hangs fails; one that is not loaded yet is inconclusive."""
     if monitor.hangs:
         with suppress(TimeoutError):
@@ -132,9 +136,9 @@ async def verify(order: Order, host: Host, monitor: Monitor, pause: float) -> An
                 await monitor.probe()
     if remaining := _problems(order, monitor):
         return answer(order, OrderState.FAILED, f"{remaining[0].title}: {remaining[0].message}")
-    notes = {pci: result for pci, result in results.items() if result.verdict is not Verdict.PASSED}
-    for pci, result in sorted(notes.items(), key=lambda item: item[1].verdict is not Verdict.FAILED):
-        if result.verdict is Verdict.FAILED:
+    notes = {pci: result for pci, result in results.items() if result.verdict is not CanaryVerdict.PASSED}
+    for pci, result in sorted(notes.items(), key=lambda item: item[1].verdict is not CanaryVerdict.FAILED):
+        if result.verdict is CanaryVerdict.FAILED:
             return answer(order, OrderState.FAILED, f"the canary failed on {pci}: {result.message}")
         if not result.harmless:
             return answer(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpumend.agent.faults import OWN
+from gpumend.agent.faults import OWN_SOURCES
 from gpumend.api.base import Condition, Json, find_condition, merge_diff, stamped
 from gpumend.api.health import MAX_FAULTS, Evidence, Fault, Gpu, GpuHealth, HealthStatus
 from gpumend.api.verdict import (
@@ -51,7 +51,7 @@ def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) ->
     else:
         state = GpuState.OK if answering else GpuState.UNKNOWN
     pods, holders = sorted(usage.pods.get(gpu.pci, ())), sorted(usage.holders.get(gpu.pci, ()))
-    return gpu.but(state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None)
+    return gpu.replace(state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None)
 
 
 def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
@@ -60,9 +60,9 @@ def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
     ours = {fault.id for fault in own.faults}
     boots = {entry.key: entry.boot_id for entry in own.fault_boots or ()}
     others = [
-        fault.but(boot_id=boots.get(fault.key, fault.boot_id))
+        fault.replace(boot_id=boots.get(fault.key, fault.boot_id))
         for fault in stored.status.faults
-        if fault.source not in OWN and fault.id not in ours
+        if fault.source not in OWN_SOURCES and fault.id not in ours
     ]
     return [
         f for f in others if f.source != Source.DRILL or (f.key not in answered and f.boot_id in (None, own.boot_id))
@@ -89,15 +89,15 @@ def complete(
 ) -> HealthStatus:
     """The agent's own findings, joined with other probes' faults, the GPUs' states and the Healthy condition."""
     faults = [*own.faults, *_kept(stored, own)]
-    status = own.but(faults=faults)
+    status = own.replace(faults=faults)
     current = faults_of_boot(status, own.boot_id)
-    healthy = _healthy(status.but(faults=current), stored, unreadable, now)
+    healthy = _healthy(status.replace(faults=current), stored, unreadable, now)
     if any(len(pods) > MOST_PODS for pods in usage.pods.values()):
         usage = Usage(holders=usage.holders)
     overruled = is_operators(healthy) and healthy.status == "True"
     gpu_faults = [] if overruled else [fault for fault in _serious(current) if fault.is_gpu]
     answering = own.driver is not None and own.driver.state == "Ready"
-    return own.but(
+    return own.replace(
         faults=faults,
         gpus=[_shown(gpu, gpu_faults, usage, answering) for gpu in own.gpus],
         gpu_count=sum(gpu.state is not GpuState.MISSING for gpu in own.gpus),
@@ -105,12 +105,12 @@ def complete(
     )
 
 
-def patience(stored: HealthStatus, wanted: HealthStatus) -> float | None:
+def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     """Seconds that must have passed since the last write. None when there is nothing to write."""
 
     def essence(status: HealthStatus, *, counts: bool) -> HealthStatus:
-        faults = status.faults if counts else [fault.but(count=0, last_seen=None) for fault in status.faults]
-        return status.but(log_position=None, faults=sorted(faults, key=lambda fault: fault.id))
+        faults = status.faults if counts else [fault.replace(count=0, last_seen=None) for fault in status.faults]
+        return status.replace(log_position=None, faults=sorted(faults, key=lambda fault: fault.id))
 
     if essence(stored, counts=True) == essence(wanted, counts=True):
         return None
@@ -122,7 +122,7 @@ def patience(stored: HealthStatus, wanted: HealthStatus) -> float | None:
 
 def _ended_with_its_boot(fault: Json, boot_id: str) -> bool:
     # A newer agent's own fault has nobody left to clear it.
-    return fault.get("source") in OWN and fault.get("bootID") != boot_id
+    return fault.get("source") in OWN_SOURCES and fault.get("bootID") != boot_id
 
 
 def _without_boot(fault: Json) -> Json:
@@ -132,9 +132,9 @@ def _without_boot(fault: Json) -> Json:
 
 def _faults_to_store(raw: list[Json], stored: HealthStatus, wanted: HealthStatus) -> list[Json]:
     """Other probes' entries go back exactly as they came, so that the agent comes to own none of their fields."""
-    own = [fault.wire() for fault in wanted.faults if fault.source in OWN]
+    own = [fault.wire() for fault in wanted.faults if fault.source in OWN_SOURCES]
     readable = {fault.id for fault in stored.faults}
-    kept = {fault.id for fault in wanted.faults if fault.source not in OWN}
+    kept = {fault.id for fault in wanted.faults if fault.source not in OWN_SOURCES}
     boot_is_listed = {entry.id for entry in wanted.fault_boots or ()}
     taken = {fault["id"] for fault in own}
     unreadable = {fault["id"] for fault in raw if not _ended_with_its_boot(fault, wanted.boot_id)} - readable - taken

@@ -47,7 +47,7 @@ def keyed_by(key: str) -> Json:
 
 
 class Model(BaseModel):
-    """Frozen, and deaf to unknown fields so that components one release apart can read each other."""
+    """Frozen. It ignores unknown fields, so that components one release apart can read each other."""
 
     model_config = ConfigDict(
         alias_generator=_field_name,
@@ -57,10 +57,15 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        if not changes.keys() <= self.__pydantic_fields__.keys():
+            unknown = ", ".join(sorted(changes.keys() - self.__pydantic_fields__.keys()))
+            raise TypeError(f"{type(self).__name__} has no field {unknown}")
         return self.model_copy(update=changes)
 
     def wire(self) -> Json:
+        """The JSON that the API server stores."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
@@ -106,7 +111,9 @@ def find_condition(conditions: list[Condition], kind: str) -> Condition | None:
 def stamped(earlier: list[Condition], current: list[Condition], now: datetime) -> list[Condition]:
     """`current` with transition times, which move only when a status does."""
     times = {(condition.type, condition.status): condition.last_transition_time for condition in earlier}
-    return [c.but(last_transition_time=times.get((c.type, c.status)) or now.replace(microsecond=0)) for c in current]
+    return [
+        c.replace(last_transition_time=times.get((c.type, c.status)) or now.replace(microsecond=0)) for c in current
+    ]
 
 
 def merge_diff(old: Json, new: Json) -> Json:

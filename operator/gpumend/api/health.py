@@ -8,7 +8,17 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Action, Component, GpuState, Kind, OrderState, Remedy, Severity, Source, short_pci
+from gpumend.api.vocabulary import (
+    Component,
+    GpuState,
+    Kind,
+    OrderAction,
+    OrderState,
+    Remedy,
+    Severity,
+    Source,
+    short_pci,
+)
 
 MAX_FAULTS = 256
 WITHDRAWN = "GpuWithdrawn"
@@ -144,7 +154,7 @@ class Gpu(Model):
 class Order(Model):
     id: str
     """Unique. An order runs at most once."""
-    action: Action
+    action: OrderAction
     """What to do."""
     gpus: list[str] = []
     """PCI addresses. Empty means every GPU."""
@@ -165,7 +175,7 @@ class Order(Model):
     """
 
     @field_serializer("action")
-    def _stored_action(self, action: Action) -> str:
+    def _stored_action(self, action: OrderAction) -> str:
         return action if self.unknown_action is None else self.unknown_action
 
 
@@ -178,12 +188,12 @@ class Evidence(Model):
     """Processes that had a GPU open, with the kernel stacks of those that were blocked."""
 
 
-class Answer(Model):
+class OrderResult(Model):
     id: str
     """The order that this answers."""
     state: OrderState
     """Started is written before the agent acts."""
-    action: Action | None = None
+    action: OrderAction | None = None
     """The order's action."""
     boot_id: str | None = None
     """The boot in which the order was taken up."""
@@ -213,7 +223,7 @@ class HealthSpec(Model):
     """While set, the agent keeps no handle on the driver. The value says who needs that."""
 
 
-class Driver(Model):
+class DriverStatus(Model):
     state: Literal["Ready", "Unavailable", "LetGo"] = "Ready"
     """Unless Ready, health is Unknown: that raises no fault and cures none."""
     message: str | None = None
@@ -224,10 +234,10 @@ class Driver(Model):
     """Where on the host the driver was found."""
 
 
-class Agent(Model):
+class AgentStatus(Model):
     version: str = ""
     """The agent's release."""
-    actions: list[Action] = []
+    actions: list[OrderAction] = []
     """What this agent was allowed to do when it was installed."""
     features: list[str] | None = None
     """Abilities that 0.1.0 lacks. The operator asks for one only where it is listed."""
@@ -244,11 +254,11 @@ class HealthStatus(Model):
     """Current faults. Another probe may add its own by server-side apply."""
     fault_boots: Annotated[list[FaultBoot], Field(max_length=MAX_FAULTS)] | None = None
     """The boot of each fault that another probe wrote without a bootID. Only the agent writes it."""
-    order: Answer | None = None
+    order: OrderResult | None = None
     """The answer to the latest order."""
-    driver: Driver | None = None
+    driver: DriverStatus | None = None
     """The NVIDIA driver."""
-    agent: Agent | None = None
+    agent: AgentStatus | None = None
     """The agent that wrote this."""
     log_position: int | None = None
     """Sequence number of the last kernel record that `faults` accounts for."""
@@ -291,8 +301,8 @@ def read_health(body: Json) -> tuple[GpuHealth, list[str]]:
     health = validate_tolerantly(GpuHealth, readable, _FALLBACKS)
     if health.status.fault_boots:
         boots = {entry.key: entry.boot_id for entry in health.status.fault_boots}
-        faults = [fault.but(boot_id=fault.boot_id or boots.get(fault.key)) for fault in faults]
-        health = health.but(status=health.status.but(faults=faults))
+        faults = [fault.replace(boot_id=fault.boot_id or boots.get(fault.key)) for fault in faults]
+        health = health.replace(status=health.status.replace(faults=faults))
     return health, unreadable
 
 
@@ -305,7 +315,7 @@ def _read_order(raw: Json | None) -> Order | None:
     except ValidationError:
         return Order(
             id=str(raw.get("id", "")),
-            action=Action.VERIFY,
+            action=OrderAction.VERIFY,
             boot_id=str(raw.get("bootID", "")),
             unknown_action=str(raw.get("action", "")),
         )

@@ -5,7 +5,7 @@ import json
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Rung
+from gpumend.api.vocabulary import StepKind
 
 
 class Change(Model):
@@ -17,7 +17,7 @@ class Change(Model):
 class Hold(Model):
     remediation: str
     was_cordoned: bool = False
-    tried: Rung | None = None
+    tried: StepKind | None = None
     """The strongest rung so far, so that deleting the GpuRemediation does not start the ladder again."""
     labels: dict[str, Change] = {}
     """Labels that keep other controllers off."""
@@ -34,7 +34,7 @@ def read_hold(annotations: dict[str, str]) -> Hold | None:
         return None
     try:
         # A step that this release does not know may have been the last one, so it reads as a quarantine.
-        return validate_tolerantly(Hold, json.loads(annotations[keys.HOLD]), {"tried": Rung.QUARANTINE})
+        return validate_tolerantly(Hold, json.loads(annotations[keys.HOLD]), {"tried": StepKind.QUARANTINE})
     except ValueError:
         # Edited by hand. Whose cordon it is cannot be known any more, so it will be left on.
         return Hold(remediation="", was_cordoned=True)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field, WithJsonSchema
 
 from gpumend.api.base import Conditions, Duration, Json, Model, Resource, Time, cel
-from gpumend.api.vocabulary import Kind, Mode, Rung, Severity
+from gpumend.api.vocabulary import Kind, Mode, Severity, StepKind
 
 Share = Annotated[
     int | str,
@@ -22,7 +22,9 @@ Share = Annotated[
     ),
 ]
 Name = Annotated[str, Field(min_length=1, max_length=317)]
-Rungs = Annotated[list[Rung], Field(max_length=len(Rung), json_schema_extra={"x-kubernetes-list-type": "set"})]
+StepKinds = Annotated[
+    list[StepKind], Field(max_length=len(StepKind), json_schema_extra={"x-kubernetes-list-type": "set"})
+]
 
 # CEL has no test for a time zone, but fails to evaluate with one that it does not know.
 _KNOWN_ZONE = ("timestamp('2000-01-01T00:00:00Z').getHours(self) >= 0", "must be an IANA time zone")
@@ -90,7 +92,7 @@ class Rule(Model):
     """For the reader."""
     match: Match = Match()
     """Which faults the rule is for. An Info fault matches only a rule that names its kind or Xid."""
-    steps: Rungs | None = None
+    steps: StepKinds | None = None
     """The rungs to use, always tried weakest first and ending in Quarantine. An empty list reports only.
     Unset, the ladder starts at the fault's own remedy."""
     severity: Severity | None = None
@@ -126,7 +128,7 @@ class Window(Model):
     """How long it stays open."""
     time_zone: Annotated[str, Field(max_length=64, json_schema_extra=cel(_KNOWN_ZONE))] = "UTC"
     """An IANA name such as Europe/Berlin."""
-    steps: Rungs = [Rung.REBOOT_NODE, Rung.EXTERNAL, Rung.REPLACE_NODE]
+    steps: StepKinds = [StepKind.REBOOT_NODE, StepKind.EXTERNAL, StepKind.REPLACE_NODE]
     """These rungs, and the drain before them, begin only inside a window that lists them. A cordon never waits."""
 
 
@@ -177,7 +179,7 @@ class Timers(Model):
     """How long finished repairs are kept, and at least as long as a repeat limit needs them."""
 
 
-class Monitor(Model):
+class MonitorLabel(Model):
     node_label: Name
     """A node label that the monitor's DaemonSet selects."""
     paused_value: Annotated[str, Field(max_length=63)] = "false"
@@ -187,7 +189,7 @@ class Monitor(Model):
 
 
 _GPU_OPERATOR_MONITORS = [
-    Monitor(node_label=f"nvidia.com/gpu.deploy.{name}")
+    MonitorLabel(node_label=f"nvidia.com/gpu.deploy.{name}")
     for name in "device-plugin dcgm dcgm-exporter gpu-feature-discovery dcgm-dra dcgm-exporter-dra client".split()  # noqa: SIM905
 ]
 _DEVICE_PLUGINS = [
@@ -197,9 +199,9 @@ _DEVICE_PLUGINS = [
 
 
 class Reset(Model):
-    monitors: Annotated[list[Monitor], Field(max_length=32)] = _GPU_OPERATOR_MONITORS
+    monitors: Annotated[list[MonitorLabel], Field(max_length=32)] = _GPU_OPERATOR_MONITORS
     """Labels that are changed for a reset and put back after it. The default is the GPU Operator's."""
-    extra_monitors: Annotated[list[Monitor], Field(max_length=32)] = []
+    extra_monitors: Annotated[list[MonitorLabel], Field(max_length=32)] = []
     """More of them, without repeating the default."""
     stop_pods: Annotated[list[dict[str, str]], Field(max_length=32)] = _DEVICE_PLUGINS
     """Label sets of DaemonSet pods that no node label stops. They are evicted for a reset, and gpumend's taint

@@ -9,10 +9,10 @@ from pydantic.json_schema import SkipJsonSchema
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
 from gpumend.api.health import Evidence, Fault, Gpu
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Mode, Phase, Rung
+from gpumend.api.vocabulary import Mode, Phase, StepKind
 
 
-class Why(StrEnum):
+class WaitReason(StrEnum):
     """What a repair can wait for."""
 
     OLD_NEWS = "OldNews"
@@ -53,7 +53,7 @@ class Outcome(StrEnum):
 
 
 class Approval(Model):
-    up_to: Rung
+    up_to: StepKind
     """The strongest rung that is approved. A stronger one asks again."""
     by: Annotated[str, Field(min_length=1)]
     """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
@@ -82,7 +82,7 @@ class RemediationSpec(Model):
         Literal["Request", "Fault"], Field(json_schema_extra=cel(("self == oldSelf", "trigger cannot be changed")))
     ] = "Request"
     """Request: a person asks for this repair. Fault: the operator made it."""
-    step: Rung = Rung.RESET_GPU
+    step: StepKind = StepKind.RESET_GPU
     """For a request, the rung to start at."""
     gpus: list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]] = []
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
@@ -131,7 +131,7 @@ class Wait(Model):
 
 
 class Step(Model):
-    rung: Rung
+    rung: StepKind
     """What was tried."""
     outcome: Outcome = Outcome.RUNNING
     """Succeeded means that the checks passed too. NotRun and Interrupted steps are tried again."""
@@ -252,9 +252,9 @@ class RemediationStatus(Model):
     """The mode that applies."""
     faults: list[Fault] = []
     """The faults that this repair answers."""
-    plan: list[Rung] = []
+    plan: list[StepKind] = []
     """The rungs that are left, the next one first."""
-    rung: Rung | None = None
+    rung: StepKind | None = None
     """The current rung."""
     scope: StepScope | None = None
     """What the current rung covers."""
@@ -317,4 +317,4 @@ def read_remediation(body: Json) -> GpuRemediation:
     except ValidationError:
         finished = "finishedAt" in (body.get("status") or {})
         fallbacks = {"status.phase": Phase.CANCELLED if finished else Phase.PENDING}
-        return validate_tolerantly(GpuRemediation, body, fallbacks).but(unreadable=True)
+        return validate_tolerantly(GpuRemediation, body, fallbacks).replace(unreadable=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpumend.api.base import Condition
-from gpumend.api.health import WITHDRAWN, Driver, Fault, HealthStatus
+from gpumend.api.health import WITHDRAWN, DriverStatus, Fault, HealthStatus
 from gpumend.api.vocabulary import Kind, Severity, Source
 
 HEALTHY = "Healthy"
@@ -22,7 +22,7 @@ NO_FAULT = "NoFault"
 class HealthFacts:
     faults: Sequence[Fault] = ()
     """Faults of this boot that no repair has resolved, with the severity that the policy gives them."""
-    driver: Driver | None = None
+    driver: DriverStatus | None = None
     held_for: Sequence[Fault] | None = None
     """The faults of the repair that holds the node. None if no repair does."""
     resolved: Sequence[Fault] = ()

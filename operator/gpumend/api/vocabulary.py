@@ -57,7 +57,7 @@ class Remedy(Ranked):
     QUARANTINE = "Quarantine"
 
 
-class Rung(Ranked):
+class StepKind(Ranked):
     RESTART_WORKLOAD = "RestartWorkload"
     RESET_GPU = "ResetGPU"
     REBOOT_NODE = "RebootNode"
@@ -72,7 +72,7 @@ class Mode(Ranked):
     ENFORCE = "Enforce"
 
 
-class Action(StrEnum):
+class OrderAction(StrEnum):
     RESET_GPU = "ResetGPU"
     REBOOT_NODE = "RebootNode"
     VERIFY = "Verify"

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpumend.detect.readings import GpuReading, Probe
     from gpumend.detect.review import Review
     from gpumend.node.host import CanaryResult
-    from gpumend.node.probe import DriverLibraries
+    from gpumend.node.nvml.prober import DriverLibraries
 
 HostRoot = Annotated[
     Path,
@@ -39,7 +39,7 @@ def check(
     import asyncio
 
     from gpumend.detect.findings import Finding
-    from gpumend.node.host import Verdict
+    from gpumend.node.host import CanaryVerdict
 
     window = verdict.duration(watch, "--watch") if watch else None
     libraries = find_libraries(host_root)
@@ -50,21 +50,21 @@ def check(
 
     tests = {gpu.pci: asyncio.run(_test(gpu, libraries)) for gpu in probe.gpus} if canary else {}
     for pci, test in tests.items():
-        if test.verdict is Verdict.FAILED:
+        if test.verdict is CanaryVerdict.FAILED:
             review.add(Finding(Kind.OTHER, Severity.CRITICAL, Remedy.RESET_GPU, test.message, pci, code="canary"))
     if output is Format.TEXT:
         _print_gpus(probe, tests)
     verdict.report(
         review, output, driver=probe.driver_version, gpus=[_as_json(g, tests.get(g.pci)) for g in probe.gpus]
     )
-    unsure = any(test.verdict is Verdict.INCONCLUSIVE and not test.harmless for test in tests.values())
+    unsure = any(test.verdict is CanaryVerdict.INCONCLUSIVE and not test.harmless for test in tests.values())
     unsure |= any(gpu.unreadable for gpu in probe.gpus)
     raise typer.Exit(verdict.exit_code(review) or 2 * unsure)
 
 
 def find_libraries(host_root: Path) -> "DriverLibraries":
     from gpumend.node.driver import find_driver
-    from gpumend.node.probe import DriverLibraries
+    from gpumend.node.nvml.prober import DriverLibraries
 
     driver = find_driver(host_root)
     return driver.libraries if driver else DriverLibraries()
@@ -76,11 +76,11 @@ async def _look(
     import asyncio
     from dataclasses import replace
 
-    from gpumend.detect.probes import CRASHES_IN_A_ROW, ProbeDetector
+    from gpumend.detect.gpu.probes import CRASHES_IN_A_ROW, ProbeDetector
     from gpumend.detect.readings import ProbeState
     from gpumend.detect.review import Review
-    from gpumend.node.blocked import blocked_in_driver
-    from gpumend.node.probe import Prober
+    from gpumend.node.nvml.prober import Prober
+    from gpumend.node.procfs.blocked import blocked_in_driver
 
     prober = Prober(lambda: libraries, gpm=gpm)
     detector = ProbeDetector(window) if window else ProbeDetector()
@@ -106,14 +106,14 @@ async def _look(
 
 
 async def _test(gpu: "GpuReading", libraries: "DriverLibraries") -> "CanaryResult":
-    from gpumend.node.canary import run_canary
-    from gpumend.node.host import CanaryResult, Verdict
+    from gpumend.node.cuda.canary import run_canary
+    from gpumend.node.host import CanaryResult, CanaryVerdict
 
     if gpu.sample and gpu.sample.processes:
         # Its context would take memory that a running job may be counting on.
-        return CanaryResult(Verdict.INCONCLUSIVE, "The GPU was not tested: it is in use", harmless=True)
+        return CanaryResult(CanaryVerdict.INCONCLUSIVE, "The GPU was not tested: it is in use", harmless=True)
     if gpu.lost or gpu.unreadable:
-        return CanaryResult(Verdict.INCONCLUSIVE, "The GPU was not tested: it cannot be reached")
+        return CanaryResult(CanaryVerdict.INCONCLUSIVE, "The GPU was not tested: it cannot be reached")
     return await run_canary(gpu.pci, libraries)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import gpumend
-from gpumend.cli import analyze, check, install, record, serve, trial
+from gpumend.cli import analyze, check, install, record, sandbox, serve
 from gpumend.cli.oncall import commands, completion, options
 
 app = typer.Typer(
@@ -36,7 +36,7 @@ def _options(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "On call": commands.ALL,
-    "Without a cluster": [analyze.analyze, check.check, record.record, trial.demo, trial.sandbox],
+    "Without a cluster": [analyze.analyze, check.check, record.record, sandbox.demo, sandbox.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }
 for _panel, _commands in _PANELS.items():

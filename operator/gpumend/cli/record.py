@@ -14,7 +14,7 @@ from gpumend.cli import verdict
 from gpumend.cli.check import Gpm, HostRoot, find_libraries
 
 if TYPE_CHECKING:
-    from gpumend.node.probe import Prober
+    from gpumend.node.nvml.prober import Prober
 
 _SHORTEST_INTERVAL = 0.2  # NVML's own figures change no faster
 
@@ -31,7 +31,7 @@ def record(
     """Record this machine's GPU telemetry for `gpumend analyze`. Changes nothing, and needs no cluster."""
     import asyncio
 
-    from gpumend.node.probe import Prober
+    from gpumend.node.nvml.prober import Prober
 
     length = verdict.duration(duration, "--duration") if duration else math.inf
     pause = verdict.duration(interval, "--interval")
@@ -63,8 +63,8 @@ async def _lines(prober: "Prober", start: float, pause: float, length: float) ->
     import asyncio
     from dataclasses import replace
 
+    from gpumend.detect.gpu.telemetry import format_sample
     from gpumend.detect.readings import ProbeState
-    from gpumend.detect.telemetry import format_sample
 
     # Ticks that a slow driver made us miss are skipped, not made up for.
     while (due := pause * (1 + (time.monotonic() - start) // pause)) <= length + 1e-6:

@@ -8,8 +8,8 @@ from typing import IO
 from gpumend.cli import saved_file
 from gpumend.cli.saved_file import Block
 from gpumend.detect import saved
+from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.review import LogReview, RecordingReview, Review, Unreadable
-from gpumend.detect.telemetry import parse_sample
 
 _DRIVER = (b"NVRM", b"SXid")
 _DRIVER_FRAME = b"[nvidia"

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gpumend.api.keys import DEFAULT_NAMESPACE
-from gpumend.api.vocabulary import Action, parse_duration
+from gpumend.api.vocabulary import OrderAction, parse_duration
 
 
 class LogFormat(StrEnum):
@@ -76,10 +76,10 @@ def operator(
 
         from gpumend.controller.main import Operator
         from gpumend.kube.login import login
-        from gpumend.observe.endpoints import serving
-        from gpumend.observe.notify import Notifier, new_counter
-        from gpumend.observe.operator_metrics import FleetMetrics, RepairMetrics
-        from gpumend.observe.series import new_registry
+        from gpumend.observe.metrics.endpoints import serving
+        from gpumend.observe.metrics.operator_metrics import FleetMetrics, RepairMetrics
+        from gpumend.observe.metrics.series import new_registry
+        from gpumend.observe.notify.notifier import Notifier, new_counter
 
         running = Operator(
             login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
@@ -103,7 +103,7 @@ def agent(
     node: Annotated[str, typer.Option(help="The name of this Node.")],
     namespace: Namespace = DEFAULT_NAMESPACE,
     allow: Annotated[
-        list[Action] | None, typer.Option(help="An action that it may take. With none, it only watches.")
+        list[OrderAction] | None, typer.Option(help="An action that it may take. With none, it only watches.")
     ] = None,
     host_root: Annotated[Path, typer.Option(help="Where the host's root is mounted.")] = Path("/"),
     driver_root: Annotated[str | None, typer.Option(help="The driver's root on the host, if it is not found.")] = None,
@@ -131,13 +131,13 @@ def agent(
         from contextlib import AsyncExitStack
 
         from gpumend.agent.loop import Agent
-        from gpumend.agent.monitor import Pace
+        from gpumend.agent.monitor import Intervals
         from gpumend.kube.client import Api
         from gpumend.kube.login import login
         from gpumend.node.host import Host
-        from gpumend.observe.agent_metrics import AgentMetrics
-        from gpumend.observe.endpoints import serving
-        from gpumend.observe.series import new_registry
+        from gpumend.observe.metrics.agent_metrics import AgentMetrics
+        from gpumend.observe.metrics.endpoints import serving
+        from gpumend.observe.metrics.series import new_registry
 
         async with AsyncExitStack() as stack:
             host: Host
@@ -159,7 +159,7 @@ def agent(
                 stack.push_async_callback(real.close)
             api = await stack.enter_async_context(Api(login, manager="gpumend-agent", light=True))
             running = Agent(
-                api, host, node=node, namespace=namespace, allowed=allowed, pace=Pace(stuck_after=stuck_seconds)
+                api, host, node=node, namespace=namespace, allowed=allowed, pace=Intervals(stuck_after=stuck_seconds)
             )
             registry = new_registry("agent")
             registry.register(

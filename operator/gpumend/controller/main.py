@@ -11,19 +11,20 @@ from functools import partial
 from gpumend.api.base import Json, merge_diff
 from gpumend.api.policy import BlockedNode
 from gpumend.api.vocabulary import Phase
-from gpumend.controller import permissions, watching
-from gpumend.controller.fleet import Fleet
+from gpumend.controller import permissions
+from gpumend.controller.cache import watching
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.cache.reflector import Reflectors
 from gpumend.controller.leader import Leader
+from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority, WorkQueue
-from gpumend.controller.reconcile import Reconciler
-from gpumend.controller.reflector import Reflectors
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
 from gpumend.kube.resources import HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from gpumend.plan import policies
-from gpumend.plan.story import Notice
+from gpumend.plan.node.output.events import Notice
 
 log = logging.getLogger(__name__)
 
@@ -224,7 +225,7 @@ class Operator:
             return
         policy, body = fleet.policies[name], fleet.policy_bodies[name]
         stored = tolerant.read_policy_status(body)
-        base = stored.but(
+        base = stored.replace(
             observed_generation=body["metadata"]["generation"],
             nodes=fleet.covered[name],
             queued=fleet.ledger.queued(name),

@@ -10,7 +10,7 @@ from enum import IntEnum
 STORM_CORDONS = 8
 STORM_GAP = 0.5
 """That many cordons, with no pause this long between them, are a storm."""
-LONGEST_HUSH = 20.0
+LONGEST_CORDONS_ONLY = 20.0
 
 
 class Priority(IntEnum):
@@ -29,7 +29,7 @@ class WorkQueue:
         self._busy: set[str] = set()
         self._idle: deque[asyncio.Future[None]] = deque()
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._hush_timer: asyncio.TimerHandle | None = None
+        self._resume_timer: asyncio.TimerHandle | None = None
         self._cordons = 0
         self._first_cordon = self._last_cordon = float("-inf")
 
@@ -38,9 +38,9 @@ class WorkQueue:
 
     def _push(self, name: str) -> None:
         heapq.heappush(self._heap, (self._wanted[name], next(self._arrivals), name))
-        self._rouse()
+        self._wake_worker()
 
-    def _rouse(self) -> None:
+    def _wake_worker(self) -> None:
         while self._idle:
             if not (worker := self._idle.popleft()).done():
                 worker.set_result(None)
@@ -66,17 +66,17 @@ class WorkQueue:
             self._cordons, self._first_cordon = 0, now
         self._cordons, self._last_cordon = self._cordons + 1, now
 
-    def _hush_left(self) -> float:
+    def _cordons_only_for(self) -> float:
         if self._cordons < STORM_CORDONS:
             return 0
-        return max(0, min(self._last_cordon + STORM_GAP, self._first_cordon + LONGEST_HUSH) - time.monotonic())
+        return max(0, min(self._last_cordon + STORM_GAP, self._first_cordon + LONGEST_CORDONS_ONLY) - time.monotonic())
 
     def _next(self) -> str | None:
         while self._heap:
-            if self._heap[0][0] is not Priority.CORDON and (left := self._hush_left()):
-                if self._hush_timer:
-                    self._hush_timer.cancel()
-                self._hush_timer = asyncio.get_running_loop().call_later(left, self._rouse)
+            if self._heap[0][0] is not Priority.CORDON and (left := self._cordons_only_for()):
+                if self._resume_timer:
+                    self._resume_timer.cancel()
+                self._resume_timer = asyncio.get_running_loop().call_later(left, self._wake_worker)
                 return None
             priority, _, name = heapq.heappop(self._heap)
             if self._wanted.get(name) is priority and name not in self._busy:
@@ -90,7 +90,7 @@ class WorkQueue:
         del self._wanted[name]
         self._busy.add(name)
         if self._heap:
-            self._rouse()
+            self._wake_worker()
         return name
 
     def done(self, name: str) -> None:

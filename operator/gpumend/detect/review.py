@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from gpumend.api.vocabulary import Remedy, Severity, format_duration
 from gpumend.detect import saved, xid
 from gpumend.detect.findings import Finding, printable
+from gpumend.detect.gpu.stalled import StallTracker
+from gpumend.detect.gpu.stuck import StuckTracker
 from gpumend.detect.kernel import LogDetector
 from gpumend.detect.readings import Sample
 from gpumend.detect.saved import Message
-from gpumend.detect.stalled import StallTracker
-from gpumend.detect.stuck import StuckTracker
 from gpumend.detect.traces import NAME_BYTE
 
 MOST_FAULTS = 10_000

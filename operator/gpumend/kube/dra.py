@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from gpumend.api.base import Json
+from gpumend.api.pods import PodFacts
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import Collection
-from gpumend.plan.facts import PodFacts
 
 _VERSIONS = ("resource.k8s.io/v1", "resource.k8s.io/v1beta2", "resource.k8s.io/v1beta1")
 _GPU_DRIVER = "gpu.nvidia.com"

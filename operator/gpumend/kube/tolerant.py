@@ -5,7 +5,7 @@ from datetime import datetime
 from gpumend.api.base import Json
 from gpumend.api.policy import PolicySpec, PolicyStatus
 from gpumend.plan import policies
-from gpumend.plan.facts import Policy
+from gpumend.plan.snapshot import Policy
 
 
 def read_policy(body: Json, earlier: Policy | None, now: datetime) -> Policy:

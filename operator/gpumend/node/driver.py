@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gpumend.node import hostfs
-from gpumend.node.probe import DriverLibraries
+from gpumend.node.nvml.prober import DriverLibraries
 
 NO_DRIVER = "no NVIDIA driver was found on the host"
 GKE_ROOT = "/home/kubernetes/bin/nvidia"
@@ -35,7 +35,7 @@ _PROGRAM_DIRECTORIES = ("/usr/bin", "/bin", "/usr/local/bin", "/usr/libexec/nvid
 
 
 @dataclass(frozen=True)
-class Driver:
+class DriverInstall:
     libraries: DriverLibraries
     root: str
     """Where it is on the host."""
@@ -48,7 +48,7 @@ class Driver:
     version: str | None
 
 
-def _drivers_in(host_root: Path, root: str, module_version: str) -> Iterator[Driver]:
+def _drivers_in(host_root: Path, root: str, module_version: str) -> Iterator[DriverInstall]:
     if not (real_root := hostfs.resolve(host_root, root)):
         return
     # A driver container brings a whole system. Elsewhere the root is only a prefix in the host's.
@@ -65,7 +65,7 @@ def _drivers_in(host_root: Path, root: str, module_version: str) -> Iterator[Dri
             continue
         version = re.search(r"\.so\.(\d{3}[\d.]+)$", library)
         identity = f"{file}:{status.st_dev}:{status.st_ino}:{status.st_mtime_ns}:{module_version}"
-        yield Driver(
+        yield DriverInstall(
             libraries=DriverLibraries(directory=file.parent, root=root, identity=identity),
             root=root,
             chroot=chroot,
@@ -75,7 +75,7 @@ def _drivers_in(host_root: Path, root: str, module_version: str) -> Iterator[Dri
         )
 
 
-def find_driver(host_root: Path, driver_root: str | None = None) -> Driver | None:
+def find_driver(host_root: Path, driver_root: str | None = None) -> DriverInstall | None:
     """The one that matches the loaded kernel module, or else the first: an upgrade can leave an old one behind."""
     loaded = hostfs.read(host_root / "sys/module/nvidia/version").strip()
     first = None

@@ -12,12 +12,12 @@ from gpumend.detect.readings import KernelRecord, Probe, Usage
 
 
 @dataclass(frozen=True)
-class Result:
+class ActionResult:
     ok: bool
     message: str
 
 
-class Verdict(StrEnum):
+class CanaryVerdict(StrEnum):
     PASSED = "Passed"
     FAILED = "Failed"
     INCONCLUSIVE = "Inconclusive"
@@ -25,14 +25,14 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class CanaryResult:
-    verdict: Verdict
+    verdict: CanaryVerdict
     message: str
     harmless: bool = False
     """Inconclusive for a reason that says nothing against the GPU: the PTX version, or the card is someone else's."""
 
 
 @dataclass(frozen=True)
-class Workload:
+class GpuWorkload:
     description: str
     pod_uid: str | None = None
 
@@ -62,14 +62,14 @@ class Host(Protocol):
 
     async def usage(self) -> Usage: ...
 
-    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+    async def workloads(self, gpus: Sequence[str]) -> list[GpuWorkload]:
         """Live work on these GPUs (empty: on any), looked up now. Monitors, and killed processes, are not work."""
 
     async def evidence(self) -> Evidence: ...
 
-    async def reset(self, gpus: Sequence[str]) -> Result: ...
+    async def reset(self, gpus: Sequence[str]) -> ActionResult: ...
 
-    async def reboot(self, reason: str) -> Result:
+    async def reboot(self, reason: str) -> ActionResult:
         """Returns, if at all, once the reboot is under way."""
 
     def reboot_begun(self) -> bool:

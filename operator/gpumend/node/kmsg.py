@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 
 from gpumend.detect.readings import KernelRecord
-from gpumend.node.probe_process import readable
+from gpumend.node.children.process import readable
 
 log = logging.getLogger(__name__)
 

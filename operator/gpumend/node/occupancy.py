@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gpumend.detect.readings import GpuReading, Usage
-from gpumend.node import podresources, processes
+from gpumend.node import podresources
 from gpumend.node.podresources import Grant, MappingUnknown
-from gpumend.node.processes import Process
+from gpumend.node.procfs import processes
+from gpumend.node.procfs.processes import Process
 
 log = logging.getLogger(__name__)
 

@@ -11,21 +11,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpumend.api.health import Evidence
-from gpumend.api.vocabulary import Action, parse_duration
+from gpumend.api.vocabulary import OrderAction, parse_duration
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
-from gpumend.node import evidence, hostfs, kmsg, processes, resettable
-from gpumend.node.blocked import blocked_in_driver
-from gpumend.node.bounded import within
-from gpumend.node.canary import run_canary
-from gpumend.node.driver import NO_DRIVER, Driver, find_driver
-from gpumend.node.effects import STATE, Effects, HostEffects, Refused
-from gpumend.node.host import CanaryResult, Result, Verdict, Workload
-from gpumend.node.lock import locked
+from gpumend.node import hostfs, kmsg
+from gpumend.node.actions import evidence, resettable
+from gpumend.node.actions.effects import STATE, Effects, HostEffects, Refused
+from gpumend.node.actions.lock import locked
+from gpumend.node.actions.reboot import Rebooter
+from gpumend.node.actions.reset import Resetter, Timeouts
+from gpumend.node.cuda.canary import run_canary
+from gpumend.node.deadline import within
+from gpumend.node.driver import NO_DRIVER, DriverInstall, find_driver
+from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
+from gpumend.node.nvml.prober import Prober
 from gpumend.node.occupancy import Occupancy
-from gpumend.node.passthrough import bound_to_vfio
-from gpumend.node.probe import Prober
-from gpumend.node.reboot import Rebooter
-from gpumend.node.reset import Patience, Resetter
+from gpumend.node.procfs import processes
+from gpumend.node.procfs.blocked import blocked_in_driver
+from gpumend.node.sysfs.passthrough import bound_to_vfio
 
 log = logging.getLogger(__name__)
 
@@ -46,14 +48,14 @@ class RealHost:
         self,
         host_root: Path,
         *,
-        allowed: frozenset[Action] = frozenset(),
+        allowed: frozenset[OrderAction] = frozenset(),
         driver_root: str | None = None,
         kubelet_root: str | None = None,
         reboot_command: Sequence[str] = (),
         gpm: bool = True,
         effects: Effects | None = None,
         prober: Prober | None = None,
-        patience: Patience | None = None,
+        patience: Timeouts | None = None,
     ) -> None:
         self._root = host_root
         self._proc = host_root / "proc"
@@ -61,11 +63,11 @@ class RealHost:
         self._effects = effects or HostEffects(host_root, allowed)
         self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
         self._occupancy = Occupancy(host_root, kubelet_root)
-        self._resetter = Resetter(self._effects, patience or Patience())
+        self._resetter = Resetter(self._effects, patience or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
         force_seconds = None if force_after == "never" else parse_duration(force_after)
         self._rebooter = Rebooter(host_root, self._effects, reboot_command, force_seconds)
-        self._driver: Driver | None = None
+        self._driver: DriverInstall | None = None
         self._gpus: dict[str, GpuReading] = {}
         """The last reading of each. Who is on a GPU matters most once it has stopped saying what it is."""
         self._reachable: set[str] = set()
@@ -103,7 +105,7 @@ class RealHost:
         self._last_done[chore] = time.monotonic()
         return True
 
-    def _find_driver(self) -> Driver | None:
+    def _find_driver(self) -> DriverInstall | None:
         self._driver = find_driver(self._root, self._driver_root)
         if self._driver:
             self._effects.mirror_devices(self._driver.chroot)
@@ -146,7 +148,7 @@ class RealHost:
 
     def _with_reset_limits(self, gpu: GpuReading) -> GpuReading:
         because = (
-            self._effects.refusal(Action.RESET_GPU)
+            self._effects.refusal(OrderAction.RESET_GPU)
             or resettable.obstacle(gpu, self._driver, self._occupancy.openers)
             or ("nvidia-smi says that it does not support it" if gpu.pci in self._resetter.unsupported else None)
         )
@@ -156,12 +158,12 @@ class RealHost:
     def _restore_persistence_if_owed(self) -> None:
         """After an agent that died in the middle of a reset, or a GPU that would not take the setting then."""
 
-        async def restore(driver: Driver) -> None:
+        async def restore(driver: DriverInstall) -> None:
             async with self._smi_in_use:
                 if problem := await self._resetter.restore(driver):
                     log.warning("cannot turn persistence mode back on: %s", problem)
 
-        able = self._driver and self._driver.smi and not self._effects.refusal(Action.RESET_GPU)
+        able = self._driver and self._driver.smi and not self._effects.refusal(OrderAction.RESET_GPU)
         if able and self._resetter.owed() and not self._smi_in_use.locked() and self._due("restore", RESTORE_EVERY):
             assert self._driver
             self._restoring = asyncio.create_task(restore(self._driver))
@@ -188,15 +190,15 @@ class RealHost:
         gpus = list(self._gpus.values())
         return await within(PROC_SECONDS, lambda: self._occupancy.scan(gpus))
 
-    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+    async def workloads(self, gpus: Sequence[str]) -> list[GpuWorkload]:
         # NVML is not asked by an agent that was told to keep away from it.
         fresh = not self.told_to_let_go() and (await self.probe()).state is ProbeState.ANSWERED
         try:
             others = [process for process in await self._everyone() if not process.ours]
         except (TimeoutError, OSError) as error:
-            return [Workload(f"whatever runs there, since /proc could not be read ({error!r})")]
+            return [GpuWorkload(f"whatever runs there, since /proc could not be read ({error!r})")]
         found = processes.at_work(others, self._chosen(gpus) or [GpuReading("")], fresh=fresh)
-        return [Workload(process.title(self._occupancy.pod_names), process.pod_uid) for process in found]
+        return [GpuWorkload(process.title(self._occupancy.pod_names), process.pod_uid) for process in found]
 
     async def evidence(self) -> Evidence:
         async with aclosing(kmsg.follow(-1, self._root / "dev/kmsg")) as batches:
@@ -220,17 +222,17 @@ class RealHost:
         drm = (self._root / "sys/module/nvidia_drm").exists()
         return "no process holds it" + (", but the module nvidia_drm is loaded and counts as a client" if drm else "")
 
-    async def reset(self, gpus: Sequence[str]) -> Result:
-        if refusal := self._effects.refusal(Action.RESET_GPU):
-            return Result(False, refusal)
+    async def reset(self, gpus: Sequence[str]) -> ActionResult:
+        if refusal := self._effects.refusal(OrderAction.RESET_GPU):
+            return ActionResult(False, refusal)
         driver = self._find_driver()
         if not driver or not driver.smi:
-            return Result(False, resettable.lacks_smi(driver))
+            return ActionResult(False, resettable.lacks_smi(driver))
         chosen = self._chosen(gpus)
         named = {gpu.pci for gpu in chosen}
         # Never widened here: nobody has drained the others.
         if others := {peer for gpu in chosen for peer in self._with_reset_limits(gpu).resets_with} - named:
-            return Result(False, f"it can be reset only together with {', '.join(sorted(others))}")
+            return ActionResult(False, f"it can be reset only together with {', '.join(sorted(others))}")
         everything = not gpus or (named >= self._gpus.keys() and any(gpu.nvswitch for gpu in chosen))
         async with self._smi_in_use:
             self._resetting = True
@@ -240,21 +242,21 @@ class RealHost:
                     driver, chosen, everything=everything, holders=lambda: self._holders(chosen)
                 )
             except (OSError, Refused) as error:
-                return Result(False, f"the reset could not be run: {error}")
+                return ActionResult(False, f"the reset could not be run: {error}")
             finally:
                 self._resetting = False
                 self._occupancy.scan_soon()
 
-    async def reboot(self, reason: str) -> Result:
+    async def reboot(self, reason: str) -> ActionResult:
         try:
             return await self._rebooter.reboot(reason, self.boot_id())
         except (OSError, Refused) as error:
-            return Result(self.reboot_begun(), f"the reboot command could not be run: {error}")
+            return ActionResult(self.reboot_begun(), f"the reboot command could not be run: {error}")
 
     def reboot_begun(self) -> bool:
         return self._rebooter.begun(self.boot_id())
 
     async def canary(self, gpu: str) -> CanaryResult:
         if not (driver := self._find_driver()):
-            return CanaryResult(Verdict.INCONCLUSIVE, f"The GPU was not tested: {NO_DRIVER}")
+            return CanaryResult(CanaryVerdict.INCONCLUSIVE, f"The GPU was not tested: {NO_DRIVER}")
         return await run_canary(gpu, driver.libraries)

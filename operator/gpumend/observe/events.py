@@ -10,7 +10,7 @@ from gpumend.api.health import Fault, HealthStatus
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
-from gpumend.plan.story import Notice
+from gpumend.plan.node.output.events import Notice
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,11 @@ from datetime import datetime
 
 from gpumend.api.base import Condition, Json
 from gpumend.api.health import HealthSpec
+from gpumend.api.pods import PodFacts
 from gpumend.api.policy import Template
 from gpumend.api.remediation import External, GpuRemediation, RemediationStatus
-from gpumend.plan.budget import Claim
-from gpumend.plan.facts import Errand, PodFacts
+from gpumend.plan.budget import BudgetClaim
+from gpumend.plan.snapshot import ChildStatus
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class StopExternal:
 
     record: GpuRemediation
     external: External
-    errand: Errand | None
+    errand: ChildStatus | None
     delete: bool
 
 
@@ -93,7 +94,7 @@ class StartJob:
 
 @dataclass(frozen=True)
 class DeleteJob:
-    job: Errand
+    job: ChildStatus
 
 
 Action = (
@@ -116,7 +117,7 @@ Action = (
 @dataclass(frozen=True)
 class Decision:
     actions: tuple[Action, ...] = ()
-    claim: Claim | None = None
+    claim: BudgetClaim | None = None
     """What the node uses of the budget once the actions are done."""
     wake_at: datetime | None = None
     needs_details: bool = False

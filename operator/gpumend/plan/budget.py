@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from enum import IntEnum
 
 from gpumend.api.policy import Budget
-from gpumend.api.remediation import Wait, Why
+from gpumend.api.remediation import Wait, WaitReason
 
 DEFAULT_REPAIRING_SHARE = "10%"
 DEFAULT_REPAIRING_CAP = 5
@@ -25,7 +25,7 @@ class Urgency(IntEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class BudgetClaim:
     """What one node uses of its policy's budget, or waits for."""
 
     policy: str = ""
@@ -39,10 +39,10 @@ class Claim:
     blocked: bool = False
     """It is held, and cannot go on because a write is refused. It counts like a quarantined node."""
 
-    def covering(self, other: "Claim") -> "Claim":
+    def covering(self, other: "BudgetClaim") -> "BudgetClaim":
         """A claim that is as large as both, for while it is not known which of them is true."""
         holding = [claim for claim in (self, other) if claim.held]
-        return Claim(
+        return BudgetClaim(
             self.policy or other.policy,
             bool(holding),
             bool(holding) and all(claim.quarantined for claim in holding),
@@ -75,7 +75,7 @@ def allowance(budget: Budget, nodes: int) -> Allowance:
 
 
 @dataclass(frozen=True)
-class Room:
+class BudgetUsage:
     """A policy's budget as one node finds it, its own claim left out."""
 
     allowed: Allowance
@@ -103,7 +103,9 @@ class Room:
     def refuse_cordon(self, urgency: Urgency) -> Wait | None:
         if self.cordoned + sum(self.cordon_queue[:urgency]) < self.allowed.cordoned:
             return None
-        return Wait(reason=Why.CORDON_BUDGET, message=f"queued: budget.maxCordoned allows {self.allowed.cordoned}")
+        return Wait(
+            reason=WaitReason.CORDON_BUDGET, message=f"queued: budget.maxCordoned allows {self.allowed.cordoned}"
+        )
 
     def refuse_repair(
         self, urgency: Urgency, *, first: bool, control_plane: bool, restart: bool = False
@@ -111,7 +113,7 @@ class Room:
         """The wait for a repair slot, or None if there is one. `first`: this repair has not had a slot before."""
         this_hour = self.restarts_this_hour if restart else self.begun_this_hour
         if first and self.failed_in_a_row:
-            return Wait(reason=Why.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
+            return Wait(reason=WaitReason.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
         if self.repairing + sum(self.repair_queue[:urgency]) >= self.allowed.repairing:
             message = f"queued: budget.maxRepairing allows {self.allowed.repairing} at once"
         elif first and this_hour >= self.allowed.per_hour:
@@ -120,7 +122,7 @@ class Room:
             message = "queued: another control-plane node is being repaired"
         else:
             return None
-        return Wait(reason=Why.REPAIR_BUDGET, message=message)
+        return Wait(reason=WaitReason.REPAIR_BUDGET, message=message)
 
 
 def brake_message(nodes: Iterable[str]) -> str:
@@ -141,13 +143,13 @@ class Ledger:
     """Every node's claim, with running totals so that an answer costs the same in any fleet."""
 
     def __init__(self) -> None:
-        self.claims: dict[str, Claim] = {}
+        self.claims: dict[str, BudgetClaim] = {}
         self._totals: Counter[tuple[str, str]] = Counter()
         self._begun: defaultdict[tuple[str, bool], dict[str, datetime]] = defaultdict(dict)
         """When each repair got its first slot, by policy and by whether it only restarts a workload."""
 
     @staticmethod
-    def _entries(claim: Claim | None) -> list[tuple[str, str]]:
+    def _entries(claim: BudgetClaim | None) -> list[tuple[str, str]]:
         if claim is None:
             return []
         counted = {
@@ -162,7 +164,7 @@ class Ledger:
         }
         return [entry for entry, counts in counted.items() if counts]
 
-    def enter(self, node: str, claim: Claim | None) -> bool:
+    def enter(self, node: str, claim: BudgetClaim | None) -> bool:
         """Whether anything changed."""
         before, after = self._entries(self.claims.get(node)), self._entries(claim)
         self._totals.subtract(before)
@@ -187,13 +189,15 @@ class Ledger:
     def queued(self, policy: str) -> int:
         return self._totals[policy, "queued"]
 
-    def room(self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = "") -> Room:
+    def room(
+        self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = ""
+    ) -> BudgetUsage:
         own = self._entries(self.claims.get(without))
 
         def total(what: str, owner: str = policy) -> int:
             return self._totals[owner, what] - ((owner, what) in own)
 
-        return Room(
+        return BudgetUsage(
             allowed,
             held=total("held"),
             quarantined=total("quarantined"),

@@ -7,11 +7,12 @@ from pydantic import ValidationError
 
 from gpumend.api import keys
 from gpumend.api.base import Condition, Json, stamped
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.policy import PolicySpec, PolicyStatus
 from gpumend.plan import windows
-from gpumend.plan.budget import Room, brake_message
-from gpumend.plan.facts import NodeFacts, Policy
+from gpumend.plan.budget import BudgetUsage, brake_message
+from gpumend.plan.snapshot import Policy
 from gpumend.plan.steps import STEPS, Start
 
 
@@ -45,7 +46,7 @@ def choose(policies: Iterable[Policy], node: NodeFacts) -> Policy | None:
     return min(selecting, key=lambda policy: (-policy.spec.priority, policy.name), default=None)
 
 
-def _readiness(policy: Policy, room: Room, pause: FleetPause) -> Condition:
+def _readiness(policy: Policy, room: BudgetUsage, pause: FleetPause) -> Condition:
     stops = {
         "Invalid": policy.problem,
         "Suspended": policy.spec.suspend and "spec.suspend is set",
@@ -71,10 +72,10 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
     return sorted(name for name in denied if needed.get(name))
 
 
-def status_of(policy: Policy, base: PolicyStatus, room: Room, pause: FleetPause, now: datetime) -> PolicyStatus:
+def status_of(policy: Policy, base: PolicyStatus, room: BudgetUsage, pause: FleetPause, now: datetime) -> PolicyStatus:
     """`base` has the stored conditions, and the facts that are not the budget's."""
-    ready = _readiness(policy, room, pause).but(observed_generation=base.observed_generation)
-    return base.but(
+    ready = _readiness(policy, room, pause).replace(observed_generation=base.observed_generation)
+    return base.replace(
         cordoned=room.cordoned,
         max_cordoned=room.allowed.cordoned,
         repairing=room.repairing,

@@ -7,18 +7,19 @@ from datetime import datetime, timedelta
 
 from gpumend.api.base import Condition, span
 from gpumend.api.health import Fault
-from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, Why, WorkloadRef
+from gpumend.api.pods import workload_of
+from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason, WorkloadRef
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
 from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source
 from gpumend.plan import triage, withdrawn
-from gpumend.plan.facts import Presence, View, workload_of
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
-from gpumend.plan.triage import Treatment
+from gpumend.plan.triage import FaultResponse
 
 AGENT_SILENT = "AgentSilent"
 UNREADABLE = "Unreadable"
-_CANNOT_GO_ON = (Why.EVICTION_REFUSED, Why.INVALID_POLICY, Why.DEVICE_PLUGIN, Why.CHECKS)
+_CANNOT_GO_ON = (WaitReason.EVICTION_REFUSED, WaitReason.INVALID_POLICY, WaitReason.DEVICE_PLUGIN, WaitReason.CHECKS)
 """Waits that mean that gpumend is unable to do something, and so are shown on the Node."""
 _AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
 _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN)
@@ -26,7 +27,7 @@ _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN)
 # Records
 
 
-def open_records(view: View) -> list[GpuRemediation]:
+def open_records(view: NodeSnapshot) -> list[GpuRemediation]:
     """The node's open records: first the one that holds the node, then a person's request, then the oldest."""
     hold = view.node.hold if view.node else None
     return sorted(
@@ -41,7 +42,7 @@ def open_records(view: View) -> list[GpuRemediation]:
     )
 
 
-def active_record(view: View) -> GpuRemediation | None:
+def active_record(view: NodeSnapshot) -> GpuRemediation | None:
     """The one repair that may act on the node."""
     return next(iter(open_records(view)), None)
 
@@ -77,11 +78,11 @@ def stuck_workloads(status: RemediationStatus) -> list[WorkloadRef]:
 # Faults
 
 
-def _resolved_keys(view: View) -> set[tuple[str, datetime]]:
+def _resolved_keys(view: NodeSnapshot) -> set[tuple[str, datetime]]:
     return {fault.key for record in view.records if record.status.answered for fault in record.status.faults}
 
 
-def listed_faults(view: View) -> list[Fault]:
+def listed_faults(view: NodeSnapshot) -> list[Fault]:
     """Every fault of the Node's current boot, also those that a repair has resolved."""
     listed = faults_of_boot(view.health.status, view.boot_id) if view.health else []
     fault = withdrawn.withdrawn_fault(view)
@@ -93,14 +94,14 @@ def listed_faults(view: View) -> list[Fault]:
     return listed if broken else [*listed, fault]
 
 
-def current_faults(view: View) -> list[Fault]:
+def current_faults(view: NodeSnapshot) -> list[Fault]:
     """The faults of the Node's current boot that no repair has resolved."""
     listed = listed_faults(view)
     resolved = _resolved_keys(view) if listed else set()
     return [fault for fault in listed if fault.key not in resolved]
 
 
-def observed(view: View) -> set[tuple[str, datetime]]:
+def observed(view: NodeSnapshot) -> set[tuple[str, datetime]]:
     """The keys of the faults that were recorded in Observe."""
     return {f.key for record in view.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
 
@@ -122,19 +123,19 @@ def recorded_start(status: RemediationStatus, fault: Fault) -> datetime:
     return began(fault, status.finished_at or status.cordoned_at or status.started_at or fault.first_seen, skew)
 
 
-def _now_for(fault: Fault, view: View) -> datetime:
+def _now_for(fault: Fault, view: NodeSnapshot) -> datetime:
     """The present on the clock that dated this fault."""
     return view.now + (fault.first_seen - began(fault, view.now, view.clock_skew))
 
 
-def _graded(fault: Fault, view: View) -> Fault:
+def _graded(fault: Fault, view: NodeSnapshot) -> Fault:
     """The fault with the severity that the policy gives it."""
     if view.policy is None or not view.policy.spec.rules:
         return fault
-    return fault.but(severity=triage.severity_of(fault, view.policy.spec, _now_for(fault, view)))
+    return fault.replace(severity=triage.severity_of(fault, view.policy.spec, _now_for(fault, view)))
 
 
-def names_no_gpu(fault: Fault, view: View) -> bool:
+def names_no_gpu(fault: Fault, view: NodeSnapshot) -> bool:
     """Whether another probe's fault has an address at which the node has no GPU."""
     known = view.health.status.gpus if view.health else []
     if not known or fault.pci is None or not fault.is_gpu or fault.source in _AGENT_SOURCES:
@@ -142,25 +143,25 @@ def names_no_gpu(fault: Fault, view: View) -> bool:
     return all(gpu.pci != fault.pci for gpu in known)
 
 
-def treatment_of(fault: Fault, view: View) -> Treatment | None:
+def response_to(fault: Fault, view: NodeSnapshot) -> FaultResponse | None:
     """What the node's policy prescribes for a fault, or None if it is only reported."""
     if names_no_gpu(fault, view):
         return None
-    return triage.treat(fault, view.policy_spec, _now_for(fault, view))
+    return triage.choose_response(fault, view.policy_spec, _now_for(fault, view))
 
 
-def treatments(view: View) -> list[Treatment]:
+def responses(view: NodeSnapshot) -> list[FaultResponse]:
     """What there is to act on; or else, what there is to record in Observe."""
     if view.policy is None or view.node is None:
         return []
-    found = [treatment for fault in current_faults(view) if (treatment := treatment_of(fault, view))]
+    found = [treatment for fault in current_faults(view) if (treatment := response_to(fault, view))]
     if acted_on := [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]:
         return acted_on
     recorded = observed(view) if found else set()
     return [treatment for treatment in found if treatment.fault.key not in recorded]
 
 
-def is_old_news(fault: Fault, view: View) -> bool:
+def needs_recheck(fault: Fault, view: NodeSnapshot) -> bool:
     """Whether a fault is so old that it counts only if the GPU fails a check now."""
     if fault.source in (Source.PROBE, Source.DEVICE_PLUGIN) or fault.kind == Kind.STUCK_UTILIZATION:
         return False  # These are listed only while they last, which is that check.
@@ -168,14 +169,14 @@ def is_old_news(fault: Fault, view: View) -> bool:
         return True
     # Where no agent has ever run nothing could check, so a fault that someone wrote is taken at its word.
     acting_since = view.policy.acting_since if view.policy else None
-    if view.agent is Presence.NEVER or acting_since is None:
+    if view.agent is AgentLiveness.NEVER or acting_since is None:
         return False
     # The skew is known only to a second or two, and a new fault must not be dated too early by that.
     margin = timedelta(seconds=3 if view.clock_skew else 0)
     return began(fault, view.now, view.clock_skew) + margin < acting_since
 
 
-def next_rule_change(view: View) -> datetime | None:
+def next_rule_change(view: NodeSnapshot) -> datetime | None:
     """When a fault will next be old enough for a rule's `minDuration`."""
     durations = [span(rule.match.min_duration) for rule in view.policy_spec.rules]
     starts = [began(fault, view.now, view.clock_skew) for fault in current_faults(view)] if any(durations) else []
@@ -183,7 +184,7 @@ def next_rule_change(view: View) -> datetime | None:
     return min((time for time in times if time > view.now), default=None)
 
 
-def is_dead(treatment: Treatment) -> bool:
+def is_dead(treatment: FaultResponse) -> bool:
     """Whether the fault shows that one particular GPU is unusable, and the policy agrees."""
     fault = treatment.fault
     critical = fault.severity is Severity.CRITICAL and treatment.severity is Severity.CRITICAL
@@ -193,11 +194,11 @@ def is_dead(treatment: Treatment) -> bool:
 # Health
 
 
-def _why_unknown(view: View, misplaced: list[Fault]) -> tuple[str, str] | None:
+def _why_unknown(view: NodeSnapshot, misplaced: list[Fault]) -> tuple[str, str] | None:
     if view.unreadable:
         return "UnreadableFault", f"this release cannot understand fault {view.unreadable[0]}"
     if not view.agent_answers:
-        never = view.agent is Presence.NEVER
+        never = view.agent is AgentLiveness.NEVER
         return AGENT_SILENT, "no agent has run on this node" if never else "the agent is not reporting"
     if misplaced:
         return "NoSuchGPU", f"fault {misplaced[0].id} names {misplaced[0].pci}, where the node has no GPU"
@@ -207,7 +208,7 @@ def _why_unknown(view: View, misplaced: list[Fault]) -> tuple[str, str] | None:
     return None
 
 
-def doubt(view: View) -> tuple[str, str] | None:
+def doubt(view: NodeSnapshot) -> tuple[str, str] | None:
     """Why the node's health would be unknown if it had no fault, as reason and message."""
     driver = view.health.status.driver if view.health else None
     verdict = health_verdict(HealthFacts(driver=driver, unknown=_why_unknown(view, [])))
@@ -216,10 +217,10 @@ def doubt(view: View) -> tuple[str, str] | None:
 
 def _stored_refusal(status: RemediationStatus | None) -> str | None:
     wait = status.waiting if status else None
-    return wait.message if wait and wait.reason == Why.WRITE_REFUSED else None
+    return wait.message if wait and wait.reason == WaitReason.WRITE_REFUSED else None
 
 
-def health(view: View, status: RemediationStatus | None = None) -> Condition:
+def health(view: NodeSnapshot, status: RemediationStatus | None = None) -> Condition:
     """The node's health verdict. `status` is its active repair's, if that is newer than the stored one."""
     if status is None and (record := active_record(view)):
         status = record.status
@@ -240,8 +241,8 @@ def health(view: View, status: RemediationStatus | None = None) -> Condition:
     )
     refused = view.refused or _stored_refusal(status)
     if refused:
-        return verdict.but(reason=Why.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
+        return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
     wait = status.waiting if status else None
     if wait and wait.needs_person and wait.reason in _CANNOT_GO_ON:
-        return verdict.but(message=f"{verdict.message}; {wait.message}")
+        return verdict.replace(message=f"{verdict.message}; {wait.message}")
     return verdict

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from gpumend.api.policy import Limits, PolicySpec, Timers
-from gpumend.api.vocabulary import Action, Rung
+from gpumend.api.vocabulary import OrderAction, StepKind
 
 
 class Scope(Enum):
@@ -47,7 +47,7 @@ class StepType:
     scope: Scope
     start: Start
     end: End
-    action: Action | None = None
+    action: OrderAction | None = None
     """What the agent is ordered to do."""
     timeout: Callable[[Timers], str] | None = None
     """How long it may take."""
@@ -66,26 +66,26 @@ class StepType:
 
 
 STEPS = {
-    Rung.RESTART_WORKLOAD: StepType(Scope.FAULTY_GPUS, Start.EVICTION, End.PODS_GONE, needs_pods_dead=True),
-    Rung.RESET_GPU: StepType(
+    StepKind.RESTART_WORKLOAD: StepType(Scope.FAULTY_GPUS, Start.EVICTION, End.PODS_GONE, needs_pods_dead=True),
+    StepKind.RESET_GPU: StepType(
         Scope.RESET_GROUP,
         Start.ORDER,
         End.ORDER_ANSWERED,
-        action=Action.RESET_GPU,
+        action=OrderAction.RESET_GPU,
         timeout=lambda timers: timers.reset,
         limit=lambda limits: (limits.resets, limits.resets_within),
         needs_pods_dead=True,
         needs_driver_free=True,
     ),
-    Rung.REBOOT_NODE: StepType(
+    StepKind.REBOOT_NODE: StepType(
         Scope.NODE,
         Start.ORDER,
         End.NEW_BOOT,
-        action=Action.REBOOT_NODE,
+        action=OrderAction.REBOOT_NODE,
         timeout=lambda timers: timers.reboot,
         limit=lambda limits: (limits.reboots, limits.reboots_within),
     ),
-    Rung.EXTERNAL: StepType(
+    StepKind.EXTERNAL: StepType(
         Scope.NODE,
         Start.EXTERNAL_OBJECT,
         End.OBJECT_REPORTS,
@@ -93,7 +93,7 @@ STEPS = {
         limit=lambda limits: (limits.reboots, limits.reboots_within),
         by_default=lambda policy: policy.escalation.external is not None,
     ),
-    Rung.REPLACE_NODE: StepType(
+    StepKind.REPLACE_NODE: StepType(
         Scope.NODE,
         Start.NODE_DELETION,
         End.NODE_GONE,
@@ -102,7 +102,7 @@ STEPS = {
         limit=lambda limits: (1, limits.reboots_within),
         by_default=lambda policy: policy.escalation.replace_node,
     ),
-    Rung.QUARANTINE: StepType(Scope.FAULTY_GPUS, Start.HOLD, End.RELEASE),
+    StepKind.QUARANTINE: StepType(Scope.FAULTY_GPUS, Start.HOLD, End.RELEASE),
 }
 
 TAKES_NODE_DOWN = tuple(rung for rung, step in STEPS.items() if step.scope is Scope.NODE)

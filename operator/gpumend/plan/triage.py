@@ -7,16 +7,16 @@ from datetime import datetime
 from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.policy import Match, PolicySpec, Rule
-from gpumend.api.vocabulary import Component, Kind, Mode, Remedy, Rung, Severity, Source
+from gpumend.api.vocabulary import Component, Kind, Mode, Remedy, Severity, Source, StepKind
 from gpumend.plan.steps import STEPS, Start
 
 
 @dataclass(frozen=True)
-class Treatment:
+class FaultResponse:
     """A fault that calls for action, and what the policy allows for it."""
 
     fault: Fault
-    ladder: tuple[Rung, ...]
+    ladder: tuple[StepKind, ...]
     """The steps to try, weakest first. Empty for a withdrawn GPU, which takes no node out of service."""
     severity: Severity
     mode: Mode
@@ -35,7 +35,7 @@ class Treatment:
         return self.stuck or (bool(self.ladder) and STEPS[self.ladder[0]].start is Start.EVICTION)
 
 
-def default_ladder(start: Rung, spec: PolicySpec) -> tuple[Rung, ...]:
+def default_ladder(start: StepKind, spec: PolicySpec) -> tuple[StepKind, ...]:
     """`start`, then every stronger step that the policy has switched on."""
     stronger = (rung for rung, step in STEPS.items() if rung.rank > start.rank and step.by_default(spec))
     return (start, *stronger)
@@ -60,7 +60,7 @@ def _rule_for(fault: Fault, spec: PolicySpec, now: datetime) -> Rule | None:
         return rule
     # A rule that was written for GPUs can hold other faults back, but not make more of them.
     lowered = rule.severity if rule.severity and rule.severity.rank < fault.severity.rank else None
-    return rule.but(steps=[] if rule.steps == [] else None, severity=lowered)
+    return rule.replace(steps=[] if rule.steps == [] else None, severity=lowered)
 
 
 def severity_of(fault: Fault, spec: PolicySpec, now: datetime) -> Severity:
@@ -72,7 +72,7 @@ def severity_of(fault: Fault, spec: PolicySpec, now: datetime) -> Severity:
     return Severity.CRITICAL if promoted else fault.severity
 
 
-def treat(fault: Fault, spec: PolicySpec, now: datetime) -> Treatment | None:
+def choose_response(fault: Fault, spec: PolicySpec, now: datetime) -> FaultResponse | None:
     """What to do about a fault, or None if it is only reported. `now` is on the clock that dated the fault."""
     rule = _rule_for(fault, spec, now)
     steps = rule.steps if rule else None
@@ -81,19 +81,21 @@ def treat(fault: Fault, spec: PolicySpec, now: datetime) -> Treatment | None:
     if severity is Severity.INFO or steps == []:
         return None
     if fault.source == Source.DEVICE_PLUGIN:
-        return Treatment(fault, (), severity, mode)
+        return FaultResponse(fault, (), severity, mode)
     if steps:
-        return Treatment(fault, tuple(r for r in Rung if r in steps or r is Rung.QUARANTINE), severity, mode)
+        return FaultResponse(
+            fault, tuple(r for r in StepKind if r in steps or r is StepKind.QUARANTINE), severity, mode
+        )
     if fault.remedy is Remedy.NONE:
         return None
-    return Treatment(fault, default_ladder(Rung(fault.remedy), spec), severity, mode)
+    return FaultResponse(fault, default_ladder(StepKind(fault.remedy), spec), severity, mode)
 
 
-def joint_ladder(ladders: Sequence[tuple[Rung, ...]]) -> tuple[Rung, ...]:
+def joint_ladder(ladders: Sequence[tuple[StepKind, ...]]) -> tuple[StepKind, ...]:
     """One ladder for several faults.
 
     It starts as high as any fault needs. Above that, a rule that forbids a step for one fault forbids it for all.
     """
     start = max((ladder[0] for ladder in ladders), key=lambda rung: rung.rank)
-    above = (rung for rung in Rung if rung.rank > start.rank and all(rung in ladder for ladder in ladders))
+    above = (rung for rung in StepKind if rung.rank > start.rank and all(rung in ladder for ladder in ladders))
     return (start, *above)

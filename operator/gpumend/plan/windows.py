@@ -8,7 +8,7 @@ from cronsim import CronSim, CronSimError
 
 from gpumend.api.base import span
 from gpumend.api.policy import Window
-from gpumend.api.vocabulary import Rung
+from gpumend.api.vocabulary import StepKind
 
 
 def _first_opening(window: Window, after: datetime) -> datetime:
@@ -27,12 +27,12 @@ def problem(windows: Sequence[Window], now: datetime) -> str | None:
     return None
 
 
-def closed_until(windows: Sequence[Window], rung: Rung, now: datetime) -> datetime | None:
+def closed_until(windows: Sequence[Window], rung: StepKind, now: datetime) -> datetime | None:
     """When the next window for this step opens, or None if the step may begin now."""
     openings = [_first_opening(window, now - span(window.duration)) for window in windows if rung in window.steps]
     return min(openings) if openings and min(openings) > now else None
 
 
-def too_short(windows: Sequence[Window], rung: Rung) -> bool:
+def too_short(windows: Sequence[Window], rung: StepKind) -> bool:
     """Whether every window for this step closes before a step could begin in it."""
     return all(span(window.duration) < timedelta(seconds=1) for window in windows if rung in window.steps)

@@ -7,11 +7,12 @@ from datetime import datetime
 
 from gpumend.api.base import span
 from gpumend.api.health import WITHDRAWN, Fault
+from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.policy import Timers
 from gpumend.api.verdict import NO_FAULT, faults_of_boot
 from gpumend.api.vocabulary import Kind, Phase, Remedy, Severity, Source
-from gpumend.plan import neighbours
-from gpumend.plan.facts import NodeFacts, View, is_gpu_resource
+from gpumend.plan import other_controllers
+from gpumend.plan.snapshot import NodeSnapshot
 
 NONE_ALLOCATABLE = "NoGpuAllocatable"
 """The verdict's reason while the plugin offers no GPU at all, and may only be starting."""
@@ -26,26 +27,26 @@ def short_resources(node: NodeFacts) -> list[str]:
     return [name for name in offered or gpus if node.allocatable.get(name, 0) < node.capacity[name]]
 
 
-def shortfall(view: View) -> str | None:
+def shortfall(view: NodeSnapshot) -> str | None:
     """How many GPUs are allocatable, if that is too few and nothing else explains it."""
     node = view.node
     if node is None or not node.ready or node.hold or not (short := short_resources(node)):
         return None
     driver = view.health.status.driver if view.health else None
-    if neighbours.driver_work(node) or (driver and driver.state != "Ready"):
+    if other_controllers.driver_work(node) or (driver and driver.state != "Ready"):
         return None
     return ", ".join(
         f"{node.allocatable.get(name, 0)} of {node.capacity[name]} {name} are allocatable" for name in short
     )
 
 
-def suspect_gpus(view: View) -> list[str]:
+def suspect_gpus(view: NodeSnapshot) -> list[str]:
     """The GPUs with an Xid that makes the plugin withdraw them."""
     faults = faults_of_boot(view.health.status, view.boot_id) if view.health else []
     return sorted({f.pci for f in faults if f.pci and f.xid is not None and f.xid not in _XIDS_THE_PLUGIN_IGNORES})
 
 
-def plugin_overdue_at(view: View) -> datetime | None:
+def plugin_overdue_at(view: NodeSnapshot) -> datetime | None:
     """When a plugin that offers no GPU has had its time to start."""
     node = view.node
     if not (node and node.condition and node.condition[1] == NONE_ALLOCATABLE and node.condition_since):
@@ -54,7 +55,7 @@ def plugin_overdue_at(view: View) -> datetime | None:
     return node.condition_since + span(timers.monitors)
 
 
-def _recorded_episode(view: View, node: NodeFacts) -> Fault | None:
+def _recorded_episode(view: NodeSnapshot, node: NodeFacts) -> Fault | None:
     """The fault as an earlier decision recorded it, unless the GPUs have been back since."""
     episodes = [(f, r.status) for r in view.records for f in r.status.faults if f.source == Source.DEVICE_PLUGIN]
     if not episodes:
@@ -68,7 +69,7 @@ def _recorded_episode(view: View, node: NodeFacts) -> Fault | None:
     return fault if (status.phase is Phase.OBSERVED or status.answered) and not back_since else None
 
 
-def withdrawn_fault(view: View) -> Fault | None:
+def withdrawn_fault(view: NodeSnapshot) -> Fault | None:
     """The fault for GPUs that are not allocatable. It is worked out from the Node, and stored only in a record."""
     node, message = view.node, shortfall(view)
     if node is None or message is None:

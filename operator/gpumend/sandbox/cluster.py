@@ -15,10 +15,10 @@ from typing import Self, TypeVar
 
 import gpumend
 from gpumend.agent.loop import Agent
-from gpumend.agent.monitor import Pace
+from gpumend.agent.monitor import Intervals
 from gpumend.api import keys
 from gpumend.api.base import Json
-from gpumend.api.vocabulary import Action
+from gpumend.api.vocabulary import OrderAction
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
 from gpumend.kube.resources import DAEMON_SETS, HEALTHS, LEASES, NAMESPACES, NODES, PODS, SERVICE_ACCOUNTS
@@ -32,7 +32,7 @@ from gpumend.sandbox.tools import SandboxError
 T = TypeVar("T")
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
-QUICK = Pace(probe=0.25, usage=0.25, lease=10, stuck_after=3, boot_grace=0, reset_grace=0)
+QUICK = Intervals(probe=0.25, usage=0.25, lease=10, stuck_after=3, boot_grace=0, reset_grace=0)
 TOKEN_SECONDS = 30 * 86400
 
 
@@ -53,7 +53,7 @@ async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: flo
 
 
 class Sandbox:
-    def __init__(self, values: Json | None = None, *, pace: Pace = QUICK) -> None:
+    def __init__(self, values: Json | None = None, *, pace: Intervals = QUICK) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="gpumend-sandbox-"))
         self.nodes: dict[str, Kubelet] = {}
         self.agents: dict[str, Agent] = {}
@@ -137,7 +137,7 @@ class Sandbox:
 
         async def leads() -> bool:
             if not process.running:
-                raise SandboxError(f"the operator stopped:\n{process.last_words()}")
+                raise SandboxError(f"the operator stopped:\n{process.log_tail()}")
             lease = await self.api.get(LEASES.within(NAMESPACE), keys.LEADER_LEASE)
             spec = lease["spec"] if lease else {}
             return spec.get("holderIdentity") == name and datetime.fromisoformat(spec["renewTime"]) > began
@@ -161,7 +161,7 @@ class Sandbox:
         container = pod["spec"]["containers"][0]
         words = [*container.get("command", []), *container.get("args", [])]
         words = [part for word in words for part in word.split("=", 1)]
-        allowed = frozenset(Action(word) for flag, word in pairwise(words) if flag == "--allow")
+        allowed = frozenset(OrderAction(word) for flag, word in pairwise(words) if flag == "--allow")
         try:
             who = self.plane.credentials(await self.token(pod["spec"]["serviceAccountName"], pod))
         except ApiError:

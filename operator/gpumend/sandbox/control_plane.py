@@ -128,14 +128,14 @@ class ControlPlane:
             for _ in range(START_SECONDS * 5):
                 for name in ("etcd", "kube-apiserver"):
                     if not self.processes[name].running:
-                        raise SandboxError(f"{name} stopped:\n{self.processes[name].last_words()}")
+                        raise SandboxError(f"{name} stopped:\n{self.processes[name].log_tail()}")
                 with suppress(ApiError):
                     await api.request("GET", "/api/v1/namespaces/default")
                     await api.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:discovery")
                     await api.get(POLICIES, "any")  # 503 until custom resources are served.
                     return
                 await asyncio.sleep(0.2)
-        raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].last_words()}")
+        raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].log_tail()}")
 
     def run(self, tool: str, *arguments: str | Path, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
         """kubectl or helm, as the administrator."""

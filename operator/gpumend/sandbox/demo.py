@@ -12,10 +12,10 @@ from rich.text import Text
 
 from gpumend.api import keys
 from gpumend.api.health import GpuHealth
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, EVENTS, HEALTHS, NODES, POLICIES, REMEDIATIONS
-from gpumend.plan.facts import NodeFacts
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox, until
 from gpumend.sandbox.hardware import Machine
@@ -135,7 +135,7 @@ async def run(console: Console, incidents: Sequence[Incident] = INCIDENTS) -> bo
         finally:
             narration.cancel()
         if not sandbox.plane.processes["operator"].running:
-            raise SandboxError(f"the operator stopped:\n{sandbox.plane.processes['operator'].last_words()}")
+            raise SandboxError(f"the operator stopped:\n{sandbox.plane.processes['operator'].log_tail()}")
         results = [(incident, await read_back(sandbox, incident.node)) for incident in incidents]
 
     table = Table(

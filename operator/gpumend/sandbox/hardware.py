@@ -11,9 +11,9 @@ from functools import cache
 from importlib.resources import files
 
 from gpumend.api.health import Evidence
+from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import GpuReading, KernelRecord, Probe, ProbeState, Sample, Usage
-from gpumend.detect.telemetry import parse_sample
-from gpumend.node.host import CanaryResult, Result, Verdict, Workload
+from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
 
 REPLAY_SPEED = 4
 """Recorded seconds in each real one."""
@@ -92,7 +92,7 @@ class Tenant:
 
 
 @dataclass(frozen=True)
-class Happening:
+class MachineEvent:
     """An entry in the machine's own record, against which the operator's can be held."""
 
     at: datetime
@@ -128,7 +128,7 @@ class Machine:
             for pci in addresses
         ]
         self.tenants: dict[str, Tenant] = {}
-        self.history: list[Happening] = []
+        self.history: list[MachineEvent] = []
         self.driver_problem: str | None = None
         self.handle_open = False
         self.reset_seconds = 0.1
@@ -153,7 +153,7 @@ class Machine:
 
     def _note(self, what: str, gpus: Sequence[str] = (), reason: str = "") -> None:
         self.history.append(
-            Happening(datetime.now(UTC), what, self._boot_id, tuple(gpus), tuple(self.tenants.values()), reason)
+            MachineEvent(datetime.now(UTC), what, self._boot_id, tuple(gpus), tuple(self.tenants.values()), reason)
         )
 
     # What the sandbox does to it.
@@ -338,9 +338,9 @@ class Machine:
         pods = {gpu.pci: tuple(tenant.path for tenant in self._on(gpu) if tenant.uid) for gpu in self.gpus}
         return Usage({pci: paths for pci, paths in pods.items() if paths})
 
-    async def workloads(self, gpus: Sequence[str]) -> list[Workload]:
+    async def workloads(self, gpus: Sequence[str]) -> list[GpuWorkload]:
         working = (t for t in self.tenants.values() if not t.killed and any(not gpus or pci in gpus for pci in t.gpus))
-        return [Workload(tenant.path, tenant.uid) for tenant in working]
+        return [GpuWorkload(tenant.path, tenant.uid) for tenant in working]
 
     async def evidence(self) -> Evidence:
         return Evidence(
@@ -348,27 +348,27 @@ class Machine:
             processes=[f"{tenant.path} on {', '.join(tenant.gpus)}" for tenant in self.tenants.values() if tenant.gpus],
         )
 
-    async def reset(self, gpus: Sequence[str]) -> Result:
+    async def reset(self, gpus: Sequence[str]) -> ActionResult:
         targets = [gpu for gpu in self.gpus if not gpu.vfio and (not gpus or gpu.pci in gpus)]
         self._note("reset", [gpu.pci for gpu in targets])
         await asyncio.sleep(self.reset_seconds)
         holders = [t.path for t in self.tenants.values() if t.holds_gpus or any(gpu.pci in t.gpus for gpu in targets)]
         if holders or self.handle_open:
-            return Result(False, f"in use by another client: {', '.join(holders) or 'the agent'}")
+            return ActionResult(False, f"in use by another client: {', '.join(holders) or 'the agent'}")
         if not targets or any(gpu.refuses_reset or gpu.symptom is Symptom.LOST for gpu in targets):
-            return Result(False, "nvidia-smi could not reset the GPU")
+            return ActionResult(False, "nvidia-smi could not reset the GPU")
         self._lose_mig_layout(targets)
         self.treat(Cure.RESET, targets)
         self._relapse(targets, 0.2)
-        return Result(True, f"{len(targets)} GPU(s) were reset")
+        return ActionResult(True, f"{len(targets)} GPU(s) were reset")
 
-    async def reboot(self, reason: str) -> Result:
+    async def reboot(self, reason: str) -> ActionResult:
         if self.on_reboot is None:
-            return Result(False, "simulated GPUs on a real node cannot reboot it")
+            return ActionResult(False, "simulated GPUs on a real node cannot reboot it")
         self._note("reboot", reason=reason)
         self._rebooting = True
         self.on_reboot()
-        return Result(True, "rebooting")
+        return ActionResult(True, "rebooting")
 
     def reboot_begun(self) -> bool:
         return self._rebooting
@@ -376,5 +376,5 @@ class Machine:
     async def canary(self, gpu: str) -> CanaryResult:
         found = next(each for each in self.gpus if each.pci == gpu)
         if found.symptom not in (None, Symptom.LAG):
-            return CanaryResult(Verdict.FAILED, "the kernel did not finish")
-        return found.canary or CanaryResult(Verdict.PASSED, "the result is exact")
+            return CanaryResult(CanaryVerdict.FAILED, "the kernel did not finish")
+        return found.canary or CanaryResult(CanaryVerdict.PASSED, "the result is exact")

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumend.api.health import GpuHealth
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Kind
-from gpumend.node.host import CanaryResult, Verdict
-from gpumend.plan.facts import NodeFacts
+from gpumend.node.host import CanaryResult, CanaryVerdict
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 
-OLD_PTX = CanaryResult(Verdict.INCONCLUSIVE, "CUDA error 222: the driver does not take this PTX version", harmless=True)
+OLD_PTX = CanaryResult(
+    CanaryVerdict.INCONCLUSIVE, "CUDA error 222: the driver does not take this PTX version", harmless=True
+)
 
 
 @dataclass(frozen=True)

@@ -70,5 +70,5 @@ class Process:
         self._child.kill()
         self._child.wait()
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return "\n".join(self.log.read_text(errors="replace").splitlines()[-8:])

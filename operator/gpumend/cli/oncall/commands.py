@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpumend.api.vocabulary import Kind, Remedy, Rung
+from gpumend.api.vocabulary import Kind, Remedy, StepKind
 from gpumend.cli.oncall.completion import complete_node
 from gpumend.cli.oncall.options import Flags, seconds, with_flags
 
 if TYPE_CHECKING:
+    from gpumend.cli.oncall.actions.repair_commands import CommandResult
     from gpumend.cli.oncall.session import Session
-    from gpumend.cli.oncall.steer import Result
 
 Node = Annotated[
     str, typer.Argument(metavar="NODE", help="A node, or one of its repairs.", autocompletion=complete_node)
@@ -28,11 +28,12 @@ Timeout = Annotated[str, typer.Option(help="How long to follow it.")]
 Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_default=False)]
 
 
-def _steer(flags: Flags, work: Callable[["Session"], Awaitable["Result"]]) -> None:
-    from gpumend.cli.oncall import session, steer
+def _steer(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]) -> None:
+    from gpumend.cli.oncall import session
+    from gpumend.cli.oncall.actions import repair_commands
 
     async def main(at: "Session") -> bool:
-        at.show(result := await work(at), steer.render)
+        at.show(result := await work(at), repair_commands.render)
         return result.ok
 
     session.run(flags, main)
@@ -50,7 +51,8 @@ def status(
     everything: All = False,
 ) -> None:
     """Show whether anything needs a person, which nodes are out, and what each waits for."""
-    from gpumend.cli.oncall import session, snapshot, status
+    from gpumend.cli.oncall import session, snapshot
+    from gpumend.cli.oncall.views import status
 
     async def main(at: "Session") -> bool:
         if watch:
@@ -64,7 +66,8 @@ def status(
 @with_flags
 def explain(flags: Flags, node: Node, everything: All = False) -> None:
     """Tell one node's story: fault, evidence, timeline, pods hit, and what comes next."""
-    from gpumend.cli.oncall import explain, session, snapshot
+    from gpumend.cli.oncall import session, snapshot
+    from gpumend.cli.oncall.views import explain
 
     async def main(at: "Session") -> bool:
         at.show(explain.explain(*await snapshot.gather_node(at, node)), partial(explain.render, everything=everything))
@@ -78,23 +81,23 @@ def approve(
     flags: Flags,
     node: Node,
     up_to: Annotated[
-        Rung | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
+        StepKind | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
     ] = None,
     wait: Wait = False,
     timeout: Timeout = "1h",
     yes: Yes = False,
 ) -> None:
     """Let a repair that waits for approval go on."""
-    from gpumend.cli.oncall import steer
+    from gpumend.cli.oncall.actions import repair_commands
 
-    _steer(flags, partial(steer.approve, name=node, up_to=up_to, yes=yes, wait=_patience(wait, timeout)))
+    _steer(flags, partial(repair_commands.approve, name=node, up_to=up_to, yes=yes, wait=_patience(wait, timeout)))
 
 
 @with_flags
 def repair(
     flags: Flags,
     node: Node,
-    step: Annotated[Rung, typer.Option(help="The step to start at.")] = Rung.RESET_GPU,
+    step: Annotated[StepKind, typer.Option(help="The step to start at.")] = StepKind.RESET_GPU,
     gpu: Annotated[
         list[str] | None, typer.Option(metavar="PCI", help="An address or a UUID; repeat it. By default, every GPU.")
     ] = None,
@@ -104,10 +107,13 @@ def repair(
     yes: Yes = False,
 ) -> None:
     """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
-    from gpumend.cli.oncall import steer
+    from gpumend.cli.oncall.actions import repair_commands
 
     patience = _patience(wait, timeout)
-    _steer(flags, partial(steer.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=patience))
+    _steer(
+        flags,
+        partial(repair_commands.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=patience),
+    )
 
 
 @with_flags
@@ -123,18 +129,18 @@ def release(
     yes: Yes = False,
 ) -> None:
     """Check a held node, and give it back if it passes."""
-    from gpumend.cli.oncall import steer
+    from gpumend.cli.oncall.actions import repair_commands
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
     patience = _patience(wait, timeout)
-    _steer(flags, partial(steer.release, name=node, replaced=replaced, force=force, yes=yes, wait=patience))
+    _steer(flags, partial(repair_commands.release, name=node, replaced=replaced, force=force, yes=yes, wait=patience))
 
 
 @with_flags
 def pause(flags: Flags, node: NodeOrFleet = None, reason: Reason = "") -> None:
     """Begin no more cordons, evictions or steps. A paused node is not given back either."""
-    from gpumend.cli.oncall import pause
+    from gpumend.cli.oncall.actions import pause
 
     _steer(flags, lambda at: pause.pause_fleet(at, reason) if node is None else pause.pause_node(at, node, reason))
 
@@ -146,7 +152,7 @@ def resume(
     everyones: Annotated[bool, typer.Option("--all", help="Also lift other people's pauses of the fleet.")] = False,
 ) -> None:
     """Lift your pause. For the fleet, this also lifts the brake that failed repairs put on."""
-    from gpumend.cli.oncall import pause
+    from gpumend.cli.oncall.actions import pause
 
     _steer(
         flags, lambda at: pause.resume_fleet(at, everyones=everyones) if node is None else pause.resume_node(at, node)
@@ -171,11 +177,15 @@ def drill(
     yes: Yes = False,
 ) -> None:
     """Rehearse with a fault that is marked as fake. The repair is real, as far as the policy allows."""
-    from gpumend.cli.oncall import steer
+    from gpumend.cli.oncall.actions import repair_commands
 
     _steer(
         flags,
-        lambda at: steer.clear_drill(at, node) if clear else steer.drill(at, node, kind, remedy, xid, gpu, yes=yes),
+        lambda at: (
+            repair_commands.clear_drill(at, node)
+            if clear
+            else repair_commands.drill(at, node, kind, remedy, xid, gpu, yes=yes)
+        ),
     )
 
 
@@ -187,7 +197,8 @@ def report(
     everything: All = False,
 ) -> None:
     """Sum up repairs, and what Enforce would have done. For one node, write a hardware ticket."""
-    from gpumend.cli.oncall import report, session, snapshot, ticket
+    from gpumend.cli.oncall import session, snapshot
+    from gpumend.cli.oncall.views import report, ticket
     from gpumend.kube.resources import NODES
 
     period = timedelta(seconds=seconds(since, "--since"))
@@ -208,7 +219,8 @@ def report(
 @with_flags
 def preflight(flags: Flags, everything: All = False) -> None:
     """Before Enforce: find what would stop a drain or a reset. Exits 1 if something would block a repair."""
-    from gpumend.cli.oncall import preflight, session
+    from gpumend.cli.oncall import session
+    from gpumend.cli.oncall.views import preflight
 
     async def main(at: "Session") -> bool:
         at.show(found := await preflight.preflight(at), partial(preflight.render, everything=everything))
@@ -227,7 +239,8 @@ def cleanup(
     yes: Yes = False,
 ) -> None:
     """Undo what gpumend changed, except its cordons. `helm uninstall` runs this."""
-    from gpumend.cli.oncall import cleanup, session
+    from gpumend.cli.oncall import session
+    from gpumend.cli.oncall.actions import cleanup
 
     if uninstall and release:
         raise typer.BadParameter("it cannot be combined with --uninstall", param_hint="--release")

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.cli.oncall.options import Flags, Output, seconds
-from gpumend.cli.oncall.screen import Screen
+from gpumend.cli.oncall.views.screen import Screen
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import held_until
 from gpumend.kube.login import Credentials, LoginError, login

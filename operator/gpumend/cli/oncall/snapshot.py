@@ -14,19 +14,20 @@ from pydantic import ValidationError
 from gpumend.api import keys
 from gpumend.api.base import Json, Meta
 from gpumend.api.health import Fault, GpuHealth, HealthStatus, read_health
+from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.policy import Budget, PolicyStatus
-from gpumend.api.remediation import GpuRemediation, RemediationSpec, Why, read_remediation
-from gpumend.cli.oncall import pausing
+from gpumend.api.remediation import GpuRemediation, RemediationSpec, WaitReason, read_remediation
+from gpumend.cli.oncall.actions import pause_store
 from gpumend.cli.oncall.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies, queries
-from gpumend.plan.baseline import baseline
-from gpumend.plan.budget import Room, allowance
-from gpumend.plan.facts import Details, NodeFacts, Policy, Presence, View, is_gpu_resource
-from gpumend.plan.repair import Repair
+from gpumend.plan.budget import BudgetUsage, allowance
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify.baseline import baseline
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy
 
 T = TypeVar("T")
 
@@ -46,10 +47,10 @@ class GpuNode:
     namespace: str = keys.DEFAULT_NAMESPACE
     read_at: datetime = field(default_factory=local_now)
 
-    def view(self, now: datetime, details: Details | None = None) -> View:
+    def view(self, now: datetime, details: OnDemandState | None = None) -> NodeSnapshot:
         """The node as the planner would see it, but for the budget."""
-        room = Room(allowance(Budget(), 1))
-        return View(
+        room = BudgetUsage(allowance(Budget(), 1))
+        return NodeSnapshot(
             self.name,
             now,
             self.facts,
@@ -63,19 +64,19 @@ class GpuNode:
             details=details,
         )
 
-    def repair_for(self, spec: RemediationSpec, details: Details | None = None) -> Repair:
+    def repair_for(self, spec: RemediationSpec, details: OnDemandState | None = None) -> Repair:
         """A repair of this node that has not been asked for yet, to see what it would do."""
         view = self.view(self.read_at, details)
         record = GpuRemediation(metadata=Meta(name=""), spec=spec)
-        return Repair(view, record, record.status.but(baseline=baseline(view)))
+        return Repair(view, record, record.status.replace(baseline=baseline(view)))
 
     @property
-    def _presence(self) -> Presence:
+    def _presence(self) -> AgentLiveness:
         """Only the operator can tell that an agent has fallen silent, and it says so on the Node."""
         if self.seen.agent is None:
-            return Presence.NEVER
+            return AgentLiveness.NEVER
         condition = self.facts.condition if self.facts else None
-        return Presence.SILENT if condition and condition[1] == queries.AGENT_SILENT else Presence.LIVE
+        return AgentLiveness.SILENT if condition and condition[1] == queries.AGENT_SILENT else AgentLiveness.LIVE
 
     @property
     def seen(self) -> HealthStatus:
@@ -106,7 +107,7 @@ class GpuNode:
     def blocked(self) -> str | None:
         """What the operator cannot do for this node, and why."""
         condition = self.facts.condition if self.facts else None
-        on_node = condition[2] if condition and condition[1] in (Why.WRITE_REFUSED, queries.UNREADABLE) else None
+        on_node = condition[2] if condition and condition[1] in (WaitReason.WRITE_REFUSED, queries.UNREADABLE) else None
         return self.refused or on_node
 
 
@@ -182,7 +183,7 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         listed(REMEDIATIONS, "spec.nodeName"),
         optional(listed(HEALTHS), []),
         optional(listed(NODES), []),
-        optional(pausing.read(session), {}),
+        optional(pause_store.read(session), {}),
         optional(session.leader(), ""),
     )
     now = api.now()
@@ -200,7 +201,7 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")
-    return Snapshot(now, namespace, nodes, read, list(pausing.pauses(pauses).values()), leader, sorted(set(errors)))
+    return Snapshot(now, namespace, nodes, read, list(pause_store.pauses(pauses).values()), leader, sorted(set(errors)))
 
 
 async def gather_node(session: Session, name: str) -> tuple[Snapshot, GpuNode]:

@@ -1,0 +1,106 @@
+"""The parts of a Node that gpumend reads."""
+
+import re
+import sys
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpumend.api import keys
+from gpumend.api.base import Condition, Json
+from gpumend.api.hold import Hold, read_hold
+
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+EKS_CONDITION = "AcceleratedHardwareReady"
+# Other annotations can be large, and thousands of nodes are kept in memory.
+_ANNOTATIONS = (
+    "gpumend.dev/",
+    "weave.works/",
+    "karpenter.sh/do-not",
+    "cluster-autoscaler.kubernetes.io/",
+    "machineconfiguration.openshift.io/state",
+    "nvidia.com/gpu-driver-upgrade.node-initial-state",
+)
+_QUANTITY = re.compile(r"([0-9]+)(Ki|Mi|Gi|k|M|G|e[0-9])?")
+_MULTIPLES = {None: 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
+_MULTIPLES |= {f"e{power}": 10**power for power in range(10)}
+
+
+def is_gpu_resource(name: str) -> bool:
+    return name.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+
+
+def optional_time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None
+
+
+def extended_resources(resources: Json) -> dict[str, int]:
+    """Extended resources. They are whole numbers, which the API server writes as 1k from a thousand on."""
+    amounts = ((name, _QUANTITY.fullmatch(str(amount))) for name, amount in resources.items() if "/" in name)
+    return {sys.intern(name): int(found[1]) * _MULTIPLES[found[2]] for name, found in amounts if found}
+
+
+@dataclass(frozen=True, slots=True)
+class NodeFacts:
+    name: str
+    uid: str
+    version: str = field(compare=False)
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    taints: list[Json]
+    cordoned: bool
+    deleting: bool
+    ready: bool
+    boot_id: str
+    capacity: dict[str, int]
+    allocatable: dict[str, int]
+    condition: tuple[str, str, str] | None
+    """Status, reason and message of GpuHealthy."""
+    eks_unhealthy_since: datetime | None
+    """On the node's own clock."""
+    condition_since: datetime | None = None
+    """When the status of GpuHealthy last changed."""
+
+    @classmethod
+    def of(cls, node: Json) -> "NodeFacts":
+        meta, spec, status = node["metadata"], node.get("spec") or {}, node.get("status") or {}
+        conditions = {condition["type"]: condition for condition in status.get("conditions") or []}
+        ours, eks = conditions.get(keys.NODE_CONDITION), conditions.get(EKS_CONDITION, {})
+        return cls(
+            name=meta["name"],
+            uid=meta["uid"],
+            version=meta["resourceVersion"],
+            labels={sys.intern(key): sys.intern(value) for key, value in (meta.get("labels") or {}).items()},
+            annotations={k: v for k, v in (meta.get("annotations") or {}).items() if k.startswith(_ANNOTATIONS)},
+            taints=spec.get("taints") or [],
+            cordoned=bool(spec.get("unschedulable")),
+            deleting="deletionTimestamp" in meta,
+            ready=conditions.get("Ready", {}).get("status", "True") == "True",
+            boot_id=(status.get("nodeInfo") or {}).get("bootID", ""),
+            capacity=extended_resources(status.get("capacity") or {}),
+            allocatable=extended_resources(status.get("allocatable") or {}),
+            condition=(ours["status"], ours.get("reason", ""), ours.get("message", "")) if ours else None,
+            eks_unhealthy_since=optional_time(eks.get("lastTransitionTime")) if eks.get("status") == "False" else None,
+            condition_since=optional_time(ours.get("lastTransitionTime")) if ours else None,
+        )
+
+    def has_taint(self, key: str) -> bool:
+        return any(taint["key"] == key for taint in self.taints)
+
+    def shows(self, condition: Condition | None) -> bool:
+        return self.condition == (condition and (condition.status, condition.reason, condition.message))
+
+    @property
+    def hold(self) -> Hold | None:
+        hold = read_hold(self.annotations)
+        if hold is None and self.has_taint(keys.TAINT):
+            return Hold(remediation="", was_cordoned=self.cordoned)
+        return hold
+
+    @property
+    def control_plane(self) -> bool:
+        return CONTROL_PLANE in self.labels
+
+    @property
+    def schedulable(self) -> bool:
+        return self.ready and not (self.cordoned or self.deleting or self.has_taint(CONTROL_PLANE))

@@ -1,0 +1,115 @@
+"""The parts of a Pod that gpumend reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.nodes import CORDON_TAINT, extended_resources, is_gpu_resource, optional_time
+from gpumend.api.remediation import WorkloadRef
+
+
+def _workload(meta: Json) -> str | None:
+    """Named so that it stays the same across a rollout or a restart of the job."""
+    labels = meta.get("labels") or {}
+    owner = next((owner for owner in meta.get("ownerReferences") or [] if owner.get("controller")), None)
+    if owner is None:
+        return None
+    if job_set := labels.get("jobset.sigs.k8s.io/jobset-name"):
+        return f"JobSet/{job_set}"
+    if owner["kind"] == "ReplicaSet" and "pod-template-hash" in labels:
+        return "Deployment/" + str(owner["name"]).removesuffix("-" + labels["pod-template-hash"])
+    return f"{owner['kind']}/{owner['name']}"
+
+
+def workload_of(namespace: str, pod: str, owner: str | None) -> WorkloadRef:
+    """The workload of a pod whose owner is stored as Kind/name. A pod with no owner is its own workload."""
+    kind, _, name = owner.partition("/") if owner else ("Pod", "", pod)
+    return WorkloadRef(namespace=namespace, kind=kind, name=name)
+
+
+def is_daemon_set(owner: str | None) -> bool:
+    return owner is not None and owner.startswith("DaemonSet/")
+
+
+def _selected_labels(spec: Json) -> frozenset[str]:
+    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
+    terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []
+    named = (expression["key"] for term in terms for expression in term.get("matchExpressions") or [])
+    return frozenset((*(spec.get("nodeSelector") or {}), *named))
+
+
+def _claim_names(pod: Json) -> tuple[str, ...]:
+    named = (claim.get("resourceClaimName") for claim in pod["spec"].get("resourceClaims") or [])
+    made = (claim.get("resourceClaimName") for claim in (pod.get("status") or {}).get("resourceClaimStatuses") or [])
+    return tuple(filter(None, (*named, *made)))
+
+
+@dataclass(frozen=True, slots=True)
+class PodFacts:
+    namespace: str
+    name: str
+    uid: str
+    created: datetime
+    owner: str | None = None
+    gpus: int = 0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    mirror: bool = False
+    finished: bool = False
+    dies_at: datetime | None = None
+    """The end of its grace period, once it is terminating."""
+    may_return: bool = False
+    stuck_after: str | None = None
+    selected_labels: frozenset[str] = frozenset()
+    static_uid: str | None = None
+    """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
+    claims: tuple[str, ...] = ()
+    """Its ResourceClaims. Whoever reads them adds the GPUs among them to `gpus`."""
+
+    @classmethod
+    def of(cls, pod: Json) -> "PodFacts":
+        meta, spec = pod["metadata"], pod["spec"]
+        annotations = meta.get("annotations") or {}
+        limits = [extended_resources((c.get("resources") or {}).get("limits") or {}) for c in spec["containers"]]
+        early = [
+            extended_resources((c.get("resources") or {}).get("limits") or {}) for c in spec.get("initContainers") or []
+        ]
+        gpus = max(
+            sum(n for each in group for name, n in each.items() if is_gpu_resource(name)) for group in (limits, early)
+        )
+        tolerated = {
+            toleration.get("key", "")
+            for toleration in spec.get("tolerations") or []
+            if toleration.get("effect", "") in ("", "NoSchedule")
+        }
+        owner = _workload(meta)
+        return cls(
+            namespace=meta["namespace"],
+            name=meta["name"],
+            uid=meta["uid"],
+            created=datetime.fromisoformat(meta["creationTimestamp"]),
+            owner=owner,
+            gpus=gpus,
+            labels=meta.get("labels") or {},
+            mirror="kubernetes.io/config.mirror" in annotations,
+            finished=(pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
+            dies_at=optional_time(meta.get("deletionTimestamp")),
+            may_return=owner is not None and ("" in tolerated or {CORDON_TAINT, keys.TAINT} <= tolerated),
+            stuck_after=annotations.get(keys.STUCK_AFTER),
+            selected_labels=_selected_labels(spec),
+            static_uid=annotations.get("kubernetes.io/config.mirror"),
+            claims=_claim_names(pod),
+        )
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def workload(self) -> WorkloadRef:
+        return workload_of(self.namespace, self.name, self.owner)
+
+    @property
+    def daemon(self) -> bool:
+        return is_daemon_set(self.owner)

@@ -1,0 +1,1 @@
+"""The commands that write a request for the operator, or clean up after it."""

@@ -1,0 +1,319 @@
+"""`approve`, `repair`, `release` and `drill`. Each writes a request, and the operator does the rest."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable
+
+from gpumend.api import keys
+from gpumend.api.base import Json, Model
+from gpumend.api.health import Fault, GpuHealth
+from gpumend.api.remediation import (
+    Approval,
+    GpuRemediation,
+    Release,
+    RemediationSpec,
+    RemediationStatus,
+    WaitReason,
+    read_remediation,
+)
+from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source, StepKind, short_pci
+from gpumend.cli.oncall.actions import prompts
+from gpumend.cli.oncall.session import Problem, Session
+from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather_node
+from gpumend.cli.oncall.views.node_summary import PLUGIN
+from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, Screen
+from gpumend.detect import catalog
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import HEALTHS, REMEDIATIONS
+from gpumend.plan import queries, triage
+from gpumend.plan.node.drain import scope
+from gpumend.plan.node.output import events
+from gpumend.plan.node.phases.pending import take_faults
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.snapshot import Policy
+
+POLL_SECONDS = 0.5
+ATTEMPTS = 5
+
+
+class CommandResult(Model):
+    ok: bool = True
+    node: str | None = None
+    remediation: str | None = None
+    phase: Phase | None = None
+    message: str
+    command: str | None = None
+    """What to run next."""
+
+
+def render(result: CommandResult, screen: Screen) -> None:
+    screen.say((result.message, GOOD if result.ok else BAD))
+    if result.command:
+        screen.command(result.command)
+
+
+def consequence(node: GpuNode, rung: StepKind, gpus: list[str]) -> str:
+    """What a step on these GPUs would evict, as far as the agent's report shows."""
+    return prompts.describe_step(node.repair_for(RemediationSpec(node_name=node.name, step=rung, gpus=gpus)), rung)
+
+
+def _addresses(node: GpuNode, given: list[str]) -> list[str]:
+    """PCI addresses, from addresses in any spelling or from UUIDs."""
+    by_uuid, known = {gpu.uuid: gpu.pci for gpu in node.seen.gpus}, [gpu.pci for gpu in node.seen.gpus]
+    has = f" {node.name} has {', '.join(known)}." if known else ""
+    try:
+        addresses = sorted({by_uuid.get(each) or short_pci(each) for each in given})
+    except ValueError as error:
+        raise Problem(f"{error}.{has}") from None
+    if unknown := [address for address in addresses if known and address not in known]:
+        raise Problem(f"there is no GPU at {unknown[0]}.{has}")
+    return addresses
+
+
+def _policy(node: GpuNode) -> Policy:
+    if node.policy is None:
+        raise Problem(f"no GpuRemediationPolicy selects {node.name}, so gpumend leaves it alone.")
+    return node.policy
+
+
+def _why_nothing_happens(snapshot: Snapshot) -> str:
+    if snapshot.leader is None:
+        return " No operator is running, so nothing happens until one does."
+    return " The fleet is paused, so no step begins until it is resumed." if snapshot.pauses else ""
+
+
+def _result(record: GpuRemediation, message: str, *, ok: bool = True) -> CommandResult:
+    node, phase = record.spec.node_name, record.status.phase
+    command = None if ok and phase.closed else f"{PLUGIN} explain {node}"
+    return CommandResult(ok=ok, node=node, remediation=record.name, phase=phase, message=message, command=command)
+
+
+async def _follow(
+    session: Session, record: GpuRemediation, over: Callable[[RemediationStatus], bool], seconds: float
+) -> GpuRemediation:
+    deadline, told = time.monotonic() + seconds, None
+    while not (record.status.phase.closed or over(record.status)):
+        if time.monotonic() > deadline:
+            raise Problem(f"it is not over yet, and goes on without you: {PLUGIN} explain {record.spec.node_name}")
+        await asyncio.sleep(POLL_SECONDS)
+        try:
+            body = await session.api.get(REMEDIATIONS, record.name)
+        except ApiError as error:
+            if 0 < error.status < 500:
+                raise
+            continue  # The node that is rebooting may be the API server's.
+        if body is None:
+            raise Problem(f"someone deleted GpuRemediation {record.name}.")
+        before, record = record.status, read_remediation(body)
+        wait = record.status.waiting
+        lines = [f"{notice.reason}: {notice.message}" for notice in events.notices(before, record)]
+        if wait and wait.reason == WaitReason.CHECKS and wait.message != told:
+            lines.append(f"{wait.reason}: {(told := wait.message)}")
+        for line in lines if not (record.status.phase.closed or over(record.status)) else ():
+            session.tell(line, FAINT)
+    return record
+
+
+async def _to_the_end(session: Session, record: GpuRemediation, seconds: float) -> CommandResult:
+    def stopped(status: RemediationStatus) -> bool:
+        current = status.observed_generation >= record.metadata.generation
+        return current and bool(status.waiting and status.waiting.needs_person)
+
+    ended = await _follow(session, record, stopped, seconds)
+    status = ended.status
+    message = status.message or (status.waiting.message if status.waiting else "")
+    return _result(ended, f"{ended.spec.node_name}: {status.phase}: {message}", ok=status.phase is Phase.SUCCEEDED)
+
+
+async def _patch(session: Session, record: GpuRemediation, spec: Json) -> GpuRemediation:
+    """The UID keeps the request from reaching a later repair of the same name."""
+    patch = {"metadata": {"uid": record.metadata.uid}, "spec": spec}
+    return read_remediation(await session.api.patch(REMEDIATIONS, record.name, patch))
+
+
+async def _create(session: Session, spec: RemediationSpec) -> GpuRemediation:
+    meta = {"generateName": f"{spec.node_name[:200].rstrip('.-')}-"}
+    body = {"apiVersion": keys.API_VERSION, "kind": GpuRemediation.KIND, "metadata": meta, "spec": spec.wire()}
+    return read_remediation(await session.api.create(REMEDIATIONS, body))
+
+
+async def approve(
+    session: Session, name: str, up_to: StepKind | None, *, yes: bool, wait: float | None
+) -> CommandResult:
+    snapshot, node = await gather_node(session, name)
+    record = node.active
+    if record is None:
+        raise Problem(f"{node.name} has no open repair. To ask for one: {PLUGIN} repair {node.name}")
+    status = record.status
+    asks = status.waiting if status.waiting and status.waiting.reason == WaitReason.APPROVAL else None
+    # A restart of the device plugin is no step, and the weakest approval covers it.
+    rung = up_to or ((status.rung or StepKind.RESTART_WORKLOAD) if asks else None)
+    if rung is None:
+        doing = f"waits for {status.waiting.reason}" if status.waiting else f"is {status.phase}"
+        raise Problem(f"the repair of {node.name} {doing}, not for approval. --up-to approves a step in advance.")
+    if asks and status.rung and rung.rank < status.rung.rank:
+        raise Problem(f"the repair waits for {status.rung}, which --up-to {rung} does not cover.")
+    if not await session.may("approve", REMEDIATIONS):
+        raise Problem(f"{await session.user()} may not approve repairs. The ClusterRole gpumend-approver allows it.")
+    planned = Repair(node.view(snapshot.now, await prompts.read_pods(session, node.name)), record, status)
+    covered = [step for step in status.plan if step.rank <= rung.rank and step is not StepKind.QUARANTINE]
+    strongest = covered[-1] if covered else rung
+    why = f"{asks.summary or asks.message}. " if asks else ""
+    if planned.is_for_withdrawn_gpu:
+        session.confirm(f"{why}Only the device plugin's pod on {node.name} is evicted.", yes=yes)
+    else:
+        session.confirm(why + prompts.describe_step(planned, strongest), yes=yes)
+    approval = Approval(up_to=rung, by=await session.user(), gpus=scope.gpus_for(planned, strongest))
+    record = await _patch(session, record, {"approval": approval.wire()})
+    if wait is not None and snapshot.leader is not None:
+        return await _to_the_end(session, record, wait)
+    return _result(record, f"Approved up to {rung} on {node.name}.{_why_nothing_happens(snapshot)}")
+
+
+async def repair(
+    session: Session, name: str, step: StepKind, gpus: list[str], reason: str, *, yes: bool, wait: float | None
+) -> CommandResult:
+    snapshot, node = await gather_node(session, name)
+    policy, gpus, active = _policy(node), _addresses(node, gpus), node.active
+    if active and (active.status.phase is not Phase.PENDING or active.spec.trigger == "Request"):
+        raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")
+    if step is StepKind.EXTERNAL and policy.spec.escalation.external is None:
+        raise Problem(f"policy {policy.name} names no template in escalation.external.")
+    user, enforced = await session.user(), policy.spec.mode is Mode.ENFORCE
+    approves = not enforced and await session.may("approve", REMEDIATIONS)
+    later = triage.default_ladder(step, policy.spec)[1:]
+    climbs = f" If that fails: {', then '.join(later)}{'' if enforced else ', after approval'}." if later else ""
+    reason = f"{reason} ({user})" if reason else f"asked for by {user}"
+    spec = RemediationSpec(node_name=node.name, step=step, gpus=gpus, reason=reason)
+    planned = take_faults(node.repair_for(spec, await prompts.read_pods(session, node.name)))
+    session.confirm(f"The node is cordoned. {prompts.describe_first_step(planned)}{climbs}", yes=yes)
+    if approves:
+        spec = spec.replace(approval=Approval(up_to=step, by=user, gpus=scope.gpus_for(planned, step)))
+    record = await _create(session, spec)
+    if wait is not None and snapshot.leader is not None:
+        return await _to_the_end(session, record, wait)
+    asks = "" if enforced or approves else f" It waits for an approver to run: {PLUGIN} approve {node.name}"
+    return _result(record, f"Asked for {step} on {node.name}, as {record.name}.{_why_nothing_happens(snapshot)}{asks}")
+
+
+async def release(
+    session: Session, name: str, *, replaced: bool, force: bool, yes: bool, wait: float | None
+) -> CommandResult:
+    snapshot, node = await gather_node(session, name)
+    if node.facts and keys.PAUSED in node.facts.annotations:
+        raise Problem(f"{node.name} is paused, which also stops its return. First: {PLUGIN} resume {node.name}")
+    if node.active is None and not (replaced and not force):
+        other = " Someone else cordoned it." if node.facts and node.facts.cordoned and not node.held else ""
+        raise Problem(f"{node.name} has no open repair to release it from.{other}")
+    if force:
+        session.confirm(f"This returns {node.name} to service without any check of its GPUs.", yes=yes)
+    elif replaced:
+        what = "The GPUs that are there now count as complete, and earlier repairs no longer count against its limits."
+        session.confirm(f"{node.name}: {what} If the checks fail, it is quarantined.", yes=yes)
+    request = Release(id=str(uuid.uuid4()), by=await session.user(), replaced=replaced, force=force)
+    if node.active:
+        record = await _patch(session, node.active, {"release": request.wire()})
+    else:
+        _policy(node)
+        spec = RemediationSpec(
+            node_name=node.name, step=StepKind.QUARANTINE, reason="a card was replaced", release=request
+        )
+        record = await _create(session, spec)
+    if snapshot.leader is None:
+        return _result(record, f"Asked for the release.{_why_nothing_happens(snapshot)}", ok=False).replace(
+            command=f"{PLUGIN} cleanup --release {node.name}"
+        )
+    if wait is None:
+        return _result(record, f"Asked for the release of {node.name}.")
+    record = await _follow(session, record, lambda status: status.handled_release == request.id, wait)
+    status = record.status
+    if not (status.phase.closed and status.answered):
+        why = status.message or status.checks_failed or status.phase
+        return _result(record, f"{node.name} was not released: {why}", ok=False)
+    hold = node.facts.hold if node.facts else None
+    where = "stays cordoned, as it was before the repair" if hold and hold.was_cordoned else "is in service"
+    return _result(record, f"{node.name} {where}: {status.message}")
+
+
+def drill_verdict(kind: Kind | None, remedy: Remedy | None, xid: int | None) -> tuple[Kind, Severity, Remedy]:
+    """What a drill's fault is: the catalog's verdict on its Xid, or a GSP time-out, unless a flag says otherwise."""
+    if xid is None:
+        return kind or Kind.GSP_TIMEOUT, Severity.CRITICAL, remedy or Remedy.RESET_GPU
+    verdict = catalog.XIDS.get(xid, catalog.UNKNOWN_XID)
+    # Whoever names a remedy wants to see it applied, also for an Xid that is otherwise only reported.
+    promoted = remedy not in (None, Remedy.NONE) and verdict.severity is Severity.INFO
+    return kind or verdict.kind, Severity.CRITICAL if promoted else verdict.severity, remedy or verdict.remedy
+
+
+async def drill(
+    session: Session,
+    name: str,
+    kind: Kind | None,
+    remedy: Remedy | None,
+    xid: int | None,
+    gpu: str | None,
+    *,
+    yes: bool,
+) -> CommandResult:
+    kind, severity, remedy = drill_verdict(kind, remedy, xid)
+    snapshot, node = await gather_node(session, name)
+    if not node.seen.gpus:
+        raise Problem(f"no agent has reported a GPU on {node.name}.")
+    if node.active:
+        raise Problem(f"{node.name} has an open repair already: {PLUGIN} explain {node.name}")
+    if any(fault.source == Source.DRILL for fault in node.faults):
+        raise Problem(f"{node.name} has a drill already. To end it: {PLUGIN} drill {node.name} --clear")
+    (pci,) = _addresses(node, [gpu or node.seen.gpus[0].pci])
+    fault = Fault(
+        id="/".join(("drill", pci, kind, *([] if xid is None else [str(xid)]))),
+        kind=kind,
+        severity=severity,
+        remedy=remedy,
+        pci=pci,
+        xid=xid,
+        boot_id=node.boot_id,
+        first_seen=snapshot.now,
+        source=Source.DRILL,
+        message=f"a drill by {await session.user()}: nothing is wrong with this GPU",
+    )
+    treatment = queries.response_to(fault, node.view(snapshot.now)) if node.policy else None
+    acts = treatment if treatment and treatment.mode is not Mode.OBSERVE else None
+    if acts:
+        after = "After approval, " if acts.mode is Mode.APPROVE else ""
+        real = f"The fault is fake, and the repair is real. The node is cordoned. {after}"
+        planned = node.repair_for(
+            RemediationSpec(node_name=node.name, trigger="Fault"), await prompts.read_pods(session, node.name)
+        )
+        session.confirm(real + prompts.describe_first_step(planned.add_faults([fault])), yes=yes)
+        fault = fault.replace(first_seen=session.api.now())
+    body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": {"name": node.name}}
+    body["status"] = {"faults": [fault.wire()]}
+    await session.api.patch(HEALTHS, node.name, body, subresource="status", kind="apply")
+    message = f"Raised a drill on {node.name}: {fault.title}."
+    if acts:
+        return CommandResult(
+            node=node.name, message=message + _why_nothing_happens(snapshot), command=f"{PLUGIN} status --watch"
+        )
+    message += " No policy acts on it, so it stays until you clear it."
+    return CommandResult(node=node.name, message=message, command=f"{PLUGIN} drill {node.name} --clear")
+
+
+async def clear_drill(session: Session, name: str) -> CommandResult:
+    node = (await gather_node(session, name))[1]
+    for _ in range(ATTEMPTS):
+        body = await session.api.get(HEALTHS, node.name) or {}
+        faults = (body.get("status") or {}).get("faults") or []
+        real = [fault for fault in faults if fault.get("source") != Source.DRILL]
+        if real == faults:
+            return CommandResult(node=node.name, message=f"{node.name} has no drill.")
+        try:
+            patch, version = {"status": {"faults": real}}, body["metadata"]["resourceVersion"]
+            await session.api.patch(HEALTHS, node.name, patch, subresource="status", if_version=version)
+        except ApiError as error:
+            if not error.stale:
+                raise
+        else:
+            rest = " A step that has begun ends first; then the node is checked and returns." if node.held else ""
+            return CommandResult(node=node.name, message=f"Cleared the drill on {node.name}.{rest}")
+    raise Problem(f"GpuHealth {node.name} keeps changing. Try again.")

@@ -1,0 +1,1 @@
+"""The commands that only read: each gathers one structure, and prints it as text or JSON."""

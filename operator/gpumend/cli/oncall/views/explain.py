@@ -1,0 +1,207 @@
+"""`explain`: one node's story."""
+
+from datetime import datetime
+
+from gpumend.api import keys
+from gpumend.api.base import Model, Time
+from gpumend.api.health import Fault, Gpu
+from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
+from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, StepKind
+from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.cli.oncall.views.node_summary import (
+    PLUGIN,
+    FleetNotice,
+    NodeSummary,
+    State,
+    notices,
+    summarize_node,
+    title,
+)
+from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
+from gpumend.cli.oncall.views.status import show_errors, show_notices
+from gpumend.observe.text import some
+from gpumend.plan import queries
+
+MOST = 8
+_VERDICTS = {
+    State.NEEDS_PERSON: ("needs a person", BAD),
+    State.REPAIRING: ("is being repaired; nothing needs a person", WARN),
+    State.WAITING: ("is waiting; nothing needs a person yet", WARN),
+    State.UNKNOWN: ("is of unknown health", WARN),
+    State.REPORTED: ("has a fault that is only reported", WARN),
+    State.HEALTHY: ("is healthy", GOOD),
+}
+
+
+class Moment(Model):
+    time: Time
+    event: str
+    message: str = ""
+
+
+class PastRepair(Model):
+    name: str
+    started_at: Time | None
+    phase: Phase
+    fault: str
+    process: str | None
+    steps: list[str]
+
+
+class Explanation(Model):
+    time: Time
+    standing: NodeSummary
+    policy: str | None
+    mode: Mode | None
+    notices: list[FleetNotice]
+    faults: list[Fault]
+    plan: list[StepKind]
+    remediation: str | None
+    """The open repair, or else the last. `timeline` and `pods` are its."""
+    timeline: list[Moment]
+    pods: list[AffectedPod]
+    gpus: list[Gpu]
+    earlier_repairs: list[PastRepair]
+    errors: list[str]
+
+
+def timeline(record: GpuRemediation) -> list[Moment]:
+    status = record.status
+    found: list[tuple[datetime | None, str, str]] = [
+        (queries.recorded_start(status, f), "Fault", title(f)) for f in status.faults
+    ]
+    if record.spec.trigger == "Request":
+        found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
+    found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
+    for step in status.steps:
+        if step.rung is StepKind.QUARANTINE:
+            found.append((step.started_at, "Quarantined", step.message))
+            continue
+        if step.outcome is not Outcome.SKIPPED:
+            approved = f", approved by {step.approved_by}" if step.approved_by else ""
+            found.append((step.started_at, step.rung, f"began on {', '.join(step.gpus) or 'the node'}{approved}"))
+        found.append((step.finished_at, step.rung, f"{step.outcome}: {step.message}"))
+    if status.device_plugin:
+        found.append((status.device_plugin.started_at, "DevicePlugin", "its pod was evicted, to restart it"))
+    if status.checks:
+        found.append((status.checks.started_at, "Verifying", "the checks began"))
+    if status.phase.closed:
+        found.append((status.finished_at, status.phase, status.message or ""))
+    moments = [Moment(time=time, event=event, message=message) for time, event, message in found if time]
+    return sorted(moments, key=lambda moment: moment.time)
+
+
+def past(record: GpuRemediation) -> PastRepair:
+    status = record.status
+    return PastRepair(
+        name=record.name,
+        started_at=status.started_at,
+        phase=status.phase,
+        fault=status.summary,
+        process=next((fault.process for fault in status.faults if fault.process), None),
+        steps=[f"{step.rung} {step.outcome}" for step in status.steps if step.rung is not StepKind.QUARANTINE],
+    )
+
+
+def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
+    record = node.active or (node.records[-1] if node.records else None)
+    recorded = node.active.status.faults if node.active else []
+    faults = {fault.key: fault for fault in (*recorded, *node.faults)}.values()
+    own = node.policy.name if node.policy else None
+    told = [notice for notice in notices(snapshot) if notice.policy in (None, own)]
+    told = [n.replace(message="Its GPUs are simulated.") if n.reason == "Simulated" else n for n in told]
+    if node.facts and keys.PAUSED in node.facts.annotations:
+        message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
+        told.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
+    return Explanation(
+        time=snapshot.now,
+        standing=summarize_node(node, snapshot.now),
+        policy=node.policy.name if node.policy else None,
+        mode=node.policy.spec.mode if node.policy else None,
+        notices=[notice for notice in told if notice.reason not in (WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET)],
+        faults=sorted(faults, key=lambda fault: (-fault.severity.rank, fault.first_seen)),
+        plan=node.active.status.plan if node.active else [],
+        remediation=record.name if record else None,
+        timeline=timeline(record) if record else [],
+        pods=record.status.evicted_pods if record else [],
+        gpus=node.seen.gpus,
+        earlier_repairs=[past(other) for other in reversed(node.records) if other is not record],
+        errors=snapshot.errors,
+    )
+
+
+def _next(story: Explanation, screen: Screen) -> None:
+    now = story.standing
+    if now.state is State.HEALTHY and not now.reason:
+        return
+    screen.heading("Now")
+    screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)
+    if now.until and now.until > story.time:
+        screen.say(f"This ends, or is looked at again, in {age(now.until, story.time)}.", indent=2)
+    if story.plan:
+        later = f"; if that fails, {', then '.join(story.plan[1:])}" if story.plan[1:] else ""
+        screen.say(f"{'Step' if now.state is State.REPAIRING else 'Next step'}: {story.plan[0]}{later}.", indent=2)
+    if now.advice:
+        screen.heading("What to do")
+        screen.say(now.advice.text, indent=2)
+        if now.phase is Phase.QUARANTINED:
+            screen.command(f"{PLUGIN} report {now.node} > ticket.txt", 4)
+        if now.advice.command:
+            screen.command(now.advice.command, 4)
+
+
+def _faults(story: Explanation, screen: Screen, most: int | None) -> None:
+    for fault in story.faults[:most]:
+        screen.heading(f"{fault.severity}: {title(fault)}", "bold" if fault.severity is Severity.INFO else BAD)
+        times = f", seen {fault.count:,} times" if fault.count > 1 else ""
+        process = f"; the first line names process {fault.process}" if fault.process else ""
+        screen.say(fault.message, indent=2)
+        screen.say(f"Began {age(fault.first_seen, story.time)} ago{times}{process}.", indent=2)
+        for line in (fault.evidence or [])[: most and 2]:
+            screen.say((f"> {line}", FAINT), indent=2)
+
+
+def _gpu_row(gpu: Gpu) -> list[str]:
+    notes = [some(gpu.pods or []), f"held open by {some(gpu.holders)}" if gpu.holders else ""]
+    notes.append(f"cannot be reset: {gpu.not_resettable_because}" if gpu.resettable is False else "")
+    return [gpu.pci, gpu.state, gpu.model or "", "; ".join(filter(None, notes)) or "no pod"]
+
+
+def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
+    return [
+        [
+            clock(each.started_at),
+            each.phase,
+            f"{each.fault}{f' in {each.process}' if each.process else ''}: {', '.join(each.steps) or 'no step'}",
+        ]
+        for each in repairs
+    ]
+
+
+def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
+    most = None if everything else MOST
+    verdict, style = _VERDICTS[story.standing.state]
+    screen.say((f"{story.standing.node} {verdict}.", style))
+    policy = f"Policy {story.policy}, mode {story.mode}." if story.policy else "No policy selects it."
+    screen.say(f"{'Cordoned' if story.standing.cordoned else 'Not cordoned'}. {policy}")
+    show_notices(story.notices, screen)
+    _next(story, screen)
+    _faults(story, screen, most)
+    if story.timeline:
+        screen.heading(f"{'Repair' if story.standing.remediation else 'Last repair'} {story.remediation} (UTC)")
+        screen.table((), [(clock(moment.time), moment.event, moment.message) for moment in story.timeline])
+    if story.pods:
+        screen.heading(f"Pods hit ({len(story.pods)})")
+        screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in story.pods[:most]])
+    if story.gpus:
+        named = {fault.pci for fault in story.faults}
+        dull = (g for g in story.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named)
+        quiet = [] if everything or len(story.gpus) <= MOST // 2 else list(dull)
+        screen.heading(f"GPUs ({len(story.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
+        screen.table((), [_gpu_row(gpu) for gpu in story.gpus if gpu not in quiet])
+    if story.earlier_repairs:
+        screen.heading(f"Earlier repairs ({len(story.earlier_repairs)})")
+        screen.table((), past_rows(story.earlier_repairs[:most]))
+    if most and max(len(story.faults), len(story.pods), len(story.earlier_repairs)) > most:
+        screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
+    show_errors(story.errors, screen)

@@ -1,0 +1,185 @@
+"""`preflight`: what would go wrong if a repair were needed now. It changes nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import StrEnum
+
+from gpumend.api import keys
+from gpumend.api.base import Json, Model, Time
+from gpumend.api.pods import PodFacts
+from gpumend.api.policy import PolicyStatus, Selector
+from gpumend.api.remediation import RemediationSpec
+from gpumend.api.vocabulary import OrderAction
+from gpumend.cli.oncall.session import Session, explain_error
+from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
+from gpumend.cli.oncall.views.node_summary import missing_permissions, notices
+from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
+from gpumend.cli.oncall.views.status import show_errors
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
+from gpumend.observe.text import counted, some
+from gpumend.plan import windows
+from gpumend.plan.budget import allowance
+from gpumend.plan.node.drain import monitors, scope
+from gpumend.plan.snapshot import Policy
+
+MOST = 5
+
+
+class Level(StrEnum):
+    BLOCKER = "Blocker"
+    WARNING = "Warning"
+
+
+# Reason: its level, and what it means.
+CHECKS = {
+    "NotReady": (Level.BLOCKER, "gpumend itself is not ready."),
+    "MissingPermission": (Level.BLOCKER, "A repair would stop at the call that the operator may not make."),
+    "SelectsNoNode": (Level.BLOCKER, "No GPU node matches this policy's nodeSelector. Look for a typo."),
+    "WindowNeverOpen": (Level.BLOCKER, "These steps could never begin. Give the window a duration."),
+    "NoBudget": (Level.BLOCKER, "The policy's budget allows no repair."),
+    "HealthUnknown": (Level.BLOCKER, "Faults go unseen here, and no order can run."),
+    "DrainBlocked": (Level.BLOCKER, "A disruption budget would refuse the eviction. Add replicas, or loosen it."),
+    "PodWouldReturn": (Level.BLOCKER, "These tolerate the cordon, so an evicted pod may come straight back."),
+    "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
+    "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
+    "ActionNotAllowed": (Level.WARNING, "The step is skipped. The chart's agent.actions allows it."),
+    "PodHasNoOwner": (Level.WARNING, "Nothing would start these again after an eviction."),
+    "NoPolicy": (Level.WARNING, "No policy selects these nodes, so they are left alone."),
+    "FaultPresent": (Level.WARNING, "Enforce would take these up at once, if the GPU still fails its check."),
+    "Attention": (Level.WARNING, "Worth knowing before you switch."),
+}
+
+
+class PreflightFinding(Model):
+    level: Level
+    reason: str
+    message: str
+    nodes: list[str]
+
+
+class Preflight(Model):
+    time: Time
+    ready: bool
+    nodes: int
+    findings: list[PreflightFinding]
+    errors: list[str]
+
+
+def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> Iterator[tuple[str, str]]:
+    spec = policy.spec
+    if status.missing_permissions:
+        yield "MissingPermission", missing_permissions(policy.name, status.missing_permissions)
+    if nodes and not any(node.facts and spec.node_selector.matches(node.facts.labels) for node in nodes):
+        yield "SelectsNoNode", f"policy {policy.name}"
+    for rung in sorted({rung for window in spec.maintenance_windows for rung in window.steps}):
+        if windows.too_short(spec.maintenance_windows, rung):
+            yield "WindowNeverOpen", f"policy {policy.name}: {rung}"
+    allowed = allowance(spec.budget, status.nodes)
+    limits = {"maxCordoned": allowed.cordoned, "maxRepairing": allowed.repairing, "maxRepairsPerHour": allowed.per_hour}
+    for field, limit in limits.items():
+        if status.nodes and not limit:
+            yield "NoBudget", f"policy {policy.name}: budget.{field} comes to 0"
+
+
+def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
+    if node.policy is None:
+        ignored = node.facts and node.facts.labels.get(keys.IGNORE) == "true"
+        yield "NoPolicy", f"labelled {keys.IGNORE}" if ignored else "not selected"
+        return
+    if node.doubt and not node.held:  # A driver that hangs is why it is held.
+        yield "HealthUnknown", node.doubt[1]
+    for gpu in node.seen.gpus:
+        if gpu.resettable is False:
+            yield "CannotReset", gpu.not_resettable_because or "no reason given"
+        yield from (("GpuHeldOpen", holder) for holder in gpu.holders or [])
+    request = node.repair_for(RemediationSpec(node_name=node.name))
+    if monitors.resets_mig_gpu(request) and not monitors.mig_layout_returns(request):
+        yield "CannotReset", monitors.MIG_LAYOUT_LOST
+    if agent := node.seen.agent:
+        yield from (
+            ("ActionNotAllowed", a) for a in (OrderAction.RESET_GPU, OrderAction.REBOOT_NODE) if a not in agent.actions
+        )
+    if not node.active:
+        yield from (("FaultPresent", f.label) for f in node.faults if f.severity.rank)
+
+
+def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) -> Iterator[tuple[str, str]]:
+    if pod.may_return:
+        yield "PodWouldReturn", f"{pod.namespace}/{pod.owner}"
+    if pod.owner is None:
+        yield "PodHasNoOwner", pod.path
+    # The API server evicts a pod that is not running yet without asking any budget.
+    covering = [] if pending else [budget for budget, selector in budgets if selector.matches(dict(pod.labels))]
+    names = " and ".join(f"{pod.namespace}/{budget['metadata']['name']}" for budget in covering)
+    if len(covering) > 1:
+        yield "DrainBlocked", f"{names} cover the same pod, which the API server refuses to evict"
+    elif covering and not (status := covering[0].get("status") or {}).get("disruptionsAllowed"):
+        healthy = f"{status.get('currentHealthy', 0)} healthy, {status.get('desiredHealthy', 0)} required"
+        yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
+
+
+def judge(snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: list[Json]) -> Preflight:
+    """Each pod comes with its node, and whether it is pending."""
+    found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
+    for notice in notices(snapshot):
+        if notice.reason not in ("AgentSilent", "MissingPermission"):
+            blocks = notice.needs_person or notice.reason == "NoPolicy"
+            found["NotReady" if blocks else "Attention", notice.message] = set()
+    if not snapshot.present:
+        found["NotReady", "No node has GPUs, or no agent runs on them."] = set()
+    for policy, status in snapshot.policies:
+        found |= {key: set() for key in _of_policy(policy, status, snapshot.present)}
+    for node in snapshot.present:
+        for key in _of_node(node):
+            found[key].add(node.name)
+    by_namespace = defaultdict(list)
+    for budget in budgets:
+        if (selector := budget["spec"].get("selector")) is not None:
+            by_namespace[budget["metadata"]["namespace"]].append((budget, Selector.model_validate(selector)))
+    for name, pending, pod in pods:
+        ours = scope.is_ours(pod, snapshot.namespace)
+        if not (ours or pod.daemon or pod.mirror or pod.finished or pod.dies_at):
+            for key in _of_pod(pod, pending, by_namespace[pod.namespace]):
+                found[key].add(name)
+    findings = [
+        PreflightFinding(level=CHECKS[reason][0], reason=reason, message=message, nodes=sorted(nodes))
+        for (reason, message), nodes in found.items()
+    ]
+    findings.sort(key=lambda finding: (list(CHECKS).index(finding.reason), -len(finding.nodes), finding.message))
+    ready = not snapshot.errors and not any(finding.level is Level.BLOCKER for finding in findings)
+    return Preflight(
+        time=snapshot.now, ready=ready, nodes=len(snapshot.present), findings=findings, errors=snapshot.errors
+    )
+
+
+async def preflight(session: Session) -> Preflight:
+    snapshot = await gather(session)
+    covered = {node.name for node in snapshot.present if node.policy}
+    pods, budgets = [], []
+    try:
+        async for page in session.api.pages(PODS, fieldSelector="spec.nodeName!="):
+            for pod in (pod for pod in page["items"] if pod["spec"]["nodeName"] in covered):
+                pods.append((pod["spec"]["nodeName"], pod["status"].get("phase") == "Pending", PodFacts.of(pod)))
+        budgets = await session.api.list(DISRUPTION_BUDGETS)
+    except ApiError as error:
+        snapshot.errors.append(explain_error(error))
+    return judge(snapshot, pods, budgets)
+
+
+def render(found: Preflight, screen: Screen, *, everything: bool) -> None:
+    blockers = sum(finding.level is Level.BLOCKER for finding in found.findings)
+    verdict = "Ready for Enforce" if found.ready else "Not ready for Enforce" if blockers else "Could not check it all"
+    counts = f"{counted(blockers, 'blocker')} and {counted(len(found.findings) - blockers, 'warning')}"
+    screen.say((f"{verdict}: {counts} on {counted(found.nodes, 'GPU node')}.", GOOD if found.ready else BAD))
+    for reason, (level, meaning) in CHECKS.items():
+        findings = [finding for finding in found.findings if finding.reason == reason]
+        if findings:
+            screen.heading(f"{level}: {reason}", BAD if level is Level.BLOCKER else WARN)
+            screen.say(meaning, indent=2)
+        for finding in findings[: None if everything else MOST]:
+            nodes = some(finding.nodes, len(finding.nodes) if everything else 3)
+            screen.say(f"- {finding.message}", (f" [{nodes}]" if nodes else "", FAINT), indent=2)
+        if len(findings) > MOST and not everything:
+            screen.say((f"{len(findings) - MOST:,} more; --all shows them.", FAINT), indent=2)
+    show_errors(found.errors, screen)

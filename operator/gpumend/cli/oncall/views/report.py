@@ -1,0 +1,225 @@
+"""`report` for the fleet: what repairs cost, what keeps failing, and whom Enforce would have hit. No I/O."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+from gpumend.api.base import Model, Time
+from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
+from gpumend.api.verdict import worst_fault
+from gpumend.api.vocabulary import Kind, Phase, Source, format_duration
+from gpumend.cli.oncall.snapshot import Snapshot
+from gpumend.cli.oncall.views.node_summary import PLUGIN
+from gpumend.cli.oncall.views.screen import FAINT, Screen, clock
+from gpumend.cli.oncall.views.status import show_errors
+from gpumend.observe.text import counted, some
+from gpumend.plan.queries import is_drill
+
+MOST = 10
+
+
+class RepairTime(Model):
+    """From the cordon to the return."""
+
+    cure: str
+    repairs: int
+    median_seconds: float
+    p90_seconds: float
+    max_seconds: float
+
+
+class Offender(Model):
+    node: str
+    pci: str | None
+    uuid: str | None
+    serial: str | None
+    episodes: int
+    faults: list[str]
+
+
+class WorkloadCount(Model):
+    namespace: str
+    owner: str
+    pods: int
+    episodes: int
+
+
+class Observed(Model):
+    episodes: int
+    nodes: list[str]
+    first_steps: dict[str, int]
+    workloads: list[WorkloadCount]
+
+
+class Report(Model):
+    since: Time
+    time: Time
+    outcomes: dict[str, int]
+    faults: dict[str, int]
+    repair_times: list[RepairTime]
+    gpu_hours_lost: float
+    """Hours cordoned, times all of the node's GPUs."""
+    repeat_offenders: list[Offender]
+    evicted_workloads: list[WorkloadCount]
+    observed: Observed
+    drills: int
+    """Counted here and nowhere else."""
+    errors: list[str]
+
+
+def _once_for_each_fault(records: list[GpuRemediation]) -> list[GpuRemediation]:
+    """The records without those whose every fault a later one took up, as a repair does after Observe."""
+    kept, later = [], set[tuple[str, str, datetime]]()
+    for record in sorted(records, key=lambda record: str(record.status.started_at), reverse=True):
+        faults = {(record.spec.node_name, *fault.key) for fault in record.status.faults}
+        if not (faults and faults <= later):
+            kept.append(record)
+        later |= faults
+    return kept[::-1]
+
+
+def within(status: RemediationStatus, since: datetime) -> bool:
+    return not (status.phase.closed and status.finished_at and status.finished_at < since)
+
+
+def _gpu_hours(status: RemediationStatus, since: datetime, now: datetime) -> float:
+    if not (status.cordoned_at and status.baseline):
+        return 0
+    end = (status.finished_at if status.phase.closed else None) or now
+    return max(0, (end - max(status.cordoned_at, since)).total_seconds()) / 3600 * len(status.baseline.gpus)
+
+
+def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
+    by_cure = defaultdict(list)
+    for status in statuses:
+        if status.phase is Phase.SUCCEEDED and status.cordoned_at and status.finished_at:
+            last = status.steps[-1] if status.steps and status.reason in ("Repaired", "Replaced") else None
+            cure = last.rung if last and last.outcome is Outcome.SUCCEEDED else status.reason or "Unknown"
+            by_cure[cure].append(round((status.finished_at - status.cordoned_at).total_seconds(), 1))
+    times = []
+    for cure, seconds in sorted(by_cure.items(), key=lambda item: -len(item[1])):
+        median, p90, most = (sorted(seconds)[math.ceil(share * len(seconds)) - 1] for share in (0.5, 0.9, 1))
+        times.append(
+            RepairTime(cure=cure, repairs=len(seconds), median_seconds=median, p90_seconds=p90, max_seconds=most)
+        )
+    return times
+
+
+def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
+    """By UUID, so that a card is followed to another slot, and a new card starts clean."""
+    found: dict[str, Offender] = {}
+    for record in sorted(records, key=lambda record: str(record.status.started_at)):
+        gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
+        faults = (fault for fault in record.status.faults if fault.source != Source.DEVICE_PLUGIN)
+        hardware = [fault for fault in faults if fault.kind != Kind.STUCK_UTILIZATION]
+        for pci in {fault.pci for fault in hardware}:
+            gpu = gpus.get(pci or "")
+            key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{pci}"
+            titles = {fault.label for fault in hardware if fault.pci == pci}
+            earlier = found.get(key)
+            found[key] = Offender(
+                node=record.spec.node_name,
+                pci=pci,
+                uuid=gpu.uuid if gpu else None,
+                serial=gpu.serial if gpu else None,
+                episodes=earlier.episodes + 1 if earlier else 1,
+                faults=sorted(titles.union(earlier.faults if earlier else ())),
+            )
+    return sorted((each for each in found.values() if each.episodes > 1), key=lambda each: (-each.episodes, each.node))
+
+
+def _workloads(statuses: Iterable[RemediationStatus]) -> list[WorkloadCount]:
+    pods, episodes = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for status in statuses:
+        hit = [
+            (pod.namespace, pod.owner or f"Pod/{pod.name}") for pod in status.evicted_pods if pod.state != "Evicting"
+        ]
+        pods.update(hit)
+        episodes.update(set(hit))
+    return [
+        WorkloadCount(namespace=key[0], owner=key[1], pods=count, episodes=episodes[key])
+        for key, count in pods.most_common()
+    ]
+
+
+def report(snapshot: Snapshot, since: datetime) -> Report:
+    everything = [r for node in snapshot.nodes.values() for r in node.records if within(r.status, since)]
+    records = [record for record in everything if not is_drill(record.status)]
+    observed = [record for record in records if record.status.phase is Phase.OBSERVED]
+    acted = [record.status for record in records if record.status.phase is not Phase.OBSERVED]
+    distinct = _once_for_each_fault(records)
+    worst = filter(None, (worst_fault(record.status.faults) for record in distinct))
+    return Report(
+        since=since,
+        time=snapshot.now,
+        outcomes=dict(Counter(record.status.phase.value for record in records).most_common()),
+        faults=dict(Counter(fault.label for fault in worst).most_common()),
+        repair_times=_repair_times(acted),
+        gpu_hours_lost=round(sum(_gpu_hours(status, since, snapshot.now) for status in acted), 3),
+        repeat_offenders=_offenders(distinct),
+        evicted_workloads=_workloads(acted),
+        observed=Observed(
+            episodes=len(observed),
+            nodes=sorted({record.spec.node_name for record in observed}),
+            first_steps=dict(
+                Counter(str(record.status.rung or "RestartDevicePlugin") for record in observed).most_common()
+            ),
+            workloads=_workloads(record.status for record in observed),
+        ),
+        drills=len(everything) - len(records),
+        errors=snapshot.errors,
+    )
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def render(found: Report, screen: Screen, *, everything: bool) -> None:
+    most = None if everything else MOST
+
+    def workloads(hit: list[WorkloadCount]) -> None:
+        rows = [(str(each.pods), str(each.episodes), f"{each.namespace}/{each.owner}") for each in hit[:most]]
+        screen.table(("PODS", "EPISODES", "WORKLOAD"), rows)
+
+    drills = f", not counting {counted(found.drills, 'drill')}" if found.drills else ""
+    screen.say((f"{counted(sum(found.outcomes.values()), 'episode')} since {clock(found.since)} UTC{drills}.", "bold"))
+    if found.outcomes:
+        screen.say(f"{_tally(found.outcomes)}.")
+        screen.say(f"{found.gpu_hours_lost:,.1f} GPU-hours lost, counting every GPU of a cordoned node.")
+    if found.faults:
+        screen.heading("Faults")
+        screen.table((), [(f"{count:,}", title) for title, count in list(found.faults.items())[:most]])
+    if found.repair_times:
+        screen.heading("From cordon to return")
+        screen.table(
+            ("CURE", "REPAIRS", "MEDIAN", "P90", "LONGEST"),
+            [
+                (t.cure, str(t.repairs), *map(format_duration, (t.median_seconds, t.p90_seconds, t.max_seconds)))
+                for t in found.repair_times
+            ],
+        )
+    if found.repeat_offenders:
+        screen.heading(f"Repeat offenders ({len(found.repeat_offenders):,})")
+        screen.table(
+            ("NODE", "GPU", "SERIAL", "EPISODES", "FAULTS"),
+            [
+                (each.node, each.pci or "all", each.serial or "", str(each.episodes), ", ".join(each.faults))
+                for each in found.repeat_offenders[:most]
+            ],
+        )
+        screen.say((f"For a hardware ticket: {PLUGIN} report NODE", FAINT), indent=2)
+    if found.evicted_workloads:
+        screen.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
+        workloads(found.evicted_workloads)
+    if found.observed.episodes:
+        screen.heading("What Enforce would have done")
+        screen.say(f"Cordoned {some(found.observed.nodes, MOST // 2)}.", indent=2)
+        screen.say(f"First step: {_tally(found.observed.first_steps)}.", indent=2)
+        screen.say("That step would have evicted" + (":" if found.observed.workloads else " no pod."), indent=2)
+        workloads(found.observed.workloads)
+    lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads)
+    if most and max(map(len, lists)) > most:
+        screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
+    show_errors(found.errors, screen)

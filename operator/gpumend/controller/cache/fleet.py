@@ -1,0 +1,380 @@
+"""The operator's picture of the cluster. Everything in it can be rebuilt from the API server.
+
+GpuHealths and GpuRemediations are kept as compressed JSON and parsed for one node at a time: as models, those of
+5,000 nodes would take most of a gigabyte.
+"""
+
+import json
+import logging
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+
+from gpumend.api import keys
+from gpumend.api.base import Json, span
+from gpumend.api.health import GpuHealth, read_health
+from gpumend.api.nodes import NodeFacts, is_gpu_resource
+from gpumend.api.pause import FleetPause, read_pause
+from gpumend.api.policy import Budget
+from gpumend.api.remediation import GpuRemediation, read_remediation
+from gpumend.api.vocabulary import Phase
+from gpumend.controller.cache.history import History
+from gpumend.controller.queue import Priority
+from gpumend.kube import leases, tolerant
+from gpumend.kube.client import Api
+from gpumend.kube.clock import local_now
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.versions import older
+from gpumend.plan import policies
+from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
+from gpumend.plan.node.claims import stored_claim
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy
+
+log = logging.getLogger(__name__)
+
+_CLOSED = {phase.value for phase in Phase if phase.closed}
+
+
+@dataclass(frozen=True, slots=True)
+class Packed:
+    version: int
+    """Differs whenever the resourceVersion does."""
+    data: bytes
+    notable: bool
+    """A GpuHealth with faults, or a GpuRemediation that is open."""
+
+    @classmethod
+    def of(cls, body: Json, notable: bool) -> "Packed":
+        meta = body["metadata"]
+        kept = {key: meta[key] for key in ("name", "uid", "resourceVersion", "generation", "creationTimestamp")}
+        slim: Json = {"metadata": kept, **{part: body[part] for part in ("spec", "status") if part in body}}
+        version = meta["resourceVersion"]
+        data = zlib.compress(json.dumps(slim).encode(), 1)
+        return cls(int(version) if version.isdecimal() else hash(version), data, notable)
+
+    def body(self) -> Json:
+        body: Json = json.loads(zlib.decompress(self.data))
+        return body
+
+
+# A node under repair is looked at dozens of times, and most of its objects have not changed in between.
+@lru_cache(128)
+def _record(packed: Packed) -> GpuRemediation:
+    return read_remediation(packed.body())
+
+
+@lru_cache(32)
+def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
+    return read_health(packed.body())
+
+
+def _held(node: NodeFacts) -> bool:
+    """Whether we hold the node, even if the hold cannot be read."""
+    return keys.HOLD in node.annotations or node.has_taint(keys.TAINT)
+
+
+class Fleet:
+    def __init__(
+        self, namespace: str, changed: Callable[[str, Priority], None], now: Callable[[], datetime] = local_now
+    ) -> None:
+        self.now = now
+        self.namespace = namespace
+        self._changed = changed
+        self.nodes: dict[str, NodeFacts] = {}
+        self.healths: dict[str, Packed] = {}
+        self.records: dict[str, dict[str, Packed]] = {}
+        """By node, then by name."""
+        self.policies: dict[str, Policy] = {}
+        self.policy_bodies: dict[str, Json] = {}
+        self.pause = FleetPause()
+        self.leases: dict[str, datetime] = {}
+        """Until when each agent counts as live, on our clock."""
+        self.denied: frozenset[str] = frozenset()
+        """The optional permissions that the operator lacks, by their names in permissions.py."""
+        self.permissions_known = False
+        self.unreadable: dict[tuple[str, str], str] = {}
+        """What is wrong with each object that could not be taken in, by plural and name."""
+        self.on_restore: Callable[[], None] = lambda: None
+        """Called when a consistent read gives an older version than the one held, as after a restore of etcd."""
+        self.ledger = Ledger()
+        self.history = History()
+        self.covered: Counter[str] = Counter()
+        self.policy_of: dict[str, str] = {}
+        self._node_of_record: dict[str, str] = {}
+        self._versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """The resourceVersion of each object that is held, by plural and name."""
+        self._observed_leases: dict[str, leases.ObservedLease] = {}
+        self._schedulable: set[str] = set()
+        self._control_plane: set[str] = set()
+
+    def names(self, where: Collection) -> set[str]:
+        return set(self._versions[where.plural])
+
+    async def reread(self, api: Api, where: Collection, name: str) -> None:
+        before = self._versions[where.plural].get(name)
+        body = await api.get(where, name)
+        unchanged = body and body["metadata"]["resourceVersion"] == before
+        if not unchanged and self._put_consistent(where, name, body, before):
+            self.on_restore()
+
+    async def relist(self, api: Api, where: Collection) -> str:
+        """Replaces what is held of a collection with a consistent listing. Returns the listing's version."""
+        unlisted, version, went_back = dict(self._versions[where.plural]), "", False
+        async for page in api.pages(where):
+            version = page["metadata"]["resourceVersion"]
+            for body in page.pop("items") or []:
+                name = body["metadata"]["name"]
+                went_back |= self._put_consistent(where, name, body, unlisted.pop(name, None))
+        for name, before in unlisted.items():
+            self._put_consistent(where, name, None, before)
+        if went_back:
+            self.on_restore()
+        return version
+
+    def _put_consistent(self, where: Collection, name: str, body: Json | None, before: str | None) -> bool:
+        """Takes the result of a read that began while version `before` was held. Returns whether that went back."""
+        if self._versions[where.plural].get(name) != before:  # A write or an event has overtaken the read.
+            if body:
+                self.put(where, name, body)
+            return False
+        self._store(where, name, body)
+        return bool(body and before and older(body["metadata"]["resourceVersion"], before))
+
+    def put(self, where: Collection, name: str, body: Json | None) -> None:
+        """None for an object that is gone. An older version is dropped, since our writes outrun the watch."""
+        held = self._versions[where.plural].get(name)
+        if body and held:
+            version = body["metadata"]["resourceVersion"]
+            if version == held or older(version, held):
+                return
+        self._store(where, name, body)
+
+    def _store(self, where: Collection, name: str, body: Json | None) -> None:
+        """Never raises: one odd object must not stop a watch or a listing."""
+        plural = where.plural
+        if plural == CONFIG_MAPS.plural and name != keys.PAUSE_CONFIG_MAP:
+            return
+        if body:
+            self._versions[plural][name] = body["metadata"]["resourceVersion"]
+        else:
+            self._versions[plural].pop(name, None)
+        store = {
+            NODES.plural: self._put_node,
+            HEALTHS.plural: self._put_health,
+            REMEDIATIONS.plural: self._put_record,
+            POLICIES.plural: self._put_policy,
+            CONFIG_MAPS.plural: self._put_pause,
+        }[plural]
+        earlier_problem = self.unreadable.pop((plural, name), None)
+        try:
+            store(name, body)
+        except Exception as error:
+            problem = self.unreadable[plural, name] = repr(error)
+            if problem != earlier_problem:
+                log.warning("cannot read %s/%s: %s", plural, name, problem)
+
+    def priority(self, name: str) -> Priority:
+        node, health = self.nodes.get(name), self.healths.get(name)
+        held = node is not None and keys.HOLD in node.annotations
+        if not held and health and health.notable:
+            return Priority.CORDON
+        return Priority.REPAIR if held or self.has_open_record(name) else Priority.ROUTINE
+
+    def has_open_record(self, name: str) -> bool:
+        return any(record.notable for record in self.records.get(name, {}).values())
+
+    def touch(self, name: str) -> None:
+        self._changed(name, self.priority(name))
+
+    def touch_all(self) -> None:
+        for name in self.nodes.keys() | self.records.keys():
+            self.touch(name)
+
+    def _assign(self, name: str) -> None:
+        node = self.nodes.get(name)
+        has_gpus = node and (name in self.healths or any(map(is_gpu_resource, node.capacity)) or _held(node))
+        policy = policies.choose(self.policies.values(), node) if node and has_gpus else None
+        if earlier := self.policy_of.pop(name, None):
+            self.covered[earlier] -= 1
+        if policy:
+            self.policy_of[name] = policy.name
+            self.covered[policy.name] += 1
+
+    def _put_node(self, name: str, body: Json | None) -> None:
+        earlier = self.nodes.get(name)
+        node = NodeFacts.of(body) if body else None
+        if node:
+            self.nodes[name] = node
+        else:
+            self.nodes.pop(name, None)
+        if node != earlier:
+            (self._schedulable.add if node and node.schedulable else self._schedulable.discard)(name)
+            (self._control_plane.add if node and node.control_plane else self._control_plane.discard)(name)
+            self._assign(name)
+            self.touch(name)
+
+    def _put_health(self, name: str, body: Json | None) -> None:
+        earlier = self.healths.get(name)
+        if body is None:
+            if self.healths.pop(name, None) is None:
+                return
+        else:
+            self.healths[name] = Packed.of(body, bool((body.get("status") or {}).get("faults")))
+            if self.healths[name] == earlier:
+                return
+        if not (earlier and body):
+            self._assign(name)
+        self.touch(name)
+
+    def _put_record(self, name: str, body: Json | None) -> None:
+        node = self._node_of_record.get(name)
+        packed = Packed.of(body, (body.get("status") or {}).get("phase") not in _CLOSED) if body else None
+        if node:
+            if packed == self.records[node][name]:
+                return
+            del self._node_of_record[name], self.records[node][name]
+            if not self.records[node]:
+                del self.records[node]
+            self.touch(node)
+        if body and packed:
+            node = self._node_of_record[name] = body["spec"]["nodeName"]
+            self.records.setdefault(node, {})[name] = packed
+            self.touch(node)
+        self.history.put(name, body)
+
+    def _put_policy(self, name: str, body: Json | None) -> None:
+        earlier = self.policy_bodies.get(name)
+        if body is None:
+            if self.policy_bodies.pop(name, None) is None:
+                return
+            del self.policies[name]
+        else:
+            self.policy_bodies[name] = body
+            same_object = earlier is not None and earlier["metadata"]["uid"] == body["metadata"]["uid"]
+            if earlier and same_object and earlier.get("spec") == body.get("spec"):
+                return
+            self.policies[name] = tolerant.read_policy(body, self.policies[name] if same_object else None, self.now())
+        for node in self.nodes:
+            self._assign(node)
+        self.touch_all()
+
+    def _put_pause(self, _name: str, body: Json | None) -> None:
+        earlier, self.pause = self.pause, read_pause((body or {}).get("data") or {})
+        if self.pause != earlier:
+            for node in filter(self.has_open_record, self.records):
+                self.touch(node)
+
+    def put_lease_body(self, lease: Json, now: datetime) -> None:
+        """Takes an agent's Lease that has just been read."""
+        name = lease["metadata"]["name"]
+        earlier = self._observed_leases.get(name)
+        try:
+            observed = self._observed_leases[name] = leases.observe(lease, earlier, now)
+        except (ValueError, OverflowError) as error:
+            log.warning("cannot read leases/%s: %r", name, error)
+            return
+        self.put_lease(name, observed.live_until, now)
+        self.leases[name] = observed.live_until
+        if name in self.nodes and earlier and earlier.clock_skew != observed.clock_skew:
+            self.touch(name)
+
+    def forget_lease(self, name: str) -> None:
+        self.leases.pop(name, None)
+        self._observed_leases.pop(name, None)
+
+    def clock_skew(self, name: str) -> timedelta:
+        """How far the clock of the node's agent is ahead of ours."""
+        observed = self._observed_leases.get(name)
+        return observed.clock_skew if observed else timedelta(0)
+
+    def put_lease(self, name: str, expires: datetime, now: datetime) -> None:
+        earlier = self.leases.get(name)
+        self.leases[name] = max(expires, earlier or expires)
+        if name in self.nodes and (earlier is None or earlier <= now < expires):
+            self.touch(name)
+
+    def presence(self, name: str, now: datetime) -> AgentLiveness:
+        if name in self.leases:
+            return AgentLiveness.LIVE if self.leases[name] > now else AgentLiveness.SILENT
+        health = self.healths.get(name)
+        return (
+            AgentLiveness.SILENT if health and (health.body().get("status") or {}).get("agent") else AgentLiveness.NEVER
+        )
+
+    def room(self, policy: Policy | None, now: datetime, node: str = "", repair: str = "") -> BudgetUsage:
+        name, budget = (policy.name, policy.spec.budget) if policy else ("", Budget())
+        room = self.ledger.room(name, allowance(budget, self.covered[name]), now, without=node, repair=repair)
+        since = (
+            max(now - span(policy.spec.timers.retention), self.pause.resumed_at or datetime.min.replace(tzinfo=UTC))
+            if policy
+            else now
+        )
+        last_node: str | None
+        if self._control_plane == {node}:
+            last_node = "it is the only control-plane node"
+        else:
+            last_node = None if len(self._schedulable) > (node in self._schedulable) else "no other node is schedulable"
+        return replace(
+            room, failed_in_a_row=self.history.brake(name, budget.max_failures_in_a_row, since), last_node=last_node
+        )
+
+    def recount(self, now: datetime) -> None:
+        """The ledger from what is stored, with no reservation in it."""
+        ledger = Ledger()
+        for name in self.nodes.keys() | self.records.keys():
+            if self.has_open_record(name) or (name in self.nodes and _held(self.nodes[name])):
+                try:
+                    ledger.enter(name, stored_claim(self.view(name, now)))
+                except Exception:  # Unreadable, so it is assumed to use all that one node can.
+                    ledger.enter(name, BudgetClaim(self.policy_of.get(name, ""), held=True, repairing=True))
+        for repair, (policy, at) in self.history.admitted.items():
+            ledger.begin(policy, repair, at, repair in self.history.only_restarts)
+        self.ledger = ledger
+
+    def records_of(self, node: str) -> list[GpuRemediation]:
+        return [_record(packed) for packed in self.records.get(node, {}).values()]
+
+    def open_records(self) -> Iterator[GpuRemediation]:
+        for of_node in self.records.values():
+            for packed in of_node.values():
+                if packed.notable:
+                    with suppress(ValueError):  # Its node's reconcile reports that.
+                        yield read_remediation(packed.body())
+
+    def _unfinished(self, health: GpuHealth | None) -> GpuRemediation | None:
+        """The repair that this machine left unfinished, under this node name or another."""
+        name = self.history.unfinished(gpu.uuid for gpu in health.status.gpus if gpu.uuid) if health else None
+        return _record(self.records[self._node_of_record[name]][name]) if name else None
+
+    def view(
+        self, name: str, now: datetime, details: OnDemandState | None = None, *, fresh: bool = False
+    ) -> NodeSnapshot:
+        packed = self.healths.get(name)
+        health, unreadable = _health(packed) if packed else (None, [])
+        records = self.records_of(name)
+        active = next((record for record in records if not record.status.phase.closed), None)
+        # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.
+        orphaned = active.status.policy if active and name not in self.nodes else None
+        policy = self.policies.get(orphaned or self.policy_of.get(name, ""))
+        return NodeSnapshot(
+            name=name,
+            now=now,
+            node=self.nodes.get(name),
+            health=health,
+            unreadable=unreadable,
+            policy=policy,
+            records=records,
+            agent=self.presence(name, now),
+            room=self.room(policy, now, name, active.name if active else ""),
+            namespace=self.namespace,
+            pause=self.pause,
+            restarts=self.history.restarts,
+            details=details,
+            fresh=fresh,
+            clock_skew=self.clock_skew(name),
+            unfinished=self._unfinished(health),
+        )

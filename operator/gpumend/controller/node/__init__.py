@@ -1,0 +1,1 @@
+"""The reconciler for one node, and the API calls that it makes."""

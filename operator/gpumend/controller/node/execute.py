@@ -1,0 +1,214 @@
+"""Turns each action into its API call, and puts the answer straight into the Fleet."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from datetime import datetime
+from typing import assert_never
+
+from gpumend.api import keys
+from gpumend.api.base import Condition, Json, merge_diff, stamped, timestamp
+from gpumend.api.health import HealthStatus
+from gpumend.api.nodes import CORDON_TAINT, NodeFacts
+from gpumend.api.pods import PodFacts
+from gpumend.api.remediation import GpuRemediation
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.node.external import Remediators
+from gpumend.controller.node.on_demand import OnDemandReader
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import HEALTHS, JOBS, NODES, PODS, REMEDIATIONS
+from gpumend.observe.events import Events
+from gpumend.plan import actions
+from gpumend.plan.node.output import events
+from gpumend.plan.node.output.events import Notice
+from gpumend.plan.snapshot import NodeSnapshot, Refusal
+
+log = logging.getLogger(__name__)
+
+JOB_KEPT_SECONDS = 86400
+EVICTION_TIMEOUT = 12.0
+"""Just above an admission webhook's default time-out, so that the API server's own answer comes first."""
+
+
+def condition_patch(node: NodeFacts, condition: Condition | None, now: datetime) -> Json:
+    """The strategic merge patch that sets or removes GpuHealthy, and leaves the kubelet's conditions alone."""
+    if condition is None:
+        return {"status": {"conditions": [{"type": keys.NODE_CONDITION, "$patch": "delete"}]}}
+    moment = timestamp(now.replace(microsecond=0))
+    entry = {**condition.wire(), "lastHeartbeatTime": moment}
+    if node.condition is None or node.condition[0] != condition.status:
+        entry["lastTransitionTime"] = moment
+    return {"status": {"conditions": [entry]}}
+
+
+def health_condition_patch(status: HealthStatus, healthy: Condition, now: datetime) -> Json:
+    """The patch that sets a GpuHealth's Healthy condition and keeps any other."""
+    others = [condition for condition in status.conditions if condition.type != healthy.type]
+    return {"status": {"conditions": [each.wire() for each in (*stamped(status.conditions, [healthy], now), *others)]}}
+
+
+def _bound_to(node: str, pod: Json) -> Json:
+    """The pod's spec, held to one node."""
+    if not pod.get("resourceClaims"):
+        return {**pod, "nodeName": node}
+    # Only the scheduler allocates a DRA claim, and nodeName would bypass it.
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+    return {**pod, "affinity": {**(pod.get("affinity") or {}), **affinity}}
+
+
+def check_job(action: actions.StartJob) -> Json:
+    """The site's check Job, made to run on the cordoned node."""
+    record = action.record
+    template = action.spec.get("template") or {}
+    pod = _bound_to(record.spec.node_name, {"restartPolicy": "Never", **(template.get("spec") or {})})
+    pod["tolerations"] = [
+        *pod.get("tolerations", []),
+        *({"key": key, "operator": "Exists"} for key in (keys.TAINT, CORDON_TAINT)),
+    ]
+    owner = {"apiVersion": keys.API_VERSION, "kind": record.KIND, "name": record.name, "uid": record.metadata.uid}
+    return {
+        "metadata": {
+            "name": action.name,
+            "labels": {keys.REMEDIATION: record.metadata.uid},
+            "ownerReferences": [owner],
+        },
+        "spec": {
+            "backoffLimit": 0,
+            "ttlSecondsAfterFinished": JOB_KEPT_SECONDS,
+            **action.spec,
+            "template": {**template, "spec": pod},
+        },
+    }
+
+
+def refusal_message(error: ApiError) -> str:
+    """Why an eviction was refused. The error's cause names the disruption budget; its message does not."""
+    causes = [cause["message"] for cause in error.details.get("causes") or [] if cause.get("message")]
+    return (" ".join(causes) or str(error))[:500]
+
+
+def refused_by_budget(error: ApiError) -> bool:
+    """Whether a disruption budget refused an eviction, and not a webhook, a rate limit or a missing right."""
+    by_one = any(cause.get("reason") == "DisruptionBudget" for cause in error.details.get("causes") or [])
+    by_several = error.status == 500 and "more than one PodDisruptionBudget" in str(error)
+    return by_one or by_several
+
+
+async def evict(api: Api, pod: PodFacts, *, past_budget: bool = False) -> None:
+    """Evicts this very pod, and never a later one of the same name. With `past_budget`, deletes it."""
+    where, only_this = PODS.within(pod.namespace), {"preconditions": {"uid": pod.uid}}
+    if past_budget:
+        await api.request("DELETE", where.path(pod.name), only_this, timeout=EVICTION_TIMEOUT)
+        return
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": only_this}
+    await api.request("POST", where.path(pod.name, "eviction"), body, timeout=EVICTION_TIMEOUT)
+
+
+class Executor:
+    def __init__(
+        self,
+        api: Api,
+        fleet: Fleet,
+        details: OnDemandReader,
+        remediators: Remediators,
+        events: Events,
+        tell: Callable[[Notice], None],
+    ) -> None:
+        self._api, self._fleet, self._details = api, fleet, details
+        self._remediators, self._events, self._tell = remediators, events, tell
+
+    async def run(self, view: NodeSnapshot, action: actions.Action) -> None:
+        api, fleet, name = self._api, self._fleet, view.name
+        match action:
+            case actions.PatchNode(patch) if view.node:
+                fleet.put(NODES, name, await api.patch(NODES, name, patch, if_version=view.node.version))
+            case actions.SetCondition(condition) if view.node:
+                patch = condition_patch(view.node, condition, view.now)
+                fleet.put(NODES, name, await api.patch(NODES, name, patch, subresource="status", kind="strategic"))
+            case actions.WriteSpec(spec) if view.health:
+                patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
+                version = view.health.metadata.resource_version
+                fleet.put(HEALTHS, name, await api.patch(HEALTHS, name, patch, if_version=version))
+            case actions.SetHealthCondition(healthy) if view.health:
+                patch = health_condition_patch(view.health.status, healthy, view.now)
+                version = view.health.metadata.resource_version
+                fleet.put(
+                    HEALTHS, name, await api.patch(HEALTHS, name, patch, subresource="status", if_version=version)
+                )
+            case actions.PatchNode() | actions.SetCondition() | actions.SetHealthCondition() | actions.WriteSpec():
+                raise RuntimeError(f"{action} has no object to act on")
+            case actions.CreateRecord(record_name):
+                body: Json = {
+                    "apiVersion": keys.API_VERSION,
+                    "kind": GpuRemediation.KIND,
+                    "metadata": {"name": record_name},
+                }
+                body["spec"] = {"nodeName": name, "trigger": "Fault"}
+                fleet.put(REMEDIATIONS, record_name, await api.create(REMEDIATIONS, body))
+            case actions.WriteStatus():
+                await self._write_status(action)
+            case actions.DeleteRecord(record):
+                await api.delete(REMEDIATIONS, record.name, uid=record.metadata.uid)
+                fleet.put(REMEDIATIONS, record.name, None)
+            case actions.Evict():
+                await asyncio.gather(*(self._evict(name, pod, action) for pod in action.pods))
+            case actions.DeleteNode(uid):
+                await api.delete(NODES, name, uid=uid)
+                fleet.put(NODES, name, await api.get(NODES, name))
+            case actions.StartExternal():
+                await self._remediators.start(action)
+            case actions.StopExternal():
+                await self._remediators.stop(action)
+            case actions.StartJob():
+                await self._start_job(view, action)
+            case actions.DeleteJob(job):
+                await api.delete(JOBS.within(view.namespace), job.name, uid=job.uid, propagationPolicy="Background")
+            case _:
+                assert_never(action)
+
+    async def _write_status(self, action: actions.WriteStatus) -> None:
+        record = action.record
+        # A new record has no phase stored, though the model shows it as Pending.
+        patch = {"status": {**merge_diff(record.status.wire(), action.status.wire()), "phase": action.status.phase}}
+        body = await self._api.patch(
+            REMEDIATIONS, record.name, patch, subresource="status", if_version=record.metadata.resource_version
+        )
+        self._fleet.put(REMEDIATIONS, record.name, body)
+        for notice in events.notices(record.status, record.replace(status=action.status)):
+            self._tell(notice)
+
+    async def _is_alive(self, pod: PodFacts) -> bool:
+        body = await self._api.get(PODS.within(pod.namespace), pod.name)
+        return body is not None and body["metadata"]["uid"] == pod.uid and "deletionTimestamp" not in body["metadata"]
+
+    async def _evict(self, node: str, pod: PodFacts, action: actions.Evict) -> None:
+        """Asks one pod to leave. A refusal is kept for the planner, and does not end the pass."""
+        refusals = self._details.refusals.setdefault(node, {})
+        accepted = self._details.accepted.setdefault(node, set())
+        try:
+            if pod.uid in accepted and not await self._is_alive(pod):
+                return  # The watch is behind.
+            await evict(self._api, pod, past_budget=action.past_budget)
+        except ApiError as error:
+            # A webhook can deny with any status, also with those that usually mean that the pod is gone.
+            if not error.stale or await self._is_alive(pod):
+                refusals[pod.uid] = Refusal(refusal_message(error), self._api.now(), refused_by_budget(error))
+            return
+        if pod.uid in accepted:
+            refusals[pod.uid] = Refusal("the eviction is accepted, and the pod stays", self._api.now(), by_budget=False)
+        else:
+            refusals.pop(pod.uid, None)
+        accepted.add(pod.uid)
+        why = action.why + (", past its disruption budget" if action.past_budget else "")
+        self._events.on_pod(pod.namespace, pod.name, pod.uid, "GpuRepairEviction", why)
+
+    async def _start_job(self, view: NodeSnapshot, action: actions.StartJob) -> None:
+        try:
+            await self._api.create(JOBS.within(view.namespace), check_job(action))
+            self._details.job_problems.pop(view.name, None)
+        except ApiError as error:
+            if error.status in (400, 422):
+                self._details.job_problems[view.name] = str(error)[:500]
+            elif error.status != 409 or not await self._api.get(JOBS.within(view.namespace), action.name):
+                raise

@@ -1,0 +1,165 @@
+"""Reads what is not watched for the whole fleet: one node's pods, other controllers' locks, and our Jobs."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.pods import PodFacts
+from gpumend.api.remediation import GpuRemediation
+from gpumend.api.vocabulary import Phase
+from gpumend.controller.node.external import MEDIK8S_LEASES, Remediators, lease_holder
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import with_claimed_gpus
+from gpumend.kube.resources import DAEMON_SETS, JOBS, PODS, Collection
+from gpumend.plan import queries
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify import checks
+from gpumend.plan.snapshot import ChildStatus, NodeSnapshot, OnDemandState, Refusal
+
+LOCK_CACHE_SECONDS = 5.0
+"""Seconds for which a look at the locks is reused. Before an order or a release they are always read again."""
+
+
+def _kured_lock_expired(lock: Json, now: datetime | None) -> bool:
+    nanoseconds = lock.get("TTL") or 0
+    if now is None or nanoseconds <= 0:
+        return False
+    return datetime.fromisoformat(lock["created"]) + timedelta(seconds=nanoseconds / 1e9) <= now
+
+
+def kured_holds(daemon_set: Json | None, node: str, now: datetime | None = None) -> bool:
+    """Whether kured has its lock for this node. `now` is on the node's clock, by which kured dated the lock."""
+    try:
+        lock = json.loads((daemon_set or {})["metadata"]["annotations"]["weave.works/kured-node-lock"])
+        ours = (each for each in lock.get("locks") or [lock] if each["nodeID"] == node)
+        return any(not _kured_lock_expired(each, now) for each in ours)
+    except (KeyError, ValueError, AttributeError, TypeError):
+        return False
+
+
+def job_status(job: Json) -> ChildStatus:
+    conditions = (job.get("status") or {}).get("conditions") or []
+    end = next((c for c in conditions if c["type"] in ("Complete", "Failed") and c["status"] == "True"), None)
+    name, uid = job["metadata"]["name"], job["metadata"]["uid"]
+    if end is None:
+        return ChildStatus(name, uid)
+    message = f"{name}: {end.get('message', '')}"
+    return ChildStatus(name, uid, end["type"] == "Complete", message, datetime.fromisoformat(end["lastTransitionTime"]))
+
+
+class _PodWatch:
+    def __init__(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
+        self.pods: dict[str, PodFacts] | None = None
+        self.task = asyncio.create_task(self._follow(api, node, changed))
+
+    async def _follow(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
+        async with aclosing(api.changes(PODS, fields=f"spec.nodeName={node}")) as changes:
+            async for batch in changes:
+                earlier = self.pods
+                kept = {uid: pod for uid, pod in (earlier or {}).items() if uid not in batch}
+                self.pods = kept | {uid: PodFacts.of(pod) for uid, pod in batch.items() if pod}
+                if self.pods != earlier:
+                    changed(node)
+
+
+class OnDemandReader:
+    def __init__(self, api: Api, remediators: Remediators, changed: Callable[[str], None]) -> None:
+        self._api, self._remediators, self._changed = api, remediators, changed
+        self._watches: dict[str, _PodWatch] = {}
+        self._locks: dict[str, tuple[datetime, str | None]] = {}
+        self._claimed: dict[str, dict[str, int]] = {}
+        self.refusals: dict[str, dict[str, Refusal]] = {}
+        self.accepted: dict[str, set[str]] = {}
+        """By node, the UIDs of the pods whose eviction the API server has accepted."""
+        self.job_problems: dict[str, str] = {}
+
+    def watch_pods(self, node: str, wanted: bool) -> None:
+        if wanted and node not in self._watches:
+            self._watches[node] = _PodWatch(self._api, node, self._changed)
+        elif not wanted and node in self._watches:
+            self._watches.pop(node).task.cancel()
+
+    def watching(self, node: str) -> bool:
+        return node in self._watches
+
+    def forget(self, node: str) -> None:
+        for known in (self._locks, self._claimed, self.refusals, self.accepted, self.job_problems):
+            known.pop(node, None)
+
+    async def _pods(self, node: str, fresh: bool) -> list[PodFacts]:
+        watch = self._watches.get(node)
+        if watch and watch.pods is not None and not fresh:
+            return list(watch.pods.values())
+        # Version 0 comes from the API server's cache. A consistent read may scan every pod in the cluster.
+        pages = self._api.pages(PODS, fieldSelector=f"spec.nodeName={node}", resourceVersion="" if fresh else "0")
+        return [PodFacts.of(pod) async for page in pages for pod in page["items"]]
+
+    async def _if_allowed(self, where: Collection, name: str) -> Json | None:
+        try:
+            return await self._api.get(where, name)
+        except ApiError as error:
+            if error.status == 403:
+                return None
+            raise
+
+    async def _with_claims(self, node: str, pods: list[PodFacts]) -> list[PodFacts]:
+        """The pods, with the GPUs of their DRA claims counted. A running pod's claims do not change."""
+        known = self._claimed.get(node, {})
+        for pod in pods:
+            if pod.claims and pod.uid not in known:
+                known[pod.uid] = (await with_claimed_gpus(self._api, pod)).gpus
+        if not known:
+            return pods
+        self._claimed[node] = {pod.uid: known[pod.uid] for pod in pods if pod.uid in known}
+        return [replace(pod, gpus=known.get(pod.uid, pod.gpus)) for pod in pods]
+
+    async def _lock_holder(self, view: NodeSnapshot, fresh: bool) -> str | None:
+        read_at, holder = self._locks.get(view.name, (None, None))
+        if fresh or read_at is None or abs((view.now - read_at).total_seconds()) > LOCK_CACHE_SECONDS:
+            kured, lease = await asyncio.gather(
+                self._if_allowed(DAEMON_SETS.within("kube-system"), "kured"),
+                self._if_allowed(MEDIK8S_LEASES, f"node-{view.name}"),
+            )
+            by_kured = kured_holds(kured, view.name, view.now + view.clock_skew)
+            holder = "kured" if by_kured else lease_holder(lease, view.now)
+            self._locks[view.name] = (view.now, holder)
+        return holder
+
+    async def _job(self, view: NodeSnapshot, record: GpuRemediation | None) -> ChildStatus | None:
+        if not (record and record.status.phase is Phase.VERIFYING and view.policy and view.policy.spec.checks.job):
+            return None
+        job = await self._if_allowed(JOBS.within(view.namespace), checks.job_name(Repair(view, record, record.status)))
+        return (
+            job_status(job) if job and job["metadata"]["labels"].get(keys.REMEDIATION) == record.metadata.uid else None
+        )
+
+    async def read(self, view: NodeSnapshot, *, fresh: bool = False) -> OnDemandState:
+        record = queries.active_record(view)
+        verifying = record is not None and record.status.phase is Phase.VERIFYING
+        may_release = (
+            verifying and record is not None and checks.answer(Repair(view, record, record.status)) is not None
+        )
+        template = view.policy.spec.escalation.external if view.policy else None
+        pods, holder, job, external = await asyncio.gather(
+            self._pods(view.name, fresh),
+            self._lock_holder(view, fresh or may_release),
+            self._job(view, record),
+            self._remediators.look(view.name, record, template),
+        )
+        refusals = self.refusals.get(view.name, {})
+        for uid in refusals.keys() - {pod.uid for pod in pods}:
+            del refusals[uid]
+        return OnDemandState(
+            pods=await self._with_claims(view.name, pods),
+            refusals=refusals,
+            lock_holder=holder or external.other_owner,
+            template_problem=external.template_problem,
+            external=external.ours,
+            job=job,
+            job_problem=self.job_problems.get(view.name),
+        )

@@ -1,0 +1,304 @@
+"""One pass over one node: read, decide, reserve budget, act."""
+
+import asyncio
+import heapq
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from gpumend.api import keys
+from gpumend.api.base import Condition
+from gpumend.api.remediation import WaitReason
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.failures import Failure, failed
+from gpumend.controller.node.execute import Executor, condition_patch
+from gpumend.controller.node.external import Remediators
+from gpumend.controller.node.on_demand import OnDemandReader
+from gpumend.controller.queue import Priority, WorkQueue
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS
+from gpumend.observe.events import Events
+from gpumend.plan import queries
+from gpumend.plan.actions import Action, Decision, Evict, PatchNode, WriteStatus
+from gpumend.plan.budget import BudgetClaim
+from gpumend.plan.node import records
+from gpumend.plan.node.decide import decide
+from gpumend.plan.node.output import events
+from gpumend.plan.node.output.events import Notice
+from gpumend.plan.node.output.refusals import report_refusal
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState
+
+log = logging.getLogger(__name__)
+
+ROUTINE_STATUS_DELAY = 2.0
+"""How long a status write is put off if it only names a routine wait."""
+WOKEN_AT_ONCE = 3
+"""How many queued nodes are looked at when the budget has room again."""
+
+
+class _WriteFailed(Exception):
+    def __init__(self, action: Action, error: Exception) -> None:
+        self.action, self.error = action, error
+
+
+class Reconciler:
+    def __init__(
+        self,
+        api: Api,
+        fleet: Fleet,
+        queue: WorkQueue,
+        events: Events,
+        tell: Callable[[Notice], None],
+        may_act: Callable[[], bool],
+    ) -> None:
+        self._api, self._fleet, self._queue, self._events = api, fleet, queue, events
+        self._tell, self._may_act = tell, may_act
+        remediators = Remediators(api)
+        self._details = OnDemandReader(api, remediators, queue.add)
+        self._executor = Executor(api, fleet, self._details, remediators, events, tell)
+        self._failures: dict[str, Failure] = {}
+        """Of a node's repair. These hold it up."""
+        self._housekeeping_failures: dict[str, Failure] = {}
+        self._told: dict[str, datetime] = {}
+        """The start of the last failure that was told without a record."""
+        self._put_off: dict[str, datetime] = {}
+        self.errors = 0
+
+    def blocked(self) -> dict[str, str]:
+        """For each node for which a call keeps failing: what cannot be done, and why."""
+        failures = self._housekeeping_failures | self._failures
+        return {name: failure.message for name, failure in failures.items() if failure.persistent}
+
+    async def reconcile(self, name: str) -> None:
+        """Makes one pass over a node. It never raises: whatever is wrong with one node stays with that node."""
+        if not self._may_act():
+            self._details.watch_pods(name, False)
+            return
+        try:
+            await self._pass(name)
+        except _WriteFailed as failure:
+            await self._failed(name, failure.action, failure.error)
+        except Exception as error:
+            await self._failed(name, None, error)
+
+    async def _pass(self, name: str) -> None:
+        view, decision = await self._decide(name)
+        ledger = self._fleet.ledger
+        earlier = ledger.claims.get(name)
+        self._claim(name, (decision.claim or BudgetClaim()).covering(earlier) if earlier else decision.claim)
+        if decision.admitted and decision.claim:
+            ledger.begin(decision.claim.policy, *decision.admitted, decision.restarts_workload)
+        self._details.watch_pods(name, decision.watch_pods)
+
+        chores = decision.housekeeping or ()
+        for_repair = decision.actions[: len(decision.actions) - len(chores)]
+        todo = [action for action in for_repair if not self._puts_off(name, action)]
+        if not await self._write(view, todo):
+            return
+        self._claim(name, decision.claim)
+        if not decision.still_blocked:
+            self._failures.pop(name, None)
+        waits = [0.0] if view.refused and not decision.still_blocked else []
+        if decision.housekeeping is not None:
+            waits += await self._keep_house(view, chores)
+
+        if view.node and not view.node.hold and any(isinstance(action, PatchNode) for action in todo):
+            self._queue.cordoned()
+        if view.health and view.policy:
+            self._events.on_slow_pods(name, view.health.status)
+        if not self._fleet.has_open_record(name):
+            self._details.forget(name)
+        waits += self._waits(name, decision, todo, put_off=len(todo) < len(for_repair))
+        self._queue.wake(name, min(waits, default=None))
+
+    # Reading and deciding
+
+    def _view(self, name: str, details: OnDemandState | None = None, *, fresh: bool = False) -> NodeSnapshot:
+        view = self._fleet.view(name, self._api.now(), details, fresh=fresh)
+        failure = self._failures.get(name)
+        return replace(view, refused=failure.message) if failure and failure.persistent else view
+
+    async def _read_lease(self, name: str) -> None:
+        if lease := await self._api.get(LEASES.within(self._fleet.namespace), name):
+            self._fleet.put_lease_body(lease, self._api.now())
+
+    async def _read_policies(self) -> None:
+        known = set(self._fleet.policies)
+        listed = {body["metadata"]["name"]: body for body in await self._api.list(POLICIES)}
+        for name in known | listed.keys():
+            self._fleet.put(POLICIES, name, listed.get(name))
+
+    async def _refresh(self, view: NodeSnapshot) -> None:
+        """Reads everything that a decision for this node rests on from the API server again."""
+        names = {record.name for record in queries.open_records(view)} | {records.draft(view).name}
+        await asyncio.gather(
+            self._fleet.reread(self._api, NODES, view.name),
+            self._fleet.reread(self._api, HEALTHS, view.name),
+            self._fleet.reread(self._api, CONFIG_MAPS.within(view.namespace), keys.PAUSE_CONFIG_MAP),
+            self._read_policies(),
+            *(self._fleet.reread(self._api, REMEDIATIONS, name) for name in names),
+        )
+
+    async def _decide(self, name: str) -> tuple[NodeSnapshot, Decision]:
+        """Decides, and reads more for as long as the planner asks for it.
+
+        There is no await between the last view and the return, so the budget in that view still stands.
+        """
+        fleet, view = self._fleet, self._view(name)
+        # The periodic listing of Leases may be behind, but a cordon does not wait to find out.
+        urgent = fleet.priority(name) is Priority.CORDON and not fleet.has_open_record(name)
+        if view.agent is not AgentLiveness.LIVE and view.health and not urgent:
+            await self._read_lease(name)
+            view = self._view(name)
+        if name in self._failures:
+            decision = Decision(needs_fresh=True)  # It is not known what was written.
+        elif self._details.watching(name):
+            decision = Decision(needs_details=True)
+        else:
+            decision = decide(view)
+        while decision.needs_details or decision.needs_fresh:
+            fresh = view.fresh or decision.needs_fresh
+            if decision.needs_fresh:
+                await self._refresh(view)
+                view = self._view(name)
+            wants_details = decision.needs_details or (view.records and name not in self._failures)
+            details = await self._details.read(view, fresh=fresh) if wants_details else None
+            view = self._view(name, details, fresh=fresh)
+            decision = decide(view)
+        return view, decision
+
+    # Acting
+
+    def _claim(self, name: str, claim: BudgetClaim | None) -> None:
+        """Enters what the node uses of the budget, and wakes the most urgent queued nodes if that made room."""
+        ledger = self._fleet.ledger
+        earlier = ledger.claims.get(name)
+        policy = self._fleet.policies.get(earlier.policy) if earlier else None
+        if not ledger.enter(name, claim) or policy is None or not ledger.queued(policy.name):
+            return
+        room = self._fleet.room(policy, self._api.now())
+        claims = [(other.urgency, node, other) for node, other in ledger.claims.items() if other.policy == policy.name]
+        queues = []
+        if room.cordoned < room.allowed.cordoned:
+            queues.append([(urgency, node) for urgency, node, other in claims if other.wants_cordon])
+        if room.repairing < room.allowed.repairing:
+            queues.append([(urgency, node) for urgency, node, other in claims if other.wants_repair])
+        for queue in queues:
+            for _, node in heapq.nsmallest(WOKEN_AT_ONCE, queue, key=lambda entry: entry[0]):
+                self._fleet.touch(node)
+
+    def _puts_off(self, name: str, action: Action) -> bool:
+        """Whether this is a status write for a routine wait, which is often over before anyone could read of it."""
+        if not isinstance(action, WriteStatus) or name in self._failures:
+            return False
+        now = self._api.now()
+        since = self._put_off.pop(name, now)
+        if (
+            events.is_routine_change(action.record.status, action.status)
+            and (now - since).total_seconds() < ROUTINE_STATUS_DELAY
+        ):
+            self._put_off[name] = since
+        return name in self._put_off
+
+    async def _write(self, view: NodeSnapshot, todo: Sequence[Action]) -> bool:
+        """Runs the actions in order. Returns False if this replica stopped leading before the last."""
+        for action in todo:
+            if not self._may_act():
+                return False
+            try:
+                await self._executor.run(view, action)
+            except Exception as error:
+                raise _WriteFailed(action, error) from error
+        if todo:
+            done = [type(action).__name__ for action in todo]
+            log.debug("%s: %s", view.name, ", ".join(done), extra={"node": view.name, "actions": done})
+        return True
+
+    async def _keep_house(self, view: NodeSnapshot, chores: Sequence[Action]) -> list[float]:
+        """Runs each write whatever becomes of the others. Returns the seconds until they are tried again, if any."""
+        earlier, failure = self._housekeeping_failures.pop(view.name, None), None
+        for chore in chores:
+            try:
+                await self._write(view, [chore])
+            except _WriteFailed as refused:
+                failure = self._count_failure(view.name, earlier, chore, refused.error)
+        if failure is None:
+            return []
+        self._housekeeping_failures[view.name] = failure
+        if failure.persistent and not (earlier and earlier.persistent):
+            self._tell_without_record(view, failure)
+        return [failure.backoff]
+
+    def _waits(self, name: str, decision: Decision, done: Sequence[Action], *, put_off: bool) -> list[float]:
+        """The seconds after which each reason to look again falls due."""
+        now = self._api.now()
+        waits = [(decision.wake_at - now).total_seconds()] if decision.wake_at else []
+        if put_off:
+            waits.append(ROUTINE_STATUS_DELAY - (now - self._put_off.get(name, now)).total_seconds())
+        else:
+            self._put_off.pop(name, None)
+        # A write comes back as an event. A refused eviction does not, and nor does a Job or an external remediation.
+        if done:
+            waits.append(0.1 if any(isinstance(action, Evict) for action in done) else 1)
+        return waits
+
+    # When a pass fails
+
+    def _count_failure(self, name: str, earlier: Failure | None, action: Action | None, error: Exception) -> Failure:
+        failure = failed(earlier, action, error, self._api.now())
+        self.errors += not failure.raced
+        trace = None if isinstance(error, ApiError) else error
+        level = logging.DEBUG if failure.raced else logging.WARNING
+        log.log(level, "%s: cannot %s: %s", name, failure.doing, error, exc_info=trace, extra={"node": name})
+        return failure
+
+    async def _failed(self, name: str, action: Action | None, error: Exception) -> None:
+        failure = self._failures[name] = self._count_failure(name, self._failures.get(name), action, error)
+        self._queue.wake(name, failure.backoff)
+        if not failure.persistent:
+            return
+        try:
+            await self._report(name, failure)
+        except Exception:
+            log.exception("%s: cannot report that", name, extra={"node": name})
+            await self._report_on_node_alone(name, failure)
+
+    async def _report(self, name: str, failure: Failure) -> None:
+        """Gives the node's budget back, and says on the Node and in its record what keeps failing."""
+        view = self._view(name)
+        decision = report_refusal(view)
+        self._claim(name, decision.claim)
+        for action in decision.actions:
+            try:
+                await self._write(view, [action])
+            except _WriteFailed as refused:
+                log.debug("%s: %s", name, refused.error, extra={"node": name})
+                if (
+                    isinstance(refused.error, ApiError)
+                    and 400 <= refused.error.status < 500
+                    and not refused.error.stale
+                ):
+                    self._tell_without_record(view, failure)
+
+    async def _report_on_node_alone(self, name: str, failure: Failure) -> None:
+        """The last resort when the node's other objects cannot even be read."""
+        node = self._fleet.nodes.get(name)
+        condition = Condition(
+            type=keys.NODE_CONDITION, status="Unknown", reason=queries.UNREADABLE, message=failure.message
+        )
+        if node and not node.shows(condition):
+            patch = condition_patch(node, condition, self._api.now())
+            try:
+                self._fleet.put(
+                    NODES, name, await self._api.patch(NODES, name, patch, subresource="status", kind="strategic")
+                )
+            except ApiError as error:
+                log.warning("%s: %s", name, error, extra={"node": name})
+
+    def _tell_without_record(self, view: NodeSnapshot, failure: Failure) -> None:
+        """Sends the Event and the notification that a status write would have sent, once for each failure."""
+        if self._told.get(view.name) != failure.since:
+            self._told[view.name] = failure.since
+            record = queries.active_record(view) or records.draft(view)
+            self._tell(Notice(record, WaitReason.WRITE_REFUSED, failure.message, warning=True, needs_person=True))

@@ -1,0 +1,1 @@
+"""Resets a GPU or reboots the machine. Nothing outside this package changes the host."""

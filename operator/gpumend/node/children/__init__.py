@@ -1,0 +1,1 @@
+"""What the child processes that load NVIDIA's libraries have in common."""

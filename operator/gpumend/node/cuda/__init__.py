@@ -1,0 +1,1 @@
+"""Runs kernels through libcuda, in a child process."""

@@ -1,0 +1,187 @@
+"""The process that runs the canary on one GPU through libcuda, and compares every word with the host's."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from array import array
+from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import pynvml as nv
+
+from gpumend.node.children import library
+from gpumend.node.children.library import Send
+from gpumend.node.cuda import canary_kernel
+from gpumend.node.cuda.canary_kernel import THREADS_PER_BLOCK
+from gpumend.node.nvml import child
+from gpumend.node.nvml.reader import NvmlGpu
+
+MEMORY_SLICE = 256 << 20  # larger than any L2 cache, so that it reaches the memory itself
+# Periods are prime, so that a broken address line cannot land a word on its twin.
+_ARITHMETIC = {"period": 251, "rounds": 1024, "mask": 0}
+_MEMORY = {"period": 65521, "rounds": 2}
+_BLOCKS_PER_SM = 32
+_LAUNCHES_TO_REACH_EVERY_SM = 4
+_MULTIPROCESSOR_COUNT = 16  # a CUdevice_attribute
+
+_HARMLESS = {
+    2: "its memory is in use",
+    46: "it is in exclusive or prohibited compute mode, and not ours",
+    216: "it is in exclusive use",
+    **dict.fromkeys((209, 218, 222), "the driver does not take the canary's PTX"),
+    **dict.fromkeys((221, 223), "the driver's PTX compiler is missing or switched off"),
+    **dict.fromkeys(range(805, 811), "it belongs to an MPS server"),
+}
+_BROKEN = {214: "an uncorrectable ECC error", 220: "an uncorrectable NVLink error", 226: "a contained memory error"}
+_NOT_READY = {
+    100: "CUDA sees no GPU",
+    101: "CUDA does not see this GPU",
+    802: "the NVSwitch fabric is not ready; is Fabric Manager running?",
+    803: "libcuda and the kernel module have different versions",
+}
+
+
+class CudaError(Exception):
+    def __init__(self, call: str, code: int) -> None:
+        super().__init__(f"CUDA error {code} in {call}")
+        self.code = code
+
+
+class WrongAnswer(Exception):
+    pass
+
+
+def outcome(verdict: str, message: str, *, harmless: bool = False) -> dict[str, Any]:
+    return {"verdict": verdict, "message": message, "harmless": harmless}
+
+
+def judge_error(error: CudaError, *, launched: bool) -> dict[str, Any]:
+    """A check that could not run has found nothing. Once the kernel is under way, an error is the GPU's."""
+    if error.code in _BROKEN:
+        return outcome("Failed", f"The GPU had {_BROKEN[error.code]} ({error})")
+    if error.code in _HARMLESS:
+        return outcome("Inconclusive", f"The GPU was not tested: {_HARMLESS[error.code]} ({error})", harmless=True)
+    if launched:
+        return outcome("Failed", f"The test kernel did not complete ({error})")
+    return outcome("Inconclusive", f"The GPU was not tested: {_NOT_READY.get(error.code, 'CUDA failed')} ({error})")
+
+
+class Canary:
+    def __init__(self, library: Any, send: Send) -> None:
+        self._library = library
+        self._send = send
+        self._function = c_void_p()
+        self._out, self._ran_on = c_uint64(), c_uint64()
+        self._launched = False
+
+    def run(self, pci: str | None) -> dict[str, Any]:
+        """Without an address, on the only device that CUDA was allowed to see."""
+        try:
+            sms = self._prepare(pci)
+            reached: set[int] = set()
+            for _ in range(_LAUNCHES_TO_REACH_EVERY_SM):
+                if len(reached) < sms:
+                    reached |= self._compute(sms * _BLOCKS_PER_SM, _random_seed(), **_ARITHMETIC)
+            seed = _random_seed()
+            for mask in (0, 0xFFFFFFFF):  # every bit holds both a 0 and a 1
+                self._compute(MEMORY_SLICE // 4 // THREADS_PER_BLOCK, seed, mask=mask, **_MEMORY)
+        except CudaError as error:
+            return judge_error(error, launched=self._launched)
+        except WrongAnswer as error:
+            return outcome("Failed", str(error))
+        if len(reached) < sms:
+            message = f"Results were right, but only {len(reached)} of {sms} SMs were free to run the test"
+            return outcome("Inconclusive", message, harmless=True)
+        message = f"Results from all {sms} SMs and {MEMORY_SLICE >> 20} MiB of memory match the host's bit for bit"
+        return outcome("Passed", message)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        if code := getattr(self._library, name)(*arguments):
+            raise CudaError(name, code)
+
+    def _prepare(self, pci: str | None) -> int:
+        device, sms, context, module = c_int(), c_int(), c_void_p(), c_void_p()
+        self._call("cuInit", 0)
+        if pci:
+            self._call("cuDeviceGetByPCIBusId", byref(device), f"{pci}.0".encode())
+        else:
+            self._call("cuDeviceGet", byref(device), 0)
+        self._call("cuDeviceGetAttribute", byref(sms), _MULTIPROCESSOR_COUNT, device)
+        self._call("cuDevicePrimaryCtxRetain", byref(context), device)
+        self._call("cuCtxSetCurrent", context)
+        self._call("cuModuleLoadData", byref(module), canary_kernel.PTX)
+        self._call("cuModuleGetFunction", byref(self._function), module, b"canary")
+        size = max(MEMORY_SLICE, sms.value * _BLOCKS_PER_SM * THREADS_PER_BLOCK * 4)
+        self._call("cuMemAlloc_v2", byref(self._out), c_size_t(size))
+        self._call("cuMemAlloc_v2", byref(self._ran_on), c_size_t(size // THREADS_PER_BLOCK))
+        return sms.value
+
+    def _fetch(self, address: int, size: int) -> bytearray:
+        data = bytearray(size)
+        self._call("cuMemcpyDtoH_v2", (ctypes.c_char * size).from_buffer(data), c_uint64(address), c_size_t(size))
+        return data
+
+    def _compute(self, blocks: int, seed: int, *, period: int, rounds: int, mask: int) -> set[int]:
+        """Returns the SMs that took part."""
+        values = [self._out, self._ran_on, *map(c_uint32, (seed, period, rounds, mask))]
+        parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        self._call("cuLaunchKernel", self._function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, None, parameters, None)
+        self._launched = True
+        self._send({"launched": True})
+        pattern = canary_kernel.expected(seed, period, rounds, mask)
+        self._call("cuCtxSynchronize")
+        ran_on = array("I", self._fetch(self._ran_on.value, blocks * 4))
+
+        pattern *= max(1, (4 << 20) // len(pattern))
+        size = blocks * THREADS_PER_BLOCK * 4
+        for offset in range(0, size, len(pattern)):
+            got = self._fetch(self._out.value + offset, min(len(pattern), size - offset))
+            if not pattern.startswith(got):
+                pairs = enumerate(zip(array("I", got), array("I", pattern), strict=False), start=offset // 4)
+                index, (wrong, right) = next(pair for pair in pairs if pair[1][0] != pair[1][1])
+                sm = ran_on[index // THREADS_PER_BLOCK]
+                raise WrongAnswer(f"Word {index}, computed on SM {sm}, is {wrong:#010x} and should be {right:#010x}")
+        return set(ran_on)
+
+
+def _random_seed() -> int:
+    """Fresh each time, so that what an earlier run left in memory cannot pass."""
+    return int.from_bytes(os.urandom(4))
+
+
+def _identify(pci: str, directory: str | None) -> tuple[str | None, list[str] | None]:
+    """The GPU's UUID and its MIG instances, as far as NVML will say."""
+    if child.start(directory) is None:
+        with contextlib.suppress(nv.NVMLError):
+            handle = nv.nvmlDeviceGetHandleByPciBusId(f"{pci}.0")
+            return nv.nvmlDeviceGetUUID(handle), NvmlGpu(handle, pci, gpm=False, recording=False).mig_instances()
+    return None, None
+
+
+def run(pci: str, directory: str | None, send: Send) -> dict[str, Any]:
+    uuid, instances = _identify(pci, directory)
+    if instances == []:
+        return outcome("Inconclusive", "The GPU was not tested: MIG is on, and it has no instance", harmless=True)
+    # Hiding the other GPUs keeps a broken one from failing this test, and this test away from their work.
+    if visible := instances[0] if instances else uuid:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    for compiler in ("libnvidia-gpucomp", "libnvidia-ptxjitcompiler") if directory else ():
+        with contextlib.suppress(OSError):
+            library.load(directory, compiler)
+    try:
+        result = Canary(library.load(directory, "libcuda"), send).run(None if instances else pci)
+    except (OSError, AttributeError) as error:
+        return outcome("Inconclusive", f"The GPU was not tested: libcuda cannot be used: {error}")
+    if instances:
+        result["message"] += f" (on the first of its {len(instances)} MIG instances)"
+    return result
+
+
+def main() -> None:
+    send = library.open_channel()
+    send(run(sys.argv[1], library.library_option(sys.argv[2:]), send))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Reads the GPUs through NVML, in a child process."""

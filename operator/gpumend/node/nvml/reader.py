@@ -1,0 +1,285 @@
+"""Reads one GPU through NVML. Any call here may never return, so this runs only in a child process.
+
+Rows are plain dicts with the fields of GpuReading and Sample: they go straight to the parent as JSON.
+"""
+
+import contextlib
+import ctypes
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import pynvml as nv
+
+from gpumend.api.vocabulary import short_pci
+from gpumend.detect.gpu.stuck import FULL_UTILIZATION
+
+Row = dict[str, Any]
+
+SLOW_READS_EVERY = 30.0
+"""Seconds between reads of what rarely changes: identity, links, memory repair."""
+
+_WITH_GPM = {9: "Hopper", 10: "Blackwell", 13: "Rubin"}
+_ARCHITECTURES = {2: "Kepler", 3: "Maxwell", 4: "Pascal", 5: "Volta", 6: "Turing", 7: "Ampere", 8: "Ada"} | _WITH_GPM
+_VIRTUALIZATION = {0: "None", 1: "Passthrough", 2: "VGPU", 3: "HostVGPU", 4: "HostVSGA"}
+_GPM_METRICS = {
+    name: getattr(nv, f"NVML_GPM_METRIC_{name.upper()}")
+    for name in (
+        *("graphics_util", "sm_util", "sm_occupancy", "integer_util", "any_tensor_util", "dram_bw_util"),
+        *("fp64_util", "fp32_util", "fp16_util", "pcie_tx_per_sec", "pcie_rx_per_sec"),
+        *("nvlink_total_rx_per_sec", "nvlink_total_tx_per_sec"),
+    )
+}
+_NO_SUCH_LINK = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_INVALID_ARGUMENT)
+_SHORTEST_GPM_INTERVAL = 0.11
+
+
+class Counters:
+    """GPM metrics are differences between two snapshots, so the first read after a pause gives nothing."""
+
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        self._snapshots = [nv.nvmlGpmSampleAlloc(), nv.nvmlGpmSampleAlloc()]
+        self._taken_at: float | None = None
+
+    def pause(self) -> None:
+        self._taken_at = None
+
+    def read(self) -> dict[str, float] | None:
+        before, now = self._taken_at, time.monotonic()
+        if before is not None and now - before < _SHORTEST_GPM_INTERVAL:
+            return None
+        try:
+            self._snapshots.reverse()
+            nv.nvmlGpmSampleGet(self._handle, self._snapshots[1])
+            self._taken_at = time.monotonic()
+            return None if before is None else self._metrics()
+        except nv.NVMLError:
+            self.pause()
+            return None
+
+    def _metrics(self) -> dict[str, float]:
+        request = nv.c_nvmlGpmMetricsGet_t()
+        request.version, request.numMetrics = nv.NVML_GPM_METRICS_GET_VERSION, len(_GPM_METRICS)
+        request.sample1, request.sample2 = self._snapshots
+        for metric, number in zip(request.metrics, _GPM_METRICS.values(), strict=False):
+            metric.metricId = number
+        nv.nvmlGpmMetricsGet(request)
+        return {
+            name: round(metric.value, 5)
+            for name, metric in zip(_GPM_METRICS, request.metrics, strict=False)
+            if metric.nvmlReturn == nv.NVML_SUCCESS and math.isfinite(metric.value)
+        }
+
+
+class NvmlGpu:
+    def __init__(self, handle: Any, pci: str, *, gpm: bool, recording: bool) -> None:
+        self.pci = pci
+        self._handle = handle
+        self._gpm = gpm
+        self._recording = recording
+        self._errors: list[int] = []
+        self._counters: Counters | None = None
+        self._identity: Row = {}
+        self._slow: Row = {}
+        self._slow_read_at = -math.inf
+        self._power_limit: int | None = None
+        self._most_links = 0
+        self.links_changed = False
+        """The last read found MIG or the links changed. Either changes what the node's other GPUs should show."""
+
+    def expire(self) -> None:
+        """Makes the next read ask for everything."""
+        self._slow_read_at = -math.inf
+
+    def read(self) -> Row:
+        self._errors, self.links_changed = [], False
+        basics = [
+            self._ask(call)
+            for call in (nv.nvmlDeviceGetUtilizationRates, nv.nvmlDeviceGetMemoryInfo, nv.nvmlDeviceGetPowerUsage)
+        ]
+        if lost := _unreachable(self._errors, asked=len(basics)):
+            self._slow_read_at = -math.inf
+            return {"pci": self.pci, **self._identity, "lost": lost}
+        if time.monotonic() - self._slow_read_at >= SLOW_READS_EVERY or self._links_are_training():
+            self._read_slow()
+        sample, action = self._sample(*basics), self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
+        if not action and nv.NVML_ERROR_RESET_REQUIRED in self._errors:
+            action = 1
+        return {"pci": self.pci, **self._identity, **self._slow, "sample": sample, "recovery_action": action}
+
+    def _links_are_training(self) -> bool:
+        """Whether the links or the fabric may come up at any moment, so that an old reading would pass for a fault."""
+        links = self._slow.get("nvlinks")
+        fewer = links is not None and links < self._most_links and not self._slow["mig_enabled"]
+        return fewer or self._slow.get("fabric_ready") is False
+
+    def _read_slow(self) -> None:
+        self._slow_read_at = time.monotonic()
+        if not self._identity.get("uuid"):
+            self._identify()
+        earlier = self._slow
+        # MIG is read after the links, since turning it on takes them down.
+        self._slow = self._links() | self._fabric() | self._settings() | self._memory_health()
+        self._most_links = max(self._most_links, self._slow["nvlinks"] or 0)
+        self.links_changed = bool(earlier) and any(
+            earlier[key] != self._slow[key] for key in ("nvlinks", "mig_enabled")
+        )
+
+    def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
+        """None where this card, mode or driver has no answer."""
+        try:
+            return call(self._handle, *arguments)
+        except nv.NVMLError as error:
+            self._errors.append(error.value)
+            return None
+
+    def _field(self, number: int) -> int | None:
+        values = self._ask(nv.nvmlDeviceGetFieldValues, [number])
+        return int(values[0].value.uiVal) if values and values[0].nvmlReturn == nv.NVML_SUCCESS else None
+
+    def _identify(self) -> None:
+        architecture = self._ask(nv.nvmlDeviceGetArchitecture)
+        self._identity = {
+            "uuid": self._ask(nv.nvmlDeviceGetUUID),
+            "model": self._ask(nv.nvmlDeviceGetName),
+            "serial": self._ask(nv.nvmlDeviceGetSerial),
+            "vbios": self._ask(nv.nvmlDeviceGetVbiosVersion),
+            "minor": self._ask(nv.nvmlDeviceGetMinorNumber),
+            "architecture": _ARCHITECTURES.get(architecture),
+            "virtualization": _VIRTUALIZATION.get(self._ask(nv.nvmlDeviceGetVirtualizationMode)),
+        }
+        # A profiling query has hung older cards, so they are not even asked whether they support it.
+        if self._gpm and architecture in _WITH_GPM and self._counters is None:
+            support = self._ask(nv.nvmlGpmQueryDeviceSupport)
+            if support and support.isSupportedDevice:
+                with contextlib.suppress(nv.NVMLError):
+                    self._counters = Counters(self._handle)
+
+    def _settings(self) -> Row:
+        self._power_limit = self._ask(nv.nvmlDeviceGetEnforcedPowerLimit)
+        persistence, instances = self._ask(nv.nvmlDeviceGetPersistenceMode), self.mig_instances()
+        return {
+            "persistence_mode": None if persistence is None else bool(persistence),
+            "mig_enabled": instances is not None,
+            "mig_uuids": instances or [],
+        }
+
+    def mig_instances(self) -> list[str] | None:
+        """Their UUIDs, or None if MIG is off."""
+        mode = self._ask(nv.nvmlDeviceGetMigMode)
+        if not mode or not mode[0]:
+            return None
+        uuids = []
+        for index in range(self._ask(nv.nvmlDeviceGetMaxMigDeviceCount) or 0):
+            with contextlib.suppress(nv.NVMLError):  # an empty slot
+                uuids.append(nv.nvmlDeviceGetUUID(nv.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, index)))
+        return uuids
+
+    def _links(self) -> Row:
+        count = self._field(nv.NVML_FI_DEV_NVLINK_LINK_COUNT)
+        links = range(nv.NVML_NVLINK_MAX_LINKS if count is None else min(count, nv.NVML_NVLINK_MAX_LINKS))
+        earlier_errors = len(self._errors)
+        states = [self._ask(nv.nvmlDeviceGetNvLinkState, link) for link in links]
+        # A link that could not be asked is not down.
+        complete = all(error in _NO_SUCH_LINK for error in self._errors[earlier_errors:])
+        peers, switch = set(), False
+        for link in (link for link, up in enumerate(states) if up):
+            far_end = self._ask(nv.nvmlDeviceGetNvLinkRemoteDeviceType, link)
+            switch |= far_end == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH
+            if far_end in (None, nv.NVML_NVLINK_DEVICE_TYPE_GPU) and (
+                peer := self._ask(nv.nvmlDeviceGetNvLinkRemotePciInfo, link)
+            ):
+                with contextlib.suppress(ValueError):  # a virtual machine hides the far end
+                    peers.add(short_pci(peer.busId))
+        answered = [state for state in states if state is not None]
+        up_count = sum(answered) if answered and complete else None
+        return {"nvlinks": up_count, "nvlink_peers": sorted(peers), "nvswitch": switch}
+
+    def _memory_health(self) -> Row:
+        # Cards without ECC have been seen to answer these questions with nonsense.
+        ecc = self._ask(nv.nvmlDeviceGetEccMode)
+        if not ecc or not ecc[0]:
+            return {}
+        uncorrected = (nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nv.NVML_VOLATILE_ECC)
+        health = {"uncorrected_errors": self._ask(nv.nvmlDeviceGetTotalEccErrors, *uncorrected)}
+        if rows := self._ask(nv.nvmlDeviceGetRemappedRows):
+            return health | {"remap_pending": bool(rows[2]), "remap_failed": bool(rows[3])}
+        pending = self._ask(nv.nvmlDeviceGetRetiredPagesPendingStatus)
+        return health | {"remap_pending": None if pending is None else bool(pending)}
+
+    def _fabric(self) -> Row:
+        info = nv.c_nvmlGpuFabricInfo_t()
+        if self._ask(nv.nvmlDeviceGetGpuFabricInfo, ctypes.byref(info)) is None:
+            return {}
+        if info.state == nv.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
+            return {}
+        if info.state != nv.NVML_GPU_FABRIC_STATE_COMPLETED:
+            return {"fabric_ready": False}
+        if info.status == nv.NVML_ERROR_NOT_SUPPORTED:
+            return {"fabric_unsupported": True}
+        failure = None if info.status == nv.NVML_SUCCESS else describe(nv.NVMLError(info.status))
+        return {"fabric_ready": failure is None, "fabric_error": failure}
+
+    def _pids(self) -> list[int] | None:
+        found = []
+        for kind in ("Compute", "Graphics"):
+            # Drivers before 510 have only the second version.
+            for version in ("v3", "v2"):
+                if (listed := self._ask(getattr(nv, f"nvmlDeviceGet{kind}RunningProcesses_{version}"))) is not None:
+                    found += [process.pid for process in listed]
+                    break
+            else:
+                if kind == "Compute":
+                    return None
+        return sorted(set(found))
+
+    def _sample(self, load: Any, memory: Any, power: int | None) -> Row:
+        pids = self._pids()
+        sample = {
+            "t": time.monotonic(),
+            "pci": self.pci,
+            "gpu_util": load and load.gpu,
+            "memory_util": load and load.memory,
+            "power_mw": power,
+            "power_limit_mw": self._power_limit,
+            "temperature_c": self._ask(nv.nvmlDeviceGetTemperature, nv.NVML_TEMPERATURE_GPU),
+            "memory_used_mib": memory and memory.used >> 20,
+            "processes": None if pids is None else len(pids),
+            "pids": pids,
+        }
+        if self._counters:
+            # The counters decide only for a GPU that looks stuck without them. Any other is left alone.
+            if load and (self._recording or (load.gpu >= FULL_UTILIZATION and load.memory == 0)):
+                sample["gpm"] = self._counters.read()
+            else:
+                self._counters.pause()
+        return sample | self._details() if self._recording else sample
+
+    def _details(self) -> Row:
+        return {
+            "energy_mj": self._ask(nv.nvmlDeviceGetTotalEnergyConsumption),
+            "sm_clock_mhz": self._ask(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
+            "clock_event_reasons": self._ask(nv.nvmlDeviceGetCurrentClocksEventReasons),
+            # Each of these blocks for 20 ms.
+            "pcie_tx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_TX_BYTES),
+            "pcie_rx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_RX_BYTES),
+        }
+
+
+def _unreachable(errors: list[int], asked: int) -> str | None:
+    if nv.NVML_ERROR_GPU_IS_LOST in errors:
+        return "NVML says that it is lost"
+    # A GPU off the bus can give "unknown error" too. So can one odd sensor, but not every basic question.
+    if len(errors) == asked and errors.count(nv.NVML_ERROR_UNKNOWN) >= 2:
+        return "NVML answers every question with an unknown error"
+    return None
+
+
+def describe(error: Any) -> str:
+    """pynvml asks the library for the words, which a stub or a very old one may lack."""
+    try:
+        return f"{error} (NVML error {error.value})"
+    except nv.NVMLError:
+        return f"NVML error {error.value}"

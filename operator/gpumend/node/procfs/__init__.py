@@ -1,0 +1,1 @@
+"""Reads the host's processes from /proc."""

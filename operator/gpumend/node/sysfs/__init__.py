@@ -1,0 +1,1 @@
+"""Reads the host's devices from /sys."""

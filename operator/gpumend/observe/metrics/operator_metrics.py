@@ -1,0 +1,198 @@
+"""The operator's metrics: gauges read from its picture of the fleet, and counters fed by its notices."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+from pydantic import ValidationError
+
+from gpumend.api.base import Json
+from gpumend.api.nodes import NodeFacts
+from gpumend.api.pause import FleetPause
+from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
+from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
+from gpumend.observe import stuck
+from gpumend.observe.metrics import series
+from gpumend.plan import queries
+from gpumend.plan.budget import BudgetUsage, Ledger
+from gpumend.plan.node.output.events import Notice
+from gpumend.plan.snapshot import Policy
+
+MOST_WORKLOADS = 100
+_HEALTH = {"True": "healthy", "False": "unhealthy", "Unknown": "unknown"}
+_ENDINGS = (Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED)
+_STEPS = [rung for rung in StepKind if rung is not StepKind.QUARANTINE]
+_OUTCOMES = [outcome for outcome in Outcome if outcome is not Outcome.RUNNING]
+Key = tuple[str, ...]
+
+
+class StoredRecord(Protocol):
+    @property
+    def version(self) -> int: ...
+    @property
+    def notable(self) -> bool: ...
+    def body(self) -> Json: ...
+
+
+class FleetView(Protocol):
+    nodes: dict[str, NodeFacts]
+    policies: dict[str, Policy]
+    policy_of: dict[str, str]
+    leases: dict[str, datetime]
+    pause: FleetPause
+    ledger: Ledger
+    now: Callable[[], datetime]
+
+    @property
+    def records(self) -> Mapping[str, Mapping[str, StoredRecord]]: ...
+    def room(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
+
+
+class Erring(Protocol):
+    errors: int
+
+
+class Running(Protocol):
+    @property
+    def acting(self) -> bool: ...
+    @property
+    def fleet(self) -> FleetView: ...
+    @property
+    def queue(self) -> Sized: ...
+    @property
+    def reconciler(self) -> Erring: ...
+
+
+@dataclass(frozen=True, slots=True)
+class _Open:
+    labels: Key
+    workloads: tuple[str, ...]
+
+    @classmethod
+    def of(cls, body: Json) -> "_Open":
+        raw = body.get("status") or {}
+        try:
+            status = RemediationStatus.model_validate({k: raw[k] for k in ("phase", "policy", "waiting") if k in raw})
+        except ValidationError:
+            status = RemediationStatus()
+        wait = status.waiting
+        reason = wait.reason if wait and wait.reason in set(WaitReason) else "None"
+        person = "true" if wait and wait.needs_person else "false"
+        return cls((status.policy or "", status.phase, reason, person), tuple(stuck.waiting_workloads(status)))
+
+
+class FleetMetrics(Collector):
+    """Only the leader describes the fleet, so that a sum over replicas counts each node once."""
+
+    def __init__(self, operator: Running) -> None:
+        self._operator = operator
+        self._read: dict[tuple[str, int], _Open] = {}
+        """By name and version, so that a scrape unpacks only what has changed."""
+
+    def collect(self) -> Iterator[Metric]:
+        operator, now = self._operator, self._operator.fleet.now()
+        yield series.LEADER.family({(): operator.acting})
+        yield series.QUEUE.family({(): len(operator.queue)})
+        yield series.ERRORS.family({(): operator.reconciler.errors})
+        if operator.acting:
+            yield series.PAUSED.family({(): bool(operator.fleet.pause.reasons)})
+            yield from _of_policies(operator.fleet, now)
+            yield from _of_nodes(operator.fleet, now)
+            yield from self._of_repairs(operator.fleet)
+
+    def _of_repairs(self, fleet: FleetView) -> Iterator[Metric]:
+        self._read = {
+            (name, stored.version): self._read.get((name, stored.version)) or _Open.of(stored.body())
+            for of_node in fleet.records.values()
+            for name, stored in of_node.items()
+            if stored.notable
+        }
+        yield series.OPEN.family(Counter(each.labels for each in self._read.values()))
+        widest = Counter(name for each in self._read.values() for name in each.workloads).most_common(MOST_WORKLOADS)
+        yield series.STUCK.family({tuple(name.split("/", 1)): nodes for name, nodes in widest})
+
+
+def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
+    rooms = {name: fleet.room(policy, now) for name, policy in fleet.policies.items()}
+    stopped: dict[Key, float] = {}
+    used: dict[Key, float] = {}
+    limits: dict[Key, float] = {}
+    for name, policy in fleet.policies.items():
+        room = rooms[name]
+        reasons = {"Invalid": policy.problem, "Suspended": policy.spec.suspend, "FailureBrake": room.failed_in_a_row}
+        stopped |= {(name, reason): bool(holds) for reason, holds in reasons.items()}
+        used |= {(name, "cordoned"): room.cordoned, (name, "repairing"): room.repairing}
+        limits |= {(name, "cordoned"): room.allowed.cordoned, (name, "repairing"): room.allowed.repairing}
+    yield series.POLICY.family({(name, policy.spec.mode): 1 for name, policy in fleet.policies.items()})
+    yield series.STOPPED.family(stopped)
+    yield series.BUDGET_USED.family(used)
+    yield series.BUDGET_LIMIT.family(limits)
+    yield series.HELD.family({(name,): room.held for name, room in rooms.items()})
+    yield series.QUARANTINED.family({(name,): room.quarantined for name, room in rooms.items()})
+    yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in rooms})
+
+
+def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
+    health = Counter[Key](dict.fromkeys(product(fleet.policies, _HEALTH.values()), 0))
+    silent, in_service = (Counter[Key]({(name,): 0 for name in fleet.policies}) for _ in range(2))
+    for name, policy in fleet.policy_of.items():
+        node = fleet.nodes[name]
+        verdict = node.condition[0] if node.condition else "Unknown"
+        health[policy, _HEALTH.get(verdict, "unknown")] += 1
+        in_service[policy,] += verdict == "False" and not node.cordoned
+        silent[policy,] += fleet.leases.get(name, now) <= now
+    yield series.NODES.family(health)
+    yield series.SILENT.family(silent)
+    yield series.IN_SERVICE.family(in_service)
+
+
+class RepairMetrics:
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._faults, self._ended, self._steps, self._evicted = (
+            each.counter(registry) for each in (series.FAULTS, series.ENDED, series.STEPS, series.EVICTED)
+        )
+        self._to_cordon = series.TO_CORDON.histogram(registry, 0.1, 0.5, 1, 5, 30, 300, 3600)
+        self._to_return = series.TO_RETURN.histogram(registry, 30, 60, 120, 300, 600, 1200, 1800, 3600, 14400, 86400)
+        # increase() cannot see the first event of a series that did not exist before it.
+        for kind in Kind:
+            self._faults.labels(kind)
+        for ending in _ENDINGS:
+            self._ended.labels(ending)
+        for labels in product(_STEPS, _OUTCOMES):
+            self._steps.labels(*labels)
+
+    def on_notice(self, notice: Notice) -> None:
+        status = notice.record.status
+        real = [fault for fault in status.faults if fault.source != Source.DRILL]
+        if status.faults and not real:
+            return
+        if notice.reason == "FaultFound":
+            if notice.fault and notice.fault in real:
+                self._faults.labels(notice.fault.kind).inc()
+        elif notice.reason == "Cordoned" and real and status.cordoned_at and not queries.only_stuck(status):
+            began = min(queries.recorded_start(status, fault) for fault in real)
+            self._to_cordon.observe(max(0, (status.cordoned_at - began).total_seconds()))
+        elif notice.reason in _ENDINGS and not _ended_before(status):
+            self._count_ending(status)
+
+    def _count_ending(self, status: RemediationStatus) -> None:
+        self._ended.labels(status.phase).inc()
+        if status.phase is Phase.OBSERVED:
+            return
+        for step in (step for step in status.steps if step.rung in _STEPS and step.outcome in _OUTCOMES):
+            self._steps.labels(step.rung, step.outcome).inc()
+        self._evicted.inc(len(status.evicted_pods))
+        if status.phase is Phase.SUCCEEDED and status.cordoned_at and status.finished_at:
+            self._to_return.observe((status.finished_at - status.cordoned_at).total_seconds())
+
+
+def _ended_before(status: RemediationStatus) -> bool:
+    """A quarantine ends a repair, and a release ends it again."""
+    quarantined = any(step.rung is StepKind.QUARANTINE for step in status.steps)
+    return quarantined and (status.phase is not Phase.QUARANTINED or status.handled_release is not None)

@@ -1,0 +1,112 @@
+"""Every metric, declared once. Names and labels are public contract, and the reference is made from this table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+import gpumend
+
+Exporter = Literal["both", "leader", "operator", "agent"]
+ALL: list["Series"] = []
+
+
+@dataclass(frozen=True)
+class Series:
+    source: Exporter
+    kind: Literal["gauge", "counter", "histogram"]
+    name: str
+    labels: tuple[str, ...]
+    help: str
+
+    def __post_init__(self) -> None:
+        ALL.append(self)
+
+    def family(self, values: Mapping[tuple[str, ...], float]) -> Metric:
+        """For a value that is read at each scrape."""
+        make = CounterMetricFamily if self.kind == "counter" else GaugeMetricFamily
+        family = make(self.name, self.help, labels=self.labels)
+        for labels, value in values.items():
+            family.add_metric(labels, value)
+        return family
+
+    def counter(self, registry: CollectorRegistry) -> Counter:
+        return Counter(self.name, self.help, self.labels, registry=registry)
+
+    def histogram(self, registry: CollectorRegistry, *buckets: float) -> Histogram:
+        return Histogram(self.name, self.help, self.labels, registry=registry, buckets=buckets)
+
+
+def _gauge(source: Exporter, name: str, labels: str, text: str) -> Series:
+    return Series(source, "gauge", f"gpumend_{name}", tuple(labels.split()), text)
+
+
+def _counter(name: str, labels: str, text: str) -> Series:
+    return Series("operator", "counter", f"gpumend_{name}_total", tuple(labels.split()), text)
+
+
+def _histogram(name: str, text: str) -> Series:
+    return Series("operator", "histogram", f"gpumend_{name}_seconds", (), text)
+
+
+BUILD = _gauge("both", "build_info", "component version", "Always 1.")
+
+PAUSED = _gauge("leader", "fleet_paused", "", "1 while the fleet is paused.")
+POLICY = _gauge("leader", "policy_info", "policy mode", "Always 1.")
+STOPPED = _gauge(
+    "leader",
+    "policy_stopped",
+    "policy reason",
+    "1 while the policy starts no repair because it is Invalid, Suspended or under the FailureBrake.",
+)
+NODES = _gauge("leader", "nodes", "policy health", "Covered nodes by GpuHealthy: healthy, unhealthy or unknown.")
+SILENT = _gauge("leader", "silent_nodes", "policy", "Covered nodes whose agent has not renewed its Lease.")
+HELD = _gauge("leader", "held_nodes", "policy", "Nodes that gpumend has cordoned, quarantined ones included.")
+QUARANTINED = _gauge("leader", "quarantined_nodes", "policy", "Nodes that only a person can give back.")
+QUEUED = _gauge("leader", "queued_nodes", "policy", "Nodes that wait for budget.")
+IN_SERVICE = _gauge("leader", "faulty_schedulable_nodes", "policy", "Unhealthy nodes that nobody has cordoned.")
+BUDGET_USED = _gauge("leader", "budget_used_nodes", "policy budget", "Use of the cordoned and repairing budgets.")
+BUDGET_LIMIT = _gauge("leader", "budget_limit_nodes", "policy budget", "The size of those budgets.")
+OPEN = _gauge(
+    "leader",
+    "open_repairs",
+    "policy phase reason needs_person",
+    "Repairs that have not ended, by what they wait for. needs_person is true or false.",
+)
+STUCK = _gauge(
+    "leader",
+    "stuck_workload_nodes",
+    "workload_namespace workload",
+    "Nodes on which a workload looks stuck and is not being restarted yet. The 100 widest workloads.",
+)
+
+LEADER = _gauge("operator", "leader", "", "1 on the replica that acts.")
+QUEUE = _gauge("operator", "work_queue_depth", "", "Nodes waiting to be looked at.")
+ERRORS = _counter("reconcile_errors", "", "Passes over a node that failed. Lost races are not counted.")
+FAULTS = _counter("faults", "kind", "Faults that a repair took up, without drills.")
+ENDED = _counter("repairs", "outcome", "Repairs by how they first ended, without drills.")
+STEPS = _counter("repair_steps", "step outcome", "Steps of those repairs, counted when the repair ends.")
+EVICTED = _counter("evicted_pods", "", "Pods that those repairs evicted, counted when the repair ends.")
+TO_CORDON = _histogram("cordon_delay", "From first sight of a hardware fault to the cordon.")
+TO_RETURN = _histogram("repair_duration", "From the cordon to the return, for nodes that were not quarantined.")
+NOTIFICATIONS = _counter("notifications", "outcome", "Attempts to reach one receiver: sent or failed.")
+
+DRIVER = _gauge("agent", "driver_ready", "node", "1 while the driver answers and the kernel log can be read.")
+GPU = _gauge("agent", "gpu_info", "node pci uuid model", "Always 1.")
+GPU_HEALTHY = _gauge("agent", "gpu_healthy", "node pci", "1 if OK, 0 if faulty or missing. Absent while unknown.")
+GPU_FAULTS = _gauge("agent", "gpu_faults", "node pci kind severity", "Faults listed now. pci is empty for the node's.")
+UTILIZATION = _gauge("agent", "gpu_utilization_ratio", "node pci", "Share of time in which a kernel ran.")
+MEMORY_BUSY = _gauge("agent", "gpu_memory_utilization_ratio", "node pci", "Share of time in which memory was accessed.")
+MEMORY_USED = _gauge("agent", "gpu_memory_used_bytes", "node pci", "Memory in use.")
+POWER = _gauge("agent", "gpu_power_watts", "node pci", "Power draw.")
+TEMPERATURE = _gauge("agent", "gpu_temperature_celsius", "node pci", "Core temperature.")
+
+
+def new_registry(component: str) -> CollectorRegistry:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = CollectorRegistry()
+    ProcessCollector(registry=registry)
+    Gauge(BUILD.name, BUILD.help, BUILD.labels, registry=registry).labels(component, gpumend.__version__).set(1)
+    return registry

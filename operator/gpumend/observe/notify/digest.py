@@ -1,0 +1,100 @@
+"""Which notices are worth a message, and how any number of them become one. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpumend.api.remediation import WaitReason
+from gpumend.api.vocabulary import Phase
+from gpumend.observe import stuck
+from gpumend.observe.text import counted, plain, some
+from gpumend.plan import queries
+from gpumend.plan.node.output.events import Notice
+
+MOST_LINES = 12
+ALIKE = 4
+_WORTH_TELLING = {"Cordoned", Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
+# Chat services read these as links, mentions or markup, whatever format they are told that the text has.
+_DEFUSED = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
+
+
+@dataclass(frozen=True)
+class Item:
+    subject: str
+    """A node; or for a stuck job its workload, on however many nodes."""
+    reason: str
+    text: str
+    needs_person: bool = False
+    workload: bool = False
+    resolved: bool = False
+    """It only takes back what was said of the subject."""
+
+
+@dataclass(frozen=True)
+class Digest:
+    title: str
+    body: str
+    severity: str
+    """One of Apprise's notification types."""
+
+
+def inert(text: str) -> str:
+    return plain(text[:300]).translate(_DEFUSED).replace("://", ": //").replace("www.", "www .")
+
+
+def items(notice: Notice) -> list[Item]:
+    status, node = notice.record.status, notice.record.spec.node_name
+    returned = notice.reason == Phase.CANCELLED and status.cordoned_at is not None
+    if not (notice.needs_person or returned or notice.reason in _WORTH_TELLING):
+        return []
+    named = status.summary in notice.message or notice.reason == WaitReason.STUCK_WORKLOAD
+    text = notice.message if named else f"{status.summary}: {notice.message}"
+    about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
+    if not queries.only_stuck(status) or about_the_node:
+        return [Item(node, notice.reason, inert(text), notice.needs_person)]
+    owners = stuck.workloads(status)
+    # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
+    if not owners and (notice.needs_person or notice.reason not in ("Cordoned", WaitReason.CORDON_BUDGET)):
+        return [Item(node, notice.reason, inert(text), notice.needs_person)]
+    return [Item(owner, notice.reason, inert(f"{text} ({node})"), notice.needs_person, True) for owner in owners]
+
+
+def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
+    """For a repair that is over: its node, its workloads, and the subjects that were `mentioned` on its way."""
+    status = notice.record.status
+    workloads = stuck.workloads(status) if queries.only_stuck(status) else []
+    subjects = {notice.record.spec.node_name, *workloads, *mentioned}
+    return [Item(subject, notice.reason, inert(notice.message), resolved=True) for subject in sorted(subjects)]
+
+
+def latest(told: Iterable[Item]) -> list[Item]:
+    """The last word on each subject: a node that is back already needs nobody."""
+    return list({item.subject: item for item in told}.values())
+
+
+def _lines(group: list[Item]) -> list[str]:
+    first = group[0]
+    if len(group) < ALIKE:
+        return [f"{inert(item.subject)}: {item.reason}: {item.text}" for item in group]
+    count = counted(len(group), "workload" if first.workload else "node")
+    return [f"{first.reason}: {count} ({inert(some([item.subject for item in group], 5))}). The first: {first.text}"]
+
+
+def digest(told: list[Item], cluster: str = "") -> Digest:
+    groups = defaultdict(list)
+    for item in sorted(told, key=lambda item: not item.needs_person):
+        groups[item.reason, item.needs_person, item.workload].append(item)
+    lines = [line for group in groups.values() for line in _lines(group)]
+    if len(lines) > MOST_LINES:
+        lines[MOST_LINES:] = [f"and {counted(len(lines) - MOST_LINES, 'more line')}"]
+    urgent, first = sum(item.needs_person for item in told), told[0]
+    if len(told) == 1:
+        title = f"{inert(first.subject)}: {first.reason}" + ", needs a person" * urgent
+    else:
+        title = f"{len(told):,} updates, {f'{urgent:,}' if urgent else 'none'} of them for a person to act on"
+    lines.append(
+        "kubectl gpumend " + (f"explain {first.subject}" if len(told) == 1 and not first.workload else "status")
+    )
+    good = all(item.reason == Phase.SUCCEEDED for item in told)
+    severity = "failure" if urgent else "success" if good else "warning"
+    return Digest(f"gpumend{f' ({cluster})' if cluster else ''}: {title}", "\n".join(lines), severity)

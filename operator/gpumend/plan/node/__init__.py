@@ -1,0 +1,1 @@
+"""The planner for one node's repair. `decide` is the way in."""

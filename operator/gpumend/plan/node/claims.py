@@ -1,0 +1,74 @@
+"""What a node uses of its policy's budget."""
+
+from dataclasses import replace
+
+from gpumend.api.remediation import WaitReason
+from gpumend.api.vocabulary import OrderAction, Phase
+from gpumend.plan import queries
+from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.steps import STEPS, Start
+from gpumend.plan.transitions import HOLDING
+
+_CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER)
+
+
+def claim_of(repair: Repair) -> BudgetClaim:
+    """What the node uses, or waits for, with this status."""
+    view, status = repair.view, repair.status
+    reason = status.waiting.reason if status.waiting else None
+    held = view.node is not None and status.phase in HOLDING
+    # A workload's node is cordoned only when a slot is free, and keeps that slot on its way to Draining.
+    reserved = status.phase is Phase.WAITING and reason is None and repair.urgency is Urgency.WORKLOAD
+    stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
+    queued = reason in (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET)
+    return BudgetClaim(
+        policy=view.policy.name if view.policy else status.policy or "",
+        held=held,
+        quarantined=held and repair.was_quarantined,
+        repairing=reserved or status.phase is Phase.DRAINING or (repair.running is not None and not stalled),
+        control_plane=bool(view.node and view.node.control_plane),
+        wants_cordon=reason == WaitReason.CORDON_BUDGET,
+        wants_repair=reason == WaitReason.REPAIR_BUDGET,
+        urgency=repair.urgency if queued else Urgency.CRITICAL,
+    )
+
+
+def step_is_out(view: NodeSnapshot) -> bool:
+    """Whether a reset, a reboot or a remediator may be at work on the node now."""
+    record = queries.active_record(view)
+    order = view.health.spec.order if view.health else None
+    if order and order.action is not OrderAction.VERIFY and view.health:
+        repair = Repair(view, record, record.status) if record else None
+        return repair is None or repair.answer(order.id) is None or repair.order_in_flight
+    step = (
+        record.status.steps[-1] if record and record.status.phase is Phase.REPAIRING and record.status.steps else None
+    )
+    return step is not None and STEPS[step.rung].start is Start.EXTERNAL_OBJECT and step.target_uid is not None
+
+
+def gave_budget_back(view: NodeSnapshot) -> bool:
+    """Whether the node's repair has been held up by a write that is refused."""
+    record = queries.active_record(view)
+    wait = record.status.waiting if record else None
+    return view.refused is not None or (wait is not None and wait.reason == WaitReason.WRITE_REFUSED)
+
+
+def stored_claim(view: NodeSnapshot) -> BudgetClaim | None:
+    """What the node uses by what the API server holds, before anything is decided."""
+    record = queries.active_record(view)
+    claim = claim_of(Repair(view, record, record.status)) if record else None
+    hold = view.node.hold if view.node else None
+    if view.node and hold and not (claim and claim.held):
+        claim = BudgetClaim(
+            policy=view.policy.name if view.policy else "",
+            held=True,
+            quarantined=hold.tried is not None and STEPS[hold.tried].start is Start.HOLD,
+            repairing=view.health is not None and view.health.spec.order is not None,
+            control_plane=view.node.control_plane,
+        )
+    if claim and gave_budget_back(view):
+        held, repairing = hold is not None, claim.repairing and step_is_out(view)
+        return replace(claim, held=held, blocked=held, repairing=repairing, wants_cordon=False, wants_repair=False)
+    return claim

@@ -1,0 +1,189 @@
+"""One node's facts in, the next actions out. The same facts always give the same decision."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
+from gpumend.api.vocabulary import Mode, OrderAction, Phase
+from gpumend.plan import queries
+from gpumend.plan.actions import (
+    Action,
+    CreateRecord,
+    Decision,
+    DeleteNode,
+    PatchNode,
+    StartExternal,
+    WriteSpec,
+    WriteStatus,
+)
+from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.plan.node import claims, phases, records
+from gpumend.plan.node.output import conditions, cordon
+from gpumend.plan.node.output.housekeeping import housekeeping
+from gpumend.plan.node.output.writes import eviction_retry, writes_for
+from gpumend.plan.node.phases.pending import observe
+from gpumend.plan.node.repair import OnDemandStateNeeded, Repair
+from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.transitions import HOLDING
+from gpumend.plan.triage import FaultResponse
+
+LOOK_AGAIN = timedelta(seconds=30)
+"""An open repair is looked at this often even if nothing wakes it."""
+POLL = timedelta(seconds=2)
+"""For what is not watched: Leases, check Jobs and external remediations."""
+_MOST_MOVES = 12
+
+
+def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
+    """Whether this move has to be written before the next is thought of."""
+    after = repair.status
+    if before.phase is Phase.PENDING and not repair.held:
+        return True  # The cordon comes before anything else.
+    if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
+        return True  # One order is closed before the next is given.
+    return after.phase.closed
+
+
+def _advance(repair: Repair) -> Repair:
+    """Takes a repair through as many phases as the facts allow."""
+    if repair.status.started_at is None:
+        repair = records.begin(repair)
+    if changed := records.unreadable(repair) or records.node_changed(repair):
+        return changed
+    for _ in range(_MOST_MOVES):
+        before = repair.status
+        repair = phases.step(repair)
+        at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
+        if at_rest or _must_be_stored(before, repair):
+            break
+    return repair
+
+
+def _irreversible(action: Action) -> bool:
+    if isinstance(action, WriteSpec):
+        return action.spec.order is not None and action.spec.order.action is not OrderAction.VERIFY
+    return isinstance(action, DeleteNode | StartExternal)
+
+
+def _needs_polling(repair: Repair, claim: BudgetClaim) -> bool:
+    status = repair.status
+    if status.phase is Phase.QUARANTINED:
+        return False
+    waits_for_job = status.phase is Phase.VERIFYING and repair.policy.checks.job is not None
+    waits_for_agent = claim.repairing and not repair.view.agent_answers
+    return waits_for_job or waits_for_agent or status.external is not None
+
+
+def _wake_at(repair: Repair, claim: BudgetClaim) -> datetime:
+    """When to look again if no event comes first."""
+    status, now = repair.status, repair.now
+    wait = status.waiting
+    times = [now + (LOOK_AGAIN * 10 if status.phase is Phase.QUARANTINED else LOOK_AGAIN)]
+    if wait and wait.until and wait.until > now:
+        times.append(wait.until)
+    if status.phase is Phase.DRAINING:
+        times.append(now + eviction_retry(repair))
+    retry_at = status.drain.retry_at if status.drain else None
+    if wait and (wait.reason == WaitReason.OTHER_CONTROLLER or (retry_at and retry_at <= now)):
+        times.append(now + POLL * 3)
+    if _needs_polling(repair, claim):
+        times.append(now + POLL)
+    return min(times)
+
+
+def _waits_on_pods(status: RemediationStatus) -> bool:
+    if status.phase is Phase.WAITING:
+        return status.waiting is not None and status.waiting.reason == WaitReason.PODS_LEAVING
+    return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
+
+
+def _lost_its_slot(repair: Repair, claim: BudgetClaim) -> bool:
+    """Whether a repair that gave up its slot for a refused write finds it taken."""
+    view = repair.view
+    if not (claim.repairing and claims.gave_budget_back(view)) or claims.step_is_out(view):
+        return False
+    return view.room.refuse_repair(Urgency.CRITICAL, first=False, control_plane=claim.control_plane) is not None
+
+
+def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, RemediationStatus]:
+    """The decision for one record, which may be a draft that does not exist yet, and its new status."""
+    advanced = _advance(Repair(view, record, record.status))
+    claim = claims.claim_of(advanced)
+    if _lost_its_slot(advanced, claim):
+        return Decision((), claims.stored_claim(view), view.now + POLL, still_blocked=True), record.status
+    repair = conditions.with_conditions(advanced)
+    status, exists = repair.status, bool(record.metadata.uid)
+    cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
+    # A faulty node is cordoned even before its record exists. A workload's node is in no such hurry.
+    if cordon_now and (exists or repair.urgency is not Urgency.WORKLOAD):
+        actions: list[Action] = [PatchNode(cordon.node_patch(repair))]
+    elif exists:
+        actions = writes_for(repair)
+    else:
+        return Decision((CreateRecord(record.name),), claims.stored_claim(view)), status
+    if not view.fresh and any(map(_irreversible, actions)):
+        return Decision(needs_fresh=True), status
+    decision = Decision(
+        tuple(actions),
+        claim,
+        wake_at=None if status.phase.closed else _wake_at(repair, claim),
+        watch_pods=_waits_on_pods(status),
+        admitted=(record.name, status.admitted_at) if status.admitted_at else None,
+        restarts_workload=queries.only_restarts(status),
+    )
+    return decision, status
+
+
+def _extend_observation(view: NodeSnapshot, found: list[FaultResponse]) -> Decision | None:
+    """Adds faults to an Observed record whose own fault is still there: they are the same episode."""
+    joining = [t.fault for t in found if t.mode is Mode.OBSERVE and not (t.stuck or t.withdrawn)]
+    observed = (record for record in view.records if record.status.phase is Phase.OBSERVED)
+    for record in observed if joining else ():
+        repair = Repair(view, record, record.status)
+        if repair.fault_remains and not (repair.is_for_withdrawn_gpu or record.unreadable):
+            repair = conditions.with_conditions(observe(repair.add_faults(joining)))
+            return Decision((WriteStatus(record, repair.status),))
+    return None
+
+
+def _turn_away(view: NodeSnapshot, record: GpuRemediation, active: GpuRemediation) -> Action:
+    message = f"GpuRemediation {active.name} has this node, and is {active.status.phase}"
+    repair = Repair(view, record, record.status).end(Phase.CANCELLED, "AlreadyActive", message)
+    return WriteStatus(record, conditions.with_conditions(repair).status)
+
+
+def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
+    """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
+    if still_open := queries.open_records(view):
+        active, *others = still_open
+        decision, status = _carry_on(view, active)
+        turned_away = tuple(_turn_away(view, other, active) for other in others)
+        return replace(decision, actions=decision.actions + turned_away), status
+    found = queries.responses(view)
+    if view.node and view.node.hold:
+        # With no fault to show for it, this may be a cache that has not seen the release yet.
+        if not (found or view.fresh):
+            return Decision(needs_fresh=True), None
+        return Decision((CreateRecord(records.draft(view).name),), claims.stored_claim(view)), None
+    if not found and not (view.unfinished and view.node and view.policy):
+        return Decision(), None
+    if extended := _extend_observation(view, found):
+        return extended, None
+    return _carry_on(view, records.draft(view))
+
+
+def decide(view: NodeSnapshot) -> Decision:
+    """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
+    try:
+        decision, status = _for_repair(view)
+    except OnDemandStateNeeded:
+        return Decision(needs_details=True)
+    if decision.needs_fresh:
+        return Decision(needs_fresh=True)
+    if not all(isinstance(action, WriteStatus) for action in decision.actions):
+        return decision
+    chores, next_chore = housekeeping(view, status)
+    written = {action.record.name for action in decision.actions if isinstance(action, WriteStatus)}
+    chores = [chore for chore in chores if not (isinstance(chore, WriteStatus) and chore.record.name in written)]
+    wake_at = min(filter(None, (decision.wake_at, next_chore)), default=None)
+    return replace(decision, actions=(*decision.actions, *chores), wake_at=wake_at, housekeeping=tuple(chores))

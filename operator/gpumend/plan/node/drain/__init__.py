@@ -1,0 +1,1 @@
+"""Which GPUs and pods a step covers, and what becomes of each pod."""

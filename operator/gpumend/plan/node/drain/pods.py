@@ -1,0 +1,106 @@
+"""Verdicts on the pods in a step's scope: which may be asked to leave now, which are waited for, which cannot die."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpumend.api.base import span
+from gpumend.api.pods import PodFacts
+from gpumend.api.remediation import AffectedPod
+from gpumend.api.vocabulary import StepKind
+from gpumend.plan.budget import Urgency
+from gpumend.plan.node.drain import scope
+from gpumend.plan.node.repair import Repair
+
+MAX_RECORDED = 500
+LEAST_TERMINATION_MARGIN = timedelta(seconds=5)
+"""A kubelet needs a moment to kill a pod that has used its whole grace period, and deletion times are whole seconds."""
+
+
+def names(pods: Sequence[PodFacts]) -> str:
+    """The first few pods, for a message."""
+    paths = sorted(pod.path for pod in pods)
+    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+
+
+@dataclass(frozen=True)
+class PodVerdicts:
+    evict: list[PodFacts]
+    """To be asked to leave now."""
+    finishing: list[PodFacts]
+    """On working GPUs, and allowed to run until `finish_by`."""
+    finish_by: datetime
+    leaving: list[PodFacts]
+    """Terminating, within their grace period."""
+    cannot_die: list[PodFacts]
+    """Terminating, well past their grace period."""
+    returned: list[PodFacts]
+    """Put back on the node by a controller whose pod was evicted."""
+    held_back: list[PodFacts]
+    """Without a GPU, so they need not go before the jobs have finished."""
+
+    @property
+    def clear(self) -> bool:
+        """Whether nothing is left to wait for."""
+        return not (self.evict or self.finishing or self.leaving or self.returned or self.held_back)
+
+
+def given_up_at(repair: Repair, dies_at: datetime) -> datetime:
+    """When a terminating pod counts as unable to die."""
+    return dies_at + max(span(repair.policy.drain.termination_margin) + timedelta(seconds=1), LEAST_TERMINATION_MARGIN)
+
+
+def _returned(repair: Repair, alive: list[PodFacts]) -> list[PodFacts]:
+    drain, recorded = repair.status.drain, repair.status.evicted_pods
+    if drain is None or drain.retry_at:
+        return []
+    owners = {(pod.namespace, pod.owner) for pod in recorded if pod.state == "Evicted" and pod.owner}
+    asked = {pod.uid for pod in recorded}
+    new = (pod for pod in alive if pod.created >= drain.started_at.replace(microsecond=0) and pod.uid not in asked)
+    return [pod for pod in new if (pod.namespace, pod.owner) in owners]
+
+
+def judge(repair: Repair, rung: StepKind) -> PodVerdicts:
+    """Sorts every pod in the step's scope before any is touched."""
+    policy = repair.policy.drain
+    in_scope = scope.in_scope(repair, rung)
+    alive = [pod for pod in in_scope if not pod.dies_at]
+    cannot_die = [pod for pod in in_scope if pod.dies_at and given_up_at(repair, pod.dies_at) <= repair.now]
+    leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
+
+    degraded = repair.urgency is Urgency.DEGRADED
+    may_run_for = policy.degraded_finish_within if degraded else policy.bystanders_finish_within
+    finish_by = (repair.status.cordoned_at or repair.now) + span(may_run_for)
+    victims = [] if degraded else scope.on_gpus(repair, repair.gpus, cautious=False)
+    using_gpus = scope.on_gpus(repair, [])
+    bystanders = [pod for pod in alive if pod in using_gpus and pod not in victims]
+    finishing = bystanders if finish_by > repair.now else []
+    held_back = [pod for pod in alive if finishing and pod not in using_gpus]
+
+    returned = _returned(repair, alive)
+    evict = [pod for pod in alive if pod not in (*finishing, *held_back, *returned)]
+    return PodVerdicts(evict, finishing, finish_by, leaving, cannot_die, returned, held_back)
+
+
+def affected(pod: PodFacts) -> AffectedPod:
+    """The pod's entry in a record."""
+    return AffectedPod(
+        namespace=pod.namespace,
+        name=pod.name,
+        uid=pod.uid,
+        owner=pod.owner,
+        gpus=pod.gpus,
+        may_return=pod.may_return or None,
+    )
+
+
+def account(repair: Repair, asked: Sequence[PodFacts] = (), cannot_die: Sequence[PodFacts] = ()) -> Repair:
+    """Brings the record's list of pods up to date. A pod is recorded before it is evicted, so a crash loses none."""
+    alive = {pod.uid for pod in repair.details.pods if not pod.dies_at}
+    recorded = {pod.uid: pod for pod in repair.status.evicted_pods}
+    for uid, entry in recorded.items():
+        if entry.state == "Evicting" and uid not in alive:
+            recorded[uid] = entry.replace(state="Evicted")
+    recorded |= {pod.uid: affected(pod) for pod in asked if pod.uid not in recorded}
+    recorded |= {pod.uid: affected(pod).replace(state="CannotDie") for pod in cannot_die}
+    return repair.replace(evicted_pods=list(recorded.values())[-MAX_RECORDED:])

@@ -1,0 +1,86 @@
+"""The GPUs and the pods that a step covers. The planner evicts by it, and the commands' prompts are made from it."""
+
+from collections.abc import Sequence
+
+from gpumend.api import keys
+from gpumend.api.pods import PodFacts
+from gpumend.api.remediation import StepScope
+from gpumend.api.vocabulary import StepKind
+from gpumend.plan import queries
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.steps import STEPS, Scope
+
+
+def reset_group(repair: Repair) -> list[str]:
+    """The faulty GPUs, and those that can only be reset together with them. Empty means all."""
+    faulty = repair.gpus
+    known = repair.view.health.status.gpus if repair.view.health else []
+    peers = (peer for gpu in known if gpu.pci in faulty for peer in gpu.resets_with or [])
+    return sorted({*faulty, *peers})
+
+
+def gpus_for(repair: Repair, rung: StepKind) -> list[str]:
+    """The GPUs that a step covers. Empty means all."""
+    match STEPS[rung].scope:
+        case Scope.FAULTY_GPUS:
+            return repair.gpus
+        case Scope.RESET_GROUP:
+            return reset_group(repair)
+        case Scope.NODE:
+            return []
+
+
+def step_scope(repair: Repair, rung: StepKind) -> StepScope:
+    return StepScope(whole_node=STEPS[rung].scope is Scope.NODE, gpus=gpus_for(repair, rung))
+
+
+def is_ours(pod: PodFacts, namespace: str) -> bool:
+    """Whether a pod is one of gpumend's own, which is installed in `namespace`."""
+    return pod.namespace == namespace and pod.labels.get(keys.APP_LABEL) == keys.APP_NAME
+
+
+def evictable(repair: Repair) -> list[PodFacts]:
+    """The node's pods but finished ones, mirror pods and gpumend's own."""
+    pods = repair.details.pods
+    return [pod for pod in pods if not (pod.finished or pod.mirror or is_ours(pod, repair.view.namespace))]
+
+
+def placed_on(repair: Repair, gpus: Sequence[str] = ()) -> set[str]:
+    """The pods that the agent sees on these GPUs, or on any, as namespace/name."""
+    known = repair.view.health.status.gpus if repair.view.health else []
+    return {path for gpu in known if not gpus or gpu.pci in gpus for path in gpu.pods or []}
+
+
+def on_gpus(repair: Repair, gpus: Sequence[str], *, cautious: bool = True) -> list[PodFacts]:
+    """The pods on these GPUs.
+
+    A GPU pod that the agent has not placed could be anywhere. It counts if `cautious`, or if no pod is known here.
+    """
+    here, anywhere = placed_on(repair, gpus), placed_on(repair)
+    unplaced_count = cautious or not here or not gpus
+
+    def counts(pod: PodFacts) -> bool:
+        return pod.path in here or (unplaced_count and pod.gpus > 0 and pod.path not in anywhere)
+
+    return [pod for pod in evictable(repair) if counts(pod)]
+
+
+def in_scope(repair: Repair, rung: StepKind) -> list[PodFacts]:
+    """The pods that must leave before a step."""
+    step = STEPS[rung]
+    if step.scope is Scope.NODE:
+        return [pod for pod in evictable(repair) if not pod.daemon]
+    return on_gpus(repair, gpus_for(repair, rung), cautious=step.repairs_hardware)
+
+
+def on_dead_gpus(repair: Repair) -> list[PodFacts]:
+    """The pods that the agent has placed on a dead GPU. A guess is not enough to go past a disruption budget."""
+    current = {fault.key for fault in queries.current_faults(repair.view)}
+    dead = [t.fault.pci for t in repair.responses if t.fault.pci and t.fault.key in current and queries.is_dead(t)]
+    placed = placed_on(repair, dead) if dead else set()
+    return [pod for pod in evictable(repair) if pod.path in placed]
+
+
+def spared(repair: Repair) -> list[str]:
+    """The UIDs of the pods that go down with a reboot and do not hold it up."""
+    return sorted(pod.static_uid or pod.uid for pod in repair.details.pods if pod.daemon or pod.mirror)

@@ -1,0 +1,1 @@
+"""Turns a repair's status into writes, conditions and Events."""

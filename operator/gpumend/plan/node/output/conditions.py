@@ -1,0 +1,124 @@
+"""Conditions, and the other parts of a status that are there only for the reader."""
+
+from datetime import timedelta
+from typing import Literal
+
+from gpumend.api import keys
+from gpumend.api.base import Condition, find_condition, span, stamped
+from gpumend.api.remediation import RemediationStatus, Wait, WaitReason
+from gpumend.api.verdict import HEALTHY, agent_verdict, counts_against_node, is_operators, worst_fault
+from gpumend.api.vocabulary import Feature, Phase, Source
+from gpumend.plan import queries
+from gpumend.plan.node.drain import scope
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.snapshot import NodeSnapshot
+
+LONGEST_PAUSE = timedelta(days=1)
+LONGEST_WAIT = timedelta(days=8)
+"""A repair that has begun no step for this long asks for a person, whatever its timers. A weekly window fits."""
+_QUEUED = (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET, WaitReason.OTHER_CONTROLLER)
+NEEDS_PERSON = "NeedsPerson"
+
+
+def node_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
+    """The Node's GpuHealthy condition. A node that no policy selects has none."""
+    return queries.health(view, status).replace(type=keys.NODE_CONDITION) if view.policy else None
+
+
+def _same(one: Condition | None, other: Condition) -> bool:
+    return one is not None and (one.status, one.reason, one.message) == (other.status, other.reason, other.message)
+
+
+def health_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
+    """The Healthy condition to write into the GpuHealth, or None if it is right or the agent will see to it."""
+    if view.health is None or view.node is None:
+        return None
+    reported = view.health.status
+    if reported.agent and Feature.SHARED_VERDICT not in (reported.agent.features or ()):
+        return None  # An older agent would overwrite it, again and again.
+    verdict, stored = queries.health(view, status), find_condition(reported.conditions, HEALTHY)
+    if reported.agent and _same(agent_verdict(reported), verdict):
+        return verdict if is_operators(stored) else None
+    if _same(stored, verdict):
+        return None
+    return verdict.replace(observed_generation=view.health.metadata.generation)
+
+
+def _summary(repair: Repair) -> str:
+    fault = worst_fault(repair.status.faults)
+    if fault is None:
+        return "Requested" if repair.requested else "Unknown"
+    return ("Drill: " if fault.source == Source.DRILL else "") + fault.title
+
+
+def _overdue(repair: Repair, wait: Wait) -> bool:
+    """Whether a wait has lasted so long that a person should look."""
+    status = repair.status
+    waited = repair.now - (wait.since or repair.now)
+    if wait.reason == WaitReason.WORKLOAD_PROTECTED:
+        return False  # The pod's owner has said that this is no hang, and nothing is held.
+    if wait.reason in _QUEUED and waited >= span(repair.policy.timers.waiting):
+        return True
+    if wait.reason == WaitReason.PAUSED and waited >= LONGEST_PAUSE:
+        return True
+    # Measured from the last step, since two waits that take turns would each stay short.
+    last_step = status.steps[-1].started_at if status.steps else status.started_at
+    return last_step is not None and repair.now - last_step >= LONGEST_WAIT
+
+
+def _wait(repair: Repair) -> Wait | None:
+    wait, stored = repair.status.waiting, repair.record.status.waiting
+    if repair.view.refused and stored and stored.reason == WaitReason.WRITE_REFUSED and not repair.status.phase.closed:
+        return stored
+    return wait.replace(needs_person=True) if wait and _overdue(repair, wait) else wait
+
+
+def observed_fault_in_service(repair: Repair) -> bool:
+    """Whether a fault that was only observed is still there, on a node that still takes pods."""
+    view, status = repair.view, repair.status
+    if status.phase is not Phase.OBSERVED or view.node is None or view.node.cordoned:
+        return False
+    if any(record.name != repair.record.name for record in queries.open_records(view)):
+        return False
+    serious = {f.key for f in status.faults if counts_against_node(f) and f.source != Source.DRILL}
+    return any(t.fault.key in serious for f in queries.current_faults(view) if (t := queries.response_to(f, view)))
+
+
+def _conditions(repair: Repair, wait: Wait | None) -> list[Condition]:
+    status = repair.status
+
+    def condition(kind: str, holds: Literal["True", "False", "Unknown"], reason: str, message: str) -> Condition:
+        generation = repair.record.metadata.generation
+        return Condition(type=kind, status=holds, reason=reason, message=message, observed_generation=generation)
+
+    if status.phase.closed or status.phase is Phase.QUARANTINED:
+        holds: Literal["True", "False"] = "True" if status.phase is Phase.SUCCEEDED else "False"
+        succeeded = condition("Succeeded", holds, status.reason or status.phase, status.message or "")
+    else:
+        succeeded = condition(
+            "Succeeded", "Unknown", wait.reason if wait else status.phase, wait.message if wait else ""
+        )
+    if wait and wait.needs_person:
+        needs_person = condition(NEEDS_PERSON, "True", wait.reason, wait.message)
+    elif observed_fault_in_service(repair):
+        needs_person = condition(NEEDS_PERSON, "True", "Observed", "the node is faulty and still in service")
+    else:
+        needs_person = condition(NEEDS_PERSON, "False", "No", "")
+    return stamped(repair.record.status.conditions, [succeeded, needs_person], repair.now)
+
+
+def with_conditions(repair: Repair) -> Repair:
+    """The repair with its summary, scope and conditions, which all follow from its other fields."""
+    status, policy, wait = repair.status, repair.view.policy, _wait(repair)
+    ended = status.phase.closed or status.phase is Phase.QUARANTINED
+    return repair.replace(
+        waiting=wait,
+        summary=_summary(repair),
+        scope=scope.step_scope(repair, status.rung) if status.rung else None,
+        policy=policy.name if policy else status.policy,
+        mode=repair.mode if policy else status.mode,
+        reason=status.reason if ended else None,
+        message=status.message if ended else None,
+        observed_generation=repair.record.metadata.generation,
+        conditions=_conditions(repair, wait),
+    )

@@ -1,0 +1,117 @@
+"""The one Node patch that makes cordon, taint, labels and the record of them what a repair needs now."""
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.hold import Change, Hold, undo
+from gpumend.api.nodes import NodeFacts
+from gpumend.api.remediation import Outcome
+from gpumend.api.vocabulary import Phase
+from gpumend.plan import other_controllers
+from gpumend.plan.node.drain import monitors
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.steps import STEPS, Start
+from gpumend.plan.transitions import HOLDING
+
+_TAINT = {"key": keys.TAINT, "effect": "NoSchedule"}
+
+
+def _converge(
+    made: dict[str, Change], wanted: dict[str, str], current: dict[str, str]
+) -> tuple[dict[str, Change], Json]:
+    """The changes to remember, and the patch. A value that was right already is not ours to undo."""
+    patch = undo({key: change for key, change in made.items() if key not in wanted}, current)
+    kept = {key: change for key, change in made.items() if key in wanted}
+    for key, value in wanted.items():
+        if key not in kept and current.get(key) != value:
+            kept[key], patch[key] = Change(was=current.get(key), set=value), value
+    return kept, patch
+
+
+def _patch(node: NodeFacts, labels: Json, annotations: Json, *, cordon: bool, taint: bool) -> Json:
+    spec: Json = {}
+    if cordon != node.cordoned:
+        spec["unschedulable"] = cordon or None
+    if taint != node.has_taint(keys.TAINT):
+        spec["taints"] = [*(t for t in node.taints if t["key"] != keys.TAINT), *([_TAINT] if taint else [])] or None
+    annotations = {key: value for key, value in annotations.items() if node.annotations.get(key) != value}
+    metadata = {name: part for name, part in (("labels", labels), ("annotations", annotations)) if part}
+    return {name: part for name, part in (("metadata", metadata), ("spec", spec)) if part}
+
+
+def release(node: NodeFacts) -> Json:
+    """The patch that undoes everything that gpumend changed on a Node."""
+    hold = node.hold
+    if hold is None:
+        return {}
+    labels = undo(hold.labels | hold.monitors, node.labels)
+    annotations = {**undo(hold.annotations, node.annotations), keys.HOLD: None}
+    if not hold.was_cordoned:
+        # A driver rollout that began during the repair took our cordon for an administrator's.
+        annotations[other_controllers.UPGRADE_FOUND_CORDON] = None
+    return _patch(node, labels, annotations, cordon=node.cordoned and hold.was_cordoned, taint=False)
+
+
+def abandon(node: NodeFacts) -> Json:
+    """The patch for an uninstall: the cordon and its record stay, and everything else is put back."""
+    hold = node.hold
+    if hold is None:
+        return {}
+    left = hold.replace(labels={}, annotations={}, monitors={})
+    annotations = {**undo(hold.annotations, node.annotations), keys.HOLD: left.text()}
+    return _patch(node, undo(hold.labels | hold.monitors, node.labels), annotations, cordon=True, taint=False)
+
+
+def _stopping_monitors(repair: Repair) -> bool:
+    status = repair.status
+    return status.phase in (Phase.DRAINING, Phase.REPAIRING) and bool(status.drain and status.drain.monitors_paused_at)
+
+
+def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
+    """Whether the taint should be on. It keeps away NVIDIA's DaemonSets, which checks and driver upgrades need."""
+    status = repair.status
+    if status.phase is Phase.REPAIRING or _stopping_monitors(repair):
+        deleting = status.rung is not None and STEPS[status.rung].start is Start.NODE_DELETION
+        return deleting or bool(status.drain and status.drain.keep_taint)
+    return status.phase is not Phase.VERIFYING and not other_controllers.driver_work(node)
+
+
+def _keep_off_labels(repair: Repair) -> dict[str, str]:
+    """The labels that keep other controllers off the node."""
+    labels = dict(other_controllers.KEEP_OFF_LABELS)
+    template, rung = repair.policy.escalation.external, repair.status.rung
+    # The exclusion label removes self-node-remediation's agent from the node, too early for it to come back in time.
+    needs_agent = template is not None and template.kind == "SelfNodeRemediationTemplate"
+    if needs_agent or (rung and STEPS[rung].start is Start.EXTERNAL_OBJECT):
+        del labels[other_controllers.MEDIK8S_EXCLUDE]
+    return labels
+
+
+def node_patch(repair: Repair) -> Json:
+    """The patch that brings the Node in line with the repair's phase. Empty if it is in line already."""
+    node, status = repair.view.node, repair.status
+    if node is None:
+        return {}
+    if status.phase not in HOLDING:
+        return release(node)
+    hold = node.hold or Hold(remediation="", was_cordoned=node.cordoned)
+    keep_off = status.phase is not Phase.QUARANTINED
+    stopped = monitors.monitors(repair) if _stopping_monitors(repair) else []
+    wanted_labels = _keep_off_labels(repair) if keep_off else {}
+    wanted_monitors = {monitor.node_label: monitor.paused_value for monitor in stopped}
+    wanted_annotations = other_controllers.KEEP_OFF_ANNOTATIONS if keep_off else {}
+    labels, label_patch = _converge(hold.labels, wanted_labels, node.labels)
+    paused, monitor_patch = _converge(hold.monitors, wanted_monitors, node.labels)
+    annotations, annotation_patch = _converge(hold.annotations, wanted_annotations, node.annotations)
+    done = [s.rung for s in status.steps if s.outcome is Outcome.FAILED or STEPS[s.rung].start is Start.HOLD]
+    if status.phase is Phase.VERIFYING and repair.running:
+        done.append(repair.running.rung)
+    hold = Hold(
+        remediation=repair.record.name,
+        was_cordoned=hold.was_cordoned and node.cordoned,  # Whoever cordoned it first may have let go since.
+        tried=max(done, key=lambda rung: rung.rank, default=None),
+        labels=labels,
+        annotations=annotations,
+        monitors=paused,
+    )
+    annotation_patch[keys.HOLD] = hold.text()
+    return _patch(node, label_patch | monitor_patch, annotation_patch, cordon=True, taint=_wants_taint(repair, node))

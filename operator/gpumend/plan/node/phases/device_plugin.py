@@ -1,0 +1,86 @@
+"""Pending, for a GPU that the device plugin has withdrawn: the GPUs are checked, and the plugin is restarted.
+
+The node is not cordoned and no workload is evicted, so this takes nothing from any budget.
+"""
+
+from gpumend.api.base import span
+from gpumend.api.remediation import DevicePluginRestart, Wait, WaitReason
+from gpumend.api.vocabulary import Mode, Phase
+from gpumend.plan import withdrawn
+from gpumend.plan.node import gates
+from gpumend.plan.node.drain import monitors
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify import checks
+from gpumend.plan.node.verify.baseline import CheckOutcome
+
+
+def _gone(repair: Repair) -> Repair:
+    back = repair.view.node is not None and not withdrawn.short_resources(repair.view.node)
+    if repair.status.device_plugin and back:
+        message = "the device plugin was restarted, and offers every GPU again"
+        return repair.end(Phase.SUCCEEDED, "DevicePluginRestarted", message)
+    return repair.end(Phase.CANCELLED, "FaultGone", "the fault went away by itself")
+
+
+def _over_limit(repair: Repair) -> Wait | None:
+    limits = repair.policy.limits
+    since = repair.now - span(limits.restarts_within)
+    restarts = (record.status.device_plugin for record in repair.view.records)
+    done = sum(restart.started_at > since for restart in restarts if restart)
+    if done < limits.restarts:
+        return None
+    message = f"the device plugin was restarted {done} times in {limits.restarts_within}, and withdrew a GPU again"
+    return Wait(reason=WaitReason.RESTART_LIMIT, message=message, needs_person=True)
+
+
+def _approval(repair: Repair) -> Wait | None:
+    if repair.mode is Mode.APPROVE and repair.record.spec.approval is None:
+        return gates.ask_for_approval(repair, "restarting the device plugin needs approval")
+    return None
+
+
+def _await_restart(repair: Repair, restart: DevicePluginRestart) -> Repair:
+    refusals = [refusal for uid, refusal in repair.details.refusals.items() if uid in restart.pods]
+    if refusals:
+        message = f"cannot evict the device plugin's pod: {refusals[0].message}"
+        return repair.wait(WaitReason.DEVICE_PLUGIN, message, person=True)
+    deadline = restart.started_at + span(repair.policy.timers.monitors)
+    if repair.now < deadline:
+        return repair.wait(WaitReason.DEVICE_PLUGIN, "the device plugin is restarting", deadline)
+    return repair.wait(
+        WaitReason.DEVICE_PLUGIN, "a restart of the device plugin did not bring the GPU back", person=True
+    )
+
+
+def _check_and_restart(repair: Repair) -> Repair:
+    progress = repair.status.checks or checks.begin(repair)
+    repair = repair.replace(checks=progress)
+    result = checks.hardware(repair)
+    if result.mark is CheckOutcome.FAILED:
+        return repair.wait(
+            WaitReason.DEVICE_PLUGIN, f"it stays withdrawn, since the check failed: {result.message}", person=True
+        )
+    if result.mark is not CheckOutcome.PASSED:
+        repair, again = checks.renew_if_inconclusive(repair, progress)
+        overdue = repair.now >= checks.deadline(repair, progress) or not repair.view.agent_answers
+        return repair.wait(WaitReason.CHECKS, result.message, result.until or again, person=overdue)
+    plugins = monitors.device_plugin_pods(repair)
+    if not plugins:
+        message = "no pod of a known device plugin runs on the node; restart it, or name it in reset.stopPods"
+        return repair.wait(WaitReason.DEVICE_PLUGIN, message, person=True)
+    restart = DevicePluginRestart(started_at=repair.now, pods=[pod.uid for pod in plugins])
+    return _await_restart(repair.replace(device_plugin=restart, checks=None), restart)
+
+
+def restore_withdrawn_gpu(repair: Repair) -> Repair:
+    """Has the GPUs checked and the device plugin restarted, within the policy's mode and limit."""
+    if not repair.fault_remains:
+        return _gone(repair)
+    if restart := repair.status.device_plugin:
+        return _await_restart(repair, restart)
+    if repair.mode is Mode.OBSERVE:
+        message = "Enforce would check the GPUs and restart the device plugin, and evict no other pod"
+        return repair.end(Phase.OBSERVED, "Observed", message)
+    if wait := gates.blocking_reason(repair) or _over_limit(repair) or _approval(repair):
+        return repair.replace(checks=None).waits(wait)
+    return _check_and_restart(repair)

@@ -1,0 +1,150 @@
+"""How a node's GpuRemediation begins, what becomes of it when its Node goes, and when it may be deleted."""
+
+import hashlib
+from datetime import datetime
+
+from gpumend.api.base import Meta, span
+from gpumend.api.hold import Hold
+from gpumend.api.policy import PolicySpec
+from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
+from gpumend.api.vocabulary import Phase
+from gpumend.plan import queries
+from gpumend.plan.node import ladder
+from gpumend.plan.node.phases.quarantined import quarantine
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify.baseline import baseline
+from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.steps import ORDERED, STEPS, End, Start
+
+NODE_GONE = "NodeGone"
+MOST_MINOR_RECORDS = 50
+"""How many finished records a node keeps that count for no limit. A flapping probe could make any number."""
+
+
+def draft(view: NodeSnapshot) -> GpuRemediation:
+    """The record that a new repair would have.
+
+    Its name follows from the node's earlier records, so creating it twice from a stale cache is a conflict.
+    """
+    taken = sorted(record.name for record in view.records)
+    hold = view.node.hold if view.node else None
+    digest = hashlib.sha256(" ".join((view.name, view.node.uid if view.node else "", *taken)).encode()).hexdigest()
+    name = f"{view.name[:240].rstrip('.-')}-{digest[:6]}"
+    if hold and hold.remediation and hold.remediation not in taken:
+        name = hold.remediation
+    return GpuRemediation(metadata=Meta(name=name), spec=RemediationSpec(node_name=view.name, trigger="Fault"))
+
+
+def left_unfinished(status: RemediationStatus) -> bool:
+    """Whether a repair ended only because its Node went, with the hardware still in doubt."""
+    hardware = bool(status.faults) and not (queries.only_stuck(status) or queries.is_drill(status))
+    return hardware and status.reason == NODE_GONE and status.cordoned_at is not None
+
+
+def _take_over(repair: Repair, hold: Hold) -> Repair:
+    """Picks up where the deleted record of a node that is still held left off."""
+    view = repair.view
+    order = view.health.spec.order if view.health else None
+    running = next((rung for rung, action in ORDERED.items() if order and order.action is action), None)
+    if hold.tried is None and running is None:
+        return repair
+    lost = "before its GpuRemediation was deleted"
+    repair = repair.add_faults(treatment.fault for treatment in repair.new_faults)
+    repair = repair.replace(cordoned_at=view.now, admitted_at=view.now)
+    if hold.tried and STEPS[hold.tried].start is Start.HOLD:
+        return quarantine(repair, "NoStepLeft", f"it was quarantined {lost}")
+    if hold.tried:
+        repair = repair.add_step(hold.tried, Outcome.FAILED, f"tried {lost}")
+    if not (order and running and view.health) or running is hold.tried:
+        return repair.enter(Phase.WAITING)
+    repair = repair.add_step(
+        running,
+        Outcome.RUNNING,
+        gpus=order.gpus,
+        order_id=order.id,
+        boot_id=order.boot_id,
+        target_uid=view.health.metadata.uid,
+        deadline=order.expires or repair.after(repair.policy.timers.reboot),
+    )
+    return repair.enter(Phase.REPAIRING, rung=running, boot_id=order.boot_id)
+
+
+def begin(repair: Repair) -> Repair:
+    """Fills in a new record: when it began, and the state that its checks will compare the node with."""
+    view = repair.view
+    skew = round(view.clock_skew.total_seconds()) or None
+    repair = repair.replace(started_at=view.now, boot_id=view.boot_id, baseline=baseline(view), clock_skew_seconds=skew)
+    if view.unfinished and not repair.requested:
+        earlier = view.unfinished.status
+        repair = repair.replace(continues=view.unfinished.name, faults=earlier.faults, baseline=earlier.baseline)
+    hold = view.node.hold if view.node else None
+    return _take_over(repair, hold) if hold else repair
+
+
+def unreadable(repair: Repair) -> Repair | None:
+    """Ends a record that a newer release wrote and this one cannot read whole. A node that it holds stays held."""
+    if not repair.record.unreadable or repair.was_quarantined:
+        return None
+    message = "its GpuRemediation holds a value that this release does not know"
+    hold = repair.view.node.hold if repair.view.node else None
+    repair = repair.finish_step(Outcome.INTERRUPTED, message)
+    if hold and hold.remediation in ("", repair.record.name):
+        return quarantine(repair.replace(cordoned_at=repair.status.cordoned_at or repair.now), "Unreadable", message)
+    return repair.end(Phase.CANCELLED, "Unreadable", message)
+
+
+def _replaced(repair: Repair) -> Repair:
+    message = "the Node was deleted, to be replaced"
+    return repair.finish_step(Outcome.SUCCEEDED, message).end(Phase.SUCCEEDED, "Replaced", message)
+
+
+def node_changed(repair: Repair) -> Repair | None:
+    """What follows when the Node is gone, or is another machine. None while it is the same one."""
+    view, status, step, step_type = repair.view, repair.status, repair.running, repair.running_type
+    before = ladder.uuids(repair.record.replace(status=status))
+    present = {gpu.uuid for gpu in view.health.status.gpus if gpu.uuid} if view.health else set()
+    # A held node is the one that we hold, even after every card in it was swapped.
+    other_machine = bool(before and present and not before & present) and not repair.held
+    deleting = step is not None and step_type is not None and step_type.end is End.NODE_GONE
+    if step and deleting and (view.node is None or view.node.uid != step.target_uid or other_machine):
+        return _replaced(repair)
+    if view.node and not other_machine:
+        return None
+
+    deadline = repair.waiting_since(WaitReason.NODE_GONE) + span(repair.policy.timers.node_return)
+    gone_for_good = other_machine or view.now >= deadline
+    if step and step.target_uid and step_type and step_type.start is Start.EXTERNAL_OBJECT:
+        deletes_machine = status.external is not None and status.external.kind == "MachineDeletionRemediation"
+        if gone_for_good or deletes_machine:
+            return _replaced(repair)
+    if gone_for_good or not (status.faults or status.cordoned_at):
+        message = "another machine has the node's name" if other_machine else f"there is no Node {view.name}"
+        return repair.finish_step(Outcome.INTERRUPTED, message).end(Phase.CANCELLED, NODE_GONE, message)
+    if status.phase in (Phase.WAITING, Phase.DRAINING):
+        repair = repair.enter(Phase.PENDING, drain=None)
+    return repair.wait(WaitReason.NODE_GONE, "the Node was deleted; it may register again", deadline)
+
+
+def _counts_for_limits(status: RemediationStatus) -> bool:
+    ran_steps = bool(status.steps) and status.phase is not Phase.OBSERVED
+    return ran_steps or status.cordoned_at is not None or status.device_plugin is not None
+
+
+def expiry(view: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> datetime | None:
+    """When a record may be deleted. None while it is open, or keeps a listed fault from starting again."""
+    status, limits = record.status, spec.limits
+    if not (status.phase.closed and status.finished_at):
+        return None
+    listed = {
+        fault.key for fault in (*(view.health.status.faults if view.health else ()), *queries.listed_faults(view))
+    }
+    if (status.answered or status.phase is Phase.OBSERVED) and any(fault.key in listed for fault in status.faults):
+        return None
+    if _counts_for_limits(status):
+        periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
+        return status.finished_at + max(map(span, periods))
+    if len(view.records) > MOST_MINOR_RECORDS:
+        finished = (other.status.finished_at for other in view.records if not _counts_for_limits(other.status))
+        if sum(time > status.finished_at for time in finished if time) >= MOST_MINOR_RECORDS:
+            return status.finished_at
+    return status.finished_at + span(spec.timers.retention)

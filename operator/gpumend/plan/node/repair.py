@@ -1,0 +1,260 @@
+"""One repair in the middle of a decision: the view, the record, and the status worked out so far."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any
+
+from gpumend.api.base import span
+from gpumend.api.health import MAX_FAULTS, Fault, OrderResult
+from gpumend.api.policy import PolicySpec
+from gpumend.api.remediation import GpuRemediation, Outcome, Release, RemediationStatus, Step, Wait, WaitReason
+from gpumend.api.vocabulary import Mode, OrderAction, OrderState, Phase, Severity, Source, StepKind
+from gpumend.plan import queries, triage
+from gpumend.plan.budget import Urgency
+from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
+from gpumend.plan.steps import STEPS, Start, StepType
+from gpumend.plan.transitions import check_transition
+
+FAULTS_WITH_EVIDENCE = 16
+"""Later faults are recorded without their evidence, so that a record always fits in etcd."""
+
+
+class OnDemandStateNeeded(Exception):
+    """The decision has come to a point where it needs the node's pods."""
+
+
+def _bounded(fault: Fault, *, with_evidence: bool) -> Fault:
+    evidence = [line[:500] for line in fault.evidence[:8]] if fault.evidence and with_evidence else None
+    short = {
+        name: text[:253] for name in ("process", "source", "component", "device") if (text := getattr(fault, name))
+    }
+    return fault.replace(message=fault.message[:1000], evidence=evidence, **short)
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Immutable. Each method that changes the status returns a new Repair."""
+
+    view: NodeSnapshot
+    record: GpuRemediation
+    status: RemediationStatus
+
+    # Changing the status
+
+    def replace(self, **changes: Any) -> "Repair":
+        """The repair with these fields of its status changed. A change of phase must be one that the table allows."""
+        if "phase" in changes:
+            check_transition(self.status.phase, changes["phase"])
+        return replace(self, status=self.status.replace(**changes))
+
+    def enter(self, phase: Phase, **changes: Any) -> "Repair":
+        """Moves to a phase, and ends the current wait."""
+        return self.replace(phase=phase, waiting=None, **changes)
+
+    def waits(self, wait: Wait) -> "Repair":
+        return self.replace(waiting=wait.replace(since=self.waiting_since(wait.reason)))
+
+    def wait(self, why: WaitReason, message: str, until: datetime | None = None, *, person: bool = False) -> "Repair":
+        return self.waits(Wait(reason=why, message=message, until=until, needs_person=person))
+
+    def end(self, phase: Phase, reason: str, message: str, **changes: Any) -> "Repair":
+        """Moves to a final phase, and drops what only an open repair needs."""
+        evicted = [pod for pod in self.status.evicted_pods if pod.state != "Evicting"]
+        ending = {"evicted_pods": evicted, "plan": [], "drain": None, "checks": None, "finished_at": self.now}
+        return self.enter(phase, reason=reason, message=message, **(ending | changes))
+
+    def add_faults(self, faults: Iterable[Fault]) -> "Repair":
+        """Records faults. Of the episodes with one id, only the first and the latest are kept."""
+        known = {fault.key for fault in self.status.faults}
+        added = [fault for fault in faults if fault.key not in known]
+        if not added:
+            return self
+        recorded = list(self.status.faults)
+        for fault in added:
+            for superseded in [earlier for earlier in recorded if earlier.id == fault.id][1:]:
+                recorded.remove(superseded)
+            with_evidence = sum(earlier.evidence is not None for earlier in recorded) < FAULTS_WITH_EVIDENCE
+            recorded.append(_bounded(fault, with_evidence=with_evidence))
+        if len(recorded) > MAX_FAULTS:
+            # Those that are no longer listed go first: a listed fault that is not recorded would count as new.
+            listed = {fault.key for fault in queries.listed_faults(self.view)}
+            recorded = sorted(recorded, key=lambda fault: fault.key in listed)[-MAX_FAULTS:]
+        return self.replace(faults=recorded)
+
+    def add_step(self, rung: StepKind, outcome: Outcome, message: str = "", **fields: Any) -> "Repair":
+        finished = None if outcome is Outcome.RUNNING else self.now
+        step = Step(rung=rung, outcome=outcome, message=message, started_at=self.now, finished_at=finished, **fields)
+        return self.replace(steps=[*self.status.steps, step])
+
+    def update_step(self, **changes: Any) -> "Repair":
+        """Changes the last step."""
+        return self.replace(steps=[*self.status.steps[:-1], self.status.steps[-1].replace(**changes)])
+
+    def finish_step(self, outcome: Outcome, message: str) -> "Repair":
+        """Gives the running step its outcome, if a step is running."""
+        return self.update_step(outcome=outcome, message=message, finished_at=self.now) if self.running else self
+
+    # Time and identity
+
+    @property
+    def now(self) -> datetime:
+        return self.view.now
+
+    def after(self, duration: str) -> datetime:
+        return self.now + span(duration)
+
+    def waiting_since(self, reason: str) -> datetime:
+        """When the stored wait began if it has this reason; or else now."""
+        stored = self.record.status.waiting
+        return stored.since if stored and stored.since and stored.reason == reason else self.now
+
+    def began(self, fault: Fault) -> datetime:
+        """When a fault began on the cluster's clock. One that is dated in the future began with this repair."""
+        stored = self.status.clock_skew_seconds
+        skew = self.view.clock_skew if stored is None else timedelta(seconds=stored)
+        began = queries.began(fault, self.now, skew)
+        started = self.status.started_at or self.now
+        return began if began <= self.now else started
+
+    def new_id(self, purpose: str) -> str:
+        return f"{purpose.lower()}-{self.record.metadata.uid[:8]}-{int(self.now.timestamp() * 1000):x}"
+
+    @property
+    def fence_id(self) -> str:
+        """An id that is new with every stored status, and the same again after a crash."""
+        return f"{self.record.metadata.uid}-{self.record.metadata.resource_version}"
+
+    # The node and the request
+
+    @property
+    def policy(self) -> PolicySpec:
+        return self.view.policy_spec
+
+    @property
+    def details(self) -> OnDemandState:
+        """The node's pods and locks. If they were not read, the decision is abandoned and made again with them."""
+        if self.view.details is None:
+            raise OnDemandStateNeeded
+        return self.view.details
+
+    @property
+    def held(self) -> bool:
+        """Whether gpumend has cordoned the node."""
+        return self.view.node is not None and self.view.node.hold is not None
+
+    @property
+    def requested(self) -> bool:
+        return self.record.spec.trigger == "Request"
+
+    @property
+    def unmet_request(self) -> Step | None:
+        """The step that a person asked for, if it failed or was ruled out. That alone shows nothing wrong."""
+        unmet = (step for step in self.status.steps if step.outcome in (Outcome.FAILED, Outcome.SKIPPED))
+        return next(unmet, None) if self.requested else None
+
+    @property
+    def release(self) -> Release | None:
+        """The request to release the node, unless it has been dealt with."""
+        release = self.record.spec.release
+        return release if release and release.id != self.status.handled_release else None
+
+    # Steps and orders
+
+    @property
+    def running(self) -> Step | None:
+        """The step that has begun and has no outcome yet. It runs until its checks end."""
+        steps = self.status.steps
+        return steps[-1] if steps and steps[-1].outcome is Outcome.RUNNING else None
+
+    @property
+    def running_type(self) -> StepType | None:
+        return STEPS[self.running.rung] if self.running else None
+
+    @property
+    def was_quarantined(self) -> bool:
+        return bool(self.status.steps) and STEPS[self.status.steps[-1].rung].start is Start.HOLD
+
+    def answer(self, order_id: str | None) -> OrderResult | None:
+        """The agent's answer to this order, if it has given one."""
+        answer = self.view.health.status.order if self.view.health else None
+        return answer if answer and answer.id == order_id else None
+
+    @property
+    def order_in_flight(self) -> bool:
+        """Whether a reset or reboot was started in this boot, and nothing more is known of it."""
+        answer = self.view.health.status.order if self.view.health else None
+        if answer is None or answer.state is not OrderState.STARTED or answer.action is OrderAction.VERIFY:
+            return False
+        ordered_in = next((step.boot_id for step in self.status.steps if step.order_id == answer.id), None)
+        return (answer.boot_id or ordered_in) == self.view.boot_id
+
+    # Faults, and what the policy prescribes for them
+
+    @cached_property
+    def present(self) -> list[triage.FaultResponse]:
+        """The node's current faults that call for action, recorded or not."""
+        return queries.responses(self.view)
+
+    @cached_property
+    def new_faults(self) -> list[triage.FaultResponse]:
+        """Hardware faults that came after the recorded ones."""
+        recorded = {fault.key for fault in self.status.faults}
+        hardware = (t for t in self.present if not (t.stuck or t.withdrawn or t.mode is Mode.OBSERVE))
+        return [t for t in hardware if t.fault.key not in recorded and not queries.needs_recheck(t.fault, self.view)]
+
+    @property
+    def fault_remains(self) -> bool:
+        """Whether a recorded fault is still listed."""
+        current = {fault.key for fault in queries.current_faults(self.view)}
+        return any(fault.key in current for fault in self.status.faults)
+
+    @property
+    def is_for_withdrawn_gpu(self) -> bool:
+        return any(fault.source == Source.DEVICE_PLUGIN for fault in self.status.faults)
+
+    @cached_property
+    def responses(self) -> list[triage.FaultResponse]:
+        """What the policy, as it is now, prescribes for the recorded faults."""
+        latest = {fault.key: fault for fault in queries.current_faults(self.view)}
+        recorded = (latest.get(fault.key, fault) for fault in self.status.faults)
+        found = [treatment for fault in recorded if (treatment := queries.response_to(fault, self.view))]
+        acted_on = [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]
+        return acted_on if acted_on or self.requested else found
+
+    @property
+    def mode(self) -> Mode:
+        """The weakest mode among the faults. A request needs approval unless the policy enforces."""
+        modes = [treatment.mode for treatment in self.responses]
+        if self.requested:
+            modes.append(Mode.ENFORCE if self.policy.mode is Mode.ENFORCE else Mode.APPROVE)
+        elif not self.status.faults:
+            modes.append(self.policy.mode)
+        return min(modes, key=lambda mode: mode.rank, default=Mode.OBSERVE)
+
+    @property
+    def ladder(self) -> tuple[StepKind, ...]:
+        """All the steps that this repair may take, weakest first."""
+        ladders = [treatment.ladder for treatment in self.responses if treatment.ladder]
+        if self.requested:
+            ladders.append(triage.default_ladder(self.record.spec.step, self.policy))
+        # With no fault on record, nothing says which step is allowed.
+        return triage.joint_ladder(ladders) if ladders else (StepKind.QUARANTINE,)
+
+    @property
+    def gpus(self) -> list[str]:
+        """The faulty GPUs. Empty means all, which is also what a fault of another component covers."""
+        addresses = [fault.pci if fault.is_gpu else None for fault in self.status.faults]
+        if self.requested:
+            addresses += self.record.spec.gpus or [None]
+        return [] if None in addresses else sorted({address for address in addresses if address})
+
+    @property
+    def urgency(self) -> Urgency:
+        if self.responses and not self.requested:
+            if all(treatment.blames_workload for treatment in self.responses):
+                return Urgency.WORKLOAD
+            if all(treatment.severity is Severity.DEGRADED for treatment in self.responses):
+                return Urgency.DEGRADED
+        return Urgency.CRITICAL

@@ -1,0 +1,1 @@
+"""Whether a node is healthy again after a step."""

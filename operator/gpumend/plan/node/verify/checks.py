@@ -1,0 +1,173 @@
+"""Whether a node is healthy again: the agent's checks, the comparison with its baseline, and the site's own Job."""
+
+from datetime import datetime, timedelta
+
+from gpumend.api.base import span
+from gpumend.api.health import Order, OrderResult
+from gpumend.api.remediation import CheckProgress
+from gpumend.api.vocabulary import Kind, OrderAction, OrderState
+from gpumend.plan import queries
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, compare_with_baseline, replaced
+from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.steps import End
+
+LEAST_RECHECK = timedelta(milliseconds=500)
+DRIVER_START = timedelta(seconds=20)
+"""How long a driver that is not ready is left alone before the agent is asked whether it hangs."""
+POWER_DELAY = timedelta(seconds=20)
+"""A remediator may report success when it has only sent the power command. This long is left for that to act."""
+
+
+def begin(repair: Repair) -> CheckProgress:
+    """A new round of checks."""
+    release_id = repair.release.id if repair.release else None
+    return CheckProgress(started_at=repair.now, order_id=repair.new_id(OrderAction.VERIFY), release_id=release_id)
+
+
+def deadline(repair: Repair, progress: CheckProgress) -> datetime:
+    return progress.deadline or progress.started_at + span(repair.policy.timers.verify)
+
+
+def _order_id(repair: Repair) -> str:
+    """The Verify order's id. It names the boot, since checks from before a reboot prove nothing."""
+    return f"{repair.status.checks.order_id if repair.status.checks else ''}-{repair.view.boot_id[:8]}"
+
+
+def answer(repair: Repair) -> OrderResult | None:
+    """The agent's final answer to the current Verify order."""
+    found = repair.answer(_order_id(repair))
+    return found if found and found.state is not OrderState.STARTED else None
+
+
+def job_name(repair: Repair) -> str:
+    started = repair.status.checks.started_at if repair.status.checks else repair.now
+    return f"gpumend-check-{repair.record.metadata.uid[:8]}-{int(started.timestamp()):x}"
+
+
+def _unready(repair: Repair) -> CheckResult | None:
+    """Why the agent cannot be asked yet."""
+    view, step, progress = repair.view, repair.running, repair.status.checks
+    started = progress.started_at if progress else repair.now
+    external = repair.running_type is not None and repair.running_type.end is End.OBJECT_REPORTS
+    if not (view.health and view.node and view.agent_answers):
+        node_down = external or (view.node is not None and not view.node.ready)
+        return CheckResult(
+            CheckOutcome.FAILING if node_down else CheckOutcome.UNKNOWN, "the agent has not reported in this boot"
+        )
+    if repair.order_in_flight:
+        return CheckResult(CheckOutcome.FAILING, "an earlier order is still running")
+    if not view.node.ready:
+        return CheckResult(CheckOutcome.FAILING, "the Node is not Ready")
+    if external and step and step.boot_id == view.boot_id and repair.now < started + POWER_DELAY:
+        return CheckResult(CheckOutcome.UNKNOWN, "the node may be about to restart", started + POWER_DELAY)
+    driver = view.health.status.driver
+    if driver and driver.state != "Ready" and (driver.state == "LetGo" or repair.now < started + DRIVER_START):
+        until = None if driver.state == "LetGo" else started + DRIVER_START
+        return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}", until)
+    return None
+
+
+def not_ready(repair: Repair) -> str | None:
+    """Why the agent cannot be asked yet, for a person."""
+    unready = _unready(repair)
+    return unready.message if unready else None
+
+
+def can_verify(view: NodeSnapshot) -> bool:
+    """Whether the agent was installed with the right to run checks."""
+    agent = view.health.status.agent if view.health else None
+    return agent is None or OrderAction.VERIFY in agent.actions
+
+
+def _gpus_to_check(repair: Repair) -> list[str]:
+    if replaced(repair) or repair.status.continues:
+        return []
+    if not repair.is_for_withdrawn_gpu:
+        return repair.running.gpus if repair.running else repair.gpus
+    # A GPU under a stuck workload fails its check, and that says nothing about the one that was withdrawn.
+    stuck = {fault.pci for fault in queries.current_faults(repair.view) if fault.kind == Kind.STUCK_UTILIZATION}
+    known = repair.view.health.status.gpus if repair.view.health and stuck else []
+    return [gpu.pci for gpu in known if gpu.pci not in stuck]
+
+
+def order(repair: Repair) -> Order | None:
+    """The Verify order that should be out now, if any."""
+    if repair.status.checks is None or _unready(repair) or answer(repair) or not can_verify(repair.view):
+        return None
+    return Order(
+        id=_order_id(repair),
+        action=OrderAction.VERIFY,
+        gpus=_gpus_to_check(repair),
+        boot_id=repair.view.boot_id,
+        new_baseline=replaced(repair) or None,
+    )
+
+
+def hardware(repair: Repair) -> CheckResult:
+    """The result of the agent's own checks, which disturb no workload."""
+    if not can_verify(repair.view):
+        if repair.running_type and repair.running_type.end is End.PODS_GONE and not repair.fault_remains:
+            return CheckResult(CheckOutcome.PASSED, "the fault is gone")
+        return CheckResult(CheckOutcome.INCONCLUSIVE, "the agent was installed to watch only, and runs no checks")
+    reply = answer(repair)
+    if reply and reply.state is OrderState.FAILED:
+        return CheckResult(CheckOutcome.FAILED, reply.message[:1000] or "the agent's checks failed")
+    if unready := _unready(repair):
+        return unready
+    if reply is None:
+        return CheckResult(CheckOutcome.UNKNOWN, "the agent is checking the GPUs")
+    if reply.state is OrderState.INCONCLUSIVE:
+        return CheckResult(CheckOutcome.INCONCLUSIVE, reply.message[:1000])
+    driver = repair.view.health.status.driver if repair.view.health else None
+    if driver and driver.state != "Ready":
+        return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}")
+    return CheckResult(CheckOutcome.PASSED, reply.message[:1000] or "the checks passed")
+
+
+def before_job(repair: Repair) -> CheckResult:
+    """The result of everything that comes before the site's Job."""
+    if repair.status.external:
+        return CheckResult(CheckOutcome.UNKNOWN, f"{repair.status.external.kind} is being deleted")
+    result = hardware(repair)
+    if result.mark is not CheckOutcome.PASSED:
+        return result
+    return compare_with_baseline(repair, repair.status.checks or begin(repair)) or result
+
+
+def before_settling(repair: Repair) -> CheckResult:
+    """The result of all the checks, but for the settling time."""
+    result = before_job(repair)
+    if result.mark is not CheckOutcome.PASSED or repair.policy.checks.job is None:
+        return result
+    job, problem = repair.details.job, repair.details.job_problem
+    if job is None and problem:
+        return CheckResult(CheckOutcome.INCONCLUSIVE, f"the check Job cannot be created: {problem}")
+    if job is None or job.succeeded is None:
+        return CheckResult(CheckOutcome.INCONCLUSIVE, f"the check Job {job_name(repair)} has not finished")
+    return result if job.succeeded else CheckResult(CheckOutcome.FAILED, f"the check Job failed: {job.message}")
+
+
+def judge(repair: Repair, checks: CheckProgress) -> CheckResult:
+    """The result of all the checks. They pass only when no new fault has come for the settling time."""
+    result = before_settling(repair)
+    settled = (checks.passed_at or repair.now) + span(repair.policy.timers.settle)
+    if result.mark is CheckOutcome.PASSED and settled > repair.now:
+        return CheckResult(CheckOutcome.SETTLING, "the checks passed; watching for a new fault", settled)
+    return result
+
+
+def renew_if_inconclusive(repair: Repair, checks: CheckProgress) -> tuple[Repair, datetime | None]:
+    """Renews the Verify order a while after an inconclusive answer. If it is too early, says when it will."""
+    reply = answer(repair)
+    if reply is None or reply.state is not OrderState.INCONCLUSIVE:
+        return repair, None
+    ordered_at = checks.ordered_at or checks.started_at
+    interval = max(span(repair.policy.timers.recheck), LEAST_RECHECK)
+    if ordered_at >= deadline(repair, checks):
+        interval = max(interval, min(ordered_at - checks.started_at, timedelta(hours=1)))
+    if ordered_at + interval > repair.now:
+        return repair, ordered_at + interval
+    return repair.replace(
+        checks=checks.replace(order_id=repair.new_id(OrderAction.VERIFY), ordered_at=repair.now)
+    ), None
