@@ -142,6 +142,43 @@ spec:
                 type: string
                 description: While set, the agent keeps no handle on the driver. The
                   value says who needs that.
+              queries:
+                additionalProperties:
+                  properties:
+                    id:
+                      description: A new value asks again.
+                      type: string
+                    pods:
+                      description: The job's pods on this node.
+                      items:
+                        properties:
+                          namespace:
+                            description: The pod's namespace.
+                            type: string
+                          name:
+                            description: The pod's name.
+                            type: string
+                          uid:
+                            description: The pod's UID, by which its processes are
+                              found.
+                            type: string
+                        required:
+                        - namespace
+                        - name
+                        - uid
+                        type: object
+                      maxItems: 64
+                      type: array
+                    askNccl:
+                      type: boolean
+                      description: Also ask NCCL's status port, once, in the first
+                        of these pods that has one.
+                  required:
+                  - id
+                  type: object
+                type: object
+                description: Questions about the pods of jobs that look hung, by the
+                  job's key. They change nothing on the node.
             type: object
             description: Written by the operator.
           status:
@@ -460,6 +497,132 @@ spec:
                 type: integer
                 description: Sequence number of the last kernel record that `faults`
                   accounts for.
+              activity:
+                additionalProperties:
+                  properties:
+                    id:
+                      description: The query that this answers.
+                      type: string
+                    pods:
+                      description: One entry for each pod that was asked about.
+                      items:
+                        properties:
+                          uid:
+                            description: The pod's UID.
+                            type: string
+                          gpus:
+                            description: What each of its GPUs is doing. Empty if
+                              the agent does not know which they are.
+                            items:
+                              properties:
+                                pci:
+                                  description: The GPU's PCI address.
+                                  type: string
+                                use:
+                                  description: Working, Stuck (busy without progress),
+                                    Idle, or Unknown where the agent cannot tell.
+                                  type: string
+                                workedSecondsAgo:
+                                  type: integer
+                                  description: How long ago it last made progress.
+                                    Absent if it has not in all the time that the
+                                    agent has watched it.
+                                watchedSeconds:
+                                  description: For how long the agent has watched
+                                    it without a break.
+                                  type: integer
+                              required:
+                              - pci
+                              - use
+                              type: object
+                            maxItems: 64
+                            type: array
+                          processes:
+                            items:
+                              properties:
+                                pid:
+                                  description: The process's id inside its pod.
+                                  type: integer
+                                name:
+                                  description: Its name, which the tenant chooses.
+                                  maxLength: 256
+                                  type: string
+                                gpus:
+                                  description: The GPUs that it has a context on.
+                                  items:
+                                    type: string
+                                  type: array
+                                rank:
+                                  type: integer
+                                  description: Its RANK environment variable.
+                                state:
+                                  description: Its state in /proc, such as `S (sleeping)`
+                                    or `T (stopped)`.
+                                  maxLength: 256
+                                  type: string
+                                waitChannel:
+                                  maxLength: 256
+                                  type: string
+                                  description: The kernel function in which it sleeps.
+                                kernelStack:
+                                  items:
+                                    maxLength: 256
+                                    type: string
+                                  maxItems: 8
+                                  type: array
+                                  description: The top of its kernel stack.
+                              required:
+                              - pid
+                              type: object
+                            maxItems: 16
+                            type: array
+                            description: Its processes that have a GPU open. Empty
+                              if there is none, and absent if the agent cannot tell.
+                        required:
+                        - uid
+                        type: object
+                      maxItems: 64
+                      type: array
+                    nccl:
+                      properties:
+                        suspects:
+                          description: The processes that the job waits for. This
+                            is the tenant's own word.
+                          items:
+                            properties:
+                              host:
+                                description: The address by which NCCL knows the process's
+                                  pod.
+                                maxLength: 256
+                                type: string
+                              pid:
+                                description: The process's id inside its pod.
+                                type: integer
+                              rank:
+                                type: integer
+                                description: Its global rank.
+                              reason:
+                                description: Why NCCL's answer points to it.
+                                maxLength: 256
+                                type: string
+                            required:
+                            - host
+                            - pid
+                            type: object
+                          maxItems: 16
+                          type: array
+                        problem:
+                          maxLength: 256
+                          type: string
+                          description: Why the port gave no answer that could be used.
+                      type: object
+                      description: What NCCL's status port said, if it was to be asked.
+                  required:
+                  - id
+                  type: object
+                type: object
+                description: The answers to `spec.queries`, under the same keys. An
+                  answer goes when its query does.
               gpuCount:
                 type: integer
                 description: GPUs that are present.

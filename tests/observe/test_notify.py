@@ -53,7 +53,9 @@ def deaf():
 
 def notice(node, reason, message, kind="GspTimeout", person=False):
     fault = {"id": "f", "kind": kind, "severity": "Critical", "remedy": "ResetGPU", "firstSeen": datetime.now(UTC)}
-    status = {"summary": kind, "faults": [fault], "waiting": {"reason": reason, "message": message}}
+    workloads = [{"namespace": "ml", "kind": "JobSet", "name": "llm"}] if reason == "StuckWorkload" else None
+    wait = {"reason": reason, "message": message, "workloads": workloads}
+    status = {"summary": kind, "faults": [fault], "waiting": wait}
     record = GpuRemediation.model_validate({"metadata": {"name": node}, "spec": {"nodeName": node}, "status": status})
     return Notice(record, reason, message, needs_person=person)
 

@@ -447,6 +447,13 @@ spec:
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
+                  jobRestart:
+                    default: 30s
+                    description: How long a hung job's controller gets, after the
+                      suspect's eviction, before the other members are evicted.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
                   reset:
                     default: 10m
                     description: Deadline for a reset order.
@@ -677,6 +684,20 @@ spec:
                 type: object
                 default: {}
                 description: The site's own checks.
+              jobs:
+                properties:
+                  askNccl:
+                    default: BeforeRestart
+                    description: When NCCL's status port is asked for a hung job's
+                      suspects, never in Observe. Asking can crash a job.
+                    enum:
+                    - Never
+                    - BeforeRestart
+                    - WhenHung
+                    type: string
+                type: object
+                default: {}
+                description: Jobs that span several nodes.
             type: object
             x-kubernetes-validations:
             - message: rules[].steps names External, so escalation.external must name

@@ -8,6 +8,7 @@ import yaml
 from gpumend.api import keys
 from gpumend.api.base import Json, Resource
 from gpumend.api.health import GpuHealth
+from gpumend.api.incident import GpuJobIncident
 from gpumend.api.policy import GpuRemediationPolicy
 from gpumend.api.remediation import GpuRemediation
 
@@ -27,6 +28,7 @@ class Definition:
     short_name: str
     columns: list[Json]
     selectable: tuple[str, ...] = ()
+    scope: str = "Cluster"
 
 
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
@@ -78,6 +80,29 @@ DEFINITIONS = [
             _column("Message", _condition("Succeeded", "message"), wide=True),
         ],
         selectable=(".spec.nodeName", ".status.phase"),
+    ),
+]
+"""The cluster-scoped resources."""
+
+ALL_DEFINITIONS = [
+    *DEFINITIONS,
+    Definition(
+        GpuJobIncident,
+        "gpujobincidents",
+        "gpujob",
+        [
+            _column("Kind", ".spec.workload.kind"),
+            _column("Job", ".spec.workload.name"),
+            _column("Reason", ".status.reason"),
+            _column("Phase", ".status.phase"),
+            _column("Suspect", ".status.suspects[0].pod"),
+            _column("Node", ".status.suspects[0].node"),
+            _column("Why", _condition("Resolved", "reason")),
+            _column("Needs-Person", _condition("NeedsPerson", "status")),
+            _AGE,
+            _column("Summary", ".status.summary", wide=True),
+        ],
+        scope="Namespaced",
     ),
 ]
 
@@ -155,7 +180,7 @@ def manifest(definition: Definition) -> Json:
         },
         "spec": {
             "group": keys.GROUP,
-            "scope": "Cluster",
+            "scope": definition.scope,
             "names": {
                 "kind": kind,
                 "listKind": f"{kind}List",
@@ -179,5 +204,5 @@ def files() -> dict[str, str]:
     header = "# Generated from operator/gpumend/api by `make generate`.\n"
     return {
         f"{definition.plural}.yaml": header + yaml.dump(manifest(definition), Dumper=_NoAnchors, sort_keys=False)
-        for definition in DEFINITIONS
+        for definition in ALL_DEFINITIONS
     }

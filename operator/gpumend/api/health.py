@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field, ValidationError, field_serializer, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from gpumend.api.activity import ActivityQuery, ActivityReport
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import (
@@ -221,6 +222,8 @@ class HealthSpec(Model):
     """Changed whenever an order is withdrawn or the node is released."""
     let_go: str | None = None
     """While set, the agent keeps no handle on the driver. The value says who needs that."""
+    queries: dict[str, ActivityQuery] | None = None
+    """Questions about the pods of jobs that look hung, by the job's key. They change nothing on the node."""
 
 
 class DriverStatus(Model):
@@ -262,6 +265,8 @@ class HealthStatus(Model):
     """The agent that wrote this."""
     log_position: int | None = None
     """Sequence number of the last kernel record that `faults` accounts for."""
+    activity: dict[str, ActivityReport] | None = None
+    """The answers to `spec.queries`, under the same keys. An answer goes when its query does."""
     gpu_count: int | None = None
     """GPUs that are present."""
     conditions: Conditions = []

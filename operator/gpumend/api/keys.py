@@ -17,6 +17,13 @@ STUCK_AFTER = f"{GROUP}/stuck-after"
 REMEDIATION = f"{GROUP}/remediation"
 """Label on a check Job or an external remediation: the UID of the GpuRemediation that made it."""
 
+JOB = f"{GROUP}/job"
+"""Pod label: the pods of a namespace with the same value are one job, whoever owns them."""
+ASK_NCCL = f"{GROUP}/ask-nccl"
+"""Pod annotation: `when-hung` has NCCL's status port asked as soon as the job is hung, and `never` forbids asking."""
+POD_CONDITION = f"{GROUP}/GpuFault"
+"""Pod condition: a hardware fault lies under the pod's job. A `podFailurePolicy` can match it."""
+
 NODE_CONDITION = "GpuHealthy"
 LEADER_LEASE = "gpumend-operator"
 PAUSE_CONFIG_MAP = "gpumend-pause"

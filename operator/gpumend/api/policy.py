@@ -153,6 +153,8 @@ class Limits(Model):
 class Timers(Model):
     stuck_after: Duration = "35m"
     """How long utilization must be stuck before acting. Frameworks' own time-outs should go first."""
+    job_restart: Duration = "30s"
+    """How long a hung job's controller gets, after the suspect's eviction, before the other members are evicted."""
     reset: Duration = "10m"
     """Deadline for a reset order."""
     reboot: Duration = "30m"
@@ -233,6 +235,11 @@ class Checks(Model):
     """The spec of a Job that must succeed on the node before it returns. It runs in the operator's namespace."""
 
 
+class Jobs(Model):
+    ask_nccl: Literal["Never", "BeforeRestart", "WhenHung"] = "BeforeRestart"
+    """When NCCL's status port is asked for a hung job's suspects, never in Observe. Asking can crash a job."""
+
+
 class PolicySpec(Model):
     model_config = ConfigDict(
         json_schema_extra=cel(
@@ -269,6 +276,8 @@ class PolicySpec(Model):
     """Rungs beyond the reboot."""
     checks: Checks = Checks()
     """The site's own checks."""
+    jobs: Jobs = Jobs()
+    """Jobs that span several nodes."""
 
     @property
     def acts(self) -> bool:

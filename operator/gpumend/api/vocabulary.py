@@ -33,6 +33,8 @@ class Feature(StrEnum):
 
     SHARED_VERDICT = "SharedVerdict"
     """It leaves a Healthy condition alone that the operator wrote."""
+    ACTIVITY = "Activity"
+    """It answers `spec.queries`."""
 
 
 class Ranked(StrEnum):

@@ -11,14 +11,14 @@ ESTABLISHED_WITHIN = 30.0
 async def _apply(kubeconfig: Path | None, context: str | None) -> None:
     import asyncio
 
-    from gpumend.api.crds import DEFINITIONS, manifest
+    from gpumend.api.crds import ALL_DEFINITIONS, manifest
     from gpumend.kube.client import Api
     from gpumend.kube.login import login
     from gpumend.kube.resources import CRDS
 
     # Helm's own name: Helm 4 applies crds/ at every install, and would stop at fields that another manager changed.
     async with Api(lambda: login(kubeconfig, context), manager="helm") as api:
-        for wanted in map(manifest, DEFINITIONS):
+        for wanted in map(manifest, ALL_DEFINITIONS):
             name = wanted["metadata"]["name"]
             crd = await api.patch(CRDS, name, wanted, kind="apply")
             async with asyncio.timeout(ESTABLISHED_WITHIN):

@@ -23,6 +23,7 @@ class Collection:
 
 
 HEALTHS = Collection(API_VERSION, "gpuhealths")
+INCIDENTS = Collection(API_VERSION, "gpujobincidents")
 POLICIES = Collection(API_VERSION, "gpuremediationpolicies")
 REMEDIATIONS = Collection(API_VERSION, "gpuremediations")
 

@@ -154,7 +154,8 @@ def responses(view: NodeSnapshot) -> list[FaultResponse]:
     """What there is to act on; or else, what there is to record in Observe."""
     if view.policy is None or view.node is None:
         return []
-    found = [treatment for fault in current_faults(view) if (treatment := response_to(fault, view))]
+    faults = (fault for fault in current_faults(view) if fault.id not in view.job_faults)
+    found = [treatment for fault in faults if (treatment := response_to(fault, view))]
     if acted_on := [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]:
         return acted_on
     recorded = observed(view) if found else set()

@@ -96,6 +96,8 @@ class NodeSnapshot:
     """A call for this node's repair that keeps failing, and the API server's answer."""
     unfinished: GpuRemediation | None = None
     """A repair of a machine with these GPUs, which ended only because its Node was deleted."""
+    job_faults: frozenset[str] = frozenset()
+    """The ids of the stuck faults that belong to a job on several nodes. They are the job planner's to deal with."""
 
     @property
     def policy_spec(self) -> PolicySpec:

@@ -21,7 +21,7 @@ from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.pause import FleetPause, read_pause
 from gpumend.api.policy import Budget
 from gpumend.api.remediation import GpuRemediation, read_remediation
-from gpumend.api.vocabulary import Phase
+from gpumend.api.vocabulary import Kind, Phase
 from gpumend.controller.cache.history import History
 from gpumend.controller.queue import Priority
 from gpumend.kube import leases, tolerant
@@ -45,7 +45,7 @@ class Packed:
     """Differs whenever the resourceVersion does."""
     data: bytes
     notable: bool
-    """A GpuHealth with faults, or a GpuRemediation that is open."""
+    """A GpuHealth with a fault that may call for a cordon, or a GpuRemediation that is open."""
 
     @classmethod
     def of(cls, body: Json, notable: bool) -> "Packed":
@@ -70,6 +70,12 @@ def _record(packed: Packed) -> GpuRemediation:
 @lru_cache(32)
 def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
     return read_health(packed.body())
+
+
+def _may_need_cordon(health: Json) -> bool:
+    """A hung job makes a thousand nodes look stuck at once, and they must not delay a real fault's cordon."""
+    faults = (health.get("status") or {}).get("faults") or []
+    return any(fault.get("kind") != Kind.STUCK_UTILIZATION for fault in faults)
 
 
 def _held(node: NodeFacts) -> bool:
@@ -223,7 +229,7 @@ class Fleet:
             if self.healths.pop(name, None) is None:
                 return
         else:
-            self.healths[name] = Packed.of(body, bool((body.get("status") or {}).get("faults")))
+            self.healths[name] = Packed.of(body, _may_need_cordon(body))
             if self.healths[name] == earlier:
                 return
         if not (earlier and body):

@@ -116,6 +116,8 @@ def _reason_to_cancel(repair: Repair) -> tuple[str, str] | None:
         return ("NoSuchGPU", f"the node has no GPU at {', '.join(unknown)}") if known and unknown else None
     if not repair.responses:
         return "NothingToRepair", "no fault calls for a repair any more"
+    if all(fault.id in view.job_faults for fault in status.faults):
+        return "PartOfJob", "its pod is part of a job on several nodes, which is dealt with as a whole"
     # A reboot, or a GpuHealth that was deleted, hides a fault without curing it.
     hidden = view.health is None or (status.boot_id != view.boot_id and repair.urgency is not Urgency.WORKLOAD)
     if not (repair.fault_remains or hidden or status.checks_failed or status.cordoned_at or status.continues):

@@ -1,0 +1,222 @@
+"""GpuJobIncident: one hang of one job, or one hardware fault under it, while it lasts and afterwards."""
+
+from enum import StrEnum
+from typing import Annotated, ClassVar
+
+from pydantic import Field, ValidationError
+from pydantic.json_schema import SkipJsonSchema
+
+from gpumend.api.activity import ProcessInfo
+from gpumend.api.base import Conditions, Json, Meta, Model, Resource, Time, cel
+from gpumend.api.remediation import Wait
+from gpumend.api.tolerant import validate_tolerantly
+from gpumend.api.vocabulary import Mode
+
+MAX_SUSPECTS = 16
+
+
+class IncidentReason(StrEnum):
+    HUNG = "Hung"
+    HARDWARE_FAULT = "HardwareFault"
+
+
+class IncidentPhase(StrEnum):
+    OPEN = "Open"
+    RESTARTING = "Restarting"
+    RESTARTED = "Restarted"
+    ENDED = "Ended"
+
+    @property
+    def closed(self) -> bool:
+        return self in (IncidentPhase.RESTARTED, IncidentPhase.ENDED)
+
+
+class JobWait(StrEnum):
+    """What an incident can wait for."""
+
+    ASKING_AGENTS = "AskingAgents"
+    OTHERS_WORKING = "OthersWorking"
+    CANNOT_TELL = "CannotTell"
+    FEW_STUCK = "FewStuck"
+    OWN_TIMEOUTS = "OwnTimeouts"
+    OBSERVING = "Observing"
+    APPROVAL = "Approval"
+    PAUSED = "Paused"
+    NO_POLICY = "NoPolicy"
+    MAINTENANCE_WINDOW = "MaintenanceWindow"
+    WORKLOAD_PROTECTED = "WorkloadProtected"
+    RESTART_LIMIT = "RestartLimit"
+    JOB_CONTROLLER = "JobController"
+    PODS_LEAVING = "PodsLeaving"
+    EVICTION_REFUSED = "EvictionRefused"
+    WRITE_REFUSED = "WriteRefused"
+    NODE_REPAIR = "NodeRepair"
+
+
+class SuspectEvidence(StrEnum):
+    """What points to a suspect, best first."""
+
+    HARDWARE_FAULT = "HardwareFault"
+    GONE = "Gone"
+    NOT_WAITING = "NotWaiting"
+    NCCL = "Nccl"
+
+
+class Workload(Model):
+    api_version: str = ""
+    """Its group and version. Empty for a job that only the label gpumend.dev/job holds together."""
+    kind: str
+    """Its kind, or Label."""
+    name: str
+    """Its name, or the label's value."""
+    uid: str | None = None
+    """Its UID."""
+    group: str | None = None
+    """Which of its groups of pods, where each is a job of its own."""
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}" + (f" (group {self.group})" if self.group else "")
+
+
+class RestartApproval(Model):
+    by: Annotated[str, Field(min_length=1)]
+    """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
+
+
+class IncidentSpec(Model):
+    workload: Annotated[Workload, Field(json_schema_extra=cel(("self == oldSelf", "workload cannot be changed")))]
+    """The job. This is a record, and never an instruction: gpumend acts on faults and pods alone."""
+    approval: RestartApproval | None = None
+    """Lets a restart that waits for approval go on."""
+
+
+class Suspect(Model):
+    pod: str
+    """The member that the others wait for."""
+    node: str
+    """Its node."""
+    reason: str
+    """Why it is suspected, for a person."""
+    evidence: str = ""
+    """The same in one word: HardwareFault, Gone, NotWaiting or Nccl."""
+    pod_uid: str | None = None
+    """The pod's UID."""
+    rank: int | None = None
+    """Its rank in the job."""
+    gpu: str | None = None
+    """The PCI address of its GPU."""
+    process: ProcessInfo | None = None
+    """What /proc showed of its process."""
+
+
+class NodeFault(Model):
+    node: str
+    """The node."""
+    id: str
+    """The fault's id in that node's GpuHealth."""
+    first_seen: Time
+    """When this episode began, on the node's clock."""
+    title: str = ""
+    """The fault in a few words."""
+    severity: str = ""
+    """Critical or Degraded."""
+
+
+class Members(Model):
+    pods: int = 0
+    """The job's running pods with GPUs."""
+    nodes: int = 0
+    """The nodes that they are on."""
+    gpus: int = 0
+    """Their GPUs."""
+    stuck_pods: int = 0
+    """The pods with a GPU that is stuck."""
+    stuck_gpus: int = 0
+    """The GPUs that are stuck."""
+
+
+class Restart(Model):
+    started_at: Time
+    """When the restart was decided. There is one for each incident at most."""
+    created_before: Time
+    """Only members that were created before this are evicted. Later ones are their replacements."""
+    rest_evicted_at: Time | None = None
+    """When the members that the job's controller had left were evicted."""
+    approved_by: str | None = None
+    """Who approved it."""
+
+
+class IncidentStatus(Model):
+    observed_generation: int = -1
+    """The generation that this status describes."""
+    reason: str = ""
+    """Hung, or HardwareFault."""
+    phase: IncidentPhase = IncidentPhase.OPEN
+    """For people. Programs should use the conditions."""
+    summary: str = ""
+    """Who waits for whom, in one line."""
+    suspects: Annotated[list[Suspect], Field(max_length=MAX_SUSPECTS)] = []
+    """Best evidence first. Empty if every rank waits and nothing else is known."""
+    waiting: Wait | None = None
+    """What comes next, and what that waits for."""
+    warning: str | None = None
+    """What the owner should know before a restart, such as that one eviction ends this Job."""
+    message: str | None = None
+    """How it ended."""
+    mode: Mode | None = None
+    """The weakest mode among the members' nodes."""
+    members: Members = Members()
+    """The job's size, and how much of it was stuck."""
+    faults: list[NodeFault] = []
+    """The hardware faults under the job's pods."""
+    nccl_problem: str | None = None
+    """Why NCCL's status port was asked in vain."""
+    nccl_asked_at: Time | None = None
+    """When NCCL's status port was asked. It is asked once."""
+    restart: Restart | None = None
+    """The restart, once it is decided."""
+    job_key: str = ""
+    """Tells this job from any other, also from a later one of the same name."""
+    selector: str | None = None
+    """A label selector that all of the job's pods match."""
+    started_at: Time | None = None
+    """When the operator took it up."""
+    hung_since: Time | None = None
+    """Since when the job has been hung. Absent if it never was, as far as is known."""
+    finished_at: Time | None = None
+    """When it ended."""
+    expires_at: Time | None = None
+    """When this record is deleted."""
+    conditions: Conditions = []
+    """Resolved is False while it lasts. NeedsPerson is True when someone has to act."""
+
+
+class NamespacedMeta(Meta):
+    namespace: str = ""
+
+
+class GpuJobIncident(Resource):
+    """A job that hangs, or that has a hardware fault under one of its pods. It lies in the job's namespace."""
+
+    KIND: ClassVar[str] = "GpuJobIncident"
+
+    metadata: NamespacedMeta
+    spec: IncidentSpec
+    """The job."""
+    status: IncidentStatus = IncidentStatus()
+    """Who is suspected, and what comes next."""
+    unreadable: SkipJsonSchema[bool] = Field(default=False, exclude=True)
+    """It holds a value from a newer release, which was left out. Not a stored field."""
+
+    @property
+    def path(self) -> str:
+        """The job, as namespace/Kind/name."""
+        return f"{self.metadata.namespace}/{self.spec.workload}"
+
+
+def read_incident(body: Json) -> GpuJobIncident:
+    """The incident without the values that this release cannot read. An unknown phase reads as Ended."""
+    try:
+        return GpuJobIncident.model_validate(body)
+    except ValidationError:
+        return validate_tolerantly(GpuJobIncident, body, {"status.phase": IncidentPhase.ENDED}).replace(unreadable=True)
