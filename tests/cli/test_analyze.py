@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from gpumend.cli import saved_file, saved_search
 from gpumend.cli.analyze import analyze
-from gpumend.detect.review import Unreadable
+from gpumend.offline import analysis, files
+from gpumend.offline.review import Unreadable
 
 app = typer.Typer()
 app.command()(analyze)
@@ -151,8 +151,8 @@ def test_every_way_of_saving(way):
 def test_chunk_edges_lose_and_repeat_nothing(monkeypatch):
     for data in (DMESG, "".join(map(JOURNALS["json-pretty"], journal())).encode()):
         for size in range(40, 200):
-            monkeypatch.setattr(saved_file, "CHUNK", size)
-            review = saved_search.review(io.BytesIO(data * 3), 10)
+            monkeypatch.setattr(files, "CHUNK", size)
+            review = analysis.review(io.BytesIO(data * 3), 10)
             assert {name: tally.count for name, tally in review.faults.items()} == dict.fromkeys(FAULTS, 3), size
 
 
@@ -240,7 +240,7 @@ def test_files_that_cannot_be_opened_and_bad_windows_exit_2(tmp_path):
 
 
 def test_unpacking_stops_at_the_limit(monkeypatch):
-    monkeypatch.setattr(saved_file, "LARGEST_UNPACKED", 1 << 20)
+    monkeypatch.setattr(files, "LARGEST_UNPACKED", 1 << 20)
     assert "unpacks to more than" in run(gzip.compress(bytes(2 << 20))).stderr
 
 
@@ -249,7 +249,7 @@ def test_memory_is_flat(tmp_path):
     path.write_bytes((b"Dec 25 04:10:59 gpu-1 kubelet[1]: nothing to see\n" * 20_000 + DMESG) * 60)
     with path.open("rb") as stream:
         tracemalloc.start()
-        review = saved_search.review(stream, 10)
+        review = analysis.review(stream, 10)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert review.faults["0000:5e:00/Lost/79"].count == 60
@@ -274,7 +274,7 @@ FRAGMENTS = [
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.binary(), max_size=10).map(b"".join))
 def test_any_bytes_give_a_verdict_or_a_reason(data):
     try:
-        review = saved_search.review(io.BytesIO(data), 10)
+        review = analysis.review(io.BytesIO(data), 10)
     except Unreadable as error:
         assert str(error).isprintable()
     else:

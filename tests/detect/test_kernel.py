@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from gpumend.detect import catalog
 from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector
-from gpumend.detect.review import LogReview
-from gpumend.detect.saved import read_line
+from gpumend.offline.kernel_log.formats import read_line
+from gpumend.offline.kernel_log.reader import LogReview
 
 GPU = "0000:3b:00"
 XID = f"NVRM: Xid (PCI:{GPU}): "

@@ -21,9 +21,9 @@ def analyze(
 
     Exits 0 if no fault is above Info, 1 if one is, and 2 if the input cannot be read.
     """
-    from gpumend.cli import saved_search
     from gpumend.detect.findings import printable
-    from gpumend.detect.review import Unreadable
+    from gpumend.offline import analysis
+    from gpumend.offline.review import Unreadable
 
     window = verdict.duration(stuck_after, "--stuck-after")
     name = "standard input" if file == "-" else printable(file)
@@ -31,7 +31,7 @@ def analyze(
         verdict.give_up("name a file, or pipe a log in: sudo dmesg | gpumend analyze")
     try:
         with sys.stdin.buffer if file == "-" else open(file, "rb") as stream:
-            review = saved_search.review(stream, window, one_job=one_job)
+            review = analysis.review(stream, window, one_job=one_job)
     except Unreadable as error:
         verdict.give_up(f"cannot analyze {name}: {error}")
     except OSError as error:

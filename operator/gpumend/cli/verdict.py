@@ -9,7 +9,7 @@ import typer
 from gpumend.api.vocabulary import Remedy, Severity, parse_duration
 
 if TYPE_CHECKING:
-    from gpumend.detect.review import Review, Tally
+    from gpumend.offline.review import Review, Tally
 
 _COLOURS = {Severity.CRITICAL: "red", Severity.DEGRADED: "yellow", Severity.INFO: None}
 _MOST_SHOWN = 50

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from gpumend.detect.kernel.traces import module_frame
 from gpumend.detect.readings import BlockedTask
-from gpumend.detect.traces import module_frame
 
 MOST_TASKS = 64
 _DRIVER_FUNCTIONS = ("os_acquire_", "os_wait_", "uvm_", "nv_", "_nv0", "nvidia_", "nvkms_")

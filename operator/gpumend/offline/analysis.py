@@ -5,11 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from gpumend.cli import saved_file
-from gpumend.cli.saved_file import Block
-from gpumend.detect import saved
-from gpumend.detect.gpu.telemetry import parse_sample
-from gpumend.detect.review import LogReview, RecordingReview, Review, Unreadable
+from gpumend.detect.telemetry import parse_sample
+from gpumend.offline import files
+from gpumend.offline.files import Block
+from gpumend.offline.kernel_log import formats
+from gpumend.offline.kernel_log.reader import LogReview
+from gpumend.offline.recording import RecordingReview
+from gpumend.offline.review import Review, Unreadable
 
 _DRIVER = (b"NVRM", b"SXid")
 _DRIVER_FRAME = b"[nvidia"
@@ -27,20 +29,20 @@ _strstr.argtypes, _strstr.restype = (ctypes.c_void_p, ctypes.c_char_p), ctypes.c
 
 def review(stream: IO[bytes], stuck_after: float, *, one_job: bool = False) -> Review:
     """Raises Unreadable."""
-    source = saved_file.chunks(stream)
+    source = files.chunks(stream)
     head = next((chunk for chunk in source if chunk.strip(b"\0 \t\r\n")), None)
     if head is None:
         raise Unreadable("it is empty. (Without root, dmesg may print nothing.)")
-    source = saved_file.prepend(head, source)
+    source = files.prepend(head, source)
     if _SAMPLE.match(head):
-        return _review_recording(saved_file.blocks(source, b"\n"), RecordingReview(stuck_after, one_job=one_job))
+        return _review_recording(files.blocks(source, b"\n"), RecordingReview(stuck_after, one_job=one_job))
     if _SAMPLES_IN_A_DOCUMENT.match(head):
         raise Unreadable(
             "a recording has one sample on each line; `jq -c` writes it that way (`jq -c '.[]'` for a list)"
         )
-    layout = saved.layout_of(head)
+    layout = formats.layout_of(head)
     as_json = b'"MESSAGE"' in head
-    return _review_log(saved_file.blocks(source, layout.separator), layout, _MESSAGE_IN_BYTES * as_json)
+    return _review_log(files.blocks(source, layout.separator), layout, _MESSAGE_IN_BYTES * as_json)
 
 
 def _review_recording(blocks: Iterator[Block], recording: RecordingReview) -> Review:
@@ -66,13 +68,13 @@ def _review_recording(blocks: Iterator[Block], recording: RecordingReview) -> Re
     return result
 
 
-def _review_log(blocks: Iterator[Block], layout: saved.Layout, extra_words: tuple[bytes, ...]) -> Review:
+def _review_log(blocks: Iterator[Block], layout: formats.Layout, extra_words: tuple[bytes, ...]) -> Review:
     log = LogReview()
     is_log, judged = False, 0
     for block in blocks:
         if not is_log and judged < _RECORDS_TO_JUDGE_BY:
             records = block.records(layout.separator)[: _RECORDS_TO_JUDGE_BY - judged]
-            is_log = any(saved.is_log_record(record, layout) for record in records)
+            is_log = any(formats.is_log_record(record, layout) for record in records)
             judged += sum(map(bool, records))
         _search(block, layout, extra_words, log)
     if not is_log and not log.saw_the_driver:
@@ -83,7 +85,7 @@ def _review_log(blocks: Iterator[Block], layout: saved.Layout, extra_words: tupl
     return log.finish()
 
 
-def _search(block: Block, layout: saved.Layout, extra_words: tuple[bytes, ...], log: LogReview) -> None:
+def _search(block: Block, layout: formats.Layout, extra_words: tuple[bytes, ...], log: LogReview) -> None:
     data, position, last = block
     hits = _places(data, position, (*_DRIVER, *extra_words))
     # A dump matters only if a frame of the driver follows, here or in the next block.

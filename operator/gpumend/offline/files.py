@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from gpumend.detect.review import Unreadable
+from gpumend.offline.review import Unreadable
 
 CHUNK = 512 << 10  # small enough to stay in the CPU's cache between searches
 LONGEST_LINE = 1 << 20

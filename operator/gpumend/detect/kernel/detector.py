@@ -9,9 +9,10 @@ import re
 from collections.abc import Mapping
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity
-from gpumend.detect import catalog, traces, xid
+from gpumend.detect import catalog
 from gpumend.detect.catalog import Entry
 from gpumend.detect.findings import Finding, printable
+from gpumend.detect.kernel import traces, xid
 
 _MAX_TEXT = 8192  # the longest record that /dev/kmsg gives
 _MAX_REMEMBERED = 1024

@@ -1,0 +1,62 @@
+"""Judges telemetry samples that were recorded over time."""
+
+from dataclasses import replace
+
+from gpumend.api.vocabulary import Remedy, Severity, format_duration
+from gpumend.detect.findings import Finding, printable
+from gpumend.detect.readings import Sample
+from gpumend.detect.stalled import StallTracker
+from gpumend.detect.stuck import StuckTracker
+from gpumend.offline.review import MOST_GPUS, Review, Tally, Unreadable
+
+
+class RecordingReview:
+    """The verdict is on the end of the recording. What passed before then is reported, as Info."""
+
+    def __init__(self, window: float, *, one_job: bool = False) -> None:
+        self._window = window
+        self._one_job = one_job
+        self._review = Review()
+        self._trackers: dict[str, tuple[StuckTracker, StallTracker]] = {}
+        self._round: dict[str, Sample] = {}
+        self._holding: dict[str, dict[str, Finding]] = {}
+        self._first, self._last = float("inf"), 0.0
+        self._has_utilization = False
+
+    def feed(self, sample: Sample) -> None:
+        if sample.pci in self._round:
+            self._judge_round()
+        if sample.pci not in self._trackers:
+            if len(self._trackers) >= MOST_GPUS:
+                raise Unreadable(f"it has more than {MOST_GPUS} GPUs; give one node's recording at a time")
+            self._trackers[sample.pci] = StuckTracker(self._window), StallTracker(self._window)
+        self._round[sample.pci] = replace(sample, pod="the job") if self._one_job else sample
+        self._first, self._last = min(self._first, sample.t), max(self._last, sample.t)
+        self._has_utilization |= sample.gpu_util is not None and sample.memory_util is not None
+
+    def finish(self) -> Review:
+        self._judge_round()
+        if not self._has_utilization:
+            raise Unreadable("no sample has gpu_util and memory_util, so there is nothing to judge (MIG gives none)")
+        if (length := self._last - self._first) < self._window:
+            self._review.notes.append(
+                f"The recording lasts {format_duration(length)}, and a GPU counts as stuck only after "
+                f"{format_duration(self._window)}. Give a shorter --stuck-after to judge it."
+            )
+        return self._review
+
+    def _judge_round(self) -> None:
+        samples, self._round = self._round.values(), {}
+        for sample in samples:
+            stuck, stalled = self._trackers[sample.pci]
+            peers = [peer for peer in samples if peer.pod == sample.pod and peer is not sample] if sample.pod else []
+            holding = {found.id: found for found in (stuck.feed(sample), stalled.feed(sample, peers)) if found}
+            held, self._holding[sample.pci] = self._holding.get(sample.pci, {}), holding
+            for name, finding in holding.items():
+                tally = self._review.faults.setdefault(name, Tally(finding, count=0))
+                tally.finding = finding
+                tally.count += name not in held
+            for name in held.keys() - holding.keys():
+                message = printable(f"Ended at t={sample.t:g}: {held[name].message}")
+                ended = replace(held[name], severity=Severity.INFO, remedy=Remedy.NONE, message=message)
+                self._review.faults[name].finding = ended
