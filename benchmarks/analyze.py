@@ -1,8 +1,11 @@
-"""`gpumend analyze` on a large syslog, against `grep -c NVRM`. usage: python -m benchmarks.analyze [MEGABYTES]"""
+"""`gpumend analyze` on a large syslog, against `grep -c NVRM` or against another installation."""
 
+import argparse
 import json
 import os
 import random
+import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -59,20 +62,28 @@ def _run(command: list[str], environment: dict[str, str] | None = None) -> tuple
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, output
 
 
+def _as_installed(directory: str) -> dict[str, str]:
+    """An environment with compiled bytecode, which the first run writes."""
+    return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": directory}
+
+
+def _check(output: bytes, planted: int) -> None:
+    found = {fault["xid"]: fault["count"] for fault in json.loads(output)["faults"]}
+    if found != {31: planted, 79: 1}:
+        raise AssertionError(f"analyze found {found}; the file has {planted} of Xid 31 and one Xid 79")
+
+
 def measure(size_bytes: int = 10**9) -> dict[str, float]:
     """The best of three runs each, in turns, from the page cache. Start-up is included."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "syslog")
         planted = write_syslog(path, size_bytes)
-        # As installed: with compiled bytecode, which the first run writes.
-        installed = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": directory}
+        installed = _as_installed(directory)
         _run([*ANALYZE, str(path)], installed)
         runs = [(_run(["grep", "-c", "NVRM", str(path)]), _run([*ANALYZE, str(path)], installed)) for _ in range(RUNS)]
         size = path.stat().st_size
     greps, analyses = zip(*runs, strict=True)
-    found = {fault["xid"]: fault["count"] for fault in json.loads(analyses[0][2])["faults"]}
-    if found != {31: planted, 79: 1}:
-        raise AssertionError(f"analyze found {found}; the file has {planted} of Xid 31 and one Xid 79")
+    _check(analyses[0][2], planted)
     grep_seconds, seconds = min(run[0] for run in greps), min(run[0] for run in analyses)
     return {
         "size_bytes": size,
@@ -83,5 +94,36 @@ def measure(size_bytes: int = 10**9) -> dict[str, float]:
     }
 
 
+def _cpu_seconds(python: str, path: Path, planted: int) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    output = _run([python, *ANALYZE[1:], str(path)], _as_installed(str(path.parent)))[2]
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    _check(output, planted)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def compare(other_python: str, size_bytes: int = 10**9, turns: int = 9) -> dict[str, float]:
+    """The median CPU time of this installation and of another, in alternating turns. Start-up is included."""
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "syslog")
+        planted = write_syslog(path, size_bytes)
+        pythons = (sys.executable, other_python)
+        # The first turn writes the bytecode, and does not count.
+        runs = [[_cpu_seconds(python, path, planted) for python in pythons] for _ in range(turns + 1)][1:]
+    ratios = [this / other for this, other in runs]
+    return {
+        "cpu_seconds": round(statistics.median(this for this, _ in runs), 3),
+        "other_cpu_seconds": round(statistics.median(other for _, other in runs), 3),
+        "ratio": round(statistics.median(ratios), 2),
+        "lowest_ratio": round(min(ratios), 2),
+        "highest_ratio": round(max(ratios), 2),
+    }
+
+
 if __name__ == "__main__":
-    print(json.dumps(measure(int(sys.argv[1]) * 10**6) if len(sys.argv) > 1 else measure(), indent=2))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("megabytes", nargs="?", type=int, default=1000)
+    parser.add_argument("--against", metavar="PYTHON", help="the interpreter of another installation of gpumend")
+    options = parser.parse_args()
+    size = options.megabytes * 10**6
+    print(json.dumps(compare(options.against, size) if options.against else measure(size), indent=2))

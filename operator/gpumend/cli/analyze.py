@@ -10,31 +10,40 @@ from gpumend.cli.verdict import Format
 
 
 def analyze(
-    file: Annotated[str, typer.Argument(help="A kernel log or a recording. - is standard input.")] = "-",
+    file: Annotated[
+        str, typer.Argument(help="A log, nvidia-smi's output, a recording or a job's output. - is standard input.")
+    ] = "-",
     output: Annotated[Format, typer.Option("--output", "-o", help="How to print the verdict.")] = Format.TEXT,
     stuck_after: Annotated[str, typer.Option(help="For a recording: how long a GPU must look stuck.")] = "5m",
     one_job: Annotated[
         bool, typer.Option("--one-job", help="For a recording: all its GPUs run one job, so report one that lags.")
     ] = False,
+    more_files: Annotated[list[str] | None, typer.Argument(help="More files about the same node or job.")] = None,
 ) -> None:
-    """Find GPU faults in a saved kernel log or a telemetry recording. Needs no cluster and no GPU.
+    """Find GPU faults in saved files, or the rank that a hung job waits for. Needs no cluster and no GPU.
 
-    Exits 0 if no fault is above Info, 1 if one is, and 2 if the input cannot be read.
+    Exits 0 if no fault is above Info, 1 if one is, and 2 if the input cannot be read or shows too little.
     """
     from gpumend.detect.findings import printable
-    from gpumend.offline import analysis
+    from gpumend.offline.analysis import Analysis
     from gpumend.offline.review import Unreadable
 
-    window = verdict.duration(stuck_after, "--stuck-after")
-    name = "standard input" if file == "-" else printable(file)
-    if file == "-" and (sys.stdin is None or sys.stdin.isatty()):
+    analysis = Analysis(verdict.duration(stuck_after, "--stuck-after"), one_job=one_job)
+    names = {path: "standard input" if path == "-" else printable(path) for path in (file, *(more_files or ()))}
+    if "-" in names and (sys.stdin is None or sys.stdin.isatty()):
         verdict.give_up("name a file, or pipe a log in: sudo dmesg | gpumend analyze")
+    several = len(names) > 1
+    for path, name in names.items():
+        try:
+            with sys.stdin.buffer if path == "-" else open(path, "rb") as stream:
+                analysis.read(stream, name if several else None)
+        except Unreadable as error:
+            verdict.give_up(f"cannot analyze {name}: {error}")
+        except OSError as error:
+            verdict.give_up(f"cannot read {name}: {error.strerror or error}")
     try:
-        with sys.stdin.buffer if file == "-" else open(file, "rb") as stream:
-            review = analysis.review(stream, window, one_job=one_job)
+        review = analysis.finish()
     except Unreadable as error:
-        verdict.give_up(f"cannot analyze {name}: {error}")
-    except OSError as error:
-        verdict.give_up(f"cannot read {name}: {error.strerror or error}")
+        verdict.give_up(f"cannot analyze {'these files' if several else names[file]}: {error}")
     verdict.report(review, output)
     raise typer.Exit(verdict.exit_code(review))

@@ -1,116 +1,99 @@
-"""Reads a saved log or recording to its verdict. A log is searched a block at a time: few lines are ever decoded."""
+"""Reads saved files to one verdict."""
 
-import ctypes
 import re
-from collections.abc import Iterator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from gpumend.detect.telemetry import parse_sample
+from gpumend.api.vocabulary import Severity
 from gpumend.offline import files
-from gpumend.offline.files import Block
-from gpumend.offline.kernel_log import formats
-from gpumend.offline.kernel_log.reader import LogReview
-from gpumend.offline.recording import RecordingReview
 from gpumend.offline.review import Review, Unreadable
+from gpumend.offline.text_file import TextFile
 
-_DRIVER = (b"NVRM", b"SXid")
-_DRIVER_FRAME = b"[nvidia"
-_DUMP_HEADERS = (b"INFO: task", b"BUG: soft lockup", b"state:D stack:")
-_LONGEST_DUMP = 16 << 10
-_MESSAGE_IN_BYTES = (b'"MESSAGE":[', b'"MESSAGE": [', b'"MESSAGE" : [')
-_RECORDS_TO_JUDGE_BY = 2000
+if TYPE_CHECKING:
+    from gpumend.offline.jobs.reader import JobReaders
+    from gpumend.offline.tools import ToolReaders
+
 _SAMPLE = re.compile(rb'(?:\s*(?:#|```).*\n)*\s*\{[^\n]*"(?:gpu_util|pci)"\s*:')
 _SAMPLES_IN_A_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{|\{\s*\n)[^}]*"gpu_util"')
+_NO_KERNEL_LINES = "it is a log with no line from the kernel; `journalctl -k` or `dmesg` gives those"
+_UNKNOWN_KIND = (
+    "it is neither a kernel log (dmesg, journalctl -k, syslog, nvidia-bug-report) nor a recording from "
+    "`gpumend record`, and has no output of nvidia-smi, Fabric Manager, NCCL's status port or PyTorch's watchdog"
+)
 
-# libc's search is vectorised, and several times faster than bytes.find for a short word. Blocks hold no NUL.
-_strstr = ctypes.CDLL(None).strstr
-_strstr.argtypes, _strstr.restype = (ctypes.c_void_p, ctypes.c_char_p), ctypes.c_void_p
+
+class _Empty(Unreadable):
+    """The file has nothing in it."""
 
 
 def review(stream: IO[bytes], stuck_after: float, *, one_job: bool = False) -> Review:
-    """Raises Unreadable."""
-    source = files.chunks(stream)
-    head = next((chunk for chunk in source if chunk.strip(b"\0 \t\r\n")), None)
-    if head is None:
-        raise Unreadable("it is empty. (Without root, dmesg may print nothing.)")
-    source = files.prepend(head, source)
-    if _SAMPLE.match(head):
-        return _review_recording(files.blocks(source, b"\n"), RecordingReview(stuck_after, one_job=one_job))
-    if _SAMPLES_IN_A_DOCUMENT.match(head):
-        raise Unreadable(
-            "a recording has one sample on each line; `jq -c` writes it that way (`jq -c '.[]'` for a list)"
-        )
-    layout = formats.layout_of(head)
-    as_json = b'"MESSAGE"' in head
-    return _review_log(files.blocks(source, layout.separator), layout, _MESSAGE_IN_BYTES * as_json)
+    """The verdict on one file. Raises Unreadable."""
+    analysis = Analysis(stuck_after, one_job=one_job)
+    analysis.read(stream)
+    return analysis.finish()
 
 
-def _review_recording(blocks: Iterator[Block], recording: RecordingReview) -> Review:
-    lines = (line for block in blocks for line in block.records(b"\n"))
-    cut_short: Unreadable | None = None
-    for number, line in enumerate(lines, 1):
-        if not line.strip() or line.startswith(("#", "```")):
-            continue
-        if cut_short:
-            raise cut_short
+class Analysis:
+    """Files about one node or one job. Its readers are loaded as they are needed, to keep start-up short."""
+
+    def __init__(self, stuck_after: float, *, one_job: bool = False) -> None:
+        self._stuck_after = stuck_after
+        self._one_job = one_job
+        self._review = Review()
+        self._jobs: JobReaders | None = None
+        self._without_evidence: list[str] = []
+
+    def read(self, stream: IO[bytes], name: str | None = None) -> None:
+        """`name` tells several files apart. Raises Unreadable, or OSError if the stream fails."""
+        job_lines = self._job_lines()
         try:
-            sample = parse_sample(line)
-        except ValueError as error:
-            cut_short = Unreadable(f"line {number} is not a telemetry sample: {error}")
-            # A recorder that is killed leaves half a line, but only at the end.
-            if line.rstrip().endswith("}") or not line.startswith("{"):
-                raise cut_short from None
-        else:
-            recording.feed(sample)
-    result = recording.finish()
-    if cut_short:
-        result.notes.append("The last line is cut short, and was left out.")
-    return result
+            found, if_nothing = self._read(stream)
+        except _Empty as error:
+            found, if_nothing = Review(), str(error)
+        if not (found.basis or found.faults or found.doubts or self._job_lines() > job_lines):
+            self._without_evidence.append(f"{name}: {if_nothing}" if name else if_nothing)
+        self._review.merge(found, name)
 
+    def finish(self) -> Review:
+        """Raises Unreadable if nothing above Info was found, and a clean verdict would rest on too little."""
+        result = self._review
+        if self._jobs:
+            self._jobs.report(result)
+        # A rank that hangs may well have logged nothing.
+        doubts = result.doubts + (self._without_evidence if result.suspects is None else [])
+        if not (doubts or result.basis or result.faults):
+            doubts = [_UNKNOWN_KIND]
+        if doubts and result.severity is Severity.INFO:
+            raise Unreadable("; ".join(doubts[:3]))
+        result.notes += [f"Not judged: {reason}" for reason in (*result.doubts, *self._without_evidence)]
+        return result
 
-def _review_log(blocks: Iterator[Block], layout: formats.Layout, extra_words: tuple[bytes, ...]) -> Review:
-    log = LogReview()
-    is_log, judged = False, 0
-    for block in blocks:
-        if not is_log and judged < _RECORDS_TO_JUDGE_BY:
-            records = block.records(layout.separator)[: _RECORDS_TO_JUDGE_BY - judged]
-            is_log = any(formats.is_log_record(record, layout) for record in records)
-            judged += sum(map(bool, records))
-        _search(block, layout, extra_words, log)
-    if not is_log and not log.saw_the_driver:
-        raise Unreadable(
-            "it is neither a kernel log (dmesg, journalctl -k, syslog, nvidia-bug-report) "
-            "nor a recording from `gpumend record`"
-        )
-    return log.finish()
+    def _read(self, stream: IO[bytes]) -> tuple[Review, str]:
+        """The file's verdict, and what to say if it rests on nothing."""
+        source = files.chunks(stream)
+        head = next((chunk for chunk in source if chunk.strip(b"\0 \t\r\n")), None)
+        if head is None:
+            raise _Empty("it is empty. (Without root, dmesg may print nothing.)")
+        if _SAMPLES_IN_A_DOCUMENT.match(head):
+            raise Unreadable(
+                "a recording has one sample on each line; `jq -c` writes it that way (`jq -c '.[]'` for a list)"
+            )
+        following = next(source, b"")
+        source = files.prepend(head, files.prepend(following, source))
+        if _SAMPLE.match(head):
+            from gpumend.offline import recording
 
+            lines = (line for block in files.blocks(source, b"\n") for line in block.records(b"\n"))
+            samples = recording.RecordingReview(self._stuck_after, one_job=self._one_job)
+            return recording.read_lines(lines, samples), _UNKNOWN_KIND
+        text = TextFile(head, self._open_tools, small=not following)
+        return text.read(source), _NO_KERNEL_LINES if text.is_log else _UNKNOWN_KIND
 
-def _search(block: Block, layout: formats.Layout, extra_words: tuple[bytes, ...], log: LogReview) -> None:
-    data, position, last = block
-    hits = _places(data, position, (*_DRIVER, *extra_words))
-    # A dump matters only if a frame of the driver follows, here or in the next block.
-    dumps_from = position if _strstr(data, _DRIVER_FRAME) else max(position, last - _LONGEST_DUMP)
-    hits += _places(data, dumps_from, _DUMP_HEADERS)
+    def _open_tools(self, found: Review) -> "ToolReaders":
+        from gpumend.offline.jobs.reader import JobReaders
+        from gpumend.offline.tools import ToolReaders
 
-    separator = layout.separator
-    for hit in [*sorted(hit for hit in hits if hit < last), last]:
-        while position <= hit:
-            if not log.wants_next:
-                if hit == last:
-                    return
-                if (start := data.rfind(separator, position, hit)) >= 0:
-                    position = start + len(separator)
-            end = data.find(separator, position, last)
-            end = last if end < 0 else end
-            log.feed(layout.read(data[position:end].decode(errors="replace")))
-            position = end + len(separator)
+        self._jobs = self._jobs or JobReaders()
+        return ToolReaders(found, self._jobs, self._stuck_after, one_job=self._one_job)
 
-
-def _places(data: bytes, start: int, words: tuple[bytes, ...]) -> list[int]:
-    base, places = _strstr(data, b""), []
-    for word in words:
-        found = _strstr(base + start, word)
-        while found:
-            places.append(found - base)
-            found = _strstr(found + len(word), word)
-    return places
+    def _job_lines(self) -> int:
+        return self._jobs.records_read if self._jobs else 0

@@ -1,5 +1,6 @@
 """Judges telemetry samples that were recorded over time."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from gpumend.api.vocabulary import Remedy, Severity, format_duration
@@ -7,6 +8,7 @@ from gpumend.detect.findings import Finding, printable
 from gpumend.detect.readings import Sample
 from gpumend.detect.stalled import StallTracker
 from gpumend.detect.stuck import StuckTracker
+from gpumend.detect.telemetry import parse_sample
 from gpumend.offline.review import MOST_GPUS, Review, Tally, Unreadable
 
 
@@ -30,6 +32,7 @@ class RecordingReview:
             if len(self._trackers) >= MOST_GPUS:
                 raise Unreadable(f"it has more than {MOST_GPUS} GPUs; give one node's recording at a time")
             self._trackers[sample.pci] = StuckTracker(self._window), StallTracker(self._window)
+            self._review.add_gpu(sample.pci)
         self._round[sample.pci] = replace(sample, pod="the job") if self._one_job else sample
         self._first, self._last = min(self._first, sample.t), max(self._last, sample.t)
         self._has_utilization |= sample.gpu_util is not None and sample.memory_util is not None
@@ -60,3 +63,26 @@ class RecordingReview:
                 message = printable(f"Ended at t={sample.t:g}: {held[name].message}")
                 ended = replace(held[name], severity=Severity.INFO, remedy=Remedy.NONE, message=message)
                 self._review.faults[name].finding = ended
+
+
+def read_lines(lines: Iterable[str], recording: RecordingReview) -> Review:
+    """Judges the output of `gpumend record`. Raises Unreadable."""
+    cut_short: Unreadable | None = None
+    for number, line in enumerate(lines, 1):
+        if not line.strip() or line.startswith(("#", "```")):
+            continue
+        if cut_short:
+            raise cut_short
+        try:
+            sample = parse_sample(line)
+        except ValueError as error:
+            cut_short = Unreadable(f"line {number} is not a telemetry sample: {error}")
+            # A recorder that is killed leaves half a line, but only at the end.
+            if line.rstrip().endswith("}") or not line.startswith("{"):
+                raise cut_short from None
+        else:
+            recording.feed(sample)
+    result = recording.finish()
+    if cut_short:
+        result.notes.append("The last line is cut short, and was left out.")
+    return result

@@ -52,7 +52,9 @@ class NicRules:
         if event == "gave_up" or (event == "halted" and troubled):
             return _finding(_DEAD, line)
         if event != "slow" or not troubled:
-            remember(self._unresolved, line.address, _finding(_TIMED_OUT if event == "slow" else _NEVER_RECOVERED, line))
+            remember(
+                self._unresolved, line.address, _finding(_TIMED_OUT if event == "slow" else _NEVER_RECOVERED, line)
+            )
         return _finding(_STOPPED, line)
 
     def unresolved(self) -> list[Finding]:

@@ -14,9 +14,7 @@ _NEWLINE = r"(?:\\x0a|\\n|#012)"
 _PROBED = re.compile(rf"NVRM: The NVIDIA GPU (\S{{3,24}}?)(?:$|\s|{_NEWLINE})")
 _PROBED_OFF_BUS = "NVRM: fallen off the bus and is not responding"
 _NO_FIRMWARE = re.compile(rf"{DEBUG_PREFIX}No firmware image found")
-_INIT = re.compile(
-    rf"NVRM: {GPU}?(?:RmInitAdapter failed!(?: \((0x\w+:0x\w+):)?|(rm_init_adapter)(?:\(\d+\))? failed)"
-)
+_INIT = re.compile(rf"NVRM: {GPU}?(?:RmInitAdapter failed!(?: \((0x\w+:0x\w+):)?|(rm_init_adapter)(?:\(\d+\))? failed)")
 _INVALID_BAR = re.compile(
     rf"(?:NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:{_NEWLINE}?\s*)?"
     r"NVRM: BAR\d is \d+M @ 0x[0-9a-f]+ \(PCI:(\S{3,24})\)"

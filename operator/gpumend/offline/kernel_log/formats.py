@@ -16,6 +16,8 @@ class Message(NamedTuple):
     from_kernel: bool = True
     """False where the log shows that a program wrote it."""
     prefix: str = ""
+    wrapped: bool = False
+    """It was found inside another program's record, which proves nothing about who wrote it."""
 
 
 class Layout(NamedTuple):
@@ -59,6 +61,11 @@ _KERNEL_TALK = re.compile(
     r"|[\w-]+ [0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.\d|usb \d+-[\d.]+: |audit: |systemd\[1\]: |EXT4-fs|XFS \(|IPv6: "
     r"|NET: |INFO: task |watchdog: |Out of memory: |eth\d+: |[\w.]+\+0x[0-9a-f]+/0x"
 )
+_NOT_THE_KERNEL = re.compile(
+    r"Start of|NVRM version|systemd|GPU |nvidia-(?!uvm|nvlink|nvswitch|modeset|drm|peermem|gpu)"
+)
+_MESSAGE_FOLLOWS = re.compile(r"(?:kernel\S*:|- - -|;|\.\d{3,9}>?\]|:\d\d \d{4}\]|\[ *[CT]\d+\])$")
+_PROGRAM_TAG = re.compile(rf"(?:{_ISO}|{_SYSLOG_TIME}) [\w.-]+ (?!kernel|NVRM)[A-Za-z/(][\w./()@-]*(?:\[\d+\])?: ")
 
 
 def read_line(line: str) -> Message:
@@ -128,7 +135,7 @@ def layout_of(head: bytes) -> Layout:
     """Judged by the start of the file."""
     if found := re.match(rb'\s*\{\s*"dmesg": *\[\r?\n( *)\{', head):
         return Layout(b"\n" + found[1] + b"}", _read_indented_json)
-    if re.match(rb'\s*\{\r?\n\s+"', head):
+    if re.match(rb'\s*\{\r?\n\s+"[A-Z_]+"', head):
         return Layout(b"\n}", _read_indented_json)
     if head.startswith(b"__CURSOR="):
         return Layout(b"\n__CURSOR=", _read_fields)
@@ -142,6 +149,25 @@ def is_log_record(record: str, layout: Layout) -> bool:
     if layout is not LINES or record.lstrip().startswith("{"):
         return bool(message.text)
     return bool(_KERNEL_PREFIX.search(message.prefix) or _KERNEL_TALK.match(message.text) or _SYSLOG_LINE.match(record))
+
+
+def is_kernel_message(message: Message) -> bool:
+    """Whether its prefix or its wording shows it to be the kernel's."""
+    if not message.from_kernel:
+        return False
+    if _KERNEL_PREFIX.search(message.prefix):
+        return True
+    return bool(_KERNEL_TALK.match(message.text)) and not _NOT_THE_KERNEL.match(message.text)
+
+
+def starts_at_text(message: Message) -> bool:
+    """Whether its prefix is one that the kernel's own words follow directly."""
+    return _MESSAGE_FOLLOWS.search(message.prefix.rstrip()[-20:]) is not None
+
+
+def has_program_tag(line: str) -> bool:
+    """Whether a syslog daemon or the journal names a program as the line's author."""
+    return _PROGRAM_TAG.search(line, 0, _LONGEST_PREFIX) is not None
 
 
 def logged_at(prefix: str) -> str | None:

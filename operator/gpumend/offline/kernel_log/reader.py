@@ -2,8 +2,10 @@
 
 import re
 
+from gpumend.detect.findings import printable
 from gpumend.detect.kernel import LogDetector, xid
 from gpumend.detect.kernel.traces import NAME_BYTE
+from gpumend.offline.kernel_log import formats, wrappers
 from gpumend.offline.kernel_log.formats import Message
 from gpumend.offline.review import Review
 
@@ -15,6 +17,12 @@ _TORN = re.compile(
 _NAME_PIECE = re.compile(rf"{NAME_BYTE}{{0,14}}")
 _MOST_PIECES = 16
 _MENTION = re.compile(r"NVRM: Xid \(|SXid \(PCI")
+# In a line of the kernel's, only a mention that is too long for a process name counts.
+_LONG_MENTION = re.compile(r"NVRM: Xid \(PCI:[0-9a-fx]|SXid \(PCI:[0-9a-f]{4}:[0-9a-f]")
+_LOOSE_MENTION = re.compile(
+    r"NVRM: Xid|Xid \(PCI|\bS?(?:Xid|XID)(?: [Ee]rror)?[ :=#]{1,3}(\d{1,5})\b|fallen off the bus"
+)
+_MOST_UNREAD = 64
 
 
 class LogReview:
@@ -23,6 +31,9 @@ class LogReview:
         self._detector = LogDetector()
         self._torn: list[Message] = []
         self._not_from_kernel = 0
+        self._wrapped = 0
+        self._unread: dict[int | None, str] = {}
+        """By the code that it mentions, the first line that speaks of an Xid and is not in the driver's form."""
         self.saw_the_driver = False
 
     @property
@@ -30,27 +41,67 @@ class LogReview:
         """Whether the next record matters even if it does not mention the driver."""
         return bool(self._torn) or self._detector.in_trace
 
+    @property
+    def in_name(self) -> bool:
+        """Whether the next record goes on with a process name."""
+        return bool(self._torn)
+
+    @property
+    def kernel_lines(self) -> int:
+        return self._review.basis.kernel_lines
+
     def feed(self, message: Message) -> None:
         if self._torn:
             if xid.parse(message.text) is None:
                 self._torn.append(message)
                 if _NAME_PIECE.fullmatch(message.text) and len(self._torn) < _MOST_PIECES:
                     return
+                self._mend()
+                return
             self._mend()
         if message.from_kernel and len(message.text) < 200 and _TORN.fullmatch(message.text):
             self._torn = [message]
-        elif not (message.from_kernel and self._detect(message)) and _MENTION.search(message.text):
-            self._not_from_kernel += 1
+        elif not (message.from_kernel and self._detect(message)):
+            self._note_mention(message)
 
     def finish(self) -> Review:
         if self._torn:
             self._mend()
+        review = self._review
+        for finding in self._detector.unresolved():
+            # The line itself has been counted already, unless it raised nothing then.
+            counted = finding.id in review.faults
+            review.add(finding)
+            review.faults[finding.id].count -= counted
         if self._not_from_kernel:
-            self._review.notes.append(
+            review.notes.append(
                 f"Lines that mention an Xid but are not the driver's own were left out: {self._not_from_kernel}. "
                 "If a log collector has wrapped the kernel's lines, remove its prefix."
             )
-        return self._review
+        if self._wrapped:
+            review.notes.append(
+                f"Faults in lines that were wrapped in other text, or cut: {self._wrapped}. "
+                "The file cannot prove that the kernel wrote them."
+            )
+        read = {code for tally in review.faults.values() for code in (tally.finding.xid, tally.finding.sxid) if code}
+        for code, line in self._unread.items():
+            if code not in read:
+                review.doubt(f"a line speaks of an Xid or a lost GPU, but not in a form that can be read: {line}")
+        return review
+
+    def _note_mention(self, message: Message) -> None:
+        text = message.text
+        if not (found := _LOOSE_MENTION.search(text)):
+            return
+        if not message.from_kernel or wrappers.quotes_a_tenant(text):
+            self._not_from_kernel += bool(_MENTION.search(text))
+        elif self._may_be_a_fault(message) and len(self._unread) < _MOST_UNREAD:
+            self._unread.setdefault(int(found[1]) if found[1] else None, printable(text[found.start() :], 120))
+
+    def _may_be_a_fault(self, message: Message) -> bool:
+        if message.text.startswith("NVRM: Xid ("):
+            return True
+        return not formats.is_kernel_message(message) or _LONG_MENTION.search(message.text) is not None
 
     def _mend(self) -> None:
         pieces, self._torn = self._torn, []
@@ -59,6 +110,8 @@ class LogReview:
     def _detect(self, message: Message) -> bool:
         findings = self._detector.feed(message.text)
         self.saw_the_driver = self.saw_the_driver or bool(findings) or message.text.startswith("NVRM")
+        self._review.basis.kernel_lines += bool(findings) or formats.is_kernel_message(message)
         for finding in findings:
             self._review.add(finding, message.prefix)
+        self._wrapped += message.wrapped and bool(findings)
         return bool(findings)

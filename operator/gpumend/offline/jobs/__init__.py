@@ -1,0 +1,1 @@
+"""What a training job leaves behind when it hangs: the status output of NCCL, and the logs of PyTorch."""

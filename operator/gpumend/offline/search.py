@@ -1,0 +1,51 @@
+"""Finds many words in a block of text, at close to the speed of reading it.
+
+libc's wmemchr finds one aligned group of four bytes with vector instructions. Four passes, over copies that are shifted
+by a byte each, find it anywhere. That is several times faster than strstr or bytes.find.
+"""
+
+import ctypes
+import sys
+from collections.abc import Iterator, Sequence
+
+_GROUP = ctypes.sizeof(ctypes.c_wchar)
+_SHORT = 2048  # below this, the calls cost more than they save
+
+_wmemchr = ctypes.CDLL(None).wmemchr
+_wmemchr.argtypes, _wmemchr.restype = (ctypes.c_void_p, ctypes.c_int32, ctypes.c_size_t), ctypes.c_void_p
+
+
+class WordFinder:
+    def __init__(self) -> None:
+        self._copy = ctypes.create_string_buffer(0)
+
+    def find(self, data: bytes, start: int, end: int, words: Sequence[bytes]) -> list[int]:
+        """Where any of the words begins in data[start:end], in no order. Each has four bytes or more.
+
+        The search is fast if the first four bytes of each word are rare.
+        """
+        if end - start < _SHORT:
+            return [place for word in words if word in data for place in _find_slowly(data, start, end, word)]
+        if len(self._copy) < end - start:
+            self._copy = ctypes.create_string_buffer(len(data))
+        source = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+        base = ctypes.addressof(self._copy)
+        groups = [(int.from_bytes(word[:_GROUP], sys.byteorder, signed=True), word) for word in words]
+        places = []
+        for first in range(start, start + _GROUP):
+            ctypes.memmove(base, source + first, end - first)
+            count = (end - first) // _GROUP
+            for group, word in groups:
+                found = _wmemchr(base, group, count)
+                while found:
+                    offset = found - base
+                    if data.startswith(word, first + offset, end):
+                        places.append(first + offset)
+                    found = _wmemchr(found + _GROUP, group, count - offset // _GROUP - 1)
+        return places
+
+
+def _find_slowly(data: bytes, start: int, end: int, word: bytes) -> Iterator[int]:
+    while (start := data.find(word, start, end)) >= 0:
+        yield start
+        start += 1

@@ -1,0 +1,42 @@
+"""The words that make a line of a large file worth decoding. Every line that a reader starts on holds one.
+
+Each kernel word costs a pass over the whole file, so one word stands for a family of lines.
+"""
+
+FABRIC_MANAGER_IN_SYSLOG = (b"cmanager",)
+KERNEL = (
+    b"NVRM",
+    b"Xid ",
+    b".0: ",  # after the PCI address of a GPU
+    b"AER:",
+    b"mlx5",
+    b"EDAC",
+    b"ardware",  # machine checks and the firmware's error records
+    b"DMAR",
+    b"-Vi:",
+    b"ia: probe",
+    *FABRIC_MANAGER_IN_SYSLOG,
+)
+DRIVER_FRAMES = (b"[nvidia", b"[mlx5", b"[efa")
+DUMP_HEADERS = (
+    *(b"INFO: task", b"INFO: rcu", b"BUG: ", b"BUG at", b"Oops", b"e:D stack:", b"LOCKUP", b"panic - "),
+    *(b"protection fault", b"opcode: ", b"divide error", b"Unable to handle"),
+)
+JOURNAL_BYTES = (b'"MESSAGE":[', b'"MESSAGE": [', b'"MESSAGE" : [')
+
+SMI_TABLE = ("NVIDIA-SMI ", "Bus-Id", "MiB /", " Off |", " On |")
+SMI_QUERY = ("NVSMI LOG", "GPU 0", "Remapped Rows", "Recovery Action", "Reset Status", "Fabric")
+SMI_XML = ("<gpu id=",)
+SMI_CSV = (".gpu", "bus_id", "remapped_rows.", "ecc.errors.", "pstate", "power.draw", "y.used", "_recovery_action")
+SMI_ERRORS = ("device handle", "No devices were", "NVIDIA-SMI has", "NVML: ", "[GPU ", "infoROM")
+LSPCI = ("(rev ff)", "header type 7f", "NVIDIA Corp", "Mellanox Tech")
+FABRIC_MANAGER = ("cmanager", "[tid ", "abric manager", "abric Manager", "NVSwitch")
+NCCL_STATUS = ("Job summary", "Communicators...", '"nccl_version"', "MISMATCH", "INCOMPLETE")
+PYTORCH = ("[rank", "GroupNCCL", "Watchdog caught")
+
+TOOLS = tuple(
+    word.encode()
+    for words in (SMI_TABLE, SMI_QUERY, SMI_XML, SMI_CSV, SMI_ERRORS, LSPCI, FABRIC_MANAGER, NCCL_STATUS, PYTORCH)
+    for word in words
+)
+"""The words of every reader but the kernel log's."""
