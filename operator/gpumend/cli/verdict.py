@@ -77,7 +77,7 @@ def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
 def _basis_as_json(basis: "Basis") -> dict[str, int]:
     counts = {
         "kernelLines" if basis.all_lines_counted else "kernelLinesAtLeast": basis.kernel_lines,
-        "gpus": len(basis.gpus),
+        "gpus": basis.gpu_count,
         "fabricManagerLines": basis.fabric_manager_lines,
         "ncclAnswers": basis.nccl_answers,
         "ranks": basis.ranks,
@@ -88,7 +88,7 @@ def _basis_as_json(basis: "Basis") -> dict[str, int]:
 def _basis_as_text(basis: "Basis") -> str:
     counts = (
         (basis.kernel_lines, "{} kernel line{}" if basis.all_lines_counted else "at least {} kernel line{}"),
-        (len(basis.gpus), "the state of {} GPU{}"),
+        (basis.gpu_count, "the state of {} GPU{}"),
         (basis.fabric_manager_lines, "{} line{} of Fabric Manager"),
         (basis.nccl_answers, "{} answer{} of NCCL's status port"),
         (basis.ranks, "the logs of {} rank{}"),

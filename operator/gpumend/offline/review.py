@@ -47,6 +47,12 @@ class Basis:
     nccl_answers: int = 0
     ranks: int = 0
 
+    @property
+    def gpu_count(self) -> int:
+        """One form of output may name a GPU by its address, and another by its index."""
+        indexed = sum(name.startswith("GPU") for name in self.gpus)
+        return max(indexed, len(self.gpus) - indexed)
+
     def __bool__(self) -> bool:
         return bool(self.kernel_lines or self.gpus or self.fabric_manager_lines or self.nccl_answers or self.ranks)
 

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Iterator, Sequence
 
 _GROUP = ctypes.sizeof(ctypes.c_wchar)
+_PAGE, _VECTOR = 4096, 64
 _SHORT = 2048  # below this, the calls cost more than they save
 
-_wmemchr = ctypes.CDLL(None).wmemchr
+_wmemchr = ctypes.PyDLL(None).wmemchr
 _wmemchr.argtypes, _wmemchr.restype = (ctypes.c_void_p, ctypes.c_int32, ctypes.c_size_t), ctypes.c_void_p
 
 
@@ -26,14 +27,16 @@ class WordFinder:
         """
         if end - start < _SHORT:
             return [place for word in words if word in data for place in _find_slowly(data, start, end, word)]
-        if len(self._copy) < end - start:
-            self._copy = ctypes.create_string_buffer(len(data))
+        if len(self._copy) < end - start + _PAGE:
+            self._copy = ctypes.create_string_buffer(len(data) + _PAGE)
         source = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
-        base = ctypes.addressof(self._copy)
+        copy = self._destination(source + start)
         groups = [(int.from_bytes(word[:_GROUP], sys.byteorder, signed=True), word) for word in words]
         places = []
         for first in range(start, start + _GROUP):
-            ctypes.memmove(base, source + first, end - first)
+            base = source + first
+            if base % _GROUP:
+                base = ctypes.memmove(copy, base, end - first)
             count = (end - first) // _GROUP
             for group, word in groups:
                 found = _wmemchr(base, group, count)
@@ -43,6 +46,11 @@ class WordFinder:
                         places.append(first + offset)
                     found = _wmemchr(found + _GROUP, group, count - offset // _GROUP - 1)
         return places
+
+    def _destination(self, source: int) -> int:
+        """An aligned address half a page from the source. AMD's CPUs copy ten times slower to a nearby offset."""
+        buffer = ctypes.addressof(self._copy)
+        return buffer + (source // _VECTOR * _VECTOR + _PAGE // 2 - buffer) % _PAGE
 
 
 def _find_slowly(data: bytes, start: int, end: int, word: bytes) -> Iterator[int]:

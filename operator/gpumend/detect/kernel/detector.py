@@ -55,7 +55,7 @@ class LogDetector:
     def feed(self, text: str) -> list[Finding]:
         """One message, without a prefix and with its newlines still escaped."""
         text = text[:_MAX_TEXT]
-        if text.startswith("NVRM"):
+        if text.startswith(("NVRM", "nvidia-modeset: ERROR")):
             findings = _listed(self._xid(text) if text.startswith("NVRM: Xid (") else self._driver_line(text))
         elif line := device_line(text):
             findings = self._device_line(line)

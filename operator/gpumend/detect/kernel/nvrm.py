@@ -16,6 +16,10 @@ _OFF_BUS = re.compile(rf"NVRM: {GPU}?(?:GPU )?has fallen off the bus")
 _SKIPPED = re.compile(rf"NVRM: {GPU}?GPU is lost, skipping \w")
 _REMOVED = re.compile(rf"NVRM: Attempting to remove (?:device ({ADDRESS})|minor device \d+) with non-zero usage count")
 _RATE_LIMIT = re.compile(rf"{DEBUG_PREFIX}Rate limiting GSP RPC error prints for GPU at (?:PCI:)?(\S{{3,24}})")
+_DISPLAY = re.compile(
+    r"nvidia-modeset: ERROR: GPU:\d+: (?:Error while waiting for GPU progress"
+    r"|Failed to query display engine channel state: [\w:]+:0x(0000000f|00000062)\b)"
+)
 
 _LOST = catalog.XIDS[79]._replace(meaning="The driver says that a GPU is lost from the bus")
 _REMOVED_IN_USE = catalog.XIDS[79]._replace(meaning="The GPU was removed from the bus while it was in use")
@@ -24,6 +28,9 @@ _MARKED = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.RESET_GPU, "The d
 _UVM_FATAL = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.REBOOT_NODE, "Unified memory had a fatal error")
 _NO_PEER = Entry(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.REBOOT_NODE, "A GPU could not discover its NVLinks")
 _NO_HEARTBEAT = Entry(Kind.GSP_TIMEOUT, Severity.INFO, Remedy.NONE, "The GSP missed a heartbeat, as it may on waking")
+
+_NO_PROGRESS = Entry(Kind.HUNG, Severity.INFO, Remedy.NONE, "The display driver waited in vain for the GPU")
+_DISPLAY_STATUSES = {"0000000f": (_LOST, "status"), "00000062": (_MARKED, "marked")}
 
 # Status 0xf is NV_ERR_GPU_IS_LOST. Its name alone proves nothing, since assertions quote their own conditions.
 _LOST_STATUS = (
@@ -68,6 +75,9 @@ def read_symptom(message: str) -> Finding | None:
     """Reads the lines that also follow other faults. Most name no GPU."""
     if found := _SKIPPED.match(message):
         return gpu_finding(_LOST, message, xid.address(found[1] or ""), "status")
+    if found := _DISPLAY.match(message):
+        entry, code = _DISPLAY_STATUSES.get(found[1], (_NO_PROGRESS, "display"))
+        return gpu_finding(entry, message, None, code)
     if (found := _UNADDRESSED_LINE.match(message)) and found.lastgroup:
         return gpu_finding(_UNADDRESSED[found.lastgroup][1], message, None, found.lastgroup)
     return None

@@ -62,7 +62,7 @@ _KERNEL_TALK = re.compile(
     r"|NET: |INFO: task |watchdog: |Out of memory: |eth\d+: |[\w.]+\+0x[0-9a-f]+/0x"
 )
 _NOT_THE_KERNEL = re.compile(
-    r"Start of|NVRM version|systemd|GPU |nvidia-(?!uvm|nvlink|nvswitch|modeset|drm|peermem|gpu)"
+    r"Start of|NVRM version|systemd|GPU |nvidia(?![-_](?:uvm|nvlink|nvswitch|modeset|drm|peermem)|: | [0-9a-f]{4})"
 )
 _MESSAGE_FOLLOWS = re.compile(r"(?:kernel\S*:|- - -|;|\.\d{3,9}>?\]|:\d\d \d{4}\]|\[ *[CT]\d+\])$")
 _PROGRAM_TAG = re.compile(rf"(?:{_ISO}|{_SYSLOG_TIME}) [\w.-]+ (?!kernel|NVRM)[A-Za-z/(][\w./()@-]*(?:\[\d+\])?: ")

@@ -23,7 +23,7 @@ _INNER_PREFIX = r"\[ *\d+\.\d{6}\]|\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\]|kernel: "
 _OPENING = re.compile(
     rf"(?P<prefix>{_INNER_PREFIX})"
     r"|(?P<xid>(?<![A-Za-z])(?:Xid |^(?:id |d | )?)(?=\((?:PCI:)?[0-9a-f:]{10,14}[ )]))|(?P<sxid>SXid (?=\(PCI))"
-    rf"|NVRM[: ]|nvidia-nvswitch\d|nvidia: probe|\b[a-z][\w-]{{1,31}} {ADDRESS}[: ]"
+    rf"|NVRM[: ]|nvidia-nvswitch\d|nvidia: probe|nvidia-modeset: |\b[a-z][\w-]{{1,31}} {ADDRESS}[: ]"
     r"|INFO: task|BUG: |Oops: |general protection fault|kernel BUG at|Kernel panic|Watchdog detected"
     r"|Call [Tt]race:|</?(?:TASK|IRQ)>|RIP: |(?:\? )?\b[\w.]{3,80}\+0x[0-9a-f]+/0x"
     r"|EDAC |mce: |\{\d+\}\[Hardware|DMAR: |AMD-Vi: ",
