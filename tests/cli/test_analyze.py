@@ -113,12 +113,14 @@ JOURNALS = {
 @pytest.mark.parametrize("form", JOURNALS)
 def test_journal_forms_count_only_the_kernel(form):
     assert ids("".join(map(JOURNALS[form], journal())).encode()) == FAULTS
-    assert ids("".join(map(JOURNALS[form], journal("syslog"))).encode()) == set()
+    assert ids("".join(map(JOURNALS[form], [journal()[0], *journal("syslog")])).encode()) == set()
+    assert run("".join(map(JOURNALS[form], journal("syslog"))).encode()).exit_code == 2
 
 
 def test_dmesg_json_counts_only_the_kernel():
     for priority, expected in ((4, FAULTS), (12, set())):
         entries = [{"pri": priority, "time": 512.0001, "msg": message} for message in MESSAGES]
+        entries[0]["pri"] = 6
         assert ids(json.dumps({"dmesg": entries}, indent=3).encode()) == expected
 
 
@@ -204,10 +206,10 @@ def test_the_driver_can_take_back_its_recovery_action():
     assert verdict((change(0, 1) + change(1, 0) + change(0, 2)).encode())["remedy"] == "RebootNode"
 
 
-@pytest.mark.parametrize("log", ["[    0.1000] x", "Linux version 6.8.0", "Dec 25 04:10:59 gpu-1 cron[1]: x"])
+@pytest.mark.parametrize("log", ["[    0.1000] x", "Linux version 6.8.0", "Dec 25 04:10:59 gpu-1 kernel: x"])
 def test_a_log_without_the_driver_is_healthy(log):
     result = run(log.encode())
-    assert (result.exit_code, result.stdout) == (0, "No GPU fault found.\n")
+    assert (result.exit_code, result.stdout) == (0, "No GPU fault found.\nRead 1 kernel line.\n")
 
 
 SAMPLE = b'{"t": 1, "pci": "0000:00:06", "gpu_util": 0, "memory_util": 0}\n'
@@ -216,6 +218,11 @@ UNREADABLE = {
     "is empty": b" \n\n",
     "neither a kernel log": b"name: gpumend\nkind: Chart\n",
     "nor a recording": b'{"name": "gpumend"}\n',
+    "it is a log with no line": b'{"level": "info", "msg": "hello"}\n',
+    "no line from the kernel": b"Dec 25 04:10:59 gpu-1 cron[1]: x\n",
+    "not in a form that can be read: NVRM: Xid (PCI:0000:5e:": b"[  2.000000] NVRM: Xid (PCI:0000:5e:",
+    "not in a form that can be read: Xid 79": b"[  1.000000] eth0: up\nand then we saw Xid 79\n",
+    "could not ask any GPU": b"[  1.000000] eth0: up\nNo devices were found\n",
     "binary file": random.Random(1).randbytes(9000),
     "cut short": gzip.compress(DMESG)[:-20],
     "zstdcat": b"\x28\xb5\x2f\xfd" + DMESG,
@@ -302,3 +309,42 @@ def test_one_job_names_the_gpu_that_lags():
     assert verdict(both, "--stuck-after", "10s")["faults"] == []
     [fault] = verdict(both, "--stuck-after", "10s", "--one-job")["faults"]
     assert fault["id"] == "0000:00:07/StalledUtilization"
+
+
+def run_files(tmp_path, **contents):
+    for name, data in contents.items():
+        (tmp_path / name).write_bytes(data)
+    return CliRunner().invoke(app, [*(str(tmp_path / name) for name in contents), "-o", "json"])
+
+
+def test_several_files_give_one_verdict_that_names_each_file(tmp_path):
+    smi = b"Unable to determine the device handle for GPU0000:65:00.0: Unknown Error\n"
+    answer = json.loads(run_files(tmp_path, a=DMESG, b=smi, c=LOST.encode(), d=b"hello\n").stdout)
+    found = {fault["id"]: [Path(file).name for file in fault["files"]] for fault in answer["faults"]}
+    assert (found["0000:5e:00/Lost/79"], found["0000:65:00/Lost/unreachable"]) == (["a", "c"], ["b"])
+    assert answer["read"] == {"kernelLines": 9, "gpus": 1}
+    assert f"Not judged: {tmp_path / 'd'}" in answer["notes"][0]
+
+
+def test_a_file_without_evidence_spoils_a_clean_verdict(tmp_path):
+    result = run_files(tmp_path, a=b"[  1.000000] eth0: up\n", b=b"hello\n")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert str(tmp_path / "b") in result.stderr
+
+
+def test_one_file_a_rank_names_the_rank_that_logged_nothing(tmp_path):
+    lines = (TELEMETRY.parent / "jobs/watchdog-ddp.log").read_bytes().splitlines(True)
+    logs = {f"r{rank}": b"".join(line for line in lines if line.startswith(b"[rank%d]" % rank)) for rank in (0, 2, 3)}
+    logs["r3"] = logs["r2"].replace(b"rank2", b"rank3").replace(b"Rank 2", b"Rank 3")
+    result = run_files(tmp_path, **logs, r1=b"")
+    assert result.exit_code == 1
+    assert [suspect["rank"] for suspect in json.loads(result.stdout)["suspects"]] == [1]
+
+
+def test_text_names_the_component_and_the_suspect():
+    nic = run(b"[  9.000000] mlx5_core 0000:3c:00.0: health recovery failed\n").stdout
+    assert nic.startswith("Critical: a NIC cannot be used.")
+    assert "NIC 0000:3c:00.0, Hung" in nic
+    job = run((TELEMETRY.parent / "jobs/ddp-asleep.txt").read_bytes()).stdout
+    assert job.startswith("Critical: a job is hung.")
+    assert "rank 3 (process 5 on 10.244.1.5)" in job

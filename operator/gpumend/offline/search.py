@@ -29,7 +29,8 @@ class WordFinder:
             return [place for word in words if word in data for place in _find_slowly(data, start, end, word)]
         if len(self._copy) < end - start + _PAGE:
             self._copy = ctypes.create_string_buffer(len(data) + _PAGE)
-        source = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+        # memmove returns its destination. ctypes.cast would keep the data alive until the next collection.
+        source = ctypes.memmove(data, data, 0)
         copy = self._destination(source + start)
         groups = [(int.from_bytes(word[:_GROUP], sys.byteorder, signed=True), word) for word in words]
         places = []

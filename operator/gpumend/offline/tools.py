@@ -56,7 +56,7 @@ class ToolReaders:
 
     def feed(self, line: str) -> None:
         line = line.rstrip()
-        prefix = _PREFIX.match(line)
+        prefix = _PREFIX.match(f"{line} ")
         bare = line[prefix.end() :] if prefix else line
         for readers, text in ((self._without_prefix, bare), (self._with_prefix, line)):
             for reader, its_words in readers:

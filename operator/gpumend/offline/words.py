@@ -10,6 +10,7 @@ SYSTEM_LOG = (
     b"Xid ",
     GPU_ADDRESS,
     b"mlx5",
+    b"efa 0",
     b"EDAC",
     b"ardware",  # machine checks and the firmware's error records
     b"cmanager",

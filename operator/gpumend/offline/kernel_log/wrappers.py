@@ -32,7 +32,7 @@ _OPENING = re.compile(
 _DUMP_MARKS = ("Call ", "<")
 # Lines that hold a name or a path of a tenant's choosing.
 _QUOTES_A_TENANT = re.compile(
-    r"\]: segfault at |\btraps: |\baudit[:(]|\bprocess '|\b[Cc]omm[=:]|\btask=|invoked oom-killer|<process_name>"
+    r"\bsegfault at |\btraps: |\baudit[:(]|\bprocess '|\b[Cc]omm[=:]|\btask=|invoked oom-killer|<process_name>"
 )
 
 

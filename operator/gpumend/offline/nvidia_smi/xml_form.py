@@ -72,6 +72,10 @@ class _GpuElement:
             raise expat.ExpatError(f"a GPU takes more than {LARGEST_ELEMENT >> 20} MiB")
         self._parser.Parse(text.encode(errors="replace") + b"\n")
 
+    def close(self) -> None:
+        """Frees the parser, whose handlers refer back to this object."""
+        del self._parser
+
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         if not self._path:
             self.gpu = fields.address(attributes.get("id", "")) or self.gpu
@@ -130,4 +134,5 @@ class XmlReader:
 
     def _close(self, element: _GpuElement) -> None:
         self._element = None
+        element.close()
         fields.report(self._review, element.gpu, element.values)

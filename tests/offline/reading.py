@@ -1,0 +1,66 @@
+"""Helpers for the tests of the readers."""
+
+import io
+import tracemalloc
+from unittest import mock
+
+from hypothesis import settings
+
+from gpumend.offline import analysis, files
+from gpumend.offline.review import Unreadable
+
+seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
+FILLER = "an ordinary line of text\n" * 700
+
+
+def review(text, stuck_after=300):
+    return analysis.review(io.BytesIO(text.encode(errors="replace")), stuck_after)
+
+
+def summary(result):
+    return sorted(f"{name} {t.finding.severity} {t.finding.remedy}" for name, t in result.faults.items())
+
+
+def verdicts(text, stuck_after=300):
+    """The faults, after checking that the search of a large file finds the same as reading each line."""
+    small = review(text, stuck_after)
+    with mock.patch.object(files, "CHUNK", 4096):
+        large = review(f"{FILLER}{text}\n{FILLER}", stuck_after)
+    assert (summary(large), large.suspects) == (summary(small), small.suspects)
+    return summary(small)
+
+
+def survives(text):
+    """Any text gives a reason or a verdict, and nothing that a terminal would act on."""
+    try:
+        result = review(text)
+    except Unreadable as error:
+        assert str(error).isprintable()
+        return
+    assert result.basis or result.faults
+    for tally in result.faults.values():
+        finding = tally.finding
+        assert all(part.isprintable() for part in (finding.id, finding.message, *finding.evidence, *result.notes))
+
+
+def damaged(text, chance):
+    """The text with some lines dropped, repeated, cut, or given odd characters."""
+    lines = text.split("\n")
+    for _ in range(chance.randrange(1, 6)):
+        at = chance.randrange(len(lines))
+        line, cut = lines[at], chance.randrange(len(lines[at]) + 1)
+        odd = chance.choice(["\x07", "9" * 30, '"', "{", "-", "<", "&x;", "|", ",", "\N{ARABIC-INDIC DIGIT ONE}", "\r"])
+        lines[at : at + 1] = chance.choice([[""], [line, line], [line[:cut]], [line[:cut] + odd + line[cut:]]])
+    return "\n".join(lines)
+
+
+def peak_memory(text):
+    stream = io.BytesIO(text.encode())
+    review("Unable to determine the device handle for GPU0000:65:00.0: Unknown Error")  # loads the readers
+    tracemalloc.start()
+    try:
+        with mock.patch.object(files, "CHUNK", 4096):
+            analysis.review(stream, 300)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
