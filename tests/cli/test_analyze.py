@@ -223,6 +223,8 @@ UNREADABLE = {
     "not in a form that can be read: NVRM: Xid (PCI:0000:5e:": b"[  2.000000] NVRM: Xid (PCI:0000:5e:",
     "not in a form that can be read: Xid 79": b"[  1.000000] eth0: up\nand then we saw Xid 79\n",
     "could not ask any GPU": b"[  1.000000] eth0: up\nNo devices were found\n",
+    "has no output of nvidia-smi": b"My machine hangs.\n",
+    "a log with no line from": b"kernel: 6.8.0\n",
     "binary file": random.Random(1).randbytes(9000),
     "cut short": gzip.compress(DMESG)[:-20],
     "zstdcat": b"\x28\xb5\x2f\xfd" + DMESG,

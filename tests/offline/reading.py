@@ -56,7 +56,7 @@ def damaged(text, chance):
 
 def peak_memory(text):
     stream = io.BytesIO(text.encode())
-    review("Unable to determine the device handle for GPU0000:65:00.0: Unknown Error")  # loads the readers
+    review(text)  # loads the readers, and fills the interpreter's free lists
     tracemalloc.start()
     try:
         with mock.patch.object(files, "CHUNK", 4096):

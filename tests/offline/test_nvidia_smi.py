@@ -160,7 +160,7 @@ def test_a_query_survives_the_loss_of_its_indentation_and_of_its_gpu():
         ("Unable to determine the device handle for GPU 0000:4A:00.0: GPU is lost.  Reboot the system", LOST),
         ("Unable to determine the device handle for GPU2: 0000:4A:00.0: Unknown Error", LOST),
         ("Unable to determine the device handle for gpu 0000:4A:00.0: GPU requires reset", RESET),
-        (f"0, {BUS}, [GPU is lost], 3 MiB", LOST),
+        (f"2026/12/25 10:20:15.104, 0, {BUS}, [GPU is lost], 3 MiB", LOST),
         ("4a:00.0 3D controller: NVIDIA Corporation Device 2330 (rev ff)", f"{GPU}/Lost/lspci Critical RebootNode"),
         (
             "Failed to initialize NVML: Driver/library version mismatch",
@@ -175,6 +175,11 @@ def test_error_lines(line, expected):
 def test_a_pasted_command_names_the_columns():
     paste = "$ nvidia-smi --query-remapped-rows=gpu_bus_id,remapped_rows.failure --format=csv,noheader\n"
     assert verdicts(f"{paste}{BUS}, 1\n") == [f"{GPU}/MemoryError/remap-failed Degraded Quarantine"]
+
+
+def test_a_csv_may_have_been_through_a_spreadsheet():
+    sheet = f"PCI.BUS_ID;remapped_rows.failure;My notes\n{BUS};Yes;again\n"
+    assert verdicts(sheet) == [f"{GPU}/MemoryError/remap-failed Degraded Quarantine"]
 
 
 def over_time(rows):

@@ -82,7 +82,7 @@ def test_a_damaged_log_gives_a_verdict_or_a_reason(wrapper, case, chance):
 
 def test_memory_is_flat():
     log = "".join(wrap(LOST) + "\n" for wrap in WRAPPERS.values())
-    assert peak_memory(log * 160) < peak_memory(log * 40) + 50_000
+    assert peak_memory(log * 400) < peak_memory(log * 40) + 100_000
 
 
 @seeded

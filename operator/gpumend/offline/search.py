@@ -30,7 +30,7 @@ class WordFinder:
         if len(self._copy) < end - start + _PAGE:
             self._copy = ctypes.create_string_buffer(len(data) + _PAGE)
         # memmove returns its destination. ctypes.cast would keep the data alive until the next collection.
-        source = ctypes.memmove(data, data, 0)
+        source = ctypes.memmove(ctypes.c_char_p(data), data, 0)
         copy = self._destination(source + start)
         groups = [(int.from_bytes(word[:_GROUP], sys.byteorder, signed=True), word) for word in words]
         places = []

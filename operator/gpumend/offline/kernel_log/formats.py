@@ -156,7 +156,8 @@ def is_kernel_message(message: Message) -> bool:
     if not message.from_kernel:
         return False
     if _KERNEL_PREFIX.search(message.prefix):
-        return True
+        # "kernel: 6.8.0" is a line of a report form.
+        return message.prefix != "kernel:" or " " in message.text
     return bool(_KERNEL_TALK.match(message.text)) and not _NOT_THE_KERNEL.match(message.text)
 
 

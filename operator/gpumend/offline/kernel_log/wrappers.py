@@ -17,7 +17,7 @@ _SHOWN_PREFIX = 100
 
 _JOURNAL_ENTRY = re.compile(r'"(?:_TRANSPORT|SYSLOG_IDENTIFIER|__CURSOR|__REALTIME_TIMESTAMP|pri)" ?:')
 _JSON = re.compile(r'[\s>]*(?:\{\s*"|\[\s*["{\[]|"[^"]*" ?:|".*",?\s*$)')
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
 _REPEATED = re.compile(r"message repeated \d+ times: \[ ?(.*)\]")
 _INNER_PREFIX = r"\[ *\d+\.\d{6}\]|\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\]|kernel: "
 _OPENING = re.compile(
@@ -57,7 +57,7 @@ def _json_lines(record: str) -> Iterator[str]:
         try:
             text = json.loads(literal[0], strict=False)
         except ValueError:
-            text = literal[0][1:-1]
+            text = literal[0].strip('"')
         if text.startswith('{"'):
             yield from _json_lines(text)
         elif " " in text:

@@ -78,9 +78,10 @@ class CsvReader:
         command = _COMMAND.search(line)
         delimiter = "," if command else max(",;\t", key=line.count)
         cells = _cells((command[1] if command else line).rstrip(delimiter), delimiter)
-        names = [found[1] for cell in cells if (found := _COLUMN.fullmatch(cell))]
+        names = [found[1] if (found := _COLUMN.fullmatch(cell.lower())) else "" for cell in cells]
         columns = [_ALIASES.get(name, _REASON_PREFIX.sub("", name)) for name in names]
-        if len(names) < len(cells) or "pid" in names or not fields.has_state(dict.fromkeys(columns, "")):
+        # A spreadsheet may have added a column or two.
+        if 3 * names.count("") > len(names) or "pid" in names or not fields.has_state(dict.fromkeys(columns, "")):
             return False
         self._columns, self._delimiter, self._stray_lines = columns, delimiter, 0
         return True

@@ -11,6 +11,7 @@ from gpumend.offline.nvidia_smi import fields
 from gpumend.offline.review import Review
 
 _BUS_ID = r"[0-9A-Fa-f]{1,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d"
+_WHOLE_BUS_ID = re.compile(rf"\b(?=\w{{4}}){_BUS_ID}\b")  # a time of day has the same shape, but for its length
 _NO_HANDLE = re.compile(
     r"Unable to (?:determine|detect) the device handle for (?:GPU|gpu) ?(?:(?P<index>\d{1,4}): )?"
     rf"(?:(?P<bus>{_BUS_ID})|\S{{0,24}}?):? +(?P<why>[A-Z].{{0,120}})"
@@ -76,7 +77,7 @@ class ErrorReader:
             self._review.add(fields.named(replace(finding, evidence=evidence)))
 
     def _row_without_header(self, line: str, errors: list[str]) -> None:
-        bus, index = re.search(_BUS_ID, line), re.match(r"\s*(\d{1,2}), ", line)
+        bus, index = _WHOLE_BUS_ID.search(line), re.match(r"\s*(\d{1,2}), ", line)
         # One such cell alone is short enough to be a process name.
         if (bus or index or len(errors) > 1) and len(self._cells) < 64:
             gpu = (bus and fields.address(bus[0])) or (f"GPU {index[1]}" if index else "GPU")
