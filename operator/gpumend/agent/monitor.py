@@ -13,8 +13,8 @@ from gpumend.agent.faults import STALE_AFTER, FaultTracker, cleared_by_reset
 from gpumend.api.health import DriverStatus, FaultRef, Gpu, HealthStatus
 from gpumend.api.vocabulary import GpuState, Severity
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.kernel import LogDetector, xid
-from gpumend.detect.probes import ProbeDetector
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
 from gpumend.node.host import Host, clock_of
 

@@ -13,7 +13,7 @@ from gpumend.cli.verdict import Format
 if TYPE_CHECKING:
     from gpumend.detect.readings import GpuReading, Probe
     from gpumend.node.host import CanaryResult
-    from gpumend.node.probe import DriverLibraries
+    from gpumend.node.nvml.prober import DriverLibraries
     from gpumend.offline.review import Review
 
 HostRoot = Annotated[
@@ -78,8 +78,8 @@ async def _look(
 
     from gpumend.detect.gpu.probes import CRASHES_IN_A_ROW, ProbeDetector
     from gpumend.detect.readings import ProbeState
-    from gpumend.node.blocked import blocked_in_driver
-    from gpumend.node.probe import Prober
+    from gpumend.node.nvml.prober import Prober
+    from gpumend.node.procfs.blocked import blocked_in_driver
     from gpumend.offline.review import Review
 
     prober = Prober(lambda: libraries, gpm=gpm)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding, printable
+from gpumend.detect.gpu.stalled import StallTracker
+from gpumend.detect.gpu.stuck import StuckTracker
+from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import Sample
-from gpumend.detect.stalled import StallTracker
-from gpumend.detect.stuck import StuckTracker
-from gpumend.detect.telemetry import parse_sample
 from gpumend.offline.review import MOST_GPUS, Review, Tally, Unreadable
 
 

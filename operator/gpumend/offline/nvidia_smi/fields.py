@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity, short_pci
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.probes import judge_reading
+from gpumend.detect.gpu.probes import judge_reading
 from gpumend.detect.readings import GpuReading
 from gpumend.offline.review import Review
 
