@@ -214,6 +214,7 @@ spec:
                             - ResetRequired
                             - MemoryError
                             - LinkError
+                            - Slowdown
                             - ApplicationError
                             - Other
                             type: string

@@ -103,6 +103,16 @@ spec:
                     type: boolean
                     description: 'Verify only: a card was replaced or removed, so
                       take the GPUs that are there now as complete.'
+                  checks:
+                    items:
+                      type: string
+                    type: array
+                    description: 'Verify only: the `check` of each fault under repair.
+                      These must run, and find nothing, for the order to pass.'
+                  vouched:
+                    type: boolean
+                    description: 'Verify only: a person vouches for the node. A slowdown
+                      is dropped, and today''s ports become the baseline.'
                 required:
                 - id
                 - action
@@ -281,8 +291,9 @@ spec:
                       type: string
                     kind:
                       description: GspTimeout, Hung, StuckUtilization, StalledUtilization,
-                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, ApplicationError
-                        or Other. Any other kind is reported and never acted on.
+                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, Slowdown,
+                        ApplicationError or Other. Any other kind is reported and
+                        never acted on.
                       type: string
                     severity:
                       enum:
@@ -295,6 +306,7 @@ spec:
                     remedy:
                       enum:
                       - None
+                      - WaitForRecovery
                       - RestartWorkload
                       - ResetGPU
                       - RebootNode
@@ -312,14 +324,46 @@ spec:
                         A fault of another component marks no GPU faulty.
                     device:
                       type: string
-                      description: Which one of that component, such as mlx5_0. A
-                        GPU is named by `pci`.
+                      description: Which one of that component, such as mlx5_0, or
+                        mlx5_0:2 for its second port. A GPU is named by `pci`.
                     xid:
                       type: integer
                       description: The driver's Xid code.
                     sxid:
                       type: integer
                       description: The NVSwitch SXid code.
+                    code:
+                      type: string
+                      description: Tells apart faults of one kind that have no Xid
+                        or SXid, such as port-down or power-brake.
+                    check:
+                      type: string
+                      description: The agent's check that raised it. The same check
+                        confirms its cure.
+                    preexisting:
+                      type: boolean
+                      description: It was there when its check first ran on a node
+                        in service, so it is only reported until a person accepts
+                        it.
+                    mayBeShared:
+                      type: boolean
+                      description: Its cause may lie outside the node, as in a switch
+                        or a rack's power. Evictions wait two minutes for others.
+                    then:
+                      enum:
+                      - None
+                      - WaitForRecovery
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - Quarantine
+                      type: string
+                      description: 'With WaitForRecovery: the remedy to go on to when
+                        recovery takes too long. Without one, a person is asked.'
+                    needsLoad:
+                      type: boolean
+                      description: It cannot be seen on an idle GPU, so it stays until
+                        the GPU runs well under load or a person vouches for it.
                     count:
                       description: How often it was seen in this episode.
                       type: integer
@@ -413,8 +457,8 @@ spec:
                     description: The boot in which the order was taken up.
                   reason:
                     type: string
-                    description: 'Why it was Inconclusive: WorkloadPresent, Interrupted,
-                      NotBegun, DriverUnavailable or Canary.'
+                    description: 'If Inconclusive: WorkloadPresent, Interrupted, NotBegun,
+                      DriverUnavailable, Canary or CheckUnavailable.'
                   message:
                     description: What happened.
                     type: string
@@ -626,6 +670,75 @@ spec:
               gpuCount:
                 type: integer
                 description: GPUs that are present.
+              rdmaPorts:
+                items:
+                  properties:
+                    name:
+                      description: The RDMA device, such as mlx5_0.
+                      type: string
+                    port:
+                      description: The port's number on that device.
+                      type: integer
+                    pci:
+                      type: string
+                      description: PCI address with the function digit, such as 0000:0c:00.0.
+                        Absent for a software device.
+                    linkLayer:
+                      type: string
+                      description: InfiniBand, Ethernet (RoCE) or EFA.
+                    state:
+                      description: Active, Down, Initializing (it waits for the subnet
+                        manager), InPod (a pod has taken it), Missing or Unknown.
+                      type: string
+                    rateGbps:
+                      type: number
+                      description: The link's rate in Gb/s.
+                    bestRateGbps:
+                      type: number
+                      description: The highest rate that it has had while active.
+                    expected:
+                      type: boolean
+                      description: The port has been active before, so it is a fault
+                        if it is not. An uncabled port is not expected.
+                    counters:
+                      additionalProperties:
+                        type: integer
+                      type: object
+                      description: The error counters, as of the last change of the
+                        port's state, rate or faults.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: The RDMA ports that jobs use. Management ports, bridges
+                  and virtual functions are left out.
+              rdmaPortCount:
+                type: integer
+                description: RDMA ports that are active, or that a pod has taken.
+                  Absent while that is not known.
+              checks:
+                items:
+                  properties:
+                    name:
+                      description: Such as kernel-log, nvml or rdma.
+                      type: string
+                    state:
+                      description: 'OK: it runs. Unknown: it cannot, which raises
+                        no fault and cures none. NotApplicable: no such hardware.'
+                      enum:
+                      - OK
+                      - Unknown
+                      - 'Off'
+                      - NotApplicable
+                      type: string
+                    message:
+                      type: string
+                      description: Why it is not OK.
+                  required:
+                  - name
+                  type: object
+                type: array
+                description: Each of the agent's checks, and whether it runs.
               conditions:
                 description: Healthy.
                 items:

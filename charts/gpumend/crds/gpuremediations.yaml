@@ -267,8 +267,9 @@ spec:
                       type: string
                     kind:
                       description: GspTimeout, Hung, StuckUtilization, StalledUtilization,
-                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, ApplicationError
-                        or Other. Any other kind is reported and never acted on.
+                        Lost, InitFailed, ResetRequired, MemoryError, LinkError, Slowdown,
+                        ApplicationError or Other. Any other kind is reported and
+                        never acted on.
                       type: string
                     severity:
                       enum:
@@ -281,6 +282,7 @@ spec:
                     remedy:
                       enum:
                       - None
+                      - WaitForRecovery
                       - RestartWorkload
                       - ResetGPU
                       - RebootNode
@@ -298,14 +300,46 @@ spec:
                         A fault of another component marks no GPU faulty.
                     device:
                       type: string
-                      description: Which one of that component, such as mlx5_0. A
-                        GPU is named by `pci`.
+                      description: Which one of that component, such as mlx5_0, or
+                        mlx5_0:2 for its second port. A GPU is named by `pci`.
                     xid:
                       type: integer
                       description: The driver's Xid code.
                     sxid:
                       type: integer
                       description: The NVSwitch SXid code.
+                    code:
+                      type: string
+                      description: Tells apart faults of one kind that have no Xid
+                        or SXid, such as port-down or power-brake.
+                    check:
+                      type: string
+                      description: The agent's check that raised it. The same check
+                        confirms its cure.
+                    preexisting:
+                      type: boolean
+                      description: It was there when its check first ran on a node
+                        in service, so it is only reported until a person accepts
+                        it.
+                    mayBeShared:
+                      type: boolean
+                      description: Its cause may lie outside the node, as in a switch
+                        or a rack's power. Evictions wait two minutes for others.
+                    then:
+                      enum:
+                      - None
+                      - WaitForRecovery
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - Quarantine
+                      type: string
+                      description: 'With WaitForRecovery: the remedy to go on to when
+                        recovery takes too long. Without one, a person is asked.'
+                    needsLoad:
+                      type: boolean
+                      description: It cannot be seen on an idle GPU, so it stays until
+                        the GPU runs well under load or a person vouches for it.
                     count:
                       description: How often it was seen in this episode.
                       type: integer

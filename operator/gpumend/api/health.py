@@ -10,6 +10,7 @@ from gpumend.api.activity import ActivityQuery, ActivityReport
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import (
+    CheckState,
     Component,
     GpuState,
     Kind,
@@ -27,6 +28,7 @@ WITHDRAWN = "GpuWithdrawn"
 _FALLBACKS = {
     "status.gpus.state": GpuState.UNKNOWN,
     "status.driver.state": "Unavailable",
+    "status.checks.state": CheckState.UNKNOWN,
     "status.order.state": OrderState.INCONCLUSIVE,
     "status.conditions.status": "Unknown",
 }
@@ -51,7 +53,7 @@ class Fault(FaultRef):
     """When this episode began."""
     kind: str
     """GspTimeout, Hung, StuckUtilization, StalledUtilization, Lost, InitFailed, ResetRequired, MemoryError,
-    LinkError, ApplicationError or Other. Any other kind is reported and never acted on."""
+    LinkError, Slowdown, ApplicationError or Other. Any other kind is reported and never acted on."""
     severity: Severity
     """Critical: unusable, act now. Degraded: works, so cordon and let jobs finish. Info: report only."""
     remedy: Remedy
@@ -61,11 +63,23 @@ class Fault(FaultRef):
     component: str | None = None
     """GPU, NIC, NVSwitch or Host. Without one it is GPU. A fault of another component marks no GPU faulty."""
     device: str | None = None
-    """Which one of that component, such as mlx5_0. A GPU is named by `pci`."""
+    """Which one of that component, such as mlx5_0, or mlx5_0:2 for its second port. A GPU is named by `pci`."""
     xid: int | None = None
     """The driver's Xid code."""
     sxid: int | None = None
     """The NVSwitch SXid code."""
+    code: str | None = None
+    """Tells apart faults of one kind that have no Xid or SXid, such as port-down or power-brake."""
+    check: str | None = None
+    """The agent's check that raised it. The same check confirms its cure."""
+    preexisting: bool | None = None
+    """It was there when its check first ran on a node in service, so it is only reported until a person accepts it."""
+    may_be_shared: bool | None = None
+    """Its cause may lie outside the node, as in a switch or a rack's power. Evictions wait two minutes for others."""
+    then: Remedy | None = None
+    """With WaitForRecovery: the remedy to go on to when recovery takes too long. Without one, a person is asked."""
+    needs_load: bool | None = None
+    """It cannot be seen on an idle GPU, so it stays until the GPU runs well under load or a person vouches for it."""
     count: int = 1
     """How often it was seen in this episode."""
     boot_id: str | None = None
@@ -94,11 +108,14 @@ class Fault(FaultRef):
 
     @property
     def label(self) -> str:
-        """The kind and the code, such as `GspTimeout (Xid 119)`."""
+        """The kind and the code, such as `GspTimeout (Xid 119)` or `LinkError (port-down)`."""
         if self.source == Source.DEVICE_PLUGIN:
             return WITHDRAWN
-        code = f" (Xid {self.xid})" if self.xid is not None else f" (SXid {self.sxid})" if self.sxid is not None else ""
-        return f"{self.kind}{code}"
+        if self.xid is not None:
+            return f"{self.kind} (Xid {self.xid})"
+        if self.sxid is not None:
+            return f"{self.kind} (SXid {self.sxid})"
+        return f"{self.kind} ({self.code})" if self.code else self.kind
 
     @property
     def title(self) -> str:
@@ -152,6 +169,41 @@ class Gpu(Model):
     """The GPU has joined a fabric before."""
 
 
+class RdmaPort(Model):
+    name: str
+    """The RDMA device, such as mlx5_0."""
+    port: int = 1
+    """The port's number on that device."""
+    pci: str | None = None
+    """PCI address with the function digit, such as 0000:0c:00.0. Absent for a software device."""
+    link_layer: str | None = None
+    """InfiniBand, Ethernet (RoCE) or EFA."""
+    state: str = "Unknown"
+    """Active, Down, Initializing (it waits for the subnet manager), InPod (a pod has taken it), Missing or Unknown."""
+    rate_gbps: float | None = None
+    """The link's rate in Gb/s."""
+    best_rate_gbps: float | None = None
+    """The highest rate that it has had while active."""
+    expected: bool | None = None
+    """The port has been active before, so it is a fault if it is not. An uncabled port is not expected."""
+    counters: dict[str, int] | None = None
+    """The error counters, as of the last change of the port's state, rate or faults."""
+
+    @property
+    def device(self) -> str:
+        """What a fault of this port has in its `device`."""
+        return self.name if self.port == 1 else f"{self.name}:{self.port}"
+
+
+class CheckStatus(Model):
+    name: str
+    """Such as kernel-log, nvml or rdma."""
+    state: CheckState = CheckState.OK
+    """OK: it runs. Unknown: it cannot, which raises no fault and cures none. NotApplicable: no such hardware."""
+    message: str | None = None
+    """Why it is not OK."""
+
+
 class Order(Model):
     id: str
     """Unique. An order runs at most once."""
@@ -169,6 +221,10 @@ class Order(Model):
     """UIDs of DaemonSet and mirror pods, whose GPU processes do not hold up a reboot."""
     new_baseline: bool | None = None
     """Verify only: a card was replaced or removed, so take the GPUs that are there now as complete."""
+    checks: list[str] | None = None
+    """Verify only: the `check` of each fault under repair. These must run, and find nothing, for the order to pass."""
+    vouched: bool | None = None
+    """Verify only: a person vouches for the node. A slowdown is dropped, and today's ports become the baseline."""
     unknown_action: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
     """The stored action of an order that this release cannot read, and so never runs. Not a stored field.
 
@@ -199,7 +255,7 @@ class OrderResult(Model):
     boot_id: str | None = None
     """The boot in which the order was taken up."""
     reason: str | None = None
-    """Why it was Inconclusive: WorkloadPresent, Interrupted, NotBegun, DriverUnavailable or Canary."""
+    """If Inconclusive: WorkloadPresent, Interrupted, NotBegun, DriverUnavailable, Canary or CheckUnavailable."""
     message: str = ""
     """What happened."""
     time: Time | None = None
@@ -269,6 +325,12 @@ class HealthStatus(Model):
     """The answers to `spec.queries`, under the same keys. An answer goes when its query does."""
     gpu_count: int | None = None
     """GPUs that are present."""
+    rdma_ports: list[RdmaPort] | None = None
+    """The RDMA ports that jobs use. Management ports, bridges and virtual functions are left out."""
+    rdma_port_count: int | None = None
+    """RDMA ports that are active, or that a pod has taken. Absent while that is not known."""
+    checks: list[CheckStatus] | None = None
+    """Each of the agent's checks, and whether it runs."""
     conditions: Conditions = []
     """Healthy."""
 

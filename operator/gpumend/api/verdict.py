@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpumend.api.base import Condition
-from gpumend.api.health import WITHDRAWN, DriverStatus, Fault, HealthStatus
-from gpumend.api.vocabulary import Kind, Severity, Source
+from gpumend.api.health import WITHDRAWN, CheckStatus, DriverStatus, Fault, HealthStatus
+from gpumend.api.vocabulary import CheckState, Kind, Severity, Source
 
 HEALTHY = "Healthy"
 """The type of the condition on a GpuHealth."""
@@ -29,6 +29,8 @@ class HealthFacts:
     """Faults that a repair has resolved, and that their probe still lists."""
     unknown: tuple[str, str] | None = None
     """The reason and the message, if the agent's report cannot be relied on."""
+    checks: Sequence[CheckStatus] = ()
+    """The agent's checks. One that cannot run makes the verdict Unknown."""
 
 
 def worst_fault(faults: Iterable[Fault]) -> Fault | None:
@@ -37,8 +39,9 @@ def worst_fault(faults: Iterable[Fault]) -> Fault | None:
 
 
 def counts_against_node(fault: Fault) -> bool:
+    """Whether the fault makes the node unhealthy. Once a person accepts a preexisting one, pass it without the mark."""
     # A stuck workload says nothing about the node until its time is up, and other controllers act on the verdict.
-    return fault.severity is not Severity.INFO and fault.kind != Kind.STUCK_UTILIZATION
+    return fault.severity is not Severity.INFO and fault.kind != Kind.STUCK_UTILIZATION and not fault.preexisting
 
 
 def faults_of_boot(status: HealthStatus, boot_id: str) -> list[Fault]:
@@ -59,6 +62,11 @@ def health_verdict(facts: HealthFacts) -> Condition:
         return _condition("Unknown", *facts.unknown)
     if facts.driver and facts.driver.state != "Ready":
         return _condition("Unknown", f"Driver{facts.driver.state}", facts.driver.message or "")
+    if check := next((check for check in facts.checks if check.state is CheckState.UNKNOWN), None):
+        return _condition("Unknown", "CheckUnavailable", f"the {check.name} check cannot run: {check.message}")
+    if fault := worst_fault(f for f in facts.faults if f.preexisting and f.severity is not Severity.INFO):
+        message = f"{fault.title} was there before its check first ran, and is only reported until it is accepted"
+        return _condition("True", "PreexistingFault", message)
     if fault := worst_fault(filter(counts_against_node, facts.resolved)):
         message = f"{fault.title} was answered by a repair or a release, and is still listed as {fault.id}"
         return _condition("True", "FaultStillListed", message)
@@ -67,7 +75,8 @@ def health_verdict(facts: HealthFacts) -> Condition:
 
 def agent_verdict(status: HealthStatus) -> Condition:
     """The verdict that follows from a GpuHealth's status alone."""
-    return health_verdict(HealthFacts(faults_of_boot(status, status.boot_id), status.driver))
+    faults = faults_of_boot(status, status.boot_id)
+    return health_verdict(HealthFacts(faults, status.driver, checks=status.checks or ()))
 
 
 def is_operators(condition: Condition | None) -> bool:

@@ -15,6 +15,7 @@ class Kind(StrEnum):
     RESET_REQUIRED = "ResetRequired"
     MEMORY_ERROR = "MemoryError"
     LINK_ERROR = "LinkError"
+    SLOWDOWN = "Slowdown"
     APPLICATION_ERROR = "ApplicationError"
     OTHER = "Other"
 
@@ -35,6 +36,45 @@ class Feature(StrEnum):
     """It leaves a Healthy condition alone that the operator wrote."""
     ACTIVITY = "Activity"
     """It answers `spec.queries`."""
+    VERIFY_BY_CHECK = "VerifyByCheck"
+    """A Verify order confirms each fault by the check that raised it, and honours `checks` and `vouched`."""
+
+
+class CheckName(StrEnum):
+    """The agent's checks. `status.checks` and a fault's `check` hold these, or a name from a newer release."""
+
+    KERNEL_LOG = "kernel-log"
+    NVML = "nvml"
+    RDMA = "rdma"
+    SLOWDOWN = "slowdown"
+    FABRIC_MANAGER = "fabric-manager"
+    FABRIC_HEALTH = "fabric-health"
+    PCIE_WIDTH = "pcie-width"
+    ERROR_RATES = "error-rates"
+    TEMPERATURE = "temperature"
+
+
+class CheckState(StrEnum):
+    """Whether a check runs. What it finds is in the faults."""
+
+    OK = "OK"
+    UNKNOWN = "Unknown"
+    OFF = "Off"
+    NOT_APPLICABLE = "NotApplicable"
+
+
+class Code(StrEnum):
+    """The codes of the faults that the checks raise and that can hold a node."""
+
+    PORT_DOWN = "port-down"
+    PORT_FLAPPING = "port-flapping"
+    PORT_SLOW = "port-slow"
+    NIC_MISSING = "nic-missing"
+    HARDWARE_SLOWDOWN = "hardware-slowdown"
+    THERMAL_SLOWDOWN = "thermal-slowdown"
+    POWER_BRAKE = "power-brake"
+    FABRIC_MANAGER_GONE = "fabric-manager-gone"
+    FABRIC_UNHEALTHY = "fabric-unhealthy"
 
 
 class Ranked(StrEnum):
@@ -53,6 +93,7 @@ class Severity(Ranked):
 
 class Remedy(Ranked):
     NONE = "None"
+    WAIT_FOR_RECOVERY = "WaitForRecovery"
     RESTART_WORKLOAD = "RestartWorkload"
     RESET_GPU = "ResetGPU"
     REBOOT_NODE = "RebootNode"
@@ -85,6 +126,18 @@ class OrderState(StrEnum):
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     INCONCLUSIVE = "Inconclusive"
+
+
+class OrderReason(StrEnum):
+    """Why an order was Inconclusive."""
+
+    WORKLOAD_PRESENT = "WorkloadPresent"
+    INTERRUPTED = "Interrupted"
+    NOT_BEGUN = "NotBegun"
+    DRIVER_UNAVAILABLE = "DriverUnavailable"
+    CANARY = "Canary"
+    CHECK_UNAVAILABLE = "CheckUnavailable"
+    """A check that has to confirm the cure cannot tell yet."""
 
 
 class Phase(StrEnum):

@@ -149,6 +149,7 @@ def _advice(tallies: list["Tally"]) -> str | None:
     addresses = {finding.pci for finding in findings if finding.remedy is remedy}
     gpus = "the node's GPUs" if None in addresses else f"GPU {', '.join(sorted(filter(None, addresses))[:16])}"
     return {
+        Remedy.WAIT_FOR_RECOVERY: "Keep new work off the node, and have the cable, cooling or power looked at.",
         Remedy.RESTART_WORKLOAD: f"Restart the program on {gpus}. Reset the GPU only if that does not free it.",
         Remedy.RESET_GPU: f"Stop all work on {gpus}, then reset with `nvidia-smi -r`. If that fails, reboot the node.",
         Remedy.REBOOT_NODE: "Drain the node and reboot it. If the fault comes back, have the hardware inspected.",

@@ -238,6 +238,7 @@ def health(view: NodeSnapshot, status: RemediationStatus | None = None) -> Condi
             held_for=status.faults if status and status.phase in HOLDING else None,
             resolved=[fault for fault in graded if fault.key in resolved],
             unknown=_why_unknown(view, misplaced),
+            checks=(view.health.status.checks or ()) if view.health else (),
         )
     )
     refused = view.refused or _stored_refusal(status)
