@@ -8,12 +8,13 @@ from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.controller import permissions
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, PODS, REMEDIATIONS, SERVICE_ACCOUNTS
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, INCIDENTS, LEASES, NODES, PODS, REMEDIATIONS, SERVICE_ACCOUNTS
 from gpumend.sandbox.control_plane import ControlPlane
 from tests.chart.helm import OPERATOR, call, eventually, succeed
 
 Request = Callable[[Api], Awaitable[object]]
 OUR_LEASES = LEASES.within("gpumend")
+OUR_INCIDENTS = INCIDENTS.within("gpumend")
 ORDER = {"order": {"id": "1", "action": "RebootNode", "bootID": "b"}}
 
 
@@ -203,6 +204,70 @@ def test_the_operator_writes_only_the_conditions_of_a_status(guarded):
     assert not refusal(guarded, write({"conditions": None}), user=OPERATOR)
     for change in ("a", None):
         assert "only the conditions" in refusal(guarded, write({"bootID": change}), user=OPERATOR)
+
+
+def incident(name: str, **spec: object) -> Json:
+    spec = {"workload": {"apiVersion": "batch/v1", "kind": "Job", "name": "train"}, **spec}
+    return {"apiVersion": keys.API_VERSION, "kind": "GpuJobIncident", "metadata": {"name": name}, "spec": spec}
+
+
+def test_only_the_operator_opens_an_incident_or_writes_its_status(guarded):
+    def create(api: Api) -> Awaitable[Json]:
+        return api.create(OUR_INCIDENTS, incident("hung"))
+
+    def write(api: Api) -> Awaitable[Json]:
+        return api.patch(OUR_INCIDENTS, "hung", {"status": {"reason": "Hung"}}, subresource="status")
+
+    assert "only the operator" in refusal(guarded, create)
+    assert not refusal(guarded, create, user=OPERATOR)
+    assert "only the operator" in refusal(guarded, write)
+    assert not refusal(guarded, write, user=OPERATOR)
+    for user in ("vera", "oscar", "ada"):
+        assert call(guarded, lambda api: api.names(INCIDENTS), user=user) == {"hung"}
+    assert not refusal(guarded, lambda api: api.delete(OUR_INCIDENTS, "hung"), user=OPERATOR)
+
+
+def test_a_restart_is_approved_with_the_verb_and_in_ones_own_name(guarded):
+    def approve(by: str) -> Request:
+        return lambda api: api.patch(OUR_INCIDENTS, "waits", {"spec": {"approval": {"by": by}}})
+
+    born = incident("born", approval={"by": OPERATOR})
+    refused = refusal(guarded, lambda api: api.create(OUR_INCIDENTS, born), user=OPERATOR)
+    assert "lacks the verb approve on gpujobincidents" in refused
+    call(guarded, lambda api: api.create(OUR_INCIDENTS, incident("waits")), user=OPERATOR)
+    assert refusal(guarded, approve("oscar"), user="oscar")
+    assert "your own user name, ada" in refusal(guarded, approve("oscar"), user="ada")
+    assert not refusal(guarded, approve("ada"), user="ada")
+
+
+def test_the_operator_writes_one_condition_of_a_pod_and_nothing_else(guarded):
+    def write(patch: Json) -> Request:
+        return lambda api: api.patch(PODS.within("gpumend"), "rank", patch, subresource="status", kind="strategic")
+
+    def condition(kind: str, **fields: str) -> Json:
+        return {"status": {"conditions": [{"type": kind, **fields}]}}
+
+    spec = {"serviceAccountName": "gpumend-agent", "containers": [{"name": "a", "image": "a"}]}
+    pod = {"metadata": {"name": "rank", "labels": {"team": "a"}}, "spec": spec}
+    call(guarded, lambda api: api.create(PODS.within("gpumend"), pod))
+    conditions = [{"type": kind, "status": "True"} for kind in ("Ready", "PodScheduled")]
+    call(guarded, write({"status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions}}))
+
+    assert not refusal(guarded, write(condition(keys.POD_CONDITION, status="True", reason="Xid")), user=OPERATOR)
+    for patch in (
+        condition("Ready", status="False"),
+        condition("Ready", **{"$patch": "delete"}),
+        condition("DisruptionTarget", status="True"),
+        {"status": {"phase": "Failed"}},
+        {"status": {"message": "new"}},
+        {"status": {"podIP": None, "podIPs": None}},
+        {"metadata": {"labels": {"team": "b"}}},
+        {"metadata": {"labels": None}},
+        {"metadata": {"annotations": {"new": "a"}}},
+        {"metadata": {"finalizers": ["example.com/stay"]}},
+    ):
+        assert "only the condition" in refusal(guarded, write(patch), user=OPERATOR), patch
+    assert not refusal(guarded, write(condition(keys.POD_CONDITION, **{"$patch": "delete"})), user=OPERATOR)
 
 
 def test_the_operator_learns_which_optional_permissions_it_lacks(guarded):

@@ -65,18 +65,66 @@ validations:
 {{- define "gpumend.admission.approval" }}
 matchConstraints:
   resourceRules:
-    - {apiGroups: [gpumend.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpuremediations]}
+    - {apiGroups: [gpumend.dev], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [gpujobincidents, gpuremediations]}
 matchConditions:
   - name: approves
     expression: has(object.spec.approval) && (oldObject == null || object.spec.?approval != oldObject.spec.?approval)
 validations:
   - expression: authorizer.requestResource.check('approve').allowed()
     messageExpression: >-
-      request.userInfo.username + ' lacks the verb approve on gpuremediations, which the ClusterRole
+      request.userInfo.username + ' lacks the verb approve on ' + request.resource.resource + ', which the ClusterRole
       {{ include "gpumend.fullname" . }}-approver gives'
     reason: Forbidden
   - expression: object.spec.approval.by == request.userInfo.username
     messageExpression: "'spec.approval.by must be your own user name, ' + request.userInfo.username"
+    reason: Forbidden
+{{- end }}
+
+{{/* A job's owner trusts what an incident says, and its status records that the one restart was made. */}}
+{{- define "gpumend.admission.incidents" }}
+{{- $operator := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "gpumend.operatorAccount" .) }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [gpumend.dev], apiVersions: ["*"], operations: [CREATE], resources: [gpujobincidents]}
+    - {apiGroups: [gpumend.dev], apiVersions: ["*"], operations: [UPDATE], resources: [gpujobincidents/status]}
+validations:
+  - expression: {{ printf "request.userInfo.username in %s" (prepend .Values.admissionPolicy.extraOperators $operator | toJson) | toJson }}
+    message: only the operator creates a GpuJobIncident or writes its status
+    reason: Forbidden
+{{- end }}
+
+{{/* The right to patch pods/status also reaches a pod's labels, phase and addresses, so it is narrowed here. */}}
+{{- define "gpumend.admission.pods" }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [""], apiVersions: ["*"], operations: [UPDATE], resources: [pods/status]}
+matchConditions:
+  - name: is-operator
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpumend.operatorAccount" . }}'
+variables:
+  - {name: after, expression: "dyn(object).?status.orValue({})"}
+  - {name: before, expression: "dyn(oldObject).?status.orValue({})"}
+  - {name: othersAfter, expression: "variables.after.?conditions.orValue([]).filter(c, c.type != 'gpumend.dev/GpuFault')"}
+  - {name: othersBefore, expression: "variables.before.?conditions.orValue([]).filter(c, c.type != 'gpumend.dev/GpuFault')"}
+  - {name: metaAfter, expression: "dyn(object).metadata"}
+  - {name: metaBefore, expression: "dyn(oldObject).metadata"}
+validations:
+  - expression: >-
+      variables.after.all(key, key == 'conditions' || (key in variables.before && variables.before[key] == variables.after[key]))
+      && variables.before.all(key, key == 'conditions' || key in variables.after)
+    message: of a pod's status, the operator writes only the condition gpumend.dev/GpuFault
+    reason: Forbidden
+  {{- /* A strategic merge may change the order of the conditions. */}}
+  - expression: >-
+      size(variables.othersAfter) == size(variables.othersBefore)
+      && variables.othersAfter.all(c, c in variables.othersBefore)
+      && variables.othersBefore.all(c, c in variables.othersAfter)
+    message: of a pod's conditions, the operator writes only the condition gpumend.dev/GpuFault
+    reason: Forbidden
+  - expression: >-
+      variables.metaAfter.all(key, key == 'managedFields' || (key in variables.metaBefore && variables.metaBefore[key] == variables.metaAfter[key]))
+      && variables.metaBefore.all(key, key == 'managedFields' || key in variables.metaAfter)
+    message: the operator may not change a pod's metadata; it writes only the condition gpumend.dev/GpuFault
     reason: Forbidden
 {{- end }}
 
@@ -95,7 +143,10 @@ validations:
 {{- end }}
 
 {{- if .Values.admissionPolicy.create }}
-{{- $policies := list "agent" "orders" "conditions" "approval" }}
+{{- $policies := list "agent" "orders" "conditions" "approval" "incidents" }}
+{{- if .Values.agent.actions }}
+{{- $policies = append $policies "pods" }}
+{{- end }}
 {{- if .Values.operator.permissions.externalRemediation }}
 {{- $policies = append $policies "leases" }}
 {{- end }}

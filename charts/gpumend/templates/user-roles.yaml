@@ -1,7 +1,8 @@
 {{- define "gpumend.viewerRules" }}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
+- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [get]}
 {{- end }}
@@ -17,7 +18,22 @@
 
 {{- define "gpumend.approverRules" }}
 {{- include "gpumend.viewerRules" . }}
-- {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [patch, approve]}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [patch, approve]}
+{{- end }}
+
+{{- if .Values.rbac.create }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "gpumend.fullname" . }}-job-owner
+  labels:
+    {{- include "gpumend.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - {apiGroups: [gpumend.dev], resources: [gpujobincidents], verbs: [get, list, watch]}
 {{- end }}
 
 {{- if and .Values.rbac.create .Values.rbac.userRoles }}

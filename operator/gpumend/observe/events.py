@@ -10,12 +10,15 @@ from gpumend.api.health import Fault, HealthStatus
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
+from gpumend.observe.text import plain
+from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import Notice
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 5000
 REMEMBERED = 20000
+MESSAGE_LENGTH = 1000
 _FOR_THE_NODE_TOO = {"Cordoned", Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
 _POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATION.value: "GpuLagging"}
 
@@ -40,7 +43,7 @@ class Events:
                 "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{digest}"},
                 "involvedObject": about,
                 "reason": reason,
-                "message": message[:1000],
+                "message": message[:MESSAGE_LENGTH],
                 "type": "Warning" if warning else "Normal",
                 "source": {"component": keys.APP_NAME},
                 "firstTimestamp": now,
@@ -60,6 +63,26 @@ class Events:
             about = {"apiVersion": "v1", "kind": "Node", "name": node, "uid": node}
             message = f"{notice.message} (GpuRemediation {record.name})"
             self._add(about, f"GpuRepair{notice.reason}", message, warning=notice.warning, occasion=occasion)
+
+    def on_job(self, notice: JobNotice, about: Json) -> None:
+        """Writes the notice about its incident, and about the object that the job's owner created.
+
+        `about` has that object's apiVersion, kind, name, uid and namespace. It is empty if there is no such object.
+        """
+        incident = notice.incident
+        message = plain(notice.message)
+        occasion = f"{incident.metadata.uid} {message}"
+        namespace = incident.metadata.namespace
+        if about.get("uid"):
+            see = f" (GpuJobIncident {incident.name})"
+            on_job = message[: MESSAGE_LENGTH - len(see)] + see
+            self._add(
+                about | {"namespace": namespace}, notice.reason, on_job, warning=notice.warning, occasion=occasion
+            )
+        if incident.metadata.uid:
+            itself = {"apiVersion": keys.API_VERSION, "kind": incident.KIND, "namespace": namespace}
+            itself |= {"name": incident.name, "uid": incident.metadata.uid}
+            self._add(itself, notice.reason, message, warning=notice.warning, occasion=occasion)
 
     def on_pod(self, namespace: str, name: str, uid: str, reason: str, message: str, occasion: str = "") -> None:
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}

@@ -5,14 +5,19 @@
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, patch]}
 - {apiGroups: [gpumend.dev], resources: [gpuremediationpolicies], verbs: [get, list, watch]}
-- {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents/status], verbs: [patch]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 {{- if .Values.agent.actions }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- if .Values.operator.permissions.deletePods }}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
 {{- end }}

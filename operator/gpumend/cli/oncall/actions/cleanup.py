@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
+from gpumend.api.incident import IncidentPhase, read_incident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.vocabulary import OrderAction, OrderState, Phase
 from gpumend.cli.oncall.actions import pause_store
@@ -16,7 +17,7 @@ from gpumend.cli.oncall.session import UNINSTALLER, Problem, Session, explain_er
 from gpumend.cli.oncall.views.screen import BAD, WARN, Screen
 from gpumend.kube.client import ApiError
 from gpumend.kube.leases import micro_time
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, PODS, REMEDIATIONS, Collection
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, INCIDENTS, LEASES, NODES, PODS, REMEDIATIONS, Collection
 from gpumend.observe.text import counted, some
 from gpumend.plan.node.output import cordon
 
@@ -35,6 +36,8 @@ class HeldNode(Model):
 
 class Cleanup(Model):
     withdrawn_orders: list[str] = []
+    withdrawn_queries: list[str] = []
+    """The nodes whose agents were being asked about a job."""
     running_orders: list[str] = []
     restored_nodes: list[str] = []
     conditions_removed: int = 0
@@ -108,6 +111,25 @@ class _Cleaner:
         await self._api.patch(HEALTHS, meta["name"], {"spec": spec}, if_version=meta["resourceVersion"])
         return True
 
+    async def withdraw_queries(self, health: Json) -> bool:
+        """Takes back the questions about jobs. One that was left could have an agent ask NCCL's port much later."""
+        if not (health.get("spec") or {}).get("queries"):
+            return False
+        await self._api.patch(HEALTHS, health["metadata"]["name"], {"spec": {"queries": None}})
+        return True
+
+    async def unfinished_restarts(self) -> list[str]:
+        """A warning for each job whose restart has begun."""
+        try:
+            incidents = map(read_incident, await self.list_of(INCIDENTS))
+        except ApiError as error:
+            return [f"Restarts of jobs were not looked for: {explain_error(error)}"]
+        return [
+            f"The restart of {incident.path} has begun. Without an operator, the pods that are left stay hung."
+            for incident in incidents
+            if incident.status.phase is IncidentPhase.RESTARTING
+        ]
+
     async def patch_hold(self, body: Json, patch_for: Callable[[NodeFacts], Json]) -> bool:
         node = NodeFacts.of(body)
         if patch := patch_for(node):
@@ -174,7 +196,9 @@ async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
     what = "This withdraws orders that have not begun, restores paused monitors, and removes the GpuHealthy conditions."
     session.confirm(f"{what} Nodes stay cordoned." + (" The operator is stopped first." * uninstall), yes=yes)
     pause_stays = uninstall and await cleaner.stop_operator()
-    withdrawn = await cleaner.change(HEALTHS, await cleaner.list_of(HEALTHS), cleaner.withdraw)
+    healths = await cleaner.list_of(HEALTHS)
+    withdrawn = await cleaner.change(HEALTHS, healths, cleaner.withdraw)
+    queried = await cleaner.change(HEALTHS, healths, cleaner.withdraw_queries)
     running = await cleaner.await_resets(await cleaner.list_of(HEALTHS))
     nodes = await session.api.list(NODES)
     restored = await cleaner.change(NODES, nodes, lambda node: cleaner.patch_hold(node, cordon.abandon))
@@ -182,10 +206,12 @@ async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
     with suppress(ApiError):
         if await session.leader():
             warnings.append("An operator is running, and will go on with its repairs. --uninstall stops it first.")
+    warnings += await cleaner.unfinished_restarts()
     records = _open(await cleaner.list_of(REMEDIATIONS))
     held = [node.name for node in map(NodeFacts.of, nodes) if node.hold]
     return Cleanup(
         withdrawn_orders=withdrawn,
+        withdrawn_queries=queried,
         running_orders=running,
         restored_nodes=restored,
         conditions_removed=len(cleared),
@@ -231,6 +257,7 @@ def render(done: Cleanup, screen: Screen) -> None:
     for what, names in (
         ("Released", done.released_nodes),
         ("Withdrew an order that had not begun on", done.withdrawn_orders),
+        ("Withdrew a question about a job on", done.withdrawn_queries),
         ("Restored labels and paused monitors on", done.restored_nodes),
         ("A reset or reboot has begun, and cannot be called off, on", done.running_orders),
     ):
