@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 
 import gpumend
 from gpumend.agent import orders, report
+from gpumend.agent.activity import Answerer
 from gpumend.agent.fault_boots import fault_boots
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
 from gpumend.agent.monitor import HostMonitor, Intervals
@@ -42,6 +43,7 @@ class Agent:
         self._lease = AgentLease(api, node, namespace, self._pace.lease, self._clock)
         self._allowed = allowed | {OrderAction.VERIFY} if allowed else allowed
         self._dirty, self._ordered = asyncio.Event(), asyncio.Event()
+        self._queries = Answerer(host, self._dirty.set, may_connect=bool(allowed))
         self._writing = asyncio.Lock()
         """Held from a read or write of the GpuHealth until its answer is noted, which keeps the answers in order."""
         self._last_write = float("-inf")
@@ -88,6 +90,7 @@ class Agent:
             tasks.create_task(self._watch())
             tasks.create_task(self._keep_publishing(monitor))
             tasks.create_task(self._take_orders(monitor))
+            tasks.create_task(self._queries.keep_answering(monitor))
 
     async def _acquire_lease(self) -> bool:
         # An earlier agent first finishes the order that it is carrying out.
@@ -110,6 +113,7 @@ class Agent:
     def _observe(self, raw: Json | None) -> None:
         self._raw = raw
         self.stored, self._unreadable = read_health(raw) if raw else (None, [])
+        self._queries.see(self.stored)
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
@@ -162,10 +166,11 @@ class Agent:
             agent=health.AgentStatus(
                 version=gpumend.__version__,
                 actions=sorted(self._allowed),
-                features=[Feature.SHARED_VERDICT],
+                features=[Feature.SHARED_VERDICT, Feature.ACTIVITY],
                 simulated=self._host.simulated,
             ),
             log_position=monitor.position,
+            activity=self._queries.answers(stored),
         )
 
     async def _write_status(self, monitor: HostMonitor, answer: OrderResult | None) -> float | None:

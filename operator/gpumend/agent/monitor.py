@@ -13,6 +13,7 @@ from gpumend.agent.faults import STALE_AFTER, FaultTracker, cleared_by_reset
 from gpumend.api.health import DriverStatus, FaultRef, Gpu, HealthStatus
 from gpumend.api.vocabulary import GpuState, Severity
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.activity import ActivityTracker
 from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.kernel import LogDetector, xid
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
@@ -86,6 +87,7 @@ class HostMonitor:
             {gpu.pci: tuple(gpu.pods or ()) for gpu in stored.gpus if same_boot},
             {gpu.pci: tuple(gpu.holders or ()) for gpu in stored.gpus if same_boot},
         )
+        self.activity = ActivityTracker(pace.stuck_after, pace.probe)
         self.last_probe: Probe | None = None
         self.let_go: str | None = None
         self.driver_lock = asyncio.Lock()
@@ -167,6 +169,7 @@ class HostMonitor:
     async def probe(self) -> None:
         """Call with `driver_lock` held."""
         if why := self.let_go or (self._host.told_to_let_go() and "a file on the host asks for it"):
+            self.activity.forget()
             await self._host.let_go()
             self._driver = self._driver.replace(state="LetGo", message=why)
         else:
@@ -195,6 +198,7 @@ class HostMonitor:
 
     def _judge(self, probe: Probe) -> None:
         self.last_probe = probe
+        self.activity.feed(probe)
         shortfalls = self._take_stock(probe)
         findings = [*self._detector.feed(probe), *shortfalls]
         problem = _why_unknown(probe)

@@ -115,7 +115,8 @@ def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     if essence(stored, counts=True) == essence(wanted, counts=True):
         return None
     first_bad_news = _serious(wanted.faults) and not _serious(stored.faults)
-    if first_bad_news or stored.order != wanted.order or stored.boot_id != wanted.boot_id:
+    awaited = stored.order != wanted.order or stored.activity != wanted.activity
+    if first_bad_news or awaited or stored.boot_id != wanted.boot_id:
         return 0
     return COUNTS_EVERY if essence(stored, counts=False) == essence(wanted, counts=False) else CHANGES_EVERY
 

@@ -1,12 +1,13 @@
 """The one seam between the agent and its machine. The sandbox stands in for this and for nothing above it."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
+from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.detect.readings import KernelRecord, Probe, Usage
 
@@ -97,6 +98,18 @@ class HasOrderLock(Protocol):
 class HasLogPosition(Protocol):
     async def log_position(self) -> int | None:
         """The sequence number of the newest kernel record. None if the log cannot be read."""
+
+
+@runtime_checkable
+class HasPodProcesses(Protocol):
+    async def pod_processes(self, uids: Sequence[str]) -> Mapping[str, Sequence[ProcessInfo]]:
+        """The processes that have a GPU open, by their pod's UID. A pod is left out where that cannot be told."""
+
+
+@runtime_checkable
+class HasNcclPort(Protocol):
+    async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
+        """Asks NCCL's status port, once, in the first of these pods that has one."""
 
 
 def clock_of(host: Host) -> Callable[[], datetime]:

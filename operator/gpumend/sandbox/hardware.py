@@ -14,6 +14,7 @@ from gpumend.api.health import Evidence
 from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import GpuReading, KernelRecord, Probe, ProbeState, Sample, Usage
 from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
+from gpumend.sandbox.ranks import RankControls, Ranks
 
 REPLAY_SPEED = 4
 """Recorded seconds in each real one."""
@@ -116,7 +117,7 @@ def gsp_timeout_line(pci: str, process: str = "nv-hostengine") -> str:
     )
 
 
-class Machine:
+class Machine(RankControls):
     simulated = True
 
     def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
@@ -149,12 +150,19 @@ class Machine:
         self._log: list[KernelRecord] = []
         self._logged = asyncio.Event()
         self._rebooting = False
+        self.ranks = Ranks()
         self.log("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build")
 
     def _note(self, what: str, gpus: Sequence[str] = (), reason: str = "") -> None:
         self.history.append(
             MachineEvent(datetime.now(UTC), what, self._boot_id, tuple(gpus), tuple(self.tenants.values()), reason)
         )
+
+    def _pods(self) -> list[Tenant]:
+        return list(self.tenants.values())
+
+    def _pci(self, index: int) -> str:
+        return self.gpus[index].pci
 
     # What the sandbox does to it.
 
@@ -278,13 +286,16 @@ class Machine:
     def _sample(self, gpu: SimulatedGpu, t: float) -> Sample:
         rows, tenants = _recording(), self._on(gpu)
         row = rows[int(t * REPLAY_SPEED) % TRAINING_ROWS]
+        doing = [self.ranks.doing(tenant, gpu.pci) for tenant in tenants]
         if gpu.symptom is Symptom.SPIN:
             row = rows[min(int((time.monotonic() - gpu.since) * REPLAY_SPEED), len(rows) - 1)]
-        elif not tenants or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
+        elif all(doing) or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
             row = replace(row, gpu_util=0, memory_util=0, power_mw=87_000, gpm=dict.fromkeys(row.gpm or {}, 0.0))
         if gpu.mig_enabled:
             row = replace(row, gpu_util=None, memory_util=None, gpm=None)
-        pids = tuple(hash(tenant.path) % 30_000 + 1000 for tenant in tenants)
+        pids = tuple(
+            hash(tenant.path) % 30_000 + 1000 for tenant, how in zip(tenants, doing, strict=True) if how != "gone"
+        )
         return replace(row, t=t, pci=gpu.pci, processes=len(pids), pids=pids, gpm=row.gpm if self._has_gpm else None)
 
     def _reading(self, gpu: SimulatedGpu, t: float) -> GpuReading:

@@ -1,0 +1,105 @@
+"""What each GPU is doing now, and when it last made progress. Memory is constant."""
+
+from collections import deque
+
+from gpumend.api.activity import GpuActivity, GpuUse
+from gpumend.api.vocabulary import Severity
+from gpumend.detect.gpu.stuck import Activity, StuckTracker, classify_activity
+from gpumend.detect.readings import Probe, ProbeState, Sample
+
+IDLE_GRAPHICS_UTIL = 0.1
+"""Percent. GPM averages over the whole time between two samples, so it sees work that utilization misses."""
+EARLY_SHARE = 0.1
+"""Of the window for a fault. Without GPM, a spin takes that long to show in the power."""
+LONGEST_GAP = 60.0
+
+
+def use_of(sample: Sample, *, proven_stuck: bool) -> GpuUse:
+    """What one sample shows. `proven_stuck` is the stuck rule's verdict, which a GPU without GPM needs."""
+    look = classify_activity(sample)
+    if look is Activity.SPINNING:
+        return GpuUse.STUCK
+    if look is Activity.QUIET:
+        return GpuUse.STUCK if proven_stuck else GpuUse.UNKNOWN
+    busy = sample.gpu_util or (sample.gpm or {}).get("graphics_util", 0) > IDLE_GRAPHICS_UTIL
+    return GpuUse.WORKING if busy else GpuUse.IDLE
+
+
+class _History:
+    """One GPU, for as long as it is sampled without a break."""
+
+    def __init__(self, t: float, window: float) -> None:
+        self._window = window
+        self._stuck = StuckTracker(window * EARLY_SHARE)
+        self._recent: deque[GpuUse] = deque(maxlen=3)
+        self._odd_at: float | None = None
+        self.began = self.last = t
+        self.worked: float | None = None
+
+    def feed(self, t: float, sample: Sample) -> None:
+        finding = self._stuck.feed(sample)
+        use = use_of(sample, proven_stuck=finding is not None and finding.severity is Severity.CRITICAL)
+        before = self._recent[-1] if self._recent else None
+        if use is GpuUse.WORKING and before is GpuUse.STUCK:
+            # One such sample amid a spin is no progress. A second one soon after is.
+            if self._odd_at is not None and t - self._odd_at < self._window:
+                self.worked = t
+            self._odd_at = t
+        elif use is GpuUse.WORKING:
+            self.worked = t
+        elif use is GpuUse.IDLE and before in (GpuUse.WORKING, GpuUse.UNKNOWN):
+            self.worked = self.last  # A kernel has ended.
+        self._recent.append(use)
+        self.last = t
+
+    @property
+    def settled(self) -> bool:
+        return len(self._recent) == self._recent.maxlen
+
+    @property
+    def use(self) -> GpuUse:
+        """What two of the last three samples show."""
+        if agreed := next((use for use in self._recent if self._recent.count(use) > 1), None):
+            return agreed
+        return GpuUse.WORKING if self.settled and GpuUse.WORKING in self._recent else GpuUse.UNKNOWN
+
+
+class ActivityTracker:
+    """Every GPU of a node. Times are seconds since boot."""
+
+    def __init__(self, stuck_after: float, probe_every: float) -> None:
+        self._window = stuck_after
+        self._stale_after = 2 * probe_every + 2
+        self._gpus: dict[str, _History] = {}
+        self._probed = False
+
+    def feed(self, probe: Probe) -> None:
+        earlier, self._gpus, self._probed = self._gpus, {}, True
+        for gpu in probe.gpus if probe.state is ProbeState.ANSWERED else ():
+            if gpu.mig_enabled or gpu.sample is None or gpu.sample.gpu_util is None:
+                continue
+            history = earlier.get(gpu.pci)
+            if history is None or not 0 <= probe.t - history.last <= max(LONGEST_GAP, self._stale_after):
+                history = _History(probe.t, self._window)
+            history.feed(probe.t, gpu.sample)
+            self._gpus[gpu.pci] = history
+
+    def forget(self) -> None:
+        """The driver is not being asked."""
+        self._gpus, self._probed = {}, True
+
+    @property
+    def settled(self) -> bool:
+        """False while more samples would tell more."""
+        return self._probed and all(history.settled for history in self._gpus.values())
+
+    def activity(self, pci: str, now: float) -> GpuActivity:
+        history = self._gpus.get(pci)
+        if history is None or now - history.last > self._stale_after:
+            return GpuActivity(pci=pci, use=GpuUse.UNKNOWN)
+        return GpuActivity(
+            pci=pci,
+            use=history.use,
+            worked_seconds_ago=None if history.worked is None else int(now - history.worked),
+            watched_seconds=int(now - history.began),
+        )
