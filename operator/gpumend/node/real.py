@@ -10,6 +10,7 @@ from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.api.vocabulary import OrderAction, parse_duration
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
@@ -23,10 +24,12 @@ from gpumend.node.cuda.canary import run_canary
 from gpumend.node.deadline import within
 from gpumend.node.driver import NO_DRIVER, DriverInstall, find_driver
 from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
+from gpumend.node.nccl.ask import NcclAsker
 from gpumend.node.nvml.prober import Prober
 from gpumend.node.occupancy import Occupancy
 from gpumend.node.procfs import processes
 from gpumend.node.procfs.blocked import blocked_in_driver
+from gpumend.node.procfs.inspect import inspect_pods
 from gpumend.node.sysfs.passthrough import bound_to_vfio
 
 log = logging.getLogger(__name__)
@@ -63,6 +66,7 @@ class RealHost:
         self._effects = effects or HostEffects(host_root, allowed)
         self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
         self._occupancy = Occupancy(host_root, kubelet_root)
+        self._nccl = NcclAsker(self._proc)
         self._resetter = Resetter(self._effects, patience or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
         force_seconds = None if force_after == "never" else parse_duration(force_after)
@@ -210,6 +214,12 @@ class RealHost:
             lines = [f"/proc could not be read ({error!r})"]
         nvml = evidence.nvml_lines(self._prober.last, list(self._gpus.values()), self.uptime())
         return Evidence(kernel_lines=kernel_lines, nvml=nvml, processes=lines)
+
+    async def pod_processes(self, uids: Sequence[str]) -> dict[str, list[ProcessInfo]]:
+        return await inspect_pods(self._proc, uids, list(self._gpus.values()))
+
+    async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
+        return await self._nccl.ask(uids, list(self._gpus.values()))
 
     async def _holders(self, gpus: Sequence[GpuReading]) -> str:
         try:

@@ -117,8 +117,7 @@ class RankControls:
         self.ranks.listen(self._pods(), answer)
 
     async def pod_processes(self, uids: Sequence[str]) -> Mapping[str, Sequence[ProcessInfo]]:
-        here = {pod.uid: pod for pod in self._pods()}
-        return {uid: self.ranks.processes(here[uid]) if uid in here else [] for uid in uids}
+        return {pod.uid: self.ranks.processes(pod) for pod in self._pods() if pod.uid and pod.uid in uids}
 
     async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
         pods = [pod for uid in uids for pod in self._pods() if pod.uid == uid]

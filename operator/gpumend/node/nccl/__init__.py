@@ -1,0 +1,1 @@
+"""Asks NCCL's status port (RAS) inside a pod."""
