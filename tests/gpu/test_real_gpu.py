@@ -81,7 +81,7 @@ def test_check_with_canary_passes():
 )  # fmt: skip
 def test_canary_with_an_altered_kernel(before, after, verdict, words):
     altered = (
-        "from gpumend.node import canary_child, canary_kernel as k;"
+        "from gpumend.node.cuda import canary_child, canary_kernel as k;"
         f"assert {before.encode()!r} in k.PTX; k.PTX = k.PTX.replace({before.encode()!r}, {after.encode()!r});"
         "canary_child.main()"
     )

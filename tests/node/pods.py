@@ -3,6 +3,7 @@
 Only the cgroup file is made up: every other entry of a process leads to the real /proc.
 """
 
+import ctypes
 import functools
 import os
 import signal
@@ -46,6 +47,12 @@ class Pod:
     def line(self):
         return self.launcher.stdout.readline().strip()
 
+    def wait_for(self, wanted):
+        assert wanted in iter(self.line, ""), f"the program ended before it said {wanted!r}"
+
+    def run_in_network(self, command):
+        subprocess.run(command, check=True, preexec_fn=functools.partial(_join, self.launcher.pid))
+
     def tell(self, line):
         print(line, file=self.launcher.stdin, flush=True)
 
@@ -65,7 +72,7 @@ class Pods:
 
     def launch(self, command, environment=None, network_of=None):
         """The program is pid 2, under a shell that outlives it as a launcher does. It ends with `close`."""
-        shell = ["sh", "-c", '"$@"; exec sleep 100', "sh", *command]
+        shell = ["sh", "-c", '"$@"; exec sleep 100 >&-', "sh", *command]
         network = ["--net"] if network_of is None else []
         join = None if network_of is None else functools.partial(_join, network_of.launcher.pid)
         launcher = subprocess.Popen(
@@ -98,7 +105,5 @@ class Pods:
 
 
 def _join(pid):
-    import ctypes
-
     if ctypes.CDLL(None).setns(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY), 0):
         os._exit(126)
