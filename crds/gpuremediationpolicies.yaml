@@ -228,6 +228,37 @@ spec:
                             type: integer
                           maxItems: 256
                           type: array
+                        components:
+                          items:
+                            description: The part of a machine that a fault is in.
+                            enum:
+                            - GPU
+                            - NIC
+                            - NVSwitch
+                            - Host
+                            type: string
+                          maxItems: 8
+                          type: array
+                          description: Any of these components. Without one, the rule's
+                            steps are only for the GPU faults that 0.1.0 knew.
+                        sources:
+                          items:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          maxItems: 32
+                          type: array
+                          description: 'Any of these sources: KernelLog, Probe, NodeSignal,
+                            Expect, or the name of another probe.'
+                        codes:
+                          items:
+                            maxLength: 317
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                          description: Any of these codes, such as port-down or the
+                            name of a node signal.
                         minCount:
                           default: 1
                           description: Seen at least this often.
@@ -242,10 +273,11 @@ spec:
                       type: object
                       default: {}
                       description: Which faults the rule is for. An Info fault matches
-                        only a rule that names its kind or Xid.
+                        only a rule that names its kind, Xid or code.
                     steps:
                       items:
                         enum:
+                        - WaitForRecovery
                         - RestartWorkload
                         - ResetGPU
                         - RebootNode
@@ -253,7 +285,7 @@ spec:
                         - ReplaceNode
                         - Quarantine
                         type: string
-                      maxItems: 6
+                      maxItems: 7
                       type: array
                       x-kubernetes-list-type: set
                       description: The rungs to use, always tried weakest first and
@@ -277,6 +309,130 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              expect:
+                properties:
+                  gpus:
+                    minimum: 1
+                    type: integer
+                    description: Physical GPUs that each node must have.
+                  rdmaPorts:
+                    minimum: 1
+                    type: integer
+                    description: Active RDMA ports that each node must have. Only
+                      the agent can count them.
+                type: object
+                description: What every node must have. One that has less is cordoned,
+                  and never drained for that.
+              nodeSignals:
+                items:
+                  properties:
+                    name:
+                      description: The code of the fault that it raises.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    condition:
+                      properties:
+                        type:
+                          description: The type of a Node condition.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        status:
+                          default: 'True'
+                          description: The status that means trouble.
+                          enum:
+                          - 'True'
+                          - 'False'
+                          - Unknown
+                          type: string
+                        reason:
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                          description: Only with this reason.
+                      required:
+                      - type
+                      type: object
+                      description: A Node condition.
+                    label:
+                      properties:
+                        key:
+                          description: A Node label.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        value:
+                          maxLength: 63
+                          type: string
+                          description: Only with this value.
+                      required:
+                      - key
+                      type: object
+                      description: A Node label.
+                    taint:
+                      properties:
+                        key:
+                          description: The key of a Node taint.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        value:
+                          maxLength: 63
+                          type: string
+                          description: Only with this value.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: Only with this effect.
+                      required:
+                      - key
+                      type: object
+                      description: A Node taint.
+                    severity:
+                      enum:
+                      - Info
+                      - Degraded
+                      - Critical
+                      type: string
+                      default: Degraded
+                      description: Critical evicts GPU pods at once. Degraded lets
+                        them finish. Info only reports.
+                    remedy:
+                      enum:
+                      - None
+                      - WaitForRecovery
+                      - RestartWorkload
+                      - ResetGPU
+                      - RebootNode
+                      - Quarantine
+                      type: string
+                      default: WaitForRecovery
+                      description: The step to start at. WaitForRecovery returns the
+                        node when the signal has gone.
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: exactly one of condition, label and taint is required
+                    rule: '[has(self.condition), has(self.label), has(self.taint)].exists_one(given,
+                      given)'
+                  - message: gpumend sets GpuHealthy itself, so the node would never
+                      return
+                    rule: '!has(self.condition) || self.condition.type != ''GpuHealthy'''
+                  - message: gpumend's own cordon sets this taint, so the node would
+                      never return
+                    rule: '!has(self.taint) || !(self.taint.key in [''gpumend.dev/unhealthy'',
+                      ''node.kubernetes.io/unschedulable''])'
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                description: Node conditions, labels and taints that count as faults.
               drain:
                 properties:
                   bystandersFinishWithin:
@@ -376,6 +532,7 @@ spec:
                         inside a window that lists them. A cordon never waits.
                       items:
                         enum:
+                        - WaitForRecovery
                         - RestartWorkload
                         - ResetGPU
                         - RebootNode
@@ -383,7 +540,7 @@ spec:
                         - ReplaceNode
                         - Quarantine
                         type: string
-                      maxItems: 6
+                      maxItems: 7
                       type: array
                       x-kubernetes-list-type: set
                   required:
@@ -452,6 +609,27 @@ spec:
                     default: 30s
                     description: How long a hung job's controller gets, after the
                       suspect's eviction, before the other members are evicted.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  sharedWithin:
+                    default: 2m
+                    description: How long evictions for a NIC, fabric or power fault
+                      wait. Three nodes in this time are a shared incident.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  clearFor:
+                    default: 2m
+                    description: How long a fault must stay away before WaitForRecovery
+                      checks the node.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  recovery:
+                    default: 30m
+                    description: How long WaitForRecovery waits before it asks for
+                      a person, or goes on to the fault's next remedy.
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
@@ -764,6 +942,64 @@ spec:
                 type: array
                 description: 'What this policy needs and the operator may not do:
                   cordon, evict, deletePods, deleteNodes or checkJobs.'
+              sharedIncidents:
+                items:
+                  properties:
+                    id:
+                      description: The component and the kind of fault, such as NIC/LinkError.
+                        It is the same in every policy and record.
+                      type: string
+                    since:
+                      description: When the first of these faults began.
+                      format: date-time
+                      type: string
+                    nodes:
+                      description: Nodes that have the fault, under any policy.
+                      type: integer
+                    members:
+                      description: The first 50 of them.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: The same for a person.
+                      type: string
+                  required:
+                  - id
+                  - since
+                  - nodes
+                  type: object
+                type: array
+                description: Faults that three or more nodes got together. Those nodes
+                  are neither drained nor rebooted.
+              shortfalls:
+                items:
+                  properties:
+                    resource:
+                      description: 'The field of `expect`: gpus or rdmaPorts.'
+                      type: string
+                    expected:
+                      description: Its value.
+                      type: integer
+                    nodes:
+                      description: Nodes that have fewer.
+                      type: integer
+                    members:
+                      description: The first 50 of them.
+                      items:
+                        type: string
+                      type: array
+                    message:
+                      description: The same for a person.
+                      type: string
+                  required:
+                  - resource
+                  - expected
+                  - nodes
+                  type: object
+                type: array
+                description: Fields of `expect` that so many nodes miss that none
+                  is cordoned for it.
               conditions:
                 description: Ready is False while the policy is invalid, suspended,
                   paused or stopped by failed repairs.

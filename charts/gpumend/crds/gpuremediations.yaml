@@ -88,6 +88,7 @@ spec:
                   rule: self == oldSelf
               step:
                 enum:
+                - WaitForRecovery
                 - RestartWorkload
                 - ResetGPU
                 - RebootNode
@@ -113,6 +114,7 @@ spec:
                 properties:
                   upTo:
                     enum:
+                    - WaitForRecovery
                     - RestartWorkload
                     - ResetGPU
                     - RebootNode
@@ -384,6 +386,7 @@ spec:
                 description: The rungs that are left, the next one first.
                 items:
                   enum:
+                  - WaitForRecovery
                   - RestartWorkload
                   - ResetGPU
                   - RebootNode
@@ -394,6 +397,7 @@ spec:
                 type: array
               rung:
                 enum:
+                - WaitForRecovery
                 - RestartWorkload
                 - ResetGPU
                 - RebootNode
@@ -421,6 +425,7 @@ spec:
                   properties:
                     rung:
                       enum:
+                      - WaitForRecovery
                       - RestartWorkload
                       - ResetGPU
                       - RebootNode
@@ -602,6 +607,50 @@ spec:
                 - startedAt
                 type: object
                 description: The checks under way.
+              recovery:
+                properties:
+                  startedAt:
+                    description: When the repair began to wait for recovery.
+                    format: date-time
+                    type: string
+                  clearSince:
+                    format: date-time
+                    type: string
+                    description: Since when the faults have stayed away.
+                  relapses:
+                    description: How often they have come back during the wait.
+                    type: integer
+                  checksFailed:
+                    type: string
+                    description: Why the last checks did not confirm the recovery.
+                  cured:
+                    items:
+                      properties:
+                        id:
+                          description: The fault's id.
+                          type: string
+                        firstSeen:
+                          description: Tells this episode from a later one with the
+                            same id.
+                          format: date-time
+                          type: string
+                      required:
+                      - id
+                      - firstSeen
+                      type: object
+                    type: array
+                    description: The faults that a step of this repair has cured.
+                      Present once a step has passed its checks.
+                required:
+                - startedAt
+                type: object
+                description: The wait for faults to go by themselves.
+              sharedIncidents:
+                items:
+                  type: string
+                type: array
+                description: The ids of the shared incidents that the node is or was
+                  a member of. The policy's status describes them.
               checksFailed:
                 type: string
                 description: Why the last checks failed, until a step has been run.

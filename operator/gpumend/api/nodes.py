@@ -4,6 +4,7 @@ import re
 import sys
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import lru_cache
 
 from gpumend.api import keys
 from gpumend.api.base import Condition, Json
@@ -40,6 +41,21 @@ def extended_resources(resources: Json) -> dict[str, int]:
     return {sys.intern(name): int(found[1]) * _MULTIPLES[found[2]] for name, found in amounts if found}
 
 
+ConditionStates = tuple[tuple[str, str, str], ...]
+"""The type, status and reason of each condition."""
+
+
+@lru_cache(256)
+def _one_copy(states: ConditionStates) -> ConditionStates:
+    """Returns the first equal value that it was given. Most nodes have the same conditions, and so share one."""
+    return states
+
+
+def _condition_states(conditions: dict[str, Json]) -> ConditionStates:
+    others = (each for kind, each in conditions.items() if kind != keys.NODE_CONDITION)
+    return _one_copy(tuple(sorted((c["type"], c.get("status", ""), c.get("reason") or "") for c in others)))
+
+
 @dataclass(frozen=True, slots=True)
 class NodeFacts:
     name: str
@@ -60,6 +76,9 @@ class NodeFacts:
     """On the node's own clock."""
     condition_since: datetime | None = None
     """When the status of GpuHealthy last changed."""
+    conditions: ConditionStates = ()
+    """The other conditions, for `nodeSignals`."""
+    created: datetime | None = None
 
     @classmethod
     def of(cls, node: Json) -> "NodeFacts":
@@ -82,6 +101,8 @@ class NodeFacts:
             condition=(ours["status"], ours.get("reason", ""), ours.get("message", "")) if ours else None,
             eks_unhealthy_since=optional_time(eks.get("lastTransitionTime")) if eks.get("status") == "False" else None,
             condition_since=optional_time(ours.get("lastTransitionTime")) if ours else None,
+            conditions=_condition_states(conditions),
+            created=optional_time(meta.get("creationTimestamp")),
         )
 
     def has_taint(self, key: str) -> bool:

@@ -4,8 +4,9 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from gpumend.api.base import Conditions, Duration, Json, Model, Resource, Time, cel
-from gpumend.api.vocabulary import Kind, Mode, Severity, StepKind
+from gpumend.api.base import Conditions, Duration, Json, Model, Resource, Time, cel, keyed_by
+from gpumend.api.vocabulary import Component, Kind, Mode, Severity, StepKind
+from gpumend.api.whole_node import Expect, NodeSignal, PoolShortfall, SharedIncident
 
 Share = Annotated[
     int | str,
@@ -81,6 +82,12 @@ class Match(Model):
     """Any of these kinds. Empty matches all."""
     xids: Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=256)] = []
     """Any of these Xid codes. Empty matches all."""
+    components: Annotated[list[Component], Field(max_length=8)] | None = None
+    """Any of these components. Without one, the rule's steps are only for the GPU faults that 0.1.0 knew."""
+    sources: Annotated[list[Name], Field(max_length=32)] | None = None
+    """Any of these sources: KernelLog, Probe, NodeSignal, Expect, or the name of another probe."""
+    codes: Annotated[list[Name], Field(max_length=64)] | None = None
+    """Any of these codes, such as port-down or the name of a node signal."""
     min_count: Annotated[int, Field(ge=1)] = 1
     """Seen at least this often."""
     min_duration: Duration = "0s"
@@ -91,7 +98,7 @@ class Rule(Model):
     name: Annotated[str, Field(max_length=63)] = ""
     """For the reader."""
     match: Match = Match()
-    """Which faults the rule is for. An Info fault matches only a rule that names its kind or Xid."""
+    """Which faults the rule is for. An Info fault matches only a rule that names its kind, Xid or code."""
     steps: StepKinds | None = None
     """The rungs to use, always tried weakest first and ending in Quarantine. An empty list reports only.
     Unset, the ladder starts at the fault's own remedy."""
@@ -155,6 +162,12 @@ class Timers(Model):
     """How long utilization must be stuck before acting. Frameworks' own time-outs should go first."""
     job_restart: Duration = "30s"
     """How long a hung job's controller gets, after the suspect's eviction, before the other members are evicted."""
+    shared_within: Duration = "2m"
+    """How long evictions for a NIC, fabric or power fault wait. Three nodes in this time are a shared incident."""
+    clear_for: Duration = "2m"
+    """How long a fault must stay away before WaitForRecovery checks the node."""
+    recovery: Duration = "30m"
+    """How long WaitForRecovery waits before it asks for a person, or goes on to the fault's next remedy."""
     reset: Duration = "10m"
     """Deadline for a reset order."""
     reboot: Duration = "30m"
@@ -262,6 +275,10 @@ class PolicySpec(Model):
     """How much of the fleet may be out at once."""
     rules: Annotated[list[Rule], Field(max_length=64)] = []
     """Overrides for the default ladder. The first rule that matches a fault applies."""
+    expect: Expect | None = None
+    """What every node must have. One that has less is cordoned, and never drained for that."""
+    node_signals: Annotated[list[NodeSignal], Field(max_length=32, json_schema_extra=keyed_by("name"))] | None = None
+    """Node conditions, labels and taints that count as faults."""
     drain: Drain = Drain()
     """How pods leave."""
     maintenance_windows: Annotated[list[Window], Field(max_length=16)] = []
@@ -316,6 +333,10 @@ class PolicyStatus(Model):
     """Up to 20 nodes for which a call to the API server keeps failing."""
     missing_permissions: list[str] | None = None
     """What this policy needs and the operator may not do: cordon, evict, deletePods, deleteNodes or checkJobs."""
+    shared_incidents: list[SharedIncident] | None = None
+    """Faults that three or more nodes got together. Those nodes are neither drained nor rebooted."""
+    shortfalls: list[PoolShortfall] | None = None
+    """Fields of `expect` that so many nodes miss that none is cordoned for it."""
     conditions: Conditions = []
     """Ready is False while the policy is invalid, suspended, paused or stopped by failed repairs."""
 

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
-from gpumend.api.health import Evidence, Fault, Gpu
+from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode, Phase, StepKind
 
@@ -41,6 +41,9 @@ class WaitReason(StrEnum):
     RELEASE = "Release"
     DEVICE_PLUGIN = "DevicePlugin"
     WRITE_REFUSED = "WriteRefused"
+    RECOVERY = "WaitForRecovery"
+    MAY_BE_SHARED = "MayBeShared"
+    SHARED_INCIDENT = "SharedIncident"
 
 
 class Outcome(StrEnum):
@@ -213,6 +216,19 @@ class DevicePluginRestart(Model):
     """The UIDs of the pods that were asked."""
 
 
+class RecoveryProgress(Model):
+    started_at: Time
+    """When the repair began to wait for recovery."""
+    clear_since: Time | None = None
+    """Since when the faults have stayed away."""
+    relapses: int = 0
+    """How often they have come back during the wait."""
+    checks_failed: str | None = None
+    """Why the last checks did not confirm the recovery."""
+    cured: list[FaultRef] | None = None
+    """The faults that a step of this repair has cured. Present once a step has passed its checks."""
+
+
 class Baseline(Model):
     gpus: list[Gpu] = []
     """The node's GPUs, with model, serial and VBIOS."""
@@ -266,6 +282,10 @@ class RemediationStatus(Model):
     """The drain for the current rung."""
     checks: CheckProgress | None = None
     """The checks under way."""
+    recovery: RecoveryProgress | None = None
+    """The wait for faults to go by themselves."""
+    shared_incidents: list[str] | None = None
+    """The ids of the shared incidents that the node is or was a member of. The policy's status describes them."""
     checks_failed: str | None = None
     """Why the last checks failed, until a step has been run."""
     baseline: Baseline | None = None

@@ -101,6 +101,7 @@ class Remedy(Ranked):
 
 
 class StepKind(Ranked):
+    WAIT_FOR_RECOVERY = "WaitForRecovery"
     RESTART_WORKLOAD = "RestartWorkload"
     RESET_GPU = "ResetGPU"
     REBOOT_NODE = "RebootNode"
@@ -165,6 +166,10 @@ class Source(StrEnum):
     DRILL = "Drill"
     DEVICE_PLUGIN = "DevicePlugin"
     """The operator, for a GPU that the device plugin has withdrawn. Such a fault is in no GpuHealth."""
+    NODE_SIGNAL = "NodeSignal"
+    """The operator, for one of the policy's `nodeSignals`."""
+    EXPECT = "Expect"
+    """The operator, for a node that has less than the policy's `expect`."""
 
 
 class GpuState(StrEnum):

@@ -25,6 +25,7 @@ from gpumend.kube.resources import HEALTHS, LEASES, NODES, POLICIES, REMEDIATION
 from gpumend.observe.events import Events
 from gpumend.plan import policies
 from gpumend.plan.node.output.events import Notice
+from gpumend.plan.snapshot import shared_within
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ RETRY_POLICY_STATUS_AFTER = 5.0
 START_ATTEMPTS = 5
 COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
-_PRESSING = ("conditions", "nodes", "blocked", "missing_permissions")
+_PRESSING = ("conditions", "nodes", "blocked", "missing_permissions", "shared_incidents", "shortfalls")
 MOST_BLOCKED = 20
 _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
@@ -232,6 +233,8 @@ class Operator:
             operator_namespace=fleet.namespace,
             blocked=self._blocked_nodes(name) or None,
             missing_permissions=policies.missing_permissions(policy.spec, fleet.denied) or None,
+            shared_incidents=fleet.across.shared.incidents(shared_within(policy), name, fleet.policy_of) or None,
+            shortfalls=fleet.across.census.shortfalls(name, policy.spec.expect) or None,
         )
         status = policies.status_of(policy, base, fleet.room(policy, now), fleet.pause, now)
         pressing = any(getattr(status, field) != getattr(stored, field) for field in _PRESSING)

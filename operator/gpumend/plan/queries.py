@@ -5,13 +5,14 @@ The GPUs and the pods in a step's scope are in `scope`, since they also depend o
 
 from datetime import datetime, timedelta
 
+from gpumend.api import keys
 from gpumend.api.base import Condition, span
 from gpumend.api.health import Fault
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason, WorkloadRef
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
-from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source
-from gpumend.plan import triage, withdrawn
+from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source
+from gpumend.plan import node_faults, triage, withdrawn
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
@@ -22,7 +23,7 @@ UNREADABLE = "Unreadable"
 _CANNOT_GO_ON = (WaitReason.EVICTION_REFUSED, WaitReason.INVALID_POLICY, WaitReason.DEVICE_PLUGIN, WaitReason.CHECKS)
 """Waits that mean that gpumend is unable to do something, and so are shown on the Node."""
 _AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
-_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN)
+_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
 
 # Records
 
@@ -82,15 +83,36 @@ def _resolved_keys(view: NodeSnapshot) -> set[tuple[str, datetime]]:
     return {fault.key for record in view.records if record.status.answered for fault in record.status.faults}
 
 
+def accepted_ids(view: NodeSnapshot) -> set[str]:
+    """The words in the Node's annotation that accepts preexisting faults."""
+    text = view.node.annotations.get(keys.ACCEPT, "") if view.node else ""
+    return {word.strip() for word in text.split(",")} - {""}
+
+
+def _is_accepted(fault: Fault, view: NodeSnapshot) -> bool:
+    """Whether a person has accepted a preexisting fault: on the Node, or by asking for a repair that covers it."""
+    if accepted_ids(view) & {"all", fault.id}:
+        return True
+    begun = (r for r in open_records(view) if r.spec.trigger == "Request" or r.status.cordoned_at)
+    return any(recorded.id == fault.id for record in begun for recorded in record.status.faults)
+
+
+def _reported_faults(view: NodeSnapshot) -> list[Fault]:
+    """The GpuHealth's faults of this boot. One that is accepted is no longer marked as preexisting."""
+    reported = faults_of_boot(view.health.status, view.boot_id) if view.health else []
+    return [f.replace(preexisting=None) if f.preexisting and _is_accepted(f, view) else f for f in reported]
+
+
 def listed_faults(view: NodeSnapshot) -> list[Fault]:
     """Every fault of the Node's current boot, also those that a repair has resolved."""
-    listed = faults_of_boot(view.health.status, view.boot_id) if view.health else []
+    reported = _reported_faults(view)
+    listed = [*reported, *node_faults.listed(view)]
     fault = withdrawn.withdrawn_fault(view)
     if fault is None:
         return listed
     # A GPU that is broken was rightly withdrawn, and must not be offered again.
     resolved = _resolved_keys(view)
-    broken = any(f.key not in resolved and counts_against_node(_graded(f, view)) for f in listed)
+    broken = any(f.key not in resolved and counts_against_node(_graded(f, view)) for f in reported)
     return listed if broken else [*listed, fault]
 
 
@@ -99,6 +121,12 @@ def current_faults(view: NodeSnapshot) -> list[Fault]:
     listed = listed_faults(view)
     resolved = _resolved_keys(view) if listed else set()
     return [fault for fault in listed if fault.key not in resolved]
+
+
+def unaccepted_faults(view: NodeSnapshot) -> list[Fault]:
+    """The preexisting faults that the policy would act on, if a person accepted them."""
+    preexisting = (fault for fault in current_faults(view) if fault.preexisting)
+    return [fault for fault in preexisting if response_to(fault.replace(preexisting=None), view)]
 
 
 def observed(view: NodeSnapshot) -> set[tuple[str, datetime]]:
@@ -164,7 +192,8 @@ def responses(view: NodeSnapshot) -> list[FaultResponse]:
 
 def needs_recheck(fault: Fault, view: NodeSnapshot) -> bool:
     """Whether a fault is so old that it counts only if the GPU fails a check now."""
-    if fault.source in (Source.PROBE, Source.DEVICE_PLUGIN) or fault.kind == Kind.STUCK_UTILIZATION:
+    polled = fault.source in (Source.PROBE, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
+    if polled or fault.kind == Kind.STUCK_UTILIZATION or fault.remedy is Remedy.WAIT_FOR_RECOVERY:
         return False  # These are listed only while they last, which is that check.
     if fault.stale or fault.key in observed(view):
         return True

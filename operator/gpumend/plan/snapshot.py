@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
+from gpumend.api.base import span
 from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
@@ -12,6 +13,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
+from gpumend.plan.expect import Expectation
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -23,6 +25,11 @@ class Policy:
     acting_since: datetime | None = None
     problem: str | None = None
     """What the API server could not check: a schedule or a time zone. An invalid policy allows nothing."""
+
+
+def shared_within(policy: Policy | None) -> timedelta:
+    """How close together the faults of a shared incident begin."""
+    return span((policy.spec if policy else _DEFAULT_POLICY).timers.shared_within)
 
 
 @dataclass(frozen=True)
@@ -98,6 +105,10 @@ class NodeSnapshot:
     """A repair of a machine with these GPUs, which ended only because its Node was deleted."""
     job_faults: frozenset[str] = frozenset()
     """The ids of the stuck faults that belong to a job on several nodes. They are the job planner's to deal with."""
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    """How the node and its pool compare with the policy's `expect`, by resource."""
+    shared_incidents: frozenset[str] = frozenset()
+    """The ids of the shared incidents that the node's faults are part of now."""
 
     @property
     def policy_spec(self) -> PolicySpec:

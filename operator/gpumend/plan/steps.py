@@ -20,6 +20,8 @@ class Scope(Enum):
 class Start(Enum):
     """What sets a step off once the pods in its scope are gone."""
 
+    WAIT = auto()
+    """Nothing: the cause is dealt with elsewhere, or passes."""
     EVICTION = auto()
     """Nothing more: the eviction was the step."""
     ORDER = auto()
@@ -34,6 +36,7 @@ class Start(Enum):
 class End(Enum):
     """What shows that a step is over. The checks come next, unless the Node is gone or a person is awaited."""
 
+    FAULT_GONE = auto()
     PODS_GONE = auto()
     ORDER_ANSWERED = auto()
     NEW_BOOT = auto()
@@ -62,10 +65,11 @@ class StepType:
 
     @property
     def repairs_hardware(self) -> bool:
-        return self.start not in (Start.EVICTION, Start.HOLD)
+        return self.start not in (Start.WAIT, Start.EVICTION, Start.HOLD)
 
 
 STEPS = {
+    StepKind.WAIT_FOR_RECOVERY: StepType(Scope.FAULTY_GPUS, Start.WAIT, End.FAULT_GONE),
     StepKind.RESTART_WORKLOAD: StepType(Scope.FAULTY_GPUS, Start.EVICTION, End.PODS_GONE, needs_pods_dead=True),
     StepKind.RESET_GPU: StepType(
         Scope.RESET_GROUP,

@@ -7,8 +7,12 @@ from datetime import datetime
 from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.policy import Match, PolicySpec, Rule
-from gpumend.api.vocabulary import Component, Kind, Mode, Remedy, Severity, Source, StepKind
+from gpumend.api.vocabulary import CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
 from gpumend.plan.steps import STEPS, Start
+
+_GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
+_OPERATORS_SOURCES = (Source.DEVICE_PLUGIN, Source.EXPECT)
+"""No rule changes the steps for these faults."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class FaultResponse:
         return self.fault.source == Source.DEVICE_PLUGIN
 
     @property
+    def waits_first(self) -> bool:
+        """Whether its first step is to wait for recovery."""
+        return bool(self.ladder) and STEPS[self.ladder[0]].start is Start.WAIT
+
+    @property
     def blames_workload(self) -> bool:
         """Restarting the workload is expected to cure it, so the hardware is not in doubt yet."""
         return self.stuck or (bool(self.ladder) and STEPS[self.ladder[0]].start is Start.EVICTION)
@@ -41,13 +50,28 @@ def default_ladder(start: StepKind, spec: PolicySpec) -> tuple[StepKind, ...]:
     return (start, *stronger)
 
 
+def is_whole_node(fault: Fault) -> bool:
+    """Whether a fault is of a sort that 0.1.0 could not raise, and so that no older rule was written for."""
+    of_gpus = fault.is_gpu or (fault.component == Component.NVSWITCH and fault.sxid is not None)
+    return (
+        not of_gpus
+        or fault.kind == Kind.SLOWDOWN
+        or fault.remedy is Remedy.WAIT_FOR_RECOVERY
+        or fault.source in (Source.NODE_SIGNAL, Source.EXPECT)
+        or fault.check not in _GPU_CHECKS
+    )
+
+
 def _matches(match: Match, fault: Fault, now: datetime) -> bool:
     # A catch-all rule must not hand tenants a way to drain nodes with Xids that they can raise at will.
-    if fault.severity is Severity.INFO and not (match.kinds or match.xids):
+    if fault.severity is Severity.INFO and not (match.kinds or match.xids or match.codes):
         return False
     return (
         (not match.kinds or fault.kind in match.kinds)
         and (not match.xids or fault.xid in match.xids)
+        and (not match.components or (fault.component or Component.GPU) in match.components)
+        and (not match.sources or fault.source in match.sources)
+        and (not match.codes or fault.code in match.codes)
         and fault.count >= match.min_count
         and (not span(match.min_duration) or now - fault.first_seen >= span(match.min_duration))
     )
@@ -55,8 +79,9 @@ def _matches(match: Match, fault: Fault, now: datetime) -> bool:
 
 def _rule_for(fault: Fault, spec: PolicySpec, now: datetime) -> Rule | None:
     rule = next((rule for rule in spec.rules if _matches(rule.match, fault, now)), None)
-    of_gpus = fault.is_gpu or fault.component == Component.NVSWITCH
-    if rule is None or (of_gpus and fault.source != Source.DEVICE_PLUGIN):
+    if rule is None:
+        return None
+    if fault.source not in _OPERATORS_SOURCES and (rule.match.components or not is_whole_node(fault)):
         return rule
     # A rule that was written for GPUs can hold other faults back, but not make more of them.
     lowered = rule.severity if rule.severity and rule.severity.rank < fault.severity.rank else None
@@ -72,23 +97,41 @@ def severity_of(fault: Fault, spec: PolicySpec, now: datetime) -> Severity:
     return Severity.CRITICAL if promoted else fault.severity
 
 
+def _ladder_of_rule(steps: list[StepKind]) -> tuple[StepKind, ...]:
+    if steps == [StepKind.WAIT_FOR_RECOVERY]:
+        return (StepKind.WAIT_FOR_RECOVERY,)
+    return tuple(rung for rung in StepKind if rung in steps or rung is StepKind.QUARANTINE)
+
+
+def _ladder_of_remedy(fault: Fault, spec: PolicySpec) -> tuple[StepKind, ...]:
+    if fault.remedy is not Remedy.WAIT_FOR_RECOVERY:
+        return default_ladder(StepKind(fault.remedy), spec)
+    if fault.then in (None, Remedy.NONE, Remedy.WAIT_FOR_RECOVERY):
+        return (StepKind.WAIT_FOR_RECOVERY,)
+    return (StepKind.WAIT_FOR_RECOVERY, *default_ladder(StepKind(str(fault.then)), spec))
+
+
+def _for_component(ladder: tuple[StepKind, ...], fault: Fault) -> tuple[StepKind, ...]:
+    """The ladder without a GPU reset, if the fault is in a part that no GPU reset touches."""
+    if fault.is_gpu or fault.component == Component.NVSWITCH:
+        return ladder
+    return tuple(rung for rung in ladder if rung is not StepKind.RESET_GPU)
+
+
 def choose_response(fault: Fault, spec: PolicySpec, now: datetime) -> FaultResponse | None:
     """What to do about a fault, or None if it is only reported. `now` is on the clock that dated the fault."""
     rule = _rule_for(fault, spec, now)
     steps = rule.steps if rule else None
     severity = severity_of(fault, spec, now)
     mode = (rule.mode if rule else None) or spec.mode
-    if severity is Severity.INFO or steps == []:
+    if severity is Severity.INFO or steps == [] or fault.preexisting:
         return None
     if fault.source == Source.DEVICE_PLUGIN:
         return FaultResponse(fault, (), severity, mode)
-    if steps:
-        return FaultResponse(
-            fault, tuple(r for r in StepKind if r in steps or r is StepKind.QUARANTINE), severity, mode
-        )
-    if fault.remedy is Remedy.NONE:
+    if not steps and fault.remedy is Remedy.NONE:
         return None
-    return FaultResponse(fault, default_ladder(StepKind(fault.remedy), spec), severity, mode)
+    ladder = _ladder_of_rule(steps) if steps else _ladder_of_remedy(fault, spec)
+    return FaultResponse(fault, _for_component(ladder, fault), severity, mode)
 
 
 def joint_ladder(ladders: Sequence[tuple[StepKind, ...]]) -> tuple[StepKind, ...]:

@@ -22,6 +22,7 @@ from gpumend.api.pause import FleetPause, read_pause
 from gpumend.api.policy import Budget
 from gpumend.api.remediation import GpuRemediation, read_remediation
 from gpumend.api.vocabulary import Kind, Phase
+from gpumend.controller.cache.across_nodes import AcrossNodes, has_shareable_fault
 from gpumend.controller.cache.history import History
 from gpumend.controller.queue import Priority
 from gpumend.kube import leases, tolerant
@@ -32,7 +33,7 @@ from gpumend.kube.versions import older
 from gpumend.plan import policies
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
-from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy, shared_within
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +109,7 @@ class Fleet:
         """Called when a consistent read gives an older version than the one held, as after a restore of etcd."""
         self.ledger = Ledger()
         self.history = History()
+        self.across = AcrossNodes()
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
@@ -209,6 +211,16 @@ class Fleet:
         if policy:
             self.policy_of[name] = policy.name
             self.covered[policy.name] += 1
+        for other in self.across.count(name, node, policy):
+            self.touch(other)
+
+    def _sight(self, name: str, changed: Json | None) -> None:
+        """Brings a node's faults that may be shared up to date, after a change of one of its objects."""
+        if name in self.across.shared or has_shareable_fault(changed):
+            health = _health(self.healths[name])[0] if name in self.healths else None
+            records = [_record(packed) for packed in self.records.get(name, {}).values() if packed.notable]
+            for other in self.across.sight(name, health, records, self.now(), self.clock_skew(name)):
+                self.touch(other)
 
     def _put_node(self, name: str, body: Json | None) -> None:
         earlier = self.nodes.get(name)
@@ -232,9 +244,10 @@ class Fleet:
             self.healths[name] = Packed.of(body, _may_need_cordon(body))
             if self.healths[name] == earlier:
                 return
-        if not (earlier and body):
+        if self.across.put_agent_counts(name, body):
             self._assign(name)
         self.touch(name)
+        self._sight(name, body)
 
     def _put_record(self, name: str, body: Json | None) -> None:
         node = self._node_of_record.get(name)
@@ -251,6 +264,8 @@ class Fleet:
             self.records.setdefault(node, {})[name] = packed
             self.touch(node)
         self.history.put(name, body)
+        if node:
+            self._sight(node, body)
 
     def _put_policy(self, name: str, body: Json | None) -> None:
         earlier = self.policy_bodies.get(name)
@@ -287,6 +302,8 @@ class Fleet:
         self.leases[name] = observed.live_until
         if name in self.nodes and earlier and earlier.clock_skew != observed.clock_skew:
             self.touch(name)
+        if (earlier.clock_skew if earlier else timedelta(0)) != observed.clock_skew:
+            self._sight(name, None)
 
     def forget_lease(self, name: str) -> None:
         self.leases.pop(name, None)
@@ -383,4 +400,6 @@ class Fleet:
             fresh=fresh,
             clock_skew=self.clock_skew(name),
             unfinished=self._unfinished(health),
+            expectations=self.across.census.of_node(name),
+            shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
         )

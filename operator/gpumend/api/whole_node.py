@@ -1,0 +1,102 @@
+"""The parts of a policy that look beyond the GPUs: what a node must have, what others say of it, and shared faults."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from gpumend.api import keys
+from gpumend.api.base import Model, Time, cel
+from gpumend.api.nodes import CORDON_TAINT
+from gpumend.api.vocabulary import Remedy, Severity
+
+_Key = Annotated[str, Field(min_length=1, max_length=317)]
+_Value = Annotated[str, Field(max_length=63)]
+
+
+class Expect(Model):
+    gpus: Annotated[int, Field(ge=1)] | None = None
+    """Physical GPUs that each node must have."""
+    rdma_ports: Annotated[int, Field(ge=1)] | None = None
+    """Active RDMA ports that each node must have. Only the agent can count them."""
+
+
+class ConditionSignal(Model):
+    type: _Key
+    """The type of a Node condition."""
+    status: Literal["True", "False", "Unknown"] = "True"
+    """The status that means trouble."""
+    reason: _Key | None = None
+    """Only with this reason."""
+
+
+class LabelSignal(Model):
+    key: _Key
+    """A Node label."""
+    value: _Value | None = None
+    """Only with this value."""
+
+
+class TaintSignal(Model):
+    key: _Key
+    """The key of a Node taint."""
+    value: _Value | None = None
+    """Only with this value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """Only with this effect."""
+
+
+class NodeSignal(Model):
+    model_config = ConfigDict(
+        json_schema_extra=cel(
+            (
+                "[has(self.condition), has(self.label), has(self.taint)].exists_one(given, given)",
+                "exactly one of condition, label and taint is required",
+            ),
+            (
+                "!has(self.condition) || self.condition.type != 'GpuHealthy'",
+                "gpumend sets GpuHealthy itself, so the node would never return",
+            ),
+            (
+                f"!has(self.taint) || !(self.taint.key in ['{keys.TAINT}', '{CORDON_TAINT}'])",
+                "gpumend's own cordon sets this taint, so the node would never return",
+            ),
+        )
+    )
+    name: Annotated[str, Field(min_length=1, max_length=63)]
+    """The code of the fault that it raises."""
+    condition: ConditionSignal | None = None
+    """A Node condition."""
+    label: LabelSignal | None = None
+    """A Node label."""
+    taint: TaintSignal | None = None
+    """A Node taint."""
+    severity: Severity = Severity.DEGRADED
+    """Critical evicts GPU pods at once. Degraded lets them finish. Info only reports."""
+    remedy: Remedy = Remedy.WAIT_FOR_RECOVERY
+    """The step to start at. WaitForRecovery returns the node when the signal has gone."""
+
+
+class SharedIncident(Model):
+    id: str
+    """The component and the kind of fault, such as NIC/LinkError. It is the same in every policy and record."""
+    since: Time
+    """When the first of these faults began."""
+    nodes: int
+    """Nodes that have the fault, under any policy."""
+    members: list[str] = []
+    """The first 50 of them."""
+    message: str = ""
+    """The same for a person."""
+
+
+class PoolShortfall(Model):
+    resource: str
+    """The field of `expect`: gpus or rdmaPorts."""
+    expected: int
+    """Its value."""
+    nodes: int
+    """Nodes that have fewer."""
+    members: list[str] = []
+    """The first 50 of them."""
+    message: str = ""
+    """The same for a person."""

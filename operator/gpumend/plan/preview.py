@@ -1,0 +1,43 @@
+"""What the checks beyond 0.1.0's, `expect` and `nodeSignals` would do to a node in Enforce."""
+
+from dataclasses import dataclass
+
+from gpumend.api.health import Fault
+from gpumend.api.vocabulary import Severity, Source, StepKind
+from gpumend.plan import expect, queries, triage
+from gpumend.plan.snapshot import NodeSnapshot
+
+
+@dataclass(frozen=True)
+class Consequence:
+    finding: str
+    """What was found, for a person."""
+    fault: Fault | None = None
+    """None for a shortfall that raises no fault, because too many nodes of the pool have it."""
+    steps: tuple[StepKind, ...] = ()
+    """The node would be cordoned, and these tried. Empty if it is only reported."""
+    evicts: bool = False
+    needs_acceptance: bool = False
+    """It is preexisting, so the steps follow only once a person accepts it."""
+
+
+def _of_fault(fault: Fault, view: NodeSnapshot) -> Consequence:
+    response = queries.response_to(fault.replace(preexisting=None), view)
+    return Consequence(
+        finding=f"{fault.title}: {fault.message}",
+        fault=fault,
+        steps=response.ladder if response else (),
+        evicts=response is not None and fault.source != Source.EXPECT,
+        needs_acceptance=response is not None and bool(fault.preexisting),
+    )
+
+
+def consequences(view: NodeSnapshot) -> list[Consequence]:
+    """One entry for each finding above Info that 0.1.0 would not have had."""
+    new = (f for f in queries.current_faults(view) if triage.is_whole_node(f) or f.preexisting)
+    found = [_of_fault(f, view) for f in new if f.severity is not Severity.INFO or queries.response_to(f, view)]
+    for resource, each in view.expectations.items():
+        if each.short and each.pool.in_doubt:
+            finding = f"the node has {each.counted} {expect.NOUNS[resource]}, and the policy expects {each.expected}"
+            found.append(Consequence(finding))
+    return found
