@@ -1,124 +1,41 @@
-"""A small cluster in memory for the planner to act on, with a clock that the test moves.
+"""A small cluster in memory for the real reconcilers to act on, with a clock that the test moves.
 
-It stands in for nothing in the product: the same decisions run against a real API server in tests/loop. It is here
-because only a pure model can try thousands of interleavings in seconds.
+The same code runs against a real API server in tests/loop. This model is here because only it can try thousands of
+interleavings in seconds: of stale watches, crashes, frozen leaders and refused writes.
 """
 
-import copy
-import itertools
-from collections import deque
-from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from datetime import timedelta
 
-from gpumend.api import keys
 from gpumend.api.base import merge_diff, timestamp
-from gpumend.api.pods import PodFacts
-from gpumend.controller.cache.fleet import Fleet
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
-from gpumend.plan import actions
-from gpumend.plan.budget import BudgetClaim
-from gpumend.plan.node.decide import decide
-from gpumend.plan.snapshot import OnDemandState, Refusal
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import HEALTHS, PODS, POLICIES, REMEDIATIONS
+from tests.plan.api_server import Conflict
+from tests.plan.machines import CURES, GPUS, LABELS, MONITOR, Box, Pod
+from tests.plan.other_controllers import OtherControllers
+from tests.plan.replica import KINDS, Killed, Replica, complete
 
-GPUS = ("0000:07:00", "0000:17:00")
-MONITOR = "nvidia.com/gpu.deploy.dcgm"
-LABELS = {MONITOR: "true", "site": "a"}
-CURES = ("RestartWorkload", "ResetGPU", "RebootNode", "Nothing")
-KINDS = (NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS)
+__all__ = ["CURES", "GPUS", "KINDS", "LABELS", "MONITOR", "Box", "Conflict", "Pod", "World"]
 
 
-class Conflict(Exception):
-    pass
-
-
-def merge(target, patch):
-    merged = dict(target)
-    for key, value in patch.items():
-        if value is None:
-            merged.pop(key, None)
-        else:
-            merged[key] = merge(merged.get(key) or {}, value) if isinstance(value, dict) else value
-    return merged
-
-
-@dataclass
-class Pod:
-    name: str
-    gpu: str | None
-    protected: bool = False
-    unkillable: bool = False
-    dies_at: datetime | None = None
-    created: datetime = datetime(2019, 1, 1, tzinfo=UTC)
-    annotation: str | None = None
-    owner: str | None = "Deployment/app"
-    labels: dict = field(default_factory=dict)
-    grace: timedelta | None = None
-    """If set, the pod uses all of it."""
-
-
-@dataclass
-class Box:
-    boot: str = "boot-0"
-    agent_alive: bool = True
-    broken: dict = field(default_factory=dict)
-    """GPU to what cures it."""
-    pods: list = field(default_factory=list)
-    refusals: dict = field(default_factory=dict)
-    running: dict | None = None
-    ran: list = field(default_factory=list)
-    """(when, order) of each reset and reboot."""
-    cordoned_by_person: bool = False
-    readings: dict = field(default_factory=dict)
-    """More fields of each GPU's entry, by address. None for a GPU that is gone."""
-
-
-class World:
+class World(OtherControllers):
     def __init__(self, nodes=3, **policy):
-        self.now = datetime(2020, 1, 1, tzinfo=UTC)
-        self._versions = itertools.count(1)
-        self.store = {kind: {} for kind in KINDS}
-        self.unseen = {kind: deque() for kind in KINDS}
-        self.boxes = {f"n{index}": Box() for index in range(nodes)}
-        self.on_order = self.on_run = lambda *_: None
-        self.create(NODES, "cpu", {})
-        for name in self.boxes:
-            self.register(name)
+        super().__init__(nodes)
+        self.on_order = self.on_write = lambda *_: None
+        self.intercept = lambda _: None
+        """Called with each request before it is served. It may raise an ApiError, or Killed."""
+        self.resync = True
+        """Whether `calm_down` looks at every node, and not only at those that an event or a timer has woken."""
+        self.notices = []
+        self.writes = 0
+        """How many writes of the operator's have changed something."""
+        self.loses_answer_to = None
+        """The number of a write that is stored, and whose answer never arrives."""
+        self._dies_after = None
+        self._conflicts = 0
         self.set_policy(**policy)
         self.restart_operator()
         self.now += timedelta(seconds=1)
-
-    # The API server.
-
-    def _put(self, kind, name, body):
-        body["metadata"]["resourceVersion"] = str(next(self._versions))
-        self.store[kind][name] = body
-        self.unseen[kind].append((name, body))
-        return body
-
-    def create(self, kind, name, body):
-        if name in self.store[kind]:
-            raise Conflict
-        meta = {
-            "name": name,
-            "uid": f"{next(self._versions):08}",
-            "generation": 1,
-            "creationTimestamp": timestamp(self.now),
-        }
-        return self._put(kind, name, merge(body, {"metadata": meta}))
-
-    def patch(self, kind, name, patch, version=None):
-        old = self.store[kind].get(name)
-        if old is None or version not in (None, old["metadata"]["resourceVersion"]):
-            raise Conflict
-        new = copy.deepcopy(merge(old, patch))
-        if new == old:
-            return old
-        new["metadata"]["generation"] += new.get("spec") != old.get("spec")
-        return self._put(kind, name, new)
-
-    def delete(self, kind, name):
-        if self.store[kind].pop(name, None):
-            self.unseen[kind].append((name, None))
 
     def set_policy(self, **spec):
         spec = {"mode": "Enforce", "budget": {"maxRepairing": 1, "maxCordoned": 2, "maxQuarantined": 1}, **spec}
@@ -128,251 +45,116 @@ class World:
         else:
             self.create(POLICIES, "p", {**edited, "spec": spec})
 
-    def node(self, name):
-        return self.store[NODES][name]
-
     def records(self, name):
         return [record for record in self.store[REMEDIATIONS].values() if record["spec"]["nodeName"] == name]
 
     def status(self, name):
         return self.records(name)[-1].get("status", {})
 
-    # The nodes.
+    # The operator's calls.
 
-    def register(self, name):
-        gpus = {"nvidia.com/gpu": "2"}
-        status = {"capacity": gpus, "allocatable": gpus, "nodeInfo": {"bootID": self.boxes[name].boot}}
-        self.create(NODES, name, {"metadata": {"labels": LABELS}, "status": status})
-        self.report(name)
-
-    def report(self, name, **status):
-        box = self.boxes[name]
-        if name not in self.store[HEALTHS]:
-            self.create(HEALTHS, name, {})
-        gpus = [
-            {"pci": pci, "uuid": name + pci, "pods": [f"team/{pod.name}" for pod in box.pods if pod.gpu == pci]}
-            | box.readings.get(pci, {})
-            for pci in GPUS
-            if box.readings.get(pci, {}) is not None
-        ]
-        agent = {"actions": ["ResetGPU", "RebootNode", "Verify"]}
-        self.patch(HEALTHS, name, {"status": {"bootID": box.boot, "gpus": gpus, "agent": agent, **status}})
-
-    def faults(self, name):
-        return self.store[HEALTHS].get(name, {}).get("status", {}).get("faults", [])
-
-    def fault(self, name, gpu=GPUS[0], cure="ResetGPU", **fields):
-        """With no cure, the GPU is well and the fault is noise."""
-        if cure:
-            self.boxes[name].broken[gpu] = cure
-        stuck = {"kind": "StuckUtilization", "remedy": "RestartWorkload", "source": "Probe"} if cure == CURES[0] else {}
-        fault = {"kind": "GspTimeout", "severity": "Critical", "remedy": "ResetGPU", "source": "KernelLog", **stuck}
-        fault |= {"pci": gpu, "bootID": self.boxes[name].boot, "firstSeen": timestamp(self.now), **fields}
-        fault = {key: value for key, value in fault.items() if value is not None}
-        fault.setdefault("id", f"{gpu}/{fault['kind']}")
-        if all(other["id"] != fault["id"] for other in self.faults(name)):
-            self.report(name, faults=[*self.faults(name), fault])
-
-    def _cure(self, name, how, gpus):
-        box = self.boxes[name]
-        box.broken = {g: c for g, c in box.broken.items() if g not in gpus or CURES.index(c) > CURES.index(how)}
-
-    def reboot(self, name):
-        box = self.boxes[name]
-        box.boot, box.running = f"{next(self._versions)}-boot", None
-        box.pods = [pod for pod in box.pods if not pod.dies_at]
-        self._cure(name, "RebootNode", GPUS)
-        self.patch(NODES, name, {"status": {"nodeInfo": {"bootID": box.boot}}})
-        self.report(name, faults=[])
-
-    def kubelet(self, name):
-        box = self.boxes[name]
-        for pod in [pod for pod in box.pods if pod.dies_at and not (pod.unkillable and pod.gpu in box.broken)]:
-            if pod.grace and pod.dies_at + timedelta(seconds=2) > self.now:
-                continue
-            box.pods.remove(pod)
-            self._cure(name, "RestartWorkload", [pod.gpu])
-
-    def agent(self, name):
-        """One move of an agent that keeps its side of the protocol."""
-        box = self.boxes[name]
-        if not box.agent_alive:
-            return
-        self.report(name)
-        spec = self.store[HEALTHS][name].get("spec", {})
-        answered = [(fault["id"], fault["firstSeen"]) for fault in spec.get("fence", {}).get("faults", [])]
-        lasting = [
-            fault
-            for fault in self.faults(name)
-            if (
-                fault.get("pci") in box.broken
-                if fault["source"] == "Probe"
-                else (fault["id"], fault["firstSeen"]) not in answered
-            )
-        ]
-        self.report(name, faults=lasting)
-        order = box.running or spec.get("order")
-        if order is None:
-            return
-        gpus = order.get("gpus") or GPUS
-
-        def answer(state, reason=None, **more):
-            fields = {
-                "id": order["id"],
-                "action": order["action"],
-                "bootID": order["bootID"],
-                "time": timestamp(self.now),
-            }
-            self.report(name, order={**fields, "state": state, "reason": reason}, **more)
-
-        if box.running and order["action"] == "RebootNode":
-            self.reboot(name)
-            answer("Succeeded")
-        elif box.running:
-            box.running = None
-            self._cure(name, "ResetGPU", gpus)
-            answer("Succeeded", faults=[fault for fault in lasting if fault.get("pci") not in gpus])
-        elif self.store[HEALTHS][name]["status"].get("order", {}).get("id") == order["id"]:
-            return
-        elif order["bootID"] != box.boot or order.get("expires", "3") <= timestamp(self.now):
-            answer("Inconclusive", "NotBegun")
-        elif order["action"] == "Verify":
-            self._cure(name, "RestartWorkload", [gpu for gpu in gpus if all(pod.gpu != gpu for pod in box.pods)])
-            answer("Failed" if box.broken.keys() & set(gpus) else "Succeeded")
-        else:
-            self.on_run(name, order)
-            box.running = order
-            box.ran.append((self.now, order))
-            answer("Started")
+    def _send(self, request):
+        if self._dies_after is not None and request.writes and self.writes >= self._dies_after:
+            raise Killed
+        self.intercept(request)
+        if not request.writes:
+            return self.serve(request)
+        self.on_write(request)
+        before = self.store[request.kind].get(request.key)
+        try:
+            answer = self.serve(request)
+        except ApiError as error:
+            self._conflicts += error.stale
+            raise
+        self.writes += answer is not before
+        if request.kind == HEALTHS and request.body.get("spec", {}).get("order"):
+            self.on_order(request.name, answer["spec"]["order"], request)
+        if self.writes == self.loses_answer_to:
+            raise ApiError(0, "timed out")
+        return answer
 
     # The operator.
 
+    @property
+    def fleet(self):
+        return self.operator.fleet
+
     def restart_operator(self):
-        self.fleet = Fleet("gpumend", lambda *_: None)
-        self._unsure = set()
-        for kind in KINDS:
-            self.unseen[kind].clear()
-            for name, body in self.store[kind].items():
-                self.fleet.put(kind, name, body)
-        self.fleet.recount(self.now)
+        self.operator = Replica(self, self._send, self.notices.append)
 
     def deliver(self, kind, count=None):
-        for _ in range(min(len(self.unseen[kind]), count or len(self.unseen[kind]))):
-            self.fleet.put(kind, *self.unseen[kind].popleft())
+        """Lets the operator's watch of one kind catch up, by `count` events or altogether."""
+        if kind == PODS:
+            self.operator.deliver_pods()
+            return
+        unseen = self.unseen[kind]
+        for _ in range(min(len(unseen), count or len(unseen))):
+            self.fleet.put(kind, *unseen.popleft())
 
-    def _details(self, name):
-        pods = [
-            PodFacts(
-                "team",
-                p.name,
-                p.name,
-                p.created,
-                p.owner,
-                int(bool(p.gpu)),
-                labels=p.labels,
-                dies_at=p.dies_at,
-                stuck_after=p.annotation,
-            )
-            for p in self.boxes[name].pods
-        ]
-        return OnDemandState(pods, self.boxes[name].refusals)
+    def _list_leases(self):
+        fleet = self.fleet
+        for name, box in self.boxes.items():
+            if name not in fleet.leases or (fleet.leases[name] > self.now) != box.agent_alive:
+                fleet.touch(name)
+            fleet.leases[name] = self.now + timedelta(days=10**5 if box.agent_alive else -1)
 
     def decide(self, name):
-        """From the operator's cache, however far behind it is, unless the decision asks for more."""
-        fleet, fresh = self.fleet, name in self._unsure
-        fleet.leases[name] = self.now + timedelta(seconds=1 if self.boxes[name].agent_alive else -1)
-        details = None
-        while True:
-            if fresh:
-                for kind in KINDS:
-                    self.deliver(kind)
-            view = fleet.view(name, self.now, details, fresh=fresh)
-            decision = decide(view)
-            if not (decision.needs_details or decision.needs_fresh):
-                return view, decision
-            details, fresh = self._details(name), fresh or decision.needs_fresh
+        """The view and the decision of the node's next pass, of which nothing is carried out."""
+        self._list_leases()
+        return complete(self.operator.nodes._decide(name))
+
+    def _pass(self, coroutine, most):
+        self._list_leases()
+        before = self.writes + self._conflicts
+        self._dies_after = None if most is None else self.writes + most
+        survived = False
+        with suppress(Killed):
+            complete(coroutine)
+            survived = most is None
+        self._dies_after = None
+        if not survived:
+            self.restart_operator()
+        return self.writes + self._conflicts > before
 
     def reconcile(self, name, most=None):
-        """Whether anything was asked for. With `most`, the operator dies after that many writes."""
-        view, decision = self.decide(name)
-        ledger = self.fleet.ledger
-        earlier = ledger.claims.get(name)
-        ledger.enter(name, (decision.claim or BudgetClaim()).covering(earlier) if earlier else decision.claim)
-        if decision.admitted and decision.claim:
-            ledger.begin(decision.claim.policy, *decision.admitted)
-        try:
-            for action in decision.actions[:most]:
-                if written := self.apply(view, action):
-                    self.fleet.put(written[0], written[1]["metadata"]["name"], written[1])
-            ledger.enter(name, decision.claim)
-            self._unsure.discard(name)
-        except Conflict:
-            self._unsure.add(name)
-        if most is not None:
-            self.restart_operator()
-        return bool(decision.actions)
+        """One pass. Returns whether it wrote, or lost a race. With `most`, the operator dies after so many writes."""
+        return self._pass(self.operator.nodes.reconcile(name), most)
 
-    def apply(self, view, action):
-        name, box = view.name, self.boxes[view.name]
-        match action:
-            case actions.PatchNode(patch):
-                return NODES, self.patch(NODES, name, patch, view.node.version)
-            case actions.SetCondition(condition):
-                others = [
-                    c for c in self.node(name)["status"].get("conditions", []) if c["type"] != keys.NODE_CONDITION
-                ]
-                ours = (
-                    [
-                        {
-                            "lastTransitionTime": timestamp(getattr(view.node, "condition_since", None) or self.now),
-                            **condition.wire(),
-                        }
-                    ]
-                    if condition
-                    else []
-                )
-                if condition and (view.node.condition or [None])[0] != condition.status:
-                    ours[0]["lastTransitionTime"] = timestamp(self.now)
-                return NODES, self.patch(NODES, name, {"status": {"conditions": others + ours}})
-            case actions.WriteSpec(spec):
-                patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
-                body = self.patch(HEALTHS, name, patch, view.health.metadata.resource_version)
-                if spec.order and spec.order != view.health.spec.order:
-                    self.on_order(name, spec.order.wire(), view)
-                return HEALTHS, body
-            case actions.CreateRecord(record):
-                return REMEDIATIONS, self.create(REMEDIATIONS, record, {"spec": {"nodeName": name, "trigger": "Fault"}})
-            case actions.WriteStatus(record, status):
-                patch = {"status": merge_diff(record.status.wire(), status.wire()) | {"phase": status.phase.value}}
-                return REMEDIATIONS, self.patch(REMEDIATIONS, record.name, patch, record.metadata.resource_version)
-            case actions.DeleteRecord(record):
-                self.delete(REMEDIATIONS, record.name)
-                self.fleet.put(REMEDIATIONS, record.name, None)
-            case actions.Evict(pods, _, past_budget):
-                for pod in (pod for pod in box.pods if pod.name in {each.uid for each in pods}):
-                    if pod.protected and not past_budget:
-                        box.refusals[pod.name] = Refusal("The disruption budget app needs 1 healthy pods", self.now)
-                    else:
-                        pod.dies_at = pod.dies_at or self.now + (pod.grace or timedelta(seconds=30))
-            case _:
-                raise AssertionError(f"no policy here allows {action}")
-        return None
+    def freeze_leader(self, name, about_to_send):
+        """One pass, in which the leader freezes at a request and another replica takes over. Returns that request."""
+        usual, unsent = self.intercept, []
+
+        def freeze(request):
+            if about_to_send(request):
+                unsent.append(request)
+                raise Killed
+            usual(request)
+
+        self.intercept = freeze
+        self.reconcile(name)
+        self.intercept = usual
+        return unsent[0] if unsent else None
 
     def calm_down(self):
         """Until the operator has nothing more to write. It must get there without the world's help."""
+        for name in self.boxes if self.resync else ():
+            self.fleet.touch(name)
         for _ in range(25):
-            for kind in KINDS:
+            self._list_leases()
+            for kind in (*KINDS, PODS):
                 self.deliver(kind)
-            if not any([self.reconcile(name) for name in self.boxes]):  # noqa: C419
+            if not (names := self.operator.queue.take_all()):
                 return
+            for name in names:
+                if self.reconcile(name):
+                    self.fleet.touch(name)
         raise AssertionError("the operator keeps writing though nothing changes")
 
     def run(self, minutes=0.0, rounds=12, check=lambda: None):
         for _ in range(rounds):
             self.calm_down()
             for name in self.boxes:
-                self.kubelet(name)
-                self.agent(name)
+                self.move(name)
             check()
             self.now += timedelta(minutes=minutes / rounds, milliseconds=1)
         self.calm_down()

@@ -1,0 +1,198 @@
+"""The promises about nodes, checked against a World at each write, at each order, and at any other moment."""
+
+import json
+from datetime import timedelta
+
+from gpumend.api import keys
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, NODES, PODS, POLICIES, REMEDIATIONS
+from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
+from tests.plan.world import GPUS, LABELS, MONITOR
+
+CLOSED = ("Succeeded", "Cancelled", "Observed")
+DENIED = "a webhook denied the request"
+WRITES = {
+    "the Node": ("PATCH", NODES, ""),
+    "the Node's condition": ("PATCH", NODES, "status"),
+    "the Node's deletion": ("DELETE", NODES, ""),
+    "an order": ("PATCH", HEALTHS, ""),
+    "a new record": ("POST", REMEDIATIONS, ""),
+    "a record's status": ("PATCH", REMEDIATIONS, "status"),
+    "an eviction": ("POST", PODS, "eviction"),
+    "an external remediation": ("POST", POWER_CYCLES, ""),
+    "a check Job": ("POST", JOBS, ""),
+}
+
+
+def is_write(request, what):
+    return (request.method, request.kind, request.subresource) == WRITES[what]
+
+
+def phase(record):
+    return record.get("status", {}).get("phase")
+
+
+class NodePromises:
+    """Watches a World. Whoever acts on that World keeps the sets of node names up to date."""
+
+    def __init__(self, world):
+        self.world = world
+        world.on_order, world.on_run, world.on_write = self.order_written, self.order_runs, self.write_sent
+        world.intercept = self.webhook
+        self.was_faulty = set()
+        self.history_erased = set()
+        self.slot_forgotten = set()
+        """Held nodes whose record was deleted. Their step goes on, though another node may have got their slot."""
+        self.meddled = set()
+        self.refused = {}
+        """For each node, the write that a webhook denies."""
+        self.denials = {}
+        """For each node, when a write was last denied."""
+
+    def held(self, name):
+        return keys.HOLD in self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {})
+
+    def open_records(self, name):
+        return [record for record in self.world.records(name) if phase(record) not in CLOSED]
+
+    def node_of(self, request):
+        body = request.body or {}
+        if request.kind == PODS:
+            return body.get("deleteOptions", body)["preconditions"]["uid"].split("-")[0]
+        if request.kind == JOBS and "spec" in body:
+            return body["spec"]["template"]["spec"]["nodeName"]
+        return (request.name or body["metadata"]["name"]).split("-")[0]
+
+    def webhook(self, request):
+        if self.refused and request.writes:
+            name = self.node_of(request)
+            if name in self.refused and is_write(request, self.refused[name]):
+                self.denials[name] = self.world.now
+                raise ApiError(403, DENIED)
+
+    # When the operator acts.
+
+    def write_sent(self, request):
+        if is_write(request, "the Node"):
+            self._cordon_is_within_budget(request)
+        elif is_write(request, "the Node's deletion") or is_write(request, "an external remediation"):
+            name = self.node_of(request)
+            self._step_is_allowed(name, "the whole node")
+            self._node_is_drained(name)
+
+    def _excused(self, name):
+        """Whether a held node may count against maxQuarantined, and so not against maxCordoned."""
+        hold = json.loads(self.world.node(name)["metadata"]["annotations"][keys.HOLD])
+        steps = (step for record in self.open_records(name) for step in record.get("status", {}).get("steps", []))
+        return "Quarantine" in (hold.get("tried"), *(step["rung"] for step in steps)) or name in self.denials
+
+    def _cordon_is_within_budget(self, request):
+        meta, stored = request.body["metadata"], self.world.store[NODES].get(request.name)
+        accepted = stored and meta.get("resourceVersion") in (None, stored["metadata"]["resourceVersion"])
+        policy = self.world.store[POLICIES].get("p")
+        if accepted and policy and meta.get("annotations", {}).get(keys.HOLD) and not self.held(request.name):
+            others = list(filter(self.held, self.world.boxes))
+            counted = len(others) - any(map(self._excused, others))
+            assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
+
+    def _step_is_allowed(self, name, action):
+        world = self.world
+        spec = world.store[POLICIES]["p"]["spec"]
+        assert spec["mode"] != "Observe" and not spec.get("suspend") and not world.store[CONFIG_MAPS]
+        if spec["mode"] == "Approve":
+            assert action == "ResetGPU" and any("approval" in record["spec"] for record in self.open_records(name))
+        assert world.node(name)["spec"]["unschedulable"]
+        assert name in self.was_faulty, "a stale or harmless fault led to a repair"
+
+    def _node_is_drained(self, name):
+        pods = [pod for pod in self.world.boxes[name].pods if pod.owner != PLUGIN]
+        assert all(pod.dies_at and pod.dies_at + timedelta(minutes=2) <= self.world.now for pod in pods)
+
+    def order_written(self, name, order, _request):
+        if order["action"] == "Verify":
+            return
+        box = self.world.boxes[name]
+        self._step_is_allowed(name, order["action"])
+        assert box.agent_alive and order["bootID"] == box.boot
+        if order["action"] == "ResetGPU":
+            assert not [pod for pod in box.pods if pod.gpu in (order["gpus"] or GPUS)]
+            assert self.world.node(name)["metadata"]["labels"][MONITOR] == "false"
+        else:
+            self._node_is_drained(name)
+
+    def order_runs(self, name, order):
+        world, box = self.world, self.world.boxes[name]
+        assert self.held(name), "an order ran on a node that had been given back"
+        assert order["id"] not in [earlier["id"] for _, earlier in box.ran]
+        if name not in self.meddled:
+            in_scope = [p for p in box.pods if order["action"] == "RebootNode" or p.gpu in (order["gpus"] or GPUS)]
+            assert all(pod.dies_at for pod in in_scope if pod.owner != PLUGIN)
+        if name not in self.history_erased:
+            limit, days = (2, 7) if order["action"] == "RebootNode" else (3, 1)
+            same = [o for at, o in box.ran if o["action"] == order["action"] and world.now - at < timedelta(days=days)]
+            assert all(sum(gpu in (o["gpus"] or GPUS) for o in same) < limit for gpu in order["gpus"] or GPUS)
+
+    # At any moment.
+
+    def budgets_hold(self):
+        world = self.world
+        self.slot_forgotten = set(filter(self.held, self.slot_forgotten))
+        phases = {name: list(map(phase, self.open_records(name))) for name in world.boxes}
+        repairing = {name for name, each in phases.items() if "Draining" in each or "Repairing" in each}
+        # A node whose writes are refused gives its slot up, and may be unable to record that.
+        assert len(repairing - self.slot_forgotten - self.denials.keys()) <= 1
+        assert sum(box.running is not None for name, box in world.boxes.items() if name not in self.slot_forgotten) <= 1
+        assert all(sum(one not in (None, "Pending") for one in each) <= 1 for each in phases.values())
+        assert not any(pod.protected and pod.dies_at for box in world.boxes.values() for pod in box.pods)
+
+    def only_our_own_changes_are_undone(self):
+        for name in self.world.boxes.keys() & self.world.store[NODES].keys():
+            node, box = self.world.node(name), self.world.boxes[name]
+            assert node.get("spec", {}).get("unschedulable") or not box.cordoned_by_person
+            if not self.held(name):
+                assert node["metadata"]["labels"] == LABELS
+                assert not node["metadata"].get("annotations") and not node.get("spec", {}).get("taints")
+                assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled
+                assert box.running is None, "the node was given back under an order"
+
+    def refusal_shows(self, name):
+        """The webhook's words are on the Node and in the node's record, unless that is the write which it denies."""
+        world, what = self.world, self.refused[name]
+        assert what == "an eviction" or DENIED in world.operator.nodes.blocked()[name]
+        if what == "the Node's condition":
+            assert any(DENIED in notice.message for notice in world.notices)
+            return
+        assert DENIED in str(world.node(name)["status"]["conditions"])
+        if what not in ("a new record", "a record's status"):
+            wait = self.open_records(name)[0]["status"]["waiting"]
+            assert DENIED in wait["message"] and wait["needsPerson"]
+
+    def _unfinished(self):
+        """The waits of the open repairs, but for those that only a person can end: a quarantine, a withdrawn GPU."""
+        waits = {}
+        for record in (record for name in self.world.boxes for record in self.open_records(name)):
+            wait = record.get("status", {}).get("waiting", {})
+            stays_withdrawn = wait.get("reason") in ("DevicePlugin", "RestartLimit") and wait["needsPerson"]
+            if phase(record) != "Quarantined" and not stays_withdrawn:
+                waits[record["metadata"]["name"]] = wait
+        return waits
+
+    def all_ends_well(self, **policy):
+        """Left in peace, every node ends up in service or in quarantine, with nothing of a repair left behind."""
+        world, self.refused = self.world, {}
+        budget = {"maxRepairing": 1, "maxCordoned": len(world.boxes), "maxFailuresInARow": 9}
+        world.set_policy(**policy, budget=budget, drain={"degradedFinishWithin": "1s"})
+        world.delete(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP)
+        for box in world.boxes.values():
+            box.agent_alive = True
+            for pod in box.pods:
+                pod.protected = False
+        for _ in range(24):
+            world.run(minutes=10, rounds=5)
+            if not self._unfinished():
+                break
+        assert not self._unfinished(), self._unfinished()
+        for name in world.boxes:
+            assert self.held(name) == ("Quarantined" in map(phase, self.open_records(name)))
+            assert self.held(name) or f"power/{name}" not in world.store[POWER_CYCLES]
+        self.only_our_own_changes_are_undone()
