@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from gpumend.api.keys import DEFAULT_NAMESPACE
-from gpumend.api.vocabulary import OrderAction, parse_duration
+from gpumend.api.vocabulary import OrderAction
+from gpumend.cli.durations import seconds
 
 
 class LogFormat(StrEnum):
@@ -20,16 +21,6 @@ Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace
 Metrics = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")]
 Format = Annotated[LogFormat, typer.Option(help="How to write the log.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Also log each write.")]
-
-
-def _seconds(text: str, option: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
-    if seconds < 1:
-        raise typer.BadParameter("it must be at least 1s", param_hint=option)
-    return seconds
 
 
 def _serve(main: Callable[[], Coroutine[Any, Any, None]], log_format: LogFormat, verbose: bool) -> None:
@@ -67,7 +58,7 @@ def operator(
     ] = "",
 ) -> None:
     """Run the operator. Outside a cluster it uses $KUBECONFIG."""
-    lease_seconds = _seconds(lease_duration, "--lease-duration")
+    lease_seconds = seconds(lease_duration, "--lease-duration", at_least=1)
 
     async def main() -> None:
         import socket
@@ -123,7 +114,7 @@ def agent(
     verbose: Verbose = False,
 ) -> None:
     """Run the node agent: report this node's GPUs, and carry out the operator's orders."""
-    stuck_seconds, allowed = _seconds(stuck_after, "--stuck-after"), frozenset(allow or ())
+    stuck_seconds, allowed = seconds(stuck_after, "--stuck-after", at_least=1), frozenset(allow or ())
 
     async def main() -> None:
         import asyncio

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import typer
 
-from gpumend.api.vocabulary import Component, Remedy, Severity, parse_duration
+from gpumend.api.vocabulary import Component, Remedy, Severity
+from gpumend.cli import durations
 
 if TYPE_CHECKING:
     from gpumend.detect.findings import Finding
@@ -29,13 +30,8 @@ class Format(StrEnum):
 
 
 def duration(text: str, option: str) -> float:
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
-    if not seconds:
-        raise typer.BadParameter("it must be longer than zero", param_hint=option)
-    return seconds
+    """The seconds of a flag that may not be zero."""
+    return durations.seconds(text, option, positive=True)
 
 
 def give_up(message: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpumend.api.text import escape_unprintable
 from gpumend.api.vocabulary import Component, Kind, Remedy, Severity
 
 
@@ -36,7 +37,5 @@ class Finding:
 
 def printable(text: str, limit: int = 500) -> str:
     """One line that is safe to show: a tenant chooses its process's name, terminal escapes and all."""
-    text = text[: limit + 1]
-    if not text.isprintable():
-        text = "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+    text = escape_unprintable(text[: limit + 1])
     return text if len(text) <= limit else text[: limit - 3] + "..."

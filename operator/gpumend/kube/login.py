@@ -72,6 +72,17 @@ def login(
     return replace(who, proxy=proxy_for(who.server, urllib.request.getproxies_environment()))
 
 
+def default_namespace(kubeconfig: str | Path | None = None, context: str | None = None) -> str:
+    """The namespace that kubectl would use without -n."""
+    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
+
+    path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
+    if not path and os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    loader = KubeConfigLoader(KubeConfigMerger(path or "~/.kube/config").config, context, config_base_path=None)
+    return str(loader.current_context["context"].get("namespace") or "default")
+
+
 def proxy_for(server: str, proxies: dict[str, str]) -> str | None:
     """The proxy for this URL's scheme, unless `proxies["no"]` has its host, its domain or a CIDR range around it."""
     try:

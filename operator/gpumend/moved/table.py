@@ -91,6 +91,7 @@ NAMES = {
     "api.remediation.Why": "api.remediation.WaitReason",
     "api.vocabulary.Action": "api.vocabulary.OrderAction",
     "api.vocabulary.Rung": "api.vocabulary.StepKind",
+    "cli.oncall.options.seconds": "cli.durations.seconds",
     "cli.oncall.preflight.Finding": "cli.oncall.views.preflight.PreflightFinding",
     "cli.oncall.report.Workload": "cli.oncall.views.report.WorkloadCount",
     "cli.oncall.report.is_drill": "plan.queries.is_drill",

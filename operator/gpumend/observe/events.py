@@ -12,14 +12,14 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
 from gpumend.observe.text import plain
 from gpumend.plan.job.events import JobNotice
-from gpumend.plan.node.output.events import Notice
+from gpumend.plan.node.output.events import CORDONED, Notice
 
 log = logging.getLogger(__name__)
 
 BACKLOG = 5000
 REMEMBERED = 20000
 MESSAGE_LENGTH = 1000
-_FOR_THE_NODE_TOO = {"Cordoned", Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
+_FOR_THE_NODE_TOO = {CORDONED, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
 _POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATION.value: "GpuLagging"}
 
 
@@ -30,7 +30,7 @@ class Events:
         self._sent: dict[str, None] = {}
 
     def _add(self, about: Json, reason: str, message: str, *, warning: bool, occasion: str) -> None:
-        """Named after its content, so that saying the same thing again, even from another replica, adds nothing."""
+        """Queues an Event. It is named after its content, so that no replica writes the same one twice."""
         digest = hashlib.sha256(f"{about} {reason} {occasion}".encode()).hexdigest()[:16]
         if digest in self._sent or self._queue.full():
             return

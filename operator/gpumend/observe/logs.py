@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from gpumend.api.base import timestamp
 from gpumend.observe.text import plain
 
-_FIELDS = ("node", "remediation", "phase", "reason", "actions")
+_FIELDS = ("node", "remediation", "job", "incident", "phase", "reason", "actions")
 
 
 class _JsonFormatter(logging.Formatter):
@@ -26,7 +26,7 @@ class _JsonFormatter(logging.Formatter):
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """Text from a node can neither start a line of its own nor steer a terminal."""
+        """Formats one line, in which text from a node can neither start another nor control a terminal."""
         return plain(super().formatMessage(record))
 
 

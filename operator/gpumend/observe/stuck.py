@@ -1,4 +1,4 @@
-"""One hung job makes many nodes look stuck. This names the workload, so that it is told of once."""
+"""Names the workloads behind a repair of stuck GPUs, so that each is reported once and not for each node."""
 
 from gpumend.api.remediation import RemediationStatus, WorkloadRef
 from gpumend.plan import queries

@@ -1,15 +1,22 @@
-"""Text from a node or a tenant, made safe to show. Standard library only."""
+"""Text from a node or a tenant, made safe to show."""
+
+from gpumend.api.text import escape_unprintable
 
 
 def plain(text: str) -> str:
     """One line, with control characters, terminal escapes and direction overrides spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else " " if c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+    return escape_unprintable(text.replace("\n", " ").replace("\t", " "))
+
+
+def sentence(text: str) -> str:
+    """Ends the text with a full stop, and begins it with a capital unless its first word may be a name."""
+    first_word = text.partition(" ")[0]
+    capitalized = text[:1].upper() + text[1:] if first_word.isalpha() else text
+    return capitalized if not text or text.endswith((".", "!", "?")) else f"{capitalized}."
 
 
 def some(names: list[str], most: int = 3) -> str:
-    """Fewer of them if they are long, as a cloud's node names are."""
+    """Lists the first few names, and counts the rest. It lists fewer if they are long, as a cloud's node names are."""
     if 1 < most < len(names):
         most = max(1, min(most, most * 20 // max(map(len, names[:most]))))
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

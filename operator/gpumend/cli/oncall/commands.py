@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpumend.api.vocabulary import Kind, Remedy, StepKind
+from gpumend.cli.durations import seconds
 from gpumend.cli.oncall.completion import complete_node
-from gpumend.cli.oncall.options import Flags, seconds, with_flags
+from gpumend.cli.oncall.options import Flags, with_flags
 
 if TYPE_CHECKING:
     from gpumend.cli.oncall.actions.repair_commands import CommandResult
@@ -17,6 +18,14 @@ if TYPE_CHECKING:
 
 Node = Annotated[
     str, typer.Argument(metavar="NODE", help="A node, or one of its repairs.", autocompletion=complete_node)
+]
+NodeOrJob = Annotated[
+    str,
+    typer.Argument(
+        metavar="NODE|job/NAME",
+        help="A node or one of its repairs; or a job, as job/NAME, jobset/NAME, lws/NAME and so on.",
+        autocompletion=complete_node,
+    ),
 ]
 NodeOrFleet = Annotated[
     str | None, typer.Argument(metavar="[NODE]", help="Without one, the fleet.", autocompletion=complete_node)
@@ -28,7 +37,8 @@ Timeout = Annotated[str, typer.Option(help="How long to follow it.")]
 Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_default=False)]
 
 
-def _steer(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]) -> None:
+def _request(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]) -> None:
+    """Runs a command that asks the operator for something, and shows its result."""
     from gpumend.cli.oncall import session
     from gpumend.cli.oncall.actions import repair_commands
 
@@ -39,7 +49,7 @@ def _steer(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]
     session.run(flags, main)
 
 
-def _patience(wait: bool, timeout: str) -> float | None:
+def _wait_limit(wait: bool, timeout: str) -> float | None:
     limit = seconds(timeout, "--timeout")
     return limit if wait else None
 
@@ -50,7 +60,7 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
     everything: All = False,
 ) -> None:
-    """Show whether anything needs a person, which nodes are out, and what each waits for."""
+    """Show whether anything needs a person, which nodes are out, which jobs hang, and what each waits for."""
     from gpumend.cli.oncall import session, snapshot
     from gpumend.cli.oncall.views import status
 
@@ -64,13 +74,19 @@ def status(
 
 
 @with_flags
-def explain(flags: Flags, node: Node, everything: All = False) -> None:
-    """Tell one node's story: fault, evidence, timeline, pods hit, and what comes next."""
-    from gpumend.cli.oncall import session, snapshot
-    from gpumend.cli.oncall.views import explain
+def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
+    """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next."""
+    from gpumend.cli.oncall import incidents, session, snapshot
+    from gpumend.cli.oncall.views import explain, explain_job
+    from gpumend.plan.job.names import parse_job_name
 
     async def main(at: "Session") -> bool:
-        at.show(explain.explain(*await snapshot.gather_node(at, node)), partial(explain.render, everything=everything))
+        if job := parse_job_name(node):
+            found = await incidents.find_job(at, job)
+            at.show(explain_job.explain_job(found), partial(explain_job.render, everything=everything))
+        else:
+            fleet, one = await snapshot.gather_node(at, node)
+            at.show(explain.explain(fleet, one), partial(explain.render, everything=everything))
         return True
 
     session.run(flags, main)
@@ -79,7 +95,7 @@ def explain(flags: Flags, node: Node, everything: All = False) -> None:
 @with_flags
 def approve(
     flags: Flags,
-    node: Node,
+    node: NodeOrJob,
     up_to: Annotated[
         StepKind | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
     ] = None,
@@ -87,10 +103,17 @@ def approve(
     timeout: Timeout = "1h",
     yes: Yes = False,
 ) -> None:
-    """Let a repair that waits for approval go on."""
-    from gpumend.cli.oncall.actions import repair_commands
+    """Let a repair, or the restart of a hung job, that waits for approval go on."""
+    from gpumend.cli.oncall.actions import approve_job, repair_commands
+    from gpumend.plan.job.names import parse_job_name
 
-    _steer(flags, partial(repair_commands.approve, name=node, up_to=up_to, yes=yes, wait=_patience(wait, timeout)))
+    job, limit = parse_job_name(node), _wait_limit(wait, timeout)
+    if job is None:
+        _request(flags, partial(repair_commands.approve, name=node, up_to=up_to, yes=yes, wait=limit))
+    elif up_to in (None, StepKind.RESTART_WORKLOAD):
+        _request(flags, partial(approve_job.approve_job, name=job, yes=yes, wait=limit))
+    else:
+        raise typer.BadParameter("a job is only restarted; approve a stronger step for its node", param_hint="--up-to")
 
 
 @with_flags
@@ -109,10 +132,10 @@ def repair(
     """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
     from gpumend.cli.oncall.actions import repair_commands
 
-    patience = _patience(wait, timeout)
-    _steer(
+    limit = _wait_limit(wait, timeout)
+    _request(
         flags,
-        partial(repair_commands.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=patience),
+        partial(repair_commands.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=limit),
     )
 
 
@@ -133,8 +156,8 @@ def release(
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
-    patience = _patience(wait, timeout)
-    _steer(flags, partial(repair_commands.release, name=node, replaced=replaced, force=force, yes=yes, wait=patience))
+    limit = _wait_limit(wait, timeout)
+    _request(flags, partial(repair_commands.release, name=node, replaced=replaced, force=force, yes=yes, wait=limit))
 
 
 @with_flags
@@ -142,7 +165,7 @@ def pause(flags: Flags, node: NodeOrFleet = None, reason: Reason = "") -> None:
     """Begin no more cordons, evictions or steps. A paused node is not given back either."""
     from gpumend.cli.oncall.actions import pause
 
-    _steer(flags, lambda at: pause.pause_fleet(at, reason) if node is None else pause.pause_node(at, node, reason))
+    _request(flags, lambda at: pause.pause_fleet(at, reason) if node is None else pause.pause_node(at, node, reason))
 
 
 @with_flags
@@ -154,7 +177,7 @@ def resume(
     """Lift your pause. For the fleet, this also lifts the brake that failed repairs put on."""
     from gpumend.cli.oncall.actions import pause
 
-    _steer(
+    _request(
         flags, lambda at: pause.resume_fleet(at, everyones=everyones) if node is None else pause.resume_node(at, node)
     )
 
@@ -179,7 +202,7 @@ def drill(
     """Rehearse with a fault that is marked as fake. The repair is real, as far as the policy allows."""
     from gpumend.cli.oncall.actions import repair_commands
 
-    _steer(
+    _request(
         flags,
         lambda at: (
             repair_commands.clear_drill(at, node)
@@ -196,7 +219,7 @@ def report(
     since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
     everything: All = False,
 ) -> None:
-    """Sum up repairs, and what Enforce would have done. For one node, write a hardware ticket."""
+    """Sum up repairs, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
     from gpumend.cli.oncall import session, snapshot
     from gpumend.cli.oncall.views import report, ticket
     from gpumend.kube.resources import NODES

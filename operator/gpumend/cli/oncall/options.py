@@ -10,8 +10,6 @@ from typing import Annotated, Any
 
 import typer
 
-from gpumend.api.vocabulary import parse_duration
-
 _PANEL = "Like kubectl"
 
 
@@ -31,7 +29,7 @@ class Flags:
         Output.TEXT
     )
     namespace: Annotated[
-        str | None, _flag("--namespace", "-n", text="Where gpumend is installed, if no policy says so.")
+        str | None, _flag("--namespace", "-n", text="A job's namespace. Otherwise gpumend's, if no policy says so.")
     ] = None
     kubeconfig: Annotated[Path | None, _flag(text="Instead of $KUBECONFIG.")] = None
     context: Annotated[str | None, _flag(text="A context of the kubeconfig.")] = None
@@ -44,13 +42,6 @@ class Flags:
 
 NAMES = [field.name for field in fields(Flags)]
 SPELLINGS = {"-o", "-n", "-s", "--as", *("--" + name.replace("_", "-") for name in NAMES)}
-
-
-def seconds(text: str, option: str) -> float:
-    try:
-        return parse_duration(f"{text}s" if text.isdigit() else text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
-from gpumend.cli.oncall.options import Flags, Output, seconds
+from gpumend.cli.durations import seconds
+from gpumend.cli.oncall.options import Flags, Output
 from gpumend.cli.oncall.views.screen import Screen
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import held_until
@@ -57,7 +58,7 @@ class Session:
         self._namespace = flags.namespace
 
     async def namespace(self, policies: list[Json] | None = None, *, needs_crds: bool = True) -> str:
-        """The operator's. The context's own namespace is almost never that."""
+        """The operator's namespace, from -n or a policy's status. The context's own is almost never that."""
         if self._namespace is None:
             try:
                 policies = await self.api.list(POLICIES) if policies is None else policies
@@ -70,7 +71,7 @@ class Session:
         return self._namespace
 
     async def check_namespace(self, policies: list[Json]) -> None:
-        """A pause in the wrong namespace would stop nothing, and nobody would know."""
+        """Refuses a -n that is not the operator's. A pause there would stop nothing, and nobody would know."""
         named = {(policy.get("status") or {}).get("operatorNamespace") for policy in policies} - {None}
         namespace = await self.namespace(policies)
         if named and namespace not in named:
@@ -85,12 +86,12 @@ class Session:
         return str((await self.api.create(_WHO_AM_I, {}))["status"]["userInfo"]["username"])
 
     async def may(self, verb: str, where: Collection) -> bool:
-        asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural}
+        asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural, "namespace": where.namespace or ""}
         review = await self.api.create(SELF_ACCESS_REVIEWS, {"spec": {"resourceAttributes": asked}})
         return bool(review["status"]["allowed"])
 
     def tell(self, message: str, style: str = "") -> None:
-        """Progress and prompts go to stderr, so that stdout holds only the result."""
+        """Writes progress or a prompt to stderr, so that stdout holds only the result."""
         screen = Screen(stderr=True)
         screen.say((message, style))
         screen.show()

@@ -14,10 +14,13 @@ from pydantic import ValidationError
 from gpumend.api import keys
 from gpumend.api.base import Json, Meta
 from gpumend.api.health import Fault, GpuHealth, HealthStatus, read_health
+from gpumend.api.incident import GpuJobIncident
 from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.policy import Budget, PolicyStatus
 from gpumend.api.remediation import GpuRemediation, RemediationSpec, WaitReason, read_remediation
+from gpumend.api.vocabulary import Kind
 from gpumend.cli.oncall.actions import pause_store
+from gpumend.cli.oncall.incidents import JobOnNode, jobs_by_node, list_incidents
 from gpumend.cli.oncall.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
@@ -46,6 +49,8 @@ class GpuNode:
     """What the operator says, in its policy's status, that it cannot do for this node."""
     namespace: str = keys.DEFAULT_NAMESPACE
     read_at: datetime = field(default_factory=local_now)
+    jobs: Sequence[JobOnNode] = ()
+    """The jobs with an open incident that have pods here."""
 
     def view(self, now: datetime, details: OnDemandState | None = None) -> NodeSnapshot:
         """The node as the planner would see it, but for the budget."""
@@ -62,7 +67,19 @@ class GpuNode:
             self.namespace,
             self.unreadable,
             details=details,
+            job_faults=self.job_faults,
         )
+
+    @cached_property
+    def job_faults(self) -> frozenset[str]:
+        """The ids of the stuck faults that a job's incident stands for."""
+        stuck_jobs = [job for job in self.jobs if job.incident.status.members.stuck_pods]
+        if not stuck_jobs:
+            return frozenset()
+        members = {pod for job in stuck_jobs for pod in job.pods}
+        of_others = {gpu.pci for gpu in self.seen.gpus if gpu.pods and members.isdisjoint(gpu.pods)}
+        stuck = (fault for fault in self.seen.faults if fault.kind == Kind.STUCK_UTILIZATION)
+        return frozenset(fault.id for fault in stuck if fault.pci not in of_others)
 
     def repair_for(self, spec: RemediationSpec, details: OnDemandState | None = None) -> Repair:
         """A repair of this node that has not been asked for yet, to see what it would do."""
@@ -72,7 +89,7 @@ class GpuNode:
 
     @property
     def _presence(self) -> AgentLiveness:
-        """Only the operator can tell that an agent has fallen silent, and it says so on the Node."""
+        """Whether the agent is alive. Only the operator can tell, and it says so on the Node."""
         if self.seen.agent is None:
             return AgentLiveness.NEVER
         condition = self.facts.condition if self.facts else None
@@ -122,6 +139,8 @@ class Snapshot:
     leader: str | None
     """Empty if the Lease could not be read."""
     errors: list[str]
+    incidents: Sequence[GpuJobIncident] = ()
+    """Of every namespace, also those that have ended."""
 
     @property
     def present(self) -> list[GpuNode]:
@@ -162,6 +181,7 @@ def _nodes(bodies: list[Json], errors: list[str]) -> dict[str, NodeFacts]:
 
 
 async def gather(session: Session, only: str = "") -> Snapshot:
+    """Reads the fleet, or only the node of that name."""
     api, errors = session.api, list[str]()
 
     async def optional(read: Awaitable[T], otherwise: T) -> T:
@@ -179,13 +199,15 @@ async def gather(session: Session, only: str = "") -> Snapshot:
 
     policy_bodies = await api.list(POLICIES)
     namespace = await session.namespace(policy_bodies)
-    record_bodies, health_bodies, node_bodies, pauses, leader = await asyncio.gather(
+    record_bodies, health_bodies, node_bodies, pauses, leader, incidents = await asyncio.gather(
         listed(REMEDIATIONS, "spec.nodeName"),
         optional(listed(HEALTHS), []),
         optional(listed(NODES), []),
         optional(pause_store.read(session), {}),
         optional(session.leader(), ""),
+        optional(list_incidents(api), None),
     )
+    jobs = await optional(jobs_by_node(api, incidents or [], only), {}) if node_bodies or health_bodies else {}
     now = api.now()
     read = [(tolerant.read_policy(body, None, now), tolerant.read_policy_status(body)) for body in policy_bodies]
     records, healths = _records(record_bodies, errors), _healths(health_bodies, errors)
@@ -197,15 +219,25 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         policy = policies.choose((policy for policy, _ in read), facts[name]) if name in facts else None
         health, unreadable = healths.get(name, (None, []))
         nodes[name] = GpuNode(
-            name, facts.get(name), health, policy, records.get(name, []), unreadable, refused.get(name), namespace, now
+            name,
+            facts.get(name),
+            health,
+            policy,
+            records.get(name, []),
+            unreadable,
+            refused.get(name),
+            namespace,
+            now,
+            jobs.get(name, ()),
         )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")
-    return Snapshot(now, namespace, nodes, read, list(pause_store.pauses(pauses).values()), leader, sorted(set(errors)))
+    reasons = list(pause_store.pauses(pauses).values())
+    return Snapshot(now, namespace, nodes, read, reasons, leader, sorted(set(errors)), incidents or ())
 
 
 async def gather_node(session: Session, name: str) -> tuple[Snapshot, GpuNode]:
-    """Also by the name of one of its repairs, which is what Events and alerts show."""
+    """Gathers one node, also by the name of one of its repairs, which is what Events and alerts show."""
     name = name.rpartition("/")[2]
     if not name:
         raise Problem("the node's name is empty.")

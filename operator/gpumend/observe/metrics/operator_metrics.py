@@ -1,7 +1,7 @@
 """The operator's metrics: gauges read from its picture of the fleet, and counters fed by its notices."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import product
@@ -13,15 +13,16 @@ from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
 from gpumend.api.base import Json
+from gpumend.api.incident import GpuJobIncident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
-from gpumend.observe.metrics import series
+from gpumend.observe.metrics import job_metrics, series
 from gpumend.plan import queries
 from gpumend.plan.budget import BudgetUsage, Ledger
-from gpumend.plan.node.output.events import Notice
+from gpumend.plan.node.output.events import CORDONED, FAULT_FOUND, Notice
 from gpumend.plan.snapshot import Policy
 
 MOST_WORKLOADS = 100
@@ -88,10 +89,11 @@ class _Open:
 
 
 class FleetMetrics(Collector):
-    """Only the leader describes the fleet, so that a sum over replicas counts each node once."""
+    """The gauges. Only the leader describes the fleet, so that a sum over replicas counts each node once."""
 
-    def __init__(self, operator: Running) -> None:
+    def __init__(self, operator: Running, open_incidents: Callable[[], Iterable[GpuJobIncident]] = tuple) -> None:
         self._operator = operator
+        self._open_incidents = open_incidents
         self._read: dict[tuple[str, int], _Open] = {}
         """By name and version, so that a scrape unpacks only what has changed."""
 
@@ -104,9 +106,11 @@ class FleetMetrics(Collector):
             yield series.PAUSED.family({(): bool(operator.fleet.pause.reasons)})
             yield from _of_policies(operator.fleet, now)
             yield from _of_nodes(operator.fleet, now)
-            yield from self._of_repairs(operator.fleet)
+            incidents = list(self._open_incidents())
+            yield from self._of_repairs(operator.fleet, job_metrics.stuck_nodes(incidents))
+            yield from job_metrics.incident_gauges(incidents)
 
-    def _of_repairs(self, fleet: FleetView) -> Iterator[Metric]:
+    def _of_repairs(self, fleet: FleetView, stuck_in_jobs: Counter[str]) -> Iterator[Metric]:
         self._read = {
             (name, stored.version): self._read.get((name, stored.version)) or _Open.of(stored.body())
             for of_node in fleet.records.values()
@@ -114,7 +118,9 @@ class FleetMetrics(Collector):
             if stored.notable
         }
         yield series.OPEN.family(Counter(each.labels for each in self._read.values()))
-        widest = Counter(name for each in self._read.values() for name in each.workloads).most_common(MOST_WORKLOADS)
+        stuck_in_repairs = Counter(name for each in self._read.values() for name in each.workloads)
+        # Of a workload that both know, the larger count is taken, so that no node is counted twice.
+        widest = (stuck_in_repairs | stuck_in_jobs).most_common(MOST_WORKLOADS)
         yield series.STUCK.family({tuple(name.split("/", 1)): nodes for name, nodes in widest})
 
 
@@ -172,10 +178,10 @@ class RepairMetrics:
         real = [fault for fault in status.faults if fault.source != Source.DRILL]
         if status.faults and not real:
             return
-        if notice.reason == "FaultFound":
+        if notice.reason == FAULT_FOUND:
             if notice.fault and notice.fault in real:
                 self._faults.labels(notice.fault.kind).inc()
-        elif notice.reason == "Cordoned" and real and status.cordoned_at and not queries.only_stuck(status):
+        elif notice.reason == CORDONED and real and status.cordoned_at and not queries.only_stuck(status):
             began = min(queries.recorded_start(status, fault) for fault in real)
             self._to_cordon.observe(max(0, (status.cordoned_at - began).total_seconds()))
         elif notice.reason in _ENDINGS and not _ended_before(status):
@@ -193,6 +199,6 @@ class RepairMetrics:
 
 
 def _ended_before(status: RemediationStatus) -> bool:
-    """A quarantine ends a repair, and a release ends it again."""
+    """Whether this ending is the repair's second: a quarantine ends it, and a release ends it again."""
     quarantined = any(step.rung is StepKind.QUARANTINE for step in status.steps)
     return quarantined and (status.phase is not Phase.QUARANTINED or status.handled_release is not None)

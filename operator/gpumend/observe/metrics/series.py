@@ -81,6 +81,13 @@ STUCK = _gauge(
     "workload_namespace workload",
     "Nodes on which a workload looks stuck and is not being restarted yet. The 100 widest workloads.",
 )
+OPEN_INCIDENTS = _gauge(
+    "leader",
+    "open_job_incidents",
+    "workload_namespace workload phase reason needs_person",
+    "Incidents of jobs that have not ended, by what they wait for. The 100 largest jobs.",
+)
+HUNG_GPUS = _gauge("leader", "hung_job_gpus", "", "All GPUs of the jobs that are hung now.")
 
 LEADER = _gauge("operator", "leader", "", "1 on the replica that acts.")
 QUEUE = _gauge("operator", "work_queue_depth", "", "Nodes waiting to be looked at.")
@@ -91,6 +98,9 @@ STEPS = _counter("repair_steps", "step outcome", "Steps of those repairs, counte
 EVICTED = _counter("evicted_pods", "", "Pods that those repairs evicted, counted when the repair ends.")
 TO_CORDON = _histogram("cordon_delay", "From first sight of a hardware fault to the cordon.")
 TO_RETURN = _histogram("repair_duration", "From the cordon to the return, for nodes that were not quarantined.")
+INCIDENTS = _counter("job_incidents", "reason", "Incidents of jobs by why they were opened: Hung or HardwareFault.")
+JOB_RESTARTS = _counter("job_restarts", "", "Restarts of hung jobs that were begun.")
+HUNG_GPU_SECONDS = _counter("hung_gpu_seconds", "", "Time hung, times the job's GPUs, counted when a hang ends.")
 NOTIFICATIONS = _counter("notifications", "outcome", "Attempts to reach one receiver: sent or failed.")
 
 DRIVER = _gauge("agent", "driver_ready", "node", "1 while the driver answers and the kernel log can be read.")

@@ -9,11 +9,17 @@ from gpumend.api.vocabulary import Phase
 from gpumend.observe import stuck
 from gpumend.observe.text import counted, plain, some
 from gpumend.plan import queries
-from gpumend.plan.node.output.events import Notice
+from gpumend.plan.job import events as job_events
+from gpumend.plan.job.events import JobNotice
+from gpumend.plan.job.names import command_arguments
+from gpumend.plan.node.output.events import CORDONED, Notice
 
 MOST_LINES = 12
 ALIKE = 4
-_WORTH_TELLING = {"Cordoned", Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
+_WORTH_SENDING = {CORDONED, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
+_NAME_THE_FAULT = (CORDONED, WaitReason.STUCK_WORKLOAD)
+_JOB_ENDINGS = (job_events.RESTARTED, job_events.ENDED)
+_GOOD_NEWS = (Phase.SUCCEEDED, *_JOB_ENDINGS)
 # Chat services read these as links, mentions or markup, whatever format they are told that the text has.
 _DEFUSED = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
 
@@ -28,6 +34,8 @@ class Item:
     workload: bool = False
     resolved: bool = False
     """It only takes back what was said of the subject."""
+    arguments: str = ""
+    """How `explain` names the subject, if that is a job."""
 
 
 @dataclass(frozen=True)
@@ -39,24 +47,36 @@ class Digest:
 
 
 def inert(text: str) -> str:
+    """The text, shortened, with nothing that a chat service would read as a link, a mention or markup."""
     return plain(text[:300]).translate(_DEFUSED).replace("://", ": //").replace("www.", "www .")
 
 
 def items(notice: Notice) -> list[Item]:
     status, node = notice.record.status, notice.record.spec.node_name
     returned = notice.reason == Phase.CANCELLED and status.cordoned_at is not None
-    if not (notice.needs_person or returned or notice.reason in _WORTH_TELLING):
+    if not (notice.needs_person or returned or notice.reason in _WORTH_SENDING):
         return []
-    named = status.summary in notice.message or notice.reason == WaitReason.STUCK_WORKLOAD
-    text = notice.message if named else f"{status.summary}: {notice.message}"
+    text = notice.message if notice.reason in _NAME_THE_FAULT else f"{status.summary}: {notice.message}"
     about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
     if not queries.only_stuck(status) or about_the_node:
         return [Item(node, notice.reason, inert(text), notice.needs_person)]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
-    if not owners and (notice.needs_person or notice.reason not in ("Cordoned", WaitReason.CORDON_BUDGET)):
+    if not owners and (notice.needs_person or notice.reason not in (CORDONED, WaitReason.CORDON_BUDGET)):
         return [Item(node, notice.reason, inert(text), notice.needs_person)]
     return [Item(owner, notice.reason, inert(f"{text} ({node})"), notice.needs_person, True) for owner in owners]
+
+
+def job_item(notice: JobNotice) -> Item:
+    """One item for the job, on however many nodes. It names the suspect, since it may replace an unsent one."""
+    incident, status = notice.incident, notice.incident.status
+    ended = notice.reason in _JOB_ENDINGS
+    text = notice.message
+    if ended or notice.reason == job_events.NEEDS_PERSON:
+        text = f"{status.summary}: {text}"
+    needs_person = not status.phase.closed and bool(status.waiting and status.waiting.needs_person)
+    arguments = command_arguments(incident)
+    return Item(incident.path, notice.reason, inert(text), needs_person, workload=True, arguments=arguments)
 
 
 def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
@@ -92,9 +112,8 @@ def digest(told: list[Item], cluster: str = "") -> Digest:
         title = f"{inert(first.subject)}: {first.reason}" + ", needs a person" * urgent
     else:
         title = f"{len(told):,} updates, {f'{urgent:,}' if urgent else 'none'} of them for a person to act on"
-    lines.append(
-        "kubectl gpumend " + (f"explain {first.subject}" if len(told) == 1 and not first.workload else "status")
-    )
-    good = all(item.reason == Phase.SUCCEEDED for item in told)
+    explained = first.arguments if first.workload else first.subject
+    lines.append(f"kubectl gpumend explain {explained}" if len(told) == 1 and explained else "kubectl gpumend status")
+    good = all(item.reason in _GOOD_NEWS for item in told)
     severity = "failure" if urgent else "success" if good else "warning"
     return Digest(f"gpumend{f' ({cluster})' if cluster else ''}: {title}", "\n".join(lines), severity)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter
@@ -16,6 +16,8 @@ from gpumend.api.vocabulary import Phase
 from gpumend.observe.metrics import series
 from gpumend.observe.notify import deliver, digest, pagerduty
 from gpumend.observe.notify.digest import Item
+from gpumend.plan.job import events as job_events
+from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import Notice
 
 log = logging.getLogger(__name__)
@@ -82,17 +84,32 @@ class Notifier:
         """What a receiver has missed, and how often in a row."""
 
     def on_notice(self, notice: Notice) -> None:
-        now = time.monotonic()
         items = digest.items(notice)
         self._note_alerts(notice, items)
         for item in items:
-            if item.workload:
-                if self._workloads.get((item.subject, item.reason), 0) > now:
-                    continue
-                self._workloads = {key: until for key, until in self._workloads.items() if until > now}
-                self._workloads[item.subject, item.reason] = now + WORKLOAD_AGAIN_SECONDS
+            if not item.workload or self._first_this_hour(item):
+                self._pending[item.subject] = item
+                self._news.set()
+
+    def on_job_notice(self, notice: JobNotice) -> None:
+        item, status = digest.job_item(notice), notice.incident.status
+        ended = notice.reason in (job_events.RESTARTED, job_events.ENDED)
+        self._alerts[item.subject] = replace(item, resolved=ended)
+        self._news.set()
+        # A job that only looks stuck, as it may at each evaluation, is mentioned once an hour, and its end never.
+        if notice.reason == job_events.STUCK and not self._first_this_hour(item):
+            return
+        if not ended or status.hung_since:
             self._pending[item.subject] = item
-            self._news.set()
+
+    def _first_this_hour(self, item: Item) -> bool:
+        """Whether the workload has not been mentioned for this reason lately. If so, it has been now."""
+        now = time.monotonic()
+        if self._workloads.get((item.subject, item.reason), 0) > now:
+            return False
+        self._workloads = {key: until for key, until in self._workloads.items() if until > now}
+        self._workloads[item.subject, item.reason] = now + WORKLOAD_AGAIN_SECONDS
+        return True
 
     def _note_alerts(self, notice: Notice, items: list[Item]) -> None:
         node = notice.record.spec.node_name
@@ -107,7 +124,7 @@ class Notifier:
             self._news.set()
 
     def _receivers(self) -> list[Receiver]:
-        """Read each time, because the kubelet replaces the file when the Secret changes."""
+        """Reads the file. It is read each time, because the kubelet replaces the file when the Secret changes."""
         try:
             return parse_receivers(self._path.read_text(errors="replace"))
         except OSError as error:
@@ -115,7 +132,7 @@ class Notifier:
             self._attempts.labels(deliver.FAILED).inc()
             return []
 
-    async def _hand_over(self, messages: list[dict[str, str]]) -> dict[int, str]:
+    async def _deliver_in_child(self, messages: list[dict[str, str]]) -> dict[int, str]:
         outcomes: dict[int, str] = {}
         pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
         child = await asyncio.create_subprocess_exec(
@@ -149,23 +166,23 @@ class Notifier:
         for receiver in self._receivers():
             failures, missed = owed.get(receiver, (0, []))
             pages = pagerduty.is_pagerduty(receiver.url)
-            told = digest.latest([*missed, *(alerts if pages else news).values()])
-            told = [item for item in told if item.needs_person or item.resolved or not receiver.urgent_only]
+            wanted = digest.latest([*missed, *(alerts if pages else news).values()])
+            wanted = [item for item in wanted if item.needs_person or item.resolved or not receiver.urgent_only]
             if pages:
-                told.sort(key=lambda item: not item.needs_person)
-                for item in told[: pagerduty.MOST_AT_ONCE]:
+                wanted.sort(key=lambda item: not item.needs_person)
+                for item in wanted[: pagerduty.MOST_AT_ONCE]:
                     message = pagerduty.message(receiver.url, item, self._cluster)
                     due.append(_Delivery(receiver, failures + 1, [item], message))
-                if rest := told[pagerduty.MOST_AT_ONCE :]:
+                if rest := wanted[pagerduty.MOST_AT_ONCE :]:
                     self._owe(receiver, 0, rest)
-            elif told:
-                message = {"url": receiver.url, **asdict(digest.digest(told, self._cluster))}
-                due.append(_Delivery(receiver, failures + 1, told, message))
+            elif wanted:
+                message = {"url": receiver.url, **asdict(digest.digest(wanted, self._cluster))}
+                due.append(_Delivery(receiver, failures + 1, wanted, message))
         return due
 
     async def _send(self) -> None:
         due = self._take_due()
-        outcomes = await self._hand_over([delivery.message for delivery in due]) if due else {}
+        outcomes = await self._deliver_in_child([delivery.message for delivery in due]) if due else {}
         for index, delivery in enumerate(due):
             outcome, line = outcomes.get(index, deliver.FAILED), delivery.receiver.line
             self._attempts.labels(deliver.SENT if outcome == deliver.SENT else deliver.FAILED).inc()
@@ -176,8 +193,8 @@ class Notifier:
                 if delivery.attempt < ATTEMPTS:
                     self._owe(delivery.receiver, delivery.attempt, delivery.items)
 
-    async def _lull(self) -> None:
-        """Until there is something to send, and no more is arriving."""
+    async def _wait_for_quiet(self) -> None:
+        """Waits until there is something to send, and no more is arriving."""
         with suppress(TimeoutError):
             async with asyncio.timeout(self._pace.retry if self._owed else None):
                 await self._news.wait()
@@ -191,7 +208,7 @@ class Notifier:
     async def _run(self) -> None:
         log.info("notifications: %d receiver(s)", len(self._receivers()))
         while True:
-            await self._lull()
+            await self._wait_for_quiet()
             try:
                 await self._send()
             except Exception as error:  # Its text could hold an address.

@@ -41,6 +41,8 @@ class CommandResult(Model):
     ok: bool = True
     node: str | None = None
     remediation: str | None = None
+    job: str | None = None
+    incident: str | None = None
     phase: Phase | None = None
     message: str
     command: str | None = None
@@ -92,7 +94,7 @@ def _result(record: GpuRemediation, message: str, *, ok: bool = True) -> Command
 async def _follow(
     session: Session, record: GpuRemediation, over: Callable[[RemediationStatus], bool], seconds: float
 ) -> GpuRemediation:
-    deadline, told = time.monotonic() + seconds, None
+    deadline, last_shown = time.monotonic() + seconds, None
     while not (record.status.phase.closed or over(record.status)):
         if time.monotonic() > deadline:
             raise Problem(f"it is not over yet, and goes on without you: {PLUGIN} explain {record.spec.node_name}")
@@ -108,8 +110,9 @@ async def _follow(
         before, record = record.status, read_remediation(body)
         wait = record.status.waiting
         lines = [f"{notice.reason}: {notice.message}" for notice in events.notices(before, record)]
-        if wait and wait.reason == WaitReason.CHECKS and wait.message != told:
-            lines.append(f"{wait.reason}: {(told := wait.message)}")
+        if wait and wait.reason == WaitReason.CHECKS and wait.message != last_shown:
+            last_shown = wait.message
+            lines.append(f"{wait.reason}: {wait.message}")
         for line in lines if not (record.status.phase.closed or over(record.status)) else ():
             session.tell(line, FAINT)
     return record

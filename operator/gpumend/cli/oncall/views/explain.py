@@ -1,4 +1,4 @@
-"""`explain`: one node's story."""
+"""`explain`: what happened on one node, and what comes next."""
 
 from datetime import datetime
 
@@ -8,6 +8,7 @@ from gpumend.api.health import Fault, Gpu
 from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, StepKind
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.oncall.views.node_summary import (
     PLUGIN,
     FleetNotice,
@@ -19,7 +20,7 @@ from gpumend.cli.oncall.views.node_summary import (
 )
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
 from gpumend.cli.oncall.views.status import show_errors, show_notices
-from gpumend.observe.text import some
+from gpumend.observe.text import sentence, some
 from gpumend.plan import queries
 
 MOST = 8
@@ -55,6 +56,10 @@ class Explanation(Model):
     mode: Mode | None
     notices: list[FleetNotice]
     faults: list[Fault]
+    jobs: list[JobSummary] = []
+    """The jobs with an open incident that have pods here."""
+    job_faults: list[str] = []
+    """The ids of the faults that only show that such a job waits."""
     plan: list[StepKind]
     remediation: str | None
     """The open repair, or else the last. `timeline` and `pods` are its."""
@@ -108,18 +113,22 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
     recorded = node.active.status.faults if node.active else []
     faults = {fault.key: fault for fault in (*recorded, *node.faults)}.values()
     own = node.policy.name if node.policy else None
-    told = [notice for notice in notices(snapshot) if notice.policy in (None, own)]
-    told = [n.replace(message="Its GPUs are simulated.") if n.reason == "Simulated" else n for n in told]
+    relevant = [notice for notice in notices(snapshot) if notice.policy in (None, own)]
+    relevant = [n.replace(message="Its GPUs are simulated.") if n.reason == "Simulated" else n for n in relevant]
     if node.facts and keys.PAUSED in node.facts.annotations:
         message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
-        told.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
+        relevant.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
     return Explanation(
         time=snapshot.now,
         standing=summarize_node(node, snapshot.now),
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
-        notices=[notice for notice in told if notice.reason not in (WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET)],
+        notices=[
+            notice for notice in relevant if notice.reason not in (WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET)
+        ],
         faults=sorted(faults, key=lambda fault: (-fault.severity.rank, fault.first_seen)),
+        jobs=[summarize_job(job.incident) for job in node.jobs],
+        job_faults=sorted(node.job_faults),
         plan=node.active.status.plan if node.active else [],
         remediation=record.name if record else None,
         timeline=timeline(record) if record else [],
@@ -130,17 +139,19 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
     )
 
 
-def _next(story: Explanation, screen: Screen) -> None:
-    now = story.standing
+def _next(explanation: Explanation, screen: Screen) -> None:
+    now = explanation.standing
     if now.state is State.HEALTHY and not now.reason:
         return
     screen.heading("Now")
     screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)
-    if now.until and now.until > story.time:
-        screen.say(f"This ends, or is looked at again, in {age(now.until, story.time)}.", indent=2)
-    if story.plan:
-        later = f"; if that fails, {', then '.join(story.plan[1:])}" if story.plan[1:] else ""
-        screen.say(f"{'Step' if now.state is State.REPAIRING else 'Next step'}: {story.plan[0]}{later}.", indent=2)
+    if now.until and now.until > explanation.time:
+        screen.say(f"This ends, or is looked at again, in {age(now.until, explanation.time)}.", indent=2)
+    if explanation.plan:
+        later = f"; if that fails, {', then '.join(explanation.plan[1:])}" if explanation.plan[1:] else ""
+        screen.say(
+            f"{'Step' if now.state is State.REPAIRING else 'Next step'}: {explanation.plan[0]}{later}.", indent=2
+        )
     if now.advice:
         screen.heading("What to do")
         screen.say(now.advice.text, indent=2)
@@ -150,15 +161,27 @@ def _next(story: Explanation, screen: Screen) -> None:
             screen.command(now.advice.command, 4)
 
 
-def _faults(story: Explanation, screen: Screen, most: int | None) -> None:
-    for fault in story.faults[:most]:
+def _faults(explanation: Explanation, screen: Screen, most: int | None) -> None:
+    own = [fault for fault in explanation.faults if most is None or fault.id not in explanation.job_faults]
+    for fault in own[:most]:
         screen.heading(f"{fault.severity}: {title(fault)}", "bold" if fault.severity is Severity.INFO else BAD)
         times = f", seen {fault.count:,} times" if fault.count > 1 else ""
         process = f"; the first line names process {fault.process}" if fault.process else ""
         screen.say(fault.message, indent=2)
-        screen.say(f"Began {age(fault.first_seen, story.time)} ago{times}{process}.", indent=2)
+        screen.say(f"Began {age(fault.first_seen, explanation.time)} ago{times}{process}.", indent=2)
         for line in (fault.evidence or [])[: most and 2]:
             screen.say((f"> {line}", FAINT), indent=2)
+
+
+def _jobs(explanation: Explanation, screen: Screen) -> None:
+    for job in explanation.jobs:
+        screen.heading(f"Job {job.job}: {job.finding}", WARN)
+        suspects = [suspect for suspect in job.suspects if suspect.node == explanation.standing.node]
+        for suspect in suspects:
+            screen.say(f"Its pod {suspect.pod} on this node is a suspect: {suspect.reason}", indent=2)
+        if not suspects:
+            screen.say(sentence(job.summary), " No pod on this node is a suspect.", indent=2)
+        screen.command(f"{PLUGIN} explain {job.arguments}", 4)
 
 
 def _gpu_row(gpu: Gpu) -> list[str]:
@@ -178,30 +201,38 @@ def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
     ]
 
 
-def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
-    most = None if everything else MOST
-    verdict, style = _VERDICTS[story.standing.state]
-    screen.say((f"{story.standing.node} {verdict}.", style))
-    policy = f"Policy {story.policy}, mode {story.mode}." if story.policy else "No policy selects it."
-    screen.say(f"{'Cordoned' if story.standing.cordoned else 'Not cordoned'}. {policy}")
-    show_notices(story.notices, screen)
-    _next(story, screen)
-    _faults(story, screen, most)
-    if story.timeline:
-        screen.heading(f"{'Repair' if story.standing.remediation else 'Last repair'} {story.remediation} (UTC)")
-        screen.table((), [(clock(moment.time), moment.event, moment.message) for moment in story.timeline])
-    if story.pods:
-        screen.heading(f"Pods hit ({len(story.pods)})")
-        screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in story.pods[:most]])
-    if story.gpus:
-        named = {fault.pci for fault in story.faults}
-        dull = (g for g in story.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named)
-        quiet = [] if everything or len(story.gpus) <= MOST // 2 else list(dull)
-        screen.heading(f"GPUs ({len(story.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
-        screen.table((), [_gpu_row(gpu) for gpu in story.gpus if gpu not in quiet])
-    if story.earlier_repairs:
-        screen.heading(f"Earlier repairs ({len(story.earlier_repairs)})")
-        screen.table((), past_rows(story.earlier_repairs[:most]))
-    if most and max(len(story.faults), len(story.pods), len(story.earlier_repairs)) > most:
+def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
+    verdict, style = _VERDICTS[explanation.standing.state]
+    screen.say((f"{explanation.standing.node} {verdict}.", style))
+    policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
+    screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
+    show_notices(explanation.notices, screen)
+    _next(explanation, screen)
+    _jobs(explanation, screen)
+    _faults(explanation, screen, most)
+    if explanation.timeline:
+        screen.heading(
+            f"{'Repair' if explanation.standing.remediation else 'Last repair'} {explanation.remediation} (UTC)"
+        )
+        screen.table((), [(clock(moment.time), moment.event, moment.message) for moment in explanation.timeline])
+    if explanation.pods:
+        screen.heading(f"Pods hit ({len(explanation.pods)})")
+        screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
+    if explanation.gpus:
+        named = {fault.pci for fault in explanation.faults if fault.id not in explanation.job_faults}
+        dull = (
+            g for g in explanation.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named
+        )
+        quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(dull)
+        screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
+        screen.table((), [_gpu_row(gpu) for gpu in explanation.gpus if gpu not in quiet])
+    if explanation.earlier_repairs:
+        screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
+        screen.table((), past_rows(explanation.earlier_repairs[:most]))
+    if most and max(len(explanation.faults), len(explanation.pods), len(explanation.earlier_repairs)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
-    show_errors(story.errors, screen)
+    show_errors(explanation.errors, screen)
+
+
+def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
+    _render(story, screen, None if everything else MOST)

@@ -185,7 +185,8 @@ def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     if node.active:
         return _in_repair(base, node.active)
     view = node.view(now)
-    fault = worst_fault(fault for fault in node.faults if not queries.names_no_gpu(fault, view))
+    own = (fault for fault in node.faults if fault.id not in node.job_faults)
+    fault = worst_fault(fault for fault in own if not queries.names_no_gpu(fault, view))
     if node.held:
         message = "gpumend holds it, and its GpuRemediation is gone"
         base = base.replace(fault=title(fault), fault_label=_label(fault)) if fault else base

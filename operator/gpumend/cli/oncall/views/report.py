@@ -10,6 +10,8 @@ from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind, Phase, Source, format_duration
 from gpumend.cli.oncall.snapshot import Snapshot
+from gpumend.cli.oncall.views import hang_cost
+from gpumend.cli.oncall.views.hang_cost import HangCost
 from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.cli.oncall.views.screen import FAINT, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
@@ -62,6 +64,8 @@ class Report(Model):
     """Hours cordoned, times all of the node's GPUs."""
     repeat_offenders: list[Offender]
     evicted_workloads: list[WorkloadCount]
+    hung_jobs: list[HangCost] = []
+    """By namespace. These GPU-hours are not part of `gpu_hours_lost`."""
     observed: Observed
     drills: int
     """Counted here and nowhere else."""
@@ -107,7 +111,7 @@ def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
 
 
 def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
-    """By UUID, so that a card is followed to another slot, and a new card starts clean."""
+    """The GPUs with more than one episode. A card is known by its UUID, so it is followed to another slot."""
     found: dict[str, Offender] = {}
     for record in sorted(records, key=lambda record: str(record.status.started_at)):
         gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
@@ -159,6 +163,7 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
         gpu_hours_lost=round(sum(_gpu_hours(status, since, snapshot.now) for status in acted), 3),
         repeat_offenders=_offenders(distinct),
         evicted_workloads=_workloads(acted),
+        hung_jobs=hang_cost.hang_costs(snapshot.incidents, since, snapshot.now),
         observed=Observed(
             episodes=len(observed),
             nodes=sorted({record.spec.node_name for record in observed}),
@@ -213,13 +218,14 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
     if found.evicted_workloads:
         screen.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
         workloads(found.evicted_workloads)
+    hang_cost.render(found.hung_jobs, screen, most)
     if found.observed.episodes:
         screen.heading("What Enforce would have done")
         screen.say(f"Cordoned {some(found.observed.nodes, MOST // 2)}.", indent=2)
         screen.say(f"First step: {_tally(found.observed.first_steps)}.", indent=2)
         screen.say("That step would have evicted" + (":" if found.observed.workloads else " no pod."), indent=2)
         workloads(found.observed.workloads)
-    lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads)
+    lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads, found.hung_jobs)
     if most and max(map(len, lists)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
     show_errors(found.errors, screen)

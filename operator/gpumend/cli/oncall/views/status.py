@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from gpumend.api import keys
@@ -11,6 +12,7 @@ from gpumend.api.vocabulary import Mode, Phase
 from gpumend.cli.oncall.options import Output
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import Snapshot, gather
+from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.oncall.views.node_summary import PLUGIN, FleetNotice, NodeSummary, State, notices, summarize_node
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
 from gpumend.kube.client import ApiError
@@ -18,7 +20,7 @@ from gpumend.observe.text import counted, some
 
 MOST_ROWS = 8
 ALIKE = 4
-"""This many nodes with the same story share a row."""
+"""This many nodes with the same reason and message share a row."""
 SHORT_NAME = 20
 WATCH_SECONDS = 2.0
 _SECTIONS = {
@@ -59,6 +61,8 @@ class FleetStatus(Model):
     notices: list[FleetNotice]
     nodes: list[NodeSummary]
     """Every node that is not healthy, most pressing first."""
+    jobs: list[JobSummary] = []
+    """Every job with an open incident, most pressing first."""
     paused_nodes: list[str]
     policies: list[PolicyUse]
     errors: list[str]
@@ -66,15 +70,17 @@ class FleetStatus(Model):
 
 def summarize(snapshot: Snapshot) -> FleetStatus:
     now, present, order = snapshot.now, snapshot.present, list(State)
-    standings = [
+    summaries = [
         summarize_node(node, now) for node in snapshot.nodes.values() if node.facts or node.health or node.active
     ]
-    states = Counter(each.state for each in standings)
+    states = Counter(each.state for each in summaries)
     ended = (record.status for node in snapshot.nodes.values() for record in node.records)
-    told = notices(snapshot)
+    fleet_notices = notices(snapshot)
+    jobs = [summarize_job(incident) for incident in snapshot.incidents if not incident.status.phase.closed]
+    someone_is_needed = states[State.NEEDS_PERSON] > 0 or any(job.state is State.NEEDS_PERSON for job in jobs)
     return FleetStatus(
         time=now,
-        needs_person=bool(states[State.NEEDS_PERSON]) or any(notice.needs_person for notice in told),
+        needs_person=someone_is_needed or any(notice.needs_person for notice in fleet_notices),
         leader=snapshot.leader or None,
         totals=Totals(
             nodes=len(present),
@@ -86,11 +92,12 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
                 s.phase is Phase.SUCCEEDED and now - (s.finished_at or now) < timedelta(days=1) for s in ended
             ),
         ),
-        notices=told,
+        notices=fleet_notices,
         nodes=sorted(
-            (each for each in standings if each.state is not State.HEALTHY),
+            (each for each in summaries if each.state is not State.HEALTHY),
             key=lambda each: (order.index(each.state), each.since or now, each.node),
         ),
+        jobs=sorted(jobs, key=lambda job: (order.index(job.state), -job.members.gpus, job.job)),
         paused_nodes=[node.name for node in present if node.facts and keys.PAUSED in node.facts.annotations],
         policies=[
             PolicyUse.model_validate({**status.wire(), "name": policy.name, "mode": policy.spec.mode})
@@ -101,7 +108,7 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
 
 
 def _groups(nodes: list[NodeSummary], everything: bool) -> list[list[NodeSummary]]:
-    """Largest first. Nodes are merged by reason alone when their stories would still not fit."""
+    """The nodes that share a row, largest group first. If there are too many rows, only reasons are compared."""
     if everything or len(nodes) < ALIKE:
         return [[node] for node in nodes]
     for by_message in (True, False):
@@ -119,22 +126,22 @@ def _row(group: list[NodeSummary], now: datetime) -> list[Part]:
     first = group[0]
     faults = {node.fault_label or "" for node in group}
     same = all(node.message == first.message for node in group)
-    story = f"{first.reason}: " + (first.message if same else f"for example, {first.message}")
+    why = f"{first.reason}: " + (first.message if same else f"for example, {first.message}")
     if len(group) > 1:
-        story += f" [{some([node.node for node in group])}]" if len(first.node) <= SHORT_NAME else ""
+        why += f" [{some([node.node for node in group])}]" if len(first.node) <= SHORT_NAME else ""
     elif first.until and first.until > now and first.state is State.WAITING:
-        story += f" ({age(first.until, now)} left)"
+        why += f" ({age(first.until, now)} left)"
     out = {node.cordoned for node in group}
     return [
         (first.node if len(group) == 1 else counted(len(group), "node"), "bold"),
         "some" if len(out) > 1 else "yes" if first.cordoned else "no",
         age(first.since, now),
         faults.pop() if len(faults) == 1 else f"{len(faults)} kinds",
-        story.removesuffix(": "),
+        why.removesuffix(": "),
     ]
 
 
-def _what_to_do(nodes: list[NodeSummary], screen: Screen) -> None:
+def _what_to_do(nodes: Sequence[NodeSummary | JobSummary], screen: Screen) -> None:
     by_advice = defaultdict[tuple[str, str], dict[str, None]](dict)
     for node in nodes:
         if node.advice:
@@ -145,6 +152,29 @@ def _what_to_do(nodes: list[NodeSummary], screen: Screen) -> None:
         screen.say((f"{reason}: ", "bold"), text + more, indent=2)
         for command in list(commands)[: 1 if more else None]:
             screen.command(command, 4)
+
+
+def _job_row(job: JobSummary, now: datetime) -> list[Part]:
+    suspect_nodes = list(dict.fromkeys(suspect.node for suspect in job.suspects))
+    left = f" ({age(job.until, now)} left)" if job.until and job.until > now and job.state is State.WAITING else ""
+    return [
+        (job.job, BAD if job.state is State.NEEDS_PERSON else "bold"),
+        f"{job.members.nodes:,}",
+        age(job.since, now),
+        some(suspect_nodes, 1) or "none",
+        f"{job.finding}: {job.reason}{left}",
+    ]
+
+
+def _show_jobs(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
+    if not status.jobs:
+        return
+    shown = status.jobs[: None if everything else MOST_ROWS]
+    screen.heading(f"Jobs ({len(status.jobs):,})")
+    screen.table(("JOB", "NODES", "FOR", "SUSPECT", "WHY"), (_job_row(job, status.time) for job in shown))
+    if len(shown) < len(status.jobs):
+        screen.say((f"{len(status.jobs) - len(shown):,} more; --all shows them.", FAINT), indent=2)
+    _what_to_do([job for job in status.jobs if job.state is State.NEEDS_PERSON], screen)
 
 
 def show_notices(told: list[FleetNotice], screen: Screen) -> None:
@@ -162,9 +192,10 @@ def show_errors(errors: list[str], screen: Screen) -> None:
 
 
 def _headline(status: FleetStatus) -> Part:
-    count = status.totals.needs_person
-    if count:
-        return f"{counted(count, 'node')} need{'s' * (count == 1)} a person.", BAD
+    counts = {"node": status.totals.needs_person, "job": sum(job.state is State.NEEDS_PERSON for job in status.jobs)}
+    if total := sum(counts.values()):
+        who = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
+        return f"{who} {'needs' if total == 1 else 'need'} a person.", BAD
     if status.needs_person:
         return "gpumend itself needs a person.", BAD
     return ("Nothing that could be read needs a person.", WARN) if status.errors else ("Nothing needs a person.", GOOD)
@@ -180,6 +211,7 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
     show_notices(status.notices, screen)
     if status.paused_nodes:
         screen.say((f"! Paused: {some(status.paused_nodes, MOST_ROWS)}", WARN))
+    _show_jobs(status, screen, everything=everything)
     for state, (heading, style) in _SECTIONS.items():
         if nodes := [node for node in status.nodes if node.state is state]:
             groups = _groups(nodes, everything)
@@ -200,14 +232,16 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         ),
         indent=0,
     )
-    if status.nodes:
+    subjects = [name for name, listed in (("NODE", status.nodes), ("job/NAME", status.jobs)) if listed]
+    if subjects:
         screen.gap()
-        screen.say((f"One node's story: {PLUGIN} explain NODE" + ". Every node: --all" * shortened, FAINT))
+        every = ". Every node: --all" if shortened else ""
+        screen.say((f"More about one: {PLUGIN} explain {' or '.join(subjects)}{every}", FAINT))
     show_errors(status.errors, screen)
 
 
 async def watch(session: Session, *, everything: bool) -> None:
-    """In a terminal it redraws. Elsewhere it prints again whenever something has changed."""
+    """Redraws the status in a terminal. Elsewhere it prints it again whenever something has changed."""
     last: FleetStatus | None = None
     while True:
         began, screen = time.monotonic(), Screen()

@@ -7,6 +7,8 @@ from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
 
+FAULT_FOUND = "FaultFound"
+CORDONED = "Cordoned"
 _ROUTINE = (
     WaitReason.PODS_LEAVING,
     WaitReason.MONITORS_STOPPING,
@@ -35,9 +37,9 @@ def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
     known, episodes = {fault.key for fault in before.faults}, Counter(fault.id for fault in before.faults)
     # A fault that comes back is told of once more, and not each time that its probe renews it.
     for fault in (fault for fault in after.faults if fault.key not in known and episodes[fault.id] < 2):
-        told.append(Notice(record, "FaultFound", f"{fault.title}: {fault.message}", warning=True, fault=fault))
+        told.append(Notice(record, FAULT_FOUND, f"{fault.title}: {fault.message}", warning=True, fault=fault))
     if after.cordoned_at and not before.cordoned_at:
-        told.append(Notice(record, "Cordoned", f"cordoned for {after.summary}"))
+        told.append(Notice(record, CORDONED, f"cordoned for {after.summary}"))
 
     for index, step in enumerate(after.steps):
         earlier = before.steps[index].outcome if index < len(before.steps) else None

@@ -1,0 +1,72 @@
+"""What a person calls a job on a command line, such as `job/train` or `lws/serve`."""
+
+import re
+from dataclasses import dataclass
+
+from gpumend.api.incident import GpuJobIncident
+
+BATCH = "batch"
+VOLCANO = "batch.volcano.sh"
+INCIDENT = GpuJobIncident.KIND.lower()
+_SHORT_NAMES = {"js": "jobset", "lws": "leaderworkerset", "pg": "podgroup", "sts": "statefulset", "gpujob": INCIDENT}
+_VOLCANO_NAMES = ("vcjob", "vj")
+_KINDS = {*_SHORT_NAMES.values(), "label"}
+"""With these, every kind whose name ends in `job`."""
+_VERSION = re.compile(r"^v\d+((alpha|beta)\d+)?\.")
+
+
+def _group_of(incident: GpuJobIncident) -> str:
+    return incident.spec.workload.api_version.rpartition("/")[0]
+
+
+@dataclass(frozen=True)
+class JobName:
+    kind: str
+    """Singular, in lower case."""
+    name: str
+    group: str = ""
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.kind}{'.' if self.group else ''}{self.group}/{self.name}"
+
+    @property
+    def may_be_batch_job(self) -> bool:
+        return self.kind == "job" and self.group in ("", BATCH)
+
+    def select(self, incidents: list[GpuJobIncident]) -> list[GpuJobIncident]:
+        """The incidents that this names. A bare `job/NAME` is a batch Job or, failing that, a job of any kind."""
+        if self.kind == INCIDENT:
+            return [each for each in incidents if each.name == self.name]
+        named = [each for each in incidents if each.spec.workload.name == self.name]
+        of_kind = [each for each in named if each.spec.workload.kind.lower() == self.kind]
+        if self.group:
+            return [each for each in of_kind if _group_of(each) == self.group]
+        if self.kind == "job":
+            return [each for each in of_kind if _group_of(each) == BATCH] or named
+        return of_kind
+
+
+def parse_job_name(text: str) -> JobName | None:
+    """Reads KIND/NAME as kubectl spells it, or NAMESPACE/KIND/NAME as `status` prints it. None if it is no job's."""
+    parts = text.split("/")
+    if len(parts) not in (2, 3):
+        return None
+    namespace = parts[0] if len(parts) == 3 else ""
+    word, _, group = parts[-2].lower().partition(".")
+    kind = _SHORT_NAMES.get(word, word.removesuffix("s"))
+    if kind in _VOLCANO_NAMES:
+        return JobName("job", parts[-1], VOLCANO, namespace)
+    if namespace or kind in _KINDS or kind.endswith("job"):
+        return JobName(kind, parts[-1], _VERSION.sub("", group), namespace)
+    return None
+
+
+def command_arguments(incident: GpuJobIncident) -> str:
+    """The words that make `explain` and `approve` find this incident's job."""
+    workload = incident.spec.workload
+    kind = _VOLCANO_NAMES[0] if _group_of(incident) == VOLCANO else workload.kind.lower()
+    name = f"{kind}/{workload.name}"
+    if workload.group or parse_job_name(name) is None:
+        name = f"{INCIDENT}/{incident.name}"
+    return f"{name} -n {incident.metadata.namespace}"
