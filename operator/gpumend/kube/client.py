@@ -253,13 +253,14 @@ class Api:
 
     @asynccontextmanager
     async def open_watch(
-        self, where: Collection, since: str, *, fields: str = "", seconds: int = WATCH_SECONDS
+        self, where: Collection, since: str, *, fields: str = "", labels: str = "", seconds: int = WATCH_SECONDS
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One watch request, which the API server ends after `seconds`. Read it with `watch_lines`."""
         params = {
             "watch": "true",
             "resourceVersion": since,
             "fieldSelector": fields,
+            **({"labelSelector": labels} if labels else {}),
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
@@ -270,26 +271,29 @@ class Api:
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise self._unreachable(error) from error
 
-    async def watch(self, where: Collection, since: str, *, fields: str = "") -> AsyncIterator[Json]:
+    async def watch(self, where: Collection, since: str, *, fields: str = "", labels: str = "") -> AsyncIterator[Json]:
         """The events of one watch request. A history that has expired is an ApiError with status 410."""
-        async with self.open_watch(where, since, fields=fields) as response:
+        async with self.open_watch(where, since, fields=fields, labels=labels) as response:
             async for line in watch_lines(response):
                 yield json.loads(line)
 
-    async def changes(self, where: Collection, *, fields: str = "") -> AsyncGenerator[dict[str, Json | None], None]:
-        """For ever: objects by UID, None for one that went. The first batch is all of them."""
+    async def changes(
+        self, where: Collection, *, fields: str = "", labels: str = ""
+    ) -> AsyncGenerator[dict[str, Json | None], None]:
+        """Yields batches of objects by UID for ever, with None for one that went. The first batch is all of them."""
         known: set[str] = set()
         delay = 0.25
         while True:
             try:
                 listed: dict[str, Json | None] = {}
-                async for page in self.pages(where, fieldSelector=fields):
+                async for page in self.pages(where, fieldSelector=fields, labelSelector=labels):
                     listed |= {item["metadata"]["uid"]: item for item in page["items"]}
                     version = page["metadata"]["resourceVersion"]
                 yield {**dict.fromkeys(known - listed.keys()), **listed}
                 known = set(listed)
+                del listed, page  # A watch lasts long, and a listing can be large.
                 while True:
-                    async for event in self.watch(where, version, fields=fields):
+                    async for event in self.watch(where, version, fields=fields, labels=labels):
                         delay, meta = 0.25, event["object"]["metadata"]
                         version = meta["resourceVersion"]
                         if event["type"] == "DELETED":

@@ -6,7 +6,7 @@ from typing import Literal
 from gpumend.api import keys
 from gpumend.api.base import Condition, find_condition, span, stamped
 from gpumend.api.remediation import RemediationStatus, Wait, WaitReason
-from gpumend.api.verdict import HEALTHY, agent_verdict, counts_against_node, is_operators, worst_fault
+from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against_node, is_operators, worst_fault
 from gpumend.api.vocabulary import Feature, Phase, Source
 from gpumend.plan import queries
 from gpumend.plan.node.drain import scope
@@ -39,7 +39,7 @@ def health_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Co
     verdict, stored = queries.health(view, status), find_condition(reported.conditions, HEALTHY)
     if reported.agent and _same(agent_verdict(reported), verdict):
         return verdict if is_operators(stored) else None
-    if _same(stored, verdict):
+    if _same(stored, verdict) or (stored is None and verdict.reason == NO_FAULT):
         return None
     return verdict.replace(observed_generation=view.health.metadata.generation)
 
