@@ -30,7 +30,7 @@ _DOING: dict[type, str] = {
 
 @dataclass(frozen=True)
 class Failure:
-    """An unbroken run of failed passes over one node."""
+    """An unbroken run of failed passes over one node or one job."""
 
     doing: str
     message: str
@@ -49,7 +49,11 @@ class Failure:
 
 def failed(earlier: Failure | None, action: actions.Action | None, error: Exception, now: datetime) -> Failure:
     """The run after one more failure. `action` is the write that failed, or None if reading or deciding did."""
-    doing = _DOING[type(action)] if action else "read the node's objects"
+    return failed_at(earlier, _DOING[type(action)] if action else "read the node's objects", error, now)
+
+
+def failed_at(earlier: Failure | None, doing: str, error: Exception, now: datetime) -> Failure:
+    """The run after one more failure to do something."""
     cause = str(error) if isinstance(error, ApiError) else repr(error)
     count, since = (earlier.count + 1, earlier.since) if earlier else (1, now)
     raced = isinstance(error, ApiError) and error.stale and count < RACES

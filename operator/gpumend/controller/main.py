@@ -9,27 +9,33 @@ from contextlib import contextmanager
 from functools import partial
 
 from gpumend.api.base import Json, merge_diff
+from gpumend.api.incident import GpuJobIncident
 from gpumend.api.policy import BlockedNode
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import permissions
 from gpumend.controller.cache import watching
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.cache.reflector import Reflectors
+from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
-from gpumend.kube.resources import HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import HEALTHS, INCIDENTS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from gpumend.plan import policies
+from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import Notice
 from gpumend.plan.snapshot import shared_within
 
 log = logging.getLogger(__name__)
 
 WORKERS = 16
+JOB_WORKERS = 4
+LONGEST_JOB_REST = 0.5
+JOB_HOUSEKEEPING_EVERY = 5.0
 LIST_LEASES_EVERY = 60.0
 CATCH_UP_EVERY = 600.0
 REVIEW_PERMISSIONS_AFTER = 2.0
@@ -62,7 +68,12 @@ class Operator:
         )
         self.listeners: list[Callable[[Notice], None]] = [self._events.on_repair]
         """Called for each notice, in the event loop. They must not block."""
-        self.reconciler = Reconciler(self._api, self.fleet, self.queue, self._events, self._tell, self._may_act)
+        self.job_listeners: list[Callable[[JobNotice], None]] = []
+        self._job_queue = WorkQueue()
+        self.jobs = JobReconciler(self._api, self.fleet, self._job_queue, self._tell_of_job, self._may_act)
+        self.reconciler = Reconciler(
+            self._api, self.fleet, self.queue, self._events, self._tell, self._may_act, self.jobs.tracker
+        )
         self._started = False
         self._must_recount = False
 
@@ -90,6 +101,7 @@ class Operator:
     def _changed(self, node: str, priority: Priority) -> None:
         if self._term:  # Until then, taking over will queue every node anyway.
             self.queue.add(node, priority)
+            self.jobs.tracker.node_changed(node)
 
     def _tell(self, notice: Notice) -> None:
         record = notice.record
@@ -107,10 +119,25 @@ class Operator:
             except Exception:
                 log.exception("a listener failed")
 
+    def _tell_of_job(self, notice: JobNotice, about: Json) -> None:
+        level = logging.WARNING if notice.needs_person else logging.INFO
+        log.log(
+            level, "%s: %s: %s", notice.incident.path, notice.reason, notice.message, extra={"reason": notice.reason}
+        )
+        self._events.on_job(notice, about)
+        for listener in self.job_listeners:
+            try:
+                listener(notice)
+            except Exception:
+                log.exception("a listener failed")
+
+    def open_incidents(self) -> list[GpuJobIncident]:
+        return self.jobs.open_incidents()
+
     async def run(self) -> None:
         """Until SIGTERM or SIGINT."""
         async with self._api:
-            for where in watching.watched(self.fleet.namespace):
+            for where in (*watching.watched(self.fleet.namespace), INCIDENTS):
                 await self._check_access(where)
             try:
                 async with asyncio.TaskGroup() as tasks:
@@ -142,6 +169,9 @@ class Operator:
             for job in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
                 tasks.create_task(job())
             tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
+            for job in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
+                tasks.create_task(job())
+            tasks.create_task(_every(JOB_HOUSEKEEPING_EVERY, self.jobs.keep_house, 0.5))
             tasks.create_task(_every(LIST_LEASES_EVERY, self._list_leases))
             tasks.create_task(_every(CATCH_UP_EVERY, lambda: watching.catch_up(self._api, self.fleet)))
 
@@ -157,6 +187,17 @@ class Operator:
             finally:
                 self.queue.done(name)
             await asyncio.sleep(0)  # A pass that needs no call would otherwise never let an event in.
+
+    async def _job_worker(self) -> None:
+        while True:
+            key = await self._job_queue.take()
+            began = time.monotonic()
+            try:
+                await self.jobs.reconcile(key)
+                # Each node of a large job queues it again, so a pass rests in proportion to its own length.
+                await asyncio.sleep(min(0.02 + 2 * (time.monotonic() - began), LONGEST_JOB_REST))
+            finally:
+                self._job_queue.done(key)
 
     async def _review_permissions(self) -> None:
         self.fleet.denied = await permissions.denied(self._api, self.fleet.namespace)
@@ -193,6 +234,7 @@ class Operator:
         if self._watches.outages != outages:
             return
         fleet.recount(self._api.now())
+        self.jobs.tracker.drop_all()
         self._term, self._must_recount = term, False
         fleet.touch_all()
 
@@ -214,7 +256,8 @@ class Operator:
     def _blocked_nodes(self, policy: str) -> list[BlockedNode]:
         """The policy's nodes for which a call keeps failing, and any node that could not be read at all."""
         fleet = self.fleet
-        ours = [each for each in sorted(self.reconciler.blocked().items()) if fleet.policy_of.get(each[0]) == policy]
+        blocked = self.jobs.blocked() | self.reconciler.blocked()
+        ours = [each for each in sorted(blocked.items()) if fleet.policy_of.get(each[0]) == policy]
         for (plural, name), problem in sorted(fleet.unreadable.items()):
             if plural in (NODES.plural, HEALTHS.plural) and fleet.policy_of.get(name, policy) == policy:
                 ours.append((name, f"cannot read {plural}/{name}: {problem[:300]}"))

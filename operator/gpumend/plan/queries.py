@@ -163,6 +163,11 @@ def _graded(fault: Fault, view: NodeSnapshot) -> Fault:
     return fault.replace(severity=triage.severity_of(fault, view.policy.spec, _now_for(fault, view)))
 
 
+def severity(fault: Fault, view: NodeSnapshot) -> Severity:
+    """The severity that the node's policy gives a fault."""
+    return _graded(fault, view).severity
+
+
 def names_no_gpu(fault: Fault, view: NodeSnapshot) -> bool:
     """Whether another probe's fault has an address at which the node has no GPU."""
     known = view.health.status.gpus if view.health else []

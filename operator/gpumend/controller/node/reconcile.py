@@ -10,8 +10,10 @@ from datetime import datetime
 from gpumend.api import keys
 from gpumend.api.base import Condition
 from gpumend.api.remediation import WaitReason
+from gpumend.api.vocabulary import Kind
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.failures import Failure, failed
+from gpumend.controller.job.tracker import JobTracker
 from gpumend.controller.node.execute import Executor, condition_patch
 from gpumend.controller.node.external import Remediators
 from gpumend.controller.node.on_demand import OnDemandReader
@@ -33,8 +35,13 @@ log = logging.getLogger(__name__)
 
 ROUTINE_STATUS_DELAY = 2.0
 """How long a status write is put off if it only names a routine wait."""
+LOOK_FOR_JOBS_AGAIN = 15.0
 WOKEN_AT_ONCE = 3
 """How many queued nodes are looked at when the budget has room again."""
+
+
+def _has_stuck_gpu(view: NodeSnapshot) -> bool:
+    return view.health is not None and any(f.kind == Kind.STUCK_UTILIZATION for f in view.health.status.faults)
 
 
 class _WriteFailed(Exception):
@@ -51,7 +58,10 @@ class Reconciler:
         events: Events,
         tell: Callable[[Notice], None],
         may_act: Callable[[], bool],
+        jobs: JobTracker | None = None,
     ) -> None:
+        """Without `jobs`, every stuck GPU is its own node's business."""
+        self._jobs = jobs
         self._api, self._fleet, self._queue, self._events = api, fleet, queue, events
         self._tell, self._may_act = tell, may_act
         remediators = Remediators(api)
@@ -105,7 +115,9 @@ class Reconciler:
 
         if view.node and not view.node.hold and any(isinstance(action, PatchNode) for action in todo):
             self._queue.cordoned()
-        if view.health and view.policy:
+        elif self._jobs:
+            waits += await self._look_for_jobs(self._jobs, view)
+        if view.health and view.policy and not view.job_faults:
             self._events.on_slow_pods(name, view.health.status)
         if not self._fleet.has_open_record(name):
             self._details.forget(name)
@@ -116,6 +128,8 @@ class Reconciler:
 
     def _view(self, name: str, details: OnDemandState | None = None, *, fresh: bool = False) -> NodeSnapshot:
         view = self._fleet.view(name, self._api.now(), details, fresh=fresh)
+        if self._jobs and (job_faults := self._jobs.job_faults(view)):
+            view = replace(view, job_faults=job_faults)
         failure = self._failures.get(name)
         return replace(view, refused=failure.message) if failure and failure.persistent else view
 
@@ -150,6 +164,9 @@ class Reconciler:
         urgent = fleet.priority(name) is Priority.CORDON and not fleet.has_open_record(name)
         if view.agent is not AgentLiveness.LIVE and view.health and not urgent:
             await self._read_lease(name)
+            view = self._view(name)
+        if self._jobs and not urgent and _has_stuck_gpu(view):
+            await self._jobs.look_at(view)
             view = self._view(name)
         if name in self._failures:
             decision = Decision(needs_fresh=True)  # It is not known what was written.
@@ -229,6 +246,17 @@ class Reconciler:
         if failure.persistent and not (earlier and earlier.persistent):
             self._tell_without_record(view, failure)
         return [failure.backoff]
+
+    async def _look_for_jobs(self, jobs: JobTracker, view: NodeSnapshot) -> list[float]:
+        """Finds the jobs that a fault lies under. That comes after the cordon, and never holds up a repair."""
+        try:
+            await jobs.look_at(view)
+        except ApiError as error:
+            log.warning("%s: cannot look for jobs: %s", view.name, error, extra={"node": view.name})
+            return [LOOK_FOR_JOBS_AGAIN]
+        if jobs.job_faults(view) != view.job_faults:
+            return [0]
+        return [LOOK_FOR_JOBS_AGAIN] if view.job_faults and jobs.waits_for_fault_to_clear(view.name) else []
 
     def _waits(self, name: str, decision: Decision, done: Sequence[Action], *, put_off: bool) -> list[float]:
         """The seconds after which each reason to look again falls due."""

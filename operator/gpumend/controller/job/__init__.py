@@ -1,0 +1,1 @@
+"""The reconciler for jobs, and what it keeps track of."""

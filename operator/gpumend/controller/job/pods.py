@@ -1,0 +1,129 @@
+"""Finds the job that a pod belongs to, and follows the pods of one job."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import timedelta
+
+from gpumend.api.base import Json
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import with_claimed_gpus
+from gpumend.kube.resources import PODS, Collection
+from gpumend.plan.job.grouping import JobRef, Lineage, controller_of, job_of, parent_to_read
+from gpumend.plan.job.snapshot import Member
+
+log = logging.getLogger(__name__)
+
+DELETED_KEPT_FOR = timedelta(minutes=20)
+MOST_DELETED = 2048
+_FAILURE_FIELDS = ("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy")
+
+
+class Owners:
+    """Reads the objects that own pods, each once."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._read: dict[str | None, Json | None] = {}
+        """By the UID of the pod's own owner: the little that is needed of the object above it."""
+
+    async def _parent(self, pod: Lineage) -> Json | None:
+        wanted = parent_to_read(pod)
+        if pod.owner is None or wanted is None:
+            return None
+        if pod.owner.uid not in self._read:
+            api_version, plural, name = wanted
+            try:
+                body = await self._api.get(Collection(api_version, plural, pod.namespace), name)
+            except ApiError as error:
+                if error.status != 403:
+                    raise
+                log.warning("%s", error)
+                body = None
+            # A later object of the same name is not the pod's owner.
+            if body and name == pod.owner.name and body["metadata"]["uid"] != pod.owner.uid:
+                body = None
+            self._read[pod.owner.uid] = body and {
+                "metadata": {"ownerReferences": body["metadata"].get("ownerReferences")},
+                "spec": {key: value for key, value in body.get("spec", {}).items() if key in _FAILURE_FIELDS},
+                "status": {"failed": (body.get("status") or {}).get("failed", 0)},
+            }
+        return self._read[pod.owner.uid]
+
+    async def job_of(self, pod: Json) -> JobRef | None:
+        lineage = Lineage.of(pod)
+        parent = await self._parent(lineage)
+        return job_of(replace(lineage, parent=controller_of(parent) if parent else None))
+
+    def batch_job(self, job: JobRef) -> Json | None:
+        """The Job object of a plain Job, as it was when first read."""
+        return self._read.get(job.workload.uid) if job.workload.api_version.startswith("batch/") else None
+
+
+class JobPods:
+    """The pods of one job. A deleted pod is remembered for a while, since it may be the one that the others miss."""
+
+    def __init__(self, api: Api, job: JobRef, changed: Callable[[], None]) -> None:
+        self._api, self._job, self._changed = api, job, changed
+        self.owners = Owners(api)
+        self.members: dict[str, Member] = {}
+        self.listed = False
+        self._task: asyncio.Task[None] | None = None
+
+    def follow(self) -> None:
+        self._task = self._task or asyncio.create_task(self._follow())
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def take(self, uid: str, pod: Json | None) -> None:
+        """Takes in one pod of the namespace, whichever job it belongs to; or the news that it is gone."""
+        earlier = self.members.get(uid)
+        if pod is None:
+            if earlier and earlier.deleted_at is None:
+                self.members[uid] = replace(earlier, deleted_at=self._api.now())
+        elif await self.owners.job_of(pod) == self._job:
+            member = Member.of(pod)
+            if member.pod.claims:
+                known = earlier is not None and earlier.pod.claims == member.pod.claims
+                counted = earlier.pod if earlier and known else await with_claimed_gpus(self._api, member.pod)
+                member = replace(member, pod=replace(member.pod, gpus=counted.gpus))
+            self.members[uid] = member
+        else:
+            self.members.pop(uid, None)
+
+    async def take_listing(self, pods: dict[str, Json | None]) -> None:
+        """Takes in all the pods that the job's selector matches."""
+        for count, (uid, pod) in enumerate({**dict.fromkeys(self.members), **pods}.items()):
+            await self.take(uid, pod)
+            if count % 100 == 99:
+                await asyncio.sleep(0)  # A cordon elsewhere must not wait for a large job.
+        self.listed = True
+
+    def forget_old(self) -> None:
+        since = self._api.now() - DELETED_KEPT_FOR
+        deleted = sorted((member.deleted_at, uid) for uid, member in self.members.items() if member.deleted_at)
+        for index, (deleted_at, uid) in enumerate(deleted):
+            if deleted_at < since or index < len(deleted) - MOST_DELETED:
+                del self.members[uid]
+
+    async def _follow(self) -> None:
+        where, selector = PODS.within(self._job.namespace), self._job.selector or ""
+        while True:
+            try:
+                self.listed = False
+                async with aclosing(self._api.changes(where, labels=selector)) as changes:
+                    async for batch in changes:
+                        if self.listed:
+                            for uid in list(batch):
+                                await self.take(uid, batch[uid])
+                        else:
+                            await self.take_listing(batch)
+                        batch.clear()
+                        self._changed()
+            except Exception as error:
+                log.warning("the pods of %s/%s: %s", self._job.namespace, self._job.workload, error)
+                await asyncio.sleep(2)

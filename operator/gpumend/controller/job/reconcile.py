@@ -1,0 +1,240 @@
+"""One pass over one job: read, decide, act."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing
+from dataclasses import replace
+from datetime import timedelta
+
+from gpumend.api.base import Json
+from gpumend.api.incident import GpuJobIncident, Workload
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.failures import failed_at
+from gpumend.controller.job import writes
+from gpumend.controller.job.incidents import Incidents
+from gpumend.controller.job.tracker import JobTracker, TrackedJob
+from gpumend.controller.node.execute import evict, refusal_message, refused_by_budget
+from gpumend.controller.queue import WorkQueue
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import HEALTHS, INCIDENTS, PODS
+from gpumend.plan.job.decide import JobDecision, decide
+from gpumend.plan.job.events import JobNotice, job_notices
+from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.snapshot import JobSnapshot, Member
+from gpumend.plan.node.drain import workloads
+from gpumend.plan.snapshot import Refusal
+
+log = logging.getLogger(__name__)
+
+SETTLE_AFTER = timedelta(seconds=2)
+"""A job is judged once its set of stuck GPUs has not changed for this long."""
+SETTLE_AT_THE_LATEST = timedelta(seconds=45)
+SUMMARIES_AT_ONCE = 25
+
+
+class JobReconciler:
+    def __init__(
+        self,
+        api: Api,
+        fleet: Fleet,
+        queue: WorkQueue,
+        tell: Callable[[JobNotice, Json], None],
+        may_act: Callable[[], bool],
+    ) -> None:
+        """`tell` is given each notice, and a reference to the object that the job's owner created."""
+        self._api, self._fleet, self._queue, self._tell, self._may_act = api, fleet, queue, tell, may_act
+        self.incidents = Incidents()
+        self.tracker = JobTracker(api, fleet, self.incidents, queue.add)
+        self.listed = False
+        self.errors = 0
+
+    # Incidents
+
+    async def follow_incidents(self) -> None:
+        """Keeps the copy of the incidents current, for ever."""
+        async with aclosing(self._api.changes(INCIDENTS)) as changes:
+            async for batch in changes:
+                for uid, body in batch.items():
+                    self.take_incident(uid, body)
+                self.listed = True
+
+    def take_incident(self, uid: str, body: Json | None) -> None:
+        incident = self.incidents.put(uid, body)
+        if incident and incident.status.job_key in self.tracker.jobs:
+            self._queue.add(incident.status.job_key)
+
+    async def keep_house(self) -> None:
+        """Takes up the open incidents that an earlier leader left, and deletes those whose time is up."""
+        if not self._may_act():
+            self.tracker.drop_all()
+            return
+        for incident in self.open_incidents():
+            status = incident.status
+            if status.job_key not in self.tracker.jobs:
+                self.tracker.track(
+                    JobRef(incident.metadata.namespace, status.job_key, incident.spec.workload, status.selector)
+                )
+        for incident in self.incidents.expired(self._api.now()):
+            await self._api.delete(
+                INCIDENTS.within(incident.metadata.namespace), incident.name, uid=incident.metadata.uid
+            )
+            self.incidents.put(incident.metadata.uid, None)
+
+    def open_incidents(self) -> list[GpuJobIncident]:
+        return [each for each in self.incidents.all() if each.status.job_key and not each.status.phase.closed]
+
+    def blocked(self) -> dict[str, str]:
+        """For each job for which a call keeps failing: one of its nodes, and what cannot be done."""
+        failing = (each for each in self.tracker.jobs.values() if each.failure and each.failure.persistent)
+        return {min(each.nodes): each.failure.message for each in failing if each.failure and each.nodes}
+
+    # One job
+
+    async def reconcile(self, key: str) -> None:
+        """Makes one pass over a job. It never raises: whatever is wrong with one job stays with that job."""
+        tracked = self.tracker.jobs.get(key)
+        if tracked is None or not tracked.pods.listed:
+            return
+        if not (self._may_act() and self.listed):
+            self._queue.wake(key, 1)
+            return
+        try:
+            await self._pass(tracked)
+        except Exception as error:
+            doing = f"act for job {tracked.job.namespace}/{tracked.job.workload}"
+            failure = tracked.failure = failed_at(tracked.failure, doing, error, self._api.now())
+            self.errors += not failure.raced
+            level, trace = logging.DEBUG if failure.raced else logging.WARNING, not isinstance(error, ApiError)
+            log.log(level, "cannot %s: %s", doing, error, exc_info=trace)
+            self._queue.wake(key, failure.backoff)
+
+    def _settled(self, tracked: TrackedJob) -> bool:
+        now = self._api.now()
+        stuck = frozenset((name, gpu.id) for name, (_, node) in tracked.nodes.items() for gpu in node.stuck)
+        if stuck != tracked.stuck:
+            tracked.stuck, tracked.stuck_changed_at = stuck, now
+            tracked.unsettled_since = tracked.unsettled_since or now
+        quiet = tracked.stuck_changed_at is None or now >= tracked.stuck_changed_at + SETTLE_AFTER
+        if quiet or (tracked.unsettled_since and now >= tracked.unsettled_since + SETTLE_AT_THE_LATEST):
+            tracked.unsettled_since = None
+            return True
+        return False
+
+    async def snapshot(self, tracked: TrackedJob) -> JobSnapshot:
+        job, failure = tracked.job, tracked.failure
+        if failure:  # It is not known what was written.
+            self.incidents.replace(job.namespace, await self._api.list(INCIDENTS.within(job.namespace)))
+        tracked.pods.forget_old()
+        for count, name in enumerate(self.tracker.stale_summaries(tracked)):
+            self.tracker.summarize(tracked, name)
+            if count % SUMMARIES_AT_ONCE == SUMMARIES_AT_ONCE - 1:
+                await asyncio.sleep(0)  # A cordon elsewhere must not wait for a large job.
+        members = list(tracked.pods.members.values())
+        # Nodes may have changed meanwhile. They queue the job again, and until then it counts as unsettled.
+        complete = all(member.node in tracked.nodes for member in members if member.node)
+        workload = workloads.key(job.namespace, f"{job.workload.kind}/{job.workload.name}")
+        return JobSnapshot(
+            job=job,
+            now=self._api.now(),
+            members=members if complete else [m for m in members if not m.node or m.node in tracked.nodes],
+            nodes={name: summary for name, (_, summary) in tracked.nodes.items()},
+            incidents=self.incidents.of(job.namespace, job.workload),
+            pause=self._fleet.pause,
+            settled=self._settled(tracked) and complete,
+            round=tracked.round,
+            refusals=tracked.refusals,
+            batch_job=tracked.pods.owners.batch_job(job),
+            node_restarts=list(self._fleet.history.restarts.get(workload, {}).values()),
+            refused=failure.message if failure and failure.persistent else None,
+        )
+
+    async def _pass(self, tracked: TrackedJob) -> None:
+        view = await self.snapshot(tracked)
+        decision = decide(view)
+        tracked.round = decision.round
+        self._hand_over(tracked, decision)
+        # The pods' condition is in a race with their failure, but a refusal of it holds up nothing else.
+        marking = await asyncio.gather(self._mark(decision), return_exceptions=True)
+        if not await self._write_incident(view, decision):
+            return
+        await self._write_queries(view, decision)
+        await writes.for_each(decision.evict, lambda member: self._evict(tracked, member), self._may_act)
+        if isinstance(marking[0], Exception):
+            raise marking[0]
+
+        waits = [(decision.wake_at - self._api.now()).total_seconds()] if decision.wake_at else []
+        waits += [0] if view.refused else []
+        waits += [] if view.settled else [SETTLE_AFTER.total_seconds() / 4]
+        tracked.failure = None
+        if waits:
+            self._queue.wake(tracked.job.key, min(waits))
+        elif not (self.tracker.has_stuck_faults(tracked) or self.tracker.stale_summaries(tracked)):
+            self.tracker.drop(tracked.job.key)
+
+    def _hand_over(self, tracked: TrackedJob, decision: JobDecision) -> None:
+        """Wakes the nodes whose stuck faults have passed to the node planner, or back."""
+        if decision.left_to_nodes is not None:
+            changed, tracked.left_to_nodes = tracked.left_to_nodes ^ decision.left_to_nodes, decision.left_to_nodes
+            for node, _ in changed:
+                self._fleet.touch(node)
+
+    async def _mark(self, decision: JobDecision) -> None:
+        changes = [*decision.mark, *((member, None) for member in decision.unmark)]
+        await writes.for_each(changes, lambda change: writes.set_pod_condition(self._api, *change), self._may_act)
+
+    async def _write_incident(self, view: JobSnapshot, decision: JobDecision) -> bool:
+        """Creates the incident if it is new, and stores its status. Returns False if this replica no longer leads."""
+        incident, status = decision.incident, decision.status
+        if incident is None or status is None or status == incident.status:
+            return True
+        if not self._may_act():
+            return False
+        if not incident.metadata.uid:
+            created = await writes.create_incident(self._api, incident)
+            incident = self.incidents.put(created["metadata"]["uid"], created) or incident
+            status = decide(replace(view, incidents=[*view.incidents, incident], round=decision.round)).status or status
+        written = await writes.write_status(self._api, incident, status)
+        self.incidents.put(incident.metadata.uid, written)
+        for notice in job_notices(incident.status, incident.replace(status=status)):
+            self._tell(notice, _owner_reference(view))
+        return True
+
+    async def _write_queries(self, view: JobSnapshot, decision: JobDecision) -> None:
+        async def write(change: tuple[str, Json]) -> None:
+            name, queries = change
+            self._fleet.put(HEALTHS, name, await self._api.patch(HEALTHS, name, {"spec": {"queries": queries}}))
+
+        asked = (node for node in view.nodes.values() if node.queries or node.name in decision.queries)
+        patches = {
+            n.name: writes.queries_patch(view.job.key, n.queries, decision.queries.get(n.name, {})) for n in asked
+        }
+        await writes.for_each((change for change in patches.items() if change[1]), write, self._may_act)
+
+    async def _evict(self, tracked: TrackedJob, member: Member) -> None:
+        pod = member.pod
+        try:
+            await evict(self._api, pod)
+        except ApiError as error:
+            current = await self._api.get(PODS.within(pod.namespace), pod.name) if error.stale else None
+            if error.stale and not (current and current["metadata"]["uid"] == pod.uid):
+                await tracked.pods.take(pod.uid, None)
+            else:
+                tracked.refusals[pod.uid] = Refusal(refusal_message(error), self._api.now(), refused_by_budget(error))
+                self._queue.add(tracked.job.key)
+            return
+        tracked.refusals.pop(pod.uid, None)
+        # The watch will say so too, but until then the pod must not be asked again.
+        latest = tracked.pods.members.get(pod.uid)
+        if latest and latest.pod.dies_at is None:
+            tracked.pods.members[pod.uid] = replace(latest, pod=replace(latest.pod, dies_at=self._api.now()))
+
+
+def _owner_reference(view: JobSnapshot) -> Json:
+    """The object that the job's owner created. For a job that only a label holds together, a member's owner."""
+    workload = view.job.workload
+    if workload.uid is None and view.members:
+        first = min(view.members, key=lambda member: member.pod.name)
+        workload = first.owner or Workload(api_version="v1", kind="Pod", name=first.pod.name, uid=first.pod.uid)
+    reference = {"apiVersion": workload.api_version, "kind": workload.kind, "name": workload.name, "uid": workload.uid}
+    return {**reference, "namespace": view.job.namespace}

@@ -1,0 +1,209 @@
+"""Keeps track of the jobs that have a fault under them, and of which stuck faults are theirs.
+
+Nothing is watched for a healthy job. A job is found from the pods on a node that has a fault.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from gpumend.api.base import Json
+from gpumend.api.vocabulary import Kind
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.failures import Failure
+from gpumend.controller.job.incidents import Incidents
+from gpumend.controller.job.pods import JobPods, Owners
+from gpumend.kube.client import Api
+from gpumend.kube.resources import HEALTHS, PODS
+from gpumend.plan.job.decide import FAULT_CLEARS_WITHIN
+from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.members import is_under, stuck_gpus
+from gpumend.plan.job.snapshot import Member, MemberNode, QueryRound, StuckGpu, summarize_node
+from gpumend.plan.snapshot import NodeSnapshot, Refusal
+
+SUMMARY_LASTS = timedelta(seconds=30)
+"""A node's summary is made again after this long even if nothing has changed, since a rule can depend on time."""
+
+
+@dataclass
+class TrackedJob:
+    job: JobRef
+    pods: JobPods
+    nodes: dict[str, tuple[datetime, MemberNode]] = field(default_factory=dict)
+    """The summary of each member's node, and when it was made."""
+    round: QueryRound | None = None
+    refusals: dict[str, Refusal] = field(default_factory=dict)
+    left_to_nodes: frozenset[tuple[str, str]] = frozenset()
+    stuck: frozenset[tuple[str, str]] = frozenset()
+    stuck_changed_at: datetime | None = None
+    unsettled_since: datetime | None = None
+    failure: Failure | None = None
+
+
+@dataclass
+class _Look:
+    """What was found on one node."""
+
+    at: tuple[object, ...]
+    """The faults, and the pods on the stuck GPUs, that it was found for."""
+    pods: frozenset[str]
+    """All the pods that were on the node's GPUs."""
+    stuck: frozenset[str]
+    """The ids of the stuck faults."""
+    jobs: dict[str, str] = field(default_factory=dict)
+    """By the id of a stuck fault, the key of the job whose pod is on that GPU."""
+    orphaned: dict[str, datetime] = field(default_factory=dict)
+    """By the id of a stuck fault, since when the pod of a job has been gone from that GPU."""
+    empty: set[str] = field(default_factory=set)
+    """The ids of the stuck faults on whose GPU there is no pod."""
+
+
+class JobTracker:
+    def __init__(self, api: Api, fleet: Fleet, incidents: Incidents, changed: Callable[[str], None]) -> None:
+        self._api, self._fleet, self._incidents, self._changed = api, fleet, incidents, changed
+        self.jobs: dict[str, TrackedJob] = {}
+        self._jobs_on: defaultdict[str, set[str]] = defaultdict(set)
+        self._looks: dict[str, _Look] = {}
+
+    # Jobs
+
+    def track(self, job: JobRef) -> TrackedJob:
+        if job.key not in self.jobs:
+            self.jobs[job.key] = TrackedJob(job, JobPods(self._api, job, lambda: self._changed(job.key)))
+            self.jobs[job.key].pods.follow()
+        self._changed(job.key)
+        return self.jobs[job.key]
+
+    def drop(self, key: str) -> None:
+        """Stops following a job. A stuck fault that was its is looked at afresh."""
+        tracked = self.jobs.pop(key)
+        tracked.pods.stop()
+        for node in tracked.nodes:
+            self._jobs_on[node].discard(key)
+            if not self._jobs_on[node]:
+                del self._jobs_on[node]
+        for node, look in self._looks.items():
+            if key in look.jobs.values():
+                look.at = ()
+                self._fleet.touch(node)
+
+    def has_stuck_faults(self, tracked: TrackedJob) -> bool:
+        """Whether one of the job's pods, also one that is leaving, is on a stuck GPU."""
+        present = {member.node for member in tracked.pods.members.values() if member.present}
+        return any(node in self._looks and tracked.job.key in self._looks[node].jobs.values() for node in present)
+
+    def drop_all(self) -> None:
+        for key in list(self.jobs):
+            self.drop(key)
+        self._looks.clear()
+
+    def stale_summaries(self, tracked: TrackedJob) -> list[str]:
+        """The nodes whose summaries have to be made again."""
+        now, nodes = self._api.now(), {member.node for member in tracked.pods.members.values() if member.node}
+        return [
+            name for name in nodes if name not in tracked.nodes or abs(now - tracked.nodes[name][0]) > SUMMARY_LASTS
+        ]
+
+    def summarize(self, tracked: TrackedJob, name: str) -> None:
+        now = self._api.now()
+        tracked.nodes[name] = now, summarize_node(self._fleet.view(name, now))
+        self._jobs_on[name].add(tracked.job.key)
+
+    def node_changed(self, name: str) -> None:
+        for key in self._jobs_on.get(name, ()):
+            tracked = self.jobs[key]
+            made_at, summary = tracked.nodes[name]
+            tracked.nodes[name] = made_at - 2 * SUMMARY_LASTS, summary
+            self._changed(key)
+
+    # Nodes
+
+    def job_faults(self, view: NodeSnapshot) -> frozenset[str]:
+        """The ids of the node's stuck faults that the node planner must leave alone."""
+        faults = view.health.status.faults if view.health else []
+        stuck = [fault for fault in faults if fault.kind == Kind.STUCK_UTILIZATION]
+        if not stuck:
+            return frozenset()
+        look = self._looks.get(view.name)
+        known = {gpu.id: gpu for gpu in summarize_node(view).stuck} if look and look.empty else {}
+        return frozenset(f.id for f in stuck if look is None or self._is_a_jobs(view, look, f.id, known.get(f.id)))
+
+    def _is_a_jobs(self, view: NodeSnapshot, look: _Look, fault: str, gpu: StuckGpu | None) -> bool:
+        if fault not in look.stuck:
+            return True  # Until it has been looked at.
+        if key := look.jobs.get(fault):
+            return key not in self.jobs or (view.name, fault) not in self.jobs[key].left_to_nodes
+        if fault not in look.empty or gpu is None:
+            return False
+        # A fault outlasts its pod by a few seconds. Without an agent, nothing shows that it has done more than that.
+        ends = [look.orphaned[fault]] if fault in look.orphaned else []
+        for status in (incident.status for incident in self._incidents.all()):
+            if status.restart and status.restart.started_at > gpu.began:
+                ends.append(status.finished_at or view.now)
+        return any(not view.agent_answers or view.now < end + FAULT_CLEARS_WITHIN for end in ends)
+
+    def waits_for_fault_to_clear(self, name: str) -> bool:
+        return name in self._looks and bool(self._looks[name].empty)
+
+    async def look_at(self, view: NodeSnapshot) -> None:
+        """Finds the jobs that the node's faults lie under. It makes no call unless the faults or the pods are new."""
+        status = view.health.status if view.health else None
+        if view.health and view.health.spec.queries:
+            await self._remove_stray_queries(view.name, list(view.health.spec.queries))
+        node = summarize_node(view) if status and status.faults else None
+        if node is None or not (node.stuck or node.hardware):
+            self._looks.pop(view.name, None)
+            return
+        earlier = self._looks.get(view.name)
+        placement = tuple(node.placed.get(gpu.pci or "") for gpu in node.stuck)
+        at = (*((gpu.id, gpu.began) for gpu in node.stuck), *(fault.record for fault in node.hardware), placement)
+        pods = frozenset(path for paths in node.placed.values() for path in paths)
+        if earlier and earlier.at == at and pods <= earlier.pods:
+            return
+        members = self._tracked_members(node) or await self._read_members(node)
+        look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck), empty={gpu.id for gpu in node.stuck})
+        stuck = stuck_gpus([member for member, _ in members if member.present], node, list(node.stuck))
+        for member, job in members:
+            faults = {gpu.id for gpu in stuck.get(member.pod.uid, ())}
+            look.empty -= faults
+            look.jobs |= dict.fromkeys(faults, job.key) if job else {}
+        for fault in look.empty:
+            if earlier and (fault in earlier.jobs or fault in earlier.orphaned):
+                look.orphaned[fault] = earlier.orphaned.get(fault, view.now)
+        for member, job in members:
+            if job and (job.key in look.jobs.values() or any(is_under(member, node, f) for f in node.hardware)):
+                # The pod may be gone before the job's own listing is in.
+                self.track(job).pods.members.setdefault(member.pod.uid, member)
+        self._looks[view.name] = look
+
+    def _tracked_members(self, node: MemberNode) -> list[tuple[Member, JobRef | None]]:
+        """The pods on the node's stuck GPUs, if all of them are known already. That spares a large job many calls."""
+        wanted = [node.placed.get(gpu.pci or "") for gpu in node.stuck]
+        if node.hardware or not all(wanted):
+            return []
+        paths = {path for each in wanted for path in each or ()}
+        found: list[tuple[Member, JobRef | None]] = [
+            (member, self.jobs[key].job)
+            for key in self._jobs_on.get(node.name, ())
+            for member in self.jobs[key].pods.members.values()
+            if member.node == node.name and member.present
+        ]
+        return found if paths <= {member.pod.path for member, _ in found} else []
+
+    async def _read_members(self, node: MemberNode) -> list[tuple[Member, JobRef | None]]:
+        """The node's pods that may be on a GPU, each with its job."""
+        owners, found = Owners(self._api), list[tuple[Member, JobRef | None]]()
+        async for page in self._api.pages(PODS, fieldSelector=f"spec.nodeName={node.name}", resourceVersion="0"):
+            for pod in page["items"]:
+                member = Member.of(pod)
+                if member.pod.gpus or node.gpus_of(member):
+                    found.append((member, await owners.job_of(pod)))
+        return found
+
+    async def _remove_stray_queries(self, name: str, keys: list[str]) -> None:
+        """Removes the questions of jobs that are no longer followed, as after a restart of the operator."""
+        stray: Json = {key: None for key in keys if key.partition(".")[0] not in self.jobs}
+        if stray:
+            patch = {"spec": {"queries": stray}}
+            self._fleet.put(HEALTHS, name, await self._api.patch(HEALTHS, name, patch))

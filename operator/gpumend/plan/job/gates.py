@@ -1,0 +1,134 @@
+"""Everything that can say "not now" to a job's restart. Among the members, the most cautious setting applies."""
+
+from datetime import datetime, timedelta
+
+from gpumend.api import keys
+from gpumend.api.base import span, timestamp
+from gpumend.api.incident import GpuJobIncident, JobWait
+from gpumend.api.policy import PolicySpec
+from gpumend.api.remediation import Wait
+from gpumend.api.vocabulary import Mode, StepKind
+from gpumend.plan import windows
+from gpumend.plan.job.members import Membership
+from gpumend.plan.job.snapshot import Member
+from gpumend.plan.node.drain.workloads import episodes
+
+
+def _members(job: Membership) -> list[Member]:
+    """The members that a restart would evict, but for those whose Node is gone."""
+    replacements = {member.pod.uid for member in job.replacements}
+    return [m for m in job.running if m.pod.uid not in replacements and job.view.node_of(m).exists]
+
+
+def policies(job: Membership) -> list[PolicySpec]:
+    """The policies of the members' nodes; or the defaults, if there is none."""
+    found = (job.view.node_of(member).policy for member in job.with_gpus)
+    return list({policy.name: policy.spec for policy in found if policy}.values()) or [PolicySpec()]
+
+
+def mode(job: Membership) -> Mode:
+    """The weakest mode among the members. A node that only reports a stuck GPU counts as Observe."""
+    modes = [job.view.node_of(member).stuck_mode for member in _members(job)]
+    modes += [gpu.mode for gpus in job.stuck.values() for gpu in gpus]
+    return min((each or Mode.OBSERVE for each in modes), key=lambda each: each.rank, default=Mode.OBSERVE)
+
+
+def _member_blocks(job: Membership, member: Member) -> Wait | None:
+    node, pod = job.view.node_of(member), member.pod
+    if pod.stuck_after == "never":
+        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} has {keys.STUCK_AFTER}: never")
+    if node.policy is None:
+        return Wait(reason=JobWait.NO_POLICY, message=f"no policy selects node {node.name}, so it is only reported")
+    if node.policy.problem:
+        message = f"policy {node.policy.name} is invalid: {node.policy.problem}"
+        return Wait(reason=JobWait.NO_POLICY, message=message, needs_person=True)
+    if node.paused:
+        return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused")
+    if node.policy.spec.suspend:
+        return Wait(reason=JobWait.PAUSED, message=f"policy {node.policy.name} is suspended")
+    if pod.owner is None:
+        message = f"{pod.name} has no owner that would start it again"
+        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
+    return None
+
+
+def blocking_reason(job: Membership) -> Wait | None:
+    """Whatever forbids evicting the job's pods, however long it has hung."""
+    for member in _members(job):
+        if wait := _member_blocks(job, member):
+            return wait
+    if job.view.pause.reasons:
+        return Wait(reason=JobWait.PAUSED, message="the fleet is paused: " + "; ".join(job.view.pause.reasons)[:1000])
+    return None
+
+
+def _timer(job: Membership, member: Member) -> timedelta:
+    policy = job.view.node_of(member).policy
+    return span(member.pod.stuck_after or (policy.spec if policy else PolicySpec()).timers.stuck_after)
+
+
+def due_at(job: Membership, hung_since: datetime) -> datetime:
+    """When the job's own time-outs have had their chance. Raises ValueError for an annotation that is no duration."""
+    longest = max((_timer(job, member) for member in _members(job)), default=timedelta(0))
+    hopeless = bool(job.lost or job.replacements) and not job.not_stuck
+    return hung_since if hopeless else hung_since + longest
+
+
+def _over_limit(job: Membership, hung_since: datetime) -> Wait | None:
+    view = job.view
+    restarts = [each.status.restart.started_at for each in view.incidents if each.status.restart]
+    for limits in (policy.limits for policy in policies(job)):
+        since = view.now - span(limits.restarts_within)
+        done = sum(at > since for at in restarts) + episodes(view.node_restarts, since, hung_since)
+        if done >= limits.restarts:
+            message = f"it was restarted {done} times in {limits.restarts_within}, and is now only reported"
+            return Wait(reason=JobWait.RESTART_LIMIT, message=message, needs_person=True)
+    return None
+
+
+def observing() -> Wait:
+    return Wait(reason=JobWait.OBSERVING, message="it is only reported, since a policy of its nodes does not act on it")
+
+
+def _window(job: Membership) -> Wait | None:
+    listed = [policy.maintenance_windows for policy in policies(job)]
+    openings = [windows.closed_until(each, StepKind.RESTART_WORKLOAD, job.view.now) for each in listed]
+    opens = max(filter(None, openings), default=None)
+    if opens is None:
+        return None
+    message = f"the restart waits for the maintenance window at {timestamp(opens)}"
+    return Wait(reason=JobWait.MAINTENANCE_WINDOW, message=message, until=opens)
+
+
+def before_restart(job: Membership, incident: GpuJobIncident | None, hung_since: datetime) -> Wait | None:
+    """Why a hung job is not restarted now, or None if it may be."""
+    view = job.view
+    if wait := blocking_reason(job):
+        return wait
+    if mode(job) is Mode.OBSERVE:
+        return observing()
+    if wait := _over_limit(job, hung_since):
+        return wait
+    try:
+        due = due_at(job, hung_since)
+    except ValueError as error:
+        message = f"{keys.STUCK_AFTER} on one of its pods: {str(error)[:300]}"
+        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
+    if due > view.now:
+        at = timestamp(due.replace(microsecond=0))
+        message = f"its own time-outs get the first chance, and it is due for a restart at {at}"
+        return Wait(reason=JobWait.OWN_TIMEOUTS, message=message, until=due)
+    if mode(job) is Mode.APPROVE and not (incident and incident.spec.approval):
+        summary = "the restart needs approval"
+        command = f"kubectl gpumend approve job/{view.job.workload.name} -n {view.job.namespace}"
+        return Wait(reason=JobWait.APPROVAL, message=f"{summary}: `{command}`", summary=summary, needs_person=True)
+    return _window(job)
+
+
+def may_ask_nccl(job: Membership, *, before_a_restart: bool) -> bool:
+    """Whether NCCL's status port may be asked now. Asking can crash a job."""
+    settings = {policy.jobs.ask_nccl for policy in policies(job)}
+    annotations = {member.ask_nccl for member in job.running}
+    if "Never" in settings or "never" in annotations or mode(job) is Mode.OBSERVE or blocking_reason(job):
+        return False
+    return before_a_restart or "WhenHung" in settings or "when-hung" in annotations

@@ -1,0 +1,67 @@
+"""A hardware fault under a job: what is recorded, and which pods get the GpuFault condition."""
+
+from datetime import datetime, timedelta
+
+from gpumend.api.incident import IncidentStatus, JobWait, NodeFault
+from gpumend.api.remediation import Wait
+from gpumend.plan.job.members import Membership
+from gpumend.plan.job.snapshot import Member
+
+MOST_FAULTS = 32
+STAYS_OPEN = timedelta(minutes=15)
+"""The other ranks are reported stuck minutes after the fault, and that is still the same incident."""
+
+
+def _key(fault: NodeFault) -> tuple[str, str, datetime]:
+    return fault.node, fault.id, fault.first_seen
+
+
+def new_faults(job: Membership) -> list[NodeFault]:
+    """The faults under the job that no incident has recorded."""
+    recorded = {_key(fault) for incident in job.view.own_incidents for fault in incident.status.faults}
+    found = {_key(fault.record): fault.record for _, fault in job.under_faults}
+    return [fault for key, fault in found.items() if key not in recorded]
+
+
+def recorded_faults(job: Membership, status: IncidentStatus) -> list[NodeFault]:
+    """The incident's faults with the new ones. A later episode of a fault replaces the earlier one."""
+    faults = {(fault.node, fault.id): fault for fault in (*status.faults, *new_faults(job))}
+    return list(faults.values())[:MOST_FAULTS]
+
+
+def pods_to_mark(job: Membership, started_at: datetime) -> list[tuple[Member, str]]:
+    """The pods that lack the GpuFault condition and should have it, each with its message. The nearest go first."""
+    found: dict[str, tuple[Member, str]] = {}
+    acted_on = [(member, fault) for member, fault in job.under_faults if fault.acted_on]
+    critical = next((fault for _, fault in acted_on if fault.critical), None)
+    everyone = [(member, critical) for member in job.view.members] if critical else []
+    for member, fault in (*acted_on, *everyone):
+        # A pod that came later is a replacement, and its own failure should count.
+        old = member.pod.created <= max(started_at, fault.began)
+        if old and not (member.marked or member.deleted_at) and (member.present or member.failed):
+            found.setdefault(member.pod.uid, (member, f"{fault.record.title} on node {fault.record.node}"))
+    return list(found.values())
+
+
+def still_matters(job: Membership, status: IncidentStatus) -> bool:
+    """Whether the incident's hardware faults are a reason to keep it open."""
+    if any(member.present for member, _ in job.under_faults):
+        return True
+    if not status.faults or status.hung_since or status.started_at is None:
+        return False
+    survivors = any(member.present and member.pod.created <= status.started_at for member in job.with_gpus)
+    return survivors and job.view.now < status.started_at + STAYS_OPEN
+
+
+def what_comes_next(job: Membership) -> Wait:
+    """What the owner of a job that is not hung can expect."""
+    faults = [fault for member, fault in job.under_faults if member.present]
+    if not faults:
+        message = "its pod has left the faulty hardware; if the other ranks hang, the job is restarted"
+    elif not faults[0].acted_on:
+        message = "the fault is only reported, and nothing is evicted for it"
+    elif faults[0].critical:
+        message = f"node {faults[0].record.node} is repaired as its policy allows, which evicts the pod"
+    else:
+        message = f"the pod may finish first; then node {faults[0].record.node} is dealt with as its policy allows"
+    return Wait(reason=JobWait.NODE_REPAIR, message=message)

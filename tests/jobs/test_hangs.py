@@ -1,0 +1,132 @@
+"""Hung jobs on a real control plane, with the real Job controller."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from gpumend.api import keys
+from gpumend.api.base import timestamp
+from gpumend.kube.resources import DISRUPTION_BUDGETS, NODES, POLICIES
+from gpumend.sandbox import manifests
+from gpumend.sandbox.hardware import Cure, Symptom
+from tests.cluster import did, eventually
+from tests.jobs.training import Training
+
+QUICK = {"stuckAfter": "1s", "jobRestart": "1s"}
+
+
+def test_a_hang_is_one_incident_that_names_the_rank_and_one_restart_with_no_cordon(cluster, pool):
+    pool.policy(mode="Approve", timers=QUICK)
+    job = Training(pool, 4)
+    sleeper = job.nodes[2]
+    cluster.call(sleeper.machine.number_rank, 0, 41)
+    job.hang(sleeper)
+
+    status = job.incident("Approval").status
+    (suspect,) = status.suspects
+    assert (status.reason, suspect.pod, suspect.node) == ("Hung", job.pods[sleeper.name], sleeper.name)
+    assert (suspect.rank, suspect.gpu, suspect.process.wait_channel) == (41, "0000:07:00", "hrtimer_nanosleep")
+    event = eventually(lambda: job.events("GpuJobHung"))[0]
+    assert event["involvedObject"]["uid"] == job.uid and sleeper.name in event["message"]
+    assert job.running() == job.pods and not any(did(node, "asked NCCL") for node in job.nodes)
+
+    assert cluster.gpumend("approve", "job/train", "-n", pool.namespace, "--yes").returncode == 0
+    assert job.incident("Restarted").status.restart.approved_by == "sandbox-admin"
+    job.assert_restarted_for_free()
+    assert sum(len(did(node, "asked NCCL")) for node in job.nodes) == 1
+    job.assert_no_node_was_touched()
+    eventually(lambda: not any(cluster.health(node.name).spec.queries for node in job.nodes))
+
+
+def test_faults_written_by_hand_are_enough_and_the_first_event_warns_that_the_job_will_end(cluster, pool):
+    pool.policy(timers={"stuckAfter": "35m", "jobRestart": "1s"})
+    job = Training(pool, 4, agent=False, podFailurePolicy=None)
+    began = timestamp(datetime.now(UTC) - timedelta(minutes=40))
+    for node in job.nodes[1:]:
+        stuck = {"kind": "StuckUtilization", "remedy": "RestartWorkload", "firstSeen": began}
+        pool.write_fault(node, id="probe/stuck", **stuck)
+    assert [suspect.node for suspect in job.incident("Restarted").status.suspects] == [job.nodes[0].name]
+    assert "would end this Job" in job.events("GpuJobHung")[0]["message"]
+    job.assert_no_node_was_touched()
+
+
+def test_ranks_that_crash_on_a_hardware_fault_before_any_eviction_are_restarted_for_free(cluster, pool):
+    pool.policy(mode="Approve")
+    job = Training(pool, 3)
+    broken = job.nodes[1]
+    pool.strike(broken, Symptom.LOST, Cure.REBOOT)
+    eventually(lambda: job.marked() == set(job.pods.values()))
+    for node in job.nodes:
+        cluster.call(node.crash, job.pods[node.name])
+
+    status = job.incident("Ended").status
+    assert (status.reason, [suspect.node for suspect in status.suspects]) == ("HardwareFault", [broken.name])
+    assert "Xid 79" in job.events("GpuHardwareFault")[0]["message"]
+    # The Job controller waits ten seconds and more after failures, also after those that it ignores.
+    eventually(
+        lambda: (
+            not any(pod["metadata"].get("finalizers") for pod in job.pod_bodies() if pod["status"]["phase"] == "Failed")
+        )
+    )
+    job.assert_no_failure_counted()
+
+
+def test_a_lost_member_skips_the_timer(cluster, pool):
+    pool.policy(timers={"stuckAfter": "35m", "jobRestart": "1s"})
+    job = Training(pool, 3)
+    for node in job.nodes[1:]:
+        pool.strike(node, Symptom.SPIN, Cure.EVICTION)
+    pool.strike(job.nodes[0], Symptom.LOST, Cure.REBOOT)
+    status = job.incident("Restarted").status
+    assert (status.reason, status.suspects[0].node) == ("HardwareFault", job.nodes[0].name)
+    cluster.record(job.nodes[0].name, "Succeeded")
+    job.assert_restarted_for_free()
+    assert not any(cluster.records(node.name) for node in job.nodes[1:])
+
+
+def test_a_sweep_loses_only_its_stuck_pod(cluster, pool):
+    pool.policy(timers=QUICK)
+    job = Training(pool, 3)
+    pool.strike(job.nodes[0], Symptom.SPIN, Cure.EVICTION)
+    record = cluster.record(job.nodes[0].name, "Succeeded")
+    assert [pod.name for pod in record.status.evicted_pods] == [job.pods[job.nodes[0].name]]
+    assert all(job.running()[node.name] == job.pods[node.name] for node in job.nodes[1:])
+    assert job.incidents() == []
+
+
+@pytest.mark.parametrize("case", ["evaluation", "one member observed", "one member paused", "a budget"])
+def test_a_job_that_may_not_be_restarted_is_reported_and_left_alone(cluster, pool, case):
+    pool.policy(timers=QUICK)
+    job = Training(pool, 3)
+    first = job.nodes[0]
+    if case == "one member observed":
+        observe = manifests.policy(
+            f"{pool.name}-observe",
+            {"priority": 9, "nodeSelector": {"matchLabels": {"kubernetes.io/hostname": first.name}}},
+        )
+        cluster.api.create(POLICIES, observe)
+    elif case == "one member paused":
+        cluster.api.patch(NODES, first.name, {"metadata": {"annotations": {keys.PAUSED: "mine"}}})
+    elif case == "a budget":
+        budget = manifests.disruption_budget("train", minAvailable=3)
+        budget["spec"]["selector"] = {}
+        cluster.api.create(DISRUPTION_BUDGETS.within(pool.namespace), budget)
+    try:
+        job.hang(first, works=case == "evaluation")
+        waits = {"evaluation": "OthersWorking", "one member observed": "Observing", "one member paused": "Paused"}
+        job.incident(waits.get(case, "EvictionRefused"))
+        assert job.running() == job.pods
+        job.assert_no_node_was_touched()
+    finally:
+        cluster.api.delete(POLICIES, f"{pool.name}-observe")
+
+
+def test_an_elastic_job_that_carries_on_without_a_rank_loses_only_that_rank(cluster, pool):
+    pool.policy(timers=QUICK)
+    job = Training(pool, 3)
+    pool.strike(job.nodes[0], Symptom.XID_119, Cure.RESET)
+    cluster.record(job.nodes[0].name, "Succeeded")
+    status = eventually(lambda: "has left" in job.incident("NodeRepair").status.waiting.message and job.incidents())[
+        0
+    ].status
+    assert status.restart is None and all(job.running()[node.name] == job.pods[node.name] for node in job.nodes[1:])
