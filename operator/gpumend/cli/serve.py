@@ -68,6 +68,7 @@ def operator(
         from gpumend.controller.main import Operator
         from gpumend.kube.login import login
         from gpumend.observe.metrics.endpoints import serving
+        from gpumend.observe.metrics.job_metrics import JobMetrics
         from gpumend.observe.metrics.operator_metrics import FleetMetrics, RepairMetrics
         from gpumend.observe.metrics.series import new_registry
         from gpumend.observe.notify.notifier import Notifier, new_counter
@@ -76,14 +77,16 @@ def operator(
             login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
         )
         registry = new_registry("operator")
-        registry.register(FleetMetrics(running))
+        registry.register(FleetMetrics(running, running.open_incidents))
         running.listeners.append(RepairMetrics(registry).on_notice)
+        running.job_listeners.append(JobMetrics(registry).on_job_notice)
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(serving(metrics_address, registry, lambda: running.ready))
             attempts = new_counter(registry)
             if notify_file:
                 notifier = Notifier(notify_file, attempts, cluster_name)
                 running.listeners.append(notifier.on_notice)
+                running.job_listeners.append(notifier.on_job_notice)
                 await stack.enter_async_context(notifier.running())
             await running.run()
 

@@ -40,8 +40,8 @@ def _summary(status: IncidentStatus) -> str:
     return f"{members.stuck_gpus} of {members.gpus} GPUs are stuck"
 
 
-def _warning(job: Membership, status: IncidentStatus) -> str | None:
-    if status.phase.closed or status.restart or job.view.batch_job is None:
+def _warning(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> str | None:
+    if status.phase.closed or stored.restart or job.view.batch_job is None:
         return status.warning
     evictions = status.members.pods if status.hung_since else 1
     if not ends_on_eviction(job.view.batch_job, evictions):
@@ -85,7 +85,7 @@ def with_conditions(job: Membership, incident: GpuJobIncident, status: IncidentS
     return status.replace(
         reason=IncidentReason.HARDWARE_FAULT if status.faults else IncidentReason.HUNG,
         summary=_summary(status),
-        warning=_warning(job, status),
+        warning=_warning(job, incident.status, status),
         waiting=wait,
         job_key=job.view.job.key,
         selector=job.view.job.selector,
