@@ -179,6 +179,14 @@ spec:
                         type: object
                       maxItems: 64
                       type: array
+                    askedAt:
+                      format: date-time
+                      type: string
+                      description: When the operator asked. With `final`, it lets
+                        another replica carry on without asking again.
+                    final:
+                      type: boolean
+                      description: This is the operator's last look before a restart.
                     askNccl:
                       type: boolean
                       description: Also ask NCCL's status port, once, in the first

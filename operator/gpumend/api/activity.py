@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpumend.api.base import Model
+from gpumend.api.base import Model, Time
 
 Text = Annotated[str, Field(max_length=256)]
 
@@ -35,6 +35,10 @@ class ActivityQuery(Model):
     """A new value asks again."""
     pods: Annotated[list[QueriedPod], Field(max_length=64)] = []
     """The job's pods on this node."""
+    asked_at: Time | None = None
+    """When the operator asked. With `final`, it lets another replica carry on without asking again."""
+    final: bool | None = None
+    """This is the operator's last look before a restart."""
     ask_nccl: bool | None = None
     """Also ask NCCL's status port, once, in the first of these pods that has one."""
 

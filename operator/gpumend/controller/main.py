@@ -38,7 +38,7 @@ LONGEST_JOB_REST = 0.5
 JOB_HOUSEKEEPING_EVERY = 5.0
 LIST_LEASES_EVERY = 60.0
 CATCH_UP_EVERY = 600.0
-REVIEW_PERMISSIONS_AFTER = 2.0
+REVIEW_PERMISSIONS_AFTER = 15.0
 """Repairs that are under way come first."""
 REVIEW_PERMISSIONS_EVERY = 60.0
 RESIGN_WHEN_BLIND_FOR = 20.0
@@ -49,6 +49,8 @@ COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
 _PRESSING = ("conditions", "nodes", "blocked", "missing_permissions", "shared_incidents", "shortfalls")
 MOST_BLOCKED = 20
+_OPT_IN = frozenset({"deletePods", "deleteNodes", "checkJobs"})
+"""A policy that needs one of these gets no status before it is known whether the operator has it."""
 _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
 
@@ -266,6 +268,9 @@ class Operator:
     async def _report_policy(self, name: str) -> None:
         fleet, now = self.fleet, self._api.now()
         if not self._may_act() or name not in fleet.policies:
+            return
+        if not fleet.permissions_known and policies.missing_permissions(fleet.policies[name].spec, _OPT_IN):
+            await self._review_permissions()
             return
         policy, body = fleet.policies[name], fleet.policy_bodies[name]
         stored = tolerant.read_policy_status(body)

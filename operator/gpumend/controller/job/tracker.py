@@ -65,6 +65,7 @@ class JobTracker:
         self.jobs: dict[str, TrackedJob] = {}
         self._jobs_on: defaultdict[str, set[str]] = defaultdict(set)
         self._looks: dict[str, _Look] = {}
+        self._stray_since: dict[str, datetime] = {}
 
     # Jobs
 
@@ -143,14 +144,15 @@ class JobTracker:
                 ends.append(status.finished_at or view.now)
         return any(not view.agent_answers or view.now < end + FAULT_CLEARS_WITHIN for end in ends)
 
-    def waits_for_fault_to_clear(self, name: str) -> bool:
-        return name in self._looks and bool(self._looks[name].empty)
+    def needs_another_look(self, view: NodeSnapshot) -> bool:
+        """Whether something on the node changes with time alone."""
+        look = self._looks.get(view.name)
+        return view.name in self._stray_since or bool(view.job_faults and look and look.empty)
 
     async def look_at(self, view: NodeSnapshot) -> None:
         """Finds the jobs that the node's faults lie under. It makes no call unless the faults or the pods are new."""
         status = view.health.status if view.health else None
-        if view.health and view.health.spec.queries:
-            await self._remove_stray_queries(view.name, list(view.health.spec.queries))
+        await self._remove_stray_queries(view.name, list(view.health.spec.queries or ()) if view.health else [])
         node = summarize_node(view) if status and status.faults else None
         if node is None or not (node.stuck or node.hardware):
             self._looks.pop(view.name, None)
@@ -204,6 +206,10 @@ class JobTracker:
     async def _remove_stray_queries(self, name: str, keys: list[str]) -> None:
         """Removes the questions of jobs that are no longer followed, as after a restart of the operator."""
         stray: Json = {key: None for key in keys if key.partition(".")[0] not in self.jobs}
-        if stray:
+        if not stray:
+            self._stray_since.pop(name, None)
+        # The job may be about to be found again, through another of its nodes.
+        elif self._api.now() >= self._stray_since.setdefault(name, self._api.now()) + FAULT_CLEARS_WITHIN:
+            del self._stray_since[name]
             patch = {"spec": {"queries": stray}}
             self._fleet.put(HEALTHS, name, await self._api.patch(HEALTHS, name, patch))

@@ -70,4 +70,4 @@ async def write_status(api: Api, incident: GpuJobIncident, status: IncidentStatu
 def queries_patch(job: str, stored: Mapping[str, ActivityQuery], wanted: Mapping[str, ActivityQuery]) -> Json:
     """The merge patch for a GpuHealth's `spec.queries`. It leaves other jobs' questions alone."""
     ours = {key: query.wire() for key, query in stored.items() if key.partition(".")[0] == job}
-    return merge_diff(ours, {key: query.wire() for key, query in wanted.items()})
+    return merge_diff(ours, {key: query.wire() for key, query in wanted.items() if key.partition(".")[0] == job})

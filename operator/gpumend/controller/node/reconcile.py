@@ -256,7 +256,7 @@ class Reconciler:
             return [LOOK_FOR_JOBS_AGAIN]
         if jobs.job_faults(view) != view.job_faults:
             return [0]
-        return [LOOK_FOR_JOBS_AGAIN] if view.job_faults and jobs.waits_for_fault_to_clear(view.name) else []
+        return [LOOK_FOR_JOBS_AGAIN] if jobs.needs_another_look(view) else []
 
     def _waits(self, name: str, decision: Decision, done: Sequence[Action], *, put_off: bool) -> list[float]:
         """The seconds after which each reason to look again falls due."""

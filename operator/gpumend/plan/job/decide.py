@@ -186,11 +186,16 @@ def _queries(
     wanted: defaultdict[str, dict[str, ActivityQuery]] = defaultdict(dict)
     if status and (status.phase.closed or status.restart):
         return {}
+    if asked is None and not view.settled:
+        # An earlier leader's questions stay until it is known whether they are still needed.
+        return {name: dict(node.queries) for name, node in view.nodes.items() if node.queries}
     by_node: defaultdict[str, list[Member]] = defaultdict(list)
-    for member in job.running if asked else ():
+    for member in job.running:
         by_node[member.node].append(member)
-    for node in asked.nodes & by_node.keys() if asked else ():
-        wanted[node][view.job.key] = diagnosis.query_for(by_node[node], asked.id if asked else "")
+    if asked:
+        for node in asked.nodes & by_node.keys():
+            query = diagnosis.query_for(by_node[node], asked.id)
+            wanted[node][view.job.key] = query.replace(asked_at=asked.started_at, final=asked.final or None)
     if status and (question := nccl.query(job, status)):
         wanted[question[0]][nccl.key(view)] = question[1]
     return dict(wanted)

@@ -1,6 +1,6 @@
 """Whether a job with stuck GPUs is hung, by what its other GPUs are doing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
@@ -55,9 +55,17 @@ def new_round(job: Membership, *, final: bool = False) -> QueryRound:
     return QueryRound(f"{int(now.timestamp() * 1000):x}", now, nodes, final)
 
 
+def _stored_round(job: Membership) -> QueryRound | None:
+    """The round that an earlier leader began, from the questions that it left."""
+    stored = (node.queries.get(job.view.job.key) for node in job.view.nodes.values())
+    rounds = ((query.asked_at, query.id, bool(query.final)) for query in stored if query and query.asked_at)
+    latest = max(rounds, default=None)
+    return replace(new_round(job), started_at=latest[0], id=latest[1], final=latest[2]) if latest else None
+
+
 def current_round(job: Membership) -> QueryRound:
     """The round under way; or a new one, if that is old or has left out a node that matters now."""
-    earlier = job.view.round
+    earlier = job.view.round or _stored_round(job)
     if earlier is None or job.view.now >= earlier.started_at + ASK_AGAIN_AFTER:
         return new_round(job)
     if job.half_stuck and any(member.node not in earlier.nodes for member in members_to_ask(job)):

@@ -156,7 +156,8 @@ def _end_external(repair: Repair) -> tuple[Repair, list[Action]]:
     """
     external, status, step_type = repair.status.external, repair.status, repair.running_type
     under_way = status.phase is Phase.REPAIRING and step_type is not None and step_type.start is Start.EXTERNAL_OBJECT
-    if external is None or under_way:
+    # The step's end is stored first, or an operator that died in between would find the object missing.
+    if external is None or under_way or (repair.record.status.phase is Phase.REPAIRING and not status.phase.closed):
         return repair, []
     made = repair.details.external
     if made is None:
