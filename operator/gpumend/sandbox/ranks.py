@@ -1,5 +1,6 @@
 """The ranks on a simulated machine: what their processes do, and what NCCL's status port says."""
 
+import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,15 @@ FIRST_PID = 4
 """Inside its pod, of the process on the pod's first GPU."""
 _RUNNING = ("R (running)", None)
 _STATES = {"sleeping": ("S (sleeping)", "hrtimer_nanosleep"), "stopped": ("T (stopped)", "do_signal_stop")}
+
+
+def nccl_status(hosts: Sequence[str], behind: int | None = None) -> str:
+    """NCCL's JSON for a job with one rank at each address. All but the rank `behind` wait in an all-reduce."""
+    ranks = [
+        {"rank": rank, "host": host, "pid": FIRST_PID, "collective_counts": {"AllReduce": 8 if rank == behind else 9}}
+        for rank, host in enumerate(hosts)
+    ]
+    return json.dumps({"communicators": [{"hash": "0x1", "ranks": ranks}]})
 
 
 class Pod(Protocol):

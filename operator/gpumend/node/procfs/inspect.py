@@ -20,6 +20,7 @@ STACK_FRAMES = 8
 LONGEST_SYMBOL = 80
 STOPPED = ("T", "t")
 
+_USUAL_STATES = ("R", "S")
 _STATE = re.compile(r"^State:\s*(.+)$", re.MULTILINE)
 _INNERMOST_PID = re.compile(r"^NSpid:.*\s(\d+)$", re.MULTILINE)
 _FRAME = re.compile(r"^\[<\w+>\] ([^+\s]+)\S*( \[\w+\])?", re.MULTILINE)
@@ -62,7 +63,7 @@ def _ranks(openers: Sequence[Process], contexts: Collection[int]) -> list[Proces
     """Leaves out a data loader's workers, which only inherited their rank's descriptors."""
     ranks = {process.pid for process in openers if process.pid in contexts}
     kept = [process for process in openers if process.pid in ranks or process.parent not in ranks]
-    return sorted(kept, key=lambda process: (process.pid not in ranks, process.state in ("R", "S"), process.pid))
+    return sorted(kept, key=lambda process: (process.pid not in ranks, process.state in _USUAL_STATES, process.pid))
 
 
 def _describe(proc: Path, process: Process, gpus: Sequence[GpuReading]) -> ProcessInfo:
@@ -70,7 +71,9 @@ def _describe(proc: Path, process: Process, gpus: Sequence[GpuReading]) -> Proce
     status = hostfs.read(f"{directory}/status")
     state, inner_pid = _STATE.search(status), _INNERMOST_PID.search(status)
     channel = hostfs.one_line(hostfs.read(f"{directory}/wchan"), LONGEST_SYMBOL)
-    frames = _FRAME.findall(hostfs.read(f"{directory}/stack"))[:STACK_FRAMES]
+    # The kernel stack of a process that runs holds only leftovers.
+    stack = "" if process.state == "R" else hostfs.read(f"{directory}/stack")
+    frames = _FRAME.findall(stack)[:STACK_FRAMES]
     return ProcessInfo(
         pid=int(inner_pid[1]) if inner_pid else process.pid,
         name=process.name,
