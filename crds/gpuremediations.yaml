@@ -87,8 +87,9 @@ spec:
                 - message: trigger cannot be changed
                   rule: self == oldSelf
               step:
+                default: ResetGPU
+                description: For a request, the rung to start at.
                 enum:
-                - WaitForRecovery
                 - RestartWorkload
                 - ResetGPU
                 - RebootNode
@@ -96,8 +97,6 @@ spec:
                 - ReplaceNode
                 - Quarantine
                 type: string
-                default: ResetGPU
-                description: For a request, the rung to start at.
               gpus:
                 default: []
                 description: For a request, PCI addresses such as 0000:07:00. Empty
@@ -113,8 +112,9 @@ spec:
               approval:
                 properties:
                   upTo:
+                    description: The strongest rung that is approved. A stronger one
+                      asks again.
                     enum:
-                    - WaitForRecovery
                     - RestartWorkload
                     - ResetGPU
                     - RebootNode
@@ -122,8 +122,6 @@ spec:
                     - ReplaceNode
                     - Quarantine
                     type: string
-                    description: The strongest rung that is approved. A stronger one
-                      asks again.
                   by:
                     description: Who approves. The admission policy requires the caller's
                       own user name, and the verb `approve`.
@@ -386,7 +384,6 @@ spec:
                 description: The rungs that are left, the next one first.
                 items:
                   enum:
-                  - WaitForRecovery
                   - RestartWorkload
                   - ResetGPU
                   - RebootNode
@@ -397,7 +394,6 @@ spec:
                 type: array
               rung:
                 enum:
-                - WaitForRecovery
                 - RestartWorkload
                 - ResetGPU
                 - RebootNode
@@ -424,8 +420,8 @@ spec:
                 items:
                   properties:
                     rung:
+                      description: What was tried.
                       enum:
-                      - WaitForRecovery
                       - RestartWorkload
                       - ResetGPU
                       - RebootNode
@@ -433,7 +429,6 @@ spec:
                       - ReplaceNode
                       - Quarantine
                       type: string
-                      description: What was tried.
                     outcome:
                       enum:
                       - Running
@@ -645,6 +640,23 @@ spec:
                 - startedAt
                 type: object
                 description: The wait for faults to go by themselves.
+              waitForRecovery:
+                properties:
+                  rung:
+                    description: It is the current rung.
+                    type: boolean
+                  plan:
+                    description: It comes before the rungs in `plan`.
+                    type: boolean
+                  faults:
+                    description: The ids of the faults whose remedy it is. They are
+                      stored with the remedy None.
+                    items:
+                      type: string
+                    type: array
+                type: object
+                description: Where WaitForRecovery belongs in this status. It is stored
+                  apart, so that 0.1.0 can read the record.
               sharedIncidents:
                 items:
                   type: string

@@ -620,7 +620,7 @@ spec:
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
                   clearFor:
-                    default: 2m
+                    default: 1m
                     description: How long a fault must stay away before WaitForRecovery
                       checks the node.
                     maxLength: 40

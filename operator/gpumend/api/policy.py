@@ -164,7 +164,7 @@ class Timers(Model):
     """How long a hung job's controller gets, after the suspect's eviction, before the other members are evicted."""
     shared_within: Duration = "2m"
     """How long evictions for a NIC, fabric or power fault wait. Three nodes in this time are a shared incident."""
-    clear_for: Duration = "2m"
+    clear_for: Duration = "1m"
     """How long a fault must stay away before WaitForRecovery checks the node."""
     recovery: Duration = "30m"
     """How long WaitForRecovery waits before it asks for a person, or goes on to the fault's next remedy."""

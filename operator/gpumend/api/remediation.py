@@ -1,15 +1,21 @@
 """GpuRemediation: one repair of one node, while it runs and afterwards."""
 
 from enum import StrEnum
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
 from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Mode, Phase, StepKind
+from gpumend.api.vocabulary import Mode, Phase, Remedy, StepKind
+
+_WAIT = StepKind.WAIT_FOR_RECOVERY
+StoredStep = Annotated[
+    StepKind, WithJsonSchema({"type": "string", "enum": [step.value for step in StepKind if step is not _WAIT]})
+]
+"""A step that a record may name. 0.1.0 cannot read a record that names any other, and then stops guarding its node."""
 
 
 class WaitReason(StrEnum):
@@ -56,7 +62,7 @@ class Outcome(StrEnum):
 
 
 class Approval(Model):
-    up_to: StepKind
+    up_to: StoredStep
     """The strongest rung that is approved. A stronger one asks again."""
     by: Annotated[str, Field(min_length=1)]
     """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
@@ -85,7 +91,7 @@ class RemediationSpec(Model):
         Literal["Request", "Fault"], Field(json_schema_extra=cel(("self == oldSelf", "trigger cannot be changed")))
     ] = "Request"
     """Request: a person asks for this repair. Fault: the operator made it."""
-    step: StepKind = StepKind.RESET_GPU
+    step: StoredStep = StepKind.RESET_GPU
     """For a request, the rung to start at."""
     gpus: list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]] = []
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
@@ -134,7 +140,7 @@ class Wait(Model):
 
 
 class Step(Model):
-    rung: StepKind
+    rung: StoredStep
     """What was tried."""
     outcome: Outcome = Outcome.RUNNING
     """Succeeded means that the checks passed too. NotRun and Interrupted steps are tried again."""
@@ -229,6 +235,15 @@ class RecoveryProgress(Model):
     """The faults that a step of this repair has cured. Present once a step has passed its checks."""
 
 
+class StoredWait(Model):
+    rung: bool = False
+    """It is the current rung."""
+    plan: bool = False
+    """It comes before the rungs in `plan`."""
+    faults: list[str] = []
+    """The ids of the faults whose remedy it is. They are stored with the remedy None."""
+
+
 class Baseline(Model):
     gpus: list[Gpu] = []
     """The node's GPUs, with model, serial and VBIOS."""
@@ -268,9 +283,9 @@ class RemediationStatus(Model):
     """The mode that applies."""
     faults: list[Fault] = []
     """The faults that this repair answers."""
-    plan: list[StepKind] = []
+    plan: list[StoredStep] = []
     """The rungs that are left, the next one first."""
-    rung: StepKind | None = None
+    rung: StoredStep | None = None
     """The current rung."""
     scope: StepScope | None = None
     """What the current rung covers."""
@@ -284,6 +299,8 @@ class RemediationStatus(Model):
     """The checks under way."""
     recovery: RecoveryProgress | None = None
     """The wait for faults to go by themselves."""
+    wait_for_recovery: StoredWait | None = None
+    """Where WaitForRecovery belongs in this status. It is stored apart, so that 0.1.0 can read the record."""
     shared_incidents: list[str] | None = None
     """The ids of the shared incidents that the node is or was a member of. The policy's status describes them."""
     checks_failed: str | None = None
@@ -316,6 +333,33 @@ class RemediationStatus(Model):
     """The last spec.release.id that was dealt with."""
     conditions: Conditions = []
     """Succeeded is Unknown while it runs. NeedsPerson is True when someone has to act."""
+
+    def wire(self) -> Json:
+        """The JSON that the API server stores, with WaitForRecovery moved to a field that 0.1.0 ignores."""
+        waiting = {fault.id for fault in self.faults if fault.remedy is Remedy.WAIT_FOR_RECOVERY}
+        if not (waiting or self.rung is _WAIT or _WAIT in self.plan):
+            return super().wire()
+        stored = self.replace(
+            wait_for_recovery=StoredWait(rung=self.rung is _WAIT, plan=_WAIT in self.plan, faults=sorted(waiting)),
+            rung=None if self.rung is _WAIT else self.rung,
+            plan=[step for step in self.plan if step is not _WAIT],
+            faults=[f.replace(remedy=Remedy.NONE) if f.remedy is Remedy.WAIT_FOR_RECOVERY else f for f in self.faults],
+        )
+        return Model.wire(stored)
+
+    @model_validator(mode="after")
+    def _with_wait_put_back(self) -> Self:
+        """Undoes `wire`."""
+        stored = self.wait_for_recovery
+        if stored is None:
+            return self
+        waiting = [fault for fault in self.faults if fault.id in stored.faults and fault.remedy is Remedy.NONE]
+        return self.replace(
+            wait_for_recovery=None,
+            rung=self.rung or (_WAIT if stored.rung else None),
+            plan=[_WAIT, *self.plan] if stored.plan else self.plan,
+            faults=[f.replace(remedy=Remedy.WAIT_FOR_RECOVERY) if f in waiting else f for f in self.faults],
+        )
 
 
 class GpuRemediation(Resource):

@@ -21,7 +21,7 @@ TRANSITIONS: dict[Phase, dict[Phase, str]] = {
     Phase.DRAINING: {
         Phase.REPAIRING: "pods gone",
         Phase.VERIFYING: "workload evicted",
-        Phase.WAITING: "blocked",
+        Phase.WAITING: "blocked, or waits for recovery",
         Phase.PENDING: "Node deleted",
         Phase.QUARANTINED: "no step left",
         Phase.CANCELLED: "called off",

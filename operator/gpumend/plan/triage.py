@@ -1,7 +1,7 @@
 """What a policy prescribes for one fault: its severity, its mode and its ladder of steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from gpumend.api.base import span
@@ -10,7 +10,8 @@ from gpumend.api.policy import Match, PolicySpec, Rule
 from gpumend.api.vocabulary import CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
 from gpumend.plan.steps import STEPS, Start
 
-_GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
+GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
+"""The checks that 0.1.0 had."""
 _OPERATORS_SOURCES = (Source.DEVICE_PLUGIN, Source.EXPECT)
 """No rule changes the steps for these faults."""
 
@@ -39,6 +40,11 @@ class FaultResponse:
         return bool(self.ladder) and STEPS[self.ladder[0]].start is Start.WAIT
 
     @property
+    def after_wait(self) -> "FaultResponse":
+        """The same without the wait for recovery. Its ladder is empty if nothing follows the wait."""
+        return replace(self, ladder=self.ladder[1:]) if self.waits_first else self
+
+    @property
     def blames_workload(self) -> bool:
         """Restarting the workload is expected to cure it, so the hardware is not in doubt yet."""
         return self.stuck or (bool(self.ladder) and STEPS[self.ladder[0]].start is Start.EVICTION)
@@ -58,7 +64,7 @@ def is_whole_node(fault: Fault) -> bool:
         or fault.kind == Kind.SLOWDOWN
         or fault.remedy is Remedy.WAIT_FOR_RECOVERY
         or fault.source in (Source.NODE_SIGNAL, Source.EXPECT)
-        or fault.check not in _GPU_CHECKS
+        or fault.check not in GPU_CHECKS
     )
 
 
@@ -111,11 +117,14 @@ def _ladder_of_remedy(fault: Fault, spec: PolicySpec) -> tuple[StepKind, ...]:
     return (StepKind.WAIT_FOR_RECOVERY, *default_ladder(StepKind(str(fault.then)), spec))
 
 
+def reset_reaches(fault: Fault) -> bool:
+    """Whether a GPU reset touches the faulty part."""
+    return fault.is_gpu or fault.component == Component.NVSWITCH
+
+
 def _for_component(ladder: tuple[StepKind, ...], fault: Fault) -> tuple[StepKind, ...]:
     """The ladder without a GPU reset, if the fault is in a part that no GPU reset touches."""
-    if fault.is_gpu or fault.component == Component.NVSWITCH:
-        return ladder
-    return tuple(rung for rung in ladder if rung is not StepKind.RESET_GPU)
+    return tuple(rung for rung in ladder if rung is not StepKind.RESET_GPU or reset_reaches(fault))
 
 
 def choose_response(fault: Fault, spec: PolicySpec, now: datetime) -> FaultResponse | None:

@@ -21,6 +21,7 @@ from gpumend.plan.node import claims, phases, records
 from gpumend.plan.node.output import conditions, cordon
 from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
+from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.pending import observe
 from gpumend.plan.node.repair import OnDemandStateNeeded, Repair
 from gpumend.plan.snapshot import NodeSnapshot
@@ -56,7 +57,7 @@ def _advance(repair: Repair) -> Repair:
         at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
         if at_rest or _must_be_stored(before, repair):
             break
-    return repair
+    return recovery.join_incidents(repair)
 
 
 def _irreversible(action: Action) -> bool:

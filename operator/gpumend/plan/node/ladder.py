@@ -82,6 +82,8 @@ def _cannot_work(repair: Repair, rung: StepKind) -> str | None:
 
 def rungs_left(repair: Repair) -> list[StepKind]:
     """The steps above the strongest one that has failed or was skipped."""
+    if repair.only_waits:
+        return list(repair.ladder)
     steps = repair.status.steps
     passed = max((s.rung.rank for s in steps if s.outcome in (Outcome.FAILED, Outcome.SKIPPED)), default=-1)
     in_vain = [s for s in steps if s.outcome in (Outcome.NOT_RUN, Outcome.INTERRUPTED) and s.rung.rank > passed]

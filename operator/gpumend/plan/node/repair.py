@@ -10,11 +10,11 @@ from gpumend.api.base import span
 from gpumend.api.health import MAX_FAULTS, Fault, OrderResult
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, Release, RemediationStatus, Step, Wait, WaitReason
-from gpumend.api.vocabulary import Mode, OrderAction, OrderState, Phase, Severity, Source, StepKind
-from gpumend.plan import queries, triage
+from gpumend.api.vocabulary import CheckState, Mode, OrderAction, OrderState, Phase, Severity, Source, StepKind
+from gpumend.plan import node_faults, queries, shared, triage
 from gpumend.plan.budget import Urgency
-from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
-from gpumend.plan.steps import STEPS, Start, StepType
+from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, shared_within
+from gpumend.plan.steps import STEPS, Scope, Start, StepType
 from gpumend.plan.transitions import check_transition
 
 FAULTS_WITH_EVIDENCE = 16
@@ -27,9 +27,8 @@ class OnDemandStateNeeded(Exception):
 
 def _bounded(fault: Fault, *, with_evidence: bool) -> Fault:
     evidence = [line[:500] for line in fault.evidence[:8]] if fault.evidence and with_evidence else None
-    short = {
-        name: text[:253] for name in ("process", "source", "component", "device") if (text := getattr(fault, name))
-    }
+    names = ("process", "source", "component", "device", "code", "check")
+    short = {name: text[:253] for name in names if (text := getattr(fault, name))}
     return fault.replace(message=fault.message[:1000], evidence=evidence, **short)
 
 
@@ -62,7 +61,15 @@ class Repair:
     def end(self, phase: Phase, reason: str, message: str, **changes: Any) -> "Repair":
         """Moves to a final phase, and drops what only an open repair needs."""
         evicted = [pod for pod in self.status.evicted_pods if pod.state != "Evicting"]
-        ending = {"evicted_pods": evicted, "plan": [], "drain": None, "checks": None, "finished_at": self.now}
+        ending: dict[str, Any] = {
+            "evicted_pods": evicted,
+            "plan": [],
+            "drain": None,
+            "checks": None,
+            "finished_at": self.now,
+        }
+        if changes.get("answered"):
+            ending["faults"] = node_faults.with_ends(self.view, self.status.faults)
         return self.enter(phase, reason=reason, message=message, **(ending | changes))
 
     def add_faults(self, faults: Iterable[Fault]) -> "Repair":
@@ -147,6 +154,11 @@ class Repair:
     @property
     def requested(self) -> bool:
         return self.record.spec.trigger == "Request"
+
+    @property
+    def request_is_open(self) -> bool:
+        """Whether a person asked for a step, and the node has not passed its checks since."""
+        return self.requested and not (self.status.recovery and self.status.recovery.cured is not None)
 
     @property
     def unmet_request(self) -> Step | None:
@@ -236,8 +248,12 @@ class Repair:
     @property
     def ladder(self) -> tuple[StepKind, ...]:
         """All the steps that this repair may take, weakest first."""
-        ladders = [treatment.ladder for treatment in self.responses if treatment.ladder]
-        if self.requested:
+        if self.only_waits:
+            own = (response.after_wait.ladder for response in self.awaited if not self.is_shared(response.fault))
+            later = [ladder for ladder in own if ladder]
+            return (StepKind.WAIT_FOR_RECOVERY, *(triage.joint_ladder(later) if later else ()))
+        ladders = [response.ladder for response in self.needing_step if response.ladder]
+        if self.request_is_open:
             ladders.append(triage.default_ladder(self.record.spec.step, self.policy))
         # With no fault on record, nothing says which step is allowed.
         return triage.joint_ladder(ladders) if ladders else (StepKind.QUARANTINE,)
@@ -245,16 +261,107 @@ class Repair:
     @property
     def gpus(self) -> list[str]:
         """The faulty GPUs. Empty means all, which is also what a fault of another component covers."""
-        addresses = [fault.pci if fault.is_gpu else None for fault in self.status.faults]
-        if self.requested:
+        faults = [response.fault for response in self._in_hand] if self.only_waits else self.faults_for_step
+        addresses = [fault.pci if fault.is_gpu else None for fault in faults]
+        if self.request_is_open:
             addresses += self.record.spec.gpus or [None]
         return [] if None in addresses else sorted({address for address in addresses if address})
 
     @property
     def urgency(self) -> Urgency:
-        if self.responses and not self.requested:
-            if all(treatment.blames_workload for treatment in self.responses):
+        if self._in_hand and not self.request_is_open:
+            if all(response.blames_workload for response in self._in_hand) and not self.only_waits:
                 return Urgency.WORKLOAD
-            if all(treatment.severity is Severity.DEGRADED for treatment in self.responses):
+            if all(response.severity is Severity.DEGRADED for response in self._in_hand):
                 return Urgency.DEGRADED
         return Urgency.CRITICAL
+
+    # Faults that are waited out. They stand aside while another fault needs a step, and hold the node afterwards.
+
+    def is_listed(self, fault: Fault) -> bool:
+        """Whether some episode of a recorded fault is there, or its source cannot say that it has gone."""
+        view = self.view
+        if fault.source in node_faults.SOURCES:
+            can_tell = view.policy is not None and view.policy.problem is None
+            return not can_tell or any(other.id == fault.id for other in node_faults.listed(view))
+        # Also of an earlier boot: a probe has cleared its fault only when it has removed it.
+        return view.health is None or any(other.id == fault.id for other in view.health.status.faults)
+
+    @property
+    def in_shared_incident(self) -> bool:
+        """Whether the node is one of three or more that still have the same fault."""
+        return not self.requested and bool(self.view.shared_incidents & set(self.status.shared_incidents or ()))
+
+    def is_shared(self, fault: Fault) -> bool:
+        """Whether a fault is put down to a shared incident. A request, or approval of a reboot, overrules that."""
+        approval = self.record.spec.approval
+        if self.requested or (approval and STEPS[approval.up_to].scope is Scope.NODE):
+            return False
+        incidents = {*(self.status.shared_incidents or ()), *self.view.shared_incidents}
+        return shared.may_be_shared(fault) and shared.incident_id(fault) in incidents
+
+    def may_be_shared_until(self, fault: Fault) -> datetime | None:
+        """Until when a cordoned node waits for others to show the same fault. None if it does not, or no longer."""
+        if self.requested or not (self.status.cordoned_at and shared.may_be_shared(fault)):
+            return None
+        first = min(self.began(episode) for episode in self.status.faults if episode.id == fault.id)
+        until = max(first, self.status.started_at or first) + shared_within(self.view.policy)
+        return until if until > self.now else None
+
+    def _waited_in_vain(self, response: triage.FaultResponse) -> bool:
+        """Whether a fault has a next remedy, and is known to have outlasted the wait for its recovery."""
+        fault, since = response.fault, self.status.cordoned_at
+        if since is None or not response.after_wait.ladder:
+            return False
+        checks = (self.view.health.status.checks or ()) if self.view.health else ()
+        if any(check.name == fault.check and check.state is not CheckState.OK for check in checks):
+            return False
+        overdue = self.now >= max(since, self.began(fault)) + span(self.policy.timers.recovery)
+        return overdue and any(other.key == fault.key for other in queries.current_faults(self.view))
+
+    def _is_awaited(self, response: triage.FaultResponse) -> bool:
+        fault = response.fault
+        if self.is_shared(fault) or (self.may_be_shared_until(fault) and self.is_listed(fault)):
+            return True
+        return response.waits_first and not self._waited_in_vain(response)
+
+    @cached_property
+    def _cured(self) -> set[tuple[str, datetime]]:
+        return {fault.key for fault in (self.status.recovery and self.status.recovery.cured) or ()}
+
+    @cached_property
+    def awaited(self) -> list[triage.FaultResponse]:
+        """The faults for which there is nothing to do now but to wait."""
+        return [each for each in self.responses if each.fault.key not in self._cured and self._is_awaited(each)]
+
+    @cached_property
+    def faults_for_step(self) -> list[Fault]:
+        """The recorded faults that are neither awaited nor cured."""
+        aside = self._cured | {response.fault.key for response in self.awaited}
+        return [fault for fault in self.status.faults if fault.key not in aside]
+
+    @cached_property
+    def needing_step(self) -> list[triage.FaultResponse]:
+        """What the policy prescribes for those."""
+        keys = {fault.key for fault in self.faults_for_step}
+        return [response.after_wait for response in self.responses if response.fault.key in keys]
+
+    @property
+    def only_waits(self) -> bool:
+        """Whether the step to take now is WaitForRecovery."""
+        return bool(self.awaited) and not (self.needing_step or self.request_is_open)
+
+    @cached_property
+    def drained_for(self) -> list[triage.FaultResponse]:
+        """The awaited faults that pods must leave for."""
+
+        def evicts(fault: Fault) -> bool:
+            spared = fault.source == Source.EXPECT or self.is_shared(fault) or self.may_be_shared_until(fault)
+            return not spared and self.is_listed(fault)
+
+        return [response for response in self.awaited if evicts(response.fault)]
+
+    @property
+    def _in_hand(self) -> list[triage.FaultResponse]:
+        """The faults that the current step is for."""
+        return (self.drained_for or self.awaited) if self.only_waits else self.needing_step

@@ -8,7 +8,7 @@ from gpumend.api.remediation import StepScope
 from gpumend.api.vocabulary import StepKind
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.steps import STEPS, Scope
+from gpumend.plan.steps import STEPS, Scope, Start
 
 
 def reset_group(repair: Repair) -> list[str]:
@@ -68,6 +68,8 @@ def on_gpus(repair: Repair, gpus: Sequence[str], *, cautious: bool = True) -> li
 def in_scope(repair: Repair, rung: StepKind) -> list[PodFacts]:
     """The pods that must leave before a step."""
     step = STEPS[rung]
+    if step.start is Start.WAIT and not repair.drained_for:
+        return []
     if step.scope is Scope.NODE:
         return [pod for pod in evictable(repair) if not pod.daemon]
     return on_gpus(repair, gpus_for(repair, rung), cautious=step.repairs_hardware)

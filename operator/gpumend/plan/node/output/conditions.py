@@ -10,6 +10,7 @@ from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against
 from gpumend.api.vocabulary import Feature, Phase, Source
 from gpumend.plan import queries
 from gpumend.plan.node.drain import scope
+from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 
@@ -17,6 +18,7 @@ LONGEST_PAUSE = timedelta(days=1)
 LONGEST_WAIT = timedelta(days=8)
 """A repair that has begun no step for this long asks for a person, whatever its timers. A weekly window fits."""
 _QUEUED = (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET, WaitReason.OTHER_CONTROLLER)
+_RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_FINISHING)
 NEEDS_PERSON = "NeedsPerson"
 
 
@@ -57,7 +59,10 @@ def _overdue(repair: Repair, wait: Wait) -> bool:
     waited = repair.now - (wait.since or repair.now)
     if wait.reason == WaitReason.WORKLOAD_PROTECTED:
         return False  # The pod's owner has said that this is no hang, and nothing is held.
-    if wait.reason in _QUEUED and waited >= span(repair.policy.timers.waiting):
+    # A shared incident raises one alert, and its members none.
+    if wait.reason in _QUEUED and waited >= span(repair.policy.timers.waiting) and not repair.in_shared_incident:
+        return True
+    if wait.reason in _RECOVERING and recovery.takes_long(repair):
         return True
     if wait.reason == WaitReason.PAUSED and waited >= LONGEST_PAUSE:
         return True

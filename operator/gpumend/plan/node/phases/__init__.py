@@ -18,6 +18,7 @@ def step(repair: Repair) -> Repair:
             return pending(repair)
         case Phase.WAITING:
             # The weakest step that can work is chosen. It waits for approval, its window and a repair slot.
+            # If that step is WaitForRecovery, the repair stays here until the fault has gone: see `recovery`.
             return waiting(repair)
         case Phase.DRAINING:
             # The pods in the step's scope are evicted. When the last one is gone, the step starts.

@@ -141,6 +141,8 @@ def _start_step(repair: Repair, rung: StepKind) -> Repair:
     view, step, template = repair.view, STEPS[rung], repair.policy.escalation.external
     if step.start is Start.HOLD:
         return _no_step_left(repair)
+    if step.start is Start.WAIT:
+        return repair.enter(Phase.WAITING, drain=None)
     gpus, approver = scope.gpus_for(repair, rung), gates.approver(repair, rung)
     deadline = repair.after(step.timeout(repair.policy.timers)) if step.timeout else None
     repair = repair.add_step(
@@ -204,7 +206,7 @@ def _drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
 
 
 def draining(repair: Repair) -> Repair:
-    """Records which pods must leave, waits until they have, and starts the step. `effects` does the evicting."""
+    """Records which pods must leave, waits until they have, and starts the step. `output.writes` does the evicting."""
     repair = waiting.spare_protected_workloads(waiting.add_new_faults(repair))
     progress, rung = repair.status.drain, repair.status.rung
     if repair.status.phase.closed:

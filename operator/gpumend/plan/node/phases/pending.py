@@ -3,7 +3,7 @@
 from gpumend.api.health import Fault
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import Mode, Phase, Remedy, Severity, Source, StepKind
-from gpumend.plan import queries
+from gpumend.plan import node_faults, queries, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.drain import pods, scope, workloads
@@ -27,15 +27,13 @@ def observe(repair: Repair) -> Repair:
 def _covered_by_request(repair: Repair, fault: Fault) -> bool:
     """Whether the step that a person asked for is the remedy for a fault that the policy does not act on."""
     spec = repair.record.spec
-    if (
-        fault.severity is Severity.INFO
-        or fault.source == Source.DEVICE_PLUGIN
-        or queries.names_no_gpu(fault, repair.view)
-    ):
+    if fault.severity is Severity.INFO or fault.source in (Source.DEVICE_PLUGIN, *node_faults.SOURCES):
+        return False
+    if queries.names_no_gpu(fault, repair.view):
         return False
     strong_enough = fault.remedy is Remedy.NONE or StepKind(fault.remedy).rank <= spec.step.rank
-    in_scope = not spec.gpus or fault.pci in spec.gpus or STEPS[spec.step].scope is Scope.NODE
-    return strong_enough and in_scope
+    on_its_gpus = triage.reset_reaches(fault) and (not spec.gpus or fault.pci in spec.gpus)
+    return strong_enough and (on_its_gpus or STEPS[spec.step].scope is Scope.NODE)
 
 
 def _faults_of_request(repair: Repair, hardware: list[FaultResponse]) -> list[Fault]:
@@ -100,8 +98,9 @@ def _due(repair: Repair) -> tuple[Repair, Wait | None]:
     """Keeps the faults whose workloads may be restarted now. If there is none, also returns the shortest wait."""
     if repair.urgency is not Urgency.WORKLOAD:
         return repair, None
-    waits = [(treatment.fault, workloads.restart_blocker(repair, treatment)) for treatment in repair.responses]
+    waits = [(treatment.fault, workloads.restart_blocker(repair, treatment)) for treatment in repair.needing_step]
     if due := {fault.key for fault, wait in waits if wait is None}:
+        due |= {response.fault.key for response in repair.awaited}
         return repair.replace(faults=[fault for fault in repair.status.faults if fault.key in due]), None
     return repair, min((wait for _, wait in waits if wait), key=lambda wait: (wait.until is None, wait.until))
 
@@ -120,6 +119,7 @@ def _reason_to_cancel(repair: Repair) -> tuple[str, str] | None:
         return "PartOfJob", "its pod is part of a job on several nodes, which is dealt with as a whole"
     # A reboot, or a GpuHealth that was deleted, hides a fault without curing it.
     hidden = view.health is None or (status.boot_id != view.boot_id and repair.urgency is not Urgency.WORKLOAD)
+    hidden = hidden and not all(fault.source in node_faults.SOURCES for fault in status.faults)
     if not (repair.fault_remains or hidden or status.checks_failed or status.cordoned_at or status.continues):
         return "FaultGone", "the fault went away by itself"
     return None

@@ -1,25 +1,39 @@
 """Verifying: only the checks, or a person's word, give a node back."""
 
 from gpumend.api.base import span
-from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, Wait, WaitReason
+from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, RemediationStatus, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import other_controllers, queries
 from gpumend.plan.node import gates, ladder
+from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.node.verify import checks
+from gpumend.plan.node.verify import checks, confirm
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult
 
 _RECOVERED = "Recovered"
 
 
+def _checks_recovery(repair: Repair) -> bool:
+    """Whether the checks follow a wait for recovery, and no step."""
+    return repair.only_waits and not (repair.running or repair.was_quarantined)
+
+
 def _failed(repair: Repair, message: str) -> Repair:
     if repair.was_quarantined:
         return quarantine(repair, "ReleaseFailed", f"the release failed its checks: {message}")
+    if _checks_recovery(repair):
+        return recovery.not_confirmed(repair, message)
     if repair.status.continues and not (repair.status.steps or repair.fault_remains):
         return quarantine(repair, "NoStepLeft", f"it registered again, and failed its checks: {message}")
     return repair.finish_step(Outcome.FAILED, message).enter(Phase.WAITING, checks=None, checks_failed=message)
+
+
+def _with_awaited_news(repair: Repair) -> Repair:
+    """Records the new faults that are only waited out. They say nothing against the step."""
+    rung = repair.running.rung if repair.running else None
+    return repair.add_faults(new.fault for new in repair.new_faults if new.waits_first and rung not in new.ladder)
 
 
 def _new_fault(repair: Repair) -> Repair:
@@ -34,15 +48,20 @@ def _new_fault(repair: Repair) -> Repair:
     return repair.finish_step(Outcome.SUCCEEDED, "then another GPU failed").enter(Phase.WAITING, checks=None)
 
 
+def _counts_as_recovery(status: RemediationStatus) -> bool:
+    """Whether `limits.recoveries` applies. A drill or a shared incident says nothing about the node."""
+    return not (queries.is_drill(status) or status.shared_incidents)
+
+
 def _recovered_by_itself(record: GpuRemediation) -> bool:
-    return record.status.reason == _RECOVERED and not queries.is_drill(record.status)
+    return record.status.reason == _RECOVERED and _counts_as_recovery(record.status)
 
 
 def _recovered(repair: Repair, note: str) -> Repair:
     """The fault went without a step. One that keeps doing so would cost a cordon and a drain each time."""
     limits = repair.policy.limits
     earlier = sum(map(_recovered_by_itself, ladder.machine_history(repair, span(limits.resets_within))))
-    if earlier >= limits.recoveries and repair.status.faults and not queries.is_drill(repair.status):
+    if earlier >= limits.recoveries and repair.status.faults and _counts_as_recovery(repair.status):
         message = f"faults have come and gone {earlier + 1} times in {limits.resets_within}"
         return quarantine(repair, "KeepsRecurring", message)
     return repair.end(Phase.SUCCEEDED, _RECOVERED, f"it recovered without a further step: {note}", answered=True)
@@ -56,15 +75,24 @@ def _passed(repair: Repair, note: str) -> Repair:
     release, progress = repair.record.spec.release, repair.status.checks
     if release and progress and progress.release_id:
         return repair.end(Phase.SUCCEEDED, "Released", f"released by {release.by or 'request'}: {note}", answered=True)
-    if unmet := repair.unmet_request:
+    if repair.request_is_open and (unmet := repair.unmet_request):
         outcome = f"{unmet.rung} {unmet.outcome}: {unmet.message}"
         message = f"{outcome}. The node passes its checks, so nothing stronger is tried"
         return repair.end(Phase.CANCELLED, "RequestNotMet", message, answered=True)
     return _recovered(repair, note)
 
 
+def _after_passing(repair: Repair, progress: CheckProgress, note: str) -> Repair:
+    """Ends the repair, unless it has faults that these checks were not about."""
+    confirmed = {fault.key for fault in confirm.subjects(repair)}
+    if all(response.fault.key in confirmed for response in repair.awaited):
+        return _passed(_concluded(repair, progress), note)
+    cured = recovery.after_cure(repair).finish_step(Outcome.SUCCEEDED, note)
+    return _concluded(cured, progress).enter(Phase.WAITING)
+
+
 def _out_of_time(repair: Repair, result: CheckResult) -> Repair:
-    if result.mark is CheckOutcome.FAILING:
+    if result.mark is CheckOutcome.FAILING or _checks_recovery(repair):
         return _failed(repair, f"at the deadline, {result.message}")
     message = f"the checks were inconclusive: {result.message}"
     return quarantine(repair.finish_step(Outcome.INTERRUPTED, message), "ChecksInconclusive", message)
@@ -116,7 +144,7 @@ def _with_settling_time(repair: Repair, progress: CheckProgress) -> CheckProgres
 def verifying(repair: Repair) -> Repair:
     """Runs the checks, and ends the repair or sends it back for the next step."""
     progress, release = _progress(repair), repair.release
-    repair = repair.replace(checks=progress)
+    repair = _with_awaited_news(repair.replace(checks=progress))
     paused = gates.node_paused(repair)
     if release and release.force and not (repair.order_in_flight or paused):
         message = f"released by {release.by or 'request'}, without checks"
@@ -124,6 +152,8 @@ def verifying(repair: Repair) -> Repair:
         return done.end(Phase.CANCELLED, "Released", message, answered=True)
     if repair.new_faults:
         return _new_fault(_concluded(repair, progress))
+    if _checks_recovery(repair) and not release and recovery.remaining(repair):
+        return repair.enter(Phase.WAITING, checks=None)
     if wait := _other_controller(repair):
         return repair.waits(wait)
 
@@ -131,7 +161,7 @@ def verifying(repair: Repair) -> Repair:
     repair = repair.replace(checks=progress)
     result = checks.judge(repair, progress)
     if result.mark is CheckOutcome.PASSED:
-        return repair.waits(paused) if paused else _passed(_concluded(repair, progress), result.message)
+        return repair.waits(paused) if paused else _after_passing(repair, progress, result.message)
     if result.mark is CheckOutcome.FAILED:
         return _failed(_concluded(repair, progress), result.message)
 

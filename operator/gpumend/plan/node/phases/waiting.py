@@ -3,9 +3,11 @@
 from gpumend.api.base import span
 from gpumend.api.remediation import DrainProgress, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
+from gpumend.plan import node_faults, queries
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.drain import pods, workloads
 from gpumend.plan.node.drain.pods import PodVerdicts
+from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.snapshot import AgentLiveness
@@ -26,17 +28,32 @@ def add_new_faults(repair: Repair) -> Repair:
     return repair.add_faults(treatment.fault for treatment in repair.new_faults)
 
 
+def _judged_by_node(repair: Repair) -> bool:
+    """Whether the step is for `nodeSignals` alone, which no GpuHealth and no reboot says anything about."""
+    if repair.requested or not (repair.policy.node_signals or repair.policy.expect):
+        return False
+    return all(fault.source in node_faults.SOURCES for fault in repair.faults_for_step)
+
+
 def may_be_cured(repair: Repair) -> bool:
     """Whether something has happened that calls for the checks before any further step."""
     view, status = repair.view, repair.status
     if repair.release:
         return True
-    if view.health is None or repair.order_in_flight:
+    if repair.only_waits:
+        return not repair.drained_for
+    if repair.order_in_flight:
+        return False
+    current = {fault.key for fault in queries.current_faults(view)}
+    remains = any(fault.key in current for fault in repair.faults_for_step)
+    if _judged_by_node(repair):
+        return not (remains or status.checks_failed)
+    if view.health is None:
         return False
     if status.boot_id != view.boot_id:
         return True
-    asked_for = repair.requested and not repair.unmet_request
-    return not (asked_for or repair.fault_remains or status.checks_failed)
+    asked_for = repair.request_is_open and not repair.unmet_request
+    return not (asked_for or remains or status.checks_failed)
 
 
 def spare_protected_workloads(repair: Repair) -> Repair:
@@ -44,7 +61,7 @@ def spare_protected_workloads(repair: Repair) -> Repair:
 
     A pod's owner can change its annotation up to the moment of the eviction.
     """
-    stuck = [treatment for treatment in repair.responses if treatment.stuck]
+    stuck = [treatment for treatment in repair.needing_step if treatment.stuck]
     if not stuck or repair.status.steps or repair.requested:
         return repair
     waits = {t.fault.key: workloads.restart_blocker(repair, t) for t in stuck}
@@ -86,6 +103,8 @@ def _check_first(repair: Repair) -> Repair:
     if view.agent is AgentLiveness.NEVER and untouched:
         if paused := gates.node_paused(repair):
             return repair.waits(paused)
+        if repair.awaited:
+            return recovery.after_cure(repair)
         return repair.end(Phase.CANCELLED, "FaultGone", "the fault was taken back, and no agent has ever run here")
     return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None)
 
@@ -130,6 +149,10 @@ def _start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
 def waiting(repair: Repair) -> Repair:
     """Chooses the next step, and starts its drain once nothing speaks against that."""
     repair = add_new_faults(repair)
+    if repair.only_waits and not repair.release:
+        repair = recovery.track(repair)
+        if not recovery.needs_drain(repair):
+            return recovery.recovering(repair)
     if may_be_cured(repair):
         return _check_first(repair)
     repair = spare_protected_workloads(repair)

@@ -8,8 +8,9 @@ from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import Kind, OrderAction, OrderState
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify import confirm
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, compare_with_baseline, replaced
-from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.steps import End
 
 LEAST_RECHECK = timedelta(milliseconds=500)
@@ -80,12 +81,26 @@ def can_verify(view: NodeSnapshot) -> bool:
     return agent is None or OrderAction.VERIFY in agent.actions
 
 
+def _needs_no_agent(repair: Repair) -> bool:
+    """Whether awaited faults are judged by their own sources alone, because no agent here can run checks."""
+    if repair.running or not repair.only_waits or repair.view.node is None or not repair.view.node.ready:
+        return False
+    if repair.view.agent is AgentLiveness.NEVER:
+        return True
+    return not can_verify(repair.view) and not any(map(confirm.is_agents, confirm.subjects(repair)))
+
+
+def can_begin(repair: Repair) -> bool:
+    """Whether checks that began now could be answered."""
+    return _needs_no_agent(repair) or _unready(repair) is None
+
+
 def _gpus_to_check(repair: Repair) -> list[str]:
     if replaced(repair) or repair.status.continues:
         return []
-    if not repair.is_for_withdrawn_gpu:
+    if repair.running or not (repair.is_for_withdrawn_gpu or (repair.only_waits and not repair.gpus)):
         return repair.running.gpus if repair.running else repair.gpus
-    # A GPU under a stuck workload fails its check, and that says nothing about the one that was withdrawn.
+    # A GPU under a stuck workload fails its check, and that says nothing about a port or a withdrawn GPU.
     stuck = {fault.pci for fault in queries.current_faults(repair.view) if fault.kind == Kind.STUCK_UTILIZATION}
     known = repair.view.health.status.gpus if repair.view.health and stuck else []
     return [gpu.pci for gpu in known if gpu.pci not in stuck]
@@ -101,11 +116,15 @@ def order(repair: Repair) -> Order | None:
         gpus=_gpus_to_check(repair),
         boot_id=repair.view.boot_id,
         new_baseline=replaced(repair) or None,
+        checks=confirm.checks_to_run(repair) or None,
+        vouched=confirm.vouched(repair) or None,
     )
 
 
 def hardware(repair: Repair) -> CheckResult:
     """The result of the agent's own checks, which disturb no workload."""
+    if _needs_no_agent(repair):
+        return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, "the fault is gone")
     if not can_verify(repair.view):
         if repair.running_type and repair.running_type.end is End.PODS_GONE and not repair.fault_remains:
             return CheckResult(CheckOutcome.PASSED, "the fault is gone")
@@ -122,7 +141,7 @@ def hardware(repair: Repair) -> CheckResult:
     driver = repair.view.health.status.driver if repair.view.health else None
     if driver and driver.state != "Ready":
         return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}")
-    return CheckResult(CheckOutcome.PASSED, reply.message[:1000] or "the checks passed")
+    return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, reply.message[:1000] or "the checks passed")
 
 
 def before_job(repair: Repair) -> CheckResult:

@@ -1,0 +1,127 @@
+"""WaitForRecovery: the node stays cordoned, with no repair slot, until its faults have stayed away."""
+
+from datetime import datetime
+
+from gpumend.api.base import span
+from gpumend.api.health import Fault, FaultRef
+from gpumend.api.remediation import RecoveryProgress, Wait, WaitReason
+from gpumend.api.verdict import worst_fault
+from gpumend.api.vocabulary import Phase, StepKind
+from gpumend.plan import shared
+from gpumend.plan.node import gates
+from gpumend.plan.node.drain import pods
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.verify import checks, confirm
+
+
+def join_incidents(repair: Repair) -> Repair:
+    """Records the shared incidents that the node is part of. It stays a member while the others recover."""
+    ours = {shared.incident_id(fault) for fault in repair.status.faults if shared.may_be_shared(fault)}
+    joined = {*(repair.status.shared_incidents or ()), *(ours & repair.view.shared_incidents)}
+    return repair.replace(shared_incidents=sorted(joined)) if joined else repair
+
+
+def _progress(repair: Repair) -> RecoveryProgress:
+    return repair.status.recovery or RecoveryProgress(started_at=repair.now)
+
+
+def remaining(repair: Repair) -> list[Fault]:
+    """The awaited faults that have not gone."""
+    faults = (response.fault for response in repair.awaited)
+    return [fault for fault in faults if repair.is_listed(fault) or confirm.needs_word(fault)]
+
+
+def after_cure(repair: Repair) -> Repair:
+    """Notes that the faults which needed a step are cured, so that only the awaited ones are left."""
+    progress, confirmed = _progress(repair), confirm.subjects(repair)
+    cured = [*(progress.cured or ()), *(FaultRef(id=fault.id, first_seen=fault.first_seen) for fault in confirmed)]
+    return repair.replace(recovery=progress.replace(cured=cured), checks=None, checks_failed=None, drain=None)
+
+
+def not_confirmed(repair: Repair, message: str) -> Repair:
+    """Goes back to waiting after checks that did not pass. That is no reason for a stronger step."""
+    progress = _progress(repair).replace(checks_failed=message)
+    # The next checks are put off as if the faults had only just gone.
+    progress = progress.replace(clear_since=progress.clear_since and repair.now)
+    return repair.enter(Phase.WAITING, checks=None, recovery=progress)
+
+
+def takes_long(repair: Repair) -> bool:
+    """Whether the wait has lasted, or the faults have come back, so much that a person should look."""
+    progress = repair.status.recovery
+    if progress is None or not repair.only_waits or repair.in_shared_incident:
+        return False
+    if progress.clear_since and not progress.checks_failed and checks.can_begin(repair):
+        return progress.relapses > repair.policy.limits.recoveries
+    overdue = repair.now >= progress.started_at + span(repair.policy.timers.recovery)
+    return overdue or progress.relapses > repair.policy.limits.recoveries
+
+
+def _tracked(repair: Repair, *, clear: bool) -> RecoveryProgress:
+    progress = _progress(repair)
+    if clear:
+        return progress.replace(clear_since=progress.clear_since or repair.now)
+    relapsed = progress.clear_since is not None
+    return progress.replace(clear_since=None, relapses=progress.relapses + relapsed)
+
+
+def _check_at(repair: Repair, progress: RecoveryProgress) -> datetime:
+    timers = repair.policy.timers
+    delay = span(timers.clear_for)
+    if progress.checks_failed:
+        delay = max(delay, span(timers.recheck), checks.LEAST_RECHECK)
+    return (progress.clear_since or repair.now) + delay
+
+
+def _when_clear(repair: Repair, progress: RecoveryProgress) -> Repair:
+    """The faults have gone. Once they have stayed away, the checks begin."""
+    check_at = _check_at(repair, progress)
+    if repair.now < check_at:
+        failed = f"; the last checks did not pass: {progress.checks_failed}" if progress.checks_failed else ""
+        return repair.wait(WaitReason.RECOVERY, f"the fault has gone, and must stay away{failed}", check_at)
+    if not checks.can_begin(repair):
+        return repair.wait(WaitReason.RECOVERY, f"the fault has gone, but {checks.not_ready(repair)}")
+    return repair.enter(Phase.VERIFYING, checks=checks.begin(repair))
+
+
+def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
+    """What the node waits for while these faults are there."""
+    fault = worst_fault(faults) or faults[0]
+    windows = [until for each in faults if (until := repair.may_be_shared_until(each))]
+    if member := next(filter(repair.is_shared, faults), None):
+        message = f"{member.title} came on three or more nodes together, so nothing is evicted or rebooted for it"
+        return Wait(reason=WaitReason.SHARED_INCIDENT, message=message, until=min(windows, default=None))
+    if windows:
+        message = f"{fault.title} may have a cause outside the node, so evictions wait for other nodes to show it"
+        return Wait(reason=WaitReason.MAY_BE_SHARED, message=message, until=min(windows))
+    if slow := next(filter(confirm.needs_word, faults), None):
+        summary = f"{slow.title} cannot be seen on an idle GPU. Mend its cause"
+        message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+        return Wait(reason=WaitReason.RECOVERY, message=message, summary=summary, needs_person=True)
+    overdue_at = _progress(repair).started_at + span(repair.policy.timers.recovery)
+    return Wait(reason=WaitReason.RECOVERY, message=f"waiting for {fault.title} to go away", until=overdue_at)
+
+
+def track(repair: Repair) -> Repair:
+    """Makes WaitForRecovery the current step, and notes whether its faults are there."""
+    rung = StepKind.WAIT_FOR_RECOVERY
+    drain = repair.status.drain if repair.status.rung is rung else None
+    progress = _tracked(repair, clear=not remaining(repair))
+    return repair.replace(plan=list(repair.ladder), rung=rung, drain=drain, recovery=progress)
+
+
+def needs_drain(repair: Repair) -> bool:
+    """Whether pods are in the way of the wait."""
+    return bool(repair.drained_for) and not pods.judge(repair, StepKind.WAIT_FOR_RECOVERY).clear
+
+
+def recovering(repair: Repair) -> Repair:
+    """Waits with no pod to evict, and starts the checks when the time has come."""
+    if any(pod.state == "Evicting" for pod in repair.status.evicted_pods):
+        repair = pods.account(repair)
+    repair = repair.replace(drain=None)
+    faults = remaining(repair)
+    if not faults:
+        return _when_clear(repair, _progress(repair))
+    stopped = gates.blocking_reason(repair)
+    return repair.waits(stopped if stopped and stopped.needs_person else _wait_for(repair, faults))
