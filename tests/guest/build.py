@@ -21,8 +21,9 @@ NODE, GUEST, GATEWAY = "gpu-1", "10.200.0.2", "10.200.0.1"
 DRIVER_VERSION = "580.95.05"
 _BUILDAH = ("buildah", "--root", CACHE / "storage", "--runroot", CACHE / "storage-run", "--storage-driver", "overlay")
 _BASE_PACKAGES = "python3,python3-venv,python3-pip,python-is-python3,ca-certificates"
+# Not the cloud kernel, which lacks Soft-RoCE.
 _GUEST_PACKAGES = (
-    "systemd,systemd-sysv,udev,dbus,kmod,linux-image-cloud-amd64,linux-headers-cloud-amd64,make,libc6-dev,"
+    "systemd,systemd-sysv,udev,dbus,kmod,linux-image-amd64,linux-headers-amd64,make,libc6-dev,"
     "containerd,runc,containernetworking-plugins,iptables,iproute2,procps,openssh-server"
 )
 
@@ -154,7 +155,7 @@ def _kernel_module() -> Path:
         work.mkdir(exist_ok=True)
         (work / "nvidia.c").write_text(source)
         (work / "Kbuild").write_text("obj-m := nvidia.o\n")
-        (headers,) = (tree / "usr/src").glob("linux-headers-*-cloud-amd64")
+        (headers,) = (tree / "usr/src").glob("linux-headers-*-amd64")
         run("chroot", tree, "make", "-C", f"/usr/src/{headers.name}", "M=/usr/src/stand-in", "modules")
         shutil.copy(work / "nvidia.ko", module)
 
