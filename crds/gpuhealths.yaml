@@ -275,6 +275,9 @@ spec:
                     fabricExpected:
                       type: boolean
                       description: The GPU has joined a fabric before.
+                    pcieLanesExpected:
+                      type: integer
+                      description: The widest that its PCIe link has been.
                   required:
                   - pci
                   type: object
@@ -371,7 +374,7 @@ spec:
                     needsLoad:
                       type: boolean
                       description: It cannot be seen on an idle GPU, so it stays until
-                        the GPU runs well under load or a person vouches for it.
+                        the GPU runs well under heavy load or a person vouches.
                     count:
                       description: How often it was seen in this episode.
                       type: integer
@@ -742,6 +745,16 @@ spec:
                     message:
                       type: string
                       description: Why it is not OK.
+                    hasRun:
+                      type: boolean
+                      description: It has judged this node before, so a fault that
+                        it finds now is not preexisting.
+                    preexisting:
+                      items:
+                        type: string
+                      type: array
+                      description: The ids of the faults that it found at first, for
+                        as long as they last. This outlasts a reboot.
                   required:
                   - name
                   type: object

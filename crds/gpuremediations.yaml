@@ -339,7 +339,7 @@ spec:
                     needsLoad:
                       type: boolean
                       description: It cannot be seen on an idle GPU, so it stays until
-                        the GPU runs well under load or a person vouches for it.
+                        the GPU runs well under heavy load or a person vouches.
                     count:
                       description: How often it was seen in this episode.
                       type: integer
@@ -739,6 +739,9 @@ spec:
                         fabricExpected:
                           type: boolean
                           description: The GPU has joined a fabric before.
+                        pcieLanesExpected:
+                          type: integer
+                          description: The widest that its PCIe link has been.
                       required:
                       - pci
                       type: object

@@ -39,6 +39,20 @@ agent:
   gpm: true
   # When stuck utilization is reported. The policy says when it is acted on.
   stuckAfter: 5m
+  # Set one to false to switch that check off, which also drops its faults.
+  checks:
+    kernel-log: true
+    nvml: true
+    rdma: true
+    slowdown: true
+    fabric-manager: true
+    fabric-health: true
+    pcie-width: true
+    error-rates: true
+    temperature: true
+  # RDMA devices that jobs do not use, by name (mlx5_2) or PCI address (0000:3c:00.0).
+  # Management NICs, NVSwitch bridges and virtual functions are left out without this.
+  ignoreRDMA: []
 
   # With both empty, the agent runs on nodes that carry a well-known NVIDIA label. Either one replaces that rule.
   nodeSelector: {}

@@ -28,6 +28,7 @@ def _entry(reading: GpuReading, earlier: Gpu | None) -> Gpu:
         nvlinks_expected=max(reading.nvlinks or 0, same.nvlinks_expected or 0) or None,
         fabric_ready=reading.fabric_ready,
         fabric_expected=reading.fabric_ready or same.fabric_ready or same.fabric_expected or None,
+        pcie_lanes_expected=max(reading.pcie_lanes or 0, same.pcie_lanes_expected or 0) or None,
     )
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
 from datetime import datetime, timedelta
 
@@ -36,8 +36,10 @@ class Agent:
         allowed: frozenset[OrderAction],
         pace: Intervals | None = None,
         clock: Callable[[], datetime] | None = None,
+        checks_off: Collection[str] = (),
     ) -> None:
         """`clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's."""
+        self._checks_off = checks_off
         self._api, self._host, self._pace = api, host, pace or Intervals()
         self._clock = clock or clock_of(host)
         self._lease = AgentLease(api, node, namespace, self._pace.lease, self._clock)
@@ -79,12 +81,19 @@ class Agent:
         stored = self.stored.status if self.stored else HealthStatus()
         self._answer = orders.after_restart(stored.order, self._host, self._clock())
         monitor = self.monitor = HostMonitor(
-            self._host, self._pace, stored, self._dirty.set, lost=ran_before and not stored.agent, clock=self._clock
+            self._host,
+            self._pace,
+            stored,
+            self._dirty.set,
+            lost=ran_before and not stored.agent,
+            clock=self._clock,
+            off=self._checks_off,
         )
         self._observe(self._raw)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(monitor.follow_log())
             tasks.create_task(monitor.keep_probing())
+            tasks.create_task(monitor.keep_checking())
             tasks.create_task(monitor.keep_mapping_pods())
             tasks.create_task(self._lease.keep_renewing())
             tasks.create_task(self._watch())
@@ -166,10 +175,13 @@ class Agent:
             agent=health.AgentStatus(
                 version=gpumend.__version__,
                 actions=sorted(self._allowed),
-                features=[Feature.SHARED_VERDICT, Feature.ACTIVITY],
+                features=[Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK],
                 simulated=self._host.simulated,
             ),
             log_position=monitor.position,
+            rdma_ports=monitor.rdma_ports or None,
+            rdma_port_count=monitor.rdma_port_count,
+            checks=monitor.check_statuses,
             activity=self._queries.answers(stored),
         )
 

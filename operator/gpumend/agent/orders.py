@@ -5,9 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from gpumend.agent.checks.runner import CheckRunner
+from gpumend.agent.checks.table import Feed, Verification
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import Fault, Order, OrderResult
-from gpumend.api.vocabulary import GpuState, Kind, OrderAction, OrderState, Severity, Source
+from gpumend.api.vocabulary import CheckName, GpuState, Kind, OrderAction, OrderReason, OrderState, Severity, Source
 from gpumend.detect.readings import ProbeState
 from gpumend.node.host import CanaryVerdict, Host, log_position
 
@@ -33,13 +35,13 @@ def answer(order: Order, state: OrderState, message: str, reason: str | None = N
 def refusal(order: Order, allowed: frozenset[OrderAction], boot_id: str, now: datetime) -> OrderResult | None:
     if order.unknown_action is not None:
         message = f"this agent's release cannot understand the {order.unknown_action} order"
-        return answer(order, OrderState.INCONCLUSIVE, message, "NotBegun").replace(action=None)
+        return answer(order, OrderState.INCONCLUSIVE, message, OrderReason.NOT_BEGUN).replace(action=None)
     if order.action not in allowed:
         return answer(order, OrderState.FAILED, f"this agent was installed without the {order.action} action")
     if order.boot_id != boot_id:
-        return answer(order, OrderState.INCONCLUSIVE, "the order was for an earlier boot", "NotBegun")
+        return answer(order, OrderState.INCONCLUSIVE, "the order was for an earlier boot", OrderReason.NOT_BEGUN)
     if order.expires and now >= order.expires:
-        return answer(order, OrderState.INCONCLUSIVE, "the order came too late", "NotBegun")
+        return answer(order, OrderState.INCONCLUSIVE, "the order came too late", OrderReason.NOT_BEGUN)
     return None
 
 
@@ -49,13 +51,13 @@ def after_restart(stored: OrderResult | None, host: Host, now: datetime | None =
         return stored
     unknown = stored.replace(state=OrderState.INCONCLUSIVE, time=now or datetime.now(UTC))
     if stored.action is not OrderAction.REBOOT_NODE:
-        return unknown.replace(reason="Interrupted", message="the agent stopped before it knew the outcome")
+        return unknown.replace(reason=OrderReason.INTERRUPTED, message="the agent stopped before it knew the outcome")
     if stored.boot_id != host.boot_id():
         return unknown.replace(state=OrderState.SUCCEEDED, message="the node rebooted")
     return (
         stored
         if host.reboot_begun()
-        else unknown.replace(reason="NotBegun", message="the agent stopped before it began")
+        else unknown.replace(reason=OrderReason.NOT_BEGUN, message="the agent stopped before it began")
     )
 
 
@@ -63,7 +65,9 @@ async def _busy(order: Order, host: Host) -> OrderResult | None:
     work = [w.description for w in await host.workloads(order.gpus) if w.pod_uid not in (order.spared_pods or ())]
     if not work:
         return None
-    return answer(order, OrderState.INCONCLUSIVE, f"still running on the GPU: {', '.join(work[:5])}", "WorkloadPresent")
+    return answer(
+        order, OrderState.INCONCLUSIVE, f"still running on the GPU: {', '.join(work[:5])}", OrderReason.WORKLOAD_PRESENT
+    )
 
 
 async def reset(
@@ -73,7 +77,10 @@ async def reset(
     async with monitor.driver_lock:
         if monitor.driver.state == "LetGo":
             return answer(
-                order, OrderState.INCONCLUSIVE, f"told to let go: {monitor.driver.message}", "WorkloadPresent"
+                order,
+                OrderState.INCONCLUSIVE,
+                f"told to let go: {monitor.driver.message}",
+                OrderReason.WORKLOAD_PRESENT,
             )
         # The wait for the lock can be long when the driver hangs.
         now = server_now() if server_now else datetime.now(UTC)
@@ -97,8 +104,14 @@ async def reboot(order: Order, host: Host) -> OrderResult | None:
 
 
 def _problems(order: Order, monitor: HostMonitor) -> list[Fault]:
-    present = (f for f in monitor.faults.current() if f.source == Source.PROBE and f.severity is not Severity.INFO)
-    return [fault for fault in present if fault.is_gpu and (not order.gpus or fault.pci in (None, *order.gpus))]
+    """What the driver finds wrong with the order's GPUs. Another check's fault must not fail a step for this one."""
+    present = _serious_faults(monitor, CheckName.NVML)
+    return [fault for fault in present if not order.gpus or fault.pci in (None, *order.gpus)]
+
+
+def _serious_faults(monitor: HostMonitor, check: str) -> list[Fault]:
+    found = (fault for fault in monitor.faults.current() if fault.source == Source.PROBE and fault.check == check)
+    return [fault for fault in found if fault.severity is not Severity.INFO]
 
 
 def _hung(order: Order, monitor: HostMonitor) -> OrderResult:
@@ -107,6 +120,39 @@ def _hung(order: Order, monitor: HostMonitor) -> OrderResult:
 
 
 async def verify(order: Order, host: Host, monitor: HostMonitor, pause: float) -> OrderResult:
+    """Checks the GPUs, and then runs again each check that raised a fault under repair."""
+    if order.vouched or order.new_baseline:
+        for runner in monitor.checks.values():
+            if order.new_baseline or not order.checks or runner.check.name in order.checks:
+                runner.accept(replaced=bool(order.new_baseline))
+    result = await _verify_gpus(order, host, monitor, pause)
+    if result.state is OrderState.FAILED:
+        return result
+    named = (runner for name, runner in monitor.checks.items() if name in (order.checks or ()))
+    runners = [runner for runner in named if runner.check.verification is Verification.RUN_AGAIN and not runner.off]
+    objections = [objection for runner in runners if (objection := await _run_again(order, runner, monitor))]
+    if objections:
+        return min(objections, key=lambda objection: objection.state is not OrderState.FAILED)
+    if runners and result.state is OrderState.SUCCEEDED:
+        names = ", ".join(runner.check.name for runner in runners)
+        return result.replace(message=f"{result.message}; nothing was found by: {names}")
+    return result
+
+
+async def _run_again(order: Order, runner: CheckRunner, monitor: HostMonitor) -> OrderResult | None:
+    """Why this check does not confirm the cure. None if it does."""
+    if not isinstance(runner.check.reader, Feed):  # The others have just had a fresh probe.
+        await monitor.poll(runner)
+    # One that was there all along is not what the repair was for.
+    if faults := [fault for fault in _serious_faults(monitor, runner.check.name) if not fault.preexisting]:
+        return answer(order, OrderState.FAILED, f"{faults[0].title}: {faults[0].message}")
+    if runner.undecided:
+        message = f"the {runner.check.name} check cannot tell yet: {runner.undecided}"
+        return answer(order, OrderState.INCONCLUSIVE, message, OrderReason.CHECK_UNAVAILABLE)
+    return None
+
+
+async def _verify_gpus(order: Order, host: Host, monitor: HostMonitor, pause: float) -> OrderResult:
     """Asks the driver and runs the canary. A driver that hangs fails; one that is not loaded yet is inconclusive."""
     if monitor.hangs:
         with suppress(TimeoutError):
@@ -127,7 +173,7 @@ async def verify(order: Order, host: Host, monitor: HostMonitor, pause: float) -
         present = [gpu.pci for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
         if monitor.driver.state != "Ready" or not present:
             why = monitor.driver.message or "the driver lists no GPU"
-            return answer(order, OrderState.INCONCLUSIVE, why, "DriverUnavailable")
+            return answer(order, OrderState.INCONCLUSIVE, why, OrderReason.DRIVER_UNAVAILABLE)
         gpus = [pci for pci in present if pci in order.gpus] or present
         results = dict(zip(gpus, await asyncio.gather(*map(host.canary, gpus)), strict=True))
         for _ in range(SETTLING_LOOKS):
@@ -142,7 +188,10 @@ async def verify(order: Order, host: Host, monitor: HostMonitor, pause: float) -
             return answer(order, OrderState.FAILED, f"the canary failed on {pci}: {result.message}")
         if not result.harmless:
             return answer(
-                order, OrderState.INCONCLUSIVE, f"the canary could not run on {pci}: {result.message}", "Canary"
+                order,
+                OrderState.INCONCLUSIVE,
+                f"the canary could not run on {pci}: {result.message}",
+                OrderReason.CANARY,
             )
     if notes:
         pci, result = next(iter(notes.items()))

@@ -79,7 +79,7 @@ class Fault(FaultRef):
     then: Remedy | None = None
     """With WaitForRecovery: the remedy to go on to when recovery takes too long. Without one, a person is asked."""
     needs_load: bool | None = None
-    """It cannot be seen on an idle GPU, so it stays until the GPU runs well under load or a person vouches for it."""
+    """It cannot be seen on an idle GPU, so it stays until the GPU runs well under heavy load or a person vouches."""
     count: int = 1
     """How often it was seen in this episode."""
     boot_id: str | None = None
@@ -167,6 +167,8 @@ class Gpu(Model):
     """Whether the GPU has joined its NVLink fabric. Absent where there is none."""
     fabric_expected: bool | None = None
     """The GPU has joined a fabric before."""
+    pcie_lanes_expected: int | None = None
+    """The widest that its PCIe link has been."""
 
 
 class RdmaPort(Model):
@@ -202,6 +204,10 @@ class CheckStatus(Model):
     """OK: it runs. Unknown: it cannot, which raises no fault and cures none. NotApplicable: no such hardware."""
     message: str | None = None
     """Why it is not OK."""
+    has_run: bool | None = None
+    """It has judged this node before, so a fault that it finds now is not preexisting."""
+    preexisting: list[str] | None = None
+    """The ids of the faults that it found at first, for as long as they last. This outlasts a reboot."""
 
 
 class Order(Model):

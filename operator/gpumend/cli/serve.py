@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from gpumend.api.keys import DEFAULT_NAMESPACE
-from gpumend.api.vocabulary import OrderAction
+from gpumend.api.vocabulary import CheckName, OrderAction
 from gpumend.cli.durations import seconds
 
 
@@ -115,6 +115,10 @@ def agent(
     metrics_address: Metrics = None,
     log_format: Format = LogFormat.TEXT,
     verbose: Verbose = False,
+    disable_check: Annotated[list[CheckName] | None, typer.Option(help="A check to switch off; repeat it.")] = None,
+    ignore_rdma: Annotated[
+        list[str] | None, typer.Option(help="An RDMA device that jobs do not use, by name or PCI address; repeat it.")
+    ] = None,
 ) -> None:
     """Run the node agent: report this node's GPUs, and carry out the operator's orders."""
     stuck_seconds, allowed = seconds(stuck_after, "--stuck-after", at_least=1), frozenset(allow or ())
@@ -149,11 +153,18 @@ def agent(
                     kubelet_root=kubelet_root,
                     reboot_command=reboot_command or (),
                     gpm=gpm,
+                    ignored_rdma=ignore_rdma or (),
                 )
                 stack.push_async_callback(real.close)
             api = await stack.enter_async_context(Api(login, manager="gpumend-agent", light=True))
             running = Agent(
-                api, host, node=node, namespace=namespace, allowed=allowed, pace=Intervals(stuck_after=stuck_seconds)
+                api,
+                host,
+                node=node,
+                namespace=namespace,
+                allowed=allowed,
+                pace=Intervals(stuck_after=stuck_seconds),
+                checks_off=disable_check or (),
             )
             registry = new_registry("agent")
             registry.register(

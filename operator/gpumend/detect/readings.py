@@ -37,6 +37,7 @@ class Sample:
     """Compute and graphics processes, as the host numbers them."""
     pod: str | None = None
     """The one pod that uses this GPU, as namespace/name."""
+    sm_clock_max_mhz: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,15 @@ class GpuReading:
     """Registration completed as "not supported": there is no fabric, or the GPU was left out of it."""
     unreadable: str | None = None
     """Why NVML would not open the GPU, where that says nothing against it."""
+    fabric_health: int | None = None
+    """NVML's health mask, for a GPU that has joined a fabric."""
+    pcie_lanes: int | None = None
+    """The width of its PCIe link. None unless the GPU is under load."""
+    error_counts: dict[str, int] | None = None
+    """Totals of PCIe and NVLink errors, by the code that a finding about each gets."""
+    temperature_limit_c: float | None = None
+    memory_temperature_c: float | None = None
+    memory_temperature_limit_c: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

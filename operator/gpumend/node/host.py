@@ -1,6 +1,6 @@
 """The one seam between the agent and its machine. The sandbox stands in for this and for nothing above it."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
+from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import KernelRecord, Probe, Usage
 
 
@@ -110,6 +111,18 @@ class HasPodProcesses(Protocol):
 class HasNcclPort(Protocol):
     async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
         """Asks NCCL's status port, once, in the first of these pods that has one."""
+
+
+@runtime_checkable
+class HasRdma(Protocol):
+    async def rdma(self, known: Collection[str]) -> RdmaReading:
+        """The RDMA devices, and what became of the NICs at the `known` PCI addresses. Raises OSError."""
+
+
+@runtime_checkable
+class HasFabricManager(Protocol):
+    async def fabric_manager_runs(self, ran_before: bool) -> bool:
+        """Whether Fabric Manager runs. Unless it `ran_before`, the answer may be minutes old. Raises OSError."""
 
 
 def clock_of(host: Host) -> Callable[[], datetime]:

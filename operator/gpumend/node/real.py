@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.api.vocabulary import OrderAction, parse_duration
+from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
 from gpumend.node import hostfs, kmsg
 from gpumend.node.actions import evidence, resettable
@@ -29,8 +30,10 @@ from gpumend.node.nvml.prober import Prober
 from gpumend.node.occupancy import Occupancy
 from gpumend.node.procfs import processes
 from gpumend.node.procfs.blocked import blocked_in_driver
+from gpumend.node.procfs.fabric_manager import FabricManagerFinder
 from gpumend.node.procfs.inspect import inspect_pods
 from gpumend.node.sysfs.passthrough import bound_to_vfio
+from gpumend.node.sysfs.rdma import RdmaReader
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +62,7 @@ class RealHost:
         effects: Effects | None = None,
         prober: Prober | None = None,
         patience: Timeouts | None = None,
+        ignored_rdma: Collection[str] = (),
     ) -> None:
         self._root = host_root
         self._proc = host_root / "proc"
@@ -67,6 +71,8 @@ class RealHost:
         self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
         self._occupancy = Occupancy(host_root, kubelet_root)
         self._nccl = NcclAsker(self._proc)
+        self._rdma = RdmaReader(host_root, ignored_rdma)
+        self._fabric_manager = FabricManagerFinder(self._proc)
         self._resetter = Resetter(self._effects, patience or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
         force_seconds = None if force_after == "never" else parse_duration(force_after)
@@ -177,6 +183,12 @@ class RealHost:
 
     def told_to_let_go(self) -> bool:
         return os.path.lexists(hostfs.under(self._root, LET_GO_FILE))
+
+    async def rdma(self, known: Collection[str]) -> RdmaReading:
+        return await self._rdma.read(known)
+
+    async def fabric_manager_runs(self, ran_before: bool) -> bool:
+        return await self._fabric_manager.runs(likely=ran_before or any(gpu.nvswitch for gpu in self._gpus.values()))
 
     async def usage(self) -> Usage:
         gpus = list(self._gpus.values())

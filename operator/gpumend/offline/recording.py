@@ -5,11 +5,16 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding, printable
+from gpumend.detect.gpu import slowdown
+from gpumend.detect.gpu.slowdown import SlowdownTracker
 from gpumend.detect.gpu.stalled import StallTracker
 from gpumend.detect.gpu.stuck import StuckTracker
 from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import Sample
 from gpumend.offline.review import MOST_GPUS, Review, Tally, Unreadable
+
+DEFAULT_WINDOW = 300.0
+"""A window for stuck GPUs that is shorter than this is also used for slowdowns."""
 
 
 class RecordingReview:
@@ -17,9 +22,10 @@ class RecordingReview:
 
     def __init__(self, window: float, *, one_job: bool = False) -> None:
         self._window = window
+        self._slowdown_window = window if window < DEFAULT_WINDOW else slowdown.WINDOW
         self._one_job = one_job
         self._review = Review()
-        self._trackers: dict[str, tuple[StuckTracker, StallTracker]] = {}
+        self._trackers: dict[str, tuple[StuckTracker, StallTracker, SlowdownTracker]] = {}
         self._round: dict[str, Sample] = {}
         self._holding: dict[str, dict[str, Finding]] = {}
         self._first, self._last = float("inf"), 0.0
@@ -31,7 +37,11 @@ class RecordingReview:
         if sample.pci not in self._trackers:
             if len(self._trackers) >= MOST_GPUS:
                 raise Unreadable(f"it has more than {MOST_GPUS} GPUs; give one node's recording at a time")
-            self._trackers[sample.pci] = StuckTracker(self._window), StallTracker(self._window)
+            self._trackers[sample.pci] = (
+                StuckTracker(self._window),
+                StallTracker(self._window),
+                SlowdownTracker(self._slowdown_window),
+            )
             self._review.add_gpu(sample.pci)
         self._round[sample.pci] = replace(sample, pod="the job") if self._one_job else sample
         self._first, self._last = min(self._first, sample.t), max(self._last, sample.t)
@@ -39,7 +49,11 @@ class RecordingReview:
 
     def finish(self) -> Review:
         self._judge_round()
-        if not self._has_utilization:
+        if self._last - self._first < self._slowdown_window:
+            for pci, (_, _, slow) in self._trackers.items():
+                if suspicion := slow.suspicion(pci):
+                    self._review.add(suspicion)
+        if not self._has_utilization and not self._review.faults:
             raise Unreadable("no sample has gpu_util and memory_util, so there is nothing to judge (MIG gives none)")
         if (length := self._last - self._first) < self._window:
             self._review.notes.append(
@@ -51,9 +65,11 @@ class RecordingReview:
     def _judge_round(self) -> None:
         samples, self._round = self._round.values(), {}
         for sample in samples:
-            stuck, stalled = self._trackers[sample.pci]
+            stuck, stalled, slow = self._trackers[sample.pci]
             peers = [peer for peer in samples if peer.pod == sample.pod and peer is not sample] if sample.pod else []
-            holding = {found.id: found for found in (stuck.feed(sample), stalled.feed(sample, peers)) if found}
+            others = [other for other in samples if other is not sample]
+            findings = (stuck.feed(sample), stalled.feed(sample, peers), slow.feed(sample, others))
+            holding = {found.id: found for found in findings if found}
             held, self._holding[sample.pci] = self._holding.get(sample.pci, {}), holding
             for name, finding in holding.items():
                 tally = self._review.faults.setdefault(name, Tally(finding, count=0))

@@ -32,7 +32,21 @@ from gpumend.sandbox.tools import SandboxError
 T = TypeVar("T")
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
-QUICK = Intervals(probe=0.25, usage=0.25, lease=10, stuck_after=3, boot_grace=0, reset_grace=0)
+QUICK = Intervals(
+    probe=0.25,
+    usage=0.25,
+    lease=10,
+    stuck_after=3,
+    boot_grace=0,
+    reset_grace=0,
+    network_grace=0,
+    port_down_after=1,
+    nic_missing_after=2,
+    firmware_recovery=2,
+    flap_window=6,
+    slowdown_window=4,
+    confirm_after=1,
+)
 TOKEN_SECONDS = 30 * 86400
 
 

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from enum import Enum, IntEnum, auto
 from functools import cache
 from importlib.resources import files
 
@@ -14,6 +13,11 @@ from gpumend.api.health import Evidence
 from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import GpuReading, KernelRecord, Probe, ProbeState, Sample, Usage
 from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
+from gpumend.sandbox.gpus import Cure as Cure
+from gpumend.sandbox.gpus import SimulatedGpu as SimulatedGpu
+from gpumend.sandbox.gpus import Symptom as Symptom
+from gpumend.sandbox.gpus import Throttle as Throttle
+from gpumend.sandbox.network import NetworkControls
 from gpumend.sandbox.ranks import RankControls, Ranks
 
 REPLAY_SPEED = 4
@@ -31,54 +35,6 @@ _ARCHITECTURES = {
     "Hopper": ("H100", "H200", "H800", "GH200"),
     "Blackwell": ("B200", "B300", "GB200", "GB300"),
 }
-
-
-class Symptom(Enum):
-    GSP_TIMEOUT = auto()
-    """Xid 119 again and again, and NVML hangs."""
-    XID_119 = auto()
-    """One Xid 119. NVML still answers, and kernels no longer run."""
-    HANG = auto()
-    """NVML hangs, and nothing is logged. With a cure above RESET, it still hangs after a reset."""
-    SPIN = auto()
-    LAG = auto()
-    LOST = auto()
-
-
-class Cure(IntEnum):
-    EVICTION = auto()
-    RESET = auto()
-    REBOOT = auto()
-    POWER_CYCLE = auto()
-    NOTHING = auto()
-
-
-@dataclass
-class SimulatedGpu:
-    pci: str
-    model: str
-    uuid: str
-    symptom: Symptom | None = None
-    cure: Cure = Cure.NOTHING
-    since: float = 0.0
-    refuses_reset: bool = False
-    traps_processes: bool = False
-    """Its processes cannot be killed, like those blocked in the driver."""
-    not_resettable_because: str | None = None
-    canary: CanaryResult | None = None
-    """What the canary says while the GPU is well, if not that it passed."""
-    nvlinks: int | None = None
-    """Links that are up while MIG is off. None for a card without NVLink."""
-    fabric_ready: bool | None = None
-    fabric_unsupported: bool = False
-    """Fabric registration completed as "not supported"."""
-    mig_enabled: bool = False
-    mig_layout: bool = False
-    """Its MIG instances exist. A reset or a reboot loses them, and leaves MIG on."""
-    mig_hides_nvlinks: bool = False
-    """Under MIG, NVML calls its links not supported, and not down."""
-    vfio: bool = False
-    """Bound to vfio-pci, so that the driver does not list it."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +73,12 @@ def gsp_timeout_line(pci: str, process: str = "nv-hostengine") -> str:
     )
 
 
-class Machine(RankControls):
+class Machine(RankControls, NetworkControls):
     simulated = True
 
     def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
         """With a `node` name, its GPUs have the same UUIDs in every process."""
+        NetworkControls.__init__(self)
         seed = node or str(uuid.uuid4())
         addresses = [f"0000:{7 + 16 * index:02x}:00" for index in range(gpus)]
         self.gpus = [
@@ -151,6 +108,7 @@ class Machine(RankControls):
         self._logged = asyncio.Event()
         self._rebooting = False
         self.ranks = Ranks()
+        self._restart_network()
         self.log("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build")
 
     def _note(self, what: str, gpus: Sequence[str] = (), reason: str = "") -> None:
@@ -188,6 +146,10 @@ class Machine(RankControls):
         """Gives every GPU this many NVLinks; with `fabric`, to an NVSwitch fabric that it has joined."""
         for gpu in self.gpus:
             gpu.nvlinks, gpu.fabric_ready = links, fabric or None
+
+    def throttle_gpu(self, index: int, throttle: Throttle | None = Throttle.HEAT) -> None:
+        """Cuts the GPU's clock, or with None lets it run again. Heat shows only while a tenant works on it."""
+        self.gpus[index].throttle = throttle
 
     def set_mig(self, index: int, enabled: bool = True) -> None:
         """Turns MIG on and creates its instances, or turns it off."""
@@ -305,7 +267,7 @@ class Machine(RankControls):
         identity = GpuReading(gpu.pci, gpu.uuid, gpu.model, serial, "00.00.00.00.01")
         return replace(
             identity,
-            sample=self._sample(gpu, t),
+            sample=gpu.throttled(self._sample(gpu, t)),
             not_resettable_because=gpu.not_resettable_because,
             architecture=self._architecture,
             mig_enabled=gpu.mig_enabled,
@@ -313,6 +275,7 @@ class Machine(RankControls):
             nvswitch=gpu.fabric_ready is not None,
             fabric_ready=None if gpu.fabric_unsupported else gpu.fabric_ready,
             fabric_unsupported=gpu.fabric_unsupported,
+            fabric_health=gpu.fabric_health,
         )
 
     def _links_up(self, gpu: SimulatedGpu) -> int | None:

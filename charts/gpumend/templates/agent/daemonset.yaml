@@ -64,7 +64,15 @@ spec:
             {{- range $agent.actions }}
             - --allow={{ . }}
             {{- end }}
+            {{- range $name, $on := $agent.checks }}
+            {{- if not $on }}
+            - --disable-check={{ $name }}
+            {{- end }}
+            {{- end }}
             {{- if $real }}
+            {{- range $agent.ignoreRDMA }}
+            - {{ printf "--ignore-rdma=%s" . | quote }}
+            {{- end }}
             - --host-root=/host
             {{- with $agent.driverRoot }}
             - {{ printf "--driver-root=%s" . | quote }}

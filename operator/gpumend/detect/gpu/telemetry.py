@@ -9,8 +9,9 @@ from gpumend.detect.findings import printable
 from gpumend.detect.readings import Sample
 
 _FIELDS = tuple(field.name for field in fields(Sample))
-_OPTIONAL = ("pids", "pod")
-_NUMBERS = tuple(name for name in _FIELDS if name not in ("pci", "gpm", *_OPTIONAL))
+_OPTIONAL = ("pids", "pod", "sm_clock_max_mhz")
+"""Left out of a line when they are unknown."""
+_NUMBERS = tuple(name for name in _FIELDS if name not in ("pci", "gpm", "pids", "pod"))
 _LARGEST = 2.0**64
 
 

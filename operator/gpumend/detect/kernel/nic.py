@@ -10,6 +10,7 @@ from gpumend.detect.findings import Finding
 from gpumend.detect.kernel.lines import DeviceLine, other_finding, remember
 
 DRIVERS = ("mlx5_core", "efa")
+CODE = "nic-firmware"
 
 _FUNCTION_PREFIX = r"(?:\w+:\d+:\(pid \d+\): )?"
 _EVENTS = {
@@ -62,4 +63,5 @@ class NicRules:
 
 
 def _finding(entry: Entry, line: DeviceLine) -> Finding:
-    return other_finding(entry, line.whole, Component.NIC, line.address, "nic-firmware")
+    finding = other_finding(entry, line.whole, Component.NIC, line.address, CODE)
+    return replace(finding, may_be_shared=entry.severity is not Severity.INFO)

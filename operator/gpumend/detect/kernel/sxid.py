@@ -2,6 +2,7 @@
 
 import re
 
+from gpumend.api.vocabulary import Component
 from gpumend.detect import catalog
 from gpumend.detect.findings import Finding, printable
 
@@ -17,4 +18,7 @@ def finding(code: int, switch: str, evidence: str, *, fatal: bool) -> Finding:
     entry = catalog.FATAL_SXID if fatal or code in catalog.ALWAYS_FATAL_SXIDS else catalog.NONFATAL_SXID
     # The address is the switch's, so it must not be taken for a GPU's.
     message = printable(f"SXid {code}: {entry.meaning} (switch {switch})")
-    return Finding(entry.kind, entry.severity, entry.remedy, message, sxid=code, evidence=(printable(evidence),))
+    lines = (printable(evidence),)
+    return Finding(
+        entry.kind, entry.severity, entry.remedy, message, sxid=code, evidence=lines, component=Component.NVSWITCH
+    )

@@ -13,6 +13,7 @@ from typing import Any
 import pynvml as nv
 
 from gpumend.api.vocabulary import short_pci
+from gpumend.detect.gpu.slowdown import BUSY
 from gpumend.detect.gpu.stuck import FULL_UTILIZATION
 
 Row = dict[str, Any]
@@ -32,6 +33,20 @@ _GPM_METRICS = {
     )
 }
 _NO_SUCH_LINK = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_INVALID_ARGUMENT)
+_EVERY_LINK = 0xFFFFFFFF
+_PCIE_ERRORS = {nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER: "pcie-replays"}
+# A card answers those of its own generation: up to Ampere, Hopper, or Blackwell.
+_NVLINK_ERRORS = {
+    nv.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL: "nvlink-crc-errors",
+    nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL: "nvlink-crc-errors",
+    nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: "nvlink-replays",
+    nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: "nvlink-recoveries",
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, _EVERY_LINK): "nvlink-crc-errors",
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, _EVERY_LINK): "nvlink-replays",
+    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, _EVERY_LINK): "nvlink-recoveries",
+    (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS, _EVERY_LINK): "nvlink-recoveries",
+    (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS, _EVERY_LINK): "nvlink-failed-recoveries",
+}
 _SHORTEST_GPM_INTERVAL = 0.11
 
 
@@ -85,6 +100,7 @@ class NvmlGpu:
         self._slow: Row = {}
         self._slow_read_at = -math.inf
         self._power_limit: int | None = None
+        self._max_clock: int | None = None
         self._most_links = 0
         self.links_changed = False
         """The last read found MIG or the links changed. Either changes what the node's other GPUs should show."""
@@ -104,6 +120,7 @@ class NvmlGpu:
             return {"pci": self.pci, **self._identity, "lost": lost}
         if time.monotonic() - self._slow_read_at >= SLOW_READS_EVERY or self._links_are_training():
             self._read_slow()
+            self._slow["pcie_lanes"] = self._lanes_under_load(basics[0])
         sample, action = self._sample(*basics), self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
         if not action and nv.NVML_ERROR_RESET_REQUIRED in self._errors:
             action = 1
@@ -122,6 +139,7 @@ class NvmlGpu:
         earlier = self._slow
         # MIG is read after the links, since turning it on takes them down.
         self._slow = self._links() | self._fabric() | self._settings() | self._memory_health()
+        self._slow |= self._early_warnings(has_links=bool(self._slow["nvlinks"]))
         self._most_links = max(self._most_links, self._slow["nvlinks"] or 0)
         self.links_changed = bool(earlier) and any(
             earlier[key] != self._slow[key] for key in ("nvlinks", "mig_enabled")
@@ -141,6 +159,7 @@ class NvmlGpu:
 
     def _identify(self) -> None:
         architecture = self._ask(nv.nvmlDeviceGetArchitecture)
+        threshold = nv.nvmlDeviceGetTemperatureThreshold
         self._identity = {
             "uuid": self._ask(nv.nvmlDeviceGetUUID),
             "model": self._ask(nv.nvmlDeviceGetName),
@@ -149,7 +168,10 @@ class NvmlGpu:
             "minor": self._ask(nv.nvmlDeviceGetMinorNumber),
             "architecture": _ARCHITECTURES.get(architecture),
             "virtualization": _VIRTUALIZATION.get(self._ask(nv.nvmlDeviceGetVirtualizationMode)),
+            "temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX),
+            "memory_temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
         }
+        self._max_clock = self._ask(nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM)
         # A profiling query has hung older cards, so they are not even asked whether they support it.
         if self._gpm and architecture in _WITH_GPM and self._counters is None:
             support = self._ask(nv.nvmlGpmQueryDeviceSupport)
@@ -220,7 +242,36 @@ class NvmlGpu:
         if info.status == nv.NVML_ERROR_NOT_SUPPORTED:
             return {"fabric_unsupported": True}
         failure = None if info.status == nv.NVML_SUCCESS else describe(nv.NVMLError(info.status))
-        return {"fabric_ready": failure is None, "fabric_error": failure}
+        health = None if failure else self._fabric_health()
+        return {"fabric_ready": failure is None, "fabric_error": failure, "fabric_health": health}
+
+    def _fabric_health(self) -> int | None:
+        info = nv.c_nvmlGpuFabricInfo_v2_t()
+        answered = self._ask(nv.nvmlDeviceGetGpuFabricInfoV, ctypes.byref(info)) is not None
+        return info.healthMask if answered else None
+
+    def _early_warnings(self, *, has_links: bool) -> Row:
+        fields = {**_PCIE_ERRORS, **(_NVLINK_ERRORS if has_links else {})}
+        values = self._ask(nv.nvmlDeviceGetFieldValues, list(fields)) or ()
+        counts: dict[str, int] = {}
+        for name, value in zip(fields.values(), values, strict=False):
+            if value.nvmlReturn == nv.NVML_SUCCESS:
+                # The low 32 bits are enough, since only rises count.
+                counts[name] = counts.get(name, 0) + int(value.value.uiVal)
+        return {
+            "error_counts": counts or None,
+            "memory_temperature_c": self._field(nv.NVML_FI_DEV_MEMORY_TEMP),
+        }
+
+    def _lanes_under_load(self, load: Any) -> int | None:
+        """The width of the PCIe link while the GPU works. An idle link may narrow to save power."""
+        working = load and load.gpu >= BUSY and load.memory > 0
+        return self._ask(nv.nvmlDeviceGetCurrPcieLinkWidth) if working else None
+
+    def _clock_event_reasons(self) -> int | None:
+        reasons: int | None = self._ask(nv.nvmlDeviceGetCurrentClocksEventReasons)
+        # Drivers before 535 have only the older name.
+        return self._ask(nv.nvmlDeviceGetCurrentClocksThrottleReasons) if reasons is None else reasons
 
     def _pids(self) -> list[int] | None:
         found = []
@@ -248,6 +299,9 @@ class NvmlGpu:
             "memory_used_mib": memory and memory.used >> 20,
             "processes": None if pids is None else len(pids),
             "pids": pids,
+            "sm_clock_mhz": self._ask(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
+            "sm_clock_max_mhz": self._max_clock,
+            "clock_event_reasons": self._clock_event_reasons(),
         }
         if self._counters:
             # The counters decide only for a GPU that looks stuck without them. Any other is left alone.
@@ -260,8 +314,6 @@ class NvmlGpu:
     def _details(self) -> Row:
         return {
             "energy_mj": self._ask(nv.nvmlDeviceGetTotalEnergyConsumption),
-            "sm_clock_mhz": self._ask(nv.nvmlDeviceGetClockInfo, nv.NVML_CLOCK_SM),
-            "clock_event_reasons": self._ask(nv.nvmlDeviceGetCurrentClocksEventReasons),
             # Each of these blocks for 20 ms.
             "pcie_tx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_TX_BYTES),
             "pcie_rx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_RX_BYTES),

@@ -1,0 +1,1 @@
+"""The checks that the agent runs. table.py lists them."""

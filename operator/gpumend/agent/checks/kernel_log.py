@@ -1,0 +1,122 @@
+"""The rule of the kernel-log check: the detector's findings, less what a reset has cleared. No I/O."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpumend.agent.faults import cleared_by_reset
+from gpumend.agent.intervals import Intervals
+from gpumend.api.health import Gpu, HealthStatus, RdmaPort
+from gpumend.api.vocabulary import CheckName, Severity
+from gpumend.detect.findings import Finding
+from gpumend.detect.kernel import LogDetector, nic
+from gpumend.detect.rdma.readings import PortState
+from gpumend.detect.readings import KernelRecord
+from gpumend.detect.rule import Context, Outcome, Rule
+
+# None stands for an Xid, an SXid and a failed start.
+_CODES_OF_FIRST_RELEASE = frozenset(
+    {None, "bus", "discovery", "firmware", "heartbeat", "hung-task", "marked", "rate-limit", "rpc"}
+    | {"soft-lockup", "task-dump", "uvm", "watchdog"}
+)
+
+
+def is_new_rule(finding: Finding) -> bool:
+    """Whether 0.1.0 would have passed over the line."""
+    return finding.code not in _CODES_OF_FIRST_RELEASE
+
+
+@dataclass(frozen=True)
+class LogBatch:
+    records: Sequence[KernelRecord] = ()
+    backlog_until: float = -1
+    """Records before this uptime were logged before the agent started."""
+
+
+@dataclass(frozen=True)
+class _Reset:
+    """Where in the kernel log a reset ended."""
+
+    gpus: Sequence[str]
+    position: int | None
+    uptime: float
+
+    def came_after(self, record: KernelRecord) -> bool:
+        # The kernel's timestamps drift, so they serve only where the position is unknown.
+        return record.uptime <= self.uptime if self.position is None else record.sequence <= self.position
+
+
+class KernelLogRule(Rule[LogBatch]):
+    """A finding from the backlog has its record's uptime in `since`."""
+
+    def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
+        self._recovery_seconds = pace.firmware_recovery
+        self.detector = LogDetector()
+        self._reset: _Reset | None = None
+        self._ports: dict[str, RdmaPort] = {}
+        self._stopped: dict[str, tuple[float, float | None]] = {}
+        """By PCI address: when a NIC's firmware was read to have stopped, and the `since` of that finding."""
+        self.know_gpus(stored.gpus)
+        self.know_ports(stored.rdma_ports or ())
+
+    def know_gpus(self, gpus: Sequence[Gpu]) -> None:
+        self.detector.architectures = {gpu.pci: gpu.architecture for gpu in gpus if gpu.architecture}
+
+    def know_ports(self, ports: Sequence[RdmaPort]) -> None:
+        """Only the firmware of these NICs can take the node out of service."""
+        by_activity = sorted(ports, key=lambda port: port.state == PortState.ACTIVE)
+        self._ports = {port.pci: port for port in by_activity if port.pci and port.expected}
+        self.detector.nics = self._ports.keys()
+
+    def was_reset(self, gpus: Sequence[str], position: int | None, uptime: float) -> None:
+        self._reset = _Reset(gpus, position, uptime)
+
+    def judge(self, reading: LogBatch, context: Context) -> Outcome:
+        findings = []
+        for record in reading.records:
+            for finding in self._findings(record):
+                earlier = record.uptime < reading.backlog_until
+                findings.append(replace(finding, since=record.uptime) if earlier else finding)
+        for finding in findings:
+            if finding.code == nic.CODE and finding.device:
+                self._note_firmware(finding.device, finding, context.t)
+        findings += self._never_recovered(context.t)
+        return Outcome([self._named(finding) if finding.code == nic.CODE else finding for finding in findings])
+
+    def _findings(self, record: KernelRecord) -> list[Finding]:
+        """What the record shows, unless a reset has cleared that since it was logged."""
+        if self._reset and not self._reset.came_after(record):
+            self._reset = None
+            self.detector.forget()
+        findings = self.detector.feed(record.text)
+        if self._reset:
+            return [finding for finding in findings if not cleared_by_reset(finding, self._reset.gpus)]
+        return findings
+
+    def _note_firmware(self, address: str, finding: Finding, t: float) -> None:
+        if finding.recovered or finding.severity is Severity.CRITICAL:
+            self._stopped.pop(address, None)
+        elif address in self._ports:
+            self._stopped.setdefault(address, (t, finding.since))
+
+    def _never_recovered(self, t: float) -> list[Finding]:
+        """The NICs whose firmware stopped, whose driver has had its time, and whose ports do not work."""
+        overdue = {address for address, (noted, _) in self._stopped.items() if t - noted >= self._recovery_seconds}
+        unresolved = {f.device: f for f in self.detector.unresolved() if f.code == nic.CODE} if overdue else {}
+        dead = []
+        for address in sorted(overdue):
+            _, since = self._stopped.pop(address)
+            finding, port = unresolved.get(address), self._ports.get(address)
+            if finding is None or port is None or finding.severity is not Severity.CRITICAL:
+                continue
+            # Firmware can miss heartbeats and go on without another line. An EFA port reads Active whatever happens.
+            if port.state not in (PortState.ACTIVE, PortState.IN_POD) or port.link_layer == "EFA":
+                dead.append(replace(finding, since=since))
+        return dead
+
+    def _named(self, finding: Finding) -> Finding:
+        """Names the NIC as the RDMA check does, since that check confirms the cure."""
+        port = self._ports.get(finding.device or "")
+        if port is None:
+            return finding
+        message = f"{finding.message} ({port.name}, {port.pci})"
+        return replace(finding, device=port.name, message=message, confirmed_by=CheckName.RDMA)

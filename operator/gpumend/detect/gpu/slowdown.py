@@ -1,0 +1,173 @@
+"""Finds a GPU whose clock is cut for heat or by the power supply. A card at its power cap is healthy."""
+
+import statistics
+from collections import Counter, deque
+from collections.abc import Sequence
+
+from gpumend.api.vocabulary import Code, Kind, Remedy, Severity, format_duration
+from gpumend.detect.findings import Finding
+from gpumend.detect.readings import Probe, Sample
+from gpumend.detect.rule import Context, Outcome, Rule
+
+# NVML's clock event reasons.
+HARDWARE_SLOWDOWN = 0x8
+SOFTWARE_THERMAL = 0x20
+HARDWARE_THERMAL = 0x40
+POWER_BRAKE = 0x80
+
+WINDOW = 600.0
+SLOW_SHARE = 0.6
+"""Of the window."""
+BUSY = 50.0
+HEAVY_LOAD = 0.7
+"""The share of its power limit at which a GPU gets hot enough to show that it is cured."""
+_LONGEST_GAP = 60.0
+_CAUSES = {
+    Code.POWER_BRAKE: "the power supply's brake",
+    Code.THERMAL_SLOWDOWN: "heat",
+    Code.HARDWARE_SLOWDOWN: "a hardware slowdown",
+}
+
+
+def slowdown_cause(sample: Sample, full_clock: float) -> Code | None:
+    """Why the GPU's clock is cut in this sample, if it is. `full_clock` is in MHz, and 0 if unknown."""
+    reasons = int(sample.clock_event_reasons or 0)
+    if reasons & POWER_BRAKE:
+        return Code.POWER_BRAKE
+    if reasons & HARDWARE_THERMAL:
+        return Code.THERMAL_SLOWDOWN
+    if reasons & HARDWARE_SLOWDOWN:
+        return Code.HARDWARE_SLOWDOWN
+    # The driver trims the clock of many a warm card. That counts only when it costs as much as the hardware's cut.
+    halved = sample.sm_clock_mhz is not None and 0 < sample.sm_clock_mhz <= full_clock / 2
+    return Code.THERMAL_SLOWDOWN if reasons & SOFTWARE_THERMAL and halved and _is_busy(sample) else None
+
+
+def _is_busy(sample: Sample) -> bool:
+    return (sample.gpu_util or 0) >= BUSY
+
+
+def _is_under_heavy_load(sample: Sample) -> bool:
+    return bool(sample.power_mw and sample.power_limit_mw and sample.power_mw >= HEAVY_LOAD * sample.power_limit_mw)
+
+
+def _finding(pci: str, cause: Code, message: str = "", since: float | None = None) -> Finding:
+    return Finding(
+        Kind.SLOWDOWN,
+        Severity.DEGRADED,
+        Remedy.WAIT_FOR_RECOVERY,
+        message,
+        pci,
+        code=cause,
+        since=since,
+        may_be_shared=cause is Code.POWER_BRAKE,
+        needs_load=True,
+    )
+
+
+class SlowdownTracker:
+    """One GPU. The rule is in seconds, so the sampling rate does not matter."""
+
+    def __init__(self, window: float) -> None:
+        self._window = window
+        self._last_t: float | None = None
+        self._full_clock = 0.0
+        self._slow: deque[tuple[float, float, Code]] = deque()
+        """The slow samples in the window: when, for how long, and why."""
+        self._slow_seconds = 0.0
+        self._healthy_load_seconds = 0.0
+        self._latest = ""
+        self.cause: Code | None = None
+        """Why the latest sample was slow. None if it was not."""
+        self.finding: Finding | None = None
+
+    @property
+    def proven_well(self) -> bool:
+        """Whether it has run a window's worth of heavy load since it was last slow."""
+        return self._healthy_load_seconds >= self._window
+
+    def feed(self, sample: Sample, peers: Sequence[Sample]) -> Finding | None:
+        """`peers` are the node's other GPUs at about the same moment. The finding stays until `proven_well`."""
+        gap = 0.0 if self._last_t is None else sample.t - self._last_t
+        elapsed = gap if 0 <= gap <= _LONGEST_GAP else 0.0
+        self._last_t = sample.t
+        clocks = (each.sm_clock_mhz or 0 for each in (sample, *peers))
+        self._full_clock = sample.sm_clock_max_mhz or max(self._full_clock, *clocks)
+        self.cause = slowdown_cause(sample, self._full_clock)
+        if self.cause:
+            self._slow.append((sample.t, elapsed, self.cause))
+            self._slow_seconds += elapsed
+            self._healthy_load_seconds = 0.0
+            self._latest = self._describe(sample, peers)
+        elif sample.clock_event_reasons is not None and _is_under_heavy_load(sample):
+            self._healthy_load_seconds += elapsed
+        while self._slow and self._slow[0][0] < sample.t - self._window:
+            self._slow_seconds -= self._slow.popleft()[1]
+
+        if self.proven_well:
+            self.finding = None
+        elif self.finding is None and self.cause and self._slow_seconds >= SLOW_SHARE * self._window:
+            self.finding = self._report(sample.pci)
+        return self.finding
+
+    def suspicion(self, pci: str) -> Finding | None:
+        """An Info finding for a GPU that is slow now, for a caller that could not watch it for a whole window."""
+        if self.finding or not self.cause:
+            return None
+        message = f"{self._latest} because of {_CAUSES[self.cause]}; it was not watched for long enough to be a fault"
+        return Finding(Kind.SLOWDOWN, Severity.INFO, Remedy.NONE, message, pci, code=self.cause)
+
+    def _describe(self, sample: Sample, peers: Sequence[Sample]) -> str:
+        if sample.sm_clock_mhz is None:
+            return f"GPU {sample.pci} has its clock cut"
+        words = f"GPU {sample.pci} runs at {sample.sm_clock_mhz:.0f} MHz"
+        if sample.temperature_c is not None:
+            words += f" and {sample.temperature_c:.0f} C"
+        others = [peer.sm_clock_mhz for peer in peers if peer.sm_clock_mhz and _is_busy(peer)]
+        if others:
+            return f"{words}, beside {len(others)} at {statistics.median(others):.0f} MHz,"
+        return f"{words}, out of {self._full_clock:.0f} MHz," if self._full_clock > sample.sm_clock_mhz else words
+
+    def _report(self, pci: str) -> Finding:
+        cause = Counter(cause for _, _, cause in self._slow).most_common(1)[0][0]
+        message = f"{self._latest} because of {_CAUSES[cause]}, for most of {format_duration(self._window)}"
+        return _finding(pci, cause, message, since=self._slow[0][0])
+
+
+class SlowdownRule(Rule[Probe]):
+    """An idle GPU cools down and looks well, so only heavy load or a person ends the fault."""
+
+    def __init__(self, window: float = WINDOW) -> None:
+        self._window = window
+        self._trackers: dict[str, SlowdownTracker] = {}
+        self._vouched_for = False
+
+    def accept(self, *, replaced: bool) -> None:
+        self._vouched_for = True
+
+    def suspicions(self) -> list[Finding]:
+        """Info findings for the GPUs that are slow now, and have not been for long enough."""
+        return [found for pci, tracker in self._trackers.items() if (found := tracker.suspicion(pci))]
+
+    def judge(self, reading: Probe, context: Context) -> Outcome:
+        samples = {gpu.pci: gpu.sample for gpu in reading.gpus if gpu.sample}
+        vouched_for, self._vouched_for = self._vouched_for, False
+        findings = []
+        undecided: set[str] = set()
+        for gpu in reading.gpus:
+            tracker = self._trackers.setdefault(gpu.pci, SlowdownTracker(self._window))
+            if gpu.sample:
+                tracker.feed(gpu.sample, [peer for pci, peer in samples.items() if pci != gpu.pci])
+            if vouched_for and not tracker.cause:
+                del self._trackers[gpu.pci]
+                continue
+            raised = context.raised & {_finding(gpu.pci, cause).id for cause in _CAUSES}
+            if tracker.finding and raised <= {tracker.finding.id}:
+                findings.append(tracker.finding)
+            elif raised and not tracker.proven_well:
+                undecided |= raised
+            elif tracker.cause:
+                undecided.add(_finding(gpu.pci, tracker.cause).id)
+        if not findings and not undecided and all(s.clock_event_reasons is None for s in samples.values()):
+            return Outcome(not_applicable="no GPU says why its clock is cut")
+        return Outcome(findings, frozenset(undecided))

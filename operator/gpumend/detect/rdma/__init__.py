@@ -1,0 +1,1 @@
+"""Rules for RDMA ports: InfiniBand, RoCE and EFA."""
