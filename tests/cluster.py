@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from datetime import UTC, datetime
 
 from gpumend.api import keys
@@ -14,6 +15,7 @@ from gpumend.api.base import timestamp
 from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
+from gpumend.api.verdict import HEALTHY
 from gpumend.kube.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,
@@ -25,6 +27,7 @@ from gpumend.kube.resources import (
     POLICIES,
     REMEDIATIONS,
 )
+from gpumend.observe.metrics import series
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.hardware import Machine
@@ -53,6 +56,7 @@ def eventually(look, seconds=60):
 
 
 def stays(look, seconds=1.5):
+    """Fails if `look` turns false. On a busy machine that proves nothing, so call `Cluster.reconciled` first."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         assert look(), f"line {look.__code__.co_firstlineno} stopped being true"
@@ -131,6 +135,26 @@ class Cluster:
                 return records[index]
             assert time.monotonic() < deadline, f"{node} never reached {state}: {status and status.wire()}"
             time.sleep(0.05)
+
+    def reconciled(self, node):
+        """Waits for proof that the operator has seen the node as it is now, and has nothing more to do to it.
+
+        This spoils the conditions of the Node and its GpuHealth. The operator puts them right only at the end of a pass
+        that does not cordon, evict or order, and only once its watches have delivered every earlier change to them.
+        """
+        now = timestamp(datetime.now(UTC).replace(microsecond=0))
+        spoiled = {"status": "Unknown", "reason": "Spoiled", "message": "by the test", "lastTransitionTime": now}
+        on_node = {"status": {"conditions": [{**spoiled, "type": keys.NODE_CONDITION}]}}
+        on_health = {"status": {"conditions": [{**spoiled, "type": HEALTHY, "observedGeneration": 1}]}}
+        self.api.patch(HEALTHS, node, on_health, subresource="status")
+        self.api.patch(NODES, node, on_node, subresource="status", kind="strategic")
+        eventually(lambda: all("Spoiled" not in str(self.api.get(kind, node)["status"]) for kind in (NODES, HEALTHS)))
+
+    def operator_acts(self):
+        """Whether the operator takes itself for the leader."""
+        address = f"http://127.0.0.1:{self.sandbox.metrics_ports['operator']}/metrics"
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=30) as page:
+            return f"\n{series.LEADER.name} 1" in page.read().decode()
 
     def events(self, namespace="default", name=None):
         fields = f"source={keys.APP_NAME}" + (f",involvedObject.name={name}" if name else "")

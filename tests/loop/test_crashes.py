@@ -99,6 +99,7 @@ def test_a_leader_that_froze_with_an_order_in_hand_cannot_give_it(cluster, pool,
     assert leader(cluster) == "standby"
     frozen.send(signal.SIGCONT)
     eventually(lambda: "the object has been modified" in frozen.log.read_text())
+    cluster.reconciled(node.name)
     stays(lambda: cluster.health(node.name).spec.order is None and did(node, "reset") == [], 2)
     assert leader(cluster) == "standby"
 

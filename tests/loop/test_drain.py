@@ -45,7 +45,10 @@ def test_a_policy_may_go_past_a_budget_only_for_pods_whose_own_gpu_is_dead(clust
 
     eventually(lambda: did(node, "reset"))
     cluster.record(node.name, "EvictionRefused")
-    stays(lambda: pool.running(node) == bystander, 3)
+    # A person is asked only after blockedAfter, so by then the bystander's timeout has passed too.
+    eventually(lambda: (wait := cluster.records(node.name)[-1].status.waiting) and wait.needs_person)
+    cluster.reconciled(node.name)
+    stays(lambda: pool.running(node) == bystander, 1)
 
     pool.policy(drain={"timeout": "1s", "onTimeout": "Quarantine"})
     assert cluster.record(node.name, "Quarantined").status.reason == "DrainTimedOut"
@@ -59,6 +62,7 @@ def test_a_pod_that_tolerates_everything_and_keeps_coming_back_is_a_named_blocke
     pool.strike(node, Symptom.XID_119, Cure.REBOOT)
 
     assert "Deployment/limpet" in cluster.record(node.name, "PodKeepsReturning").status.waiting.message
+    cluster.reconciled(node.name)
     stays(lambda: did(node, "reboot") == [], 2)
 
 
@@ -101,6 +105,7 @@ def test_a_stuck_pod_stays_if_it_says_never_or_has_no_owner(cluster, pool):
 
     for node in (patient, bare):
         cluster.record(node.name, "WorkloadProtected")
+        cluster.reconciled(node.name)
         stays(lambda node=node: pool.running(node) and not cluster.node(node.name).cordoned, 1)
 
 

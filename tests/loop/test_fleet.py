@@ -1,7 +1,10 @@
 """A storm cannot take the fleet, and old news starts nothing."""
 
+import asyncio
+import time
 from datetime import UTC, datetime
 
+from gpumend.agent.report import COUNTS_EVERY
 from gpumend.api import keys, pause
 from gpumend.api.base import timestamp
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, REMEDIATIONS
@@ -70,13 +73,26 @@ def test_a_line_from_before_the_agent_started_is_read_and_an_old_one_is_only_che
     assert record.status.faults[0].stale and did(old, "reset") == []
 
 
+def xids_once_the_log_is_read(cluster, node, harmless_xid):
+    """Logs one more Xid. When the agent reports that, it has read every line before it."""
+
+    def xids():
+        return {fault.xid for fault in cluster.health(node.name).status.faults}
+
+    cluster.call(node.machine.log_xid, 1, harmless_xid)
+    eventually(lambda: harmless_xid in xids())
+    return xids()
+
+
 def test_a_restarted_agent_does_not_replay_what_a_repair_has_cleared(cluster, pool):
     pool.policy()
     node = pool.node()
     pool.strike(node, Symptom.XID_119, Cure.RESET)
     cluster.record(node.name, "Succeeded")
+    killed = cluster.sandbox.agents[node.name]
     cluster.call(node.kill_agent)
-    stays(lambda: cluster.health(node.name).status.faults == [], 2)
+    eventually(lambda: cluster.sandbox.agents[node.name] is not killed)
+    assert xids_once_the_log_is_read(cluster, node, 13) == {13}
 
     # Even with its place in the log lost.
     cluster.call(node.kill_agent, restart=False)
@@ -84,7 +100,11 @@ def test_a_restarted_agent_does_not_replay_what_a_repair_has_cleared(cluster, po
     cluster.api.delete(HEALTHS, node.name)
     cluster.call(node.kill_agent)
     eventually(lambda: cluster.api.get(HEALTHS, node.name))
-    stays(lambda: len(did(node, "reset")) == 1 and not cluster.node(node.name).cordoned, 2)
+    xids_once_the_log_is_read(cluster, node, 31)
+    cluster.reconciled(node.name)
+    eventually(lambda: all(record.status.phase.closed for record in cluster.records(node.name)))
+    assert [bool(record.status.cordoned_at) for record in cluster.records(node.name)].count(True) == 1
+    stays(lambda: len(did(node, "reset")) == 1 and not cluster.node(node.name).cordoned, 1)
 
 
 def test_a_flood_of_lines_costs_a_handful_of_writes(cluster, pool):
@@ -94,20 +114,30 @@ def test_a_flood_of_lines_costs_a_handful_of_writes(cluster, pool):
     lines = [
         f"NVRM: Xid (PCI:0000:07:00): 95, pid={pid}, Uncontained: LTC TAG (0x2, 0x1). RST: Yes" for pid in range(29)
     ]
-    for _ in range(160):
-        cluster.call(lambda: [node.machine.log(lines[index % 29]) for index in range(5000)])
-        eventually(lambda: cluster.sandbox.agents[node.name].monitor.position == node.machine._log[-1].sequence)
-    eventually(lambda: [fault.count for fault in cluster.health(node.name).status.faults] == [800_000])
+    monitor, began = cluster.sandbox.agents[node.name].monitor, time.monotonic()
+
+    async def flood():
+        """In a hundred bursts, each of which the agent reads before the next."""
+        for _ in range(100):
+            last = monitor.position + 400
+            for index in range(400):
+                node.machine.log(lines[index % 29])
+            while monitor.position < last:
+                await asyncio.sleep(0.02)
+
+    cluster.wait(flood())
+    eventually(lambda: [fault.count for fault in cluster.health(node.name).status.faults] == [40_000])
+    allowed = 5 + (time.monotonic() - began) / COUNTS_EVERY
 
     async def writes():
         count = 0
         async for event in cluster.sandbox.api.watch(HEALTHS, str(before), fields=f"metadata.name={node.name}"):
             count += event["type"] == "MODIFIED"
-            if event["type"] == "MODIFIED" and event["object"]["status"]["faults"][0]["count"] == 800_000:
+            if event["type"] == "MODIFIED" and event["object"]["status"]["faults"][0]["count"] == 40_000:
                 return count
         return None
 
-    assert cluster.wait(writes()) <= 10
+    assert cluster.wait(writes()) <= allowed
 
 
 def test_a_missing_driver_is_unknown_and_a_healthy_node_writes_nothing_but_its_lease(cluster, pool):
@@ -123,6 +153,7 @@ def test_a_missing_driver_is_unknown_and_a_healthy_node_writes_nothing_but_its_l
     def versions():
         return cluster.node(node.name).version, cluster.health(node.name).metadata.resource_version
 
+    cluster.reconciled(node.name)
     settled = versions()
     stays(lambda: versions() == settled, 2)
     assert cluster.records(node.name) == []

@@ -183,6 +183,7 @@ def test_a_person_may_ask_for_a_repair_and_only_one_is_active(cluster, pool):
     first = cluster.record(node.name, "Approval")
     ask("second")
     eventually(lambda: cluster.api.get(REMEDIATIONS, f"{node.name}-second")["status"].get("reason") == "AlreadyActive")
+    cluster.reconciled(node.name)
     stays(lambda: not cluster.node(node.name).cordoned, 0.5)
 
     cluster.api.patch(REMEDIATIONS, first.name, {"spec": {"approval": {"upTo": "ResetGPU", "by": "sandbox-admin"}}})

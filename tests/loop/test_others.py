@@ -76,6 +76,7 @@ def test_someone_elses_uncordon_is_undone(cluster, held):
 def test_deleting_the_policy_mid_repair_neither_acts_nor_returns_a_faulty_node(cluster, pool, held):
     cluster.api.delete(POLICIES, pool.name)
     assert cluster.record(held.name, "NoPolicy").status.waiting.needs_person
+    cluster.reconciled(held.name)
     stays(lambda: cluster.node(held.name).cordoned and pool.running(held), 1)
     pool.policy()
     cluster.record(held.name, "Succeeded")

@@ -77,6 +77,7 @@ def test_a_status_written_with_kubectl_and_no_agent_gets_a_node_cordoned_and_dra
     cluster.record(node.name, "AgentSilent")
     assert cluster.node(node.name).cordoned
     assert pool.running(node) == []
+    cluster.reconciled(node.name)
     stays(lambda: cluster.health(node.name).spec.order is None)
 
     write([])
@@ -106,6 +107,7 @@ def test_another_probes_fault_is_repaired_once_though_it_is_never_cleared(cluste
     node = pool.node()
     pool.write_fault(node)
     cluster.record(node.name, "Succeeded")
+    cluster.reconciled(node.name)
     stays(lambda: len(cluster.records(node.name)) == 1)
     assert len(cluster.health(node.name).status.faults) == 1
 

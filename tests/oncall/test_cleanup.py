@@ -6,7 +6,6 @@ import json
 import pytest
 
 from gpumend.api import keys
-from gpumend.cli.oncall.session import UNINSTALLER
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
@@ -31,9 +30,10 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
         await asyncio.Event().wait()
 
     async def outlasts_the_operator(gpus, reset=resetting.machine.reset):
-        while UNINSTALLER not in str(await own.sandbox.api.get(LEASES.within("gpumend"), keys.LEADER_LEASE)):
+        """Ends only after the cleanup has withdrawn the other order, and so has come to wait for this reset."""
+        while "cleanup-" not in str((await own.sandbox.api.get(HEALTHS, ordered.name)).get("spec")):
             await asyncio.sleep(0.2)
-        await asyncio.sleep(4)
+        await asyncio.sleep(1)
         return await reset(gpus)
 
     # An agent gathers evidence before it writes Started, so this one's order is never begun.
@@ -43,6 +43,7 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
         pool.strike(node, Symptom.XID_119, Cure.RESET)
     eventually(lambda: own.health(ordered.name).spec.order and own.health(resetting.name).status.order)
     assert own.node(ordered.name).labels[manifests.PLUGIN_SWITCH] == "false"
+    assert own.operator_acts()
     assert "operator is running" in own.gpumend("cleanup", "--release", ordered.name, "--yes").stderr
 
     # The hook has the operator's rights, and this one more.
@@ -65,6 +66,7 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
             for node in held
         )
 
+    eventually(lambda: not own.operator_acts())
     stays(only_cordons)
     assert own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP)["data"].keys() == {"pause.uninstall"}
 

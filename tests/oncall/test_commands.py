@@ -136,6 +136,8 @@ def test_pauses_hold_until_whoever_made_them_lifts_them(cluster, pool, cli, user
 
     assert "fleet is still paused" in cli("resume", node.name, on_call).out
     assert "power work" in cli("resume", on_call, code=1).out
+    eventually(lambda: "driver rollout" not in pool.policy_status()["conditions"][0]["message"])
+    cluster.reconciled(node.name)
     stays(lambda: not cluster.node(node.name).cordoned, 0.5)
     cli("resume", "--all", on_call)
     cluster.record(node.name, "Succeeded")
