@@ -1,4 +1,4 @@
-"""Mixed faults and random kills on a simulated fleet, held against the promises."""
+"""Mixed faults, hung jobs and random kills on a simulated fleet, held against the promises."""
 
 import argparse
 import asyncio
@@ -10,7 +10,7 @@ from tests.soak.checker import violations
 from tests.soak.driver import Soak
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--nodes", type=int, default=100)
+parser.add_argument("--nodes", type=int, default=100, help="nodes that get faults; multi-node Jobs have more")
 parser.add_argument("--faults", type=int, default=1000)
 parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="fixes the choices, not the timing")
 parser.add_argument("--kill-every", type=float, default=20, help="seconds between kills of an operator; 0 for none")

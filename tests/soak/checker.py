@@ -5,12 +5,31 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 HOLD, TAINT = "gpumend.dev/hold", "gpumend.dev/unhealthy"
+TRAINING, NEIGHBOURS = "training", "neighbours"
+"""The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
+
+
+@dataclass
+class Stall:
+    """A time in which all of a Job's ranks waited for one."""
+
+    job: str
+    hung: bool
+    """Whether that rank slept. If not, it was working."""
+    nodes: list
+    pods: set
+    """The ranks' UIDs."""
+    awaited: str
+    """That rank's node."""
+    began: int
+    ended: int
+    """Both are resourceVersions."""
 
 
 @dataclass
 class Run:
     events: list
-    """(plural, event type, object), for Nodes, tenants' Pods, GpuHealths and GpuRemediations."""
+    """(plural, event type, object), for Nodes, tenants' Pods, GpuHealths, GpuRemediations and GpuJobIncidents."""
     hardware: dict
     """Each node's happenings."""
     max_repairing: int
@@ -19,14 +38,19 @@ class Run:
     reboots: int
     resets: int
     limits_within: timedelta
+    stalls: list
 
     def in_order(self, *plurals):
         """etcd numbers all writes in one sequence."""
         chosen = (event for event in self.events if event[0] in plurals)
-        return sorted(chosen, key=lambda event: int(event[2]["metadata"]["resourceVersion"]))
+        return sorted(chosen, key=lambda event: _version(event[2]))
 
     def actions(self):
         return [(node, h) for node, history in self.hardware.items() for h in history if h.what in ("reset", "reboot")]
+
+
+def _version(body):
+    return int(body["metadata"]["resourceVersion"])
 
 
 def _held(node):
@@ -155,6 +179,70 @@ def no_node_is_left_behind(run):
             yield f"{node} is in service with a broken GPU"
 
 
+def _incidents(run, stall):
+    """Every version of each incident of the job that opened between this stall's start and the next one's, by UID."""
+    later = [other.began for other in run.stalls if other.job == stall.job and other.began > stall.began]
+    versions = defaultdict(list)
+    for _, _, body in run.in_order("gpujobincidents"):
+        if body["spec"]["workload"]["name"] == stall.job:
+            versions[body["metadata"]["uid"]].append(body)
+    end = min(later, default=float("inf"))
+    return {uid: bodies for uid, bodies in versions.items() if stall.began < _version(bodies[0]) <= end}
+
+
+def _terminated(run, namespace):
+    """The first version of each of the namespace's pods that shows it terminating, by UID."""
+    first = {}
+    for _, _, pod in run.in_order("pods"):
+        if pod["metadata"]["namespace"] == namespace and "deletionTimestamp" in pod["metadata"]:
+            first.setdefault(pod["metadata"]["uid"], pod)
+    return first
+
+
+def a_hung_job_is_one_incident_that_names_its_rank(run):
+    for stall in run.stalls:
+        incidents = list(_incidents(run, stall).values())
+        if len(incidents) != 1:
+            yield f"{stall.job} had {len(incidents)} incidents for one stall"
+        elif stall.hung:
+            named = [suspect["node"] for suspect in incidents[0][-1].get("status", {}).get("suspects", [])]
+            if named != [stall.awaited]:
+                yield f"{stall.job} waited for {stall.awaited}, and its incident names {named}"
+
+
+def a_hung_job_is_restarted_once(run):
+    terminated = _terminated(run, TRAINING)
+    for stall in run.stalls:
+        statuses = [body.get("status", {}) for bodies in _incidents(run, stall).values() for body in bodies]
+        restarts = {status["restart"]["startedAt"] for status in statuses if "restart" in status}
+        if len(restarts) != stall.hung:
+            yield f"{stall.job} was restarted {len(restarts)} times, and had {'' if stall.hung else 'not '}hung"
+        if stall.hung and (left := stall.pods - terminated.keys()):
+            yield f"{len(left)} of the ranks of {stall.job} were left hung"
+
+
+def a_hung_job_takes_no_node_and_no_budget(run):
+    """The Jobs' nodes get no other fault."""
+    nodes = {node for stall in run.stalls for node in stall.nodes}
+    for plural, _, body in run.in_order("nodes", "gpuremediations"):
+        if plural == "nodes" and body["metadata"]["name"] in nodes and body["spec"].get("unschedulable"):
+            yield f"{body['metadata']['name']} was cordoned"
+        elif body["spec"].get("nodeName") in nodes and "admittedAt" in body.get("status", {}):
+            yield f"{body['spec']['nodeName']} took a repair slot"
+
+
+def no_working_rank_is_evicted(run):
+    for uid, pod in _terminated(run, TRAINING).items():
+        during = (stall for stall in run.stalls if stall.began < _version(pod) <= stall.ended)
+        if not any(stall.hung and uid in stall.pods for stall in during):
+            yield f"{pod['metadata']['name']} was evicted from a job that was making progress"
+
+
+def nothing_is_evicted_in_another_namespace(run):
+    for pod in _terminated(run, NEIGHBOURS).values():
+        yield f"{NEIGHBOURS}/{pod['metadata']['name']} was evicted"
+
+
 CHECKS = (
     no_step_under_running_work,
     pods_leave_only_by_eviction,
@@ -164,6 +252,11 @@ CHECKS = (
     no_loops,
     no_reboot_of_a_healthy_node,
     no_node_is_left_behind,
+    a_hung_job_is_one_incident_that_names_its_rank,
+    a_hung_job_is_restarted_once,
+    a_hung_job_takes_no_node_and_no_budget,
+    no_working_rank_is_evicted,
+    nothing_is_evicted_in_another_namespace,
 )
 
 

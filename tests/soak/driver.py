@@ -10,11 +10,21 @@ from datetime import timedelta
 from pathlib import Path
 
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, HEALTHS, NODES, PODS, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import (
+    DEPLOYMENTS,
+    DISRUPTION_BUDGETS,
+    HEALTHS,
+    INCIDENTS,
+    NODES,
+    PODS,
+    POLICIES,
+    REMEDIATIONS,
+)
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
-from tests.soak.checker import Run
+from tests.soak.checker import NEIGHBOURS, TRAINING, Run
+from tests.soak.training import RANKS, TrainingJob
 
 FAULTY = str(Path(__file__).parents[1] / "loop" / "faulty_operator.py")
 # Weight, symptom, cure, complications.
@@ -30,6 +40,10 @@ FAULTS = (
     (5, Symptom.XID_119, Cure.NOTHING, {}),
 )
 LIMITS_SECONDS = 120
+SERVING = {"role": "serving"}
+NODES_FOR_EACH_JOB = 30
+NAMESPACES = ("team", TRAINING, NEIGHBOURS)
+RECORDED = (NODES, HEALTHS, REMEDIATIONS, INCIDENTS, *map(PODS.within, NAMESPACES))
 
 
 def resident_mb(pid):
@@ -45,7 +59,7 @@ class Soak:
         self.random = random.Random(seed)
         self.max_repairing, self.max_held = max(2, nodes // 5), max(4, nodes // 3)
         self.events, self.latest, self.tally = [], {}, Counter()
-        self.memory = []
+        self.memory, self.jobs = [], []
 
     async def _record(self, where):
         listed = await self.box.api.request("GET", where.path())
@@ -96,6 +110,15 @@ class Soak:
                     continue
             return
 
+    async def _stall(self, job):
+        """An evaluation, a hang, and then either, for as long as there are faults left to throw."""
+        planned = [True, False]
+        while planned or self.left > 0:
+            hung = planned.pop() if planned else self.random.random() < 0.7
+            self.tally["hung jobs" if hung else "evaluations"] += 1
+            if not await job.stall(self.random.randrange(RANKS), hung=hung):
+                return
+
     async def _kill_operators(self, names):
         while True:
             await asyncio.sleep(self.random.uniform(0.5, 1.5) * self.kill_every)
@@ -130,25 +153,29 @@ class Soak:
             "mode": "Enforce",
             "budget": {**budget, "maxRepairsPerHour": 100_000, "maxFailuresInARow": 100_000},
             "limits": {"rebootsWithin": within, "resetsWithin": within, "restarts": 100_000},
-            "timers": {"stuckAfter": "4s", "settle": "1s", "recheck": "1s", "verify": "60s"},
+            "timers": {"stuckAfter": "4s", "jobRestart": "2s", "settle": "1s", "recheck": "1s", "verify": "60s"},
             "drain": {"retryAfter": "2s", "blockedAfter": "8s", "terminationMargin": "10s"},
         }
         await api.create(POLICIES, manifests.policy("default", spec))
-        await box.add_namespace("team")
+        await asyncio.gather(*map(box.add_namespace, NAMESPACES))
         kubelets = []
         for first in range(0, self.node_count, 20):
             names = (f"gpu-{index}" for index in range(first, min(first + 20, self.node_count)))
-            kubelets += await asyncio.gather(*(box.add_node(name, Machine()) for name in names))
+            kubelets += await asyncio.gather(*(box.add_node(name, Machine(), SERVING) for name in names))
         for kubelet in kubelets[::10]:
             await api.patch(NODES, kubelet.name, {"spec": {"unschedulable": True}})
+        pod = manifests.pod_spec(1, nodeSelector=SERVING)
         for index in range(max(1, self.node_count // 10)):
             await api.create(
                 DEPLOYMENTS.within("team"),
-                manifests.deployment(f"app-{index}", min(10, self.node_count), manifests.pod_spec(1)),
+                manifests.deployment(f"app-{index}", min(10, self.node_count), pod),
             )
             await api.create(
                 DISRUPTION_BUDGETS.within("team"), manifests.disruption_budget(f"app-{index}", maxUnavailable=2)
             )
+        numbers = range(max(1, self.node_count // NODES_FOR_EACH_JOB))
+        self.jobs = [TrainingJob(box, f"train-{number}", self.latest) for number in numbers]
+        await asyncio.gather(*(job.start() for job in self.jobs))
         launcher = {"launcher": (FAULTY, "ignore-budget")} if self.plant else {}
         for name in "ab":
             box.spawn_operator(name, "--lease-duration=6s", **launcher)
@@ -164,14 +191,12 @@ class Soak:
         async with Sandbox(pace=replace(QUICK, probe=1, usage=1, lease=30)) as self.box:
             kubelets = await self._set_up()
             async with asyncio.TaskGroup() as tasks:
-                recorders = [
-                    tasks.create_task(self._record(w)) for w in (NODES, HEALTHS, REMEDIATIONS, PODS.within("team"))
-                ]
+                recorders = [tasks.create_task(self._record(where)) for where in RECORDED]
                 await asyncio.sleep(1)
                 chaos = [tasks.create_task(job) for job in (self._meddle(kubelets), self._report())]
                 if self.kill_every:
                     chaos.append(tasks.create_task(self._kill_operators("ab")))
-                await asyncio.gather(*map(self._torment, kubelets))
+                await asyncio.gather(*map(self._torment, kubelets), *map(self._stall, self.jobs))
                 for task in chaos:
                     task.cancel()
                 await asyncio.sleep(2)
@@ -184,5 +209,8 @@ class Soak:
         self.tally["quarantines"] = sum(
             "Quarantine" in [s["rung"] for s in r["status"].get("steps", [])] for r in records
         )
+        kubelets += [kubelet for job in self.jobs for kubelet in job.kubelets]
         hardware = {kubelet.name: kubelet.machine.history for kubelet in kubelets}
-        return Run(self.events, hardware, self.max_repairing, self.max_held, 2, 3, timedelta(seconds=LIMITS_SECONDS))
+        stalls = [stall for job in self.jobs for stall in job.stalls]
+        within = timedelta(seconds=LIMITS_SECONDS)
+        return Run(self.events, hardware, self.max_repairing, self.max_held, 2, 3, within, stalls)

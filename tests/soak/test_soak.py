@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import pickle
 from dataclasses import replace
 
 import pytest
@@ -64,6 +65,51 @@ def an_endless_repair(run):
     last(run, "gpuremediations")["status"]["phase"] = "Waiting"
 
 
+def restarted(incident):
+    return "restart" in incident.get("status", {})
+
+
+def a_second_incident(run):
+    second = copy.deepcopy(last(run, "gpujobincidents"))
+    second["metadata"]["uid"] = "second"
+    run.events.append(("gpujobincidents", "ADDED", second))
+
+
+def the_wrong_suspect(run):
+    last(run, "gpujobincidents", restarted)["status"]["suspects"][0]["node"] = "gpu-0"
+
+
+def a_second_restart(run):
+    last(run, "gpujobincidents", restarted)["status"]["restart"]["startedAt"] = "2999-01-01T00:00:00Z"
+
+
+def a_rank_left_hung(run):
+    next(stall for stall in run.stalls if stall.hung).pods.add("forgotten")
+
+
+def a_cordon_for_a_job(run):
+    last(run, "nodes", lambda node: node["metadata"]["name"] in run.stalls[0].nodes)["spec"]["unschedulable"] = True
+
+
+def a_slot_for_a_job(run):
+    last(run, "gpuremediations", lambda r: "admittedAt" in r.get("status", {}))["spec"]["nodeName"] = run.stalls[
+        0
+    ].awaited
+
+
+def evict_the_last_pod(run, namespace):
+    pod = last(run, "pods", lambda pod: pod["metadata"]["namespace"] == namespace)
+    pod["metadata"] |= {"uid": "working", "deletionTimestamp": "2999-01-01T00:00:00Z"}
+
+
+def an_evicted_replacement(run):
+    evict_the_last_pod(run, checker.TRAINING)
+
+
+def an_evicted_neighbour(run):
+    evict_the_last_pod(run, checker.NEIGHBOURS)
+
+
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
@@ -75,10 +121,18 @@ def an_endless_repair(run):
         (a_smaller_budget, checker.budgets_hold),
         (a_needless_reboot, checker.no_reboot_of_a_healthy_node),
         (an_endless_repair, checker.no_node_is_left_behind),
+        (a_second_incident, checker.a_hung_job_is_one_incident_that_names_its_rank),
+        (the_wrong_suspect, checker.a_hung_job_is_one_incident_that_names_its_rank),
+        (a_second_restart, checker.a_hung_job_is_restarted_once),
+        (a_rank_left_hung, checker.a_hung_job_is_restarted_once),
+        (a_cordon_for_a_job, checker.a_hung_job_takes_no_node_and_no_budget),
+        (a_slot_for_a_job, checker.a_hung_job_takes_no_node_and_no_budget),
+        (an_evicted_replacement, checker.no_working_rank_is_evicted),
+        (an_evicted_neighbour, checker.nothing_is_evicted_in_another_namespace),
     ],
     ids=lambda function: function.__name__,
 )
 def test_a_planted_violation_is_caught(run, plant, check):
-    doctored = copy.deepcopy(run)
+    doctored = pickle.loads(pickle.dumps(run))  # Several times faster than deepcopy.
     plant(doctored)
-    assert check.__name__ in checker.violations(doctored)
+    assert check in checker.CHECKS and list(check(doctored))
