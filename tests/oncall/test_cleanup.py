@@ -30,10 +30,10 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
         await asyncio.Event().wait()
 
     async def outlasts_the_operator(gpus, reset=resetting.machine.reset):
-        """Ends only after the cleanup has withdrawn the other order, and so has come to wait for this reset."""
-        while "cleanup-" not in str((await own.sandbox.api.get(HEALTHS, ordered.name)).get("spec")):
+        """Ends only after the operator has stopped, and usually while the cleanup waits for it."""
+        while await asyncio.to_thread(own.operator_acts):
             await asyncio.sleep(0.2)
-        await asyncio.sleep(1)
+        await asyncio.sleep(4)
         return await reset(gpus)
 
     # An agent gathers evidence before it writes Started, so this one's order is never begun.

@@ -2,6 +2,7 @@
 
 from gpumend.api import keys
 from gpumend.kube.resources import NODES
+from tests.plan.replica import Killed
 
 ROOMY = {"maxRepairing": 9, "maxCordoned": 9}
 
@@ -41,3 +42,19 @@ def hang_in(world, action):
     while action not in ran(world):
         world.run(0.1, 1)
     world.boxes["n0"].agent_alive = False
+
+
+def die_after_each_write(world, counts=lambda _: True):
+    """From now on, a replica of the operator that has made a change which `counts` dies before its next write."""
+    counted_at = {}
+
+    def intercept(request):
+        if not request.writes:
+            return
+        if counted_at.pop(world.operator, world.writes) < world.writes:
+            counted_at[world.operator] = -1
+            raise Killed
+        if counts(request):
+            counted_at[world.operator] = world.writes
+
+    world.intercept = intercept

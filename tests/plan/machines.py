@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
+from gpumend.api.vocabulary import Feature
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, PODS
-from tests.plan.api_server import ApiServer, Conflict, selected
+from tests.plan.api_server import ApiServer, Conflict, merge_conditions, selected
 
 GPUS = ("0000:07:00", "0000:17:00")
 MONITOR = "nvidia.com/gpu.deploy.dcgm"
@@ -15,6 +16,12 @@ LABELS = {MONITOR: "true", "site": "a"}
 CURES = ("RestartWorkload", "ResetGPU", "RebootNode", "Nothing")
 _STRENGTH = ("RestartWorkload", "ResetGPU", "RebootNode", "External", "Nothing")
 _API_VERSIONS = {"Job": "batch/v1"}
+
+
+def pod_uid(request):
+    """The UID of the pod that a write is meant for."""
+    options = request.body.get("deleteOptions", request.body)
+    return (options.get("preconditions") or request.body["metadata"])["uid"]
 
 
 @dataclass
@@ -31,6 +38,12 @@ class Pod:
     grace: timedelta | None = None
     """If set, the pod uses all of it."""
     namespace: str = "team"
+    doing: str = "working"
+    """Or waiting, which spins its GPU; or sleeping."""
+    worked_at: datetime | None = None
+    """When it stopped working."""
+    failed_at: datetime | None = None
+    conditions: list = field(default_factory=list)
 
     @property
     def path(self):
@@ -56,7 +69,11 @@ class Pod:
         if self.dies_at:
             meta["deletionTimestamp"] = timestamp(self.dies_at)
         container = {"resources": {"limits": {"nvidia.com/gpu": "1"} if self.gpu else {}}}
-        return {"metadata": meta, "spec": {"nodeName": node, "containers": [container]}, "status": {"phase": "Running"}}
+        status = {"phase": "Running", "conditions": self.conditions}
+        if self.failed_at:
+            ended = {"state": {"terminated": {"finishedAt": timestamp(self.failed_at)}}}
+            status |= {"phase": "Failed", "containerStatuses": [ended]}
+        return {"metadata": meta, "spec": {"nodeName": node, "containers": [container]}, "status": status}
 
 
 @dataclass
@@ -109,11 +126,13 @@ class Machines(ApiServer):
             raise ApiError(404, f"pods {request.name} not found")
         if request.method == "GET":
             return pods[0][1].body(pods[0][0])
-        uid = request.body.get("deleteOptions", request.body)["preconditions"]["uid"]
-        for name, pod in pods:
-            if pod.uid(name) == uid:
-                return self._terminate(name, pod, past_budget=request.method == "DELETE")
-        raise Conflict("the UID in the precondition does not match")
+        name, pod = next(((name, pod) for name, pod in pods if pod.uid(name) == pod_uid(request)), (None, None))
+        if pod is None:
+            raise Conflict("the UID in the precondition does not match")
+        if request.method != "PATCH":
+            return self._terminate(name, pod, past_budget=request.method == "DELETE")
+        pod.conditions = merge_conditions(pod.conditions, request.body["status"]["conditions"])
+        return pod.body(name)
 
     def _terminate(self, name, pod, past_budget):
         if pod.dies_at:
@@ -172,13 +191,14 @@ class Machines(ApiServer):
         box = self.boxes[name]
         if name not in self.store[HEALTHS]:
             self.create(HEALTHS, name, {})
+        running = [pod for pod in box.pods if not pod.failed_at]
         gpus = [
-            {"pci": pci, "uuid": name + box.serial + pci, "pods": [pod.path for pod in box.pods if pod.gpu == pci]}
+            {"pci": pci, "uuid": name + box.serial + pci, "pods": [pod.path for pod in running if pod.gpu == pci]}
             | box.readings.get(pci, {})
             for pci in GPUS
             if box.readings.get(pci, {}) is not None
         ]
-        agent = {"actions": ["ResetGPU", "RebootNode", "Verify"]}
+        agent = {"actions": ["ResetGPU", "RebootNode", "Verify"], "features": [Feature.ACTIVITY.value]}
         self.patch(HEALTHS, name, {"status": {"bootID": box.boot, "gpus": gpus, "agent": agent, **status}})
 
     def faults(self, name):

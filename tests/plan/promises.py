@@ -6,6 +6,7 @@ from datetime import timedelta
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, NODES, PODS, POLICIES, REMEDIATIONS
+from tests.plan.machines import pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
 
@@ -58,7 +59,7 @@ class NodePromises:
     def node_of(self, request):
         body = request.body or {}
         if request.kind == PODS:
-            return body.get("deleteOptions", body)["preconditions"]["uid"].split("-")[0]
+            return pod_uid(request).split("-")[0]
         if request.kind == JOBS and "spec" in body:
             return body["spec"]["template"]["spec"]["nodeName"]
         return (request.name or body["metadata"]["name"]).split("-")[0]

@@ -6,6 +6,7 @@ import logging
 from datetime import timedelta
 
 from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
@@ -38,7 +39,9 @@ class _Watch:
         earlier, self._known = self._known, {body["metadata"]["uid"]: body for body in self._listing()}
         if self._known == earlier:
             return False
-        self._batches.put_nowait({**dict.fromkeys(earlier or ()), **self._known})
+        earlier = earlier or {}
+        changed = {uid: body for uid, body in self._known.items() if body != earlier.get(uid)}
+        self._batches.put_nowait(changed | dict.fromkeys(uid for uid in earlier if uid not in self._known))
         return True
 
     def __aiter__(self):
@@ -66,9 +69,9 @@ class MemoryApi(Api):
         on_the_wire = body and json.loads(json.dumps(body))
         return self._send(Request.of(method, path, on_the_wire, params, content_type))
 
-    def changes(self, where, *, fields=""):
+    def changes(self, where, *, fields="", labels=""):
         kind = Collection(where.api_version, where.plural)
-        return _Watch(lambda: self._server.listed(kind, where.namespace, fields), self.watches)
+        return _Watch(lambda: self._server.listed(kind, where.namespace, fields, labels), self.watches)
 
 
 class Queue:
@@ -128,16 +131,26 @@ class Replica:
 
     def __init__(self, server, send, tell):
         self.api = MemoryApi(server, send)
-        self.queue = Queue(self.api.now)
-        self.fleet = Fleet(NAMESPACE, self.queue.add, self.api.now)
-        self.nodes = Reconciler(self.api, self.fleet, self.queue, Events(self.api), tell, may_act=lambda: True)
+        self.queue, self.job_queue = Queue(self.api.now), Queue(self.api.now)
+        self.fleet = Fleet(NAMESPACE, self._changed, self.api.now)
+        self.jobs = JobReconciler(self.api, self.fleet, self.job_queue, lambda notice, _: tell(notice), lambda: True)
+        events, tracker = Events(self.api), self.jobs.tracker
+        self.nodes = Reconciler(self.api, self.fleet, self.queue, events, tell, lambda: True, tracker)
         for kind in KINDS:
             server.unseen[kind].clear()
             for name, body in server.store[kind].items():
                 self.fleet.put(kind, name, body)
         self.fleet.recount(server.now)
+        self._follows_incidents = _LOOP.create_task(self.jobs.follow_incidents())
+        complete(asyncio.sleep(0))
+        self.deliver_on_demand_watches()
 
-    def deliver_pods(self):
+    def _changed(self, name, priority):
+        self.queue.add(name, priority)
+        self.jobs.tracker.node_changed(name)
+
+    def deliver_on_demand_watches(self):
+        """Lets the watches of pods and of incidents catch up."""
         changed = [watch.catch_up() for watch in self.api.watches]
         if any(changed):
             complete(asyncio.sleep(0))

@@ -3,10 +3,9 @@
 import pytest
 
 from gpumend.kube.resources import JOBS, NODES
-from tests.plan.helpers import allocate, cordoned, ran
+from tests.plan.helpers import allocate, cordoned, die_after_each_write, ran
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
 from tests.plan.promises import WRITES, NodePromises
-from tests.plan.replica import Killed
 from tests.plan.world import GPUS, Pod, World
 
 CLIMBED = ["ResetGPU Failed", "RebootNode Failed"]
@@ -23,7 +22,6 @@ REPAIRS = {
 }
 NEEDS = {"the Node's deletion": "replace", "an external remediation": "external", "a check Job": "check Job"}
 """The repair that makes a write, if a reset does not."""
-KNOWN_BUGS = {("external", True): "the remediator's object is deleted before its success is recorded"}
 
 
 def begin(repair):
@@ -50,21 +48,9 @@ def assert_ends_as_planned(world, promises, repair):
     assert len(world.listed(JOBS, fields="spec.template.spec.nodeName=n0")) == (repair == "check Job")
 
 
-def die_after_each_write(world):
-    writes_at_start = {}
-
-    def intercept(request):
-        if request.writes and writes_at_start.setdefault(world.operator, world.writes) < world.writes:
-            raise Killed
-
-    world.intercept = intercept
-
-
 @pytest.mark.parametrize("crashes", [False, True], ids=["undisturbed", "crashing"])
 @pytest.mark.parametrize("repair", REPAIRS)
-def test_each_step_runs_once(repair, crashes, request):
-    if reason := KNOWN_BUGS.get((repair, crashes)):
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_each_step_runs_once(repair, crashes):
     world, promises = begin(repair)
     if crashes:
         die_after_each_write(world)

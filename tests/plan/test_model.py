@@ -154,7 +154,9 @@ class Promises(RuleBasedStateMachine):
         if not self.order_due(name):
             return
         if order_is == "in a frozen leader's hand":
-            self.frozen = world.freeze_leader(name, lambda request: is_write(request, "an order"))
+            self.frozen = world.freeze_leader(
+                lambda: world.reconcile(name), lambda request: is_write(request, "an order")
+            )
         elif order_is != "due":
             world.reconcile(name)
         if order_is in ("running", "overdue"):

@@ -9,16 +9,16 @@ from datetime import timedelta
 
 from gpumend.api.base import merge_diff, timestamp
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import HEALTHS, PODS, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import HEALTHS, INCIDENTS, PODS, POLICIES, REMEDIATIONS
 from tests.plan.api_server import Conflict
+from tests.plan.jobs import Jobs
 from tests.plan.machines import CURES, GPUS, LABELS, MONITOR, Box, Pod
-from tests.plan.other_controllers import OtherControllers
 from tests.plan.replica import KINDS, Killed, Replica, complete
 
 __all__ = ["CURES", "GPUS", "KINDS", "LABELS", "MONITOR", "Box", "Conflict", "Pod", "World"]
 
 
-class World(OtherControllers):
+class World(Jobs):
     def __init__(self, nodes=3, **policy):
         super().__init__(nodes)
         self.on_order = self.on_write = lambda *_: None
@@ -50,6 +50,9 @@ class World(OtherControllers):
 
     def status(self, name):
         return self.records(name)[-1].get("status", {})
+
+    def incidents(self, job):
+        return self.listed(INCIDENTS, job.namespace, f"spec.workload.name={job.name}")
 
     # The operator's calls.
 
@@ -85,7 +88,7 @@ class World(OtherControllers):
     def deliver(self, kind, count=None):
         """Lets the operator's watch of one kind catch up, by `count` events or altogether."""
         if kind == PODS:
-            self.operator.deliver_pods()
+            self.operator.deliver_on_demand_watches()
             return
         unseen = self.unseen[kind]
         for _ in range(min(len(unseen), count or len(unseen))):
@@ -120,34 +123,46 @@ class World(OtherControllers):
         """One pass. Returns whether it wrote, or lost a race. With `most`, the operator dies after so many writes."""
         return self._pass(self.operator.nodes.reconcile(name), most)
 
-    def freeze_leader(self, name, about_to_send):
-        """One pass, in which the leader freezes at a request and another replica takes over. Returns that request."""
+    def reconcile_jobs(self, most=None):
+        """One pass over each job that is queued, as `reconcile` does for a node. Returns whether there was any."""
+        operator, keys = self.operator, self.operator.job_queue.take_all()
+        for key in keys:
+            if self.operator is operator and self._pass(operator.jobs.reconcile(key), most):
+                operator.job_queue.add(key)
+        return bool(keys)
+
+    def freeze_leader(self, act, about_to_send):
+        """Calls `act`, in which the leader freezes at a request and another takes over. Returns that request."""
         usual, unsent = self.intercept, []
 
         def freeze(request):
-            if about_to_send(request):
-                unsent.append(request)
+            if about_to_send(request) and not unsent:
+                unsent.append((self.operator, request))
+            if unsent and unsent[0][0] is self.operator:
                 raise Killed
             usual(request)
 
         self.intercept = freeze
-        self.reconcile(name)
+        act()
         self.intercept = usual
-        return unsent[0] if unsent else None
+        return unsent[0][1] if unsent else None
 
     def calm_down(self):
         """Until the operator has nothing more to write. It must get there without the world's help."""
         for name in self.boxes if self.resync else ():
             self.fleet.touch(name)
-        for _ in range(25):
+        if self.store[INCIDENTS]:
+            self._pass(self.operator.jobs.keep_house(), None)
+        for _ in range(40):
             self._list_leases()
             for kind in (*KINDS, PODS):
                 self.deliver(kind)
-            if not (names := self.operator.queue.take_all()):
-                return
+            names = self.operator.queue.take_all()
             for name in names:
                 if self.reconcile(name):
                     self.fleet.touch(name)
+            if not (self.reconcile_jobs() or names):
+                return
         raise AssertionError("the operator keeps writing though nothing changes")
 
     def run(self, minutes=0.0, rounds=12, check=lambda: None):

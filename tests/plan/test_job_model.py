@@ -1,0 +1,241 @@
+"""Jobs that hang, evaluate and lose members, under crashes and stale reads, with promise 13 checked after each step."""
+
+import os
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+
+from gpumend.api import keys
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
+from tests.plan.helpers import die_after_each_write
+from tests.plan.job_promises import STALLS, JobPromises
+from tests.plan.jobs import Job
+from tests.plan.world import GPUS, KINDS, World
+
+RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
+POLICY = {"timers": {"stuckAfter": "8m"}, "limits": dict.fromkeys(("restarts", "resets", "recoveries"), 99)}
+NODE_NAMES = ["n0", "n1", "n2", "n3"]
+nodes, jobs = st.sampled_from(NODE_NAMES), st.sampled_from([0, 0, 1])
+
+
+def progresses(job):
+    return all(pod.doing == "working" and not pod.dies_at for pod in job.ranks.values())
+
+
+class JobModel(RuleBasedStateMachine):
+    """Two jobs of one name, in two namespaces, share four nodes."""
+
+    def __init__(self):
+        super().__init__()
+        self.world = World(nodes=4, **POLICY)
+        self.world.resync = False
+        self.promises = JobPromises(self.world)
+        self.frozen = None
+
+    @initialize(sweep=st.booleans(), labelled=st.booleans())
+    def begin(self, sweep, labelled):
+        labels = {keys.JOB: "train"} if labelled else {}
+        self.world.start_job(Job("train", "team", NODE_NAMES, GPUS[0], labels=labels))
+        self.world.start_job(Job("train", "other", NODE_NAMES, GPUS[1], independent=sweep, labels=labels))
+        self.world.now += timedelta(minutes=30)
+
+    # What happens to the jobs.
+
+    @rule(number=jobs, name=nodes, how=st.sampled_from(STALLS), minutes=st.sampled_from([0, 5, 9]))
+    def stall(self, number, name, how, minutes):
+        job = self.world.jobs[number]
+        if progresses(job):
+            self.everything_runs(1)  # So that this stall is not taken for the end of the last.
+            self.promises.stall(job, name, how)
+            self.time_passes(minutes)
+
+    @rule(number=jobs)
+    def job_goes_on(self, number):
+        """By itself, if it still has all its ranks. The operator cannot know until the agents have told it."""
+        world, job = self.world, self.world.jobs[number]
+        there = [pod for box in world.boxes.values() for pod in box.pods if not (pod.dies_at or pod.failed_at)]
+        healthy = all(box.broken.get(job.gpu) != "ResetGPU" for box in world.boxes.values())
+        if job.stalled and healthy and all(pod in there for pod in job.stalled):
+            world.resume(job)
+            for name in NODE_NAMES:
+                world.agent(name)
+            self.watches_catch_up()
+
+    @rule(number=jobs, name=nodes, protected=st.booleans())
+    def disruption_budget_changes(self, number, name, protected):
+        self.world.jobs[number].ranks[name].protected = protected
+
+    @rule(name=nodes, how=st.sampled_from(["never", "Observe", "paused", None]))
+    def member_forbids_a_restart(self, name, how):
+        world, job = self.world, self.world.jobs[0]
+        if not progresses(job):
+            return
+        self.allow_restarts()
+        if how == "never":
+            job.ranks[name].annotation = "never"
+        elif how == "paused":
+            world.patch(NODES, name, {"metadata": {"annotations": {keys.PAUSED: "why"}}})
+        elif how == "Observe":
+            world.patch(NODES, name, {"metadata": {"labels": {"pool": "new"}}})
+            spec = {"mode": "Observe", "priority": 1, "nodeSelector": {"matchLabels": {"pool": "new"}}}
+            world.create(POLICIES, "new", {"spec": spec})
+        self.promises.forbids = (name, job.ranks[name]) if how else None
+        self.watches_catch_up()
+
+    def allow_restarts(self):
+        self.promises.forbids = None
+        self.world.delete(POLICIES, "new")
+        for name, box in self.world.boxes.items():
+            self.world.patch(NODES, name, {"metadata": {"annotations": {keys.PAUSED: None}, "labels": {"pool": None}}})
+            for pod in box.pods:
+                pod.annotation = None
+
+    @rule(name=nodes)
+    def node_moves(self, name):
+        self.world.move(name)
+
+    @rule(minutes=st.sampled_from([1 / 3, 2 / 3, 1, 2]))
+    def everything_runs(self, minutes):
+        self.promises.run(minutes)
+
+    @rule(minutes=st.sampled_from([0.05, 0.5, 5, 9]))
+    def time_passes(self, minutes):
+        self.world.now += timedelta(minutes=minutes)
+
+    # What happens to the operator.
+
+    @rule(kind=st.sampled_from([*KINDS[:3], PODS]), count=st.integers(1, 4))
+    def deliver(self, kind, count):
+        self.world.deliver(kind, count)
+
+    def watches_catch_up(self):
+        for kind in (*KINDS, PODS):
+            self.world.deliver(kind)
+
+    @rule(name=nodes)
+    def reconcile_from_a_stale_cache(self, name):
+        self.world.reconcile(name)
+        self.world.reconcile_jobs()
+
+    @rule(writes=st.integers(0, 4), freezes=st.booleans())
+    def leader_stops_at_a_write(self, writes, freezes):
+        """It dies or freezes after so many more writes."""
+        world, last = self.world, self.world.writes + writes
+        unsent = world.freeze_leader(lambda: self.everything_runs(1), lambda r: r.writes and world.writes >= last)
+        # An eviction that a frozen leader has in hand names its pod, and nothing can call it off.
+        if freezes and unsent and unsent.subresource != "eviction":
+            self.frozen = unsent
+
+    @rule()
+    def leader_wakes(self):
+        if self.frozen:
+            with suppress(ApiError):
+                self.world.serve(self.frozen)
+            self.frozen = None
+
+    @rule(write=st.integers(1, 4))
+    def answer_is_lost(self, write):
+        self.world.loses_answer_to = self.world.writes + write
+        self.everything_runs(1)
+        self.world.loses_answer_to = None
+
+    # What must hold.
+
+    @invariant()
+    def a_job_is_one_thing(self):
+        self.promises.a_job_is_one_thing()
+
+    def teardown(self):
+        """Once nothing forbids it, every job runs again, and no incident or query is left open."""
+        world = self.world
+        self.allow_restarts()
+        for job in world.jobs:
+            for pod in job.ranks.values():
+                pod.protected = False
+            if any(pod.doing == "working" for pod in job.stalled):
+                self.job_goes_on(world.jobs.index(job))
+        for _ in range(8):
+            self.promises.run(2)
+            if all(map(progresses, world.jobs)) and not self.promises.left_open():
+                return
+            self.time_passes(9)
+        assert all(map(progresses, world.jobs)) and not self.promises.left_open(), self.promises.left_open()
+
+
+JobModel.TestCase.settings = settings(
+    max_examples=RUNS or 30,
+    stateful_step_count=50 if RUNS else 25,
+    derandomize=not RUNS,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+TestJobModel = JobModel.TestCase
+
+
+def stalled(how, *, number=0, crashes=False, forbidden=None):
+    """The model a quarter of an hour after a stall on n2."""
+    model = JobModel()
+    model.begin(sweep=True, labelled=False)
+    model.member_forbids_a_restart("n1", forbidden)
+    job = model.world.jobs[number]
+    before = dict(job.ranks)
+    if crashes:
+        # A new leader asks the agents afresh, so it must outlive its questions to get anywhere.
+        die_after_each_write(model.world, lambda request: request.kind != HEALTHS)
+    model.stall(number, "n2", how, 0)
+    for minutes in (5, 4):
+        model.everything_runs(1)
+        model.time_passes(minutes)
+    model.everything_runs(5)
+    return model, job, [name for name, pod in before.items() if pod.dies_at]
+
+
+@pytest.mark.parametrize("crashes", [False, True], ids=["undisturbed", "crashing"])
+@pytest.mark.parametrize("how", [how for how in STALLS if how != "evaluation"])
+def test_a_hung_job_is_one_incident_and_one_restart(how, crashes):
+    model, job, _ = stalled(how, crashes=crashes)
+    (incident,) = model.world.incidents(job)
+    assert incident["status"]["phase"] == "Restarted" and progresses(job)
+    assert {suspect["node"] for suspect in incident["status"]["suspects"]} == {"n2"}
+    assert model.world.incidents(model.world.jobs[1]) == []
+
+
+@pytest.mark.parametrize(
+    ("how", "forbidden", "reason"),
+    [
+        ("evaluation", None, "OthersWorking"),
+        ("hang", "never", "WorkloadProtected"),
+        ("hang", "Observe", "Observing"),
+        ("hang", "paused", "Paused"),
+    ],
+)
+def test_a_job_that_works_or_is_protected_is_only_reported(how, forbidden, reason):
+    model, job, evicted = stalled(how, forbidden=forbidden)
+    (incident,) = model.world.incidents(job)
+    assert (incident["status"]["waiting"]["reason"], evicted) == (reason, [])
+
+
+def test_a_sweep_loses_only_its_stuck_pod():
+    _, job, evicted = stalled("hang", number=1)
+    assert evicted == ["n2"] and progresses(job)
+
+
+@pytest.mark.xfail(strict=True, reason="the suspect is evicted while the set of stuck GPUs is unsettled")
+def test_a_job_that_goes_on_while_its_eviction_is_refused_loses_no_pod():
+    model = JobModel()
+    model.begin(sweep=False, labelled=False)
+    model.disruption_budget_changes(0, "n2", protected=True)
+    model.stall(0, "n2", "hang", 9)
+    model.everything_runs(3)
+    (incident,) = model.world.incidents(model.world.jobs[0])
+    assert incident["status"]["waiting"]["reason"] == "EvictionRefused"
+    model.time_passes(0.5)
+    model.job_goes_on(0)
+    model.disruption_budget_changes(0, "n2", protected=False)
+    model.teardown()
