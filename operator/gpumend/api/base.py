@@ -21,6 +21,7 @@ def _field_name(name: str) -> str:
 
 
 def timestamp(moment: datetime) -> str:
+    """Formats a time as RFC 3339 in UTC."""
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
@@ -34,6 +35,7 @@ Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=40)]
 
 @lru_cache(256)
 def span(duration: str) -> timedelta:
+    """Parses a duration such as `1h30m`."""
     return timedelta(seconds=parse_duration(duration))
 
 
@@ -43,6 +45,7 @@ def cel(*rules: tuple[str, str]) -> Json:
 
 
 def keyed_by(key: str) -> Json:
+    """Schema extras that make a list a map by this field, so that several managers can each own entries."""
     return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
 
 

@@ -133,6 +133,7 @@ def _structural(schema: Json, models: Json, *, defaults: bool) -> Json:
 
 
 def schema_of(model: type[Resource]) -> Json:
+    """The OpenAPI schema of one resource."""
     whole = model.model_json_schema(by_alias=True)
     fields, models = whole["properties"], whole["$defs"]
     # Defaults in a status would make every writer an owner of fields that it never set.
@@ -158,6 +159,7 @@ def schema_of(model: type[Resource]) -> Json:
 
 
 def manifest(definition: Definition) -> Json:
+    """The CustomResourceDefinition of one resource."""
     kind = definition.model.KIND
     version = {
         "name": keys.VERSION,
@@ -200,7 +202,7 @@ class _NoAnchors(yaml.SafeDumper):
 
 
 def files() -> dict[str, str]:
-    """File name to content."""
+    """The YAML of each CRD, by file name."""
     header = "# Generated from operator/gpumend/api by `make generate`.\n"
     return {
         f"{definition.plural}.yaml": header + yaml.dump(manifest(definition), Dumper=_NoAnchors, sort_keys=False)

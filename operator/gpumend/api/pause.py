@@ -18,6 +18,7 @@ class FleetPause:
 
 
 def read_pause(data: dict[str, str]) -> FleetPause:
+    """Parses the data of the pause ConfigMap."""
     reasons = tuple(value or key for key, value in sorted(data.items()) if key.startswith(PREFIX))
     try:
         resumed_at = datetime.fromisoformat(data.get(RESUMED_AT, ""))

@@ -11,7 +11,7 @@ from gpumend.api.remediation import WorkloadRef
 
 
 def _workload(meta: Json) -> str | None:
-    """Named so that it stays the same across a rollout or a restart of the job."""
+    """The pod's workload as Kind/name, chosen so that it stays the same across a rollout or a restart."""
     labels = meta.get("labels") or {}
     owner = next((owner for owner in meta.get("ownerReferences") or [] if owner.get("controller")), None)
     if owner is None:
@@ -48,6 +48,8 @@ def _claim_names(pod: Json) -> tuple[str, ...]:
 
 @dataclass(frozen=True, slots=True)
 class PodFacts:
+    """What decisions need to know of a pod."""
+
     namespace: str
     name: str
     uid: str

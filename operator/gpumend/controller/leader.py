@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Leader:
+    """One replica's part in the election."""
+
     def __init__(
         self,
         api: Api,
@@ -88,6 +90,7 @@ class Leader:
         self._until = began + self._duration * 2 / 3
 
     async def campaign(self) -> None:
+        """Takes the Lease when it is free and renews it while it is ours, for ever."""
         while True:
             try:
                 async with asyncio.timeout(self._duration / 2):
@@ -97,7 +100,7 @@ class Leader:
             await asyncio.sleep(self._duration / (6 if self.leading else 15))
 
     async def resign(self) -> None:
-        """So that the next replica need not wait out the Lease."""
+        """Gives up the Lease, so that the next replica need not wait for it to expire."""
         leading, self._until = self.leading, 0
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):

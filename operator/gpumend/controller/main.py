@@ -55,6 +55,8 @@ _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
 
 class Operator:
+    """Runs the watches, the election, and the workers for nodes and for jobs."""
+
     def __init__(self, login: Callable[[], Credentials], namespace: str, identity: str, lease_seconds: float) -> None:
         self._api = Api(login, manager="gpumend-operator")
         self._events = Events(self._api)
@@ -81,7 +83,7 @@ class Operator:
 
     @property
     def ready(self) -> bool:
-        """Everything has been listed, and every watch works."""
+        """Whether everything has been listed and every watch works."""
         return self._started and self._watches.working.is_set()
 
     @property
@@ -137,7 +139,7 @@ class Operator:
         return self.jobs.open_incidents()
 
     async def run(self) -> None:
-        """Until SIGTERM or SIGINT."""
+        """Runs the operator until SIGTERM or SIGINT."""
         async with self._api:
             for where in (*watching.watched(self.fleet.namespace), INCIDENTS):
                 await self._check_access(where)
@@ -150,7 +152,7 @@ class Operator:
                 await self.leader.resign()
 
     async def _check_access(self, where: Collection) -> None:
-        """Fails at once, and with the server's own words, if the CRD or the right is missing."""
+        """Lists one object, so that a missing CRD or right fails at once and in the server's own words."""
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
                 await self._api.request("GET", where.path(), params={"limit": "1"})
@@ -219,7 +221,10 @@ class Operator:
                 fleet.touch(name)
 
     async def _open_records(self) -> list[Json]:
-        """As new as a consistent list, but from the cache: from an old etcd, 10,000 records take seconds."""
+        """Lists the open GpuRemediations.
+
+        The result is as new as a consistent list, but from the cache: from an old etcd, 10,000 records take seconds.
+        """
         latest = await self._api.request("GET", REMEDIATIONS.path(), params={"limit": "1"})
         since = {"resourceVersion": latest["metadata"]["resourceVersion"], "resourceVersionMatch": "NotOlderThan"}
         try:
@@ -229,7 +234,7 @@ class Operator:
         return list(listed["items"])
 
     async def _take_over(self) -> None:
-        """The budget is counted again from what is stored: the last leader's final writes may not have come yet."""
+        """Begins a term as leader. The budget is counted from what is stored, with the last leader's final writes."""
         term, outages, fleet = self.leader.term, self._watches.outages, self.fleet
         for body in await self._open_records():
             fleet.put(REMEDIATIONS, body["metadata"]["name"], body)
@@ -266,6 +271,7 @@ class Operator:
         return [BlockedNode(node=node, message=message) for node, message in ours[:MOST_BLOCKED]]
 
     async def _report_policy(self, name: str) -> None:
+        """Writes a policy's status if it has changed."""
         fleet, now = self.fleet, self._api.now()
         if not self._may_act() or name not in fleet.policies:
             return
@@ -297,7 +303,10 @@ class Operator:
 
 @contextmanager
 def _loading() -> Iterator[None]:
-    """Collects rarely during the first listing, and only then: each closed watch leaves large buffers in a cycle."""
+    """Makes garbage collection rare during the first listing.
+
+    Only then, since each closed watch leaves large buffers in a cycle.
+    """
     usual = gc.get_threshold()
     gc.set_threshold(50000, 20, 100)
     try:

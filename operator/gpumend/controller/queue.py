@@ -20,7 +20,10 @@ class Priority(IntEnum):
 
 
 class WorkQueue:
-    """In a storm only cordons are handed out, for a while: the paperwork for the first would slow down the last."""
+    """A priority queue of names for the workers.
+
+    In a storm it hands out only cordons for a while, since recording the first would slow down the last.
+    """
 
     def __init__(self) -> None:
         self._heap: list[tuple[Priority, int, str]] = []
@@ -47,6 +50,7 @@ class WorkQueue:
                 return
 
     def add(self, name: str, priority: Priority = Priority.REPAIR) -> None:
+        """Queues a name, or raises its priority if it is queued already."""
         if name in self._wanted and self._wanted[name] <= priority:
             return
         self._wanted[name] = priority
@@ -54,13 +58,14 @@ class WorkQueue:
             self._push(name)
 
     def wake(self, name: str, seconds: float | None) -> None:
-        """Replaces the name's earlier timer."""
+        """Queues the name after so many seconds, in place of its earlier timer."""
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if seconds is not None:
             self._timers[name] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self.add, name)
 
     def cordoned(self) -> None:
+        """Notes that a node was cordoned, which is how a storm is noticed."""
         now = time.monotonic()
         if now - self._last_cordon > STORM_GAP:
             self._cordons, self._first_cordon = 0, now
@@ -84,6 +89,7 @@ class WorkQueue:
         return None
 
     async def take(self) -> str:
+        """Waits for the most urgent name. It is not handed out again until `done`."""
         while (name := self._next()) is None:
             self._idle.append(asyncio.get_running_loop().create_future())
             await self._idle[-1]

@@ -40,7 +40,10 @@ PATCH_TYPES = {
 
 
 class ApiError(Exception):
-    """`status` is the HTTP status, or 0 when no answer came, in which case a write may still have happened."""
+    """A call that failed.
+
+    `status` is the HTTP status, or 0 when no answer came, in which case a write may still have happened.
+    """
 
     def __init__(self, status: int, message: str, details: Json | None = None) -> None:
         super().__init__(message)
@@ -49,7 +52,7 @@ class ApiError(Exception):
 
     @property
     def stale(self) -> bool:
-        """The object changed, appeared or went since it was read."""
+        """Whether the object changed, appeared or went since it was read."""
         return self.status in (404, 409)
 
 
@@ -73,6 +76,8 @@ async def watch_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 class Api:
+    """A connection to the API server."""
+
     def __init__(
         self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20, light: bool = False
     ) -> None:
@@ -186,6 +191,7 @@ class Api:
             raise self._unreachable(error) from error
 
     async def get(self, where: Collection, name: str) -> Json | None:
+        """Reads an object, or returns None if there is none."""
         try:
             return await self.request("GET", where.path(name))
         except ApiError as error:
@@ -194,6 +200,7 @@ class Api:
             raise
 
     async def pages(self, where: Collection, accept: str = "application/json", **params: str) -> AsyncIterator[Json]:
+        """Lists objects a page at a time."""
         params = {"limit": str(PAGE), **{key: value for key, value in params.items() if value}}
         while True:
             page = await self.request("GET", where.path(), params=params, accept=accept)
@@ -212,12 +219,12 @@ class Api:
             return await self.list(where)
 
     async def list(self, where: Collection, *, fields: str = "", labels: str = "") -> list[Json]:
-        """A consistent read."""
+        """Lists objects with a consistent read."""
         pages = self.pages(where, fieldSelector=fields, labelSelector=labels)
         return [item async for page in pages for item in page["items"]]
 
     async def names(self, where: Collection) -> set[str]:
-        """Asked for as a table, the only form that leaves out the objects and their managed fields."""
+        """Lists the objects' names. They are asked for as a table, the only form that leaves out the objects."""
         pages = self.pages(where, "application/json;as=Table;v=v1;g=meta.k8s.io", includeObject="None")
         return {row["cells"][0] async for page in pages for row in page["rows"] or []}
 
@@ -237,6 +244,7 @@ class Api:
         if_version: str = "",
         kind: Literal["merge", "strategic", "apply"] = "merge",
     ) -> Json:
+        """Patches an object. With `if_version`, only if it is still at that resourceVersion."""
         meta = {"name": name, **({"resourceVersion": if_version} if if_version else {})}
         patch = {**patch, "metadata": {**patch.get("metadata", {}), **meta}}
         params = {"fieldManager": self._manager, **({"force": "true"} if kind == "apply" else {})}
@@ -244,7 +252,7 @@ class Api:
         return await self.request("PATCH", path, patch, params=params, content_type=PATCH_TYPES[kind])
 
     async def delete(self, where: Collection, name: str, *, uid: str = "", **options: Any) -> None:
-        """An object that is gone already is no error."""
+        """Deletes an object. One that is gone already is no error."""
         try:
             await self.request("DELETE", where.path(name), {"preconditions": {"uid": uid} if uid else {}, **options})
         except ApiError as error:

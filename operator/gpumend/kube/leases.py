@@ -18,7 +18,7 @@ SLOW_REQUEST = timedelta(seconds=10)
 
 
 def micro_time(moment: datetime) -> str:
-    """The API server takes exactly six decimals here."""
+    """Formats a time for a Lease, which takes exactly six decimals."""
     return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
@@ -56,7 +56,7 @@ def held_until(lease: Json) -> datetime:
 
 
 def _steady_skew(measured: timedelta, current: timedelta) -> timedelta:
-    """Zero unless the clock is clearly off, and `current` for as long as that explains the measurement."""
+    """Rounds a measured skew: to zero unless the clock is clearly off, and to `current` while that explains it."""
     if abs(measured) <= SKEW_TOLERANCE:
         return timedelta(0)
     for candidate in (current, timedelta(0)):

@@ -43,7 +43,7 @@ class Credentials:
         return context
 
     def fingerprint(self) -> bytes:
-        """Changes when new connections are needed: with anything but the token, and with the files' contents."""
+        """A value that changes when new connections are needed: with anything but the token, and with the files."""
         digest = hashlib.sha256(repr(replace(self, authorization=None)).encode())
         for name in filter(None, (self.ca_file, self.certificate_file, self.key_file)):
             digest.update(Path(name).read_bytes())
@@ -53,10 +53,7 @@ class Credentials:
 def login(
     kubeconfig: str | Path | None = None, context: str | None = None, *, server: str = "", token: str = ""
 ) -> Credentials:
-    """From the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config.
-
-    `server` and `token` replace what is found there, as kubectl's flags do.
-    """
+    """Loads credentials from the given file, else $KUBECONFIG, else the pod's service account, else ~/.kube/config."""
     path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
     host = None if path else os.environ.get("KUBERNETES_SERVICE_HOST")
     if host:

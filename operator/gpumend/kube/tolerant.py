@@ -9,7 +9,7 @@ from gpumend.plan.snapshot import Policy
 
 
 def read_policy(body: Json, earlier: Policy | None, now: datetime) -> Policy:
-    """A policy that cannot be read at all is invalid. It keeps the nodes that it had, if it had any."""
+    """Reads a policy. One that cannot be read at all is invalid, and keeps the nodes that it had."""
     try:
         return policies.read_policy(body, earlier, now)
     except Exception as error:
@@ -19,7 +19,7 @@ def read_policy(body: Json, earlier: Policy | None, now: datetime) -> Policy:
 
 
 def read_policy_status(body: Json) -> PolicyStatus:
-    """A status that cannot be read counts as not yet written. The operator then writes it anew."""
+    """Reads a policy's status. One that cannot be read counts as not yet written."""
     try:
         return PolicyStatus.model_validate(body.get("status") or {})
     except ValueError:

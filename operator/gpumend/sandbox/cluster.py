@@ -51,12 +51,13 @@ TOKEN_SECONDS = 30 * 86400
 
 
 def chart() -> Path:
-    """Inside an installed wheel, or else in the checkout."""
+    """The path of the Helm chart, inside an installed wheel or else in the checkout."""
     packaged = Path(__file__).with_name("chart")
     return packaged if packaged.exists() else Path(gpumend.__file__).parents[2] / "charts" / "gpumend"
 
 
 async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: float = 120) -> T:
+    """Polls `look` until it gives a true value, and returns that."""
     try:
         async with asyncio.timeout(seconds):
             while not (found := await look()):
@@ -67,6 +68,8 @@ async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: flo
 
 
 class Sandbox:
+    """A throwaway cluster with gpumend installed."""
+
     def __init__(self, values: Json | None = None, *, pace: Intervals = QUICK) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="gpumend-sandbox-"))
         self.nodes: dict[str, Kubelet] = {}
@@ -127,7 +130,7 @@ class Sandbox:
         await until("the controller manager", lambda: self.api.get(SERVICE_ACCOUNTS.within(name), "default"))
 
     async def token(self, account: str, pod: Json | None = None, namespace: str = NAMESPACE) -> str:
-        """One that is bound to a pod names the pod's node, which is what the admission policy goes by."""
+        """Requests a service account's token. One bound to a pod names its node, which admission goes by."""
         spec: Json = {"expirationSeconds": TOKEN_SECONDS}
         if pod:
             spec["boundObjectRef"] = {"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"]}
@@ -139,7 +142,7 @@ class Sandbox:
     def spawn_operator(
         self, name: str = "operator", *flags: str, launcher: Sequence[str] = ("-m", "gpumend")
     ) -> Process:
-        """With the chart's service account, and nothing more."""
+        """Starts an operator with the chart's service account, and no other rights."""
         port = self.metrics_ports[name] = free_port()
         command = [sys.executable, *launcher, "operator", "--namespace", NAMESPACE, "--identity", name]
         command += ["--metrics-address", f"127.0.0.1:{port}", *flags]
@@ -188,6 +191,7 @@ class Sandbox:
     async def add_node(
         self, name: str, machine: Machine, labels: dict[str, str] | None = None, *, agent: bool = True
     ) -> Kubelet:
+        """Registers a simulated node, and waits until its GPUs are reported and allocatable."""
         labels = {**(manifests.GPU_NODE_LABELS if machine.gpus else {}), **(labels or {})}
         kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
         await kubelet.register()

@@ -40,7 +40,7 @@ class ControlPlane:
         self.environment |= {key: os.environ[key] for key in ("PYTHONPATH", "LANG") if key in os.environ}
 
     def credentials(self, token: str = "") -> Credentials:
-        """The administrator's, or those of a token."""
+        """The administrator's credentials, or those of a token."""
         ca = str(self.directory / "ca.crt")
         if token:
             return Credentials(self.server, f"Bearer {token}", ca)
@@ -138,13 +138,13 @@ class ControlPlane:
         raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].log_tail()}")
 
     def run(self, tool: str, *arguments: str | Path, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
-        """kubectl or helm, as the administrator."""
+        """Runs kubectl or helm as the administrator."""
         command = [self.tools[tool], *arguments]
         return subprocess.run(
             command, input=stdin or "", env=self.environment, capture_output=True, text=True, timeout=180
         )
 
     def stop(self) -> None:
-        """Nothing here is worth a graceful end, which takes the API server many seconds."""
+        """Kills every process. A graceful end would take the API server many seconds."""
         for process in reversed(self.processes.values()):
             process.kill()

@@ -44,7 +44,7 @@ def deployment(name: str, replicas: int, pod: Json, annotations: dict[str, str] 
 
 
 def device_plugin(name: str, node_selector: dict[str, str], labels: dict[str, str]) -> Json:
-    """Like NVIDIA's, it tolerates just the GPU taint."""
+    """A DaemonSet that stands in for NVIDIA's device plugin. Like that, it tolerates just the GPU taint."""
     pod = pod_spec(nodeSelector=node_selector, tolerations=[{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}])
     return _workload("DaemonSet", name, {**labels, PLUGIN_LABEL: name}, pod)
 

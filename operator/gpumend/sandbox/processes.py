@@ -24,7 +24,7 @@ def die_with_parent() -> None:
 
 
 def free_port() -> int:
-    """Below the range for outgoing connections, which could take the port before its server starts."""
+    """Finds a free port below the range for outgoing connections, which could take it before its server starts."""
     while True:
         port = 15000 + int.from_bytes(os.urandom(2)) % 17000
         with socket.socket() as probe, suppress(OSError):

@@ -68,7 +68,7 @@ class Ranks:
         self._nccl |= {pod.uid: answer for pod in pods if pod.gpus}
 
     def doing(self, pod: Pod, pci: str) -> How | None:
-        """None for a rank that is at work."""
+        """Why the rank is not at work, or None if it is."""
         pause = self._pauses.get((pod.uid, pci))
         return pause.how if pause and pause.holds else None
 

@@ -29,7 +29,8 @@ class _Response:
         return None
 
     def close(self) -> None:
-        return None
+        """Does nothing, since the connections belong to the Api."""
+        return
 
 
 class _Document(_Response):

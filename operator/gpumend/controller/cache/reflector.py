@@ -133,7 +133,7 @@ class Reflectors:
 
     @property
     def broken_for(self) -> float:
-        """Seconds."""
+        """For how many seconds a watch has not worked."""
         return 0.0 if self.working.is_set() else time.monotonic() - self._broken_since
 
     def list_again(self) -> None:

@@ -28,7 +28,7 @@ def watched(namespace: str) -> tuple[Collection, ...]:
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
-    """kopf copies every object twice over to work out a diff, which no `on.event` handler is given."""
+    """Turns off kopf's diffs. They copy every object twice, and no `on.event` handler is given them."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
