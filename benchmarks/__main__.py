@@ -28,6 +28,7 @@ cpu = Path("/proc/cpuinfo").read_text().partition("model name")[2].split("\n")[0
 result = {"machine": f"{os.cpu_count()} cores, {cpu or platform.machine()}, Python {platform.python_version()}"}
 result |= asyncio.run(fleet.measure(options.nodes, options.samples, options.idle_seconds))
 repair, tenth, bare_burst = result["repair"], result["repairAtATenth"], result["floorBurstSeconds"]
+hang = result["hang"]
 
 
 def ratio(what, ours, theirs, unit, most):
@@ -51,6 +52,11 @@ rows = [
     amount("Start to ready", result["start"]["cpuSeconds"], "CPU s", 20),
     amount("Leader killed to next cordon", result["failoverSeconds"], "s", 20),
     ratio("CPU for a repair, against a tenth of the fleet", repair["operatorCpuMs"], tenth["operatorCpuMs"], "ms", 1.3),
+    amount(f"A hang of {hang['nodes']} nodes", hang["incidents"], "incident", 1),
+    amount("Its last fault to its named suspect", hang["lastFaultToIncidentSeconds"], "s", 10),
+    amount("Its incident", hang["incidentWrites"], "writes", 20),
+    amount("Its nodes", hang["cordonedMembers"], "cordoned", 0),
+    amount("An Xid elsewhere meanwhile, slowest cordon", hang["slowestCordonElsewhereSeconds"], "s", 1),
 ]
 if options.log_mb:
     # From a small process, because a child's peak memory starts at its parent's.

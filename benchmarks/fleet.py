@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from benchmarks import bulk
+from benchmarks import bulk, hang
 from benchmarks.witness import Witness, cpu_seconds, peak_mb
 from gpumend.api import keys
 from gpumend.kube.resources import DEPLOYMENTS, LEASES, NODES, POLICIES, REMEDIATIONS
@@ -191,6 +191,13 @@ class Bench:
             "seconds": seconds,
         }
 
+    async def hung_job(self, count):
+        say(f"a hang of {count} nodes")
+        names = [bulk.name(self.samples + index) for index in range(count + hang.XIDS_MEANWHILE)]
+        await hang.start_job(self.api, names[:count])
+        await self._between_samples()
+        return await hang.hang(self.api, self.witness, names[:count], names[count:])
+
     async def failover(self):
         say("failover")
         standby = self.box.spawn_operator("standby")
@@ -237,6 +244,7 @@ async def measure(nodes, samples, idle_seconds):
         result["failoverSeconds"] = await bench.failover()
         result["burstSeconds"] = await bench.burst([bulk.name(bench.bulk_nodes - 2 - index) for index in range(burst)])
         await bench.quiet(bench.operator)
+        result["hang"] = await bench.hung_job(nodes * 1024 // 5000)
         result["peakMemoryMB"] = round(max(peak, peak_mb(bench.operator.pid)))
         bench.witness.stop()
     return result
