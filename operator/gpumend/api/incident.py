@@ -90,7 +90,7 @@ class IncidentSpec(Model):
     """Lets a restart that waits for approval go on."""
 
 
-class Suspect(Model):
+class SuspectPod(Model):
     pod: str
     """The member that the others wait for."""
     node: str
@@ -155,7 +155,7 @@ class IncidentStatus(Model):
     """For people. Programs should use the conditions."""
     summary: str = ""
     """Who waits for whom, in one line."""
-    suspects: Annotated[list[Suspect], Field(max_length=MAX_SUSPECTS)] = []
+    suspects: Annotated[list[SuspectPod], Field(max_length=MAX_SUSPECTS)] = []
     """Best evidence first. Empty if every rank waits and nothing else is known."""
     waiting: Wait | None = None
     """What comes next, and what that waits for."""

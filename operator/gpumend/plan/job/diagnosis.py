@@ -112,7 +112,7 @@ def uses_of(job: Membership, asked: QueryRound, member: Member) -> set[GpuUse]:
     if activity is None:
         return {GpuUse.UNKNOWN}
     if not activity.gpus:
-        return {GpuUse.IDLE if activity.processes == [] else GpuUse.UNKNOWN}
+        return {GpuUse.UNKNOWN}  # A sandboxed pod shows no process either, so that proves nothing.
     reported = {gpu.pci for gpu in job.stuck.get(member.pod.uid, ())}
     began = job.first_stuck or asked.started_at
     return {GpuUse.STUCK if gpu.pci in reported else _use_since(gpu, began, asked.started_at) for gpu in activity.gpus}

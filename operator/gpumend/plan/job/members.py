@@ -12,6 +12,7 @@ DIED_OF_FAULT_WITHIN = timedelta(minutes=2)
 LOST_BEFORE_HANG_WITHIN = timedelta(minutes=15)
 """A job that lost a member longer than this before it hung had carried on without it."""
 CREATED_TOGETHER = timedelta(seconds=5)
+REPLACED_WITHIN = timedelta(minutes=1)
 
 
 def gpu_count(member: Member, node: MemberNode) -> int:
@@ -140,10 +141,12 @@ class Membership:
 
     @cached_property
     def replacements(self) -> list[Member]:
-        """The pods that were created after the hang began, each for a member that is gone."""
+        """The pods that were created when the hang began or later, each for a member that is gone."""
         if not (self.last_stuck and self._stuck_created) or self._stuck_created[-1] > self.last_stuck:
             return []
-        since = max(self.first_stuck or self.last_stuck, self._stuck_created[-1]) + CREATED_TOGETHER
+        began, youngest = self.first_stuck or self.last_stuck, self._stuck_created[-1]
+        # A controller replaces a pod at once, which can be a moment before the other ranks come to wait for it.
+        since = min(max(began, youngest) + CREATED_TOGETHER, max(began - REPLACED_WITHIN, youngest + REPLACED_WITHIN))
         alive = (member for member in self.with_gpus if member.present and member.pod.dies_at is None)
         return [member for member in alive if member.pod.created > since]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from gpumend.api.activity import GpuUse, NcclReport, PodActivity, ProcessInfo
-from gpumend.api.incident import MAX_SUSPECTS, Suspect, SuspectEvidence
+from gpumend.api.incident import MAX_SUSPECTS, SuspectEvidence, SuspectPod
 from gpumend.plan.job.diagnosis import activity_of
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import Member, QueryRound
@@ -17,10 +17,10 @@ def _suspect(
     reason: str,
     gpu: str | None = None,
     process: ProcessInfo | None = None,
-) -> Suspect:
+) -> SuspectPod:
     # A pod's index is its rank only where each pod runs one rank.
     rank = process.rank if process and process.rank is not None else member.index if member.pod.gpus == 1 else None
-    return Suspect(
+    return SuspectPod(
         pod=member.pod.name,
         pod_uid=member.pod.uid,
         node=member.node,
@@ -32,7 +32,7 @@ def _suspect(
     )
 
 
-def on_faulty_hardware(job: Membership) -> list[Suspect]:
+def on_faulty_hardware(job: Membership) -> list[SuspectPod]:
     """The members with a hardware or network fault under them."""
     return [
         _suspect(member, SuspectEvidence.HARDWARE_FAULT, f"its node has {fault.record.title}", fault.pci)
@@ -48,16 +48,16 @@ def _how_it_went(member: Member) -> str:
     return "its pod was deleted"
 
 
-def _gone(job: Membership) -> list[Suspect]:
+def _gone(job: Membership) -> list[SuspectPod]:
     without_node = (member for member in job.running if not job.view.node_of(member).exists)
     found = [_suspect(member, SuspectEvidence.GONE, _how_it_went(member)) for member in (*job.ended, *without_node)]
     reason = "it replaces a member that is gone"
     return found or [_suspect(member, SuspectEvidence.GONE, reason) for member in job.replacements]
 
 
-def _idle(member: Member, activity: PodActivity) -> Suspect | None:
+def _idle(member: Member, activity: PodActivity) -> SuspectPod | None:
     idle = [gpu.pci for gpu in activity.gpus if gpu.use == GpuUse.IDLE]
-    if activity.gpus and not idle:
+    if not idle:
         return None
     on_idle_gpu = [process for process in activity.processes or [] if set(process.gpus) & set(idle)]
     # A process may have a context on several GPUs. The one that has no stuck GPU is the likelier.
@@ -72,7 +72,7 @@ def _idle(member: Member, activity: PodActivity) -> Suspect | None:
     return _suspect(member, SuspectEvidence.GONE, "no process is left on its GPU", gpu)
 
 
-def _not_waiting(job: Membership, asked: QueryRound) -> list[Suspect]:
+def _not_waiting(job: Membership, asked: QueryRound) -> list[SuspectPod]:
     found = []
     for member in job.not_stuck:
         if activity := activity_of(job.view, asked, member):
@@ -85,7 +85,7 @@ def _not_waiting(job: Membership, asked: QueryRound) -> list[Suspect]:
     return suspects if len(suspects) < len(job.ranks) else []
 
 
-def named_by_nccl(job: Membership, report: NcclReport) -> list[Suspect]:
+def named_by_nccl(job: Membership, report: NcclReport) -> list[SuspectPod]:
     """The members that NCCL's answer points to. It is the tenant's word, so it can name only pods of this job."""
     found = []
     for named in report.suspects:
@@ -97,14 +97,14 @@ def named_by_nccl(job: Membership, report: NcclReport) -> list[Suspect]:
     return found
 
 
-def find_suspects(job: Membership, asked: QueryRound) -> list[Suspect]:
+def find_suspects(job: Membership, asked: QueryRound) -> list[SuspectPod]:
     """The suspects of a hung job from its pods and GPUs alone, without touching the job."""
     return [*_gone(job), *_not_waiting(job, asked)]
 
 
-def merged(suspects: Iterable[Suspect]) -> list[Suspect]:
+def merged(suspects: Iterable[SuspectPod]) -> list[SuspectPod]:
     """One entry for each pod, with its best evidence, and any detail that only weaker evidence has."""
-    by_pod: dict[str, Suspect] = {}
+    by_pod: dict[str, SuspectPod] = {}
     for suspect in sorted(suspects, key=lambda each: _ORDER.index(each.evidence) if each.evidence in _ORDER else 99):
         best = by_pod.setdefault(suspect.pod_uid or suspect.pod, suspect)
         rank = suspect.rank if best.rank is None else best.rank

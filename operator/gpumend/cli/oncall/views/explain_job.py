@@ -4,7 +4,7 @@ from datetime import datetime
 
 from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Model, Time
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, NodeFault, Restart, Suspect
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, NodeFault, Restart, SuspectPod
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.oncall.incidents import FoundJob
 from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
@@ -99,7 +99,7 @@ def _process(process: ProcessInfo) -> str:
     return f"Process {process.pid}{name}{state}{waits}."
 
 
-def _suspect(suspect: Suspect, screen: Screen, *, everything: bool) -> None:
+def _suspect(suspect: SuspectPod, screen: Screen, *, everything: bool) -> None:
     rank = f", rank {suspect.rank}" if suspect.rank is not None else ""
     gpu = f", GPU {suspect.gpu}" if suspect.gpu else ""
     screen.say((suspect.pod, "bold"), f" on node {suspect.node}{rank}{gpu}", indent=2)

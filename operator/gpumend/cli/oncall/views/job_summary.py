@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from gpumend.api.base import Model, Time
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait, Members, Suspect
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait, Members, SuspectPod
 from gpumend.cli.oncall.views.node_summary import PLUGIN, Advice, State
 from gpumend.plan.job.names import command_arguments
 
@@ -37,7 +37,7 @@ class JobSummary(Model):
     finding: str
     """Hung; Stuck, if some of its GPUs are and it is not known to be hung; or HardwareFault."""
     summary: str
-    suspects: list[Suspect]
+    suspects: list[SuspectPod]
     members: Members
     reason: str = ""
     """What it waits for, or else its phase."""
