@@ -1,6 +1,7 @@
 """What the real agent costs a real GPU node: memory, CPU, and the speed of a training loop beside it.
 
 usage: python -m benchmarks.agent_on_gpu     (needs an idle NVIDIA GPU and PyTorch; takes eight minutes)
+       python -m benchmarks.agent_on_gpu --full-power     (six minutes; exits 1 on a fault, or above a target)
 
 The agent runs against the sandbox's API server and is allowed no action, so it only reads.
 """
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -44,6 +46,19 @@ while True:
     loss.backward()
     optimizer.step()
     loss.item()
+    print(time.monotonic(), flush=True)
+"""
+
+FULL_POWER_SECONDS = 300
+MOST_MEGABYTES, MOST_PERCENT_OF_A_CORE = 120, 0.5
+FULL_POWER = f"""
+import time, torch
+left, right = (torch.randn(8192, 8192, device="cuda", dtype=torch.bfloat16) for _ in range(2))
+until = time.monotonic() + {FULL_POWER_SECONDS + 120}
+while time.monotonic() < until:
+    for _ in range(20):
+        left @ right
+    torch.cuda.synchronize()
     print(time.monotonic(), flush=True)
 """
 
@@ -144,19 +159,66 @@ async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str
     }
 
 
-async def measure(agent_options: list[str]) -> dict[str, Any]:
+async def _at_full_power(plane: ControlPlane, api: Api, steps: Path, options: list[str]) -> dict[str, Any]:
+    """Five minutes are less than the agent's window for a slowdown, so a recording is also judged with a short one."""
+    await _admit_agent(plane, api)
+    async with asyncio.timeout(90):
+        while not steps.read_text():
+            await asyncio.sleep(1)
+    recording = str(plane.directory / "recording.jsonl")
+    async with _agent(plane, api, options) as family:
+        before = {pid: _cpu_seconds(pid) for pid in family}
+        versions, faults = set(), set()
+        began = time.monotonic()
+        with subprocess.Popen(
+            [*GPUMEND, "record", recording, "--no-gpm", f"--duration={FULL_POWER_SECONDS}s"]
+        ) as record:
+            while record.poll() is None:
+                health = await api.get(HEALTHS, NODE) or {}
+                versions.add(health["metadata"]["resourceVersion"])
+                faults |= {fault["id"] for fault in health["status"].get("faults", [])}
+                await asyncio.sleep(1)
+        cpu = sum(_cpu_seconds(pid) - before[pid] for pid in family) / (time.monotonic() - began)
+        rss = sum(map(_megabytes, family))
+    samples = [json.loads(line) for line in Path(recording).read_text().splitlines()]
+    analysis = subprocess.run([*GPUMEND, "analyze", recording, "--stuck-after=10s", "-ojson"], capture_output=True)
+    faults |= {fault["id"] for fault in json.loads(analysis.stdout)["faults"]}
+    checks = {check["name"]: check["state"] for check in health["status"]["checks"]}
+    load = statistics.median(sample["power_mw"] / sample["power_limit_mw"] for sample in samples)
+    within_targets = rss < MOST_MEGABYTES and 100 * cpu < MOST_PERCENT_OF_A_CORE
+    return {
+        "passed": load > 0.9 and checks["slowdown"] == "OK" and not faults and within_targets,
+        "gpus": [gpu.get("model") for gpu in health["status"]["gpus"]],
+        "driver": health["status"]["driver"],
+        "checks": checks,
+        "faults": sorted(faults),
+        "status_writes": len(versions) - 1,
+        "median_share_of_power_limit": round(load, 3),
+        "median_clock_mhz": statistics.median(sample["sm_clock_mhz"] for sample in samples),
+        "highest_temperature_c": max(sample["temperature_c"] for sample in samples),
+        "samples_by_clock_event_reasons": Counter(hex(sample["clock_event_reasons"]) for sample in samples),
+        "rss_megabytes": round(rss, 1),
+        "percent_of_a_core": round(100 * cpu, 3),
+    }
+
+
+async def measure(agent_options: list[str], *, full_power: bool = False) -> dict[str, Any]:
+    program, observe = (FULL_POWER, _at_full_power) if full_power else (TRAINING, _compare)
     with tempfile.TemporaryDirectory() as directory:
         plane, steps = ControlPlane(Path(directory)), Path(directory, "steps")
-        with steps.open("w") as out, subprocess.Popen([sys.executable, "-c", TRAINING], stdout=out) as training:
+        with steps.open("w") as out, subprocess.Popen([sys.executable, "-c", program], stdout=out) as training:
             try:
                 await plane.start(controllers=False)
                 subprocess.run([*GPUMEND, "install-crds"], env=plane.environment, check=True, stdout=sys.stderr)
                 async with Api(plane.credentials) as api:
-                    return await _compare(plane, api, steps, agent_options)
+                    return await observe(plane, api, steps, agent_options)
             finally:
                 training.terminate()
                 plane.stop()
 
 
 if __name__ == "__main__":
-    print(json.dumps(asyncio.run(measure(sys.argv[1:])), indent=2))
+    options = [word for word in sys.argv[1:] if word != "--full-power"]
+    result = asyncio.run(measure(options, full_power="--full-power" in sys.argv))
+    print(json.dumps(result, indent=2))
+    sys.exit(not result.get("passed", True))

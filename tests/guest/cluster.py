@@ -82,16 +82,15 @@ class Cluster:
         node = self.node()
         return bool(node["spec"].get("unschedulable")) and keys.HOLD in node["metadata"]["annotations"]
 
+    def repair_names(self) -> set[str]:
+        return {item["metadata"]["name"] for item in self.items("gpuremediations")}
+
     def raise_xid(self, **parameters: int) -> str:
         """Returns the name of the GpuRemediation that it leads to."""
-
-        def names() -> set[str]:
-            return {item["metadata"]["name"] for item in self.items("gpuremediations")}
-
-        before = names()
+        before = self.repair_names()
         self.guest.set_parameters(**parameters, line=XID_119)
         say("the guest's kernel logged Xid 119")
-        return wait_for("a repair begins", lambda: names() - before, 120).pop()
+        return wait_for("a repair begins", lambda: self.repair_names() - before, 120).pop()
 
     def repair(self, name: str) -> GpuRemediation:
         return GpuRemediation.model_validate_json(self.kubectl("get", "gpuremediation", name, "--output=json"))

@@ -12,6 +12,22 @@ from tests.guest.machine import wait_for
 ENFORCE = "--set=policy.spec.mode=Enforce"
 AGENT, OPERATOR = (f"{keys.COMPONENT_LABEL}={component}" for component in ("agent", "operator"))
 REPAIR_SECONDS = 1500
+# A unit, so that the port is there again after a later scenario's reboot.
+_SOFT_ROCE_UNIT = """\
+[Unit]
+After=systemd-networkd.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=modprobe rdma_rxe
+ExecStart=ip link add rail type veth peer name switch
+ExecStart=ip link set rail up
+ExecStart=ip link set switch up
+ExecStart=rdma link add rxe0 type rxe netdev rail
+ExecStart=rdma link add rxe1 type rxe netdev eth0
+[Install]
+WantedBy=multi-user.target
+"""
 
 
 def _steps(repair: GpuRemediation) -> list[str]:
@@ -76,6 +92,40 @@ def reset(cluster: Cluster) -> None:
     evidence = repair.status.steps[0].evidence
     check("the Xid line is in the evidence", evidence and any("): 119," in line for line in evidence.kernel_lines))
     _back_in_service(cluster, repair, pod)
+
+
+def rdma(cluster: Cluster) -> None:
+    """A Soft-RoCE device on a virtual cable. The kernel's own RDMA stack reports the link that goes down."""
+
+    def ports() -> dict[str, str]:
+        return {port.name: port.state for port in cluster.health().status.rdma_ports or () if port.expected}
+
+    pod, boot, resets = cluster.trainer(), _boot_id(cluster), cluster.guest.parameter("resets")
+    cluster.guest.send({"etc/systemd/system/soft-roce.service": _SOFT_ROCE_UNIT})
+    cluster.guest.shell("systemctl enable --now soft-roce; sync")
+    wait_for("the agent learns the port", ports)
+    check("the device on the default route is left out", ports() == {"rxe0": "Active"}, ports())
+    wait_for("the grace after the boot is over", lambda: cluster.health().status.rdma_port_count == 1, 700)
+
+    before = cluster.repair_names()
+    cluster.guest.shell("ip link set switch down")
+    say("the far end of the cable is down")
+    name = wait_for("a repair begins", lambda: cluster.repair_names() - before, 180).pop()
+    wait_for("the node is cordoned", cluster.held, 120)
+    status = cluster.health().status
+    check("the node is held for the port", [f.id for f in status.faults] == ["rxe0/LinkError/port-down"], status.faults)
+    check("the GPU is not blamed", status.gpus[0].state == "OK", status.gpus)
+
+    cluster.guest.shell("ip link set switch up")
+    say("the cable is back")
+    repair = cluster.follow(name, REPAIR_SECONDS)
+    check("the repair succeeded", repair.status.phase == Phase.SUCCEEDED, repair.status)
+    check("it only waited", _steps(repair) == ["WaitForRecovery Succeeded"], repair.status.steps)
+    answer = cluster.health().status.order
+    check("the RDMA check confirmed the cure", answer and "rdma" in answer.message, answer)
+    wait_for("the node is uncordoned", lambda: not cluster.node()["spec"].get("unschedulable"), 60)
+    untouched = (cluster.guest.parameter("resets"), _boot_id(cluster), cluster.trainer()) == (resets, boot, pod)
+    check("nothing was reset, rebooted or evicted", untouched)
 
 
 def reboot(cluster: Cluster) -> None:
@@ -147,4 +197,4 @@ def uninstall(cluster: Cluster) -> None:
     check("no role or admission policy is left", not left, [item["metadata"]["name"] for item in left])
 
 
-OPTIONAL = {scenario.__name__: scenario for scenario in (reset, reboot, forced, uninstall)}
+OPTIONAL = {scenario.__name__: scenario for scenario in (reset, rdma, reboot, forced, uninstall)}

@@ -1,16 +1,17 @@
-"""gpumend check"""
+"""`gpumend check`: the agent's checks, run once on this machine."""
 
-import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpumend.api.vocabulary import Kind, Remedy, Severity
+from gpumend.api.vocabulary import CheckName, CheckState, Kind, Remedy, Severity
 from gpumend.cli import verdict
 from gpumend.cli.verdict import Format
 
 if TYPE_CHECKING:
+    from gpumend.agent.checks.once import Inspection
     from gpumend.detect.readings import GpuReading, Probe
     from gpumend.node.host import CanaryResult
     from gpumend.node.nvml.prober import DriverLibraries
@@ -27,39 +28,108 @@ def check(
     canary: Annotated[
         bool, typer.Option("--canary", help="Also run a one-second exact test on each idle GPU.")
     ] = False,
-    watch: Annotated[str | None, typer.Option(help="Watch this long, such as 30s, for a GPU that is stuck.")] = None,
+    watch: Annotated[
+        str | None, typer.Option(help="Watch this long, such as 30s, for a GPU that is stuck or slowed down.")
+    ] = None,
     output: Annotated[Format, typer.Option("--output", "-o", help="How to print the verdict.")] = Format.TEXT,
     gpm: Gpm = True,
     host_root: HostRoot = Path("/"),
+    only: Annotated[list[CheckName] | None, typer.Option(help="Run only this check; repeat it.")] = None,
+    expect_rdma_ports: Annotated[
+        int | None, typer.Option(min=0, help="Fewer active RDMA ports than this are a fault.")
+    ] = None,
+    ignore_rdma: Annotated[
+        list[str] | None, typer.Option(help="An RDMA device that jobs do not use, by name or PCI address; repeat it.")
+    ] = None,
 ) -> None:
-    """Ask the driver how this machine's GPUs are now. Changes nothing, and needs no cluster.
+    """Run every check that can run on this machine, and say which cannot. Changes nothing, and needs no cluster.
 
     Exits 0 if no fault is above Info, 1 if one is, and 2 if it cannot tell.
     """
     import asyncio
 
+    from gpumend.agent.checks.once import Inspector
     from gpumend.detect.findings import Finding
     from gpumend.node.host import CanaryVerdict
+    from gpumend.node.nvml.prober import Prober
+    from gpumend.offline.review import Review
 
+    names = only or list(CheckName)
+    if expect_rdma_ports is not None and CheckName.RDMA not in names:
+        raise typer.BadParameter("it needs the rdma check", param_hint="--expect-rdma-ports")
+    if canary and CheckName.NVML not in names:
+        raise typer.BadParameter("it needs the nvml check", param_hint="--canary")
     window = verdict.duration(watch, "--watch") if watch else None
     libraries = find_libraries(host_root)
-    probe, review = asyncio.run(_look(libraries, host_root, window, gpm=gpm))
-    if not probe.gpus and not review.faults:
-        verdict.give_up(f"cannot check the GPUs: {probe.message or 'the driver lists none'}")
-    review.notes += [probe.message] if probe.gpus and probe.message else []
+    inspector = Inspector(host_root, names, watch=window, ignored_rdma=ignore_rdma or ())
+    found = asyncio.run(inspector.run(Prober(lambda: libraries, gpm=gpm), expect_rdma_ports))
+    gpus = found.probe.gpus if found.probe else ()
 
-    tests = {gpu.pci: asyncio.run(_test(gpu, libraries)) for gpu in probe.gpus} if canary else {}
+    review = Review()
+    for finding in found.findings:
+        review.add(finding)
+    review.notes += [found.probe.message] if found.probe and gpus and found.probe.message else []
+    tests = {gpu.pci: asyncio.run(_test(gpu, libraries)) for gpu in gpus} if canary else {}
     for pci, test in tests.items():
         if test.verdict is CanaryVerdict.FAILED:
             review.add(Finding(Kind.OTHER, Severity.CRITICAL, Remedy.RESET_GPU, test.message, pci, code="canary"))
-    if output is Format.TEXT:
-        _print_gpus(probe, tests)
-    verdict.report(
-        review, output, driver=probe.driver_version, gpus=[_as_json(g, tests.get(g.pci)) for g in probe.gpus]
-    )
+
+    doubt = _doubt(found, asked_for=only or ())
+    _report(found, review, tests, output, sure=doubt is None)
+    if doubt and not verdict.exit_code(review):
+        verdict.give_up(doubt)
     unsure = any(test.verdict is CanaryVerdict.INCONCLUSIVE and not test.harmless for test in tests.values())
-    unsure |= any(gpu.unreadable for gpu in probe.gpus)
     raise typer.Exit(verdict.exit_code(review) or 2 * unsure)
+
+
+def _doubt(found: "Inspection", asked_for: Collection[str]) -> str | None:
+    """Why a clean verdict could not be trusted. None if it could."""
+    if found.probe and not found.probe.gpus:
+        return f"cannot check the GPUs: {found.probe.message or 'the driver lists none'}"
+    for status in found.checks:
+        # Only root may read the kernel log, and the other checks are worth running without it.
+        optional = status.name == CheckName.KERNEL_LOG and status.name not in asked_for
+        if status.state is CheckState.UNKNOWN and not optional:
+            return f"the {status.name} check cannot run: {status.message}"
+    return None
+
+
+def _report(
+    found: "Inspection", review: "Review", tests: dict[str, "CanaryResult"], output: Format, *, sure: bool
+) -> None:
+    if output is Format.JSON:
+        verdict.report(
+            review,
+            output,
+            driver=found.probe.driver_version if found.probe else None,
+            gpus=[_as_json(gpu, tests.get(gpu.pci)) for gpu in (found.probe.gpus if found.probe else ())],
+            rdmaPorts=[port.wire() for port in found.ports],
+            rdmaPortCount=found.active_ports,
+            rdmaLeftOut=found.left_out,
+            checks=[status.wire() for status in found.checks],
+        )
+        return
+    if found.probe:
+        _print_gpus(found.probe, tests)
+    _print_ports(found)
+    for status in found.checks:
+        state = {CheckState.OK: "ran", CheckState.UNKNOWN: "could not run"}.get(status.state, "does not apply")
+        typer.echo(f"{status.name:<15} {state}" + (f": {status.message}" if status.message else ""))
+    if review.faults or (sure and found.probe):
+        typer.echo()
+        verdict.report(review, output)
+    elif sure:
+        typer.secho("\nNo fault found.", fg="green", bold=True)
+
+
+def _print_ports(found: "Inspection") -> None:
+    for port in found.ports:
+        facts = (port.state, port.link_layer, port.rate_gbps and f"{port.rate_gbps:g} Gb/s", port.pci)
+        typer.echo(f"{port.device:<15} {', '.join(str(fact) for fact in facts if fact)}")
+    for name, reason in found.left_out.items():
+        typer.echo(f"{name:<15} left out: {reason}")
+    if found.ports or found.left_out:
+        typer.echo()
 
 
 def find_libraries(host_root: Path) -> "DriverLibraries":
@@ -68,41 +138,6 @@ def find_libraries(host_root: Path) -> "DriverLibraries":
 
     driver = find_driver(host_root)
     return driver.libraries if driver else DriverLibraries()
-
-
-async def _look(
-    libraries: "DriverLibraries", host_root: Path, window: float | None, *, gpm: bool
-) -> tuple["Probe", "Review"]:
-    import asyncio
-    from dataclasses import replace
-
-    from gpumend.detect.gpu.probes import CRASHES_IN_A_ROW, ProbeDetector
-    from gpumend.detect.readings import ProbeState
-    from gpumend.node.nvml.prober import Prober
-    from gpumend.node.procfs.blocked import blocked_in_driver
-    from gpumend.offline.review import Review
-
-    prober = Prober(lambda: libraries, gpm=gpm)
-    detector = ProbeDetector(window) if window else ProbeDetector()
-    pause = min(1.0, max(0.2, (window or 0) / 10))
-    until, crashes = None, 0
-    try:
-        while True:
-            probe = await prober.probe()
-            findings = detector.feed(replace(probe, blocked=blocked_in_driver(host_root / "proc", ())))
-            # A few samples more than the window, since the counters need two to give their first reading.
-            until = until or time.monotonic() + (window + 3 * pause if window else 0)
-            crashes += probe.state is ProbeState.CRASHED
-            again = probe.state is ProbeState.CRASHED and crashes < CRASHES_IN_A_ROW
-            if not again and (probe.state is not ProbeState.ANSWERED or time.monotonic() >= until):
-                break
-            await asyncio.sleep(pause)
-    finally:
-        await prober.close()
-    review = Review()
-    for finding in findings:
-        review.add(finding)
-    return probe, review
 
 
 async def _test(gpu: "GpuReading", libraries: "DriverLibraries") -> "CanaryResult":

@@ -62,7 +62,7 @@ def _as_json(tally: "Tally") -> dict[str, Any]:
     fields |= {"count": tally.count, "firstSeen": tally.first_seen, "since": finding.since}
     fields |= {"process": finding.process, "message": finding.message, "evidence": finding.evidence}
     fields |= {"component": None if finding.component is Component.GPU else finding.component}
-    fields |= {"device": finding.device, "files": tally.files or None}
+    fields |= {"code": finding.code, "device": finding.device, "files": tally.files or None}
     return _without_none(fields)
 
 

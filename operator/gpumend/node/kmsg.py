@@ -79,6 +79,22 @@ async def newest_sequence(path: Path = Path("/dev/kmsg")) -> int | None:
     return newest
 
 
+async def backlog(path: Path = Path("/dev/kmsg")) -> list[KernelRecord]:
+    """The kernel records that are in the log now. Raises OSError."""
+    device = _Device(path)
+    records: list[KernelRecord] = []
+    try:
+        for _ in range(_MOST_BATCHES):
+            lines, drained = device.read()
+            records += filter(None, map(parse_record, lines))
+            if drained:
+                break
+            await asyncio.sleep(0)
+    finally:
+        os.close(device.fd)
+    return records
+
+
 async def follow(after: int, path: Path = Path("/dev/kmsg")) -> AsyncGenerator[list[KernelRecord], None]:
     """Kernel records with a sequence number above `after` (-1: all that are left), for ever. Raises OSError."""
     device = _Device(path)

@@ -10,7 +10,7 @@ from gpumend.api.vocabulary import CheckName, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector, nic
 from gpumend.detect.rdma.readings import PortState
-from gpumend.detect.readings import KernelRecord
+from gpumend.detect.readings import GpuReading, KernelRecord
 from gpumend.detect.rule import Context, Outcome, Rule
 
 # None stands for an Xid, an SXid and a failed start.
@@ -58,7 +58,7 @@ class KernelLogRule(Rule[LogBatch]):
         self.know_gpus(stored.gpus)
         self.know_ports(stored.rdma_ports or ())
 
-    def know_gpus(self, gpus: Sequence[Gpu]) -> None:
+    def know_gpus(self, gpus: Sequence[Gpu | GpuReading]) -> None:
         self.detector.architectures = {gpu.pci: gpu.architecture for gpu in gpus if gpu.architecture}
 
     def know_ports(self, ports: Sequence[RdmaPort]) -> None:

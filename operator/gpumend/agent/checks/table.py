@@ -17,7 +17,7 @@ from gpumend.detect.gpu.slowdown import SlowdownRule
 from gpumend.detect.rdma.ports import RdmaRule
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.rule import Rule
-from gpumend.node.host import HasFabricManager, HasRdma, Host
+from gpumend.node.host import HasFabricManager, HasRdma
 
 
 class Feed(Enum):
@@ -29,7 +29,7 @@ class Feed(Enum):
     """Each probe of the driver. It has its own deadlines, and stops while the agent has let go of the driver."""
 
 
-Reader = Callable[[Host, Any], Awaitable[Any]]
+Reader = Callable[[object, Any], Awaitable[Any]]
 """Takes the host and the check's rule. Returns a reading, or None if this host has no such thing."""
 
 
@@ -73,11 +73,11 @@ class Check:
     """False for what 0.1.0 could raise, which counts at once."""
 
 
-async def _read_rdma(host: Host, rule: RdmaRule) -> RdmaReading | None:
+async def _read_rdma(host: object, rule: RdmaRule) -> RdmaReading | None:
     return await host.rdma([port.pci for port in rule.ports if port.pci]) if isinstance(host, HasRdma) else None
 
 
-async def _read_fabric_manager(host: Host, rule: FabricManagerRule) -> bool | None:
+async def _read_fabric_manager(host: object, rule: FabricManagerRule) -> bool | None:
     return await host.fabric_manager_runs(rule.ran_before) if isinstance(host, HasFabricManager) else None
 
 
