@@ -44,17 +44,12 @@ def hang_in(world, action):
     world.boxes["n0"].agent_alive = False
 
 
-def die_after_each_write(world, counts=lambda _: True):
-    """From now on, a replica of the operator that has made a change which `counts` dies before its next write."""
-    counted_at = {}
+def die_after_each_write(world):
+    """From now on, each replica of the operator dies when it is about to make a second change."""
+    writes_at_start = {}
 
     def intercept(request):
-        if not request.writes:
-            return
-        if counted_at.pop(world.operator, world.writes) < world.writes:
-            counted_at[world.operator] = -1
+        if request.writes and writes_at_start.setdefault(world.operator, world.writes) < world.writes:
             raise Killed
-        if counts(request):
-            counted_at[world.operator] = world.writes
 
     world.intercept = intercept

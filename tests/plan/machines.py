@@ -15,6 +15,8 @@ MONITOR = "nvidia.com/gpu.deploy.dcgm"
 LABELS = {MONITOR: "true", "site": "a"}
 CURES = ("RestartWorkload", "ResetGPU", "RebootNode", "Nothing")
 _STRENGTH = ("RestartWorkload", "ResetGPU", "RebootNode", "External", "Nothing")
+_PORT_FAULT = {"kind": "LinkError", "component": "NIC", "device": "mlx5_0", "remedy": "WaitForRecovery"}
+PORT_PROBE = "port-probe"
 _API_VERSIONS = {"Job": "batch/v1"}
 
 
@@ -89,6 +91,8 @@ class Box:
     cordoned_by_person: bool = False
     readings: dict = field(default_factory=dict)
     """More fields of each GPU's entry, by address. None for a GPU that is gone."""
+    port_down: str | None = None
+    """The severity, while its RDMA port is down. No step cures that."""
     device_plugin: bool = False
     """Whether a DaemonSet keeps a device plugin running here."""
     serial: str = ""
@@ -164,6 +168,14 @@ class Machines(ApiServer):
         if all(other["id"] != fault["id"] for other in self.faults(name)):
             self.report(name, faults=[*self.faults(name), fault])
 
+    def set_port(self, name, severity):
+        """Takes the node's RDMA port down, or with None brings it back. A probe of the site's reports that."""
+        self.boxes[name].port_down = severity
+        if severity:
+            self.fault(name, None, None, **_PORT_FAULT, id="port", severity=severity, source=PORT_PROBE)
+        else:
+            self.report(name, faults=[fault for fault in self.faults(name) if fault["source"] != PORT_PROBE])
+
     def _cure(self, name, how, gpus):
         box, strength = self.boxes[name], _STRENGTH.index(how)
         box.broken = {g: cure for g, cure in box.broken.items() if g not in gpus or _STRENGTH.index(cure) > strength}
@@ -176,6 +188,7 @@ class Machines(ApiServer):
         if name in self.store[NODES]:
             self.patch(NODES, name, {"status": {"nodeInfo": {"bootID": box.boot}}})
         self.report(name, faults=[])
+        self.set_port(name, box.port_down)
 
     def kubelet(self, name):
         box = self.boxes[name]
@@ -211,7 +224,7 @@ class Machines(ApiServer):
         def lasts(fault):
             if fault["source"] == "Probe":
                 return fault.get("pci") in self.boxes[name].broken
-            return (fault["id"], fault["firstSeen"]) not in resolved
+            return fault["source"] == PORT_PROBE or (fault["id"], fault["firstSeen"]) not in resolved
 
         return list(filter(lasts, self.faults(name)))
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, NODES, PODS, POLICIES, REMEDIATIONS
-from tests.plan.machines import pod_uid
+from tests.plan.machines import PORT_PROBE, pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
 
@@ -75,7 +75,7 @@ class NodePromises:
 
     def write_sent(self, request):
         if is_write(request, "the Node"):
-            self._cordon_is_within_budget(request)
+            self._node_patched(request)
         elif is_write(request, "the Node's deletion") or is_write(request, "an external remediation"):
             name = self.node_of(request)
             self._step_is_allowed(name, "the whole node")
@@ -87,14 +87,26 @@ class NodePromises:
         steps = (step for record in self.open_records(name) for step in record.get("status", {}).get("steps", []))
         return "Quarantine" in (hold.get("tried"), *(step["rung"] for step in steps)) or name in self.denials
 
-    def _cordon_is_within_budget(self, request):
+    def _node_patched(self, request):
         meta, stored = request.body["metadata"], self.world.store[NODES].get(request.name)
         accepted = stored and meta.get("resourceVersion") in (None, stored["metadata"]["resourceVersion"])
-        policy = self.world.store[POLICIES].get("p")
-        if accepted and policy and meta.get("annotations", {}).get(keys.HOLD) and not self.held(request.name):
+        annotations = meta.get("annotations", {})
+        if not accepted or keys.HOLD not in annotations:
+            return
+        if annotations[keys.HOLD] is None:
+            self._returns_on_evidence(request.name)
+        elif not self.held(request.name) and (policy := self.world.store[POLICIES].get("p")):
             others = list(filter(self.held, self.world.boxes))
             counted = len(others) - any(map(self._excused, others))
             assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
+
+    def _returns_on_evidence(self, name):
+        """A node does not return while a probe lists a fault of its repair, unless a person forces that."""
+        listed = [fault["firstSeen"] for fault in self.world.faults(name) if fault["source"] == PORT_PROBE]
+        for record in self.open_records(name):
+            recorded = [f["firstSeen"] for f in record.get("status", {}).get("faults", []) if f["source"] == PORT_PROBE]
+            forced = record["spec"].get("release", {}).get("force")
+            assert forced or not set(listed) & set(recorded), "a node returned with its port down"
 
     def _step_is_allowed(self, name, action):
         world = self.world
@@ -169,12 +181,14 @@ class NodePromises:
             assert DENIED in wait["message"] and wait["needsPerson"]
 
     def _unfinished(self):
-        """The waits of the open repairs, but for those that only a person can end: a quarantine, a withdrawn GPU."""
+        """The waits of the open repairs, but for those that rightly leave the node to a person."""
         waits = {}
         for record in (record for name in self.world.boxes for record in self.open_records(name)):
             wait = record.get("status", {}).get("waiting", {})
-            stays_withdrawn = wait.get("reason") in ("DevicePlugin", "RestartLimit") and wait["needsPerson"]
-            if phase(record) != "Quarantined" and not stays_withdrawn:
+            # A GPU that fails its check with no fault reported gets no step.
+            broken = self.world.boxes[record["spec"]["nodeName"]].broken
+            reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery") if broken else ("RestartLimit",)
+            if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait
         return waits
 
@@ -184,7 +198,8 @@ class NodePromises:
         budget = {"maxRepairing": 1, "maxCordoned": len(world.boxes), "maxFailuresInARow": 9}
         world.set_policy(**policy, budget=budget, drain={"degradedFinishWithin": "1s"})
         world.delete(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP)
-        for box in world.boxes.values():
+        for name, box in world.boxes.items():
+            world.set_port(name, None)
             box.agent_alive = True
             for pod in box.pods:
                 pod.protected = False
@@ -194,6 +209,6 @@ class NodePromises:
                 break
         assert not self._unfinished(), self._unfinished()
         for name in world.boxes:
-            assert self.held(name) == ("Quarantined" in map(phase, self.open_records(name)))
+            assert self.held(name) == any(phase(record) != "Pending" for record in self.open_records(name))
             assert self.held(name) or f"power/{name}" not in world.store[POWER_CYCLES]
         self.only_our_own_changes_are_undone()

@@ -18,6 +18,7 @@ REPAIRS = {
     "external": ({"escalation": {"external": TEMPLATE}}, "External", [*CLIMBED, "External Succeeded"], "Repaired"),
     "replace": ({"escalation": {"replaceNode": True}}, "Nothing", [*CLIMBED, "ReplaceNode Succeeded"], "Replaced"),
     "quarantine": ({}, "Nothing", [*CLIMBED, "Quarantine Succeeded"], "NoStepLeft"),
+    "recovery": ({}, "port", [], "Recovered"),
     "withdrawn": ({}, None, [], "DevicePluginRestarted"),
 }
 NEEDS = {"the Node's deletion": "replace", "an external remediation": "external", "a check Job": "check Job"}
@@ -31,7 +32,9 @@ def begin(repair):
     promises = NodePromises(world)
     world.start_device_plugin("n0")
     world.boxes["n0"].pods.append(Pod("victim", GPUS[0]))
-    if cure:
+    if cure == "port":
+        world.set_port("n0", "Critical")
+    elif cure:
         world.fault("n0", cure=cure)
         promises.was_faulty.add("n0")
     else:

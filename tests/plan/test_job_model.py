@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
+from gpumend.kube.resources import NODES, PODS, POLICIES
 from tests.plan.helpers import die_after_each_write
 from tests.plan.job_promises import STALLS, JobPromises
 from tests.plan.jobs import Job
@@ -37,8 +37,13 @@ class JobModel(RuleBasedStateMachine):
         self.promises = JobPromises(self.world)
         self.frozen = None
 
-    @initialize(sweep=st.booleans(), labelled=st.booleans())
-    def begin(self, sweep, labelled):
+    @initialize(sweep=st.booleans(), labelled=st.booleans(), how=st.sampled_from(STALLS), protected=st.booleans())
+    def begin(self, sweep, labelled, how, protected):
+        self.start_jobs(sweep, labelled)
+        self.disruption_budget_changes(0, "n2", protected)
+        self.stall(0, "n2", how, 7)
+
+    def start_jobs(self, sweep, labelled):
         labels = {keys.JOB: "train"} if labelled else {}
         self.world.start_job(Job("train", "team", NODE_NAMES, GPUS[0], labels=labels))
         self.world.start_job(Job("train", "other", NODE_NAMES, GPUS[1], independent=sweep, labels=labels))
@@ -181,13 +186,12 @@ TestJobModel = JobModel.TestCase
 def stalled(how, *, number=0, crashes=False, forbidden=None):
     """The model a quarter of an hour after a stall on n2."""
     model = JobModel()
-    model.begin(sweep=True, labelled=False)
+    model.start_jobs(sweep=True, labelled=False)
     model.member_forbids_a_restart("n1", forbidden)
     job = model.world.jobs[number]
     before = dict(job.ranks)
     if crashes:
-        # A new leader asks the agents afresh, so it must outlive its questions to get anywhere.
-        die_after_each_write(model.world, lambda request: request.kind != HEALTHS)
+        die_after_each_write(model.world)
     model.stall(number, "n2", how, 0)
     for minutes in (5, 4):
         model.everything_runs(1)
@@ -229,7 +233,7 @@ def test_a_sweep_loses_only_its_stuck_pod():
 @pytest.mark.xfail(strict=True, reason="the suspect is evicted while the set of stuck GPUs is unsettled")
 def test_a_job_that_goes_on_while_its_eviction_is_refused_loses_no_pod():
     model = JobModel()
-    model.begin(sweep=False, labelled=False)
+    model.start_jobs(sweep=False, labelled=False)
     model.disruption_budget_changes(0, "n2", protected=True)
     model.stall(0, "n2", "hang", 9)
     model.everything_runs(3)

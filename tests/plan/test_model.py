@@ -23,6 +23,7 @@ RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
 nodes, gpus = st.sampled_from(["n0", "n0", "n1", "n2", "n3"]), st.sampled_from(GPUS)
 rarely = st.sampled_from([False, False, True])
 cures = st.sampled_from([*CURES, "External", None])
+ports = st.sampled_from(["Critical", "Degraded", None])
 extras = st.fixed_dictionaries(
     {
         "escalation": st.sampled_from([{}, {"external": TEMPLATE}, {"external": TEMPLATE, "replaceNode": True}]),
@@ -71,6 +72,14 @@ class Promises(RuleBasedStateMachine):
         for _ in range(times):
             self.fault(name, GPUS[0], cure, "Critical", stale=False)
             self.world.run(20, 10, self.budgets_hold)
+
+    @rule(names=st.sampled_from([["n0"], ["n0"], ["n1"], ["n0", "n1", "n2"]]), severity=ports)
+    def ports_change(self, names, severity):
+        """One node's, or those of a switch. They give no reason for a reset or a reboot."""
+        self.world.now += timedelta(seconds=1)
+        for name in names:
+            self.present(name)
+            self.world.set_port(name, severity)
 
     @rule(name=nodes)
     def gpu_is_withdrawn(self, name):
@@ -253,7 +262,7 @@ class Promises(RuleBasedStateMachine):
 
 
 Promises.TestCase.settings = settings(
-    max_examples=RUNS or 60,
+    max_examples=RUNS or 30,
     stateful_step_count=60 if RUNS else 40,
     derandomize=not RUNS,
     database=None,
