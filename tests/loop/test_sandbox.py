@@ -22,7 +22,7 @@ from tests.cluster import eventually
 def test_the_demo_gets_every_incident_right():
     done = subprocess.run([sys.executable, "-m", "gpumend", "demo"], capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"All {len(INCIDENTS)} outcomes are right" in done.stdout
+    assert f"All {sum(len(group().stories) for group in demo.GROUPS)} outcomes are right" in done.stdout
     assert "Traceback" not in done.stderr
 
 

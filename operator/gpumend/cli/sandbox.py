@@ -36,7 +36,7 @@ def _run(main: Callable[[], Coroutine[Any, Any, bool]], *, interrupted: int) -> 
 
 
 def demo() -> None:
-    """Play seven GPU incidents on a throwaway cluster. Exits 1 if an outcome is wrong."""
+    """Play GPU, network and node incidents on a throwaway cluster. Exits 1 if an outcome is wrong."""
 
     async def main() -> bool:
         from rich.console import Console
@@ -58,11 +58,12 @@ def sandbox(
 
         from gpumend.sandbox import demo
         from gpumend.sandbox.cluster import Sandbox
-        from gpumend.sandbox.incidents import INCIDENTS
+        from gpumend.sandbox.groups.gpus import GpuFaults
 
         typer.echo("Starting a Kubernetes control plane on loopback. GPUs and kubelets are simulated.")
         async with Sandbox() as box:
-            await demo.populate(box)
+            groups = [group() for group in demo.GROUPS] if play else [GpuFaults()]
+            await demo.set_up(box, groups)
             typer.echo(
                 "\nIn another terminal:\n\n"
                 f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}\n"
@@ -73,7 +74,7 @@ def sandbox(
                 f"The operator logs to {box.plane.processes['operator'].log}\n"
                 f"and serves http://127.0.0.1:{box.metrics_ports['operator']}/metrics. Ctrl-C removes everything."
             )
-            await asyncio.gather(asyncio.Event().wait(), *(demo.play(box, each) for each in INCIDENTS if play))
+            await asyncio.gather(asyncio.Event().wait(), *(group.play(box) for group in groups if play))
         return True
 
     _run(main, interrupted=0)

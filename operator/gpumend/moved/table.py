@@ -188,6 +188,11 @@ NAMES = {
     "plan.triage.worst": "api.verdict.worst_fault",
     "plan.workloads.not_yet": "plan.node.drain.workloads.restart_blocker",
     "sandbox.hardware.Happening": "sandbox.hardware.MachineEvent",
+    "sandbox.demo.POLICY": "sandbox.groups.base.POLICY",
+    "sandbox.demo.SPARE": "sandbox.groups.base.SPARE",
+    "sandbox.demo.TEAM": "sandbox.groups.base.TEAM",
+    "sandbox.demo.play": "sandbox.groups.gpus.play",
+    "sandbox.demo.read_back": "sandbox.groups.base.read_back",
 }
 """Functions, classes and constants, from their old path to their new one."""
 

@@ -1,0 +1,108 @@
+"""What a group of incidents is, and the workload and the read-back that the groups share."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from gpumend.api import keys
+from gpumend.api.health import GpuHealth
+from gpumend.api.nodes import NodeFacts
+from gpumend.api.remediation import GpuRemediation
+from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, EVENTS, HEALTHS, NODES, REMEDIATIONS
+from gpumend.sandbox import manifests
+from gpumend.sandbox.cluster import Sandbox, until
+from gpumend.sandbox.incidents import Readback
+
+TEAM = "team"
+SPARE = "spare"
+POLICY = {"mode": "Enforce", "budget": {"maxRepairing": 4, "maxCordoned": "100%"}, **manifests.SHORT_TIMERS}
+
+
+class Row(NamedTuple):
+    """One line of the summary."""
+
+    node: str
+    fault: str
+    steps: str
+    evicted: str
+    time: str
+    now: str
+
+
+@dataclass(frozen=True)
+class Result:
+    """What came of one incident, by what the API server holds."""
+
+    row: Row
+    problems: Sequence[str]
+    """Empty if the outcome is right."""
+    note: str = ""
+    """A line to print under the summary."""
+
+
+class Group(Protocol):
+    """Incidents that belong together. All groups are set up at once, and then played at once."""
+
+    @property
+    def stories(self) -> Mapping[str, str]:
+        """One sentence for each incident, by the name of its node or its job."""
+
+    def narrates(self, name: str) -> bool:
+        """False for a node or a workload of this group whose Events would only repeat another's."""
+
+    async def set_up(self, sandbox: Sandbox) -> None:
+        """Adds nodes and workloads. The namespace TEAM and the policy POLICY are there."""
+
+    async def play(self, sandbox: Sandbox) -> None:
+        """Causes the incidents, and returns when they are over. It is cancelled if that takes too long."""
+
+    async def results(self, sandbox: Sandbox) -> Sequence[Result]:
+        """One for each story, also if `play` was cancelled."""
+
+
+async def serve_on(sandbox: Sandbox, node: str, gpus_per_pod: int = 1) -> None:
+    """Fills a node of two GPUs with a Deployment that has a disruption budget. Evicted pods may go to SPARE."""
+    api, name = sandbox.api, f"serve-{node}"
+    hosts = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node, SPARE]}
+    terms = {"nodeSelectorTerms": [{"matchExpressions": [hosts]}]}
+    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+    pod = manifests.pod_spec(gpus_per_pod, affinity=affinity)
+    await api.create(DEPLOYMENTS.within(TEAM), manifests.deployment(name, 2 // gpus_per_pod, pod))
+    await api.create(DISRUPTION_BUDGETS.within(TEAM), manifests.disruption_budget(name, maxUnavailable=1))
+
+    async def serving() -> bool:
+        health = GpuHealth.model_validate(await api.get(HEALTHS, node))
+        return all(gpu.pods for gpu in health.status.gpus)
+
+    await until(f"pods on {node}", serving)
+
+
+async def records_of(sandbox: Sandbox, node: str) -> list[GpuRemediation]:
+    """A node's repairs that have begun, oldest first."""
+    records = map(GpuRemediation.model_validate, await sandbox.api.list(REMEDIATIONS, fields=f"spec.nodeName={node}"))
+    return sorted((record for record in records if record.status.started_at), key=lambda r: str(r.status.started_at))
+
+
+async def read_back(sandbox: Sandbox, node: str) -> Readback:
+    """What the API server holds for a node."""
+    api = sandbox.api
+    records = await records_of(sandbox, node)
+    events = await api.list(EVENTS.within(TEAM), fields=f"source={keys.APP_NAME}")
+    return Readback(
+        NodeFacts.of(await api.request("GET", NODES.path(node))),
+        GpuHealth.model_validate(await api.get(HEALTHS, node)),
+        records,
+        [event["reason"] for event in events if event["involvedObject"]["name"].startswith(f"serve-{node}-")],
+    )
+
+
+async def poll(done: Callable[[], Awaitable[bool]]) -> None:
+    """Returns once `done` does. The demo's own deadline ends a wait in vain."""
+    while not await done():
+        await asyncio.sleep(0.5)
+
+
+def seconds_between(start: datetime | None, end: datetime | None) -> str:
+    return f"{(end - start).total_seconds():.1f}s" if start and end else ""
