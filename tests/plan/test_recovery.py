@@ -3,7 +3,7 @@
 import pytest
 
 from gpumend.api.remediation import read_remediation
-from gpumend.kube.resources import HEALTHS
+from gpumend.kube.resources import HEALTHS, REMEDIATIONS
 from tests.plan.helpers import cordoned, needs_person, ran, steps, waiting
 from tests.plan.whole_node import (
     CRITICAL,
@@ -187,12 +187,17 @@ def test_faults_that_are_minutes_apart_are_each_nodes_own():
     assert [pods_left(world, node) for node in world.boxes] == [0, 0, 0]
 
 
-def test_approving_a_reboot_takes_a_node_out_of_its_incident():
+def test_a_request_takes_a_node_out_of_its_incident():
     world = busy_world(4)
     raise_on(world, DEAD_NIC, *SWITCH)
     world.run(3, 3)
-    change_record(world, approval={"upTo": "RebootNode", "by": "ann"})
-    world.run(6)
+    world.create(REMEDIATIONS, "asked", {"spec": {"nodeName": "n0", "step": "RebootNode"}})
+
+    def held_until_rebooted():
+        assert cordoned(world) or ran(world)
+
+    world.run(6, check=held_until_rebooted)
+    assert ending(world) == ("Succeeded", "Repaired")
     assert [ran(world, node) for node in SWITCH] == [["RebootNode"], [], [], []]
 
 

@@ -11,7 +11,7 @@ from gpumend.api.health import Fault
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason, WorkloadRef
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
-from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source
+from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source, StepKind
 from gpumend.plan import node_faults, triage, withdrawn
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
@@ -46,6 +46,13 @@ def open_records(view: NodeSnapshot) -> list[GpuRemediation]:
 def active_record(view: NodeSnapshot) -> GpuRemediation | None:
     """The one repair that may act on the node."""
     return next(iter(open_records(view)), None)
+
+
+def yields_to_request(record: GpuRemediation) -> bool:
+    """Whether a person's request may take this repair's place: it has not begun, or only waits for recovery."""
+    status = record.status
+    waits = status.phase is Phase.WAITING and status.rung is StepKind.WAIT_FOR_RECOVERY
+    return record.spec.trigger == "Fault" and (status.phase is Phase.PENDING or waits)
 
 
 def is_drill(status: RemediationStatus) -> bool:

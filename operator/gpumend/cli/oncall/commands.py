@@ -120,7 +120,10 @@ def approve(
 def repair(
     flags: Flags,
     node: Node,
-    step: Annotated[StepKind, typer.Option(help="The step to start at.")] = StepKind.RESET_GPU,
+    step: Annotated[
+        StepKind | None,
+        typer.Option(help="The step to start at. By default ResetGPU, or a preexisting fault's own."),
+    ] = None,
     gpu: Annotated[
         list[str] | None, typer.Option(metavar="PCI", help="An address or a UUID; repeat it. By default, every GPU.")
     ] = None,
@@ -130,13 +133,31 @@ def repair(
     yes: Yes = False,
 ) -> None:
     """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
-    from gpumend.cli.oncall.actions import repair_commands
+    from gpumend.cli.oncall.actions import accept, repair_commands
 
+    if step is StepKind.WAIT_FOR_RECOVERY:
+        raise typer.BadParameter("only a fault can be waited out; see `accept`", param_hint="--step")
     limit = _wait_limit(wait, timeout)
-    _request(
-        flags,
-        partial(repair_commands.repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=limit),
-    )
+    if step is None and not gpu:
+        _request(flags, partial(accept.repair_by_default, name=node, reason=reason, yes=yes, wait=limit))
+        return
+    chosen = partial(repair_commands.repair, step=step or StepKind.RESET_GPU, gpus=gpu or [])
+    _request(flags, partial(chosen, name=node, reason=reason, yes=yes, wait=limit))
+
+
+@with_flags
+def accept(
+    flags: Flags,
+    node: Node,
+    fault: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A fault's id; repeat it. By default, each that is there.")
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Let the policy act on a fault that was there before its check first ran, as after an upgrade."""
+    from gpumend.cli.oncall.actions import accept
+
+    _request(flags, partial(accept.accept, name=node, ids=fault or [], yes=yes))
 
 
 @with_flags
@@ -276,4 +297,4 @@ def cleanup(
     session.run(flags, main)
 
 
-ALL = [status, explain, approve, repair, release, pause, resume, drill, report, preflight, cleanup]
+ALL = [status, explain, approve, repair, accept, release, pause, resume, drill, report, preflight, cleanup]

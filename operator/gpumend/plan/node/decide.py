@@ -153,10 +153,24 @@ def _turn_away(view: NodeSnapshot, record: GpuRemediation, active: GpuRemediatio
     return WriteStatus(record, conditions.with_conditions(repair).status)
 
 
+def _hand_over(view: NodeSnapshot, active: GpuRemediation, request: GpuRemediation) -> Decision:
+    """Ends a wait for recovery, and leaves the node cordoned for a person's request, which takes up its faults."""
+    message = f"GpuRemediation {request.name} was asked for"
+    repair = Repair(view, active, active.status)
+    ended = conditions.with_conditions(repair.end(Phase.CANCELLED, "Superseded", message))
+    inherited = request.status.replace(
+        faults=[response.fault for response in repair.awaited], cordoned_at=active.status.cordoned_at
+    )
+    return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(view))
+
+
 def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
     if still_open := queries.open_records(view):
         active, *others = still_open
+        request = next((other for other in others if other.spec.trigger == "Request"), None)
+        if request and queries.yields_to_request(active) and active.status.phase is Phase.WAITING:
+            return _hand_over(view, active, request), None
         decision, status = _carry_on(view, active)
         turned_away = tuple(_turn_away(view, other, active) for other in others)
         return replace(decision, actions=decision.actions + turned_away), status

@@ -14,7 +14,7 @@ from gpumend.api.vocabulary import CheckState, Mode, OrderAction, OrderState, Ph
 from gpumend.plan import node_faults, queries, shared, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, shared_within
-from gpumend.plan.steps import STEPS, Scope, Start, StepType
+from gpumend.plan.steps import STEPS, Start, StepType
 from gpumend.plan.transitions import check_transition
 
 FAULTS_WITH_EVIDENCE = 16
@@ -293,9 +293,8 @@ class Repair:
         return not self.requested and bool(self.view.shared_incidents & set(self.status.shared_incidents or ()))
 
     def is_shared(self, fault: Fault) -> bool:
-        """Whether a fault is put down to a shared incident. A request, or approval of a reboot, overrules that."""
-        approval = self.record.spec.approval
-        if self.requested or (approval and STEPS[approval.up_to].scope is Scope.NODE):
+        """Whether a fault is put down to a shared incident. A person's request overrules that."""
+        if self.requested:
             return False
         incidents = {*(self.status.shared_incidents or ()), *self.view.shared_incidents}
         return shared.may_be_shared(fault) and shared.incident_id(fault) in incidents

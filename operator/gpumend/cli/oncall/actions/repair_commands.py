@@ -167,7 +167,9 @@ async def approve(
         session.confirm(f"{why}Only the device plugin's pod on {node.name} is evicted.", yes=yes)
     else:
         session.confirm(why + prompts.describe_step(planned, strongest), yes=yes)
-    approval = Approval(up_to=rung, by=await session.user(), gpus=scope.gpus_for(planned, strongest))
+    # A record cannot name WaitForRecovery. RestartWorkload allows the same: an eviction, and nothing more.
+    stored = StepKind.RESTART_WORKLOAD if rung is StepKind.WAIT_FOR_RECOVERY else rung
+    approval = Approval(up_to=stored, by=await session.user(), gpus=scope.gpus_for(planned, strongest))
     record = await _patch(session, record, {"approval": approval.wire()})
     if wait is not None and snapshot.leader is not None:
         return await _to_the_end(session, record, wait)
@@ -179,7 +181,7 @@ async def repair(
 ) -> CommandResult:
     snapshot, node = await gather_node(session, name)
     policy, gpus, active = _policy(node), _addresses(node, gpus), node.active
-    if active and (active.status.phase is not Phase.PENDING or active.spec.trigger == "Request"):
+    if active and not queries.yields_to_request(active):
         raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")
     if step is StepKind.EXTERNAL and policy.spec.escalation.external is None:
         raise Problem(f"policy {policy.name} names no template in escalation.external.")
@@ -232,7 +234,8 @@ async def release(
     record = await _follow(session, record, lambda status: status.handled_release == request.id, wait)
     status = record.status
     if not (status.phase.closed and status.answered):
-        why = status.message or status.checks_failed or status.phase
+        unconfirmed = status.recovery.checks_failed if status.recovery else None
+        why = status.message or status.checks_failed or unconfirmed or status.phase
         return _result(record, f"{node.name} was not released: {why}", ok=False)
     hold = node.facts.hold if node.facts else None
     where = "stays cordoned, as it was before the repair" if hold and hold.was_cordoned else "is in service"

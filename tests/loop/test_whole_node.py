@@ -1,0 +1,151 @@
+"""Signals, `expect`, shared incidents and preexisting faults on a real API server. Only `accept` needs an agent."""
+
+import re
+import subprocess
+
+import pytest
+import yaml
+
+from gpumend.api import keys
+from gpumend.api.policy import PolicySpec
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS
+from gpumend.sandbox import manifests
+from tests.cluster import did, eventually
+from tests.generated import ROOT
+
+QUICK = {"clearFor": "0s", "settle": "0s"}
+PORT = {"id": "probe/mlx5_0", "kind": "LinkError", "component": "NIC", "device": "mlx5_0", "pci": None}
+PAGE = (ROOT / "docs/whole-node.md").read_text()
+EXAMPLES = [yaml.safe_load(block) for block in re.findall(r"^```yaml\n(.*?)^```", PAGE, re.M | re.S)]
+RECIPES = {each["metadata"]["name"]: each["spec"] for each in EXAMPLES if "nodeSignals" in each["spec"]}
+
+# What each provider puts on a Node, written down apart from the recipes, and the step that must follow.
+SIGNALS = {
+    "node-problem-detector": [
+        ("condition", "KernelDeadlock", "True", "RebootNode"),
+        ("condition", "ReadonlyFilesystem", "True", "RebootNode"),
+        ("condition", "XfsShutdown", "True", "RebootNode"),
+        ("condition", "CperHardwareErrorFatal", "True", "Quarantine"),
+    ],
+    "gke": [
+        ("label", "cloud.google.com/scheduled-maintenance-time", "1733083200", "WaitForRecovery"),
+        ("label", "cloud.google.com/active-node-maintenance", "ONGOING", "WaitForRecovery"),
+        ("taint", "cloud.google.com/impending-node-termination", "", "WaitForRecovery"),
+    ],
+    "aks": [("condition", "VMEventScheduled", "True", "WaitForRecovery")],
+    "eks": [("taint", "aws-node-termination-handler/scheduled-maintenance", "instance-event-1", "WaitForRecovery")],
+    "oke": [
+        ("condition", "oci.oraclecloud.com/MaintenanceFault", "True", "WaitForRecovery"),
+        ("label", "oci.oraclecloud.com/host.maintenance.state", "IN_PROGRESS", "WaitForRecovery"),
+    ],
+    "nebius": [("condition", "NebiusMaintenanceScheduled", "True", None)],
+}
+
+
+def signal(cluster, node, sort, key, value):
+    """Sets a signal, or takes it away if `value` is None."""
+    if sort == "condition":
+        patch = {"status": {"conditions": [{"type": key, "status": value or "False"}]}}
+        cluster.api.patch(NODES, node, patch, subresource="status", kind="strategic")
+    elif sort == "label":
+        cluster.api.patch(NODES, node, {"metadata": {"labels": {key: value}}})
+    else:
+        done = cluster.kubectl("taint", "node", node, f"{key}-" if value is None else f"{key}={value}:NoSchedule")
+        assert done.returncode == 0, done.stderr
+
+
+def wait_for_step(cluster, node, step):
+    if step is None:
+        eventually(lambda: (cluster.node(node).condition or [None])[0] == "False")
+    else:
+        eventually(lambda: any(record.status.rung == step for record in cluster.records(node)))
+    assert cluster.node(node).cordoned == (step is not None)
+
+
+def wait_for_return(cluster, node):
+    eventually(lambda: cluster.node(node).condition[0] != "False" and not cluster.node(node).cordoned)
+
+
+@pytest.mark.parametrize("name", sorted(RECIPES.keys() | SIGNALS.keys()))
+def test_a_recipe_of_the_manual_acts_on_each_of_its_signals_with_no_agent(cluster, pool, name):
+    recipe, signals = RECIPES[name], SIGNALS[name]
+    assert len(signals) == len(recipe["nodeSignals"])
+    pool.policy(**{**recipe, "timers": recipe.get("timers", {}) | QUICK, "budget": {"maxQuarantined": 9}})
+    nodes = [kubelet.name for kubelet in pool.add(len(signals), agent=False)]
+    for node, (sort, key, value, step) in zip(nodes, signals, strict=True):
+        signal(cluster, node, sort, key, value)
+        wait_for_step(cluster, node, step)
+        if step in (None, "WaitForRecovery"):
+            signal(cluster, node, sort, key, None)
+            wait_for_return(cluster, node)
+
+
+@pytest.mark.parametrize(
+    "entry", [{}, {"label": {"key": "a"}, "taint": {"key": "a"}}, {"taint": {"key": keys.TAINT}}], ids=str
+)
+def test_a_signal_that_cannot_work_is_refused(cluster, entry):
+    with pytest.raises(ApiError, match=r"exactly one of|would never return"):
+        cluster.api.create(POLICIES, manifests.policy("refused", {"nodeSignals": [{"name": "n", **entry}]}))
+
+
+def test_a_typo_in_expect_and_a_failed_switch_each_show_once_in_the_policy(cluster, pool):
+    nodes = pool.add(3, agent=False)
+    pool.policy(expect={"gpus": 20}, timers=QUICK, budget={"maxCordoned": 2})
+    (shortfall,) = eventually(lambda: pool.policy_status().get("shortfalls"))
+    assert (shortfall["resource"], shortfall["nodes"], pool.policy_status()["cordoned"]) == ("gpus", 3, 0)
+
+    for kubelet in nodes:
+        pool.write_fault(kubelet, **PORT, remedy="RebootNode")
+    (incident,) = eventually(lambda: pool.policy_status().get("sharedIncidents"))
+    assert (incident["id"], incident["members"]) == ("NIC/LinkError", pool.nodes)
+    eventually(lambda: sum(bool(r.status.shared_incidents) for node in pool.nodes for r in cluster.records(node)) == 3)
+    waits = sorted(cluster.records(node)[0].status.waiting.reason for node in pool.nodes)
+    assert waits == ["CordonBudget", "SharedIncident", "SharedIncident"]
+
+    for node in pool.nodes:
+        cluster.api.patch(HEALTHS, node, {"status": {"faults": []}}, subresource="status")
+    eventually(lambda: "sharedIncidents" not in pool.policy_status())
+    assert not any(cluster.node(node).cordoned for node in pool.nodes)
+
+
+@pytest.mark.parametrize("command", ["accept", "repair"])
+def test_a_person_accepts_a_preexisting_fault_and_approves_its_drain(cluster, pool, command):
+    pool.policy(mode="Approve", timers=QUICK | {"sharedWithin": "0s"})
+    kubelet = pool.node()
+    pool.deploy(kubelet, "train")
+    pool.write_fault(kubelet, **PORT, remedy="WaitForRecovery", preexisting=True)
+    eventually(lambda: cluster.node(kubelet.name).condition[1] == "PreexistingFault")
+    assert not cluster.node(kubelet.name).cordoned
+
+    done = cluster.gpumend(command, kubelet.name, "--yes")
+    assert done.returncode == 0, done.stderr
+    cluster.record(kubelet.name, "Approval")
+    done = cluster.gpumend("approve", kubelet.name, "--yes")
+    assert done.returncode == 0, done.stderr
+    assert len(cluster.record(kubelet.name, "WaitForRecovery").status.evicted_pods) == 1
+    assert not did(kubelet, "reset")
+
+
+def test_no_record_can_name_a_step_that_the_first_release_cannot_read(cluster):
+    body = {"apiVersion": keys.API_VERSION, "kind": "GpuRemediation", "metadata": {"name": "refused"}}
+    with pytest.raises(ApiError, match="Unsupported value"):
+        cluster.api.create(REMEDIATIONS, {**body, "spec": {"nodeName": "none", "step": "WaitForRecovery"}})
+
+
+def test_the_manuals_step_before_a_rollback_removes_what_the_first_release_misreads(cluster, pool):
+    older = {"match": {"xids": [79]}, "mode": "Approve"}
+    newer = [{"match": {"components": ["NIC"]}}, {"match": {"codes": ["a"]}}, {"match": {"sources": ["a"]}}]
+    newer += [{"match": {"kinds": ["Slowdown"]}}, {"steps": ["WaitForRecovery"]}]
+    window = {"schedule": "0 2 * * *", "duration": "1h", "steps": ["WaitForRecovery", "RebootNode"]}
+    pool.policy(rules=[*newer, older], maintenanceWindows=[window])
+    step = re.search(
+        r"^kubectl get gpuremediationpolicies.*?-f -$", (ROOT / "docs/install.md").read_text(), re.M | re.S
+    )
+    environment = {**cluster.plane.environment}
+    environment["PATH"] = f"{cluster.sandbox.search_path()}:{environment['PATH']}"
+
+    # The operator's write of a policy's status may come between the read and the replace.
+    eventually(lambda: subprocess.run(["bash", "-o", "pipefail", "-c", step[0]], env=environment).returncode == 0, 10)
+    spec = PolicySpec.model_validate(cluster.api.get(POLICIES, pool.name)["spec"])
+    assert ([rule.match.xids for rule in spec.rules], spec.maintenance_windows[0].steps) == ([[79]], ["RebootNode"])
