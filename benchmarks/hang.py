@@ -48,7 +48,7 @@ async def hang(api, witness, nodes, elsewhere):
     version = (await api.request("GET", INCIDENTS.path(), params={"limit": "1"}))["metadata"]["resourceVersion"]
     watch = asyncio.create_task(_note_writes(api, version, writes))
     await witness.start(NODES)
-    began = timestamp(datetime.now(UTC) - timedelta(minutes=5))
+    started, began = time.perf_counter(), timestamp(datetime.now(UTC) - timedelta(minutes=5))
     waiting, failing = nodes[:-1], iter(elsewhere)
     moments = set(waiting[:: -(len(waiting) // XIDS_MEANWHILE + 1)])
 
@@ -81,5 +81,5 @@ async def hang(api, witness, nodes, elsewhere):
         "lastFaultToIncidentSeconds": round(named_at() - last_fault, 1),
         "incidentWrites": len(writes),
         "slowestCordonElsewhereSeconds": round(slowest, 2),
-        "cordonedMembers": sum(bool(witness.times(node, "cordoned", 0)) for node in nodes),
+        "cordonedMembers": sum(bool(witness.times(node, "cordoned", started)) for node in nodes),
     }
