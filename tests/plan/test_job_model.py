@@ -230,7 +230,6 @@ def test_a_sweep_loses_only_its_stuck_pod():
     assert evicted == ["n2"] and progresses(job)
 
 
-@pytest.mark.xfail(strict=True, reason="the suspect is evicted while the set of stuck GPUs is unsettled")
 def test_a_job_that_goes_on_while_its_eviction_is_refused_loses_no_pod():
     model = JobModel()
     model.start_jobs(sweep=False, labelled=False)

@@ -61,8 +61,9 @@ def carry_on(job: Membership, status: IncidentStatus, restart: Restart) -> tuple
         return _finished(job, status, "the job was restarted: none of its old pods is left"), []
     if not running:
         return status.replace(waiting=_leaving(job, old)), []
-    if restart.rest_evicted_at is None and job.view.settled and not any(m.pod.uid in job.stuck for m in running):
-        return _finished(job, status, "its other pods are no longer stuck, so they were not evicted"), []
+    if not any(member.pod.uid in job.stuck for member in running):
+        message = "its other pods are no longer stuck, so they were not evicted"
+        return _finished(job, status, message) if job.view.settled else status, []
     if wait := gates.blocking_reason(job) or (gates.observing() if gates.mode(job) is Mode.OBSERVE else None):
         return status.replace(waiting=wait), []
 
