@@ -19,10 +19,14 @@ from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.groups import base
 from gpumend.sandbox.groups.base import Group, Result, Row
 from gpumend.sandbox.groups.gpus import GpuFaults
+from gpumend.sandbox.groups.jobs import HungJobs
 from gpumend.sandbox.incidents import INCIDENTS, Incident
 from gpumend.sandbox.tools import SandboxError
 
-GROUPS: tuple[Callable[[], Group], ...] = (GpuFaults,)
+GROUPS: tuple[Callable[[], Group], ...] = (
+    GpuFaults,
+    HungJobs,
+)
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""
 PLAY_SECONDS = 100
 _NAME_WIDTH = 8
@@ -62,7 +66,7 @@ async def narrate(sandbox: Sandbox, console: Console, groups: Sequence[Group] = 
     began, told = time.monotonic(), set()
     async for batch in sandbox.api.changes(EVENTS, fields=f"source={keys.APP_NAME}"):
         for uid, event in batch.items():
-            if not event or uid in told or event["involvedObject"]["kind"] == "Node":
+            if not event or uid in told or event["involvedObject"]["kind"] in ("Node", "GpuJobIncident"):
                 continue
             told.add(uid)
             if all(group.narrates(_subject(event["involvedObject"])) for group in groups):

@@ -1,0 +1,135 @@
+"""A training Job on sixteen nodes that hangs, and one whose ranks wait for a GPU that fell off the bus."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpumend.api import keys
+from gpumend.api.health import GpuHealth
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, read_incident
+from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS, POLICIES
+from gpumend.sandbox import manifests
+from gpumend.sandbox.cluster import Sandbox
+from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, poll, records_of, seconds_between
+from gpumend.sandbox.hardware import Cure, Machine, Symptom
+from gpumend.sandbox.jobs import training_job
+
+NODES = [f"node-{index}" for index in range(16)]
+POOL = {"pool": "training"}
+
+
+@dataclass(frozen=True)
+class Hang:
+    job: str
+    story: str
+    culprit: str
+    reason: IncidentReason
+
+
+HANGS = (
+    Hang("train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
+    Hang("tune", "The same, with an Xid 79 under one rank", NODES[5], IncidentReason.HARDWARE_FAULT),
+)
+
+
+async def _incidents(sandbox: Sandbox, job: str) -> list[GpuJobIncident]:
+    found = map(read_incident, await sandbox.api.list(INCIDENTS.within(TEAM)))
+    return [incident for incident in found if incident.spec.workload.name == job]
+
+
+async def _pod_uids(sandbox: Sandbox, job: str) -> set[str]:
+    pods = await sandbox.api.list(PODS.within(TEAM), labels=f"batch.kubernetes.io/job-name={job}")
+    return {pod["metadata"]["uid"] for pod in pods}
+
+
+async def _start(sandbox: Sandbox, hang: Hang) -> None:
+    manifest = training_job(hang.job, len(NODES), POOL)
+    if hang.reason is IncidentReason.HARDWARE_FAULT:
+        # With a rank lost, the restart must not wait for this.
+        manifest["spec"]["template"]["metadata"] = {"annotations": {keys.STUCK_AFTER: "35m"}}
+    await sandbox.api.create(JOBS.within(TEAM), manifest)
+
+    async def running() -> bool:
+        for node in NODES:
+            gpus = GpuHealth.model_validate(await sandbox.api.get(HEALTHS, node)).status.gpus
+            if not any(path.startswith(f"{TEAM}/{hang.job}-") for path in gpus[0].pods or []):
+                return False
+        return True
+
+    await poll(running)
+
+
+def _strike(sandbox: Sandbox, hang: Hang) -> None:
+    for node in NODES:
+        machine = sandbox.nodes[node].machine
+        if node != hang.culprit:
+            machine.break_gpu(0, Symptom.SPIN, Cure.EVICTION)
+        elif hang.reason is IncidentReason.HUNG:
+            machine.idle_rank(0)
+        else:
+            machine.break_gpu(0, Symptom.LOST, Cure.REBOOT)
+
+
+async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
+    incidents = await _incidents(sandbox, hang.job)
+    if not incidents:
+        return Result(Row(hang.job, "none", "none", "0", "", ""), ["there is no incident"])
+    status, job = incidents[0].status, await sandbox.api.get(JOBS.within(TEAM), hang.job) or {}
+    evicted = len(old_pods - await _pod_uids(sandbox, hang.job))
+    repaired = [node for node in NODES if await records_of(sandbox, node)]
+    compared = {
+        "incidents": (len(incidents), 1),
+        "reason": (status.reason, hang.reason),
+        "phase": (status.phase, IncidentPhase.RESTARTED),
+        "suspects": ([suspect.node for suspect in status.suspects], [hang.culprit]),
+        "pods evicted": (evicted, len(NODES)),
+        "repaired nodes": (repaired, [hang.culprit] if hang.reason is IncidentReason.HARDWARE_FAULT else []),
+        "failures that the Job counted": (job.get("status", {}).get("failed", 0), 0),
+    }
+    problems = [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
+    seconds = seconds_between(status.hung_since, status.finished_at)
+    row = Row(hang.job, status.reason, "one restart of the job", str(evicted), seconds, status.phase.lower())
+    return Result(row, problems, note=status.summary)
+
+
+@dataclass
+class HungJobs:
+    """The two jobs take turns on the same nodes."""
+
+    _results: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def stories(self) -> Mapping[str, str]:
+        return {hang.job: hang.story for hang in HANGS}
+
+    def narrates(self, name: str) -> bool:
+        return True
+
+    async def set_up(self, sandbox: Sandbox) -> None:
+        timers = {**manifests.SHORT_TIMERS["timers"], "jobRestart": "2s"}
+        spec = {**POLICY, "timers": timers, "priority": 1, "nodeSelector": {"matchLabels": POOL}}
+        await sandbox.api.create(POLICIES, manifests.policy("training", spec))
+        await asyncio.gather(*(sandbox.add_node(node, Machine(1), POOL) for node in NODES))
+        await _start(sandbox, HANGS[0])
+
+    async def _play(self, sandbox: Sandbox, hang: Hang) -> None:
+        async def over() -> bool:
+            statuses = (each.status for each in await _incidents(sandbox, hang.job))
+            repairs = await records_of(sandbox, hang.culprit)
+            return any(status.phase.closed for status in statuses) and all(r.status.finished_at for r in repairs)
+
+        old_pods = await _pod_uids(sandbox, hang.job)
+        _strike(sandbox, hang)
+        try:
+            await poll(over)
+        finally:
+            self._results[hang.job] = await asyncio.shield(_result(sandbox, hang, old_pods))
+
+    async def play(self, sandbox: Sandbox) -> None:
+        await self._play(sandbox, HANGS[0])
+        await sandbox.api.delete(JOBS.within(TEAM), HANGS[0].job, propagationPolicy="Background")
+        await _start(sandbox, HANGS[1])
+        await self._play(sandbox, HANGS[1])
+
+    async def results(self, sandbox: Sandbox) -> Sequence[Result]:
+        return [self._results.get(hang.job) or await _result(sandbox, hang, set()) for hang in HANGS]
