@@ -15,6 +15,7 @@ from gpumend.node.cuda import canary
 from gpumend.node.host import CanaryResult, CanaryVerdict
 from gpumend.node.nvml import prober
 from tests.node.standin_nvml import HEALTHY, SPINNING, Script
+from tests.node.sysfs import Sysfs
 
 app = typer.Typer()
 for command in (analyze, check, record):
@@ -93,3 +94,37 @@ def test_analyze_reads_what_record_writes_and_record_overwrites_nothing(script, 
     result = run("analyze", tmp_path / "out", "--stuck-after", "800ms", "-o", "json")
     assert result.exit_code == 1
     assert [fault["id"] for fault in json.loads(result.stdout)["faults"]] == ["0000:3c:00/StuckUtilization"]
+
+
+@pytest.mark.parametrize(
+    ("drops", "expect", "code"), [(0, None, 0), (0, 1, 0), (0, 2, 1), (1, None, 1), (1, 1, 0), (None, 2, 2)]
+)
+def test_the_rdma_check_needs_no_gpu(tmp_path, drops, expect, code):
+    sysfs = Sysfs(tmp_path)
+    if drops is None:
+        sysfs.set("mlx5_1", state="nonsense")
+    else:
+        sysfs.down("mlx5_1", link_downed=drops)
+    expecting = ["--expect-rdma-ports", expect] if expect else []
+    result = run("check", "--only", "rdma", "--host-root", tmp_path, *expecting, "-o", "json")
+    answer = json.loads(result.stdout)
+    assert result.exit_code == code
+    assert [(each["name"], each["state"]) for each in answer["checks"]] == [("rdma", "Unknown" if code == 2 else "OK")]
+    assert ("mlx5_1" in json.dumps(answer["faults"])) == (code == 1)
+
+
+def test_a_dead_port_is_found_without_a_driver_and_the_checks_that_could_not_run_are_named(script, tmp_path):
+    script.set(init=nv.NVML_ERROR_DRIVER_NOT_LOADED)
+    Sysfs(tmp_path / "host").down("mlx5_1", link_downed=1)
+    result = run("check", "--host-root", tmp_path / "host")
+    assert result.exit_code == 1 and "mlx5_1 (0000:0d:00.0) is down" in result.stdout
+    assert "slowdown        could not run: the NVIDIA kernel module is not loaded" in result.stdout
+
+
+@pytest.mark.parametrize(("options", "severity"), [([], "Info"), (["--watch", "1s"], "Degraded")])
+def test_a_slowdown_is_a_fault_only_if_it_was_watched(script, options, severity):
+    script.set(HEALTHY | {"nvmlDeviceGetCurrentClocksThrottleReasons": 0x88, "nvmlDeviceGetClockInfo": 345})
+    faults = json.loads(run("check", "--only", "slowdown", "-o", "json", *options).stdout)["faults"]
+    assert [(fault["kind"], fault["code"], fault["severity"]) for fault in faults] == [
+        ("Slowdown", "power-brake", severity)
+    ]
