@@ -120,3 +120,52 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: A receiver did not get gpumend's notifications.}
+
+  - name: a job has one alert while it hangs, and then one while its restart is blocked
+    interval: 1m
+    input_series:
+      - {series: 'gpumend_stuck_workload_nodes{workload_namespace="ml",workload="Job/llm"}', values: "1023+0x14 stale"}
+      - series: 'gpumend_open_job_incidents{workload_namespace="ml",workload="Job/llm",phase="Open",reason="Approval",needs_person="true"}'
+        values: "1+0x14 stale"
+      - series: 'gpumend_open_job_incidents{workload_namespace="ml",workload="Job/llm",phase="Restarting",reason="EvictionRefused",needs_person="true"}'
+        values: "_x15 1+0x5"
+    alert_rule_test:
+      - {eval_time: 12m, alertname: GpumendJobRestartBlocked}
+      - eval_time: 12m
+        alertname: GpumendWorkloadStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, workload_namespace: ml, workload: Job/llm}
+            exp_annotations: {summary: ml/Job/llm looks stuck on 1023 node(s).}
+      - {eval_time: 18m, alertname: GpumendWorkloadStuck}
+      - eval_time: 18m
+        alertname: GpumendJobRestartBlocked
+        exp_alerts:
+          - exp_labels: {severity: warning, workload_namespace: ml, workload: Job/llm}
+            exp_annotations: {summary: The restart of ml/Job/llm waits for a person.}
+
+  - name: a failed switch is one alert, and so is a typo in expect
+    interval: 1m
+    input_series:
+      - {series: 'gpumend_shared_incident_nodes{incident="NIC/LinkError",cordoned="true"}', values: "3+0x70"}
+      - {series: 'gpumend_shared_incident_nodes{incident="NIC/LinkError",cordoned="false"}', values: "5+0x70"}
+      - {series: 'gpumend_pool_shortfall_nodes{policy="p",resource="gpus"}', values: "40+0x70"}
+      - {series: 'gpumend_preexisting_fault_nodes{policy="p"}', values: "2+0x70"}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: GpumendSharedIncident}
+      - eval_time: 2m
+        alertname: GpumendSharedIncident
+        exp_alerts:
+          - exp_labels: {severity: critical, incident: NIC/LinkError}
+            exp_annotations: {summary: "8 nodes got the fault NIC/LinkError together. Look for a switch, or power."}
+      - {eval_time: 4m, alertname: GpumendPoolFallsShort}
+      - eval_time: 6m
+        alertname: GpumendPoolFallsShort
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: p, resource: gpus}
+            exp_annotations: {summary: 40 nodes have fewer gpus than policy p expects.}
+      - {eval_time: 50m, alertname: GpumendPreexistingFault}
+      - eval_time: 65m
+        alertname: GpumendPreexistingFault
+        exp_alerts:
+          - exp_labels: {severity: info, policy: p}
+            exp_annotations: {summary: 2 node(s) under policy p have a fault that is only reported until accepted.}

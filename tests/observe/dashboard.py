@@ -4,6 +4,8 @@ import json
 
 SOURCE = {"type": "prometheus", "uid": "${source}"}
 POLICY, NODE = 'policy=~"$policy"', 'node="$node"'
+SHARED = "max by (incident, cordoned) (gpumend_shared_incident_nodes)"
+STATS_IN_A_ROW = 6
 
 
 def _fleet(metric, more="", by=""):
@@ -21,6 +23,10 @@ STATS = [
     ("Silent agents", _fleet("silent_nodes"), True),
     ("Policies stopped", _fleet("policy_stopped"), True),
     ("Fleet paused", "max(gpumend_fleet_paused)", True),
+    ("GPUs in hung jobs", "max(gpumend_hung_job_gpus)", True),
+    ("In a shared incident", f"sum({SHARED}) or vector(0)", True),
+    ("Short of expect", _fleet("pool_shortfall_nodes") + " or vector(0)", True),
+    ("Faults to accept", _fleet("preexisting_fault_nodes"), True),
 ]
 # Title, unit, and each query's legend.
 GRAPHS = [
@@ -67,6 +73,34 @@ GRAPHS = [
             "sum(increase(gpumend_reconcile_errors_total[5m]))": "errors in 5 minutes",
         },
     ),
+    (
+        "Open incidents of jobs",
+        "short",
+        {"sum by (phase, reason) (max without (instance, pod) (gpumend_open_job_incidents))": "{{phase}}: {{reason}}"},
+    ),
+    (
+        "Jobs in a day",
+        "short",
+        {
+            "sum by (reason) (increase(gpumend_job_incidents_total[1d]))": "{{reason}}",
+            "sum(increase(gpumend_job_restarts_total[1d]))": "restarts",
+            "sum(increase(gpumend_hung_gpu_seconds_total[1d])) / 3600": "GPU-hours hung",
+        },
+    ),
+    ("Shared incidents, in nodes", "short", {f"sum by (incident) ({SHARED})": "{{incident}}"}),
+    (
+        "Faults on NICs, switches and hosts",
+        "short",
+        {
+            'topk(20, sum by (node, component, device, kind, code) (gpumend_component_faults{severity!="Info"}))': (
+                "{{node}} {{component}} {{device}} {{kind}} {{code}}"
+            )
+        },
+    ),
+    ("RDMA ports that are down", "short", {"topk(20, 1 - gpumend_rdma_port_active > 0)": "{{node}} {{device}}"}),
+    ("Checks that cannot run, in nodes", "short", {"count by (check) (gpumend_check_running == 0)": "{{check}}"}),
+    ("Temperature on $node", "celsius", {f"gpumend_gpu_temperature_celsius{{{NODE}}}": "{{pci}}"}),
+    ("RDMA link rates on $node", "bps", {f"8 * gpumend_rdma_port_rate_bytes_per_second{{{NODE}}}": "{{device}}"}),
     ("Utilization on $node", "percentunit", {f"gpumend_gpu_utilization_ratio{{{NODE}}}": "{{pci}}"}),
     ("Memory activity on $node", "percentunit", {f"gpumend_gpu_memory_utilization_ratio{{{NODE}}}": "{{pci}}"}),
     ("Power on $node", "watt", {f"gpumend_gpu_power_watts{{{NODE}}}": "{{pci}}"}),
@@ -91,7 +125,14 @@ def _stat(index, title, query, trouble):
     low, high = ("green", "orange") if trouble else ("red", "green")
     steps = [{"color": low, "value": None}, {"color": high, "value": 1}]
     defaults = {"thresholds": {"mode": "absolute", "steps": steps}}
-    return _panel("stat", title, (3 * index, 0, 3, 4), {query: ""}, defaults, instant=True)
+    return _panel(
+        "stat",
+        title,
+        (4 * (index % STATS_IN_A_ROW), 4 * (index // STATS_IN_A_ROW), 4, 4),
+        {query: ""},
+        defaults,
+        instant=True,
+    )
 
 
 def _variable(name, metric, **more):
@@ -102,7 +143,7 @@ def _variable(name, metric, **more):
 def text():
     panels = [_stat(index, *stat) for index, stat in enumerate(STATS)]
     for index, (title, unit, queries) in enumerate(GRAPHS):
-        place = (8 * (index % 3), 4 + 8 * (index // 3), 8, 8)
+        place = (8 * (index % 3), 8 + 8 * (index // 3), 8, 8)
         panels.append(_panel("timeseries", title, place, queries, {"unit": unit, "min": 0}))
     variables = [
         {"name": "source", "type": "datasource", "query": "prometheus"},

@@ -12,12 +12,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from prometheus_client import CollectorRegistry
 
+from gpumend.api.incident import IncidentStatus, read_incident
+from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import GpuRemediation
 from gpumend.observe import logs
 from gpumend.observe.notify.notifier import DeliveryIntervals, Notifier, new_counter
+from gpumend.plan.job.events import JobNotice, job_notices
 from gpumend.plan.node.output.events import Notice
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import eventually
+from tests.oncall.incidents import ago, hung
 
 SECRET = "s3cret-token"
 
@@ -51,11 +55,12 @@ def deaf():
         yield f"json://127.0.0.1:{listener.getsockname()[1]}/{SECRET}?rto=60"
 
 
-def notice(node, reason, message, kind="GspTimeout", person=False):
+def notice(node, reason, message, kind="GspTimeout", person=False, component=None, joined=None):
     fault = {"id": "f", "kind": kind, "severity": "Critical", "remedy": "ResetGPU", "firstSeen": datetime.now(UTC)}
+    fault["component"] = component
     workloads = [{"namespace": "ml", "kind": "JobSet", "name": "llm"}] if reason == "StuckWorkload" else None
     wait = {"reason": reason, "message": message, "workloads": workloads}
-    status = {"summary": kind, "faults": [fault], "waiting": wait}
+    status = {"summary": kind, "faults": [fault], "waiting": wait, "sharedIncidents": joined}
     record = GpuRemediation.model_validate({"metadata": {"name": node}, "spec": {"nodeName": node}, "status": status})
     return Notice(record, reason, message, needs_person=person)
 
@@ -74,8 +79,15 @@ def play(path, scene, deadline=20):
         notifier = Notifier(
             path, new_counter(registry), "prod", DeliveryIntervals(quiet=0.2, retry=0.2, deadline=deadline)
         )
+
+        def tell(*news):
+            if len(news) > 1:
+                notifier.on_policy_status(*news)
+            else:
+                (notifier.on_job_notice if isinstance(news[0], JobNotice) else notifier.on_notice)(*news)
+
         async with notifier.running():
-            await scene(notifier.on_notice, until)
+            await scene(tell, until)
 
     asyncio.run(main())
 
@@ -83,16 +95,16 @@ def play(path, scene, deadline=20):
 def test_a_storm_is_one_digest_and_a_hung_job_one_line(receiver, tmp_path):
     urls = tmp_path / "urls"
     urls.write_text(f"# chat\n{receiver.url}/chat\n\nurgent={receiver.url}/pager\n")
-    hung = "ml/JobSet/llm looks stuck; its own time-outs get the first chance"
+    stuck_text = "ml/JobSet/llm looks stuck; its own time-outs get the first chance"
 
     async def scene(tell, until):
         for number in range(500):
             tell(notice(f"gpu-{number}", "Cordoned", "cordoned for GspTimeout"))
-            tell(notice(f"rank-{number}", "StuckWorkload", hung, "StuckUtilization"))
+            tell(notice(f"rank-{number}", "StuckWorkload", stuck_text, "StuckUtilization"))
         tell(notice("gpu-7", "EvictionRefused", "<!channel> @everyone [x](https://example.invalid)\n*b*", person=True))
         await until(lambda count: count("sent") == 2)
         urls.write_text(f"{receiver.url}/rotated\n")
-        tell(notice("rank-500", "StuckWorkload", hung, "StuckUtilization"))
+        tell(notice("rank-500", "StuckWorkload", stuck_text, "StuckUtilization"))
         tell(notice("gpu-1", "Succeeded", "ResetGPU worked"))
         await until(lambda count: count("sent") == 3)
 
@@ -104,6 +116,56 @@ def test_a_storm_is_one_digest_and_a_hung_job_one_line(receiver, tmp_path):
     assert command == "kubectl gpumend status"
     assert (pager["title"], pager["type"]) == ("gpumend (prod): gpu-7: EvictionRefused, needs a person", "failure")
     assert (rotated["title"], rotated["type"]) == ("gpumend (prod): gpu-1: Succeeded", "success")
+
+
+def test_a_job_of_a_thousand_nodes_is_one_line_that_names_the_suspect(receiver, tmp_path):
+    urls = tmp_path / "urls"
+    urls.write_text(f"{receiver.url}/chat\nurgent={receiver.url}/pager\n")
+    waits = read_incident(hung("ml", nodes=1024))
+    ended = read_incident(hung("ml", phase="Restarted", finishedAt=ago(seconds=0), message="evicted", waiting=None))
+
+    async def scene(tell, until):
+        for each in job_notices(IncidentStatus(), waits):
+            tell(each)
+        await until(lambda count: count("sent") == 2)
+        for each in job_notices(waits.status, ended):
+            tell(each)
+        await until(lambda count: count("sent") == 3)
+
+    play(urls, scene)
+    (asked, restarted), (paged,) = receiver.got["/chat"], receiver.got["/pager"]
+    line, command = asked["message"].splitlines()
+    assert line.startswith("ml/Job/train: GpuJobNeedsPerson") and "train-5-x7k2p on node gpu-5" in line
+    assert command == "kubectl gpumend explain job/train -n ml" and paged == asked
+    assert (restarted["title"], restarted["type"]) == ("gpumend (prod): ml/Job/train: GpuJobRestarted", "success")
+
+
+def test_a_failed_switch_is_one_line_when_it_fails_and_one_when_it_is_back(receiver, tmp_path):
+    urls = tmp_path / "urls"
+    urls.write_text(f"{receiver.url}/chat\n")
+    names = [f"leaf-{number}" for number in range(8)]
+
+    def shared(count):
+        incident = {"id": "NIC/LinkError", "since": ago(seconds=1), "nodes": count, "members": names[:count]}
+        return PolicyStatus(shared_incidents=[incident | {"message": f"{count} nodes"}])
+
+    async def scene(tell, until):
+        for name in (*names, "apart"):
+            tell(notice(name, "Cordoned", "cordoned", "LinkError", component="NIC"))
+        tell("p", PolicyStatus(), shared(3))
+        tell("p", shared(3), shared(8))
+        await until(lambda count: count("sent") == 1)
+        tell("p", shared(8), PolicyStatus())
+        for name in names:
+            tell(notice(name, "Succeeded", "back", "LinkError", component="NIC", joined=["NIC/LinkError"]))
+        await until(lambda count: count("sent") == 2)
+
+    play(urls, scene)
+    failed, back = (each["message"].splitlines()[:-1] for each in receiver.got["/chat"])
+    assert failed[0].startswith("NIC/LinkError: SharedIncident: 8 nodes") and failed[1:] == [
+        "apart: Cordoned: cordoned"
+    ]
+    assert len(back) == 1 and back[0].startswith("NIC/LinkError: Over")
 
 
 def test_a_failure_is_tried_again_for_that_receiver_only_and_no_address_is_logged(receiver, tmp_path, caplog):

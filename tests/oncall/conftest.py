@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 from gpumend.api import keys
 from gpumend.cli.main import app
 from gpumend.kube.resources import CONFIG_MAPS
+from tests.cluster import Cluster
 
 
 @dataclass
@@ -20,6 +21,13 @@ class Ran:
         return json.loads(self.out)
 
 
+@pytest.fixture(scope="session")
+def idle_cluster():
+    """A sandbox with no operator, so that what a test writes stays as it is."""
+    with Cluster() as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def cli(cluster):
     """Runs a command in this process, which saves a second of imports each time."""
@@ -27,7 +35,7 @@ def cli(cluster):
     def run(*words, stdin="", code=0, **environment):
         environment = {"KUBECONFIG": str(cluster.plane.kubeconfig), "COLUMNS": None, **environment}
         done = CliRunner().invoke(app, words, input=stdin, env=environment, catch_exceptions=False)
-        assert done.exit_code == code, done.stdout + done.stderr
+        assert code in (None, done.exit_code), done.stdout + done.stderr
         return Ran(done.exit_code, done.stdout, done.stderr)
 
     return run

@@ -10,22 +10,23 @@ from gpumend.api.incident import read_incident
 from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS
 from gpumend.plan.job.names import command_arguments, parse_job_name
 from gpumend.sandbox import manifests
-from tests.chart.helm import OPERATOR, call
-from tests.cluster import Cluster, Pool, eventually
+from tests.chart.helm import CHART, OPERATOR, call
+from tests.cluster import Pool, eventually
 from tests.oncall.incidents import KINDS, SUSPECT, ago, hung
 
 
 @pytest.fixture(scope="module")
-def cluster():
-    with Cluster() as cluster:
-        yield cluster
+def cluster(idle_cluster):
+    return idle_cluster
 
 
 @pytest.fixture
 def pool(cluster):
     pool = Pool(cluster)
     yield pool
-    cluster.kubectl("delete", "gpujobincidents", "--all", "--all-namespaces", "--wait=false")
+    for body in cluster.api.list(INCIDENTS):
+        cluster.api.delete(INCIDENTS.within(body["metadata"]["namespace"]), body["metadata"]["name"])
+    pool.remove()
 
 
 def write(cluster, body):
@@ -193,10 +194,19 @@ def test_cleanup_withdraws_questions_and_names_a_restart_that_has_begun(cluster,
     done = cli("cleanup", "-y", "-o", "json", "-n", "gpumend", f"--as={OPERATOR}").json
     assert done["withdrawnQueries"] == ["asked"] and "queries" not in cluster.api.get(HEALTHS, "asked")["spec"]
     assert f"The restart of {pool.namespace}/Job/train has begun" in done["warnings"][0]
+    cluster.api.delete(HEALTHS, "asked")
 
 
-def test_a_cluster_of_the_last_release_has_no_incidents_and_its_roles_do_not_name_them(cluster, cli):
+@pytest.fixture
+def without_the_crd(cluster):
     cluster.kubectl("delete", "crd", "gpujobincidents.gpumend.dev")
+    yield
+    cluster.kubectl("create", "-f", str(CHART / "crds" / "gpujobincidents.yaml"))
+    cluster.kubectl("wait", "--for=condition=Established", "crd/gpujobincidents.gpumend.dev")
+
+
+@pytest.mark.usefixtures("without_the_crd")
+def test_a_cluster_of_the_last_release_has_no_incidents_and_its_roles_do_not_name_them(cluster, cli):
     resources = "--resource=gpuhealths,gpuremediations,gpuremediationpolicies,nodes,leases,configmaps"
     cluster.kubectl("create", "clusterrole", "old", "--verb=get,list", resources)
     cluster.kubectl("create", "clusterrolebinding", "old", "--clusterrole=old", "--user=old")

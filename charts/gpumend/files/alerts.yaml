@@ -60,6 +60,37 @@ groups:
         annotations:
           summary: "{{ $labels.workload_namespace }}/{{ $labels.workload }} looks stuck on {{ $value }} node(s)."
 
+      # A job whose restart has begun is no longer in gpumend_stuck_workload_nodes, so it has one alert at a time.
+      - alert: GpumendJobRestartBlocked
+        expr: >-
+          max by (workload_namespace, workload) (gpumend_open_job_incidents{phase="Restarting", needs_person="true"}) > 0
+          unless max by (workload_namespace, workload) (gpumend_stuck_workload_nodes) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The restart of {{ $labels.workload_namespace }}/{{ $labels.workload }} waits for a person."
+
+      - alert: GpumendSharedIncident
+        expr: sum by (incident) (max by (incident, cordoned) (gpumend_shared_incident_nodes)) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} nodes got the fault {{ $labels.incident }} together. Look for a switch, or power."
+
+      - alert: GpumendPoolFallsShort
+        expr: max by (policy, resource) (gpumend_pool_shortfall_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} nodes have fewer {{ $labels.resource }} than policy {{ $labels.policy }} expects."
+
+      - alert: GpumendPreexistingFault
+        expr: max by (policy) (gpumend_preexisting_fault_nodes) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} node(s) under policy {{ $labels.policy }} have a fault that is only reported until accepted."
+
       - alert: GpumendHealthUnknown
         expr: max by (policy) (gpumend_nodes{health="unknown"}) > 0
         for: 15m

@@ -16,6 +16,8 @@ from gpumend.api.vocabulary import CheckState, Kind, Severity, Source
 HEALTHY = "Healthy"
 """The type of the condition on a GpuHealth."""
 NO_FAULT = "NoFault"
+PREEXISTING = "PreexistingFault"
+CHECK_UNAVAILABLE = "CheckUnavailable"
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,10 @@ def health_verdict(facts: HealthFacts) -> Condition:
     if facts.driver and facts.driver.state != "Ready":
         return _condition("Unknown", f"Driver{facts.driver.state}", facts.driver.message or "")
     if check := next((check for check in facts.checks if check.state is CheckState.UNKNOWN), None):
-        return _condition("Unknown", "CheckUnavailable", f"the {check.name} check cannot run: {check.message}")
+        return _condition("Unknown", CHECK_UNAVAILABLE, f"the {check.name} check cannot run: {check.message}")
     if fault := worst_fault(f for f in facts.faults if f.preexisting and f.severity is not Severity.INFO):
         message = f"{fault.title} was there before its check first ran, and is only reported until it is accepted"
-        return _condition("True", "PreexistingFault", message)
+        return _condition("True", PREEXISTING, message)
     if fault := worst_fault(filter(counts_against_node, facts.resolved)):
         message = f"{fault.title} was answered by a repair or a release, and is still listed as {fault.id}"
         return _condition("True", "FaultStillListed", message)

@@ -88,6 +88,10 @@ class SharedIncident(Model):
     message: str = ""
     """The same for a person."""
 
+    def may_include(self, node: str) -> bool:
+        """Whether a node that has this fault is a member, or may be one of those that are not named."""
+        return node in self.members or self.nodes > len(self.members)
+
 
 class PoolShortfall(Model):
     resource: str

@@ -87,6 +87,7 @@ def operator(
                 notifier = Notifier(notify_file, attempts, cluster_name)
                 running.listeners.append(notifier.on_notice)
                 running.job_listeners.append(notifier.on_job_notice)
+                running.policy_listeners.append(notifier.on_policy_status)
                 await stack.enter_async_context(notifier.running())
             await running.run()
 

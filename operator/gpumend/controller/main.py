@@ -10,7 +10,7 @@ from functools import partial
 
 from gpumend.api.base import Json, merge_diff
 from gpumend.api.incident import GpuJobIncident
-from gpumend.api.policy import BlockedNode
+from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import permissions
 from gpumend.controller.cache import watching
@@ -70,6 +70,8 @@ class Operator:
         self.leader = Leader(
             self._api, namespace, identity, lease_seconds, eligible=self._may_lead, restored=self._restored
         )
+        self.policy_listeners: list[Callable[[str, PolicyStatus, PolicyStatus], None]] = []
+        """Each gets a policy's name, and its status before and after a write."""
         self.listeners: list[Callable[[Notice], None]] = [self._events.on_repair]
         """Called for each notice, in the event loop. They must not block."""
         self.job_listeners: list[Callable[[JobNotice], None]] = []
@@ -299,6 +301,8 @@ class Operator:
                 POLICIES, name, await self._api.patch(POLICIES, name, patch, subresource="status", if_version=version)
             )
             self._policy_written[name] = time.monotonic()
+            for listener in self.policy_listeners:
+                listener(name, stored, status)
 
 
 @contextmanager

@@ -15,11 +15,15 @@ def sentence(text: str) -> str:
     return capitalized if not text or text.endswith((".", "!", "?")) else f"{capitalized}."
 
 
-def some(names: list[str], most: int = 3) -> str:
-    """Lists the first few names, and counts the rest. It lists fewer if they are long, as a cloud's node names are."""
+def some(names: list[str], most: int = 3, *, total: int = 0) -> str:
+    """Lists the first few names, and counts the rest. It lists fewer if they are long, as a cloud's node names are.
+
+    `total` is how many there are, if `names` has only some of them.
+    """
     if 1 < most < len(names):
         most = max(1, min(most, most * 20 // max(map(len, names[:most]))))
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    rest = max(total, len(names)) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
 
 
 def counted(count: int, noun: str) -> str:

@@ -17,6 +17,8 @@ NOUNS = {GPUS: "GPUs", RDMA_PORTS: "active RDMA ports"}
 NEW_NODE_GRACE = timedelta(seconds=10)
 """Nodes join in batches, and the first of a batch must not be judged before the others are counted."""
 MOST_NAMED = 50
+SHORTFALL = "PoolFallsShort"
+"""The reason under which commands and notifications report a shortfall."""
 _WHOLE_GPU = "nvidia.com/gpu"
 
 

@@ -6,12 +6,21 @@ from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
+from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import Component, Severity, Source
 from gpumend.api.whole_node import SharedIncident
 
 LEAST_NODES = 3
 MOST_NAMED = 50
 COMPONENTS = (Component.NIC, Component.NVSWITCH)
+MEMBERS_WAIT_FOR = (
+    WaitReason.SHARED_INCIDENT,
+    WaitReason.MAY_BE_SHARED,
+    WaitReason.RECOVERY,
+    WaitReason.CORDON_BUDGET,
+    WaitReason.REPAIR_BUDGET,
+)
+"""The waits that are reported for the incident as a whole, and not for each of its members."""
 
 
 def may_be_shared(fault: Fault) -> bool:

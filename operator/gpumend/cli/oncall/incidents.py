@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpumend.api import keys
+from gpumend.api.base import Json
 from gpumend.api.incident import GpuJobIncident, read_incident
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import default_namespace
 from gpumend.kube.resources import INCIDENTS, JOBS, PODS
 from gpumend.observe.text import some
+from gpumend.plan.job.grouping import Lineage, job_of
 from gpumend.plan.job.names import INCIDENT, JobName
 
 _PODS_AT_ONCE = 8
@@ -62,6 +64,12 @@ async def list_incidents(api: Api, namespace: str | None = None) -> list[GpuJobI
     return [read_incident(body) for body in bodies]
 
 
+def _is_member(pod: Json, incident: GpuJobIncident) -> bool:
+    """For a job that no label selects, such as a pod group that an annotation names."""
+    job = job_of(Lineage.of(pod))
+    return job is not None and job.key == incident.status.job_key
+
+
 async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = "") -> dict[str, list[JobOnNode]]:
     """For each node, or only for one, the open incidents whose jobs have pods there."""
     found = defaultdict(list)
@@ -73,7 +81,7 @@ async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = ""
         pods = defaultdict(set)
         async with slots:
             async for page in api.pages(PODS.within(namespace), labelSelector=selector, fieldSelector=fields):
-                for pod in page["items"]:
+                for pod in (pod for pod in page["items"] if selector or _is_member(pod, incident)):
                     pods[pod["spec"].get("nodeName", "")].add(f"{namespace}/{pod['metadata']['name']}")
         for node, paths in pods.items():
             found[node].append(JobOnNode(incident, frozenset(paths)))

@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 from collections import defaultdict
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -19,6 +19,8 @@ from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.policy import Budget, PolicyStatus
 from gpumend.api.remediation import GpuRemediation, RemediationSpec, WaitReason, read_remediation
 from gpumend.api.vocabulary import Kind
+from gpumend.api.whole_node import SharedIncident
+from gpumend.cli.oncall import across_nodes
 from gpumend.cli.oncall.actions import pause_store
 from gpumend.cli.oncall.incidents import JobOnNode, jobs_by_node, list_incidents
 from gpumend.cli.oncall.session import Problem, Session, explain_error
@@ -28,6 +30,7 @@ from gpumend.kube.clock import local_now
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan import policies, queries
 from gpumend.plan.budget import BudgetUsage, allowance
+from gpumend.plan.expect import Expectation
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy
@@ -51,6 +54,9 @@ class GpuNode:
     read_at: datetime = field(default_factory=local_now)
     jobs: Sequence[JobOnNode] = ()
     """The jobs with an open incident that have pods here."""
+    expectations: Mapping[str, Expectation] = field(default_factory=dict)
+    fleet_incidents: Sequence[SharedIncident] = ()
+    """The fleet's shared incidents, whether or not this node is a member."""
 
     def view(self, now: datetime, details: OnDemandState | None = None) -> NodeSnapshot:
         """The node as the planner would see it, but for the budget."""
@@ -68,6 +74,7 @@ class GpuNode:
             self.unreadable,
             details=details,
             job_faults=self.job_faults,
+            expectations=self.expectations,
         )
 
     @cached_property
@@ -80,6 +87,10 @@ class GpuNode:
         of_others = {gpu.pci for gpu in self.seen.gpus if gpu.pods and members.isdisjoint(gpu.pods)}
         stuck = (fault for fault in self.seen.faults if fault.kind == Kind.STUCK_UTILIZATION)
         return frozenset(fault.id for fault in stuck if fault.pci not in of_others)
+
+    def shared_incident(self, fault: Fault) -> SharedIncident | None:
+        """The shared incident that one of this node's faults is part of."""
+        return across_nodes.incident_of(fault, self.name, self.fleet_incidents)
 
     def repair_for(self, spec: RemediationSpec, details: OnDemandState | None = None) -> Repair:
         """A repair of this node that has not been asked for yet, to see what it would do."""
@@ -214,9 +225,16 @@ async def gather(session: Session, only: str = "") -> Snapshot:
     facts = _nodes(node_bodies, errors)
     with_gpus = {name for name, node in facts.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
     refused = {each.node: each.message for _, status in read for each in status.blocked or []}
+    names = sorted(with_gpus | healths.keys() | records.keys())
+    policy_of = {name: policies.choose((each for each, _ in read), facts[name]) for name in names if name in facts}
+    statuses = {each.name: status for each, status in read}
+    census = across_nodes.take_census(facts, policy_of, health_bodies)
+    shared = across_nodes.shared_incidents(statuses.values())
     nodes = {}
-    for name in sorted(with_gpus | healths.keys() | records.keys()):
-        policy = policies.choose((policy for policy, _ in read), facts[name]) if name in facts else None
+    for name in names:
+        policy, expectations = policy_of.get(name), census.of_node(name)
+        if only and policy:
+            expectations = across_nodes.with_pool_counts(expectations, statuses[policy.name])
         health, unreadable = healths.get(name, (None, []))
         nodes[name] = GpuNode(
             name,
@@ -229,6 +247,8 @@ async def gather(session: Session, only: str = "") -> Snapshot:
             namespace,
             now,
             jobs.get(name, ()),
+            expectations,
+            shared,
         )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")

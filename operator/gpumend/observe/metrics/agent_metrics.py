@@ -1,4 +1,4 @@
-"""What the agent knows of its GPUs, read at each scrape. A scrape never touches the driver."""
+"""What the agent knows of its node, read at each scrape. A scrape never touches the driver."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from gpumend.api.health import GpuHealth
-from gpumend.api.vocabulary import GpuState
+from gpumend.api.health import GpuHealth, HealthStatus
+from gpumend.api.verdict import faults_of_boot
+from gpumend.api.vocabulary import CheckState, Component, GpuState
 from gpumend.detect.readings import Probe
 from gpumend.observe.metrics import series
 
@@ -18,6 +19,29 @@ _READINGS = (
     (series.POWER, "power_mw", 0.001),
     (series.TEMPERATURE, "temperature_c", 1),
 )
+
+
+def _faults(node: str, status: HealthStatus) -> Iterator[Metric]:
+    current = faults_of_boot(status, status.boot_id)
+    # An NVSwitch's faults have been in this series since the first release.
+    of_gpus = (fault for fault in current if fault.is_gpu or fault.component == Component.NVSWITCH)
+    yield series.GPU_FAULTS.family(Counter((node, f.pci or "", f.kind, f.severity.value) for f in of_gpus))
+    others = (fault for fault in current if not fault.is_gpu)
+    yield series.COMPONENT_FAULTS.family(
+        Counter(
+            (node, str(f.component), f.device or f.pci or "", f.kind, f.code or "", f.severity.value) for f in others
+        )
+    )
+
+
+def _checks_and_ports(node: str, status: HealthStatus) -> Iterator[Metric]:
+    wanted = (check for check in status.checks or [] if check.state in (CheckState.OK, CheckState.UNKNOWN))
+    yield series.CHECK.family({(node, check.name): check.state is CheckState.OK for check in wanted})
+    known = (port for port in status.rdma_ports or [] if port.state not in ("Unknown", "InPod"))
+    ports = {(node, p.device, p.pci or ""): p for p in known if p.expected or p.state == "Active"}
+    yield series.PORT_ACTIVE.family({labels: port.state == "Active" for labels, port in ports.items()})
+    rates = {labels: port.rate_gbps for labels, port in ports.items() if port.state == "Active"}
+    yield series.PORT_RATE.family({labels: rate * 1e9 / 8 for labels, rate in rates.items() if rate})
 
 
 class AgentMetrics(Collector):
@@ -34,8 +58,8 @@ class AgentMetrics(Collector):
         yield series.GPU.family({(node, gpu.pci, gpu.uuid or "", gpu.model or ""): 1 for gpu in status.gpus})
         known = (gpu for gpu in status.gpus if gpu.state is not GpuState.UNKNOWN)
         yield series.GPU_HEALTHY.family({(node, gpu.pci): gpu.state is GpuState.OK for gpu in known})
-        current = (fault for fault in status.faults if fault.boot_id in (None, status.boot_id))
-        yield series.GPU_FAULTS.family(Counter((node, f.pci or "", f.kind, f.severity.value) for f in current))
+        yield from _faults(node, status)
+        yield from _checks_and_ports(node, status)
         # The last reading of a driver that has since been let go of is not the present.
         samples = [gpu.sample for gpu in probe.gpus if gpu.sample] if probe and ready else []
         for each, field, scale in _READINGS:

@@ -12,17 +12,20 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from pydantic import ValidationError
 
-from gpumend.api.base import Json
+from gpumend.api.base import Json, span
 from gpumend.api.incident import GpuJobIncident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
+from gpumend.api.verdict import PREEXISTING
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
 from gpumend.observe.metrics import job_metrics, series
 from gpumend.plan import queries
 from gpumend.plan.budget import BudgetUsage, Ledger
+from gpumend.plan.expect import Census
 from gpumend.plan.node.output.events import CORDONED, FAULT_FOUND, Notice
+from gpumend.plan.shared import MEMBERS_WAIT_FOR, SharedFaults
 from gpumend.plan.snapshot import Policy
 
 MOST_WORKLOADS = 100
@@ -41,6 +44,11 @@ class StoredRecord(Protocol):
     def body(self) -> Json: ...
 
 
+class AcrossNodesView(Protocol):
+    census: Census
+    shared: SharedFaults
+
+
 class FleetView(Protocol):
     nodes: dict[str, NodeFacts]
     policies: dict[str, Policy]
@@ -52,6 +60,8 @@ class FleetView(Protocol):
 
     @property
     def records(self) -> Mapping[str, Mapping[str, StoredRecord]]: ...
+    @property
+    def across(self) -> AcrossNodesView: ...
     def room(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
 
 
@@ -87,6 +97,17 @@ class _Open:
         person = "true" if wait and wait.needs_person else "false"
         return cls((status.policy or "", status.phase, reason, person), tuple(stuck.waiting_workloads(status)))
 
+    def labels_as_member(self) -> Key:
+        """Its labels if its node is in a shared incident, which stands for its members' usual waits."""
+        policy, phase, reason, _ = self.labels
+        return (policy, phase, WaitReason.SHARED_INCIDENT, "false") if reason in MEMBERS_WAIT_FOR else self.labels
+
+
+def _shared_incidents(fleet: FleetView, node: str) -> frozenset[str]:
+    """The ids of the incidents that a node is a member of."""
+    policy = fleet.policies.get(fleet.policy_of.get(node, ""))
+    return fleet.across.shared.of_node(node, span(policy.spec.timers.shared_within)) if policy else frozenset()
+
 
 class FleetMetrics(Collector):
     """The gauges. Only the leader describes the fleet, so that a sum over replicas counts each node once."""
@@ -117,7 +138,11 @@ class FleetMetrics(Collector):
             for name, stored in of_node.items()
             if stored.notable
         }
-        yield series.OPEN.family(Counter(each.labels for each in self._read.values()))
+        repairs = Counter[Key]()
+        for node, of_node in fleet.records.items():
+            for each in (self._read[name, stored.version] for name, stored in of_node.items() if stored.notable):
+                repairs[each.labels_as_member() if _shared_incidents(fleet, node) else each.labels] += 1
+        yield series.OPEN.family(repairs)
         stuck_in_repairs = Counter(name for each in self._read.values() for name in each.workloads)
         # Of a workload that both know, the larger count is taken, so that no node is counted twice.
         widest = (stuck_in_repairs | stuck_in_jobs).most_common(MOST_WORKLOADS)
@@ -142,20 +167,34 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
     yield series.HELD.family({(name,): room.held for name, room in rooms.items()})
     yield series.QUARANTINED.family({(name,): room.quarantined for name, room in rooms.items()})
     yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in rooms})
+    shortfalls: dict[Key, float] = {
+        (name, each.resource): each.nodes
+        for name, policy in fleet.policies.items()
+        for each in fleet.across.census.shortfalls(name, policy.spec.expect)
+    }
+    yield series.SHORTFALL.family(shortfalls)
 
 
 def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
     health = Counter[Key](dict.fromkeys(product(fleet.policies, _HEALTH.values()), 0))
-    silent, in_service = (Counter[Key]({(name,): 0 for name in fleet.policies}) for _ in range(2))
+    silent, in_service, unaccepted = (Counter[Key]({(name,): 0 for name in fleet.policies}) for _ in range(3))
+    members = Counter[Key]()
     for name, policy in fleet.policy_of.items():
         node = fleet.nodes[name]
-        verdict = node.condition[0] if node.condition else "Unknown"
+        verdict, reason, _ = node.condition or ("Unknown", "", "")
+        incidents = _shared_incidents(fleet, name)
+        members.update((incident, "true" if node.cordoned else "false") for incident in incidents)
+        # The verdict's reason is the kind of the node's worst fault, and an incident's id ends in its kind.
+        only_shared = any(incident.endswith(f"/{reason}") for incident in incidents)
         health[policy, _HEALTH.get(verdict, "unknown")] += 1
-        in_service[policy,] += verdict == "False" and not node.cordoned
+        in_service[policy,] += verdict == "False" and not (node.cordoned or only_shared)
+        unaccepted[policy,] += reason == PREEXISTING
         silent[policy,] += fleet.leases.get(name, now) <= now
     yield series.NODES.family(health)
     yield series.SILENT.family(silent)
     yield series.IN_SERVICE.family(in_service)
+    yield series.UNACCEPTED.family(unaccepted)
+    yield series.SHARED.family(members)
 
 
 class RepairMetrics:

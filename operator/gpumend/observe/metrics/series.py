@@ -66,7 +66,12 @@ SILENT = _gauge("leader", "silent_nodes", "policy", "Covered nodes whose agent h
 HELD = _gauge("leader", "held_nodes", "policy", "Nodes that gpumend has cordoned, quarantined ones included.")
 QUARANTINED = _gauge("leader", "quarantined_nodes", "policy", "Nodes that only a person can give back.")
 QUEUED = _gauge("leader", "queued_nodes", "policy", "Nodes that wait for budget.")
-IN_SERVICE = _gauge("leader", "faulty_schedulable_nodes", "policy", "Unhealthy nodes that nobody has cordoned.")
+IN_SERVICE = _gauge(
+    "leader",
+    "faulty_schedulable_nodes",
+    "policy",
+    "Unhealthy nodes that nobody has cordoned, without the members of a shared incident.",
+)
 BUDGET_USED = _gauge("leader", "budget_used_nodes", "policy budget", "Use of the cordoned and repairing budgets.")
 BUDGET_LIMIT = _gauge("leader", "budget_limit_nodes", "policy budget", "The size of those budgets.")
 OPEN = _gauge(
@@ -81,6 +86,19 @@ STUCK = _gauge(
     "workload_namespace workload",
     "Nodes on which a workload looks stuck and is not being restarted yet. The 100 widest workloads.",
 )
+SHARED = _gauge(
+    "leader",
+    "shared_incident_nodes",
+    "incident cordoned",
+    "Nodes that got the same fault together, such as NIC/LinkError. cordoned is true or false.",
+)
+SHORTFALL = _gauge(
+    "leader",
+    "pool_shortfall_nodes",
+    "policy resource",
+    "Nodes with fewer gpus or rdmaPorts than the policy expects, when they are too many to cordon.",
+)
+UNACCEPTED = _gauge("leader", "preexisting_fault_nodes", "policy", "Nodes whose fault is only reported until accepted.")
 OPEN_INCIDENTS = _gauge(
     "leader",
     "open_job_incidents",
@@ -107,6 +125,15 @@ DRIVER = _gauge("agent", "driver_ready", "node", "1 while the driver answers and
 GPU = _gauge("agent", "gpu_info", "node pci uuid model", "Always 1.")
 GPU_HEALTHY = _gauge("agent", "gpu_healthy", "node pci", "1 if OK, 0 if faulty or missing. Absent while unknown.")
 GPU_FAULTS = _gauge("agent", "gpu_faults", "node pci kind severity", "Faults listed now. pci is empty for the node's.")
+COMPONENT_FAULTS = _gauge(
+    "agent",
+    "component_faults",
+    "node component device kind code severity",
+    "Faults listed now of a NIC, an NVSwitch or the host.",
+)
+CHECK = _gauge("agent", "check_running", "node check", "1 if it runs, 0 if it cannot. Absent if off or not applicable.")
+PORT_ACTIVE = _gauge("agent", "rdma_port_active", "node device pci", "1 if active. Absent if never used, or unknown.")
+PORT_RATE = _gauge("agent", "rdma_port_rate_bytes_per_second", "node device pci", "An active link's rate.")
 UTILIZATION = _gauge("agent", "gpu_utilization_ratio", "node pci", "Share of time in which a kernel ran.")
 MEMORY_BUSY = _gauge("agent", "gpu_memory_utilization_ratio", "node pci", "Share of time in which memory was accessed.")
 MEMORY_USED = _gauge("agent", "gpu_memory_used_bytes", "node pci", "Memory in use.")

@@ -4,11 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import WaitReason
+from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase
 from gpumend.observe import stuck
 from gpumend.observe.text import counted, plain, some
-from gpumend.plan import queries
+from gpumend.plan import queries, shared
+from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.job.names import command_arguments
@@ -16,10 +19,11 @@ from gpumend.plan.node.output.events import CORDONED, Notice
 
 MOST_LINES = 12
 ALIKE = 4
+OVER = "Over"
 _WORTH_SENDING = {CORDONED, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
 _NAME_THE_FAULT = (CORDONED, WaitReason.STUCK_WORKLOAD)
 _JOB_ENDINGS = (job_events.RESTARTED, job_events.ENDED)
-_GOOD_NEWS = (Phase.SUCCEEDED, *_JOB_ENDINGS)
+_GOOD_NEWS = (Phase.SUCCEEDED, OVER, *_JOB_ENDINGS)
 # Chat services read these as links, mentions or markup, whatever format they are told that the text has.
 _DEFUSED = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
 
@@ -36,6 +40,10 @@ class Item:
     """It only takes back what was said of the subject."""
     arguments: str = ""
     """How `explain` names the subject, if that is a job."""
+    many_nodes: bool = False
+    """The subject is a shared incident or a pool."""
+    incident: str = ""
+    """The id of the shared incident that would say all this, if the node were a member."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,36 @@ def inert(text: str) -> str:
     return plain(text[:300]).translate(_DEFUSED).replace("://", ": //").replace("www.", "www .")
 
 
+def _possible_incident(notice: Notice) -> str:
+    fault = worst_fault(notice.record.status.faults)
+    usual = notice.reason in (*shared.MEMBERS_WAIT_FOR, CORDONED, Phase.OBSERVED, Phase.SUCCEEDED, Phase.CANCELLED)
+    return shared.incident_id(fault) if usual and fault and shared.may_be_shared(fault) else ""
+
+
+def _of_many_nodes(policy: str, status: PolicyStatus) -> dict[str, Item]:
+    found = [
+        (each.id, WaitReason.SHARED_INCIDENT.value, each.message, each.members, each.nodes)
+        for each in status.shared_incidents or []
+    ]
+    found += [
+        (f"{policy}/expect.{each.resource}", SHORTFALL, each.message, each.members, each.nodes)
+        for each in status.shortfalls or []
+    ]
+    return {
+        subject: Item(subject, reason, inert(f"{message} ({some(names, total=count)})"), True, many_nodes=True)
+        for subject, reason, message, names, count in found
+    }
+
+
+def policy_items(policy: str, before: PolicyStatus, after: PolicyStatus) -> tuple[list[Item], list[Item]]:
+    """The shared incidents and shortfalls that have begun or ended, and those that go on."""
+    earlier, current = _of_many_nodes(policy, before), _of_many_nodes(policy, after)
+    begun = [item for subject, item in current.items() if subject not in earlier]
+    over = "too few nodes are left with it to count as one problem"
+    ended = [Item(subject, OVER, over, resolved=True, many_nodes=True) for subject in earlier if subject not in current]
+    return [*begun, *ended], [item for subject, item in current.items() if subject in earlier]
+
+
 def items(notice: Notice) -> list[Item]:
     status, node = notice.record.status, notice.record.spec.node_name
     returned = notice.reason == Phase.CANCELLED and status.cordoned_at is not None
@@ -59,7 +97,7 @@ def items(notice: Notice) -> list[Item]:
     text = notice.message if notice.reason in _NAME_THE_FAULT else f"{status.summary}: {notice.message}"
     about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
     if not queries.only_stuck(status) or about_the_node:
-        return [Item(node, notice.reason, inert(text), notice.needs_person)]
+        return [Item(node, notice.reason, inert(text), notice.needs_person, incident=_possible_incident(notice))]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
     if not owners and (notice.needs_person or notice.reason not in (CORDONED, WaitReason.CORDON_BUDGET)):
@@ -94,7 +132,7 @@ def latest(told: Iterable[Item]) -> list[Item]:
 
 def _lines(group: list[Item]) -> list[str]:
     first = group[0]
-    if len(group) < ALIKE:
+    if len(group) < ALIKE or first.many_nodes:
         return [f"{inert(item.subject)}: {item.reason}: {item.text}" for item in group]
     count = counted(len(group), "workload" if first.workload else "node")
     return [f"{first.reason}: {count} ({inert(some([item.subject for item in group], 5))}). The first: {first.text}"]
@@ -112,7 +150,7 @@ def digest(told: list[Item], cluster: str = "") -> Digest:
         title = f"{inert(first.subject)}: {first.reason}" + ", needs a person" * urgent
     else:
         title = f"{len(told):,} updates, {f'{urgent:,}' if urgent else 'none'} of them for a person to act on"
-    explained = first.arguments if first.workload else first.subject
+    explained = first.arguments if first.workload or first.many_nodes else first.subject
     lines.append(f"kubectl gpumend explain {explained}" if len(told) == 1 and explained else "kubectl gpumend status")
     good = all(item.reason in _GOOD_NEWS for item in told)
     severity = "failure" if urgent else "success" if good else "warning"

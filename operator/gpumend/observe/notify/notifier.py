@@ -12,7 +12,9 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter
 
+from gpumend.api.policy import PolicyStatus
 from gpumend.api.vocabulary import Phase
+from gpumend.api.whole_node import SharedIncident
 from gpumend.observe.metrics import series
 from gpumend.observe.notify import deliver, digest, pagerduty
 from gpumend.observe.notify.digest import Item
@@ -80,11 +82,14 @@ class Notifier:
         self._mentioned: dict[str, set[str]] = {}
         """By node, the subjects of its repair's alerts."""
         self._workloads: dict[tuple[str, str], float] = {}
+        self._shared: dict[str, list[SharedIncident]] = {}
+        """By policy, its shared incidents."""
         self._owed: dict[Receiver, tuple[int, list[Item]]] = {}
         """What a receiver has missed, and how often in a row."""
 
     def on_notice(self, notice: Notice) -> None:
-        items = digest.items(notice)
+        joined = notice.record.status.shared_incidents or []
+        items = [item for item in digest.items(notice) if item.needs_person or item.incident not in joined]
         self._note_alerts(notice, items)
         for item in items:
             if not item.workload or self._first_this_hour(item):
@@ -101,6 +106,26 @@ class Notifier:
             return
         if not ended or status.hung_since:
             self._pending[item.subject] = item
+
+    def on_policy_status(self, policy: str, before: PolicyStatus, after: PolicyStatus) -> None:
+        """Takes a change in a policy's status, which is where shared incidents and shortfalls begin and end."""
+        self._shared[policy] = after.shared_incidents or []
+        elsewhere = {each.id for name, listed in self._shared.items() if name != policy for each in listed}
+        changed, lasting = digest.policy_items(policy, before, after)
+        # One that has not gone out yet gets the newer count.
+        unsent = [item for item in lasting if item.subject in self._pending]
+        for item in (*unsent, *(item for item in changed if item.subject not in elsewhere)):
+            self._pending[item.subject] = self._alerts[item.subject] = item
+            self._news.set()
+
+    def _without_members(self, items: dict[str, Item]) -> dict[str, Item]:
+        """Leaves out what a shared incident says for all of its nodes. The first are cordoned before it is one."""
+        incidents = [each for listed in self._shared.values() for each in listed]
+        return {
+            subject: item
+            for subject, item in items.items()
+            if not any(each.id == item.incident and each.may_include(subject) for each in incidents)
+        }
 
     def _first_this_hour(self, item: Item) -> bool:
         """Whether the workload has not been mentioned for this reason lately. If so, it has been now."""
@@ -160,14 +185,16 @@ class Notifier:
         self._owed[receiver] = (max(failures, earlier_failures), [*earlier, *items])
 
     def _take_due(self) -> list[_Delivery]:
-        news, alerts, owed = self._pending, self._alerts, self._owed
+        news, alerts, owed = self._without_members(self._pending), self._without_members(self._alerts), self._owed
         self._pending, self._alerts, self._owed = {}, {}, {}
         due = []
         for receiver in self._receivers():
             failures, missed = owed.get(receiver, (0, []))
             pages = pagerduty.is_pagerduty(receiver.url)
             wanted = digest.latest([*missed, *(alerts if pages else news).values()])
-            wanted = [item for item in wanted if item.needs_person or item.resolved or not receiver.urgent_only]
+            wanted = [
+                item for item in wanted if item.needs_person or (pages and item.resolved) or not receiver.urgent_only
+            ]
             if pages:
                 wanted.sort(key=lambda item: not item.needs_person)
                 for item in wanted[: pagerduty.MOST_AT_ONCE]:

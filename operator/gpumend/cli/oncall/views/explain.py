@@ -1,16 +1,19 @@
 """`explain`: what happened on one node, and what comes next."""
 
+from collections.abc import Iterator
 from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Model, Time
-from gpumend.api.health import Fault, Gpu
+from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
-from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, StepKind
+from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.cli.oncall.views import hardware
 from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.oncall.views.node_summary import (
     PLUGIN,
+    SIMULATED,
     FleetNotice,
     NodeSummary,
     State,
@@ -22,6 +25,7 @@ from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen, age,
 from gpumend.cli.oncall.views.status import show_errors, show_notices
 from gpumend.observe.text import sentence, some
 from gpumend.plan import queries
+from gpumend.plan.expect import SHORTFALL
 
 MOST = 8
 _VERDICTS = {
@@ -66,6 +70,8 @@ class Explanation(Model):
     timeline: list[Moment]
     pods: list[AffectedPod]
     gpus: list[Gpu]
+    rdma_ports: list[RdmaPort] = []
+    checks: list[CheckStatus] = []
     earlier_repairs: list[PastRepair]
     errors: list[str]
 
@@ -108,24 +114,32 @@ def past(record: GpuRemediation) -> PastRepair:
     )
 
 
+def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[FleetNotice]:
+    """What is said of the fleet, as far as it bears on this node."""
+    left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET}
+    if not any(map(node.shared_incident, faults)):
+        left_out.add(WaitReason.SHARED_INCIDENT)
+    if not any(each.short for each in node.expectations.values()):
+        left_out.add(SHORTFALL)
+    own = node.policy.name if node.policy else None
+    found = [notice for notice in notices(snapshot) if notice.policy in (None, own) and notice.reason not in left_out]
+    found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
+    if node.facts and keys.PAUSED in node.facts.annotations:
+        message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
+        found.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
+    return found
+
+
 def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
     record = node.active or (node.records[-1] if node.records else None)
     recorded = node.active.status.faults if node.active else []
-    faults = {fault.key: fault for fault in (*recorded, *node.faults)}.values()
-    own = node.policy.name if node.policy else None
-    relevant = [notice for notice in notices(snapshot) if notice.policy in (None, own)]
-    relevant = [n.replace(message="Its GPUs are simulated.") if n.reason == "Simulated" else n for n in relevant]
-    if node.facts and keys.PAUSED in node.facts.annotations:
-        message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
-        relevant.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
+    faults = list({fault.key: fault for fault in (*recorded, *node.faults)}.values())
     return Explanation(
         time=snapshot.now,
         standing=summarize_node(node, snapshot.now),
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
-        notices=[
-            notice for notice in relevant if notice.reason not in (WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET)
-        ],
+        notices=_notices(snapshot, node, faults),
         faults=sorted(faults, key=lambda fault: (-fault.severity.rank, fault.first_seen)),
         jobs=[summarize_job(job.incident) for job in node.jobs],
         job_faults=sorted(node.job_faults),
@@ -134,6 +148,8 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
         timeline=timeline(record) if record else [],
         pods=record.status.evicted_pods if record else [],
         gpus=node.seen.gpus,
+        rdma_ports=node.seen.rdma_ports or [],
+        checks=node.seen.checks or [],
         earlier_repairs=[past(other) for other in reversed(node.records) if other is not record],
         errors=snapshot.errors,
     )
@@ -161,6 +177,20 @@ def _next(explanation: Explanation, screen: Screen) -> None:
             screen.command(now.advice.command, 4)
 
 
+def _notes(fault: Fault) -> Iterator[str]:
+    """Where a fault came from and how it clears, unless that is as for any GPU's."""
+    if fault.source == Source.NODE_SIGNAL:
+        yield "It comes from the policy's nodeSignals, and lasts while the Node shows it."
+    elif fault.source == Source.EXPECT:
+        yield "It comes from the policy's expect. No pod is evicted for it."
+    elif not fault.is_gpu:
+        yield f"Component: {fault.component}. It marks no GPU as faulty."
+    if fault.preexisting:
+        yield f"It was there before its check first ran, so it is only reported until {fault.id} is accepted."
+    if fault.needs_load:
+        yield "An idle GPU cannot show it, so it stays until the GPU runs well under load, or the node is released."
+
+
 def _faults(explanation: Explanation, screen: Screen, most: int | None) -> None:
     own = [fault for fault in explanation.faults if most is None or fault.id not in explanation.job_faults]
     for fault in own[:most]:
@@ -169,6 +199,8 @@ def _faults(explanation: Explanation, screen: Screen, most: int | None) -> None:
         process = f"; the first line names process {fault.process}" if fault.process else ""
         screen.say(fault.message, indent=2)
         screen.say(f"Began {age(fault.first_seen, explanation.time)} ago{times}{process}.", indent=2)
+        for note in _notes(fault):
+            screen.say(note, indent=2)
         for line in (fault.evidence or [])[: most and 2]:
             screen.say((f"> {line}", FAINT), indent=2)
 
@@ -203,6 +235,10 @@ def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
 
 def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
     verdict, style = _VERDICTS[explanation.standing.state]
+    if explanation.standing.shared_incident:
+        verdict = "shares its fault with other nodes"
+    elif explanation.standing.state is State.HEALTHY and any(n.reason == SHORTFALL for n in explanation.notices):
+        verdict, style = "has no fault, but less than its policy expects", WARN
     screen.say((f"{explanation.standing.node} {verdict}.", style))
     policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
     screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
@@ -219,13 +255,15 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         screen.heading(f"Pods hit ({len(explanation.pods)})")
         screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
     if explanation.gpus:
-        named = {fault.pci for fault in explanation.faults if fault.id not in explanation.job_faults}
+        named = {fault.pci for fault in explanation.faults if fault.is_gpu and fault.id not in explanation.job_faults}
         dull = (
             g for g in explanation.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named
         )
         quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(dull)
         screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
         screen.table((), [_gpu_row(gpu) for gpu in explanation.gpus if gpu not in quiet])
+    hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
+    hardware.show_checks(explanation.checks, screen, everything=most is None)
     if explanation.earlier_repairs:
         screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
         screen.table((), past_rows(explanation.earlier_repairs[:most]))

@@ -1,22 +1,30 @@
 """Where a node and the fleet stand, and what a person should do about it. No I/O."""
 
+import shlex
+from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
 
+from gpumend.api import keys
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, WaitReason
-from gpumend.api.verdict import NO_FAULT, worst_fault
-from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind
+from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
+from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind, format_duration
+from gpumend.cli.oncall import across_nodes
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
-from gpumend.observe.text import counted
-from gpumend.plan import queries
+from gpumend.observe.text import counted, some
+from gpumend.plan import queries, shared
+from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.snapshot import NodeSnapshot
 
 PLUGIN = "kubectl gpumend"
 NODE = "NODE"
+NOT_TAKEN_UP = "NotTakenUp"
+OBSERVED = "Observed"
+SIMULATED = "Simulated"
 
 
 class State(StrEnum):
@@ -50,6 +58,8 @@ class NodeSummary(Model):
     phase: Phase | None = None
     rung: StepKind | None = None
     advice: Advice | None = None
+    shared_incident: str | None = None
+    """The id of the shared incident that is all that the node waits for."""
 
 
 class FleetNotice(Model):
@@ -61,6 +71,10 @@ class FleetNotice(Model):
     command: str | None = None
     policy: str | None = Field(default=None, exclude=True)
     """The one policy that it is about, if it is about one."""
+    nodes: int | None = None
+    """How many nodes it is about, if it is about hardware and not about gpumend."""
+    incident: str | None = None
+    """The id of the shared incident that it is about."""
 
 
 _BUDGET = "Wait for other repairs to end, or raise the policy's budget."
@@ -97,10 +111,16 @@ _ADVICE: dict[str, tuple[str, str | None]] = {
     ),
     WaitReason.WRITE_REFUSED: ("Let the operator make that call: look for an admission rule or a missing right.", None),
     WaitReason.MAINTENANCE_WINDOW: ("Correct the policy's maintenance windows.", "kubectl get gpuremediationpolicies"),
+    WaitReason.RECOVERY: (
+        "Mend the cause, such as a cable or the cooling. The node then returns by itself. For a ticket:",
+        f"{PLUGIN} report {NODE}",
+    ),
+    CHECK_UNAVAILABLE: ("Mend what keeps the check from running, or switch it off in the chart.", None),
     WaitReason.PAUSED: ("Lift the pause, if its reason is gone.", None),
 }
 _NOT_THE_HARDWARE = ("ChecksInconclusive", "DrainTimedOut", "Unreadable")
 """Reasons for a quarantine that say nothing against the GPU."""
+_PART_OF_SHARED = (*shared.MEMBERS_WAIT_FOR, NOT_TAKEN_UP, OBSERVED)
 _UNDER_WAY = (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 
@@ -151,16 +171,34 @@ def _in_repair(base: NodeSummary, record: GpuRemediation) -> NodeSummary:
     )
 
 
+def _unaccepted(base: NodeSummary, fault: Fault, view: NodeSnapshot) -> NodeSummary:
+    """A node whose fault is only reported until a person accepts it."""
+    accepted = shlex.quote(",".join(sorted({*queries.accepted_ids(view), fault.id})))
+    advice = Advice(
+        text="If the fault is real, accept it, and the policy applies. If the node is meant to be so, leave it.",
+        command=f"kubectl annotate node {view.name} --overwrite {keys.ACCEPT}={accepted}",
+    )
+    return base.replace(
+        state=State.REPORTED,
+        fault=title(fault),
+        fault_label=_label(fault),
+        since=fault.first_seen,
+        reason=PREEXISTING,
+        message="it was there before its check first ran",
+        advice=advice,
+    )
+
+
 def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapshot) -> NodeSummary:
     """A node with a fault and no open repair."""
     base = base.replace(fault=title(fault), fault_label=_label(fault), since=fault.first_seen)
     treatment = queries.response_to(fault, view) if node.policy else None
     if treatment and treatment.mode is not Mode.OBSERVE:
-        return base.replace(state=State.WAITING, reason="NotTakenUp", message="the operator has not taken it up")
+        return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message="the operator has not taken it up")
     if node.policy is None:
         reason, message = "NoPolicy", "still in service: no policy selects the node"
     elif treatment:
-        reason, message = "Observed", f"still in service: policy {node.policy.name} only observes"
+        reason, message = OBSERVED, f"still in service: policy {node.policy.name} only observes"
     else:
         return base.replace(state=State.REPORTED, reason="ReportOnly", message=fault.message)
     if fault.source == Source.DRILL:
@@ -170,8 +208,9 @@ def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapsh
         return base.replace(state=State.REPORTED, reason=reason, message=fault.message)
     if fault.source == Source.DEVICE_PLUGIN:
         message, advice = f"{fault.message}; {message}", Advice(text="Restart the node's device plugin.")
-    elif treatment:
-        ask = f"{PLUGIN} repair {node.name} --step {treatment.ladder[0]}" + (f" --gpu {fault.pci}" if fault.pci else "")
+    elif treatment and not treatment.waits_first:
+        gpu = f" --gpu {fault.pci}" if fault.pci and fault.is_gpu else ""
+        ask = f"{PLUGIN} repair {node.name} --step {treatment.ladder[0]}{gpu}"
         advice = Advice(text="gpumend will not act unless you ask.", command=ask)
     else:
         advice = Advice(text="Take it out of service yourself.", command=f"kubectl cordon {node.name}")
@@ -180,20 +219,34 @@ def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapsh
     return base.replace(state=State.NEEDS_PERSON, reason=reason, message=message, advice=advice)
 
 
+def _is_serious(fault: Fault) -> bool:
+    return fault.severity is not Severity.INFO and not fault.preexisting
+
+
+def _main_fault(node: GpuNode, view: NodeSnapshot) -> Fault | None:
+    """The fault that the node's summary is about: its repair's worst, or else its own."""
+    if node.active:
+        return worst_fault(node.active.status.faults)
+    own = [f for f in node.faults if f.id not in node.job_faults and not queries.names_no_gpu(f, view)]
+    return worst_fault(filter(_is_serious, own)) or worst_fault(own)
+
+
 def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
     if node.active:
         return _in_repair(base, node.active)
     view = node.view(now)
-    own = (fault for fault in node.faults if fault.id not in node.job_faults)
-    fault = worst_fault(fault for fault in own if not queries.names_no_gpu(fault, view))
+    fault = _main_fault(node, view)
     if node.held:
         message = "gpumend holds it, and its GpuRemediation is gone"
         base = base.replace(fault=title(fault), fault_label=_label(fault)) if fault else base
-        return base.replace(state=State.WAITING, reason="NotTakenUp", message=message)
+        return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message=message)
     verdict = queries.health(view)
-    if fault and (fault.severity is not Severity.INFO or verdict.status != "Unknown"):
+    if fault and _is_serious(fault):
         return _left_alone(base, node, fault, view)
+    if fault and verdict.status != "Unknown":
+        unaccepted = worst_fault(queries.unaccepted_faults(view))
+        return _unaccepted(base, unaccepted, view) if unaccepted else _left_alone(base, node, fault, view)
     if node.facts is None and node.health is None:
         return base.replace(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
     if verdict.status == "Unknown":
@@ -205,10 +258,15 @@ def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
 def summarize_node(node: GpuNode, now: datetime) -> NodeSummary:
     """Where one node stands."""
     found = _unblocked(node, now)
+    fault = _main_fault(node, node.view(now)) if found.reason in _PART_OF_SHARED else None
+    if fault and (incident := node.shared_incident(fault)):
+        # The incident asks for a person, once. Its members do not.
+        found = found.replace(state=State.WAITING, shared_incident=incident.id, advice=None)
     if node.blocked is None:
         return found
     advice = _advice(WaitReason.WRITE_REFUSED, node.name)
-    return found.replace(state=State.NEEDS_PERSON, reason=WaitReason.WRITE_REFUSED, message=node.blocked, advice=advice)
+    found = found.replace(state=State.NEEDS_PERSON, shared_incident=None, advice=advice)
+    return found.replace(reason=WaitReason.WRITE_REFUSED, message=node.blocked)
 
 
 def _faulty_and_queued(node: GpuNode) -> bool:
@@ -226,8 +284,25 @@ def missing_permissions(policy: str, missing: list[str]) -> str:
     return f"Policy {policy} needs rights that the operator lacks. Set the chart's {' and '.join(sorted(values))}."
 
 
+def _about_many_nodes(snapshot: Snapshot) -> Iterator[FleetNotice]:
+    """One notice for each shared incident, and one for each pool that falls short of `expect`."""
+    for each in across_nodes.shared_incidents(status for _, status in snapshot.policies):
+        lasted = format_duration(max(0, (snapshot.now - each.since).total_seconds()))
+        message = f"{each.message}. It began {lasted} ago, on {some(each.members, total=each.nodes)}."
+        yield FleetNotice(
+            reason=WaitReason.SHARED_INCIDENT, message=message, needs_person=True, nodes=each.nodes, incident=each.id
+        )
+    for policy, status in snapshot.policies:
+        for short in status.shortfalls or []:
+            message = f"{short.message}. They are {some(short.members, total=short.nodes)}."
+            yield FleetNotice(
+                reason=SHORTFALL, message=message, needs_person=True, policy=policy.name, nodes=short.nodes
+            )
+
+
 def notices(snapshot: Snapshot) -> list[FleetNotice]:
-    found, nodes = [], snapshot.present
+    """What is to be said of the fleet as a whole."""
+    found, nodes = list(_about_many_nodes(snapshot)), snapshot.present
     if snapshot.leader is None:
         message = f"No operator holds the Lease in namespace {snapshot.namespace}: nothing is repaired or released."
         command = f"kubectl -n {snapshot.namespace} get pods"
@@ -257,7 +332,5 @@ def notices(snapshot: Snapshot) -> list[FleetNotice]:
         message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
         found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
     if simulated := sum(bool(node.seen.agent and node.seen.agent.simulated) for node in nodes):
-        found.append(
-            FleetNotice(reason="Simulated", message=f"The GPUs of {counted(simulated, 'node')} are simulated.")
-        )
+        found.append(FleetNotice(reason=SIMULATED, message=f"The GPUs of {counted(simulated, 'node')} are simulated."))
     return found

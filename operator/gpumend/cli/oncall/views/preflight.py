@@ -1,29 +1,33 @@
 """`preflight`: what would go wrong if a repair were needed now. It changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
 from gpumend.api.pods import PodFacts
 from gpumend.api.policy import PolicyStatus, Selector
-from gpumend.api.remediation import RemediationSpec
-from gpumend.api.vocabulary import OrderAction
+from gpumend.api.remediation import RemediationSpec, WaitReason
+from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
+from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
 from gpumend.cli.oncall.views.node_summary import missing_permissions, notices
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
+from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PODS
 from gpumend.observe.text import counted, some
-from gpumend.plan import windows
+from gpumend.plan import preview, triage, windows
 from gpumend.plan.budget import allowance
+from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.job.grouping import ends_on_eviction
 from gpumend.plan.node.drain import monitors, scope
 from gpumend.plan.snapshot import Policy
 
 MOST = 5
+_JOB_NAME = "batch.kubernetes.io/job-name"
 
 
 class Level(StrEnum):
@@ -41,12 +45,26 @@ CHECKS = {
     "HealthUnknown": (Level.BLOCKER, "Faults go unseen here, and no order can run."),
     "DrainBlocked": (Level.BLOCKER, "A disruption budget would refuse the eviction. Add replicas, or loosen it."),
     "PodWouldReturn": (Level.BLOCKER, "These tolerate the cordon, so an evicted pod may come straight back."),
+    SHORTFALL: (Level.BLOCKER, "So many nodes have less than the policy expects that none is cordoned. A typo?"),
+    "EvictionEndsJob": (
+        Level.WARNING,
+        "One eviction ends these Jobs for good. Raise backoffLimit, or add a podFailurePolicy that ignores the"
+        f" conditions DisruptionTarget and {keys.POD_CONDITION}.",
+    ),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
     "ActionNotAllowed": (Level.WARNING, "The step is skipped. The chart's agent.actions allows it."),
     "PodHasNoOwner": (Level.WARNING, "Nothing would start these again after an eviction."),
     "NoPolicy": (Level.WARNING, "No policy selects these nodes, so they are left alone."),
     "FaultPresent": (Level.WARNING, "Enforce would take these up at once, if the GPU still fails its check."),
+    "WouldCordon": (Level.WARNING, "Enforce would cordon these at once, for a check, expect or nodeSignals."),
+    PREEXISTING: (
+        Level.WARNING,
+        f"These were there before their check first ran. They are only reported until the Node is annotated"
+        f" {keys.ACCEPT}=all, and then this follows.",
+    ),
+    "OnlyReported": (Level.WARNING, "The policy takes no step for these."),
+    CHECK_UNAVAILABLE: (Level.WARNING, "These checks cannot run, so their faults go unseen."),
     "Attention": (Level.WARNING, "Worth knowing before you switch."),
 }
 
@@ -82,6 +100,24 @@ def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> It
             yield "NoBudget", f"policy {policy.name}: budget.{field} comes to 0"
 
 
+def _of_whole_node(node: GpuNode) -> Iterator[tuple[str, str]]:
+    """What Enforce would do for the checks beyond the GPUs, for `expect` and for `nodeSignals`."""
+    for each in preview.consequences(node.view(node.read_at)):
+        fault = each.fault
+        if fault is None:
+            continue
+        # Without the device's name, nodes with the same fault share a line.
+        found = fault.message if fault.source in (Source.EXPECT, Source.NODE_SIGNAL) else fault.label
+        if not each.steps:
+            yield "OnlyReported", found
+            continue
+        if not each.evicts or node.shared_incident(fault):
+            pods = "no pod is evicted"
+        else:
+            pods = "pods are evicted" if fault.severity is Severity.CRITICAL else "pods may finish first"
+        yield PREEXISTING if each.needs_acceptance else "WouldCordon", f"{found}: {', then '.join(each.steps)}; {pods}"
+
+
 def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
     if node.policy is None:
         ignored = node.facts and node.facts.labels.get(keys.IGNORE) == "true"
@@ -100,8 +136,19 @@ def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
         yield from (
             ("ActionNotAllowed", a) for a in (OrderAction.RESET_GPU, OrderAction.REBOOT_NODE) if a not in agent.actions
         )
+    for check in node.seen.checks or []:
+        if check.state is CheckState.UNKNOWN and not node.doubt:
+            yield CHECK_UNAVAILABLE, f"{check.name}: {check.message}"
+    for resource, each in node.expectations.items():
+        if each.short and each.pool.falls_short:
+            yield (
+                SHORTFALL,
+                f"policy {node.policy.name}: expect.{resource} is {each.expected}, and these have {each.counted}",
+            )
     if not node.active:
-        yield from (("FaultPresent", f.label) for f in node.faults if f.severity.rank)
+        own = (f for f in node.faults if not (triage.is_whole_node(f) or f.preexisting or f.id in node.job_faults))
+        yield from (("FaultPresent", fault.label) for fault in own if fault.severity.rank)
+        yield from _of_whole_node(node)
 
 
 def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) -> Iterator[tuple[str, str]]:
@@ -119,12 +166,46 @@ def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) 
         yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
 
 
-def judge(snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: list[Json]) -> Preflight:
-    """Each pod comes with its node, and whether it is pending."""
+def _fragile_jobs(jobs: Sequence[Json], pods: list[tuple[str, bool, PodFacts]]) -> dict[str, set[str]]:
+    """The unfinished Jobs with GPUs that one eviction would end, each with the nodes that it runs on."""
+    nodes = defaultdict(set)
+    for node, _, pod in pods:
+        if (pod.gpus or pod.claims) and not pod.finished:
+            nodes[pod.namespace, pod.labels.get(_JOB_NAME)].add(node)
+    fragile = {}
+    for job in jobs:
+        meta, conditions = job["metadata"], (job.get("status") or {}).get("conditions") or []
+        if any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions):
+            continue
+        running_on = nodes[meta["namespace"], meta["name"]]
+        wants_gpus = running_on or PodFacts.of({"metadata": meta, "spec": job["spec"]["template"]["spec"]}).gpus
+        is_check = keys.REMEDIATION in (meta.get("labels") or {})
+        if wants_gpus and not is_check and ends_on_eviction(job):
+            fragile[f"{meta['namespace']}/Job/{meta['name']}"] = running_on
+    return fragile
+
+
+async def _list_jobs(session: Session) -> list[Json] | None:
+    """None if that is forbidden, as it is to the viewer role of an older chart."""
+    try:
+        return await session.api.list(JOBS)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def judge(
+    snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: list[Json], jobs: Sequence[Json] | None = ()
+) -> Preflight:
+    """Finds the blockers and warnings.
+
+    Each pod comes with its node, and whether it is pending. `jobs` is None if they could not be listed.
+    """
     found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for notice in notices(snapshot):
-        if notice.reason not in ("AgentSilent", "MissingPermission"):
-            blocks = notice.needs_person or notice.reason == "NoPolicy"
+        if notice.reason not in (WaitReason.AGENT_SILENT, "MissingPermission", SHORTFALL):
+            blocks = (notice.needs_person and not notice.nodes) or notice.reason == WaitReason.NO_POLICY
             found["NotReady" if blocks else "Attention", notice.message] = set()
     if not snapshot.present:
         found["NotReady", "No node has GPUs, or no agent runs on them."] = set()
@@ -142,6 +223,9 @@ def judge(snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: l
         if not (ours or pod.daemon or pod.mirror or pod.finished or pod.dies_at):
             for key in _of_pod(pod, pending, by_namespace[pod.namespace]):
                 found[key].add(name)
+    if jobs is None:
+        found["Attention", "Jobs were not checked, because you may not list them."] = set()
+    found |= {("EvictionEndsJob", job): nodes for job, nodes in _fragile_jobs(jobs or [], pods).items()}
     findings = [
         PreflightFinding(level=CHECKS[reason][0], reason=reason, message=message, nodes=sorted(nodes))
         for (reason, message), nodes in found.items()
@@ -157,14 +241,16 @@ async def preflight(session: Session) -> Preflight:
     snapshot = await gather(session)
     covered = {node.name for node in snapshot.present if node.policy}
     pods, budgets = [], []
+    jobs: list[Json] | None = []
     try:
         async for page in session.api.pages(PODS, fieldSelector="spec.nodeName!="):
             for pod in (pod for pod in page["items"] if pod["spec"]["nodeName"] in covered):
                 pods.append((pod["spec"]["nodeName"], pod["status"].get("phase") == "Pending", PodFacts.of(pod)))
         budgets = await session.api.list(DISRUPTION_BUDGETS)
+        jobs = await _list_jobs(session)
     except ApiError as error:
         snapshot.errors.append(explain_error(error))
-    return judge(snapshot, pods, budgets)
+    return judge(snapshot, pods, budgets, jobs)
 
 
 def render(found: Preflight, screen: Screen, *, everything: bool) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from gpumend.api.base import Model, Time
+from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind, Phase, Source, format_duration
@@ -16,6 +17,7 @@ from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.cli.oncall.views.screen import FAINT, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.observe.text import counted, some
+from gpumend.plan import shared
 from gpumend.plan.queries import is_drill
 
 MOST = 10
@@ -34,6 +36,8 @@ class RepairTime(Model):
 class Offender(Model):
     node: str
     pci: str | None
+    device: str | None = None
+    """The NIC or port, if it is no GPU."""
     uuid: str | None
     serial: str | None
     episodes: int
@@ -110,21 +114,28 @@ def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
     return times
 
 
+def _blames_device(fault: Fault, status: RemediationStatus) -> bool:
+    """Whether a fault counts against the part that showed it. A failed switch or a maintenance notice does not."""
+    if fault.source in (Source.DEVICE_PLUGIN, Source.NODE_SIGNAL, Source.EXPECT):
+        return False
+    return fault.kind != Kind.STUCK_UTILIZATION and shared.incident_id(fault) not in (status.shared_incidents or [])
+
+
 def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
     """The GPUs with more than one episode. A card is known by its UUID, so it is followed to another slot."""
     found: dict[str, Offender] = {}
     for record in sorted(records, key=lambda record: str(record.status.started_at)):
         gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
-        faults = (fault for fault in record.status.faults if fault.source != Source.DEVICE_PLUGIN)
-        hardware = [fault for fault in faults if fault.kind != Kind.STUCK_UTILIZATION]
-        for pci in {fault.pci for fault in hardware}:
+        hardware = [fault for fault in record.status.faults if _blames_device(fault, record.status)]
+        for pci, device in {(fault.pci, fault.device) for fault in hardware}:
             gpu = gpus.get(pci or "")
-            key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{pci}"
-            titles = {fault.label for fault in hardware if fault.pci == pci}
+            key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{device or pci}"
+            titles = {fault.label for fault in hardware if (fault.pci, fault.device) == (pci, device)}
             earlier = found.get(key)
             found[key] = Offender(
                 node=record.spec.node_name,
                 pci=pci,
+                device=device,
                 uuid=gpu.uuid if gpu else None,
                 serial=gpu.serial if gpu else None,
                 episodes=earlier.episodes + 1 if earlier else 1,
@@ -208,9 +219,15 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
     if found.repeat_offenders:
         screen.heading(f"Repeat offenders ({len(found.repeat_offenders):,})")
         screen.table(
-            ("NODE", "GPU", "SERIAL", "EPISODES", "FAULTS"),
+            ("NODE", "DEVICE", "SERIAL", "EPISODES", "FAULTS"),
             [
-                (each.node, each.pci or "all", each.serial or "", str(each.episodes), ", ".join(each.faults))
+                (
+                    each.node,
+                    each.device or each.pci or "all",
+                    each.serial or "",
+                    str(each.episodes),
+                    ", ".join(each.faults),
+                )
                 for each in found.repeat_offenders[:most]
             ],
         )

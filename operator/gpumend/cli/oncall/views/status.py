@@ -68,6 +68,15 @@ class FleetStatus(Model):
     errors: list[str]
 
 
+def _with_cordons(notice: FleetNotice, nodes: list[NodeSummary]) -> FleetNotice:
+    """Adds to a shared incident's notice how many of its members still take pods, since they get no rows."""
+    if notice.incident is None:
+        return notice
+    in_service = sum(node.shared_incident == notice.incident and not node.cordoned for node in nodes)
+    cordons = f"{in_service:,} can still be given pods." if in_service else "All are cordoned."
+    return notice.replace(message=f"{notice.message} {cordons}")
+
+
 def summarize(snapshot: Snapshot) -> FleetStatus:
     now, present, order = snapshot.now, snapshot.present, list(State)
     summaries = [
@@ -75,7 +84,7 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
     ]
     states = Counter(each.state for each in summaries)
     ended = (record.status for node in snapshot.nodes.values() for record in node.records)
-    fleet_notices = notices(snapshot)
+    fleet_notices = [_with_cordons(notice, summaries) for notice in notices(snapshot)]
     jobs = [summarize_job(incident) for incident in snapshot.incidents if not incident.status.phase.closed]
     someone_is_needed = states[State.NEEDS_PERSON] > 0 or any(job.state is State.NEEDS_PERSON for job in jobs)
     return FleetStatus(
@@ -196,13 +205,15 @@ def _headline(status: FleetStatus) -> Part:
     if total := sum(counts.values()):
         who = " and ".join(counted(count, noun) for noun, count in counts.items() if count)
         return f"{who} {'needs' if total == 1 else 'need'} a person.", BAD
+    if widest := max((notice.nodes or 0 for notice in status.notices), default=0):
+        return f"A problem that {widest:,} nodes share needs a person.", BAD
     if status.needs_person:
         return "gpumend itself needs a person.", BAD
     return ("Nothing that could be read needs a person.", WARN) if status.errors else ("Nothing needs a person.", GOOD)
 
 
 def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
-    totals, shortened = status.totals, False
+    totals = status.totals
     screen.say(_headline(status))
     screen.say(
         f"{counted(totals.nodes, 'node')}, {counted(totals.gpus, 'GPU')}: {totals.healthy:,} healthy, "
@@ -212,8 +223,10 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
     if status.paused_nodes:
         screen.say((f"! Paused: {some(status.paused_nodes, MOST_ROWS)}", WARN))
     _show_jobs(status, screen, everything=everything)
+    listed = [node for node in status.nodes if everything or not node.shared_incident]
+    shortened = len(listed) < len(status.nodes)
     for state, (heading, style) in _SECTIONS.items():
-        if nodes := [node for node in status.nodes if node.state is state]:
+        if nodes := [node for node in listed if node.state is state]:
             groups = _groups(nodes, everything)
             shortened |= len(groups) < len(nodes)
             screen.heading(f"{heading} ({len(nodes):,})", style)
@@ -232,7 +245,7 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         ),
         indent=0,
     )
-    subjects = [name for name, listed in (("NODE", status.nodes), ("job/NAME", status.jobs)) if listed]
+    subjects = [name for name, found in (("NODE", status.nodes), ("job/NAME", status.jobs)) if found]
     if subjects:
         screen.gap()
         every = ". Every node: --all" if shortened else ""

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from datetime import datetime
 
 from gpumend.api.base import Json, Model, Time
-from gpumend.api.health import Fault, Gpu
+from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase, Source
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
+from gpumend.cli.oncall.views import hardware
 from gpumend.cli.oncall.views.explain import Moment, timeline
 from gpumend.cli.oncall.views.report import within
 from gpumend.cli.oncall.views.screen import WARN, Screen, clock
@@ -34,13 +35,15 @@ class Ticket(Model):
     simulated: bool
     system: dict[str, str]
     gpus: list[Gpu]
+    rdma_ports: list[RdmaPort] = []
+    checks: list[CheckStatus] = []
     current_faults: list[Fault]
     episodes: list[Episode]
     errors: list[str]
 
 
 def _redactor(node: GpuNode) -> Callable[[str], str]:
-    """Messages name pods as namespace/name, so the namespaces that were seen on this node find them."""
+    """A function that takes pods' names out of a text. It knows them by the namespaces that were seen on this node."""
     statuses = [record.status for record in node.records]
     gpus = [*node.seen.gpus, *(gpu for status in statuses if status.baseline for gpu in status.baseline.gpus)]
     namespaces = {path.partition("/")[0] for gpu in gpus for path in gpu.pods or []}
@@ -57,7 +60,7 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
     status, baseline = record.status, record.status.baseline
     saved = [step.evidence for step in status.steps if step.evidence]
     lines = [*(x for e in saved for x in e.kernel_lines), *(x for f in status.faults for x in f.evidence or [])]
-    faulty = {fault.pci for fault in status.faults}
+    faulty = {fault.pci for fault in status.faults if fault.is_gpu}
     return Episode(
         name=record.name,
         phase=status.phase,
@@ -71,7 +74,7 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
 
 
 def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ticket:
-    """`body` is the Node, or empty if it is gone."""
+    """Gathers one node's ticket. `body` is the Node, or empty if it is gone."""
     info, driver = (body.get("status") or {}).get("nodeInfo") or {}, node.seen.driver
     system = {
         "driverVersion": driver.version if driver else None,
@@ -87,6 +90,8 @@ def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ti
         simulated=bool(node.seen.agent and node.seen.agent.simulated),
         system={key: value for key, value in system.items() if value},
         gpus=list(map(_card, node.seen.gpus)),
+        rdma_ports=node.seen.rdma_ports or [],
+        checks=node.seen.checks or [],
         current_faults=[f.replace(message=redact(f.message)) for f in node.faults if f.source != Source.DRILL],
         episodes=[_episode(record, redact) for record in records],
         errors=snapshot.errors,
@@ -111,14 +116,23 @@ def render(found: Ticket, screen: Screen) -> None:
     screen.table((), found.system.items())
     screen.heading(f"GPUs now ({len(found.gpus)})")
     _cards(found.gpus, screen, state=True)
+    every_fault = [*found.current_faults, *(fault for episode in found.episodes for fault in episode.faults)]
+    hardware.show_ports(found.rdma_ports, every_fault, screen, everything=True)
+    hardware.show_checks(found.checks, screen, everything=False)
     screen.heading("Faults now" if found.current_faults else "No fault is listed now.")
     _faults(found.current_faults, screen)
+    in_episodes = {line for episode in found.episodes for line in episode.kernel_lines}
+    for line in (line for fault in found.current_faults for line in fault.evidence or [] if line not in in_episodes):
+        screen.verbatim(line, indent=4)
     for episode in found.episodes:
         screen.heading(f"Episode {episode.name}: {episode.phase}, driver {episode.driver_version or 'unknown'}")
         _cards(episode.gpus, screen, state=False)
         _faults(episode.faults, screen)
         screen.table((), [(clock(m.time), m.event, m.message) for m in episode.timeline if m.event != "Fault"])
-        for heading, lines in (("Kernel log:", episode.kernel_lines), ("NVML before the first step:", episode.nvml)):
+        for heading, lines in (
+            ("Kernel log and readings:", episode.kernel_lines),
+            ("NVML before the first step:", episode.nvml),
+        ):
             if lines:
                 screen.say(heading, indent=2)
             for line in lines:
