@@ -32,7 +32,7 @@ def scrape(cluster):
 def test_the_members_of_a_shared_incident_feed_no_other_alert(cluster, pool):
     pool.policy(budget={"maxCordoned": 2}, expect={"gpus": 80})
     for node in pool.add(5, agent=False):
-        pool.write_fault(node, **PORT_DOWN | {"pci": None, "source": "nic-probe", "firstSeen": ago(seconds=0)})
+        pool.write_fault(node, **PORT_DOWN | {"pci": "0000:2a:00", "source": "nic-probe", "firstSeen": ago(seconds=0)})
 
     def settled():
         found = scrape(cluster)

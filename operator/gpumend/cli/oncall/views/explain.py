@@ -216,10 +216,15 @@ def _jobs(explanation: Explanation, screen: Screen) -> None:
         screen.command(f"{PLUGIN} explain {job.arguments}", 4)
 
 
-def _gpu_row(gpu: Gpu) -> list[str]:
+def _gpu_row(gpu: Gpu, *, waits_in_job: bool) -> list[str]:
     notes = [some(gpu.pods or []), f"held open by {some(gpu.holders)}" if gpu.holders else ""]
     notes.append(f"cannot be reset: {gpu.not_resettable_because}" if gpu.resettable is False else "")
-    return [gpu.pci, gpu.state, gpu.model or "", "; ".join(filter(None, notes)) or "no pod"]
+    return [
+        gpu.pci,
+        "Waiting" if waits_in_job else gpu.state,
+        gpu.model or "",
+        "; ".join(filter(None, notes)) or "no pod",
+    ]
 
 
 def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
@@ -256,12 +261,14 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
     if explanation.gpus:
         named = {fault.pci for fault in explanation.faults if fault.is_gpu and fault.id not in explanation.job_faults}
-        dull = (
+        well = (
             g for g in explanation.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named
         )
-        quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(dull)
+        quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(well)
         screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
-        screen.table((), [_gpu_row(gpu) for gpu in explanation.gpus if gpu not in quiet])
+        waiting = {fault.pci for fault in explanation.faults if fault.id in explanation.job_faults} - named
+        rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting) for gpu in explanation.gpus if gpu not in quiet]
+        screen.table((), rows)
     hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
     hardware.show_checks(explanation.checks, screen, everything=most is None)
     if explanation.earlier_repairs:

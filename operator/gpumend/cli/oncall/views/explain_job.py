@@ -4,7 +4,15 @@ from datetime import datetime
 
 from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Model, Time
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, NodeFault, Restart, SuspectPod
+from gpumend.api.incident import (
+    GpuJobIncident,
+    IncidentPhase,
+    IncidentReason,
+    NodeFault,
+    Restart,
+    SuspectPod,
+    SuspectEvidence,
+)
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.oncall.incidents import FoundJob
 from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
@@ -81,9 +89,13 @@ def _headline(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
     else:
         state, style = _STATES.get(incident.state, ("", WARN))
         screen.say((f"{incident.job} {present}{state}.", style))
-    if incident.summary:
-        screen.say(sentence(incident.summary))
     members = incident.members
+    if not incident.suspects:
+        screen.say(sentence(incident.summary))
+    elif incident.finding == IncidentReason.HUNG:
+        wait = "waited" if incident.phase.closed else "waits" if members.stuck_pods == 1 else "wait"
+        whom = some([suspect.pod for suspect in incident.suspects], 1)
+        screen.say(f"{members.stuck_pods:,} of its {counted(members.pods, 'pod')} {wait} for {whom}.")
     facts = [] if incident.phase.closed else [f"Since {clock(incident.since)} UTC, {age(incident.since, now)} ago."]
     if members.pods:
         size = f"{counted(members.pods, 'pod')} on {counted(members.nodes, 'node')}, {counted(members.gpus, 'GPU')}"
@@ -102,10 +114,13 @@ def _process(process: ProcessInfo) -> str:
 def _suspect(suspect: SuspectPod, screen: Screen, *, everything: bool) -> None:
     rank = f", rank {suspect.rank}" if suspect.rank is not None else ""
     gpu = f", GPU {suspect.gpu}" if suspect.gpu else ""
-    screen.say((suspect.pod, "bold"), f" on node {suspect.node}{rank}{gpu}", indent=2)
+    node = f" on node {suspect.node}" if suspect.node else ""
+    screen.say((suspect.pod, "bold"), node, rank, gpu, indent=2)
     screen.say(sentence(suspect.reason), indent=4)
     if suspect.process:
-        screen.say(_process(suspect.process), indent=4)
+        # For a member that does not wait, the reason is what its process does.
+        if suspect.evidence != SuspectEvidence.NOT_WAITING:
+            screen.say(_process(suspect.process), indent=4)
         for frame in (suspect.process.kernel_stack or []) if everything else []:
             screen.say((f"> {frame}", FAINT), indent=4)
 
@@ -115,8 +130,6 @@ def _evidence(incident: IncidentDetails, screen: Screen, *, everything: bool) ->
     suspects = incident.suspects
     if suspects:
         screen.heading("Suspect" if len(suspects) == 1 else f"Suspects ({len(suspects)}), best evidence first")
-    elif incident.finding == IncidentReason.HUNG:
-        screen.heading("No suspect is known.", "")
     for suspect in suspects[:most]:
         _suspect(suspect, screen, everything=everything)
     if incident.nccl_problem:

@@ -7,7 +7,14 @@ from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, 
 from gpumend.cli.oncall.views.node_summary import PLUGIN, Advice, State
 from gpumend.plan.job.names import command_arguments
 
-_ONLY_REPORTED = (JobWait.OBSERVING, JobWait.OTHERS_WORKING, JobWait.CANNOT_TELL, JobWait.FEW_STUCK)
+_ONLY_REPORTED = (
+    JobWait.OBSERVING,
+    JobWait.OTHERS_WORKING,
+    JobWait.CANNOT_TELL,
+    JobWait.FEW_STUCK,
+    JobWait.WORKLOAD_PROTECTED,
+    JobWait.NO_POLICY,
+)
 _BY_HAND = "If it does hang, its owner has to restart it."
 _ADVICE: dict[str, tuple[str, str | None]] = {
     JobWait.APPROVAL: ("Approve the restart, or leave the job as it is.", PLUGIN + " approve {job}"),

@@ -18,6 +18,7 @@ from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
 from gpumend.observe.text import counted, some
 from gpumend.plan import queries, shared
 from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.node.verify import confirm
 from gpumend.plan.snapshot import NodeSnapshot
 
 PLUGIN = "kubectl gpumend"
@@ -155,6 +156,9 @@ def _in_repair(base: NodeSummary, record: GpuRemediation) -> NodeSummary:
     else:
         reason, message = status.phase, f"for {status.rung}" if status.rung else "the operator has not taken it up"
     advice = _quarantine_advice(status.reason, base.node) if quarantined else _advice(reason, base.node)
+    if reason == WaitReason.RECOVERY and any(map(confirm.needs_word, status.faults)):
+        text = "Mend the cooling or the power, then give the node back."
+        advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
     fault = worst_fault(status.faults)
     return base.replace(
         fault_label=_label(fault) if fault else status.summary or None,
@@ -276,6 +280,7 @@ def _faulty_and_queued(node: GpuNode) -> bool:
         and status.waiting
         and status.waiting.reason == WaitReason.CORDON_BUDGET
         and not queries.only_stuck(status)
+        and not (status.faults and all(map(node.shared_incident, status.faults)))
     )
 
 

@@ -164,7 +164,7 @@ def _what_to_do(nodes: Sequence[NodeSummary | JobSummary], screen: Screen) -> No
 
 
 def _job_row(job: JobSummary, now: datetime) -> list[Part]:
-    suspect_nodes = list(dict.fromkeys(suspect.node for suspect in job.suspects))
+    suspect_nodes = list(dict.fromkeys(suspect.node for suspect in job.suspects if suspect.node))
     left = f" ({age(job.until, now)} left)" if job.until and job.until > now and job.state is State.WAITING else ""
     return [
         (job.job, BAD if job.state is State.NEEDS_PERSON else "bold"),
