@@ -95,7 +95,7 @@ def test_explain_and_a_ticket_name_the_port_its_address_and_its_counters(fleet, 
     assert findings(cli, "CheckUnavailable") == {"slowdown: it timed out": ["cable"]}
 
 
-def test_a_port_that_was_down_before_the_upgrade_is_reported_until_the_advice_is_followed(cluster, fleet, cli):
+def test_a_port_that_was_down_before_the_upgrade_is_reported_until_the_advice_is_followed(fleet, cli):
     fleet.policy(mode="Enforce", rules=[{"steps": ["RebootNode"]}])
     fleet.node("old", faults=[PORT_DOWN | {"preexisting": True}], rdmaPorts=PORTS)
     assert "Nothing needs a person" in page(cli, "status")
@@ -105,7 +105,7 @@ def test_a_port_that_was_down_before_the_upgrade_is_reported_until_the_advice_is
     would = {"LinkError (port-down): WaitForRecovery; pods may finish first": ["old"]}
     assert (findings(cli, "PreexistingFault"), findings(cli, "WouldCordon")) == (would, {})
 
-    assert cluster.kubectl(*found["advice"]["command"].split()[1:]).returncode == 0
+    cli(*found["advice"]["command"].split()[2:], "--yes")
     assert (findings(cli, "PreexistingFault"), findings(cli, "WouldCordon")) == ({}, would)
 
 

@@ -24,7 +24,7 @@ _WORTH_SENDING = {CORDONED, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_B
 _NAME_THE_FAULT = (CORDONED, WaitReason.STUCK_WORKLOAD)
 _JOB_ENDINGS = (job_events.RESTARTED, job_events.ENDED)
 _GOOD_NEWS = (Phase.SUCCEEDED, OVER, *_JOB_ENDINGS)
-# Chat services read these as links, mentions or markup, whatever format they are told that the text has.
+# Chat services read these as links, mentions or markup, whatever format the text is said to have.
 _DEFUSED = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
 
 

@@ -186,7 +186,7 @@ def _notes(fault: Fault) -> Iterator[str]:
     elif not fault.is_gpu:
         yield f"Component: {fault.component}. It marks no GPU as faulty."
     if fault.preexisting:
-        yield f"It was there before its check first ran, so it is only reported until {fault.id} is accepted."
+        yield f"It is only reported until it is accepted. Its id is {fault.id}."
     if fault.needs_load:
         yield "An idle GPU cannot show it, so it stays until the GPU runs well under load, or the node is released."
 

@@ -10,8 +10,8 @@ from gpumend.api.incident import (
     IncidentReason,
     NodeFault,
     Restart,
-    SuspectPod,
     SuspectEvidence,
+    SuspectPod,
 )
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.oncall.incidents import FoundJob

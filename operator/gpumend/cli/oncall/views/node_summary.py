@@ -1,13 +1,11 @@
 """Where a node and the fleet stand, and what a person should do about it. No I/O."""
 
-import shlex
 from collections.abc import Iterator
 from datetime import datetime
 from enum import StrEnum
 
 from pydantic import Field
 
-from gpumend.api import keys
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, WaitReason
@@ -175,12 +173,11 @@ def _in_repair(base: NodeSummary, record: GpuRemediation) -> NodeSummary:
     )
 
 
-def _unaccepted(base: NodeSummary, fault: Fault, view: NodeSnapshot) -> NodeSummary:
+def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
     """A node whose fault is only reported until a person accepts it."""
-    accepted = shlex.quote(",".join(sorted({*queries.accepted_ids(view), fault.id})))
     advice = Advice(
         text="If the fault is real, accept it, and the policy applies. If the node is meant to be so, leave it.",
-        command=f"kubectl annotate node {view.name} --overwrite {keys.ACCEPT}={accepted}",
+        command=f"{PLUGIN} accept {base.node}",
     )
     return base.replace(
         state=State.REPORTED,
@@ -250,7 +247,7 @@ def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
         return _left_alone(base, node, fault, view)
     if fault and verdict.status != "Unknown":
         unaccepted = worst_fault(queries.unaccepted_faults(view))
-        return _unaccepted(base, unaccepted, view) if unaccepted else _left_alone(base, node, fault, view)
+        return _unaccepted(base, unaccepted) if unaccepted else _left_alone(base, node, fault, view)
     if node.facts is None and node.health is None:
         return base.replace(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
     if verdict.status == "Unknown":

@@ -13,7 +13,7 @@ from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
-from gpumend.cli.oncall.views.node_summary import missing_permissions, notices
+from gpumend.cli.oncall.views.node_summary import PLUGIN, missing_permissions, notices
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.kube.client import ApiError
@@ -60,8 +60,8 @@ CHECKS = {
     "WouldCordon": (Level.WARNING, "Enforce would cordon these at once, for a check, expect or nodeSignals."),
     PREEXISTING: (
         Level.WARNING,
-        f"These were there before their check first ran. They are only reported until the Node is annotated"
-        f" {keys.ACCEPT}=all, and then this follows.",
+        "These were there before their check first ran. They are only reported. After"
+        f" `{PLUGIN} accept NODE` this follows.",
     ),
     "OnlyReported": (Level.WARNING, "The policy takes no step for these."),
     CHECK_UNAVAILABLE: (Level.WARNING, "These checks cannot run, so their faults go unseen."),
