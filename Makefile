@@ -4,7 +4,7 @@ READY := .venv/.installed
 
 .PHONY: demo sandbox test lint generate soak test-model test-node bench
 
-demo: $(READY) ## Play seven incidents on a throwaway cluster
+demo: $(READY) ## Play the incidents on a throwaway cluster
 	$(BIN)/gpumend demo
 
 sandbox: $(READY) ## Keep that cluster running

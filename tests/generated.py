@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpumend.api import crds
 from gpumend.detect import catalog
+from gpumend.plan import transitions
 from tests.docs import reference
 from tests.observe import dashboard
 
@@ -17,6 +18,11 @@ def _with_table(path, table):
     return re.sub(rf"{re.escape(header)}(\n\|.*)*", lambda _: table, path.read_text())
 
 
+def _with_diagram(path, diagram):
+    """A page that is written by hand, but for its Mermaid block."""
+    return re.sub(r"```mermaid\n.*?```", lambda _: f"```mermaid\n{diagram}\n```", path.read_text(), flags=re.S)
+
+
 def expected():
     folders = ("crds", "charts/gpumend/crds")
     return {
@@ -24,6 +30,7 @@ def expected():
         **{ROOT / "docs/reference" / name: text for name, text in reference.pages().items()},
         ROOT / "charts/gpumend/files/dashboard.json": dashboard.text(),
         ROOT / "docs/faults.md": _with_table(ROOT / "docs/faults.md", catalog.markdown_table()),
+        ROOT / "docs/architecture.md": _with_diagram(ROOT / "docs/architecture.md", transitions.diagram()),
     }
 
 

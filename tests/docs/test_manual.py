@@ -71,5 +71,14 @@ def test_links_and_commands_exist(page):
         assert {word.partition("=")[0] for word in shlex.split(rest) if word.startswith("-")} <= known, (name, rest)
 
 
+def test_the_architecture_page_names_real_files_and_quotes_a_real_check():
+    page, source = PAGES[ROOT / "docs/architecture.md"], ROOT / "operator/gpumend"
+    named = re.findall(r"`([a-z_/]+(?:/|\.py))`", page)
+    assert len(named) > 40
+    assert [path for path in named if not (source / path).exists()] == []
+    (row,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    assert "".join(row.split()) in "".join((source / "agent/checks/table.py").read_text().split())
+
+
 def test_the_picture_loads_nothing():
     assert re.findall(r"\w+://[^\"')]*", (ROOT / "docs/demo.svg").read_text()) == ["http://www.w3.org/2000/svg"]
