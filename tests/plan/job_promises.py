@@ -17,6 +17,8 @@ class JobPromises:
         world.on_evict = self.evicted
         self.stalls, self.hangs = Counter(), Counter()
         """How many of each a job has had, by namespace."""
+        self.restarted_at = {}
+        """By the incident's UID, when its restart was first seen to have begun."""
         self.forbids = None
         """The node and the pod of a member that forbids its job's restart, for as long as that pod runs."""
         self.may_be_held = set()
@@ -73,6 +75,9 @@ class JobPromises:
             assert sum(phase not in ("Restarted", "Ended") for phase in phases) <= 1
             assert len(phases) <= self.stalls[job.namespace], "one stall became two incidents"
             assert self.restarts(job) <= self.hangs[job.namespace], "a job was restarted more often than it hung"
+        for incident in world.store[INCIDENTS].values():
+            if began := incident.get("status", {}).get("restart", {}).get("startedAt"):
+                assert self.restarted_at.setdefault(incident["metadata"]["uid"], began) == began, "a second restart"
         for name in world.boxes.keys() - self.may_be_held:
             assert not world.store[NODES][name].get("spec", {}).get("unschedulable"), "a hung job cordoned a node"
         for record in world.store[REMEDIATIONS].values():

@@ -87,7 +87,7 @@ class JobModel(RuleBasedStateMachine):
             world.patch(NODES, name, {"metadata": {"annotations": {keys.PAUSED: "why"}}})
         elif how == "Observe":
             world.patch(NODES, name, {"metadata": {"labels": {"pool": "new"}}})
-            spec = {"mode": "Observe", "priority": 1, "nodeSelector": {"matchLabels": {"pool": "new"}}}
+            spec = {**POLICY, "mode": "Observe", "priority": 1, "nodeSelector": {"matchLabels": {"pool": "new"}}}
             world.create(POLICIES, "new", {"spec": spec})
         self.promises.forbids = (name, job.ranks[name]) if how else None
         self.watches_catch_up()
@@ -242,3 +242,16 @@ def test_a_job_that_goes_on_while_its_eviction_is_refused_loses_no_pod():
     model.job_goes_on(0)
     model.disruption_budget_changes(0, "n2", protected=False)
     model.teardown()
+
+
+def test_a_leader_that_froze_as_it_decided_on_a_restart_cannot_begin_a_second():
+    model = JobModel()
+    model.start_jobs(sweep=False, labelled=False)
+    model.stall(0, "n2", "hang", 9)
+    model.frozen = model.world.freeze_leader(
+        lambda: model.everything_runs(5), lambda request: "restart" in (request.body or {}).get("status", {})
+    )
+    (incident,) = model.world.incidents(model.world.jobs[0])
+    assert model.frozen and incident["status"]["phase"] == "Restarted"
+    model.leader_wakes()
+    model.a_job_is_one_thing()
