@@ -15,7 +15,7 @@ from tests.cluster import did, eventually
 from tests.generated import ROOT
 
 QUICK = {"clearFor": "0s", "settle": "0s"}
-PORT = {"id": "probe/mlx5_0", "kind": "LinkError", "component": "NIC", "device": "mlx5_0", "pci": None}
+PORT = {"id": "probe/mlx5_0", "kind": "LinkError", "component": "NIC", "device": "mlx5_0", "pci": "0000:0c:00"}
 PAGE = (ROOT / "docs/whole-node.md").read_text()
 EXAMPLES = [yaml.safe_load(block) for block in re.findall(r"^```yaml\n(.*?)^```", PAGE, re.M | re.S)]
 RECIPES = {each["metadata"]["name"]: each["spec"] for each in EXAMPLES if "nodeSignals" in each["spec"]}

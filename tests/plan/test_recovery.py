@@ -2,8 +2,9 @@
 
 import pytest
 
+from gpumend.api import keys
 from gpumend.api.remediation import read_remediation
-from gpumend.kube.resources import HEALTHS, REMEDIATIONS
+from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from tests.plan.helpers import cordoned, needs_person, ran, steps, waiting
 from tests.plan.whole_node import (
     CRITICAL,
@@ -199,6 +200,37 @@ def test_a_request_takes_a_node_out_of_its_incident():
     world.run(6, check=held_until_rebooted)
     assert ending(world) == ("Succeeded", "Repaired")
     assert [ran(world, node) for node in SWITCH] == [["RebootNode"], [], [], []]
+
+
+def test_an_operator_that_dies_after_every_write_still_drains_waits_and_returns():
+    world = busy_world(1, timers={"sharedWithin": "0s", "clearFor": "0s", "settle": "0s"})
+
+    def limp():
+        for _ in range(12):
+            world.reconcile("n0", most=1)
+            world.kubelet("n0")
+            world.agent("n0")
+
+    raise_on(world, PORT_DOWN | CRITICAL)
+    limp()
+    assert (cordoned(world), waiting(world), pods_left(world)) == (True, "WaitForRecovery", 0)
+    clear_on(world, PORT_DOWN)
+    limp()
+    assert (cordoned(world), ending(world), len(world.records("n0"))) == (False, ("Succeeded", "Recovered"), 1)
+
+
+def test_a_release_does_not_return_a_node_whose_accepted_port_is_still_down():
+    world = busy_world()
+    agent = world.store[HEALTHS]["n0"]["status"]["agent"] | {"features": ["VerifyByCheck"]}
+    raise_on(world, PORT_DOWN | {"source": "Probe", "check": "rdma", "preexisting": True})
+    world.patch(NODES, "n0", {"metadata": {"annotations": {keys.ACCEPT: "all"}}})
+    world.calm_down()
+    change_record(world, release={"id": "1"})
+    world.calm_down()
+    order = world.store[HEALTHS]["n0"]["spec"]["order"]
+    world.report("n0", agent=agent, order={"id": order["id"], "state": "Succeeded"})
+    world.calm_down()
+    assert cordoned(world) and "still there" in world.status("n0")["recovery"]["checksFailed"]
 
 
 def test_a_record_stores_no_value_that_the_first_release_lacks():

@@ -211,6 +211,14 @@ def test_a_catch_all_rule_gives_its_steps_to_no_new_fault(fault):
         assert (plan(world, node)[0], ran(world, node), pods_left(world, node)) == ("WaitForRecovery", [], 2)
 
 
+@pytest.mark.parametrize(("code", "step"), [("bus", "Quarantine"), ("pcie", "RebootNode")])
+def test_a_catch_all_rule_gives_its_steps_only_to_kernel_lines_that_the_first_release_read(code, step):
+    world = busy_world(rules=[{"steps": ["Quarantine"]}], mode="Approve")
+    world.fault("n0", kind="Lost", remedy="RebootNode", code=code, check="kernel-log")
+    world.calm_down()
+    assert plan(world)[0] == step
+
+
 @pytest.mark.parametrize(("rule", "records"), [({"steps": []}, 0), ({"mode": "Observe"}, 1)])
 def test_a_catch_all_rule_holds_every_new_fault_back(rule, records):
     world = busy_world(rules=[rule], nodeSignals=[MAINTENANCE], expect={"gpus": 2})

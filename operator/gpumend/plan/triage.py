@@ -12,6 +12,11 @@ from gpumend.plan.steps import STEPS, Start
 
 GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
 """The checks that 0.1.0 had."""
+_FIRST_KERNEL_CODES = (
+    *("bus", "rate-limit", "firmware", "marked", "uvm", "rpc", "watchdog", "discovery", "heartbeat"),
+    *("hung-task", "soft-lockup", "task-dump"),
+)
+"""The codes of the kernel lines, other than Xids and SXids, that 0.1.0 read."""
 _OPERATORS_SOURCES = (Source.DEVICE_PLUGIN, Source.EXPECT)
 """No rule changes the steps for these faults."""
 
@@ -59,8 +64,10 @@ def default_ladder(start: StepKind, spec: PolicySpec) -> tuple[StepKind, ...]:
 def is_whole_node(fault: Fault) -> bool:
     """Whether a fault is of a sort that 0.1.0 could not raise, and so that no older rule was written for."""
     of_gpus = fault.is_gpu or (fault.component == Component.NVSWITCH and fault.sxid is not None)
+    named_line = fault.source == Source.KERNEL_LOG and fault.code and fault.xid is None and fault.sxid is None
     return (
         not of_gpus
+        or (bool(named_line) and fault.code not in _FIRST_KERNEL_CODES)
         or fault.kind == Kind.SLOWDOWN
         or fault.remedy is Remedy.WAIT_FOR_RECOVERY
         or fault.source in (Source.NODE_SIGNAL, Source.EXPECT)

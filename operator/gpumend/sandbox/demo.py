@@ -20,11 +20,13 @@ from gpumend.sandbox.groups import base
 from gpumend.sandbox.groups.base import Group, Result, Row
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
+from gpumend.sandbox.groups.whole_node import WholeNode
 from gpumend.sandbox.incidents import INCIDENTS, Incident
 from gpumend.sandbox.tools import SandboxError
 
 GROUPS: tuple[Callable[[], Group], ...] = (
     GpuFaults,
+    WholeNode,
     HungJobs,
 )
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""

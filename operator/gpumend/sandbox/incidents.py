@@ -1,6 +1,6 @@
 """The incidents that the demo plays, and what must come of each."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gpumend.api.health import GpuHealth
@@ -128,6 +128,11 @@ class Readback:
         return sum(len(record.status.evicted_pods) for record in self.records)
 
 
+def differences(compared: Mapping[str, tuple[object, object]]) -> list[str]:
+    """A sentence for each pair of a found and a wanted value that differ."""
+    return [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
+
+
 def wrong(incident: Incident, found: Readback) -> list[str]:
     faults = [fault for record in found.records for fault in record.status.faults] or found.health.status.faults
     ending = "Quarantined" if incident.ends_in_quarantine else "Succeeded"
@@ -142,4 +147,4 @@ def wrong(incident: Incident, found: Readback) -> list[str]:
         "an Event for the pod's owner": (bool(found.pod_events), True),
         "a note on the canary": (bool(last and "Inconclusive" in (last.message or "")), incident.canary is not None),
     }
-    return [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
+    return differences(compared)

@@ -1,22 +1,15 @@
-"""The operator's picture of the cluster. Everything in it can be rebuilt from the API server.
+"""The operator's picture of the cluster. Everything in it can be rebuilt from the API server."""
 
-GpuHealths and GpuRemediations are kept as compressed JSON and parsed for one node at a time: as models, those of
-5,000 nodes would take most of a gigabyte.
-"""
-
-import json
 import logging
-import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 
 from gpumend.api import keys
 from gpumend.api.base import Json, span
-from gpumend.api.health import GpuHealth, read_health
+from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.pause import FleetPause, read_pause
 from gpumend.api.policy import Budget
@@ -24,6 +17,7 @@ from gpumend.api.remediation import GpuRemediation, read_remediation
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.controller.cache.across_nodes import AcrossNodes, has_shareable_fault
 from gpumend.controller.cache.history import History
+from gpumend.controller.cache.packed import Packed, health_of, record_of
 from gpumend.controller.queue import Priority
 from gpumend.kube import leases, tolerant
 from gpumend.kube.client import Api
@@ -38,39 +32,6 @@ from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Po
 log = logging.getLogger(__name__)
 
 _CLOSED = {phase.value for phase in Phase if phase.closed}
-
-
-@dataclass(frozen=True, slots=True)
-class Packed:
-    version: int
-    """Differs whenever the resourceVersion does."""
-    data: bytes
-    notable: bool
-    """A GpuHealth with a fault that may call for a cordon, or a GpuRemediation that is open."""
-
-    @classmethod
-    def of(cls, body: Json, notable: bool) -> "Packed":
-        meta = body["metadata"]
-        kept = {key: meta[key] for key in ("name", "uid", "resourceVersion", "generation", "creationTimestamp")}
-        slim: Json = {"metadata": kept, **{part: body[part] for part in ("spec", "status") if part in body}}
-        version = meta["resourceVersion"]
-        data = zlib.compress(json.dumps(slim).encode(), 1)
-        return cls(int(version) if version.isdecimal() else hash(version), data, notable)
-
-    def body(self) -> Json:
-        body: Json = json.loads(zlib.decompress(self.data))
-        return body
-
-
-# A node under repair is looked at dozens of times, and most of its objects have not changed in between.
-@lru_cache(128)
-def _record(packed: Packed) -> GpuRemediation:
-    return read_remediation(packed.body())
-
-
-@lru_cache(32)
-def _health(packed: Packed) -> tuple[GpuHealth, list[str]]:
-    return read_health(packed.body())
 
 
 def _may_need_cordon(health: Json) -> bool:
@@ -217,8 +178,8 @@ class Fleet:
     def _sight(self, name: str, changed: Json | None) -> None:
         """Brings a node's faults that may be shared up to date, after a change of one of its objects."""
         if name in self.across.shared or has_shareable_fault(changed):
-            health = _health(self.healths[name])[0] if name in self.healths else None
-            records = [_record(packed) for packed in self.records.get(name, {}).values() if packed.notable]
+            health = health_of(self.healths[name])[0] if name in self.healths else None
+            records = [record_of(packed) for packed in self.records.get(name, {}).values() if packed.notable]
             for other in self.across.sight(name, health, records, self.now(), self.clock_skew(name)):
                 self.touch(other)
 
@@ -359,7 +320,7 @@ class Fleet:
         self.ledger = ledger
 
     def records_of(self, node: str) -> list[GpuRemediation]:
-        return [_record(packed) for packed in self.records.get(node, {}).values()]
+        return [record_of(packed) for packed in self.records.get(node, {}).values()]
 
     def open_records(self) -> Iterator[GpuRemediation]:
         for of_node in self.records.values():
@@ -371,13 +332,13 @@ class Fleet:
     def _unfinished(self, health: GpuHealth | None) -> GpuRemediation | None:
         """The repair that this machine left unfinished, under this node name or another."""
         name = self.history.unfinished(gpu.uuid for gpu in health.status.gpus if gpu.uuid) if health else None
-        return _record(self.records[self._node_of_record[name]][name]) if name else None
+        return record_of(self.records[self._node_of_record[name]][name]) if name else None
 
     def view(
         self, name: str, now: datetime, details: OnDemandState | None = None, *, fresh: bool = False
     ) -> NodeSnapshot:
         packed = self.healths.get(name)
-        health, unreadable = _health(packed) if packed else (None, [])
+        health, unreadable = health_of(packed) if packed else (None, [])
         records = self.records_of(name)
         active = next((record for record in records if not record.status.phase.closed), None)
         # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.

@@ -62,10 +62,10 @@ class Group(Protocol):
         """One for each story, also if `play` was cancelled."""
 
 
-async def serve_on(sandbox: Sandbox, node: str, gpus_per_pod: int = 1) -> None:
-    """Fills a node of two GPUs with a Deployment that has a disruption budget. Evicted pods may go to SPARE."""
+async def serve_on(sandbox: Sandbox, node: str, gpus_per_pod: int = 1, *, may_move: bool = True) -> None:
+    """Fills a node of two GPUs with a Deployment that has a disruption budget. Its pods may move to SPARE."""
     api, name = sandbox.api, f"serve-{node}"
-    hosts = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node, SPARE]}
+    hosts = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node, SPARE] if may_move else [node]}
     terms = {"nodeSelectorTerms": [{"matchExpressions": [hosts]}]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
     pod = manifests.pod_spec(gpus_per_pod, affinity=affinity)

@@ -4,7 +4,7 @@ from gpumend.api.health import Fault
 from gpumend.api.vocabulary import Feature, Kind, Source
 from gpumend.plan import node_faults, triage
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult
+from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
 
 
 def is_agents(fault: Fault) -> bool:
@@ -40,8 +40,12 @@ def _clears_itself(repair: Repair, fault: Fault) -> bool:
     """Whether the fault's source takes it off the list when it is cured."""
     if fault.source in node_faults.SOURCES:
         return True
-    if repair.release and (is_agents(fault) or needs_word(fault)):
-        return False  # The agent's answer decides, and may come before its next report.
+    if vouched(repair) or replaced(repair):
+        return False  # The agent takes a new baseline, and its answer may come before its next report.
+    if fault.source == Source.PROBE and fault.check not in triage.GPU_CHECKS:
+        return True
+    if repair.release and is_agents(fault):
+        return False  # A line in the kernel log never goes away.
     return any(response.fault.id == fault.id and response.waits_first for response in repair.responses)
 
 
