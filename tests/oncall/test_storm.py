@@ -5,10 +5,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpumend.api.health import GpuHealth
+from gpumend.api.incident import read_incident
 from gpumend.api.remediation import GpuRemediation
+from gpumend.cli.oncall.incidents import FoundJob, JobOnNode
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
-from gpumend.cli.oncall.views import report, status
+from gpumend.cli.oncall.views import explain_job, report, status
 from gpumend.cli.oncall.views.screen import Screen
+from gpumend.plan.job.names import JobName
+from tests.oncall.incidents import SUSPECT, hung
 
 NOW = datetime(2026, 1, 10, tzinfo=UTC)
 FAULT = {"id": "f", "kind": "GspTimeout", "severity": "Critical", "remedy": "ResetGPU", "xid": 119, "pci": "0000:07:00"}
@@ -43,6 +47,30 @@ def test_status_fits(monkeypatch, count, columns):
     assert lines[0] == f"{count - (count + 1) // 3} nodes need a person."
     assert len(lines) < 40 and max(map(len, lines)) <= columns
     assert len(summary.nodes) == count
+
+
+def test_a_job_on_a_thousand_nodes_fits_and_its_nodes_are_healthy(monkeypatch):
+    names = [f"ip-10-42-0-{number}.us-west-2.compute.internal" for number in range(1024)]
+    suspects = [SUSPECT | {"node": name} for name in names[:16]]
+    incident = read_incident(hung("foundation-models", "llama-405b-pretrain-run-17", "JobSet", 1024, suspects=suspects))
+    stuck = [FAULT | {"kind": "StuckUtilization", "xid": None, "firstSeen": NOW}]
+    reported = {"faults": stuck, "gpus": [GPUS[0] | {"pods": ["foundation-models/rank"]}], "agent": {"version": "1"}}
+    jobs = [JobOnNode(incident, frozenset({"foundation-models/rank"}))]
+    nodes = {}
+    for name in names:
+        health = GpuHealth.model_validate({"metadata": {"name": name}, "status": reported})
+        nodes[name] = GpuNode(name, None, health, None, [], jobs=jobs)
+    now = datetime.now(UTC)
+    summary = status.summarize(Snapshot(now, "gpumend", nodes, [], [], "operator", [], [incident]))
+    assert (summary.totals.healthy, summary.nodes) == (1024, [])
+
+    monkeypatch.setenv("COLUMNS", "80")
+    explained = explain_job.explain_job(FoundJob(now, JobName("job", "any"), None, [incident], []))
+    for render, found in ((status.render, summary), (explain_job.render, explained)):
+        render(found, screen := Screen(), everything=False)
+        lines = [line.plain for line in screen.lines if "kubectl" not in line.plain]
+        print(*lines, sep="\n")
+        assert len(lines) < 30 and max(map(len, lines)) <= 80 and names[0] in "".join(lines)
 
 
 def test_gpu_hours_count_only_the_period_and_a_quarantine_goes_on_costing():

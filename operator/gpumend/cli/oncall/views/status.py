@@ -165,13 +165,13 @@ def _what_to_do(nodes: Sequence[NodeSummary | JobSummary], screen: Screen) -> No
 
 def _job_row(job: JobSummary, now: datetime) -> list[Part]:
     suspect_nodes = list(dict.fromkeys(suspect.node for suspect in job.suspects if suspect.node))
+    suspect = f"; suspect on {some(suspect_nodes, 1)}" if suspect_nodes else ""
     left = f" ({age(job.until, now)} left)" if job.until and job.until > now and job.state is State.WAITING else ""
     return [
         (job.job, BAD if job.state is State.NEEDS_PERSON else "bold"),
         f"{job.members.nodes:,}",
         age(job.since, now),
-        some(suspect_nodes, 1) or "none",
-        f"{job.finding}: {job.reason}{left}",
+        f"{job.finding}: {job.reason}{left}{suspect}",
     ]
 
 
@@ -180,7 +180,7 @@ def _show_jobs(status: FleetStatus, screen: Screen, *, everything: bool) -> None
         return
     shown = status.jobs[: None if everything else MOST_ROWS]
     screen.heading(f"Jobs ({len(status.jobs):,})")
-    screen.table(("JOB", "NODES", "FOR", "SUSPECT", "WHY"), (_job_row(job, status.time) for job in shown))
+    screen.table(("JOB", "NODES", "FOR", "WHY"), (_job_row(job, status.time) for job in shown))
     if len(shown) < len(status.jobs):
         screen.say((f"{len(status.jobs) - len(shown):,} more; --all shows them.", FAINT), indent=2)
     _what_to_do([job for job in status.jobs if job.state is State.NEEDS_PERSON], screen)
