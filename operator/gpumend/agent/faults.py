@@ -102,7 +102,10 @@ class FaultTracker:
             self._repeats[name] = (self._repeats.get(name, (0, seen))[0] + 1, seen)
 
     def _note_log_times(self, t: float, now: datetime) -> None:
-        """Converts each time once, so that a later step of the wall clock ages no fault."""
+        """Notes when each fault was last logged, on the monotonic clock.
+
+        Converts each time once, so that a later step of the wall clock ages no fault.
+        """
         earlier, self._logged_at = self._logged_at, {}
         for fault in self.current():
             seen = fault.last_seen or fault.first_seen

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Intervals:
-    """Seconds."""
+    """The agent's intervals and waits, in seconds."""
 
     probe: float = 5
     usage: float = 10

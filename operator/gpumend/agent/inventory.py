@@ -33,7 +33,10 @@ def _entry(reading: GpuReading, earlier: Gpu | None) -> Gpu:
 
 
 def _with_links(gpu: Gpu, reading: GpuReading, *, mig: bool, passthrough: bool) -> Gpu:
-    """`mig` and `passthrough` say whether any GPU of the node is in that state, which takes its peers' links down."""
+    """Corrects a GPU's links and fabric for what the node's other GPUs do to them.
+
+    `mig` and `passthrough` say whether any GPU of the node is in that state, which takes its peers' links down.
+    """
     if mig or (passthrough and not reading.nvswitch):
         return gpu.replace(nvlinks=None)
     # The driver gives this answer for a degraded GPU, and also for one that never had a fabric.
@@ -75,7 +78,7 @@ def left_fabric(gpus: Sequence[Gpu], readings: Sequence[GpuReading]) -> list[Fin
 
 
 def with_pods(probe: Probe, usage: Usage) -> Probe:
-    """Samples that say whose they are, for a GPU that has one pod."""
+    """Adds the pod's name to the sample of each GPU that has exactly one pod."""
 
     def named(reading: GpuReading) -> GpuReading:
         pods = usage.pods.get(reading.pci, ())

@@ -38,7 +38,10 @@ class Agent:
         clock: Callable[[], datetime] | None = None,
         checks_off: Collection[str] = (),
     ) -> None:
-        """`clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's."""
+        """Makes the agent of one node.
+
+        `clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's.
+        """
         self._checks_off = checks_off
         self._api, self._host, self._pace = api, host, pace or Intervals()
         self._clock = clock or clock_of(host)
@@ -59,7 +62,7 @@ class Agent:
         self.monitor: HostMonitor | None = None
 
     async def run(self) -> None:
-        """Until cancelled. The API server may be away at any time."""
+        """Serves the node until cancelled. The API server may be away at any time."""
         while True:
             try:
                 await self._serve()
@@ -146,7 +149,10 @@ class Agent:
                 await self._catch_up(next(filter(None, changed.values()), None))
 
     async def _catch_up(self, watched: Json | None) -> None:
-        """A watch event may be older than our own last write, and resourceVersions cannot be compared, so ask."""
+        """Reads the GpuHealth again if a watch event differs from what the agent has.
+
+        The event may be older than the agent's own last write, and resourceVersions cannot be compared.
+        """
 
         async def attempt() -> None:
             async with self._writing:
@@ -203,7 +209,7 @@ class Agent:
         return None
 
     async def _publish(self, monitor: HostMonitor, answer: OrderResult | None) -> float | None:
-        """One conditional write, if one is due; or else the seconds until it is. Call with `_writing` held."""
+        """Writes the status if a write is due, or returns the seconds until it is. Call with `_writing` held."""
         before = self._raw
         try:
             wait = await self._write_status(monitor, answer)
@@ -232,7 +238,7 @@ class Agent:
                     await self._dirty.wait()
 
     async def _start(self, monitor: HostMonitor, started: OrderResult) -> bool:
-        """Store `Started` on the very version that holds the order, so that a withdrawn order never runs."""
+        """Stores `Started` on the very version that holds the order, so that a withdrawn order never runs."""
 
         async def attempt() -> bool:
             if self.stored is None:

@@ -46,8 +46,9 @@ class HostMonitor:
         off: Collection[str] = (),
         table: Sequence[Check] = CHECKS,
     ) -> None:
-        """`lost`: an earlier agent's status is gone, so lines already in the log may have been answered.
+        """Takes up where the `stored` status left off.
 
+        `lost`: an earlier agent's status is gone, so lines already in the log may have been answered.
         `off` names the checks that are switched off.
         """
         self._host, self._pace, self._changed = host, pace, changed
@@ -225,7 +226,7 @@ class HostMonitor:
     # Checks with a reader of their own.
 
     async def keep_checking(self) -> None:
-        """Runs each in a task of its own, so that one that hangs holds up no other."""
+        """Runs the checks that have a reader of their own, each in its own task, so that none holds up another."""
 
         async def repeat(runner: CheckRunner) -> None:
             while True:

@@ -96,7 +96,7 @@ async def reset(
 
 
 async def reboot(order: Order, host: Host) -> OrderResult | None:
-    """None while the reboot is under way: only the next boot can say that it worked."""
+    """Reboots the node unless it is in use. Returns None once that is under way: only the next boot can answer."""
     if busy := await _busy(order, host):
         return busy
     result = await host.reboot(order.reason)

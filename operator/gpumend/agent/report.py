@@ -27,7 +27,7 @@ LONGEST_LINE = 1000
 
 
 def bounded_evidence(evidence: Evidence) -> Evidence:
-    """At most what an API object has room for, whatever the Host gave."""
+    """Cuts the evidence to what an API object has room for."""
 
     def bounded(lines: list[str]) -> list[str]:
         return [line[:LONGEST_LINE] for line in lines[:MOST_EVIDENCE_LINES]]
@@ -55,7 +55,10 @@ def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) ->
 
 
 def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
-    """Other probes' faults are theirs to clear. A drill has no probe, so it ends with its repair or its boot."""
+    """The stored faults that are not the agent's own, and that stay.
+
+    Other probes' faults are theirs to clear. A drill has no probe, so it ends with its repair or its boot.
+    """
     answered = {fault.key for fault in stored.spec.fence.faults} if stored.spec.fence else set()
     ours = {fault.id for fault in own.faults}
     boots = {entry.key: entry.boot_id for entry in own.fault_boots or ()}
@@ -132,7 +135,10 @@ def _without_boot(fault: Json) -> Json:
 
 
 def _faults_to_store(raw: list[Json], stored: HealthStatus, wanted: HealthStatus) -> list[Json]:
-    """Other probes' entries go back exactly as they came, so that the agent comes to own none of their fields."""
+    """The list of faults to write, as JSON.
+
+    Other probes' entries go back exactly as they came, so that the agent comes to own none of their fields.
+    """
     own = [fault.wire() for fault in wanted.faults if fault.source in OWN_SOURCES]
     readable = {fault.id for fault in stored.faults}
     kept = {fault.id for fault in wanted.faults if fault.source not in OWN_SOURCES}

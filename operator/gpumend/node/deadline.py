@@ -13,7 +13,10 @@ _threads = threading.BoundedSemaphore(_MOST_THREADS)
 
 
 async def within(seconds: float, call: Callable[[], T]) -> T:
-    """Raises TimeoutError and abandons the thread. Unlike an executor's, it cannot hold up the process's exit."""
+    """Runs a blocking call in a thread. At the deadline it abandons the thread and raises TimeoutError.
+
+    Unlike an executor's thread, this one cannot hold up the process's exit.
+    """
     if not _threads.acquire(blocking=False):
         raise TimeoutError("earlier calls have not returned")
     outcome: Future[T] = Future()

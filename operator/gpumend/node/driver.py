@@ -76,7 +76,10 @@ def _drivers_in(host_root: Path, root: str, module_version: str) -> Iterator[Dri
 
 
 def find_driver(host_root: Path, driver_root: str | None = None) -> DriverInstall | None:
-    """The one that matches the loaded kernel module, or else the first: an upgrade can leave an old one behind."""
+    """Finds the driver's libraries and nvidia-smi on the host.
+
+    The one that matches the loaded kernel module, or else the first: an upgrade can leave an old one behind.
+    """
     loaded = hostfs.read(host_root / "sys/module/nvidia/version").strip()
     first = None
     for root in [driver_root] if driver_root else ROOTS:

@@ -1,4 +1,4 @@
-"""The one seam between the agent and its machine. The sandbox stands in for this and for nothing above it."""
+"""The interface between the agent and its machine. The sandbox stands in for this and for nothing above it."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -40,7 +40,10 @@ class GpuWorkload:
 
 
 class Host(Protocol):
-    """GPUs are named by PCI address. Every call returns within a deadline of its own, whatever the driver does."""
+    """A machine with GPUs.
+
+    GPUs are named by PCI address. Every call returns within a deadline of its own, whatever the driver does.
+    """
 
     simulated: bool
 
@@ -57,10 +60,10 @@ class Host(Protocol):
     async def probe(self) -> Probe: ...
 
     async def let_go(self) -> None:
-        """Close every handle on the driver. The next probe opens them again."""
+        """Closes every handle on the driver. The next probe opens them again."""
 
     def told_to_let_go(self) -> bool:
-        """Whether an administrator's file on the host asks for that."""
+        """Whether an administrator's file on the host asks the agent to keep no handle on the driver."""
 
     async def usage(self) -> Usage: ...
 
@@ -72,7 +75,7 @@ class Host(Protocol):
     async def reset(self, gpus: Sequence[str]) -> ActionResult: ...
 
     async def reboot(self, reason: str) -> ActionResult:
-        """Returns, if at all, once the reboot is under way."""
+        """Reboots the machine. Returns, if at all, once the reboot is under way."""
 
     def reboot_begun(self) -> bool:
         """Whether any run of the agent has set off a reboot in this boot."""

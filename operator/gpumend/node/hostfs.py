@@ -37,7 +37,10 @@ def under(root: Path, path: str) -> Path:
 
 
 def find_program(root: Path, name: str, directories: tuple[str, ...]) -> str | None:
-    """Its path inside `root`, links unresolved: `reboot` is often systemctl, which goes by the name it is called."""
+    """Finds a program in these directories.
+
+    Its path inside `root`, links unresolved: `reboot` is often systemctl, which goes by the name it is called.
+    """
     for path in [name] if name.startswith("/") else [f"{directory}/{name}" for directory in directories]:
         if (real := resolve(root, path)) and os.path.isfile(under(root, real)):
             return path
@@ -45,7 +48,7 @@ def find_program(root: Path, name: str, directories: tuple[str, ...]) -> str | N
 
 
 def read(path: Path | str) -> str:
-    """Empty if it cannot be read, as the files of a process that just ended cannot."""
+    """A file's text. Empty if it cannot be read, as the files of a process that just ended cannot."""
     try:
         with open(path, errors="replace") as file:
             return file.read(65536)
@@ -54,5 +57,5 @@ def read(path: Path | str) -> str:
 
 
 def one_line(text: str, limit: int) -> str:
-    """From a program's output or a process's name."""
+    """Makes one printable line of a program's output or a process's name."""
     return printable(" ".join(text.split()), limit)

@@ -18,7 +18,7 @@ _FIRST_USER_PRIORITY = 8  # facility * 8 + level, and no write from user space c
 
 
 def parse_record(line: bytes) -> KernelRecord | None:
-    """None for a record's metadata, and for whatever a program wrote to the log."""
+    """Parses one line of /dev/kmsg. None for a record's metadata, and for what a program wrote to the log."""
     header, separator, text = line.partition(b";")
     fields = header.split(b",", 3)
     if not separator or len(fields) < 3 or not fields[0].isdigit():
@@ -39,7 +39,7 @@ class _Device:
         self.overruns = 0
 
     def read(self) -> tuple[list[bytes], bool]:
-        """About a batch of lines at most, and whether that was all."""
+        """Reads up to about a batch of lines, and says whether that was all."""
         lines: list[bytes] = []
         for _ in range(BATCH):
             try:

@@ -21,7 +21,7 @@ SCAN_SHARE = 0.001
 
 
 class Occupancy:
-    """Every method blocks."""
+    """Keeps track of the pods and processes on the GPUs. Every method blocks."""
 
     def __init__(self, host_root: Path, kubelet_root: str | None) -> None:
         self._host_root = host_root
@@ -48,7 +48,7 @@ class Occupancy:
         return everyone
 
     def scan_soon(self) -> None:
-        """Once the monitors that were paused for a reset are likely to be back."""
+        """Schedules a scan for when the monitors that were paused for a reset are likely to be back."""
         self._next_scan = time.monotonic() + 60
 
     def _find_fabric_manager(self, gpus: Sequence[GpuReading]) -> None:

@@ -43,7 +43,10 @@ class Grant:
 
     @property
     def is_gpu(self) -> bool:
-        """NVIDIA's network adapters are under nvidia.com too, and a GPU's resource can be renamed."""
+        """Whether the device is a GPU.
+
+        NVIDIA's network adapters are under nvidia.com too, and a GPU's resource can be renamed.
+        """
         by_name = self.resource == _DRA_DRIVER or self.resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
         return by_name or bool(re.match(r"GPU-[0-9a-f]{8}-|MIG-|nvidia\d", self.device))
 
@@ -103,7 +106,10 @@ def gpu_named(device: str, gpus: Sequence[GpuReading]) -> GpuReading | None:
 
 
 def pods_by_gpu(grants: Sequence[Grant], gpus: Sequence[GpuReading]) -> dict[str, set[str]]:
-    """One device that cannot be placed spoils the whole mapping, since its pod could be on any GPU."""
+    """The pods of each GPU, by PCI address.
+
+    One device that cannot be placed spoils the whole mapping, since its pod could be on any GPU.
+    """
     pods: dict[str, set[str]] = {gpu.pci: set() for gpu in gpus}
     for grant in grants:
         if not (gpu := gpu_named(grant.device, gpus)):
@@ -113,7 +119,7 @@ def pods_by_gpu(grants: Sequence[Grant], gpus: Sequence[GpuReading]) -> dict[str
 
 
 def ask_kubelet(host_root: Path, kubelet_root: str | None) -> list[Grant]:
-    """Blocks for up to TIMEOUT."""
+    """Lists the devices that the kubelet has given to pods. Blocks for up to TIMEOUT."""
     roots = [kubelet_root] if kubelet_root else KUBELET_ROOTS
     sockets = (hostfs.resolve(host_root, f"{root}/pod-resources/kubelet.sock") for root in roots)
     failure = f"no pod-resources socket under {', '.join(roots)}"

@@ -166,7 +166,10 @@ class RealHost:
         return replace(gpu, not_resettable_because=because, resets_with=peers)
 
     def _restore_persistence_if_owed(self) -> None:
-        """After an agent that died in the middle of a reset, or a GPU that would not take the setting then."""
+        """Turns persistence mode back on where a reset left it off.
+
+        That follows an agent that died in the middle of a reset, or a GPU that would not take the setting then.
+        """
 
         async def restore(driver: DriverInstall) -> None:
             async with self._smi_in_use:
@@ -199,7 +202,10 @@ class RealHost:
             return Usage()
 
     def _chosen(self, gpus: Sequence[str]) -> list[GpuReading]:
-        """One that NVML never described has no known device file, so whoever holds any GPU counts as holding it."""
+        """The last readings of these GPUs (empty: of all).
+
+        One that NVML never described has no known device file, so whoever holds any GPU counts as holding it.
+        """
         return [self._gpus.get(pci) or GpuReading(pci) for pci in gpus or self._gpus]
 
     async def _everyone(self) -> list[processes.Process]:

@@ -18,7 +18,10 @@ DEFAULT_WINDOW = 300.0
 
 
 class RecordingReview:
-    """The verdict is on the end of the recording. What passed before then is reported, as Info."""
+    """Judges one node's recording.
+
+    The verdict is on the end of the recording. What passed before then is reported, as Info.
+    """
 
     def __init__(self, window: float, *, one_job: bool = False) -> None:
         self._window = window

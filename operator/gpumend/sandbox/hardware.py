@@ -77,7 +77,7 @@ class Machine(RankControls, NetworkControls):
     simulated = True
 
     def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
-        """With a `node` name, its GPUs have the same UUIDs in every process."""
+        """Makes a healthy machine, and boots it. With a `node` name, its GPUs have the same UUIDs in every process."""
         NetworkControls.__init__(self)
         seed = node or str(uuid.uuid4())
         addresses = [f"0000:{7 + 16 * index:02x}:00" for index in range(gpus)]

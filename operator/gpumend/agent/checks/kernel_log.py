@@ -46,7 +46,7 @@ class _Reset:
 
 
 class KernelLogRule(Rule[LogBatch]):
-    """A finding from the backlog has its record's uptime in `since`."""
+    """Judges batches of kernel records. A finding from the backlog has its record's uptime in `since`."""
 
     def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
         self._recovery_seconds = pace.firmware_recovery
@@ -62,7 +62,7 @@ class KernelLogRule(Rule[LogBatch]):
         self.detector.architectures = {gpu.pci: gpu.architecture for gpu in gpus if gpu.architecture}
 
     def know_ports(self, ports: Sequence[RdmaPort]) -> None:
-        """Only the firmware of these NICs can take the node out of service."""
+        """Notes the NICs that jobs use. Only their firmware can take the node out of service."""
         by_activity = sorted(ports, key=lambda port: port.state == PortState.ACTIVE)
         self._ports = {port.pci: port for port in by_activity if port.pci and port.expected}
         self.detector.nics = self._ports.keys()

@@ -63,7 +63,7 @@ class Inspector:
     def __init__(
         self, host_root: Path, names: Collection[str], *, watch: float | None = None, ignored_rdma: Collection[str] = ()
     ) -> None:
-        """`names` are the checks to run. `watch` is how many seconds to keep asking the driver."""
+        """Prepares one run. `names` are the checks to run. `watch` is how many seconds to keep asking the driver."""
         self._root, self._watch = host_root, watch
         pace = replace(_NO_WAITING, stuck_after=watch, slowdown_window=watch) if watch else _NO_WAITING
         self._checks = [check for check in CHECKS if check.name in names]

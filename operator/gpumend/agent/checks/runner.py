@@ -34,7 +34,10 @@ class CheckRunner:
         in_service: bool = False,
         lost: bool = False,
     ) -> None:
-        """`in_service`: the node was in use before this agent started. `lost`: an earlier agent's status is gone."""
+        """Makes the check's rule, and takes up its stored status.
+
+        `in_service`: the node was in use before this agent started. `lost`: an earlier agent's status is gone.
+        """
         self.check, self.off = check, off
         self.rule = check.rule(pace, stored)
         self._pace, self._faults, self._clock, self._lost = pace, faults, clock, lost
@@ -83,7 +86,10 @@ class CheckRunner:
                 self.judge(reading, host.uptime(), driver_ready=driver_ready)
 
     def judge(self, reading: Any, t: float, *, starting: bool = False, driver_ready: bool = True) -> Outcome:
-        """`t` is the reading's uptime. A check that is off still has its rule run, and raises nothing."""
+        """Gives the rule one reading, and records the outcome.
+
+        `t` is the reading's uptime. A check that is off still has its rule run, and raises nothing.
+        """
         starting = starting or t < self.check.boot_grace(self._pace)
         context = Context(t, self._faults.raised_by(self.check.name), starting, driver_ready)
         self._last_reading_at = t

@@ -62,7 +62,10 @@ class FabricHealthRule(Rule[Probe]):
 
 
 class FabricManagerRule(Rule[bool]):
-    """The reading is whether Fabric Manager runs. The GPUs go on reporting a ready fabric after it has died."""
+    """Finds a Fabric Manager that ran and has stopped.
+
+    The reading is whether Fabric Manager runs. The GPUs go on reporting a ready fabric after it has died.
+    """
 
     def __init__(self, after: float = 90, *, ran_before: bool = False) -> None:
         self._debounce = Debounce(after)

@@ -1,4 +1,4 @@
-"""Probes in, the findings that hold now out. Only an answer from the driver cures anything."""
+"""Turns NVML's probes into the findings that hold now. Only an answer from the driver cures anything."""
 
 from collections.abc import Iterator, Sequence
 
@@ -109,7 +109,7 @@ class ProbeDetector:
         return [*filter(None, (self._silence, self._blocked)), *per_gpu]
 
     def forget(self, gpus: Sequence[str]) -> None:
-        """After a reset of these GPUs (empty: of all), whatever is still wrong has to show itself again."""
+        """Forgets the past of these GPUs (empty: of all) after a reset. What is still wrong has to show itself again."""
         self._gpus = {pci: gpu for pci, gpu in self._gpus.items() if gpus and pci not in gpus}
         if self._silence and (not gpus or self._silence.pci in (None, *gpus)):
             self._silence = None

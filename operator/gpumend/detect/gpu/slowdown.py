@@ -66,7 +66,7 @@ def _finding(pci: str, cause: Code, message: str = "", since: float | None = Non
 
 
 class SlowdownTracker:
-    """One GPU. The rule is in seconds, so the sampling rate does not matter."""
+    """Follows one GPU's clock. The rule is in seconds, so the sampling rate does not matter."""
 
     def __init__(self, window: float) -> None:
         self._window = window
@@ -87,7 +87,10 @@ class SlowdownTracker:
         return self._healthy_load_seconds >= self._window
 
     def feed(self, sample: Sample, peers: Sequence[Sample]) -> Finding | None:
-        """`peers` are the node's other GPUs at about the same moment. The finding stays until `proven_well`."""
+        """Takes the next sample, and returns the GPU's fault if it has one.
+
+        `peers` are the node's other GPUs at about the same moment. The finding stays until `proven_well`.
+        """
         gap = 0.0 if self._last_t is None else sample.t - self._last_t
         elapsed = gap if 0 <= gap <= _LONGEST_GAP else 0.0
         self._last_t = sample.t
@@ -135,7 +138,10 @@ class SlowdownTracker:
 
 
 class SlowdownRule(Rule[Probe]):
-    """An idle GPU cools down and looks well, so only heavy load or a person ends the fault."""
+    """Finds the node's slowed GPUs.
+
+    An idle GPU cools down and looks well, so only heavy load or a person ends the fault.
+    """
 
     def __init__(self, window: float = WINDOW) -> None:
         self._window = window
@@ -168,6 +174,9 @@ class SlowdownRule(Rule[Probe]):
                 undecided |= raised
             elif tracker.cause:
                 undecided.add(_finding(gpu.pci, tracker.cause).id)
+        if context.starting:  # The driver may not list every GPU yet.
+            listed = {gpu.pci for gpu in reading.gpus}
+            undecided |= {name for name in context.raised if name.partition("/")[0] not in listed}
         if not findings and not undecided and all(s.clock_event_reasons is None for s in samples.values()):
             return Outcome(not_applicable="no GPU says why its clock is cut")
         return Outcome(findings, frozenset(undecided))

@@ -15,7 +15,7 @@ _SLOTS = 600  # the window is kept in this many slices at most
 
 
 class StallTracker:
-    """One GPU, while one pod has it."""
+    """Follows one GPU's idle moments, while one pod has it."""
 
     def __init__(self, window: float) -> None:
         self._window = window
@@ -29,7 +29,10 @@ class StallTracker:
         self._finding: Finding | None = None
 
     def feed(self, sample: Sample, peers: Sequence[Sample]) -> Finding | None:
-        """`peers` are the pod's other GPUs at about the same moment."""
+        """Takes the next sample, and returns the GPU's fault if it has one.
+
+        `peers` are the pod's other GPUs at about the same moment.
+        """
         loads = [peer.gpu_util for peer in peers if peer.gpu_util is not None]
         if sample.pod is None or sample.gpu_util is None or not loads:
             self._begin(None)

@@ -57,7 +57,7 @@ def classify_activity(sample: Sample) -> Activity:
 
 
 class StuckTracker:
-    """One GPU. All rules are in seconds, so the sampling rate does not matter, and memory is constant."""
+    """Follows one GPU's activity. The rules are in seconds, so the sampling rate does not matter."""
 
     def __init__(self, window: float) -> None:
         self._window = window

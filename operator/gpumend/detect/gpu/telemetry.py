@@ -16,7 +16,10 @@ _LARGEST = 2.0**64
 
 
 def parse_sample(line: str) -> Sample:
-    """Raises ValueError, naming the field, for anything but a sample. Unknown fields are ignored."""
+    """Reads one line of a recording.
+
+    Raises ValueError, naming the field, for anything but a sample. Unknown fields are ignored.
+    """
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):
@@ -56,7 +59,7 @@ def _number(name: str, value: Any) -> Any:
 
 
 def _counters(gpm: object) -> dict[str, float] | None:
-    """A counter that could not be read is left out, which the detector takes as a sign to do without."""
+    """Reads a sample's GPM counters. One that could not be read is left out."""
     if gpm is None:
         return None
     if not isinstance(gpm, dict):

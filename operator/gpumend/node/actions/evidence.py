@@ -39,7 +39,10 @@ async def kernel_lines(batches: AsyncIterator[Sequence[KernelRecord]]) -> list[s
 
 
 def nvml_lines(probe: Probe | None, gpus: Sequence[GpuReading], now: float) -> list[str]:
-    """`gpus` are from the last probe that was answered, which need not be `probe`."""
+    """Describes the last probe and each GPU, for the evidence.
+
+    `gpus` are from the last probe that was answered, which need not be `probe`.
+    """
     lines = []
     if probe:
         state = f"NVML: {probe.state} {probe.message}".strip() + (f" (on {probe.hung_on})" if probe.hung_on else "")
@@ -70,7 +73,7 @@ def _blocked_stacks(proc: Path, pid: int) -> list[str]:
 
 
 def process_lines(proc: Path, openers: Sequence[Process], pods: dict[str, str]) -> list[str]:
-    """Blocked processes first."""
+    """Describes the processes on the GPUs, blocked ones first."""
     stacks = {process.pid: _blocked_stacks(proc, process.pid) for process in openers}
     lines = []
     for process in sorted(openers, key=lambda process: not stacks[process.pid])[:PROCESSES]:

@@ -24,7 +24,10 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def why_not_in_pod(host_root: str) -> str | None:
-    """None only in a pod that shares the PID namespace of a real machine and has its root mounted at `host_root`."""
+    """Why this process must not touch the machine.
+
+    None only in a pod that shares the PID namespace of a real machine and has its root mounted at `host_root`.
+    """
     try:
         if not os.path.exists(_TOKEN):
             return "the agent does not run in a pod"
@@ -62,7 +65,7 @@ def _run(chroot: str, library_path: str, command: list[str]) -> None:
 
 
 def _leave_cgroups() -> bool:
-    """Whatever stays in the container's cgroups dies with the container."""
+    """Moves this process out of the container's cgroups, where it would die with the container."""
     with suppress(OSError):
         _join("cgroup")
     base, left = f"{HOST}/sys/fs/cgroup", False

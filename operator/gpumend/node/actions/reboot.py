@@ -37,7 +37,10 @@ class Rebooter:
         return hostfs.read(self._marker) == boot_id
 
     async def _arm(self, seconds: float, boot_id: str) -> bool:
-        """The process that will force the reboot writes the marker itself, so no crash can part the two."""
+        """Starts the process that forces the reboot if the graceful one hangs.
+
+        The process that will force the reboot writes the marker itself, so no crash can part the two.
+        """
         ran = await self._effects.arm_forced_reboot(seconds, self._marker, boot_id)
         if ran.output.strip() != "armed":
             log.warning("the forced reboot may not happen: %s", hostfs.one_line(ran.output, 300) or "no answer")

@@ -31,7 +31,10 @@ _EXIT_CODES = {
 
 @dataclass(frozen=True)
 class Timeouts:
-    """In seconds. Each call to a dead GSP takes up to 45, and the operator waits 600 for the whole order."""
+    """The deadlines of a reset.
+
+    In seconds. Each call to a dead GSP takes up to 45, and the operator waits 600 for the whole order.
+    """
 
     setting: float = 60
     reset: float = 240
@@ -40,7 +43,10 @@ class Timeouts:
 
 
 def in_use(ran: CommandOutput) -> bool:
-    """It has no exit code of its own, and older drivers say "process" for "client"."""
+    """Whether nvidia-smi refused because the GPU is in use.
+
+    It has no exit code of its own, and older drivers say "process" for "client".
+    """
     return bool(re.search(r"in use by another (client|process)", ran.output, re.IGNORECASE))
 
 
@@ -93,7 +99,10 @@ class Resetter:
         draft.replace(self._journal)
 
     async def restore(self, driver: DriverInstall) -> str | None:
-        """Returns what went wrong, if anything. What is not restored stays owed."""
+        """Turns persistence mode back on where it is owed.
+
+        Returns what went wrong, if anything. What is not restored stays owed.
+        """
         problem = None
         for selector in self.owed():
             ran = await self._smi(driver, self._patience.setting, "-i", selector, "-pm", "1")
@@ -140,7 +149,7 @@ class Resetter:
         everything: bool,
         holders: Callable[[], Awaitable[str]],
     ) -> ActionResult:
-        """Our own handle must be closed already. `holders` says who else has these GPUs open."""
+        """Resets these GPUs. Our own handle must be closed already. `holders` says who else has these GPUs open."""
         try:
             # A failure here is not the end: nvidia-smi can often send the persistence daemon away itself.
             not_released = await self._release(driver, gpus)

@@ -15,7 +15,7 @@ Send = Callable[[dict[str, Any]], None]
 
 
 def load(directory: str | None, name: str) -> ctypes.CDLL:
-    """Raises OSError."""
+    """Loads one of NVIDIA's libraries. Raises OSError."""
     if directory is None:
         return ctypes.CDLL(f"{name}.so.1")
     path = os.path.join(directory, f"{name}.so.1")

@@ -26,7 +26,10 @@ async def readable(fd: int) -> None:
 
 
 class Child:
-    """Not an asyncio subprocess: those must be reaped before their loop closes, and this one may outlive us."""
+    """A child process and its pipes.
+
+    Not an asyncio subprocess: those must be reaped before their loop closes, and this one may outlive us.
+    """
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         # Its own session, so that Ctrl-C reaches only the parent.
@@ -47,7 +50,7 @@ class Child:
             self._requests.write(b"\n")
 
     async def receive(self, deadline: float) -> dict[str, Any]:
-        """Raises TimeoutError or ChildEnded."""
+        """Waits for the child's next message. Raises TimeoutError or ChildEnded."""
         async with asyncio.timeout(deadline):
             while b"\n" not in self._unread:
                 await readable(self._answers.fileno())
@@ -65,13 +68,13 @@ class Child:
         self._process.kill()
 
     def discard(self) -> None:
-        """Not while receive() is waiting."""
+        """Kills the child and closes its pipes. Do not call it while receive() is waiting."""
         self.kill()
         self._requests.close()
         self._answers.close()
 
     async def wait(self, patience: float) -> bool:
-        """Whether it ended in time."""
+        """Waits this many seconds for the child to end, and says whether it did."""
         until, pause = time.monotonic() + patience, 0.002
         while self.alive and time.monotonic() < until:
             await asyncio.sleep(pause)

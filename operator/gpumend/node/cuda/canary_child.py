@@ -57,7 +57,10 @@ def outcome(verdict: str, message: str, *, harmless: bool = False) -> dict[str, 
 
 
 def judge_error(error: CudaError, *, launched: bool) -> dict[str, Any]:
-    """A check that could not run has found nothing. Once the kernel is under way, an error is the GPU's."""
+    """The verdict on a CUDA error.
+
+    A check that could not run has found nothing. Once the kernel is under way, an error is the GPU's.
+    """
     if error.code in _BROKEN:
         return outcome("Failed", f"The GPU had {_BROKEN[error.code]} ({error})")
     if error.code in _HARMLESS:
@@ -76,7 +79,7 @@ class Canary:
         self._launched = False
 
     def run(self, pci: str | None) -> dict[str, Any]:
-        """Without an address, on the only device that CUDA was allowed to see."""
+        """Runs the canary on the GPU at this address or, without one, on the only device that CUDA can see."""
         try:
             sms = self._prepare(pci)
             reached: set[int] = set()
@@ -123,7 +126,7 @@ class Canary:
         return data
 
     def _compute(self, blocks: int, seed: int, *, period: int, rounds: int, mask: int) -> set[int]:
-        """Returns the SMs that took part."""
+        """Runs the kernel and compares its output. Returns the SMs that took part."""
         values = [self._out, self._ran_on, *map(c_uint32, (seed, period, rounds, mask))]
         parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
         self._call("cuLaunchKernel", self._function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, None, parameters, None)
@@ -146,7 +149,7 @@ class Canary:
 
 
 def _random_seed() -> int:
-    """Fresh each time, so that what an earlier run left in memory cannot pass."""
+    """A new seed, so that what an earlier run left in memory cannot pass."""
     return int.from_bytes(os.urandom(4))
 
 

@@ -22,7 +22,7 @@ _WHY_UNAVAILABLE = {
 
 
 def start(directory: str | None) -> str | None:
-    """Why NVML cannot be used, if it cannot."""
+    """Loads and starts NVML. Returns why it cannot be used, if it cannot."""
     try:
         nv.nvmlLib = nv.nvmlLib or library.load(directory, "libnvidia-ml")
         nv.nvmlInit()
@@ -76,7 +76,10 @@ class NvmlSession:
         return readings
 
     def _list_gpus(self) -> None:
-        """A GPU that was listed once stays: its old handle is the only way to ask what became of it."""
+        """Gets a handle for each GPU.
+
+        A GPU that was listed once stays: its old handle is the only way to ask what became of it.
+        """
         self._problems, self._without_handle = [], []
         for index in range(nv.nvmlDeviceGetCount()):
             self._send({"asking": None, "starting": self._listed_at is None})
@@ -93,7 +96,10 @@ class NvmlSession:
         self._listed_at = time.monotonic()
 
     def _name_the_unreachable(self) -> None:
-        """Without a handle NVML gives no address, but the kernel module still lists it."""
+        """Finds the addresses of the GPUs that NVML cannot open.
+
+        Without a handle NVML gives no address, but the kernel module still lists it.
+        """
         with contextlib.suppress(OSError, ValueError):
             for address in os.listdir(_KNOWN_TO_THE_KERNEL):
                 if (pci := short_pci(address)) in self._gpus:

@@ -44,7 +44,10 @@ class Prober:
         recording: bool = False,
         command: Sequence[str] = (sys.executable, "-m", "gpumend.node.nvml.child"),
     ) -> None:
-        """With `recording`, every field of a sample is read every time, including those that no rule needs."""
+        """Prepares to ask the driver that `locate` finds.
+
+        With `recording`, every field of a sample is read every time, including those that no rule needs.
+        """
         self._locate = locate
         self._command = [*command, *(["--gpm"] if gpm else []), *(["--recording"] if recording else [])]
         self._deadline = deadline
@@ -61,7 +64,7 @@ class Prober:
 
     @property
     def pid(self) -> int | None:
-        """The child's, including one that would not die."""
+        """The child's pid, also of one that would not die."""
         child = self._child or self._abandoned
         return child.pid if child else None
 
@@ -144,7 +147,10 @@ class Prober:
             self._abandoned = None
 
     async def _abandoned_child_is_gone(self) -> bool:
-        """Closing the last handle shuts the GPUs down, which is slow, so a child gets as long to exit as to start."""
+        """Waits for a killed child to exit, and says whether it has.
+
+        Closing the last handle shuts the GPUs down, which is slow, so a child gets as long to exit as to start.
+        """
         assert self._abandoned
         hung = self.last is not None and self.last.state is ProbeState.HUNG
         if await self._abandoned.wait(0 if hung else self._abandoned_at + self._start_deadline - time.monotonic()):

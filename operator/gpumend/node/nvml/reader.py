@@ -51,7 +51,10 @@ _SHORTEST_GPM_INTERVAL = 0.11
 
 
 class Counters:
-    """GPM metrics are differences between two snapshots, so the first read after a pause gives nothing."""
+    """Reads one GPU's GPM metrics.
+
+    GPM metrics are differences between two snapshots, so the first read after a pause gives nothing.
+    """
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
@@ -146,7 +149,7 @@ class NvmlGpu:
         )
 
     def _ask(self, call: Callable[..., Any], *arguments: Any) -> Any:
-        """None where this card, mode or driver has no answer."""
+        """Makes one NVML call. None where this card, mode or driver has no answer."""
         try:
             return call(self._handle, *arguments)
         except nv.NVMLError as error:
@@ -189,7 +192,7 @@ class NvmlGpu:
         }
 
     def mig_instances(self) -> list[str] | None:
-        """Their UUIDs, or None if MIG is off."""
+        """The UUIDs of the GPU's MIG instances, or None if MIG is off."""
         mode = self._ask(nv.nvmlDeviceGetMigMode)
         if not mode or not mode[0]:
             return None
@@ -330,7 +333,7 @@ def _unreachable(errors: list[int], asked: int) -> str | None:
 
 
 def describe(error: Any) -> str:
-    """pynvml asks the library for the words, which a stub or a very old one may lack."""
+    """An NVML error in words. pynvml asks the library for the words, which a stub or a very old one may lack."""
     try:
         return f"{error} (NVML error {error.value})"
     except nv.NVMLError:

@@ -15,8 +15,11 @@ _SWITCHES = re.compile(r"^(?:non)?voluntary_ctxt_switches:\s*(\d+)", re.MULTILIN
 
 
 def blocked_in_driver(proc: Path, gpu_pids: Collection[int] | None = None) -> tuple[BlockedTask, ...]:
-    """A busy host has tens of thousands of threads. Given the pids on the GPUs, this looks beyond the main thread only
-    in those, in NVIDIA's daemons, and in processes that are themselves blocked or half dead."""
+    """The threads that are blocked in the driver now.
+
+    A busy host has tens of thousands of threads. Given the pids on the GPUs, this looks beyond the main thread only
+    in those, in NVIDIA's daemons, and in processes that are themselves blocked or half dead.
+    """
     found = []
     for directory, tid, name in _in_uninterruptible_sleep(str(proc), gpu_pids):
         if where := _place_in_driver(directory):
@@ -66,7 +69,7 @@ def _numbered(directory: str) -> list[int]:
 
 
 def _read(path: str) -> bytes:
-    """Empty if the task has gone."""
+    """A file's first bytes. Empty if the task has gone."""
     try:
         fd = os.open(path, os.O_RDONLY)
         try:

@@ -24,7 +24,10 @@ class FabricManagerFinder:
         self._guard = GuardedReader(DEADLINE)
 
     async def runs(self, *, likely: bool) -> bool:
-        """`likely`: the node has NVSwitches or has run it before, so a scan of /proc is always worth its cost."""
+        """Whether Fabric Manager runs.
+
+        `likely`: the node has NVSwitches or has run it before, so a scan of /proc is always worth its cost.
+        """
         return await self._guard.read_one("proc", lambda: self._find(likely))
 
     def _find(self, likely: bool) -> bool:
@@ -39,7 +42,10 @@ class FabricManagerFinder:
         return False
 
     def _is_genuine(self, pid: int) -> bool:
-        """A tenant can give a process the same name, and its exit must not lead to a reboot."""
+        """Whether this process is the real Fabric Manager.
+
+        A tenant can give a process the same name, and its exit must not lead to a reboot.
+        """
         if hostfs.read(f"{self._proc}/{pid}/comm").strip() != processes.FABRIC_MANAGER:
             return False
         process = processes.describe(self._proc, pid)

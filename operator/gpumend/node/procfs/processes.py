@@ -56,7 +56,7 @@ class Process:
 
     @property
     def ours(self) -> bool:
-        """The agent, or its NVML or canary child."""
+        """Whether it is the agent, or its NVML or canary child."""
         return os.getpid() in (self.pid, self.parent)
 
     def holds(self, gpu: GpuReading) -> bool:
@@ -73,7 +73,10 @@ def contexts(gpu: GpuReading) -> tuple[int, ...] | None:
 
 
 def at_work(processes: Iterable[Process], gpus: Sequence[GpuReading], *, fresh: bool) -> list[Process]:
-    """NVML decides where it has just answered. Elsewhere any CUDA process that holds the GPU is taken for work."""
+    """The processes that do work on these GPUs.
+
+    NVML decides where it has just answered. Elsewhere any CUDA process that holds the GPU is taken for work.
+    """
 
     def works_on(process: Process, gpu: GpuReading) -> bool:
         pids = contexts(gpu)
@@ -86,7 +89,7 @@ def at_work(processes: Iterable[Process], gpus: Sequence[GpuReading], *, fresh: 
 
 
 def lingering(processes: Iterable[Process], gpu: GpuReading) -> list[Process]:
-    """Those that would make a reset fail even after a drain."""
+    """The processes that would make a reset of this GPU fail even after a drain."""
     return [
         process
         for process in processes

@@ -69,7 +69,10 @@ def _pci_address(device: str) -> str | None:
 
 class RdmaReader:
     def __init__(self, host_root: Path, ignored: Collection[str] = (), deadline: float = DEADLINE) -> None:
-        """`ignored` has names or PCI addresses of devices that jobs do not use."""
+        """Prepares to read the sysfs under `host_root`.
+
+        `ignored` has names or PCI addresses of devices that jobs do not use.
+        """
         self._root, self._ignored = host_root, ignored
         self._devices = host_root / "sys/class/infiniband"
         self._bus = host_root / "sys/bus/pci/devices"
@@ -81,7 +84,10 @@ class RdmaReader:
         self._addresses: dict[str, str | None] = {}
 
     async def read(self, known: Collection[str] = ()) -> RdmaReading:
-        """`known` are PCI addresses to look for on the bus. Raises OSError if the devices cannot be listed."""
+        """Reads every device.
+
+        `known` are PCI addresses to look for on the bus. Raises OSError if the devices cannot be listed.
+        """
         names = await self._guard.read_one("/devices", self._list)
         results = await self._guard.read({name: partial(self._device, name) for name in names})
         devices = tuple(
