@@ -10,6 +10,7 @@ import gpumend
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.policy import Requirement
+from gpumend.api.vocabulary import CheckName
 from gpumend.node.actions.effects import STATE
 from tests.chart.helm import CHART, REPOSITORY, WITH_HOOKS, render, template
 from tests.chart.test_install import EVERY_PERMISSION
@@ -44,6 +45,14 @@ def default() -> dict[str, Json]:
 def test_a_mistake_is_refused_by_name(setting, complaint):
     refused = template(f"--set={setting}")
     assert refused.returncode and complaint in refused.stderr
+
+
+def test_each_check_can_be_switched_off():
+    switches = ",".join(f"agent.checks.{name}=false" for name in CheckName)
+    assert "--disable-check" not in str(render()["DaemonSet/gpumend-agent"])
+    agent = render("--set", f"{switches},agent.ignoreRDMA={{mlx5_2}}")["DaemonSet/gpumend-agent"]
+    arguments = agent["spec"]["template"]["spec"]["containers"][0]["args"]
+    assert {"--ignore-rdma=mlx5_2", *(f"--disable-check={name}" for name in CheckName)} <= set(arguments)
 
 
 def test_free_form_parts_of_a_policy_are_not_taken_for_typos():

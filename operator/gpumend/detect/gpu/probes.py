@@ -109,7 +109,7 @@ class ProbeDetector:
         return [*filter(None, (self._silence, self._blocked)), *per_gpu]
 
     def forget(self, gpus: Sequence[str]) -> None:
-        """Forgets the past of these GPUs (empty: of all) after a reset. What is still wrong has to show itself again."""
+        """Forgets these GPUs (empty: all) after a reset. What is still wrong has to show itself again."""
         self._gpus = {pci: gpu for pci, gpu in self._gpus.items() if gpus and pci not in gpus}
         if self._silence and (not gpus or self._silence.pci in (None, *gpus)):
             self._silence = None
