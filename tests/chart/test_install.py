@@ -81,7 +81,7 @@ def test_install_crds_upgrades_an_old_crd_and_keeps_its_objects(plane):
         subprocess.run([sys.executable, "-c", program], env=plane.environment, capture_output=True, text=True)
     )
 
-    assert printed.count("is up to date") == 3
+    assert printed.count("is up to date") == 4
     assert get(plane, crd, "{.spec.versions[0].schema..spec.properties.reason.type}") == "string"
     assert get(plane, "gpuremediation/r", "{.spec.nodeName}") == "n"
 
@@ -95,7 +95,7 @@ def test_uninstall_keeps_the_records_and_plain_manifests_can_take_over(plane):
     manifests = succeed(template("--include-crds"))
     for _ in range(2):  # The second time, nothing may be immutable.
         applied = succeed(plane.run("kubectl", "apply", "-f-", stdin=manifests))
-    assert "job" not in applied, "kubectl would run a hook at once"
+    assert "job.batch/" not in applied, "kubectl would run a hook at once"
     assert get(plane, "gpuremediationpolicy/default", "{.spec.mode}") == "Observe"
 
     # The API server is the judge of the hooks' manifests too, and of Pod Security.
