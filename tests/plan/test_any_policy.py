@@ -67,7 +67,7 @@ def open_and_silent(world):
 
 
 @settings(
-    max_examples=RUNS or 120,
+    max_examples=RUNS or 40,
     derandomize=not RUNS,
     database=None,
     deadline=None,

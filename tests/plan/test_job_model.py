@@ -110,6 +110,9 @@ class JobModel(RuleBasedStateMachine):
 
     @rule(minutes=st.sampled_from([0.05, 0.5, 5, 9]))
     def time_passes(self, minutes):
+        """Evicted pods go first. One that outlived its grace period would rightly get its node rebooted."""
+        for name in NODE_NAMES:
+            self.world.kubelet(name)
         self.world.now += timedelta(minutes=minutes)
 
     # What happens to the operator.
