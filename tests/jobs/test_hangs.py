@@ -6,7 +6,7 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
-from gpumend.kube.resources import DISRUPTION_BUDGETS, NODES, POLICIES
+from gpumend.kube.resources import DISRUPTION_BUDGETS, HEALTHS, NODES, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import did, eventually
@@ -119,6 +119,30 @@ def test_a_job_that_may_not_be_restarted_is_reported_and_left_alone(cluster, poo
         job.assert_no_node_was_touched()
     finally:
         cluster.api.delete(POLICIES, f"{pool.name}-observe")
+
+
+def test_a_job_that_hangs_on_a_failed_switch_is_restarted_only_when_the_switch_is_back(cluster, pool):
+    pool.policy(timers=QUICK | {"sharedWithin": "1m"})
+    job = Training(pool, 3, agent=False)
+    began = timestamp(datetime.now(UTC) - timedelta(minutes=40))
+    stuck = {"id": "probe/stuck", "kind": "StuckUtilization", "severity": "Critical", "remedy": "RestartWorkload"}
+    stuck |= {"pci": "0000:07:00", "firstSeen": began}
+    port = {"id": "probe/port", "kind": "LinkError", "severity": "Degraded", "remedy": "WaitForRecovery"}
+    port |= {"component": "NIC", "firstSeen": timestamp(datetime.now(UTC))}
+
+    def report(*faults):
+        for node in job.nodes:
+            cluster.api.patch(HEALTHS, node.name, {"status": {"faults": faults}}, subresource="status")
+
+    for node in job.nodes:
+        pool.write_fault(node, **port)
+    job.incident("SharedIncident")
+    report(port, stuck)
+    eventually(lambda: job.incidents()[0].status.hung_since)
+    assert job.incident("SharedIncident").status.restart is None and job.running() == job.pods
+
+    report(stuck)
+    job.incident("Restarted")
 
 
 def test_an_elastic_job_that_carries_on_without_a_rank_loses_only_that_rank(cluster, pool):

@@ -51,6 +51,7 @@ class JobWait(StrEnum):
     EVICTION_REFUSED = "EvictionRefused"
     WRITE_REFUSED = "WriteRefused"
     NODE_REPAIR = "NodeRepair"
+    SHARED_INCIDENT = "SharedIncident"
 
 
 class SuspectEvidence(StrEnum):

@@ -46,6 +46,10 @@ def _member_blocks(job: Membership, member: Member) -> Wait | None:
         return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused")
     if node.policy.spec.suspend:
         return Wait(reason=JobWait.PAUSED, message=f"policy {node.policy.name} is suspended")
+    if node.in_shared_incident:
+        # New pods would hang for the same cause, and use up the job's restarts.
+        message = f"node {node.name} shares a fault with other nodes, and the restart waits until that has gone"
+        return Wait(reason=JobWait.SHARED_INCIDENT, message=message)
     if pod.owner is None:
         message = f"{pod.name} has no owner that would start it again"
         return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)

@@ -60,6 +60,9 @@ def what_comes_next(job: Membership) -> Wait:
         message = "its pod has left the faulty hardware; if the other ranks hang, the job is restarted"
     elif not faults[0].acted_on:
         message = "the fault is only reported, and nothing is evicted for it"
+    elif any(job.view.node_of(member).in_shared_incident for member in job.running):
+        message = "other nodes have the same fault, so nothing is evicted for it"
+        return Wait(reason=JobWait.SHARED_INCIDENT, message=message)
     elif faults[0].critical:
         message = f"node {faults[0].record.node} is repaired as its policy allows, which evicts the pod"
     else:

@@ -13,7 +13,7 @@ from gpumend.api.nodes import optional_time
 from gpumend.api.pause import FleetPause
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
-from gpumend.plan import queries
+from gpumend.plan import queries, shared
 from gpumend.plan.job.grouping import JobRef, controller_of
 from gpumend.plan.snapshot import NodeSnapshot, Policy, Refusal
 
@@ -116,6 +116,8 @@ class MemberNode:
     stuck_mode: Mode | None = None
     """The mode that a stuck GPU would have here."""
     hardware: tuple[HardwareFault, ...] = ()
+    in_shared_incident: bool = False
+    """It has a fault now that other nodes have too, as under a failed switch."""
     queries: Mapping[str, ActivityQuery] = field(default_factory=dict)
     activity: Mapping[str, ActivityReport] = field(default_factory=dict)
     clock_skew: timedelta = timedelta(0)
@@ -170,6 +172,7 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         stuck=tuple(StuckGpu(f.id, f.pci, queries.began(f, view.now, view.clock_skew), _mode(f, view)) for f in stuck),
         stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, view),
         hardware=tuple(filter(None, (_hardware(fault, view) for fault in faults if fault not in stuck))),
+        in_shared_incident=any(shared.incident_id(fault) in view.shared_incidents for fault in faults),
         queries=(spec.queries if spec else None) or {},
         activity=(status.activity if status else None) or {},
         clock_skew=view.clock_skew,
