@@ -8,11 +8,13 @@ import sys
 import warnings
 from functools import reduce
 from importlib import import_module
+from unittest import mock
 
 import pytest
 
 from gpumend.api.health import Gpu
 from gpumend.moved.table import MEMBERS, MODULES, NAMES
+from gpumend.offline import files
 from tests.generated import ROOT
 
 RELEASED = [
@@ -77,3 +79,15 @@ def test_no_other_source_file_uses_an_old_name():
                 used = {module, *(f"{module}.{alias.name}" for alias in node.names)}
                 assert not used & (MODULES.keys() | NAMES.keys()), path
             assert not (isinstance(node, ast.Attribute) and node.attr in old_members), path
+
+
+def test_a_patch_through_an_old_module_reaches_the_new_one_and_is_undone():
+    with pytest.warns(DeprecationWarning):
+        old = import_module("gpumend.cli.saved_file")
+        before = old.CHUNK
+        with mock.patch.object(old, "CHUNK", 1):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(old, "CHUNK", 2)
+                assert files.CHUNK == 2
+            assert files.CHUNK == 1
+    assert before == files.CHUNK

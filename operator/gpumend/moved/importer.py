@@ -26,6 +26,10 @@ def _locate(module: str, name: str) -> tuple[str, str]:
 class _GoneModule(ModuleType):
     """Stands where a module was. Reading or setting one of its names reaches the name's new place."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.__overwritten__: dict[str, list[object]] = {}
+
     def __getattr__(self, name: str) -> object:
         module = self.__name__.removeprefix(_ROOT)
         if name.startswith("__") or f"{module}.{name}" in MODULES:
@@ -40,7 +44,19 @@ class _GoneModule(ModuleType):
             super().__setattr__(name, value)
         else:
             new_module, new_name = _locate(self.__name__.removeprefix(_ROOT), name)
-            setattr(import_module(_ROOT + new_module), new_name, value)
+            home = import_module(_ROOT + new_module)
+            if hasattr(home, new_name):
+                self.__overwritten__.setdefault(name, []).append(getattr(home, new_name))
+            setattr(home, new_name, value)
+
+    def __delattr__(self, name: str) -> None:
+        """Undoes the last assignment. mock.patch and monkeypatch end a patch this way."""
+        new_module, new_name = _locate(self.__name__.removeprefix(_ROOT), name)
+        home = import_module(_ROOT + new_module)
+        if earlier := self.__overwritten__.get(name):
+            setattr(home, new_name, earlier.pop())
+        else:
+            delattr(home, new_name)
 
     def __dir__(self) -> list[str]:
         return dir(import_module(_ROOT + MODULES[self.__name__.removeprefix(_ROOT)]))
