@@ -22,8 +22,8 @@ lint: $(READY)
 generate: $(READY) ## Rewrite the files that are made from the code
 	$(BIN)/python -m tests.generated
 
-test-model: $(READY) ## The planner's state machine, long and with a new seed
-	GPUMEND_MODEL_RUNS=3000 $(BIN)/pytest tests/plan/test_model.py --timeout 0
+test-model: $(READY) ## The state machines, long and with a new seed
+	GPUMEND_MODEL_RUNS=3000 $(BIN)/pytest tests/plan/test_model.py tests/plan/test_job_model.py --timeout 0
 
 soak: $(READY) ## 1,000 faults on 100 nodes, with random kills
 	$(BIN)/python -m tests.soak
