@@ -128,6 +128,19 @@ def test_an_inconclusive_check_is_repeated_by_the_operators_clock_whatever_the_n
     assert len(orders) == 4
 
 
+def test_a_renewed_check_still_says_why_the_last_one_was_inconclusive():
+    world = World()
+    world.fault("n0", stale=True)
+    world.calm_down()
+    first = world.store[HEALTHS]["n0"]["spec"]["order"]["id"]
+    world.report("n0", order={"id": first, "state": "Inconclusive", "reason": "Canary", "message": "CUDA error 802"})
+    world.now += timedelta(seconds=40)
+    world.calm_down()
+    assert world.store[HEALTHS]["n0"]["spec"]["order"]["id"] != first
+    (record,) = world.store[REMEDIATIONS].values()
+    assert "CUDA error 802" in record["status"]["waiting"]["message"]
+
+
 NEWER_RECORDS = {
     "rung": {"status": {"phase": "Succeeded", "rung": "PowerCycle"}},
     "step": {"status": {"phase": "Succeeded", "steps": [{"rung": "PowerCycle", "startedAt": "2019-01-01T00:00:00Z"}]}},

@@ -121,6 +121,15 @@ def order(repair: Repair) -> Order | None:
     )
 
 
+def _while_checking(repair: Repair) -> str:
+    """What to say until the agent answers. After a renewal, that includes why its last answer was of no use."""
+    last = repair.view.health.status.order if repair.view.health else None
+    renewed = repair.status.checks is not None and repair.status.checks.ordered_at is not None
+    if renewed and last and last.state is OrderState.INCONCLUSIVE:
+        return f"the agent is checking the GPUs again, after: {last.message[:1000]}"
+    return "the agent is checking the GPUs"
+
+
 def hardware(repair: Repair) -> CheckResult:
     """The result of the agent's own checks, which disturb no workload."""
     if _needs_no_agent(repair):
@@ -135,7 +144,7 @@ def hardware(repair: Repair) -> CheckResult:
     if unready := _unready(repair):
         return unready
     if reply is None:
-        return CheckResult(CheckOutcome.UNKNOWN, "the agent is checking the GPUs")
+        return CheckResult(CheckOutcome.UNKNOWN, _while_checking(repair))
     if reply.state is OrderState.INCONCLUSIVE:
         return CheckResult(CheckOutcome.INCONCLUSIVE, reply.message[:1000])
     driver = repair.view.health.status.driver if repair.view.health else None
