@@ -30,7 +30,7 @@ GROUPS: tuple[Callable[[], Group], ...] = (
     HungJobs,
 )
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""
-PLAY_SECONDS = 100
+PLAY_SECONDS = 200
 _NAME_WIDTH = 8
 
 
