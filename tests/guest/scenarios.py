@@ -120,7 +120,7 @@ def rdma(cluster: Cluster) -> None:
     say("the cable is back")
     repair = cluster.follow(name, REPAIR_SECONDS)
     check("the repair succeeded", repair.status.phase == Phase.SUCCEEDED, repair.status)
-    check("it only waited", _steps(repair) == ["WaitForRecovery Succeeded"], repair.status.steps)
+    check("it only waited", (repair.status.reason, _steps(repair)) == ("Recovered", []), repair.status)
     answer = cluster.health().status.order
     check("the RDMA check confirmed the cure", answer and "rdma" in answer.message, answer)
     wait_for("the node is uncordoned", lambda: not cluster.node()["spec"].get("unschedulable"), 60)

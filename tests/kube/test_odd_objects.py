@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from gpumend.api import keys
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.kube.resources import NODES, POLICIES, REMEDIATIONS
 
@@ -19,11 +20,15 @@ def test_odd_objects_leave_the_rest_of_the_fleet_in_order():
     fleet.put(NODES, "odd", body("odd", status={**gpus, "conditions": [{"status": "True"}]}))
     fleet.put(NODES, "plain", body("plain", status=gpus))
     fleet.put(REMEDIATIONS, "odd", body("odd", spec={"nodeName": "other"}, status={"admittedAt": "soon"}))
+    held = body("other", status=gpus)
+    held["metadata"]["annotations"] = {keys.HOLD: '{"remediation": "odd"}'}
+    fleet.put(NODES, "other", held)
     fleet.recount(datetime.now(UTC))
 
     assert fleet.policies["odd"].problem
-    assert fleet.policy_of == {"plain": "plain"}
-    assert set(fleet.unreadable) == {("nodes", "odd"), ("gpuremediations", "odd")}
+    assert fleet.policy_of == {"plain": "plain", "other": "plain"}
+    assert set(fleet.unreadable) == {("nodes", "odd")}
+    assert [record.unreadable for record in fleet.records_of("other")] == [True]
     assert fleet.ledger.claims["other"].held
 
 

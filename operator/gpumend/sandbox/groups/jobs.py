@@ -38,8 +38,9 @@ async def _incidents(sandbox: Sandbox, job: str) -> list[GpuJobIncident]:
 
 
 async def _pod_uids(sandbox: Sandbox, job: str) -> set[str]:
+    """The job's pods, less those that have been evicted. The Job controller's finalizer keeps those for a while."""
     pods = await sandbox.api.list(PODS.within(TEAM), labels=f"batch.kubernetes.io/job-name={job}")
-    return {pod["metadata"]["uid"] for pod in pods}
+    return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
 async def _start(sandbox: Sandbox, hang: Hang) -> None:
