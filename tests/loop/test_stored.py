@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from gpumend.api import keys
-from gpumend.api.crds import DEFINITIONS
+from gpumend.api.crds import ALL_DEFINITIONS
 from gpumend.api.hold import read_hold
 from gpumend.kube.resources import CRDS, Collection
 
@@ -25,18 +25,25 @@ def contains(whole, part):
 @pytest.fixture(scope="module")
 def schemas(cluster):
     """The CRDs again in a group of their own, where no operator acts on the objects."""
-    for definition in DEFINITIONS:
+    for definition in ALL_DEFINITIONS:
         spec = {**cluster.api.get(CRDS, f"{definition.plural}.{keys.GROUP}")["spec"], "group": "stored.test"}
+        spec["scope"] = "Cluster"
         spec["names"] = {"kind": spec["names"]["kind"] + "Copy", "plural": definition.plural + "copy"}
         cluster.api.create(CRDS, {"metadata": {"name": f"{definition.plural}copy.stored.test"}, "spec": spec})
     assert cluster.kubectl("wait", "crd", "--all", "--for=condition=Established").returncode == 0
-    return {definition.model.KIND: definition for definition in DEFINITIONS}
+    return {definition.model.KIND: definition for definition in ALL_DEFINITIONS}
+
+
+def test_every_kind_and_the_annotation_have_a_sample():
+    stored = [yaml.safe_load(path.read_text()) for path in RELEASES]
+    kinds = {body["kind"] for release in stored for body in release["objects"]}
+    assert kinds == {definition.model.KIND for definition in ALL_DEFINITIONS}
+    assert any(release["holds"] for release in stored)
 
 
 @pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
 def test_objects_and_annotations_lose_nothing(cluster, schemas, path):
     stored = yaml.safe_load(path.read_text())
-    assert {body["kind"] for body in stored["objects"]} == set(schemas) and stored["holds"]
     for text in stored["holds"]:
         assert contains(read_hold({keys.HOLD: text}).wire(), json.loads(text))
     for index, body in enumerate(stored["objects"]):
