@@ -48,7 +48,8 @@ def test_objects_and_annotations_lose_nothing(cluster, schemas, path):
         assert contains(read_hold({keys.HOLD: text}).wire(), json.loads(text))
     for index, body in enumerate(stored["objects"]):
         definition, content = schemas[body["kind"]], {"spec": body["spec"], "status": body["status"]}
-        assert contains(definition.model.model_validate(body).wire(), content)
+        read = definition.model.model_validate(body)
+        assert contains({"spec": read.spec.wire(), "status": read.status.wire()}, content)
 
         where, name = Collection(f"stored.test/{keys.VERSION}", definition.plural + "copy"), f"{path.stem}-{index}"
         copy = {"apiVersion": where.api_version, "kind": body["kind"] + "Copy", "metadata": {"name": name}}
