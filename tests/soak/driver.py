@@ -111,10 +111,9 @@ class Soak:
             return
 
     async def _stall(self, job):
-        """An evaluation, a hang, and then either, for as long as there are faults left to throw."""
-        planned = [True, False]
-        while planned or self.left > 0:
-            hung = planned.pop() if planned else self.random.random() < 0.7
+        """An evaluation, and then a hang."""
+        # One hang only: the Job controller's back-off doubles with each evicted pod, and soon takes minutes.
+        for hung in (False, True):
             self.tally["hung jobs" if hung else "evaluations"] += 1
             if not await job.stall(self.random.randrange(RANKS), hung=hung):
                 return
