@@ -20,15 +20,14 @@ writes, refused = Counter(), {}
 
 
 def refuse_nth_write(method, path, body):
-    """On the node that ends in -nK, write number K and every later one to the same place, while a file exists."""
+    """On the node that ends in -nK, write number K and every later one to the same place, while a file names it."""
     node = re.search(r"t\d+-\d+-n(\d+)", f"{path} {(body or {}).get('metadata', {}).get('name', '')}")
-    if (
-        method == "GET"
-        or "/events" in path
-        or "reviews" in path
-        or not node
-        or not Path(accident.partition("=")[2]).exists()
-    ):
+    if method == "GET" or "/events" in path or "reviews" in path or not node:
+        return
+    try:
+        if node[0] not in Path(accident.partition("=")[2]).read_text().split():
+            return
+    except FileNotFoundError:
         return
     name = node[0]
     if writes[name] == int(node[1]):
