@@ -109,6 +109,36 @@ spec:
                 default: ''
                 description: For a request, why.
                 type: string
+              planned:
+                properties:
+                  cause:
+                    description: A GpuMaintenance, the policy's `newNodes`, or its
+                      `loadTest.every`.
+                    enum:
+                    - Maintenance
+                    - NewNode
+                    - Schedule
+                    type: string
+                  step:
+                    enum:
+                    - RebootNode
+                    - ResetGPU
+                    - Test
+                    - Hold
+                    type: string
+                    description: What is done to the node.
+                  maintenance:
+                    type: string
+                    description: The GpuMaintenance's name.
+                  maintenanceUID:
+                    type: string
+                    description: Its UID. When it is gone, the work is called off.
+                required:
+                - cause
+                - step
+                type: object
+                description: This is planned work, and no repair. Only the operator
+                  sets it, with the trigger Fault.
               approval:
                 properties:
                   upTo:
@@ -598,6 +628,13 @@ spec:
                     type: string
                     description: When the checks end, if that is later than `timers.verify`
                       after their start.
+                  loadSeconds:
+                    type: number
+                    description: They include a load test of this length.
+                  loadSkipped:
+                    type: string
+                    description: Why they do not include the load test that the policy
+                      asks for.
                 required:
                 - startedAt
                 type: object
@@ -618,6 +655,11 @@ spec:
                   checksFailed:
                     type: string
                     description: Why the last checks did not confirm the recovery.
+                  loadTestedAt:
+                    format: date-time
+                    type: string
+                    description: When a load test was last begun to see whether a
+                      slowdown has gone.
                   cured:
                     items:
                       properties:
@@ -742,6 +784,78 @@ spec:
                         pcieLanesExpected:
                           type: integer
                           description: The widest that its PCIe link has been.
+                        loadTest:
+                          properties:
+                            outcome:
+                              description: Passed, WrongResult, Slow, Failed or Inconclusive.
+                              type: string
+                            time:
+                              description: When the test ended.
+                              format: date-time
+                              type: string
+                            message:
+                              description: What it found. A wrong result names the
+                                SM or the address.
+                              type: string
+                            seconds:
+                              type: number
+                              description: How long it ran.
+                            speeds:
+                              properties:
+                                tensorTflops:
+                                  type: number
+                                  description: Matrix products in BF16, or in FP16
+                                    on a card without it, in TFLOP/s.
+                                memoryGbps:
+                                  type: number
+                                  description: Copies on the card, reads and writes
+                                    together, in GB/s.
+                                toGpuGbps:
+                                  type: number
+                                  description: Copies from the host, in GB/s.
+                                fromGpuGbps:
+                                  type: number
+                                  description: Copies to the host, in GB/s.
+                              type: object
+                              description: What it measured.
+                            formats:
+                              items:
+                                type: string
+                              type: array
+                              description: The number formats that it ran.
+                            skipped:
+                              items:
+                                type: string
+                              type: array
+                              description: What it left out, each with the reason.
+                            passedAt:
+                              format: date-time
+                              type: string
+                              description: When this card last passed.
+                            bestSpeeds:
+                              properties:
+                                tensorTflops:
+                                  type: number
+                                  description: Matrix products in BF16, or in FP16
+                                    on a card without it, in TFLOP/s.
+                                memoryGbps:
+                                  type: number
+                                  description: Copies on the card, reads and writes
+                                    together, in GB/s.
+                                toGpuGbps:
+                                  type: number
+                                  description: Copies from the host, in GB/s.
+                                fromGpuGbps:
+                                  type: number
+                                  description: Copies to the host, in GB/s.
+                              type: object
+                              description: The best that this card has measured in
+                                a test that it passed.
+                          required:
+                          - outcome
+                          - time
+                          type: object
+                          description: This card's last load test.
                       required:
                       - pci
                       type: object

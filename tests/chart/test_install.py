@@ -81,7 +81,7 @@ def test_install_crds_upgrades_an_old_crd_and_keeps_its_objects(plane):
         subprocess.run([sys.executable, "-c", program], env=plane.environment, capture_output=True, text=True)
     )
 
-    assert printed.count("is up to date") == 4
+    assert printed.count("is up to date") == 5
     assert get(plane, crd, "{.spec.versions[0].schema..spec.properties.reason.type}") == "string"
     assert get(plane, "gpuremediation/r", "{.spec.nodeName}") == "n"
 

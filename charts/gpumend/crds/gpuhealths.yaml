@@ -113,6 +113,38 @@ spec:
                     type: boolean
                     description: 'Verify only: a person vouches for the node. A slowdown
                       is dropped, and today''s ports become the baseline.'
+                  load:
+                    properties:
+                      seconds:
+                        description: How long the test runs. One that is repeated
+                          takes twice as long.
+                        type: number
+                      usualSpeeds:
+                        additionalProperties:
+                          properties:
+                            tensorTflops:
+                              type: number
+                              description: Matrix products in BF16, or in FP16 on
+                                a card without it, in TFLOP/s.
+                            memoryGbps:
+                              type: number
+                              description: Copies on the card, reads and writes together,
+                                in GB/s.
+                            toGpuGbps:
+                              type: number
+                              description: Copies from the host, in GB/s.
+                            fromGpuGbps:
+                              type: number
+                              description: Copies to the host, in GB/s.
+                          type: object
+                        type: object
+                        description: The median speeds on the other nodes, by GPU
+                          model.
+                    required:
+                    - seconds
+                    type: object
+                    description: 'Verify only: also run the load test. It is Inconclusive
+                      while any GPU of the node has a workload.'
                 required:
                 - id
                 - action
@@ -278,6 +310,78 @@ spec:
                     pcieLanesExpected:
                       type: integer
                       description: The widest that its PCIe link has been.
+                    loadTest:
+                      properties:
+                        outcome:
+                          description: Passed, WrongResult, Slow, Failed or Inconclusive.
+                          type: string
+                        time:
+                          description: When the test ended.
+                          format: date-time
+                          type: string
+                        message:
+                          description: What it found. A wrong result names the SM
+                            or the address.
+                          type: string
+                        seconds:
+                          type: number
+                          description: How long it ran.
+                        speeds:
+                          properties:
+                            tensorTflops:
+                              type: number
+                              description: Matrix products in BF16, or in FP16 on
+                                a card without it, in TFLOP/s.
+                            memoryGbps:
+                              type: number
+                              description: Copies on the card, reads and writes together,
+                                in GB/s.
+                            toGpuGbps:
+                              type: number
+                              description: Copies from the host, in GB/s.
+                            fromGpuGbps:
+                              type: number
+                              description: Copies to the host, in GB/s.
+                          type: object
+                          description: What it measured.
+                        formats:
+                          items:
+                            type: string
+                          type: array
+                          description: The number formats that it ran.
+                        skipped:
+                          items:
+                            type: string
+                          type: array
+                          description: What it left out, each with the reason.
+                        passedAt:
+                          format: date-time
+                          type: string
+                          description: When this card last passed.
+                        bestSpeeds:
+                          properties:
+                            tensorTflops:
+                              type: number
+                              description: Matrix products in BF16, or in FP16 on
+                                a card without it, in TFLOP/s.
+                            memoryGbps:
+                              type: number
+                              description: Copies on the card, reads and writes together,
+                                in GB/s.
+                            toGpuGbps:
+                              type: number
+                              description: Copies from the host, in GB/s.
+                            fromGpuGbps:
+                              type: number
+                              description: Copies to the host, in GB/s.
+                          type: object
+                          description: The best that this card has measured in a test
+                            that it passed.
+                      required:
+                      - outcome
+                      - time
+                      type: object
+                      description: This card's last load test.
                   required:
                   - pci
                   type: object
@@ -469,7 +573,7 @@ spec:
                   reason:
                     type: string
                     description: 'If Inconclusive: WorkloadPresent, Interrupted, NotBegun,
-                      DriverUnavailable, Canary or CheckUnavailable.'
+                      DriverUnavailable, Canary, CheckUnavailable, LoadTest or LoadTestUnsupported.'
                   message:
                     description: What happened.
                     type: string

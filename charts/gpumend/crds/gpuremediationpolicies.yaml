@@ -593,6 +593,12 @@ spec:
                       may recover by itself. The next time it is quarantined.
                     minimum: 0
                     type: integer
+                  hardwareEpisodes:
+                    minimum: 2
+                    type: integer
+                    description: A machine with this many hardware episodes in 28
+                      days is quarantined, even if it passes its checks. Unset, it
+                      is only reported.
                 type: object
                 default: {}
                 description: Repeat limits. A rung at its limit is skipped.
@@ -877,6 +883,54 @@ spec:
                 type: object
                 default: {}
                 description: Jobs that span several nodes.
+              loadTest:
+                properties:
+                  duration:
+                    default: 60s
+                    description: How long a test runs, from 5s to 1h.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                  afterRepair:
+                    default: false
+                    description: Test the GPUs after each reset, reboot or external
+                      repair, if no pod is using a GPU of the node.
+                    type: boolean
+                  every:
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: Test each node this often, when it is idle. Unset,
+                      there is no periodic test.
+                type: object
+                default: {}
+                description: When GPUs are tested under load.
+              newNodes:
+                properties:
+                  taint:
+                    description: The key of the start-up taint that new nodes register
+                      with. gpumend removes it, and never adds it.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  duration:
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: How long their load test runs, from 5s to 1h. Unset,
+                      it is `loadTest.duration`.
+                  readyWithin:
+                    default: 30m
+                    description: A new node that cannot be tested for this long asks
+                      for a person. It keeps its taint.
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                required:
+                - taint
+                type: object
+                description: Tests each node that registers with a start-up taint,
+                  and removes the taint when it has passed.
             type: object
             x-kubernetes-validations:
             - message: rules[].steps names External, so escalation.external must name

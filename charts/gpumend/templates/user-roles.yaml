@@ -1,5 +1,5 @@
 {{- define "gpumend.viewerRules" }}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
+- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpumaintenances, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}
@@ -10,6 +10,7 @@
 {{- define "gpumend.on-callRules" }}
 {{- include "gpumend.viewerRules" . }}
 - {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [create, patch]}
+- {apiGroups: [gpumend.dev], resources: [gpumaintenances], verbs: [create, patch, delete]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status], verbs: [patch]}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 {{- /* A server-side apply names its object, so even the right to create can be held to one name. */}}

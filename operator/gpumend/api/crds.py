@@ -9,6 +9,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json, Resource
 from gpumend.api.health import GpuHealth
 from gpumend.api.incident import GpuJobIncident
+from gpumend.api.maintenance import GpuMaintenance
 from gpumend.api.policy import GpuRemediationPolicy
 from gpumend.api.remediation import GpuRemediation
 
@@ -82,7 +83,7 @@ DEFINITIONS = [
         selectable=(".spec.nodeName", ".status.phase"),
     ),
 ]
-"""The cluster-scoped resources."""
+"""The resources of 0.1.0."""
 
 ALL_DEFINITIONS = [
     *DEFINITIONS,
@@ -103,6 +104,20 @@ ALL_DEFINITIONS = [
             _column("Summary", ".status.summary", wide=True),
         ],
         scope="Namespaced",
+    ),
+    Definition(
+        GpuMaintenance,
+        "gpumaintenances",
+        "gpum",
+        [
+            _column("Step", ".spec.step"),
+            _column("Phase", ".status.phase"),
+            _column("Progress", ".status.progress"),
+            _column("Needs-Person", _condition("NeedsPerson", "status")),
+            _column("Reason", ".spec.reason"),
+            _AGE,
+            _column("Message", _condition("Succeeded", "message"), wide=True),
+        ],
     ),
 ]
 

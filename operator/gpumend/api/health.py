@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.activity import ActivityQuery, ActivityReport
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
+from gpumend.api.load import LoadOrder, LoadTestResult
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import (
     CheckState,
@@ -169,6 +170,8 @@ class Gpu(Model):
     """The GPU has joined a fabric before."""
     pcie_lanes_expected: int | None = None
     """The widest that its PCIe link has been."""
+    load_test: LoadTestResult | None = None
+    """This card's last load test."""
 
 
 class RdmaPort(Model):
@@ -231,6 +234,8 @@ class Order(Model):
     """Verify only: the `check` of each fault under repair. These must run, and find nothing, for the order to pass."""
     vouched: bool | None = None
     """Verify only: a person vouches for the node. A slowdown is dropped, and today's ports become the baseline."""
+    load: LoadOrder | None = None
+    """Verify only: also run the load test. It is Inconclusive while any GPU of the node has a workload."""
     unknown_action: SkipJsonSchema[str | None] = Field(default=None, exclude=True)
     """The stored action of an order that this release cannot read, and so never runs. Not a stored field.
 
@@ -261,7 +266,8 @@ class OrderResult(Model):
     boot_id: str | None = None
     """The boot in which the order was taken up."""
     reason: str | None = None
-    """If Inconclusive: WorkloadPresent, Interrupted, NotBegun, DriverUnavailable, Canary or CheckUnavailable."""
+    """If Inconclusive: WorkloadPresent, Interrupted, NotBegun, DriverUnavailable, Canary, CheckUnavailable,
+    LoadTest or LoadTestUnsupported."""
     message: str = ""
     """What happened."""
     time: Time | None = None

@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field, WithJsonSchema
 
 from gpumend.api.base import Conditions, Duration, Json, Model, Resource, Time, cel, keyed_by
+from gpumend.api.load import LoadTestPolicy, NewNodes
 from gpumend.api.vocabulary import Component, Kind, Mode, Severity, StepKind
 from gpumend.api.whole_node import Expect, NodeSignal, PoolShortfall, SharedIncident
 
@@ -155,6 +156,9 @@ class Limits(Model):
     """The period for `restarts`."""
     recoveries: Annotated[int, Field(ge=0)] = 3
     """Times within `resetsWithin` that a cordoned node may recover by itself. The next time it is quarantined."""
+    hardware_episodes: Annotated[int, Field(ge=2)] | None = None
+    """A machine with this many hardware episodes in 28 days is quarantined, even if it passes its checks.
+    Unset, it is only reported."""
 
 
 class Timers(Model):
@@ -295,6 +299,10 @@ class PolicySpec(Model):
     """The site's own checks."""
     jobs: Jobs = Jobs()
     """Jobs that span several nodes."""
+    load_test: LoadTestPolicy = LoadTestPolicy()
+    """When GPUs are tested under load."""
+    new_nodes: NewNodes | None = None
+    """Tests each node that registers with a start-up taint, and removes the taint when it has passed."""
 
     @property
     def acts(self) -> bool:

@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
 from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode, Phase, Remedy, StepKind
 
@@ -50,6 +51,8 @@ class WaitReason(StrEnum):
     RECOVERY = "WaitForRecovery"
     MAY_BE_SHARED = "MayBeShared"
     SHARED_INCIDENT = "SharedIncident"
+    IN_MAINTENANCE = "InMaintenance"
+    NEW_NODE = "NewNode"
 
 
 class Outcome(StrEnum):
@@ -97,6 +100,8 @@ class RemediationSpec(Model):
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
     reason: str = ""
     """For a request, why."""
+    planned: PlannedWork | None = None
+    """This is planned work, and no repair. Only the operator sets it, with the trigger Fault."""
     approval: Approval | None = None
     """Lets a repair that waits for approval go on."""
     release: Release | None = None
@@ -213,6 +218,10 @@ class CheckProgress(Model):
     """When the checks were seen to pass, and the settling time began."""
     deadline: Time | None = None
     """When the checks end, if that is later than `timers.verify` after their start."""
+    load_seconds: float | None = None
+    """They include a load test of this length."""
+    load_skipped: str | None = None
+    """Why they do not include the load test that the policy asks for."""
 
 
 class DevicePluginRestart(Model):
@@ -231,6 +240,8 @@ class RecoveryProgress(Model):
     """How often they have come back during the wait."""
     checks_failed: str | None = None
     """Why the last checks did not confirm the recovery."""
+    load_tested_at: Time | None = None
+    """When a load test was last begun to see whether a slowdown has gone."""
     cured: list[FaultRef] | None = None
     """The faults that a step of this repair has cured. Present once a step has passed its checks."""
 

@@ -38,6 +38,8 @@ class Feature(StrEnum):
     """It answers `spec.queries`."""
     VERIFY_BY_CHECK = "VerifyByCheck"
     """A Verify order confirms each fault by the check that raised it, and honours `checks` and `vouched`."""
+    LOAD_TEST = "LoadTest"
+    """A Verify order honours `load`."""
 
 
 class CheckName(StrEnum):
@@ -52,6 +54,7 @@ class CheckName(StrEnum):
     PCIE_WIDTH = "pcie-width"
     ERROR_RATES = "error-rates"
     TEMPERATURE = "temperature"
+    LOAD_TEST = "load-test"
 
 
 class CheckState(StrEnum):
@@ -75,6 +78,8 @@ class Code(StrEnum):
     POWER_BRAKE = "power-brake"
     FABRIC_MANAGER_GONE = "fabric-manager-gone"
     FABRIC_UNHEALTHY = "fabric-unhealthy"
+    WRONG_RESULT = "wrong-result"
+    SLOW_UNDER_LOAD = "slow-under-load"
 
 
 class Ranked(StrEnum):
@@ -139,6 +144,10 @@ class OrderReason(StrEnum):
     CANARY = "Canary"
     CHECK_UNAVAILABLE = "CheckUnavailable"
     """A check that has to confirm the cure cannot tell yet."""
+    LOAD_TEST = "LoadTest"
+    """The load test came to no verdict. Another try may."""
+    LOAD_TEST_UNSUPPORTED = "LoadTestUnsupported"
+    """The other checks passed, but the load test cannot run on this node as it is set up, as with MIG."""
 
 
 class Phase(StrEnum):

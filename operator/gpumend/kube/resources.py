@@ -24,6 +24,7 @@ class Collection:
 
 HEALTHS = Collection(API_VERSION, "gpuhealths")
 INCIDENTS = Collection(API_VERSION, "gpujobincidents")
+MAINTENANCES = Collection(API_VERSION, "gpumaintenances")
 POLICIES = Collection(API_VERSION, "gpuremediationpolicies")
 REMEDIATIONS = Collection(API_VERSION, "gpuremediations")
 

@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
+from gpumend.detect.gpu.load_run import LoadRun
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import KernelRecord, Probe, Usage
 
@@ -126,6 +127,15 @@ class HasRdma(Protocol):
 class HasFabricManager(Protocol):
     async def fabric_manager_runs(self, ran_before: bool) -> bool:
         """Whether Fabric Manager runs. Unless it `ran_before`, the answer may be minutes old. Raises OSError."""
+
+
+@runtime_checkable
+class HasLoadTest(Protocol):
+    async def load_test(self, gpus: Sequence[str], seconds: float) -> list[LoadRun]:
+        """Loads these GPUs at once, and returns one run for each. Cancelling it ends the load at once.
+
+        While it runs, `workloads` and `usage` leave out its own processes.
+        """
 
 
 def clock_of(host: Host) -> Callable[[], datetime]:

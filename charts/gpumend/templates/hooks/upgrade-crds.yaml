@@ -1,7 +1,7 @@
 {{- define "gpumend.crdRules" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [gpuhealths.gpumend.dev, gpujobincidents.gpumend.dev, gpuremediationpolicies.gpumend.dev, gpuremediations.gpumend.dev]
+  resourceNames: [gpuhealths.gpumend.dev, gpujobincidents.gpumend.dev, gpumaintenances.gpumend.dev, gpuremediationpolicies.gpumend.dev, gpuremediations.gpumend.dev]
   verbs: [get, create, patch]
 {{- end }}
 

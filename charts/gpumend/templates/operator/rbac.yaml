@@ -4,9 +4,9 @@
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, patch]}
-- {apiGroups: [gpumend.dev], resources: [gpuremediationpolicies], verbs: [get, list, watch]}
+- {apiGroups: [gpumend.dev], resources: [gpumaintenances, gpuremediationpolicies], verbs: [get, list, watch]}
 - {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [get, list, watch, create, delete]}
-- {apiGroups: [gpumend.dev], resources: [gpujobincidents/status], verbs: [patch]}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents/status, gpumaintenances/status], verbs: [patch]}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}

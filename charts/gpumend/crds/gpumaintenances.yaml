@@ -1,0 +1,311 @@
+# Generated from operator/gpumend/api by `make generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gpumaintenances.gpumend.dev
+  labels:
+    app.kubernetes.io/name: gpumend
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: gpumend.dev
+  scope: Cluster
+  names:
+    kind: GpuMaintenance
+    listKind: GpuMaintenanceList
+    plural: gpumaintenances
+    singular: gpumaintenance
+    shortNames:
+    - gpum
+    categories:
+    - gpumend
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Step
+      type: string
+      jsonPath: .spec.step
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Progress
+      type: string
+      jsonPath: .status.progress
+    - name: Needs-Person
+      type: string
+      jsonPath: .status.conditions[?(@.type=="NeedsPerson")].status
+    - name: Reason
+      type: string
+      jsonPath: .spec.reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Succeeded")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Planned work on some GPU nodes, a few at a time. Deleting it
+          cancels the work and gives its nodes back.
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              step:
+                enum:
+                - RebootNode
+                - ResetGPU
+                - Test
+                - Hold
+                type: string
+                description: RebootNode, ResetGPU (all GPUs), Test (the load test),
+                  or Hold (drain, and keep the node for a person).
+              nodes:
+                items:
+                  maxLength: 253
+                  minLength: 1
+                  type: string
+                maxItems: 5000
+                minItems: 1
+                type: array
+                description: The nodes, by name.
+              nodeSelector:
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: Labels that must all be there.
+                    type: object
+                  matchExpressions:
+                    default: []
+                    description: Requirements that must all hold.
+                    items:
+                      properties:
+                        key:
+                          description: A label.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: How it relates to `values`.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          default: []
+                          description: For In and NotIn.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 256
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: values is required with In and NotIn, and not allowed
+                          with Exists and DoesNotExist
+                        rule: (self.operator in ['In', 'NotIn']) == (size(self.values)
+                          > 0)
+                    maxItems: 32
+                    type: array
+                type: object
+                description: The GPU nodes with these labels. A node that joins later
+                  is left out.
+              reason:
+                default: ''
+                description: Why. It is shown on each node.
+                maxLength: 500
+                type: string
+              deadline:
+                maxLength: 40
+                pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                type: string
+                description: How long after a node's cordon its GPU pods may keep
+                  running. Unset, none is ever evicted.
+              maxUnavailable:
+                default: 5%
+                description: 'Nodes held at once: a count, or a share of their policy''s
+                  nodes rounded up. With 0, no more are taken.'
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count of 0 or more, or a percentage from 0% to
+                    100%
+                  rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
+              testFor:
+                maxLength: 40
+                pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                type: string
+                description: How long the load test runs, from 5s to 1h. Unset, it
+                  is the policy's `loadTest.duration`.
+            required:
+            - step
+            type: object
+            x-kubernetes-validations:
+            - message: 'exactly one of nodes and nodeSelector is required; `nodeSelector:
+                {}` selects every GPU node'
+              rule: has(self.nodes) != has(self.nodeSelector)
+            - message: testFor is only for the step Test
+              rule: '!has(self.testFor) || self.step == ''Test'''
+            - message: step cannot be changed; delete the GpuMaintenance and make
+                another
+              rule: has(self.step) == has(oldSelf.step) && (!has(self.step) || self.step
+                == oldSelf.step)
+            - message: nodes cannot be changed; delete the GpuMaintenance and make
+                another
+              rule: has(self.nodes) == has(oldSelf.nodes) && (!has(self.nodes) ||
+                self.nodes == oldSelf.nodes)
+            - message: nodeSelector cannot be changed; delete the GpuMaintenance and
+                make another
+              rule: has(self.nodeSelector) == has(oldSelf.nodeSelector) && (!has(self.nodeSelector)
+                || self.nodeSelector == oldSelf.nodeSelector)
+            description: What is asked.
+          status:
+            properties:
+              observedGeneration:
+                description: The generation that this status describes.
+                type: integer
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Stopped
+                - Succeeded
+                - Failed
+                type: string
+                description: For people. Programs should use the conditions.
+              progress:
+                description: Finished nodes and all nodes, such as 3/16.
+                type: string
+              total:
+                description: Nodes that it covers.
+                type: integer
+              waiting:
+                description: Nodes whose turn has not come.
+                type: integer
+              active:
+                description: The nodes that it holds now.
+                items:
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    message:
+                      description: What it waits for, or how it ended.
+                      type: string
+                  required:
+                  - node
+                  type: object
+                type: array
+              blocked:
+                description: Up to 20 of the waiting nodes that cannot be taken now,
+                  and why.
+                items:
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    message:
+                      description: What it waits for, or how it ended.
+                      type: string
+                  required:
+                  - node
+                  type: object
+                type: array
+              done:
+                description: The nodes that are finished.
+                items:
+                  type: string
+                type: array
+              failed:
+                description: The nodes on which the step, or the checks after it,
+                  failed.
+                items:
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    message:
+                      description: What it waits for, or how it ended.
+                      type: string
+                  required:
+                  - node
+                  type: object
+                type: array
+              skipped:
+                description: The nodes on which the step could not run, or was called
+                  off by a person.
+                items:
+                  properties:
+                    node:
+                      description: The node's name.
+                      type: string
+                    message:
+                      description: What it waits for, or how it ended.
+                      type: string
+                  required:
+                  - node
+                  type: object
+                type: array
+              finishedAt:
+                format: date-time
+                type: string
+                description: When the last node was finished.
+              conditions:
+                description: Succeeded is Unknown while it runs. NeedsPerson is True
+                  when someone has to act.
+                items:
+                  properties:
+                    type:
+                      description: What the condition is about.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, in one CamelCase word.
+                      type: string
+                    message:
+                      description: Why, for a person.
+                      type: string
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                      description: When `status` last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation that it was worked out from.
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+            description: How far it has come.
+            default:
+              observedGeneration: -1

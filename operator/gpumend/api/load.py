@@ -1,0 +1,80 @@
+"""The load test: what a policy asks for, what an order carries, and what it found on one GPU."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from gpumend.api.base import Duration, Model, Time
+
+SHORTEST_SECONDS = 5.0
+LONGEST_SECONDS = 3600.0
+
+
+class LoadOutcome(StrEnum):
+    PASSED = "Passed"
+    WRONG_RESULT = "WrongResult"
+    """A computed or stored value was wrong, and a second run confirmed it."""
+    SLOW = "Slow"
+    """It was slow in two runs."""
+    FAILED = "Failed"
+    """The GPU hung or raised an error under load."""
+    INCONCLUSIVE = "Inconclusive"
+    """The test did not run to a verdict. That says nothing against the GPU."""
+
+
+class Speeds(Model):
+    tensor_tflops: float | None = None
+    """Matrix products in BF16, or in FP16 on a card without it, in TFLOP/s."""
+    memory_gbps: float | None = None
+    """Copies on the card, reads and writes together, in GB/s."""
+    to_gpu_gbps: float | None = None
+    """Copies from the host, in GB/s."""
+    from_gpu_gbps: float | None = None
+    """Copies to the host, in GB/s."""
+
+
+class LoadTestResult(Model):
+    outcome: str
+    """Passed, WrongResult, Slow, Failed or Inconclusive."""
+    time: Time
+    """When the test ended."""
+    message: str = ""
+    """What it found. A wrong result names the SM or the address."""
+    seconds: float | None = None
+    """How long it ran."""
+    speeds: Speeds | None = None
+    """What it measured."""
+    formats: list[str] | None = None
+    """The number formats that it ran."""
+    skipped: list[str] | None = None
+    """What it left out, each with the reason."""
+    passed_at: Time | None = None
+    """When this card last passed."""
+    best_speeds: Speeds | None = None
+    """The best that this card has measured in a test that it passed."""
+
+
+class LoadOrder(Model):
+    seconds: float
+    """How long the test runs. One that is repeated takes twice as long."""
+    usual_speeds: dict[str, Speeds] | None = None
+    """The median speeds on the other nodes, by GPU model."""
+
+
+class LoadTestPolicy(Model):
+    duration: Duration = "60s"
+    """How long a test runs, from 5s to 1h."""
+    after_repair: bool = False
+    """Test the GPUs after each reset, reboot or external repair, if no pod is using a GPU of the node."""
+    every: Duration | None = None
+    """Test each node this often, when it is idle. Unset, there is no periodic test."""
+
+
+class NewNodes(Model):
+    taint: Annotated[str, Field(min_length=1, max_length=317)]
+    """The key of the start-up taint that new nodes register with. gpumend removes it, and never adds it."""
+    duration: Duration | None = None
+    """How long their load test runs, from 5s to 1h. Unset, it is `loadTest.duration`."""
+    ready_within: Duration = "30m"
+    """A new node that cannot be tested for this long asks for a person. It keeps its taint."""
