@@ -2,6 +2,6 @@
 
 from gpumend.moved import importer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 importer.install()
