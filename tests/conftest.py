@@ -25,6 +25,18 @@ def _guard(event, arguments):
 sys.addaudithook(_guard)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--promise", type=int, metavar="N", help="run only the tests of promise N of docs/promises.md")
+
+
+def pytest_collection_modifyitems(config, items):
+    if (number := config.getoption("promise")) is None:
+        return
+    kept = {item for item in items if any(number in mark.args for mark in item.iter_markers("promise"))}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
+
+
 @pytest.fixture(scope="session")
 def cluster():
     """The sandbox with its operator running, shared by all tests of a process."""

@@ -46,6 +46,7 @@ def test_links_are_held_against_the_most_that_were_ever_up():
     assert "16" in finding.message and finding.severity is Severity.DEGRADED
 
 
+@pytest.mark.promise(3)
 @pytest.mark.parametrize(
     ("allowed", "boot", "now", "state"),
     [
@@ -60,6 +61,7 @@ def test_an_order_is_refused_if_it_is_not_allowed_or_late_or_for_another_boot(al
     assert (refusal and refusal.state) == state
 
 
+@pytest.mark.promise(6)
 @pytest.mark.parametrize(("grace", "expected"), [(60, []), (0, [Kind.LOST])])
 def test_what_the_driver_says_just_after_a_reset_is_unknown_and_no_fault(grace, expected):
     async def after_reset():

@@ -105,6 +105,7 @@ def test_an_agent_writes_its_own_status_and_lease(guarded, token):
     assert call(guarded, work, token=token)["status"]["bootID"] == "b"
 
 
+@pytest.mark.promise(10)
 @pytest.mark.parametrize(
     "write",
     [
@@ -150,6 +151,7 @@ def test_a_token_without_a_node_writes_nothing(guarded):
     assert "its pod's token" in refusal(guarded, lambda api: api.create(HEALTHS, health("any")), token=token)
 
 
+@pytest.mark.promise(10)
 def test_only_the_operator_changes_a_spec(guarded):
     call(guarded, lambda api: api.create(HEALTHS, health("ordered")))
     assert "only the operator" in refusal(guarded, lambda api: api.patch(HEALTHS, "ordered", {"spec": ORDER}))

@@ -256,6 +256,7 @@ def every_way(messages: list[str]) -> list[list[str]]:
     return [live(messages), *(from_file(messages, prefix) for prefix in ("", " " * 15, "[   12.000001] "))]
 
 
+@pytest.mark.promise(10)
 @seeded
 @given(names, st.sampled_from(list(TEXTS)))
 @example("a RST: Yes\n", (94, "Contained: SM (0x1). RST: No, D-RST: No"))

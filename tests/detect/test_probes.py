@@ -161,6 +161,7 @@ def test_gpus_that_rest_together_or_belong_apart_do_not_lag():
     assert two_gpus(Run(), [(95, 0)] * 60, pods=(None, None)) == []
 
 
+@pytest.mark.promise(12)
 @pytest.mark.parametrize(
     ("reading", "expected"),
     [

@@ -15,6 +15,7 @@ from tests.jobs.training import Training
 QUICK = {"stuckAfter": "1s", "jobRestart": "1s"}
 
 
+@pytest.mark.promise(13)
 def test_a_hang_is_one_incident_that_names_the_rank_and_one_restart_with_no_cordon(cluster, pool):
     pool.policy(mode="Approve", timers=QUICK)
     job = Training(pool, 4)
@@ -84,6 +85,7 @@ def test_a_lost_member_skips_the_timer(cluster, pool):
     assert not any(cluster.records(node.name) for node in job.nodes[1:])
 
 
+@pytest.mark.promise(13)
 def test_a_sweep_loses_only_its_stuck_pod(cluster, pool):
     pool.policy(timers=QUICK)
     job = Training(pool, 3)
@@ -94,6 +96,7 @@ def test_a_sweep_loses_only_its_stuck_pod(cluster, pool):
     assert job.incidents() == []
 
 
+@pytest.mark.promise(13)
 @pytest.mark.parametrize("case", ["evaluation", "one member observed", "one member paused", "a budget"])
 def test_a_job_that_may_not_be_restarted_is_reported_and_left_alone(cluster, pool, case):
     pool.policy(timers=QUICK)

@@ -11,6 +11,7 @@ from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import assert_nothing_left, did, eventually, leader, stays, steps
 
 
+@pytest.mark.promise(8)
 def test_the_operator_is_killed_after_every_write_of_a_repair(cluster, pool, replace_operator):
     dying = replace_operator("dying", accident="die-after-each-write")
     pool.policy()
@@ -26,6 +27,7 @@ def test_the_operator_is_killed_after_every_write_of_a_repair(cluster, pool, rep
     assert sum(node.name in line for line in dying.log.read_text().splitlines() if line.startswith("died")) >= 15
 
 
+@pytest.mark.promise(8)
 @pytest.mark.parametrize("cure", [Cure.RESET, Cure.REBOOT])
 def test_the_agent_is_killed_after_each_write_of_a_repair_in_turn(cluster, pool, monkeypatch, cure):
     writes_left = {}
@@ -60,6 +62,7 @@ def test_the_agent_is_killed_after_each_write_of_a_repair_in_turn(cluster, pool,
     assert all(killed[:4]) and not killed[-1], "there were nodes enough for every write"
 
 
+@pytest.mark.promise(8)
 def test_repairs_end_right_across_api_server_restarts(cluster, pool):
     def restart():
         server = cluster.plane.processes["kube-apiserver"]
@@ -86,6 +89,7 @@ def test_repairs_end_right_across_api_server_restarts(cluster, pool):
     assert cluster.operator.running
 
 
+@pytest.mark.promise(3)
 def test_a_leader_that_froze_with_an_order_in_hand_cannot_give_it(cluster, pool, replace_operator):
     frozen = replace_operator("frozen", "--lease-duration=3s", "--verbose", accident="freeze-before-order")
     pool.policy()

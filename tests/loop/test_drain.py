@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from gpumend.api import keys
 from gpumend.api.pods import PodFacts
 from gpumend.controller.cache.fleet import Fleet
@@ -17,6 +19,7 @@ from gpumend.sandbox.hardware import Cure, Symptom, Tenant
 from tests.cluster import did, eventually, stays, steps
 
 
+@pytest.mark.promise(2)
 def test_a_blocked_drain_names_pod_and_budget_frees_its_slot_and_tries_again(cluster, pool):
     pool.policy(budget={"maxRepairing": 1}, drain={"blockedAfter": "1s", "retryAfter": "3s"})
     blocked, other = pool.add(2)
@@ -36,6 +39,7 @@ def test_a_blocked_drain_names_pod_and_budget_frees_its_slot_and_tries_again(clu
     cluster.record(blocked.name, "Succeeded")
 
 
+@pytest.mark.promise(2)
 def test_a_policy_may_go_past_a_budget_only_for_pods_whose_own_gpu_is_dead(cluster, pool):
     pool.policy(drain={"timeout": "1s", "blockedAfter": "2s", "onTimeout": "DeletePodsOnFaultyGPU"})
     node = pool.node()
@@ -55,6 +59,7 @@ def test_a_policy_may_go_past_a_budget_only_for_pods_whose_own_gpu_is_dead(clust
     assert did(node, "reboot") == []
 
 
+@pytest.mark.promise(1)
 def test_a_pod_that_tolerates_everything_and_keeps_coming_back_is_a_named_blocker(cluster, pool):
     pool.policy(limits={"resets": 0}, drain={"quietFor": "5s"})
     node = pool.node()
@@ -66,6 +71,7 @@ def test_a_pod_that_tolerates_everything_and_keeps_coming_back_is_a_named_blocke
     stays(lambda: did(node, "reboot") == [], 2)
 
 
+@pytest.mark.promise(1)
 def test_the_agent_looks_again_and_does_not_act_under_work_that_kubernetes_cannot_see(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -109,6 +115,7 @@ def test_a_stuck_pod_stays_if_it_says_never_or_has_no_owner(cluster, pool):
         stays(lambda node=node: pool.running(node) and not cluster.node(node.name).cordoned, 1)
 
 
+@pytest.mark.promise(2)
 def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
     pods, body = (
         PODS.within(pool.namespace),

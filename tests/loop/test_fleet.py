@@ -4,6 +4,8 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from gpumend.agent.report import COUNTS_EVERY
 from gpumend.api import keys, pause
 from gpumend.api.base import timestamp
@@ -14,6 +16,7 @@ from tests.cluster import did, eventually, stays
 PAUSES = CONFIG_MAPS.within("gpumend")
 
 
+@pytest.mark.promise(5)
 def test_a_storm_is_queued_and_the_brake_lifts_by_itself(cluster, pool):
     pool.policy(budget={"maxRepairing": 1, "maxCordoned": "30%"})
     nodes = pool.add(6)
@@ -27,6 +30,7 @@ def test_a_storm_is_queued_and_the_brake_lifts_by_itself(cluster, pool):
     assert {"nodes": 6, "maxCordoned": 2, "maxRepairing": 1}.items() <= pool.policy_status().items()
 
 
+@pytest.mark.promise(5)
 def test_failed_repairs_in_a_row_stop_new_ones_until_resume(cluster, pool):
     pool.policy(limits={"reboots": 0}, budget={"maxCordoned": 1, "maxQuarantined": 3})
     *doomed, last = pool.add(4)
@@ -43,6 +47,7 @@ def test_failed_repairs_in_a_row_stop_new_ones_until_resume(cluster, pool):
     cluster.record(last.name, "Succeeded")
 
 
+@pytest.mark.promise(7)
 def test_faults_from_before_enforce_count_only_if_the_gpu_fails_its_check(cluster, pool):
     pool.policy(mode="Observe")
     well, broken = pool.add(2)
@@ -59,6 +64,7 @@ def test_faults_from_before_enforce_count_only_if_the_gpu_fails_its_check(cluste
     eventually(lambda: cluster.health(well.name).status.faults == [])
 
 
+@pytest.mark.promise(7)
 def test_a_line_from_before_the_agent_started_is_read_and_an_old_one_is_only_checked(cluster, pool):
     pool.policy()
     recent, old = pool.add(2)
@@ -84,6 +90,7 @@ def xids_once_the_log_is_read(cluster, node, harmless_xid):
     return xids()
 
 
+@pytest.mark.promise(7)
 def test_a_restarted_agent_does_not_replay_what_a_repair_has_cleared(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -107,6 +114,7 @@ def test_a_restarted_agent_does_not_replay_what_a_repair_has_cleared(cluster, po
     stays(lambda: len(did(node, "reset")) == 1 and not cluster.node(node.name).cordoned, 1)
 
 
+@pytest.mark.promise(5)
 def test_a_flood_of_lines_costs_a_handful_of_writes(cluster, pool):
     pool.policy(mode="Observe")
     node = pool.node()
@@ -140,6 +148,7 @@ def test_a_flood_of_lines_costs_a_handful_of_writes(cluster, pool):
     assert cluster.wait(writes()) <= allowed
 
 
+@pytest.mark.promise(9)
 def test_a_missing_driver_is_unknown_and_a_healthy_node_writes_nothing_but_its_lease(cluster, pool):
     pool.policy()
     node = pool.node()

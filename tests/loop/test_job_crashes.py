@@ -1,8 +1,11 @@
 """A hung job is restarted once, wherever the operator dies."""
 
+import pytest
+
 from tests.jobs.training import Training
 
 
+@pytest.mark.promise(13)
 def test_the_operator_is_killed_after_every_write_of_a_restart(cluster, pool, replace_operator):
     dying = replace_operator("dying", accident="die-after-each-write")
     pool.policy(timers={"stuckAfter": "1s", "jobRestart": "1s"})

@@ -1,5 +1,7 @@
 """Each rung and each way of climbing, on a real control plane."""
 
+import pytest
+
 from gpumend.api import keys
 from gpumend.kube.resources import DAEMON_SETS, JOBS, NODES, REMEDIATIONS
 from gpumend.node.host import CanaryResult, CanaryVerdict
@@ -9,6 +11,7 @@ from gpumend.sandbox.kubelet import EXIT_CODE
 from tests.cluster import assert_nothing_left, did, eventually, stays, steps
 
 
+@pytest.mark.promise(1)
 def test_a_reset_evicts_only_the_pod_on_the_faulty_gpu(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -46,6 +49,7 @@ def test_a_stuck_workload_is_restarted_and_nothing_more(cluster, pool):
     )
 
 
+@pytest.mark.promise(12)
 def test_each_rung_that_does_not_cure_leads_to_the_next_and_a_person_ends_the_quarantine(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -71,6 +75,7 @@ def test_each_rung_that_does_not_cure_leads_to_the_next_and_a_person_ends_the_qu
     assert_nothing_left(cluster, node)
 
 
+@pytest.mark.promise(11)
 def test_a_reset_that_is_known_not_to_work_is_skipped(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -83,6 +88,7 @@ def test_a_reset_that_is_known_not_to_work_is_skipped(cluster, pool):
     assert cluster.health(node.name).status.boot_id == node.machine.boot_id() != did(node, "reboot")[0].boot_id
 
 
+@pytest.mark.promise(1)
 def test_a_pod_that_cannot_die_rules_out_the_reset_and_is_not_deleted_before_the_reboot(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -95,6 +101,7 @@ def test_a_pod_that_cannot_die_rules_out_the_reset_and_is_not_deleted_before_the
     assert [t.killed for t in did(node, "reboot")[0].tenants if t.path.endswith(trapped)] == [True]
 
 
+@pytest.mark.promise(7)
 def test_a_missing_gpu_stays_a_fault_across_a_reboot_until_it_is_declared_replaced(cluster, pool):
     pool.policy()
     node = pool.node()

@@ -40,6 +40,7 @@ def rebooting(cluster, pool):
     return node
 
 
+@pytest.mark.promise(4)
 def test_approve_cordons_then_asks_and_asks_again_for_a_stronger_step(cluster, pool, held):
     node = cluster.node(held.name)
     assert node.cordoned and node.has_taint(keys.TAINT) and len(pool.running(held)) == 1
@@ -55,6 +56,7 @@ def test_approve_cordons_then_asks_and_asks_again_for_a_stronger_step(cluster, p
     assert_nothing_left(cluster, held)
 
 
+@pytest.mark.promise(4)
 def test_a_node_that_was_cordoned_before_stays_cordoned_and_keeps_its_own_values(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -68,11 +70,13 @@ def test_a_node_that_was_cordoned_before_stays_cordoned_and_keeps_its_own_values
     assert (after["spec"], after["metadata"]["annotations"]) == (spec, theirs)
 
 
+@pytest.mark.promise(4)
 def test_someone_elses_uncordon_is_undone(cluster, held):
     assert cluster.kubectl("uncordon", held.name).returncode == 0
     eventually(lambda: cluster.node(held.name).cordoned)
 
 
+@pytest.mark.promise(4)
 def test_deleting_the_policy_mid_repair_neither_acts_nor_returns_a_faulty_node(cluster, pool, held):
     cluster.api.delete(POLICIES, pool.name)
     assert cluster.record(held.name, "NoPolicy").status.waiting.needs_person
@@ -88,6 +92,7 @@ def test_a_reboot_that_we_did_not_order_is_followed_by_the_checks_and_not_by_ano
     assert did(held, "reboot") == did(held, "reset") == []
 
 
+@pytest.mark.promise(7)
 def test_a_fault_that_vanishes_at_a_reboot_is_not_cured_by_that(cluster, pool):
     pool.policy(mode="Approve")
     node = pool.node()
@@ -99,6 +104,7 @@ def test_a_fault_that_vanishes_at_a_reboot_is_not_cured_by_that(cluster, pool):
     assert cluster.node(node.name).cordoned
 
 
+@pytest.mark.promise(4)
 @pytest.mark.parametrize("deleted", [REMEDIATIONS, HEALTHS, NODES], ids=lambda where: where.plural)
 def test_an_object_deleted_during_a_reboot_causes_no_second_one(cluster, rebooting, deleted):
     name = cluster.records(rebooting.name)[0].name if deleted is REMEDIATIONS else rebooting.name
@@ -111,6 +117,7 @@ def test_an_object_deleted_during_a_reboot_causes_no_second_one(cluster, rebooti
     assert_nothing_left(cluster, rebooting)
 
 
+@pytest.mark.promise(5)
 def test_a_node_that_is_deleted_for_good_gives_up_its_budget(cluster, pool):
     pool.policy(mode="Approve", budget={"maxCordoned": 1}, timers={"nodeReturn": "1s"})
     first, second = pool.add(2)
@@ -124,6 +131,7 @@ def test_a_node_that_is_deleted_for_good_gives_up_its_budget(cluster, pool):
     assert cluster.record(first.name, "Cancelled").status.reason == "NodeGone"
 
 
+@pytest.mark.promise(9)
 def test_during_a_driver_upgrade_the_agent_lets_go_and_the_repair_waits(cluster, pool):
     pool.policy()
     node = pool.node()
@@ -138,6 +146,7 @@ def test_during_a_driver_upgrade_the_agent_lets_go_and_the_repair_waits(cluster,
     assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]
 
 
+@pytest.mark.promise(4)
 def test_kureds_lock_and_medik8ss_lease_hold_back_the_drain(cluster, pool):
     pool.policy()
     kured_node, medik8s_node = pool.add(2)
@@ -187,6 +196,7 @@ def test_a_paused_node_is_not_touched_until_the_pause_is_lifted(cluster, pool):
     cluster.record(node.name, "Succeeded")
 
 
+@pytest.mark.promise(8)
 def test_the_operators_own_pod_is_not_evicted_from_a_node_that_it_reboots(cluster, pool):
     pool.policy(limits={"resets": 0})
     node = pool.node()
@@ -230,6 +240,7 @@ def power_cycles(cluster, pool):
     return Collection(f"{group}/v1", "powercycles", pool.namespace)
 
 
+@pytest.mark.promise(4)
 def test_the_external_rung_follows_the_medik8s_contract(cluster, pool, power_cycles):
     cured, ignored = pool.add(2)
     for node in (cured, ignored):

@@ -25,6 +25,7 @@ def needing_a_person(cluster):
     return {node["node"]: node["message"] for node in status["nodes"] if node["state"] == "NeedsPerson"}
 
 
+@pytest.mark.promise(11)
 def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operator, tmp_path):
     switch = tmp_path / "refusing"
     operator = replace_operator("refused", accident=f"refuse-nth-write={switch}")

@@ -102,6 +102,7 @@ def test_a_fault_that_cannot_be_understood_affects_only_its_own_node(cluster, po
     assert [flaw.items() <= fault.items() for fault in stored] == [True]
 
 
+@pytest.mark.promise(7)
 def test_another_probes_fault_is_repaired_once_though_it_is_never_cleared(cluster, pool):
     pool.policy()
     node = pool.node()

@@ -137,6 +137,7 @@ def test_no_library_is_no_fault(tmp_path):
     assert asyncio.run(probe_once(None)) is asyncio.run(probe_once(DriverLibraries(tmp_path))) is ProbeState.UNAVAILABLE
 
 
+@pytest.mark.promise(9)
 @pytest.mark.parametrize(("trouble", "state"), [("hang", ProbeState.HUNG), ("crash", ProbeState.CRASHED)])
 def test_a_call_that_hangs_or_crashes_names_its_gpu_and_the_child_is_replaced(tmp_path, trouble, state):
     script = Script(tmp_path, HEALTHY, HEALTHY | {"nvmlDeviceGetPowerUsage": trouble})
@@ -150,6 +151,7 @@ def test_a_call_that_hangs_or_crashes_names_its_gpu_and_the_child_is_replaced(tm
     drive(script, scenario, deadline=1)
 
 
+@pytest.mark.promise(9)
 def test_a_child_that_will_not_die_is_not_replaced_while_it_lives(tmp_path, monkeypatch):
     async def scenario(prober):
         await prober.probe()

@@ -25,6 +25,7 @@ def reboot(machine: Machine, **options) -> ActionResult:
     return asyncio.run(machine.host(**options).reboot("Xid 119"))
 
 
+@pytest.mark.promise(9)
 def test_the_reason_is_logged_and_the_fallback_armed_before_the_command(machine):
     assert not machine.host().reboot_begun()
     assert reboot(machine).ok

@@ -37,6 +37,7 @@ async def until(holds) -> None:
             await asyncio.sleep(0.01)
 
 
+@pytest.mark.promise(4)
 def test_the_handle_is_closed_and_persistence_is_off_only_for_the_reset(machine):
     assert reset(machine, A.pci) == ActionResult(True, f"reset {A.pci}")
     assert machine.effects.done == ["close", f"-i {A.uuid} -pm 0", f"--gpu-reset -i {A.uuid}", f"-i {A.uuid} -pm 1"]
@@ -84,6 +85,7 @@ def test_each_failure_is_explained_and_persistence_is_restored(machine, code, wo
     assert machine.smi["persistent"] == BOTH
 
 
+@pytest.mark.promise(9)
 def test_a_reset_that_hangs_ends_at_its_deadline(machine):
     machine.set_smi(takes=50)
     result = reset(machine, A.pci, reset_seconds=0.6)
@@ -96,6 +98,7 @@ def test_a_holder_that_lets_go_is_waited_for(machine):
     assert reset(machine, A.pci).ok
 
 
+@pytest.mark.promise(11)
 def test_holders_that_stay_are_named(machine):
     machine.set_smi(busy_for=99)
     machine.start(50, "agent", "nvidia0", pod=POD)

@@ -92,6 +92,7 @@ def play(path, scene, deadline=20):
     asyncio.run(main())
 
 
+@pytest.mark.promise(5)
 def test_a_storm_is_one_digest_and_a_hung_job_one_line(receiver, tmp_path):
     urls = tmp_path / "urls"
     urls.write_text(f"# chat\n{receiver.url}/chat\n\nurgent={receiver.url}/pager\n")

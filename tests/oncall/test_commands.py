@@ -182,6 +182,7 @@ def test_preflight_names_what_would_stop_a_repair(cluster, pool, cli, user):
     assert "Not ready for Enforce" in cli("preflight", code=1).out
 
 
+@pytest.mark.promise(10)
 def test_text_from_a_node_stays_text(cluster, pool, cli):
     pool.policy(mode="Observe")
     node = pool.node()

@@ -3,6 +3,7 @@
 import os
 from datetime import timedelta
 
+import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
@@ -66,6 +67,7 @@ def open_and_silent(world):
     return [name for name in still_open if not needs_person(world, name)]
 
 
+@pytest.mark.promise(11)
 @settings(
     max_examples=RUNS or 40,
     derandomize=not RUNS,

@@ -150,6 +150,7 @@ NEWER_RECORDS = {
 }
 
 
+@pytest.mark.promise(11)
 @pytest.mark.parametrize("newer", NEWER_RECORDS)
 def test_a_record_from_a_newer_release_starts_nothing_and_disables_nothing(newer):
     world, body = World(), NEWER_RECORDS[newer]

@@ -25,6 +25,7 @@ def test_the_first_write_for_a_fault_is_the_cordon_with_its_taint_and_record():
     assert keys.HOLD in action.patch["metadata"]["annotations"]
 
 
+@pytest.mark.promise(5)
 def test_application_xids_on_every_node_start_nothing_even_under_a_catch_all_rule():
     world = World(rules=[{"steps": ["RebootNode"]}])
     for node in world.boxes:
@@ -90,6 +91,7 @@ def test_a_window_follows_its_time_zone_through_summer_time():
     )
 
 
+@pytest.mark.promise(6)
 def test_a_fourth_reset_in_a_day_and_a_third_reboot_in_a_week_are_not_tried():
     world = World()
     for _ in range(6):
@@ -124,6 +126,7 @@ def test_a_stuck_workload_waits_uncordoned_for_35_minutes_or_its_own_annotation(
     assert "'ten minutes' is not a duration" in world.status("n2")["waiting"]["message"]
 
 
+@pytest.mark.promise(6)
 def test_a_workload_that_was_restarted_three_times_is_only_reported():
     world = World()
     for index, node in enumerate(("n0", "n1", "n2", "n0")):
@@ -139,6 +142,7 @@ def test_one_hang_on_many_nodes_is_one_restart():
     assert workloads.episodes(restarts, since=at[0], began=at[9]) == 2
 
 
+@pytest.mark.promise(5)
 def test_critical_faults_go_before_degraded_ones_and_those_before_stuck_workloads():
     world = World(nodes=4, budget={"maxRepairing": 1, "maxCordoned": 0}, timers={"stuckAfter": "0s"})
     world.fault("n0", cure="RestartWorkload")
@@ -166,6 +170,7 @@ def test_default_budgets(nodes, repairing, held):
     assert (allowed.repairing, allowed.cordoned) == (repairing, held)
 
 
+@pytest.mark.promise(5)
 def test_so_many_repairs_an_hour():
     world = World(budget={**ROOMY, "maxRepairsPerHour": 2})
     for node in world.boxes:
@@ -179,6 +184,7 @@ def test_so_many_repairs_an_hour():
     assert all(ran(world, node) for node in world.boxes)
 
 
+@pytest.mark.promise(5)
 def test_one_control_plane_node_at_a_time():
     world = World(budget=ROOMY)
     for node in world.boxes:
@@ -188,6 +194,7 @@ def test_one_control_plane_node_at_a_time():
     assert sorted(world.status(node)["phase"] for node in world.boxes) == ["Repairing", "Waiting", "Waiting"]
 
 
+@pytest.mark.promise(8)
 @pytest.mark.parametrize("last", ["schedulable", "control-plane"])
 def test_rebooting_the_last_node_needs_approval_unless_the_policy_allows_it(last):
     world = World(nodes=1)
@@ -204,6 +211,7 @@ def test_rebooting_the_last_node_needs_approval_unless_the_policy_allows_it(last
     assert ran(world) == ["ResetGPU", "RebootNode"]
 
 
+@pytest.mark.promise(5)
 def test_one_dead_card_does_not_leave_a_small_cluster_unprotected():
     world = World(budget={})
     world.fault("n0", cure="Nothing")
@@ -224,6 +232,7 @@ def test_a_success_between_failures_keeps_the_brake_off_and_a_later_one_does_not
     )
 
 
+@pytest.mark.promise(3)
 def test_a_reboot_that_never_ends_frees_its_slot_and_the_node_is_not_released_without_an_answer():
     world = World()
     world.fault("n0", remedy="RebootNode")
@@ -245,6 +254,7 @@ def test_a_reboot_that_never_ends_frees_its_slot_and_the_node_is_not_released_wi
     assert not cordoned(world)
 
 
+@pytest.mark.promise(4)
 def test_monitors_are_restored_when_a_reset_is_never_answered_and_every_wait_has_an_end():
     world = World()
     world.fault("n0")
@@ -257,6 +267,7 @@ def test_monitors_are_restored_when_a_reset_is_never_answered_and_every_wait_has
     assert steps(world) == ["ResetGPU Failed", "RebootNode Skipped", "Quarantine Succeeded"]
 
 
+@pytest.mark.promise(4)
 @pytest.mark.parametrize(
     ("theirs", "after"), [("false_paused-for-mig-change", "true_paused-for-mig-change"), ("off", "off")]
 )
@@ -269,6 +280,7 @@ def test_a_label_that_someone_changed_during_a_reset_is_not_overwritten(theirs, 
     assert world.node("n0")["metadata"]["labels"][MONITOR] == after
 
 
+@pytest.mark.promise(11)
 def test_checks_that_stay_unknown_fail_at_their_deadline():
     world = World(limits={"reboots": 0})
     world.fault("n0")
@@ -280,6 +292,7 @@ def test_checks_that_stay_unknown_fail_at_their_deadline():
     assert steps(world)[0] == "ResetGPU Failed"
 
 
+@pytest.mark.promise(12)
 def test_a_fault_during_the_settling_time_climbs_only_if_it_is_on_the_repaired_gpu():
     for gpu, expected in ((GPUS[0], ["ResetGPU", "RebootNode"]), (GPUS[1], ["ResetGPU", "ResetGPU"])):
         world = World()
@@ -298,6 +311,7 @@ def test_a_fault_of_an_earlier_boot_starts_nothing():
     assert world.records("n0") == []
 
 
+@pytest.mark.promise(4)
 @pytest.mark.parametrize(
     "sign",
     [
@@ -320,6 +334,7 @@ def test_nothing_is_done_while_another_controller_works_on_the_node(sign):
     assert world.node("n0").get("spec") == before.get("spec")
 
 
+@pytest.mark.promise(4)
 def test_eks_auto_repair_gets_its_turn_but_is_not_waited_for_for_ever():
     world = World()
     world.fault("n0")
@@ -333,6 +348,7 @@ def test_eks_auto_repair_gets_its_turn_but_is_not_waited_for_for_ever():
     assert ran(world) == ["ResetGPU"]
 
 
+@pytest.mark.promise(6)
 def test_a_requested_reset_that_cannot_be_done_does_not_reboot_a_healthy_node():
     world = World(limits={"resets": 0})
     world.create(REMEDIATIONS, "please", {"spec": {"nodeName": "n0"}})

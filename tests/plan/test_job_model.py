@@ -228,6 +228,7 @@ def test_a_job_that_works_or_is_protected_is_only_reported(how, forbidden, reaso
     assert (incident["status"]["waiting"]["reason"], evicted) == (reason, [])
 
 
+@pytest.mark.promise(13)
 def test_a_sweep_loses_only_its_stuck_pod():
     _, job, evicted = stalled("hang", number=1)
     assert evicted == ["n2"] and progresses(job)

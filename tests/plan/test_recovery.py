@@ -68,6 +68,7 @@ def test_a_fault_that_keeps_coming_back_asks_for_a_person():
     assert (cordoned(world), needs_person(world), len(world.records("n0"))) == (True, True, 1)
 
 
+@pytest.mark.promise(12)
 def test_a_passing_gpu_check_does_not_cure_a_port():
     world = busy_world()
     raise_on(world, PORT_DOWN)
@@ -79,6 +80,7 @@ def test_a_passing_gpu_check_does_not_cure_a_port():
     assert "still there" in world.status("n0")["recovery"]["checksFailed"]
 
 
+@pytest.mark.promise(12)
 def test_an_agent_without_the_check_that_raised_a_fault_cannot_confirm_its_cure():
     world = busy_world()
     raise_on(world, PORT_DOWN | {"check": "rdma"})
@@ -89,6 +91,7 @@ def test_an_agent_without_the_check_that_raised_a_fault_cannot_confirm_its_cure(
     assert cordoned(world) and "no rdma check" in world.status("n0")["waiting"]["message"]
 
 
+@pytest.mark.promise(12)
 def test_a_silent_agent_confirms_nothing():
     world = busy_world()
     raise_on(world, PORT_DOWN)
@@ -99,6 +102,7 @@ def test_a_silent_agent_confirms_nothing():
     assert (cordoned(world), waiting(world), needs_person(world)) == (True, "WaitForRecovery", True)
 
 
+@pytest.mark.promise(12)
 def test_a_slowdown_is_cleared_only_by_a_release():
     world = busy_world()
     raise_on(world, SLOW)

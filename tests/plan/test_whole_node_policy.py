@@ -124,6 +124,7 @@ def test_signals_on_many_nodes_form_no_shared_incident():
     assert [(pods_left(world, node), waiting(world, node)) for node in world.boxes] == [(0, "WaitForRecovery")] * 3
 
 
+@pytest.mark.promise(12)
 def test_a_signal_holds_its_node_through_a_reboot_and_an_unknown_status():
     world = busy_world(nodeSignals=[MAINTENANCE])
     set_condition(world, "Due", "Unknown", "n1")
