@@ -4,18 +4,11 @@ import re
 from pathlib import Path
 
 from gpumend.api import crds
-from gpumend.detect import catalog
 from gpumend.plan import transitions
 from tests.docs import reference
 from tests.observe import dashboard
 
 ROOT = Path(__file__).parent.parent
-
-
-def _with_table(path, table):
-    """A page that is written by hand, but for the table with this header."""
-    header = table.partition("\n")[0]
-    return re.sub(rf"{re.escape(header)}(\n\|.*)*", lambda _: table, path.read_text())
 
 
 def _with_diagram(path, diagram):
@@ -29,7 +22,6 @@ def expected():
         **{ROOT / folder / name: text for name, text in crds.files().items() for folder in folders},
         **{ROOT / "docs/reference" / name: text for name, text in reference.pages().items()},
         ROOT / "charts/gpumend/files/dashboard.json": dashboard.text(),
-        ROOT / "docs/faults.md": _with_table(ROOT / "docs/faults.md", catalog.markdown_table()),
         ROOT / "docs/architecture.md": _with_diagram(ROOT / "docs/architecture.md", transitions.diagram()),
     }
 

@@ -1,4 +1,4 @@
-# values.schema.json refuses any key that is not here. See docs/install.md.
+# values.schema.json refuses any key that is not here. `make generate` makes docs/reference/values.md of it.
 
 image:
   # Host and path in front of the repository. global.imageRegistry does the same from a parent chart.
@@ -28,8 +28,8 @@ agent:
   driverRoot: ""
   # The kubelet's --root-dir. Empty looks in the usual places.
   kubeletRoot: ""
-  # A program on the host, with its arguments, that replaces the graceful reboot.
-  # On Bottlerocket, whose SELinux policy keeps pods from systemd: [apiclient, reboot]
+  # A program on the host, with its arguments, that replaces `systemctl reboot`.
+  # On Bottlerocket, whose SELinux policy keeps pods from systemd: [apiclient, reboot].
   rebootCommand: []
   # For the agent's container. containerd ignores them, because the container is privileged.
   seLinuxOptions: {}
@@ -98,6 +98,7 @@ operator:
   # Enough for 5,000 nodes. Add 18 KB for each further one.
   resources:
     requests: {cpu: 50m, memory: 192Mi}
+  # On OpenShift, set runAsUser and runAsGroup to null.
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532
@@ -108,7 +109,7 @@ operator:
   extraEnv: []
   serviceAccount: {create: true, name: "", annotations: {}}
 
-# text or json
+# text, or json for one object a line.
 logFormat: text
 
 notifications:
@@ -116,14 +117,18 @@ notifications:
   secretName: ""
 
 monitoring:
+  # A PodMonitor for the Prometheus Operator. Give it the labels that your Prometheus selects on.
   podMonitor:
     enabled: false
     interval: 30s
     labels: {}
+  # A PrometheusRule with the alerts.
   alerts:
     enabled: false
     labels: {}
+    # Your copy of docs/runbook.md. Each alert links to its section there.
     runbookURL: ""
+  # A ConfigMap for Grafana's dashboard sidecar.
   dashboard:
     enabled: false
     labels: {}
@@ -142,7 +147,7 @@ admissionPolicy:
 
 # Jobs that run with the operator's placement.
 hooks:
-  # Before an upgrade, since Helm itself never upgrades a CRD.
+  # Upgrades the CRDs before an upgrade, since Helm itself never upgrades a CRD.
   upgradeCRDs: true
   # Before an uninstall: gpumend cleanup.
   cleanup: true

@@ -309,7 +309,7 @@ def test_memory_is_bounded_when_every_line_is_different():
 
 
 def test_the_manual_has_the_current_xid_table():
-    assert catalog.markdown_table() in (Path(__file__).parents[2] / "docs/faults.md").read_text()
+    assert catalog.markdown_table() in (Path(__file__).parents[2] / "docs/reference/faults.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,41 +1,27 @@
 """The pages under docs/reference, made from the code."""
 
-import ast
 import inspect
 import json
 import re
 from enum import Enum
-from itertools import pairwise
 
 import typer
 import yaml
 
 from gpumend.api import crds, keys
+from gpumend.api.incident import JobWait
+from gpumend.api.remediation import WaitReason
 from gpumend.cli.main import app
 from gpumend.cli.oncall import completion, options
 from gpumend.observe.metrics import series
-
-NOTE = "<!-- Made from the code by `make generate`. -->"
-
-
-def _table(header, rows):
-    def line(cells):
-        return "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|") for cell in cells) + " |"
-
-    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])
-
-
-def _page(title, *blocks):
-    return "\n\n".join([f"# {title}", NOTE, *filter(None, blocks)]) + "\n"
-
-
-def _code(value):
-    return f"`{value}`" if value != "" else ""
+from tests.docs.chart_reference import alerts, rights, values
+from tests.docs.fault_reference import checks, faults
+from tests.docs.markdown import code, docstrings, members, page, table
 
 
 def _type(schema):
     if "enum" in schema:
-        return ", ".join(map(_code, schema["enum"]))
+        return ", ".join(map(code, schema["enum"]))
     if schema.get("x-kubernetes-int-or-string"):
         return "count or percentage"
     if schema.get("type") == "array":
@@ -52,34 +38,31 @@ def _fields(schema, path, described):
         inner, here = field.get("items", field), f"{path}.{name}"
         default = field.get("default", "")
         shown = "" if default in ({}, [], "") else default if isinstance(default, str) else json.dumps(default)
-        shown = "required" if name in schema.get("required", ()) else "see the CRD" if len(shown) > 60 else _code(shown)
+        shown = "required" if name in schema.get("required", ()) else "see the CRD" if len(shown) > 60 else code(shown)
         shape = json.dumps(inner.get("properties"), sort_keys=True)
         # A shape that was spelled out once, such as a fault, is referred to from then on.
         first = described.setdefault(shape, here) if "properties" in inner else here
         same = f" Fields as in `{first}`." if first != here else ""
-        yield _code(here), _type(field), shown, field.get("description", "") + same
+        yield code(here), _type(field), shown, field.get("description", "") + same
         if not same:
             yield from _fields(inner, here + "[]" * (inner is not field), described)
 
 
 def _keys():
     """Each constant of api.keys that has a docstring."""
-    body = ast.parse(inspect.getsource(keys)).body
-    for assignment, after in pairwise(body):
-        if isinstance(assignment, ast.Assign) and isinstance(after, ast.Expr):
-            meaning = re.sub(r" See `api\.\w+`\.", "", after.value.value)
-            yield _code(getattr(keys, assignment.targets[0].id)), meaning
+    for name, meaning in docstrings(keys).items():
+        yield code(getattr(keys, name)), re.sub(r" See `api\.\w+`\.", "", meaning)
 
 
 def resources():
-    blocks = [f"All three are cluster-scoped, in `{keys.API_VERSION}`. `kubectl get gpumend` lists them together."]
+    blocks = [f"They are in `{keys.API_VERSION}`, and only a GpuJobIncident has a namespace."]
     for crd in map(yaml.safe_load, crds.files().values()):
         schema = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
         blocks += [f"## {crd['spec']['names']['kind']}", schema.get("description", "")]
         described = {}
         rows = [row for part in ("spec", "status") for row in _fields(schema["properties"][part], part, described)]
-        blocks.append(_table(("Field", "Type", "Default", "Meaning"), rows))
-    return _page("Resources", *blocks, "## Labels, taints and annotations", _table(("Name", "Meaning"), _keys()))
+        blocks.append(table(("Field", "Type", "Default", "Meaning"), rows))
+    return page("Resources", *blocks, "## Labels, taints and annotations", table(("Name", "Meaning"), _keys()))
 
 
 def metrics():
@@ -92,9 +75,9 @@ def metrics():
     blocks = []
     for source, heading in sources.items():
         own = (each for each in series.ALL if each.source == source)
-        rows = [(_code(each.name), each.kind, ", ".join(map(_code, each.labels)), each.help) for each in own]
-        blocks += [heading, _table(("Metric", "Type", "Labels", "Meaning"), rows)]
-    return _page("Metrics", *blocks)
+        rows = [(code(each.name), each.kind, ", ".join(map(code, each.labels)), each.help) for each in own]
+        blocks += [heading, table(("Metric", "Type", "Labels", "Meaning"), rows)]
+    return page("Metrics", *blocks)
 
 
 def _options(command, wanted):
@@ -102,11 +85,11 @@ def _options(command, wanted):
     for each in command.params:
         if each.opts[0].startswith("-") and wanted(each.name):
             default = each.default.value if isinstance(each.default, Enum) else each.default
-            choices = ", ".join(map(_code, completion.choices(command, each.name)))
+            choices = ", ".join(map(code, completion.choices(command, each.name)))
             meaning = (each.help or "") + (f" One of {choices}." if choices else "")
-            shown = "required" if each.required else "" if default is None or default is False else _code(default)
-            rows.append((", ".join(map(_code, [*each.opts, *each.secondary_opts])), shown, meaning))
-    return _table(("Option", "Default", "Meaning"), rows) if rows else ""
+            shown = "required" if each.required else "" if default is None or default is False else code(default)
+            rows.append((", ".join(map(code, [*each.opts, *each.secondary_opts])), shown, meaning))
+    return table(("Option", "Default", "Meaning"), rows) if rows else ""
 
 
 def commands():
@@ -122,10 +105,22 @@ def commands():
         shared = options.NAMES if set(options.NAMES) <= {each.name for each in command.params} else ()
         arguments = [each for each in command.params if not each.opts[0].startswith("-")]
         words = [each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments]
-        blocks += [f"## {name}", _code(" ".join(["gpumend", name, *words])), inspect.cleandoc(command.help)]
+        blocks += [f"## {name}", code(" ".join(["gpumend", name, *words])), inspect.cleandoc(command.help)]
         blocks.append(_options(command, lambda name, shared=shared: name not in shared))
-    return _page("Commands", *blocks)
+    return page("Commands", *blocks)
+
+
+def waits():
+    return page(
+        "Waits",
+        "These are the `WHY` of `kubectl gpumend status`, and a record's `status.waiting.reason`.",
+        "## What a repair waits for",
+        table(("Reason", "Meaning"), sorted(members(WaitReason))),
+        "## What a hung job waits for",
+        table(("Reason", "Meaning"), sorted(members(JobWait))),
+    )
 
 
 def pages():
-    return {f"{make.__name__}.md": make() for make in (resources, metrics, commands)}
+    makers = (resources, metrics, commands, waits, faults, checks, values, rights, alerts)
+    return {f"{make.__name__}.md": make() for make in makers}

@@ -1,25 +1,29 @@
 {{- define "gpumend.viewerRules" }}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpumaintenances, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-- {apiGroups: [batch], resources: [jobs], verbs: [list]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [get]}
+- {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpumaintenances, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}  # status, explain and report.
+- {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}  # status, explain and report.
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}  # preflight.
+- {apiGroups: [batch], resources: [jobs], verbs: [list]}  # preflight.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}  # See whether the operator and the agents are alive.
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [get]}  # See whether the fleet is paused.
 {{- end }}
 
 {{- define "gpumend.on-callRules" }}
 {{- include "gpumend.viewerRules" . }}
-- {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [create, patch]}
-- {apiGroups: [gpumend.dev], resources: [gpumaintenances], verbs: [create, patch, delete]}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths/status], verbs: [patch]}
-- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [gpumend.dev], resources: [gpuremediations], verbs: [create, patch]}  # repair and release.
+- {apiGroups: [gpumend.dev], resources: [gpumaintenances], verbs: [create, patch, delete]}  # maintain.
+- {apiGroups: [gpumend.dev], resources: [gpuhealths/status], verbs: [patch]}  # drill.
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}  # pause and resume of one node, and accept.
 {{- /* A server-side apply names its object, so even the right to create can be held to one name. */}}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [create, patch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [create, patch]}  # pause and resume of the fleet.
 {{- end }}
 
 {{- define "gpumend.approverRules" }}
 {{- include "gpumend.viewerRules" . }}
-- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [patch, approve]}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [patch, approve]}  # approve.
+{{- end }}
+
+{{- define "gpumend.job-ownerRules" }}
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents], verbs: [get, list, watch]}  # explain job/NAME, for whoever may view the namespace.
 {{- end }}
 
 {{- if .Values.rbac.create }}
@@ -33,8 +37,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
-rules:
-  - {apiGroups: [gpumend.dev], resources: [gpujobincidents], verbs: [get, list, watch]}
+rules: {{- include "gpumend.job-ownerRules" . | trim | nindent 2 }}
 {{- end }}
 
 {{- if and .Values.rbac.create .Values.rbac.userRoles }}

@@ -8,20 +8,28 @@ class Intervals:
     """The agent's intervals and waits, in seconds."""
 
     probe: float = 5
+    """Between two readings of NVML."""
     usage: float = 10
+    """Between two looks at which pod has which GPU."""
     lease: float = 60
+    """Between two renewals of the agent's Lease."""
     stuck_after: float = 300
+    """How long a GPU must look stuck before it is reported."""
     boot_grace: float = 180
     """A driver that is still starting may be slow, and may not list every GPU or link yet."""
     reset_grace: float = 30
+    """After a reset, new trouble in NVML is Unknown for this long."""
     network_grace: float = 600
     """After a boot, NICs and the NVLink fabric may take minutes to come up."""
     port_down_after: float = 15
+    """How long an RDMA port must be down, or slower than it was."""
     nic_missing_after: float = 60
     """A firmware reset takes a NIC off the bus for a moment."""
     firmware_recovery: float = 180
     """How long a NIC's driver gets to recover its firmware."""
     flap_window: float = 600
+    """A port that goes down three times within this is flapping, until it has stayed up as long."""
     slowdown_window: float = 600
+    """A GPU is slowed down when its clock is cut for most of this."""
     confirm_after: float = 90
     """How long a fault of the fabric, a narrow link or heat must last."""

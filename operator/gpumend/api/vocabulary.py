@@ -46,24 +46,38 @@ class CheckName(StrEnum):
     """The agent's checks. `status.checks` and a fault's `check` hold these, or a name from a newer release."""
 
     KERNEL_LOG = "kernel-log"
+    """Xids, SXids, PCIe and host memory errors, NIC firmware, and crashes or lock-ups in a driver."""
     NVML = "nvml"
+    """A driver that hangs, a lost GPU, memory repair, NVLinks that are down, and a GPU that is stuck or lags."""
     RDMA = "rdma"
+    """An InfiniBand, RoCE or EFA port that is down, flapping, slower than it was, or missing."""
     SLOWDOWN = "slowdown"
+    """A GPU whose clock is cut for heat or by the power brake."""
     FABRIC_MANAGER = "fabric-manager"
+    """A Fabric Manager that ran and has stopped. A process of that name in an unprivileged pod does not count."""
     FABRIC_HEALTH = "fabric-health"
+    """An NVLink fabric with degraded bandwidth, unhealthy routes, a recovery or a wrong configuration."""
     PCIE_WIDTH = "pcie-width"
+    """A GPU under load that has fewer PCIe lanes than it once had."""
     ERROR_RATES = "error-rates"
+    """PCIe and NVLink error counters that rise fast."""
     TEMPERATURE = "temperature"
+    """A GPU or its memory above the card's own highest operating temperature."""
     LOAD_TEST = "load-test"
+    """Wrong results or low speed under load. It runs only when it is asked for."""
 
 
 class CheckState(StrEnum):
     """Whether a check runs. What it finds is in the faults."""
 
     OK = "OK"
+    """It runs."""
     UNKNOWN = "Unknown"
+    """It cannot run, or its devices are still starting. It raises and cures nothing, and health is Unknown."""
     OFF = "Off"
+    """It is switched off in the chart's `agent.checks`, and its faults are dropped."""
     NOT_APPLICABLE = "NotApplicable"
+    """The node has no such hardware."""
 
 
 class Code(StrEnum):

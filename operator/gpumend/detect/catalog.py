@@ -1,8 +1,9 @@
 """What each Xid, SXid and recovery action means, and the first thing to do about it.
 
-These are defaults: a policy rule that matches a code overrides them. Remedies follow NVIDIA's Xid catalog. Severities
-are ours: whatever a tenant can raise at will is Info, and whatever leaves the GPU working is at most Degraded.
-A failure that the driver's nverror.h names, and for which the catalog gives no action, is Degraded.
+These are defaults: a policy rule that matches a code overrides them. Remedies follow the immediate actions of
+NVIDIA's Xid catalog, as copied in gpud (github.com/leptonai/gpud). The wording and the severities are ours: whatever a
+tenant can raise at will is Info, and whatever leaves the GPU working is at most Degraded. Every code in nverror.h of
+driver 595 is listed. A failure that it names, and for which the catalog gives no action, is Degraded.
 """
 
 from typing import NamedTuple
@@ -62,6 +63,7 @@ XIDS: dict[int, Entry] = {
     94: Entry(_MEMORY, *_RESTART, "A memory error was contained to one program"),
     95: Entry(_MEMORY, *_RESET, "A memory error could not be contained"),
     108: Entry(_APP, *_IGNORE, "A program's NVLink access could not be translated at the far end"),
+    # Degraded, because NVIDIA's catalog asks for a reset while its device plugin counts it as a program's error.
     109: Entry(Kind.HUNG, *_RESET_LATER, "A context switch timed out"),
     110: Entry(Kind.RESET_REQUIRED, *_RESET, "The GPU raised a security fault"),
     119: Entry(Kind.GSP_TIMEOUT, *_RESET, "The GPU's system processor (GSP) did not answer the driver"),
@@ -139,7 +141,7 @@ ALWAYS_FATAL_SXIDS = frozenset({12020, 22003, 22011, *range(23001, 23018)})
 
 
 def markdown_table() -> str:
-    """The Xid table of docs/faults.md."""
+    """The Xid table of docs/reference/faults.md."""
     codes: dict[Entry, list[str]] = {}
     for xid, entry in sorted(XIDS.items()):
         codes.setdefault(entry, []).append(str(xid))

@@ -19,20 +19,27 @@ class Sample:
     """One GPU at one moment: a line of a telemetry recording. None means that the GPU does not say."""
 
     t: float
+    """Seconds from any start."""
     pci: str
+    """The GPU's address."""
     gpu_util: float | None = None
+    """Percent. The rules need it."""
     memory_util: float | None = None
+    """Memory activity in percent. The rules need it."""
     power_mw: float | None = None
     power_limit_mw: float | None = None
     energy_mj: float | None = None
     sm_clock_mhz: float | None = None
     clock_event_reasons: int | None = None
+    """NVML's reasons for the clock, as bits."""
     temperature_c: float | None = None
     memory_used_mib: float | None = None
     processes: int | None = None
+    """How many are on the GPU."""
     pcie_tx_kbps: float | None = None
     pcie_rx_kbps: float | None = None
     gpm: dict[str, float] | None = None
+    """NVML's GPM metrics since the last sample, in percent. Transfers are in MiB/s."""
     pids: tuple[int, ...] | None = None
     """Compute and graphics processes, as the host numbers them."""
     pod: str | None = None

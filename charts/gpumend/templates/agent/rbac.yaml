@@ -1,12 +1,12 @@
 {{/* RBAC cannot say "its own node's". The admission policy does. */}}
 {{- define "gpumend.agentClusterRules" }}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, create]}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths/status], verbs: [patch]}
-- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, create]}  # Create its own, and see orders.
+- {apiGroups: [gpumend.dev], resources: [gpuhealths/status], verbs: [patch]}  # Report faults, and answer orders.
+- {apiGroups: [""], resources: [nodes], verbs: [get]}  # Make the Node the owner of its GpuHealth.
 {{- end }}
 
 {{- define "gpumend.agentRules" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch]}  # Its heartbeat.
 {{- end }}
 
 {{- if .Values.rbac.create }}

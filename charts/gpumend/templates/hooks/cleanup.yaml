@@ -3,8 +3,8 @@ The Job runs as the operator, which alone may withdraw an order, with these righ
 some clusters let only those who may delete an object give it an owner.
 */}}
 {{- define "gpumend.cleanupRules" }}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [create, patch, delete]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpumend-operator], verbs: [delete]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [create, patch, delete]}  # Pause the fleet until the operator is gone.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpumend-operator], verbs: [delete]}  # Have the leader's Lease go with the operator.
 {{- end }}
 
 {{- if and .Values.hooks.cleanup (include "gpumend.hooksUnderstood" .) }}

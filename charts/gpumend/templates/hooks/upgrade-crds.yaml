@@ -1,8 +1,5 @@
 {{- define "gpumend.crdRules" }}
-- apiGroups: [apiextensions.k8s.io]
-  resources: [customresourcedefinitions]
-  resourceNames: [gpuhealths.gpumend.dev, gpujobincidents.gpumend.dev, gpumaintenances.gpumend.dev, gpuremediationpolicies.gpumend.dev, gpuremediations.gpumend.dev]
-  verbs: [get, create, patch]
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], resourceNames: [gpuhealths.gpumend.dev, gpujobincidents.gpumend.dev, gpumaintenances.gpumend.dev, gpuremediationpolicies.gpumend.dev, gpuremediations.gpumend.dev], verbs: [get, create, patch]}  # Helm does not upgrade CRDs.
 {{- end }}
 
 {{- if and .Values.hooks.upgradeCRDs (include "gpumend.hooksUnderstood" .) }}

@@ -1,40 +1,40 @@
-{{/* Every rule has a row in docs/privileges.md, and a test holds the two together. */}}
+{{/* Each rule of the chart is one line that ends in its reason. `make generate` makes docs/reference/rights.md of them. */}}
 {{- define "gpumend.operatorClusterRules" }}
-- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
-- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-- {apiGroups: [""], resources: [events], verbs: [create]}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, patch]}
-- {apiGroups: [gpumend.dev], resources: [gpumaintenances, gpuremediationpolicies], verbs: [get, list, watch]}
-- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [get, list, watch, create, delete]}
-- {apiGroups: [gpumend.dev], resources: [gpujobincidents/status, gpumaintenances/status], verbs: [patch]}
-- {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-- {apiGroups: [batch], resources: [jobs], verbs: [get]}
-- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
-- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}  # Select nodes, see other controllers' marks, and find the pods in a repair's way.
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}  # The GpuHealthy condition.
+- {apiGroups: [""], resources: [events], verbs: [create]}  # Tell the owners of nodes and pods what happened.
+- {apiGroups: [gpumend.dev], resources: [gpuhealths], verbs: [get, list, watch, patch]}  # Read faults. Write orders, questions about a job's pods, and the request to let go of the driver.
+- {apiGroups: [gpumend.dev], resources: [gpumaintenances, gpuremediationpolicies], verbs: [get, list, watch]}  # Read policies and planned work.
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [get, list, watch, create, delete]}  # Open a record, and delete it when its retention ends.
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents/status, gpumaintenances/status], verbs: [patch]}  # Progress.
+- {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}  # Budgets in use, and progress. Of a GpuHealth, admission allows only the conditions.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}  # Tell a pod's DRA claim for a GPU from one for a NIC.
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}  # Find the JobSet above a Job.
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get]}  # Find the LeaderWorkerSet above a StatefulSet.
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}  # Find the RayJob above a RayCluster.
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}  # See which node kured is rebooting.
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}  # See whether medik8s holds a node. Its namespace may not exist yet, so a Role will not do.
 {{- if .Values.agent.actions }}
-- {apiGroups: [""], resources: [nodes], verbs: [patch]}
-- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}  # Cordon, taint, and pause monitors by label.
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}  # Drain a node or restart a hung job, within disruption budgets.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}  # The condition gpumend.dev/GpuFault. Admission allows no other.
 {{- if .Values.operator.permissions.deletePods }}
-- {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}  # A drain.onTimeout that goes past a disruption budget.
 {{- end }}
 {{- if .Values.operator.permissions.deleteNodes }}
-- {apiGroups: [""], resources: [nodes], verbs: [delete]}
+- {apiGroups: [""], resources: [nodes], verbs: [delete]}  # The ReplaceNode step.
 {{- end }}
 {{- if .Values.operator.permissions.externalRemediation }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, update, delete]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, update, delete]}  # Hold the medik8s node Lease. Admission allows only that namespace and gpumend's.
 {{- end }}
 {{- end }}
 {{- end }}
 
 {{- define "gpumend.operatorRules" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update]}
-- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update]}  # Leader election, and the agents' heartbeats.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}  # The fleet's pause.
 {{- if and .Values.agent.actions .Values.operator.permissions.checkJobs }}
-- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}  # A policy's checks.job.
 {{- end }}
 {{- end }}
 

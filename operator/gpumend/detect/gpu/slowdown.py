@@ -17,7 +17,7 @@ POWER_BRAKE = 0x80
 
 WINDOW = 600.0
 SLOW_SHARE = 0.6
-"""Of the window."""
+"""The share of the window for which the clock must be cut."""
 BUSY = 50.0
 HEAVY_LOAD = 0.7
 """The share of its power limit at which a GPU gets hot enough to show that it is cured."""

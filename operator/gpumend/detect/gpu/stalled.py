@@ -8,8 +8,11 @@ from gpumend.detect.findings import Finding, printable
 from gpumend.detect.readings import Sample
 
 NEAR_IDLE = 5.0
+"""The utilization up to which a GPU is idle."""
 BUSY = 50.0
+"""The utilization that half of the pod's other GPUs must have for a sample to count."""
 REPORT_SHARE = 1 / 5
+"""A GPU lags when it is idle in this share of the samples that count."""
 CLEAR_SHARE = 1 / 10  # lower, so that a GPU at the threshold does not come and go
 _SLOTS = 600  # the window is kept in this many slices at most
 

@@ -12,15 +12,22 @@ from gpumend.api.vocabulary import Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import Sample
 
-# Percentages, except where named. docs/detection.md gives the measurements on either side of each.
+# Percentages, except where named. The thresholds were chosen on the H200 recordings in tests/data.
 FULL_UTILIZATION = 99.0
 ARITHMETIC_FLOOR = 0.0005
+"""FP16, FP32, FP64 and tensor work, in percent. Deadlocks read 0, and the nearest healthy program 0.0037."""
 DRAM_FLOOR = 0.0015
+"""Memory traffic, in percent. Deadlocks read 0.0006 at most, and one thread that chases pointers 0.0046."""
 NO_KERNEL_ENDS = 99.999
+"""`graphics_util`, in percent. Deadlocks read 99.9999 or more, and a kernel every 3 seconds 99.990."""
 INTEGER_SHARE_OF_SM = 0.1
+"""`integer_util` over `sm_util`. Deadlocks read up to 0.094, and one warp that hashes 0.111: there is little room."""
 NVLINK_FLOOR_MIB_S = 100.0
+"""More NVLink traffic than this counts as progress. It has not been measured."""
 FLAT_POWER_SHARE = 0.1
+"""Without counters: power that changes by less than this share is flat."""
 WORKING_POWER_RATIO = 1.3
+"""Without counters: the same processes must have drawn this many times as much, for a third of the window."""
 WORKING_UTILIZATION = 10.0
 
 _PIPES = ("fp16_util", "fp32_util", "fp64_util", "any_tensor_util")

@@ -1,0 +1,174 @@
+"""The reference pages on faults and checks. Each verdict is the one that the detectors give."""
+
+import inspect
+from dataclasses import fields
+
+from gpumend.agent.intervals import Intervals
+from gpumend.api.vocabulary import CheckName, CheckState, Code, format_duration
+from gpumend.detect import catalog
+from gpumend.detect.gpu import early_warnings, fabric, probes, slowdown, stalled, stuck
+from gpumend.detect.kernel.detector import LogDetector
+from gpumend.detect.rdma import ports
+from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
+from tests.docs.markdown import code, docstrings, members, page, table
+
+GPU = "0000:3b:00"
+VERDICT = ("Fault", "Severity", "Remedy", "Message")
+_XID = f"NVRM: Xid (PCI:{GPU}):"
+_PCI = f"nvidia {GPU}.0:"
+_NIC = "mlx5_core 0000:0c:00.0:"
+_IN_DRIVER = "\nCall Trace:\n os_acquire_rwlock_write+0x35/0x40 [nvidia]"
+_IN_NIC_DRIVER = "\nCall Trace:\n mlx5_cmd_exec+0x35/0x40 [mlx5_core]"
+
+# One example of each shape, written for this page.
+REFINED_XIDS = (
+    f"{_XID} 45, Ch 00000008 caused by previous Xid 79",
+    f"{_XID} 94, Contained: SM (0x1). RST: Yes, D-RST: No",
+    f"{_XID} 145, RLW_RXPIPE Nonfatal XC0 i0 Link 01 (0x00000000)",
+    f"{_XID} 149, NETIR_LINK_EVT Fatal XC0 i0 Link 01 (0x02600000)",
+    f"{_XID} 175, Timeout after 6s of waiting for RPC response from GPU0 GSP!",
+)
+HOPPER_XID = f"{_XID} 74, NVLink: fatal error detected on link 2(0x1, 0x0, 0x0, 0x0, 0x0, 0x0, 0x0)"
+KERNEL_LINES = (
+    f"NVRM: GPU {GPU}.0: GPU has fallen off the bus.",
+    "NVRM: rpcSendMessage failed with status 0x0000000f",
+    f"NVRM: Attempting to remove device {GPU}.0 with non-zero usage count!",
+    f"{_PCI} AER: can't recover (no error_detected callback)",
+    f"{_PCI} Unable to change power state from D3cold to D0, device inaccessible",
+    f"{_PCI} PCIe Bus Error: severity=Corrected, type=Physical Layer",
+    f"{_PCI} PCIe Bus Error: severity=Uncorrected (Non-Fatal), type=Transaction Layer",
+    f"{_PCI} AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x0001]",
+    f"NVRM: BAR1 is 0M @ 0x0 (PCI:{GPU}.0)",
+    f"nvidia: probe of {GPU}.0 failed with error -1",
+    "NVRM: The NVIDIA probe routine was not called for 1 device(s).",
+    f"NVRM: GPU {GPU}.0: RmInitAdapter failed! (0x62:0x40:1860)",
+    f"NVRM: GPU {GPU}.0: RmInitAdapter failed! (0x61:0x56:1770)",
+    f"NVRM: Rate limiting GSP RPC error prints for GPU at PCI:{GPU}",
+    "NVRM: GSP task watchdog timeout @ pc:0x1",
+    "NVRM: sanity check failed 0xf waiting for RPC response",
+    "NVRM: GSP RM heartbeat timed out",
+    "NVRM: Assertion failed: Back to back GSP RPC timeout detected!",
+    "NVRM: uvm encountered global fatal error 0x60, requiring os reboot to recover.",
+    "NVRM: postRxDetLinkMask failed",
+    "nvidia-modeset: ERROR: GPU:0: Error while waiting for GPU progress",
+    "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30",
+    "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 30",
+    "INFO: task python:7 blocked for more than 120 seconds." + _IN_DRIVER,
+    "watchdog: BUG: soft lockup - CPU#1 stuck for 26s! [python:7]" + _IN_DRIVER,
+    "rcu: INFO: rcu_sched self-detected stall on CPU" + _IN_DRIVER,
+    "Watchdog detected hard LOCKUP on cpu 1" + _IN_DRIVER,
+    "task:python state:D stack:0 pid:7" + _IN_DRIVER,
+    "BUG: kernel NULL pointer dereference, address: 0" + _IN_DRIVER,
+    "Kernel panic - not syncing: Fatal exception" + _IN_DRIVER,
+    "BUG: kernel NULL pointer dereference, address: 0" + _IN_NIC_DRIVER,
+    "watchdog: BUG: soft lockup - CPU#1 stuck for 26s! [python:7]" + _IN_NIC_DRIVER,
+    "INFO: task python:7 blocked for more than 120 seconds." + _IN_NIC_DRIVER,
+    f"{_NIC} device's health compromised - reached miss count",
+    f"{_NIC} health recovery failed",
+    f"{_NIC} health recovery succeeded",
+    "EDAC MC0: 1 UE memory read error on DIMM_A1 (channel:0 slot:0)",
+    "EDAC MC0: 1 CE memory read error on DIMM_A1 (channel:0 slot:0)",
+)
+
+
+def _verdict(finding):
+    then = f", then {code(finding.then)}" if finding.then else ""
+    return code(finding.id.partition("/")[2]), code(finding.severity), code(finding.remedy) + then, finding.message
+
+
+def _logged(example, architectures=None):
+    detector, lines = LogDetector(architectures), example.split("\n")
+    (finding,) = [each for line in lines for each in detector.feed(line)]
+    stack = f" with a stack in {code(lines[-1].split()[-1].strip('[]'))}" if lines[1:] else ""
+    card = f" on {architectures[GPU]}" if architectures else ""
+    return code(lines[0]) + stack + card, *_verdict(finding)
+
+
+def _probed(state, **rest):
+    """The findings after the same probe has come for a quarter of an hour."""
+    detector = probes.ProbeDetector()
+    return [detector.feed(Probe(t, state, **rest)) for t in (0, 450, 900)][-1]
+
+
+def _from_nvml():
+    memory = {"remap_failed": True, "remap_pending": True, "uncorrected_errors": 1}
+    broken = GpuReading(GPU, lost="GPU is lost", fabric_error="Timeout", **memory)
+    return [
+        *_probed(ProbeState.HUNG),
+        *_probed(ProbeState.CRASHED),
+        *_probed(ProbeState.ANSWERED, blocked=(BlockedTask(7, "python", "os_acquire_rwlock_write"),)),
+        probes.missing(GPU),
+        *probes.judge_reading(broken),
+        probes.left_fabric(GPU),
+        *_probed(ProbeState.ANSWERED, gpus=(GpuReading(GPU, fabric_ready=False),)),
+        probes.links_down(GPU, 16, 18),
+    ]
+
+
+def _of_the_whole_node():
+    for name, (kind, severity, remedy) in ports._VERDICTS.items():
+        yield code(f"{kind}/{name}"), code(severity), code(remedy)
+    for cause in slowdown._CAUSES:
+        yield _verdict(slowdown._finding(GPU, cause))[:3]
+    for cause in (Code.FABRIC_MANAGER_GONE, Code.FABRIC_UNHEALTHY):
+        yield _verdict(fabric._finding(cause, ""))[:3]
+
+
+def faults():
+    entries = [*catalog.RECOVERY_ACTIONS.items(), ("other", catalog.UNKNOWN_ACTION)]
+    actions = [(number, each.meaning, code(each.severity), code(each.remedy)) for number, each in entries]
+    refined = [*map(_logged, REFINED_XIDS), _logged(HOPPER_XID, {GPU: "Hopper"})]
+    return page(
+        "Faults",
+        "A fault's id is `ADDRESS/KIND/CODE`. [Detection](../detection.md) explains how faults are found.",
+        "## Xids",
+        inspect.getdoc(catalog).partition("\n\n")[2],
+        catalog.markdown_table(),
+        f"Any other code is `{catalog.UNKNOWN_XID.severity}`. For some codes the rest of the line changes the verdict:",
+        table(("Example", *VERDICT), refined),
+        "## Recovery actions",
+        "Xid 154 and NVML give the driver's own verdict as a number.",
+        table(("Number", "Meaning", "Severity", "Remedy"), actions),
+        "## Other kernel lines",
+        table(("Example", *VERDICT), map(_logged, KERNEL_LINES)),
+        "## NVML",
+        table(VERDICT, map(_verdict, _from_nvml())),
+        "## Ports, clocks and the fabric",
+        table(VERDICT[:3], _of_the_whole_node()),
+    )
+
+
+def _thresholds(module):
+    for name, meaning in docstrings(module).items():
+        if isinstance(value := getattr(module, name), int | float):
+            yield module.__name__.rpartition(".")[2], code(name), f"{value:g}", meaning
+
+
+def _counters():
+    for name, limit in ports.ERROR_LIMITS.items():
+        yield f"An RDMA port's {code(name)}", limit, format_duration(ports.ERROR_WINDOW)
+    for limit, words in early_warnings.ERROR_LIMITS.values():
+        yield words, f"{limit:,}", format_duration(early_warnings.ERROR_WINDOW)
+
+
+def checks():
+    times = [
+        (code(name), format_duration(getattr(Intervals, name)), why) for name, why in docstrings(Intervals).items()
+    ]
+    thresholds = [row for module in (stuck, stalled, slowdown, early_warnings, ports) for row in _thresholds(module)]
+    sample = [(code(field.name), docstrings(Sample).get(field.name, "")) for field in fields(Sample)]
+    return page(
+        "Checks",
+        table(("Check", "Finds"), members(CheckName)),
+        "A GpuHealth's `status.checks` gives the state of each.",
+        table(("State", "Meaning"), members(CheckState)),
+        "## Times",
+        table(("Name", "Default", "Meaning"), times),
+        "## Thresholds",
+        table(("Rule", "Name", "Value", "Meaning"), thresholds),
+        table(("Counter", "Reported when it rises by more than", "Within"), _counters()),
+        "## Telemetry format",
+        "`gpumend record` writes one JSON object a line, for one GPU at one moment. Only `t` and `pci` are required,"
+        " and `null` means that the GPU does not say.",
+        table(("Field", "Meaning"), sample),
+    )
