@@ -72,6 +72,7 @@ def _only_reported(finding: JobFinding) -> Wait:
         Diagnosis.ASKING: (JobWait.ASKING_AGENTS, "the agents are asked what its other GPUs are doing"),
         Diagnosis.OTHERS_WORKING: (JobWait.OTHERS_WORKING, f"{who} has worked since, so it is left alone"),
         Diagnosis.CANNOT_TELL: (JobWait.CANNOT_TELL, f"the agent cannot tell whether {who} works, so it is left alone"),
+        Diagnosis.NO_ANSWER: (JobWait.CANNOT_TELL, f"the agent has not answered for {who}, so it is left alone"),
         Diagnosis.FEW_STUCK: (JobWait.FEW_STUCK, "fewer than half of its GPUs are stuck, so it is left alone"),
     }[finding.diagnosis]
     return Wait(reason=reason, message=message)
@@ -89,6 +90,7 @@ def _with_hang(job: Membership, status: IncidentStatus, asked: QueryRound) -> In
         suspect for suspect in status.suspects if suspect.evidence not in by_state or suspect.pod_uid not in waiting
     ]
     first_look = status.hung_since is None or len(job.stuck) >= status.members.stuck_pods
+    kept = suspects.with_late_answers(job, asked, kept) if first_look else kept
     found = suspects.find_suspects(job, asked) if first_look and not any(s.evidence in by_state for s in kept) else []
     return status.replace(
         hung_since=status.hung_since or min(job.first_stuck or job.view.now, job.view.now),

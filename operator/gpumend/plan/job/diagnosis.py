@@ -27,6 +27,8 @@ class Diagnosis(Enum):
     OTHERS_WORKING = auto()
     """Most GPUs wait for one that works, as during an evaluation on rank 0."""
     CANNOT_TELL = auto()
+    NO_ANSWER = auto()
+    """An agent is alive, and has not answered in time."""
     FEW_STUCK = auto()
     """Few GPUs are stuck, and the others do nothing, as with actors that wait for work."""
 
@@ -106,11 +108,9 @@ def _use_since(gpu: GpuActivity, began: datetime, asked_at: datetime) -> GpuUse:
 
 def uses_of(job: Membership, asked: QueryRound, member: Member) -> set[GpuUse]:
     """What the member's GPUs have done since the hang began. Empty where there is no agent to say."""
-    if not job.view.node_of(member).has_agent:
-        return set()
     activity = activity_of(job.view, asked, member)
     if activity is None:
-        return {GpuUse.UNKNOWN}
+        return {GpuUse.UNKNOWN} if job.view.node_of(member).has_agent else set()
     if not activity.gpus:
         return {GpuUse.UNKNOWN}  # A sandboxed pod shows no process either, so that proves nothing.
     reported = {gpu.pci for gpu in job.stuck.get(member.pod.uid, ())}
@@ -145,5 +145,6 @@ def diagnose(job: Membership, asked: QueryRound) -> JobFinding:
     if working:
         return JobFinding(Diagnosis.OTHERS_WORKING, working[0])
     if unknown := [member for member, use in uses if GpuUse.UNKNOWN in use]:
-        return JobFinding(Diagnosis.CANNOT_TELL, unknown[0])
+        late = view.node_of(unknown[0]).answers_queries and not _answered(view, asked, unknown[0].node)
+        return JobFinding(Diagnosis.NO_ANSWER if late else Diagnosis.CANNOT_TELL, unknown[0])
     return JobFinding(Diagnosis.HUNG)

@@ -18,7 +18,8 @@ def key(view: JobSnapshot) -> str:
 
 
 def _askable(job: Membership) -> list[Member]:
-    return [m for m in job.ranks if m.pod.uid in job.stuck and job.view.node_of(m).answers_queries]
+    waiting = ((member, job.view.node_of(member)) for member in job.ranks if member.pod.uid in job.stuck)
+    return [member for member, node in waiting if node.has_agent and node.answers_queries]
 
 
 def ask(job: Membership, status: IncidentStatus, *, before_a_restart: bool) -> IncidentStatus:

@@ -109,7 +109,10 @@ class MemberNode:
     paused: bool = False
     has_agent: bool = False
     """An agent reports from it now."""
+    had_agent: bool = False
+    """An agent has reported from it, and may be silent now."""
     answers_queries: bool = False
+    """That agent can say what GPUs are doing. A silent one is asked too, since it may only be late."""
     placed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The pods that the agent sees on each GPU, as namespace/name."""
     stuck: tuple[StuckGpu, ...] = ()
@@ -158,16 +161,15 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         source=Source.PROBE,
         first_seen=view.now + view.clock_skew,
     )
-    has_agent = bool(status and status.agent and view.agent_answers)
+    agent = status.agent if status else None
     return MemberNode(
         name=view.name,
         exists=view.node is not None,
         policy=view.policy,
         paused=view.node is not None and keys.PAUSED in view.node.annotations,
-        has_agent=has_agent,
-        answers_queries=bool(
-            has_agent and status and status.agent and Feature.ACTIVITY in (status.agent.features or ())
-        ),
+        has_agent=agent is not None and view.agent_answers,
+        had_agent=agent is not None,
+        answers_queries=agent is not None and Feature.ACTIVITY in (agent.features or ()),
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
         stuck=tuple(StuckGpu(f.id, f.pci, queries.began(f, view.now, view.clock_skew), _mode(f, view)) for f in stuck),
         stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, view),

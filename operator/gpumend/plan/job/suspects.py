@@ -78,11 +78,24 @@ def _not_waiting(job: Membership, asked: QueryRound) -> list[SuspectPod]:
         if activity := activity_of(job.view, asked, member):
             found.append(_idle(member, activity))
         elif member.pod.uid not in job.stuck:
-            reason = "no GPU of it is reported stuck, and no agent reports from its node"
-            found.append(_suspect(member, SuspectEvidence.NOT_WAITING, reason))
+            why = "its node's agent does not answer" if job.view.node_of(member).had_agent else "its node has no agent"
+            found.append(_suspect(member, SuspectEvidence.NOT_WAITING, f"no GPU of it is reported stuck, and {why}"))
     suspects = list(filter(None, found))
     # If every pod has an idle GPU, the job just does not use them all.
     return suspects if len(suspects) < len(job.ranks) else []
+
+
+def with_late_answers(job: Membership, asked: QueryRound, earlier: list[SuspectPod]) -> list[SuspectPod]:
+    """The suspects, where one that was named for its agent's silence is judged again by what that agent now says."""
+    members = {member.pod.uid: member for member in job.ranks}
+
+    def judged(suspect: SuspectPod) -> SuspectPod | None:
+        named_for_silence = suspect.evidence == SuspectEvidence.NOT_WAITING and suspect.gpu is None
+        member = members.get(suspect.pod_uid or "") if named_for_silence else None
+        activity = activity_of(job.view, asked, member) if member else None
+        return _idle(member, activity) if member and activity else suspect
+
+    return list(filter(None, map(judged, earlier)))
 
 
 def named_by_nccl(job: Membership, report: NcclReport) -> list[SuspectPod]:

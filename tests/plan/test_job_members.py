@@ -1,0 +1,96 @@
+"""A hung job with a member whose agent is late or silent, or whose node has planned work."""
+
+from datetime import timedelta
+
+import pytest
+
+from gpumend.kube.resources import HEALTHS
+from tests.plan.job_promises import JobPromises
+from tests.plan.jobs import Job
+from tests.plan.world import GPUS, World
+
+
+class Stall:
+    """A job on four nodes. Its promises are checked whenever the world runs."""
+
+    def __init__(self):
+        self.world = World(nodes=4, timers={"stuckAfter": "12m"})
+        self.promises = JobPromises(self.world)
+        self.job = self.world.start_job(Job("train", "team", list(self.world.boxes), GPUS[0]))
+        self.pods = dict(self.job.ranks)
+        self.world.now += timedelta(minutes=30)
+
+    def begin(self, how, minutes):
+        self.promises.stall(self.job, "n2", how)
+        self.promises.run(minutes)
+
+    def agent_lives_and_does_not_answer(self, name):
+        answer = self.world._answer_queries
+        self.world._answer_queries = lambda node: node == name or answer(node)
+
+    def agents_answer(self):
+        del self.world._answer_queries
+
+    def lease_is_not_seen(self, name):
+        """As when the agent has started since the operator last listed the Leases."""
+        list_leases = self.world._list_leases
+
+        def without_it():
+            self.world.fleet.leases[name] = self.world.now + timedelta(days=1)
+            list_leases()
+            del self.world.fleet.leases[name]
+
+        self.world._list_leases = without_it
+
+    @property
+    def status(self):
+        (incident,) = self.world.incidents(self.job)
+        return incident["status"]
+
+    @property
+    def suspects(self):
+        return {suspect["node"]: suspect["reason"] for suspect in self.status.get("suspects", [])}
+
+    @property
+    def evicted(self):
+        return [name for name, pod in self.pods.items() if pod.dies_at]
+
+
+def test_a_member_whose_agent_is_alive_and_late_is_no_suspect_until_the_answer_comes():
+    stall = Stall()
+    stall.agent_lives_and_does_not_answer("n2")
+    stall.begin("hang", 15)
+    waiting = stall.status["waiting"]
+    assert (waiting["reason"], stall.suspects, stall.evicted) == ("CannotTell", {}, [])
+    assert "has not answered" in waiting["message"] and "n2" in waiting["message"]
+
+    stall.agents_answer()
+    stall.promises.run(4)
+    assert stall.status["phase"] == "Restarted" and "its GPU is idle" in stall.suspects["n2"]
+
+
+def test_a_member_that_works_is_spared_though_its_agents_lease_has_not_been_seen():
+    stall = Stall()
+    stall.lease_is_not_seen("n2")
+    stall.begin("evaluation", 15)
+    assert (stall.status["waiting"]["reason"], stall.suspects, stall.evicted) == ("OthersWorking", {}, [])
+
+
+@pytest.mark.parametrize(("ever_ran", "why"), [(True, "agent does not answer"), (False, "has no agent")])
+def test_a_job_is_hung_if_the_member_that_is_not_stuck_has_no_live_agent(ever_ran, why):
+    stall = Stall()
+    stall.world.boxes["n2"].agent_alive = False
+    if not ever_ran:
+        stall.world.delete(HEALTHS, "n2")
+    stall.begin("hang", 16)
+    assert stall.status["phase"] == "Restarted" and list(stall.suspects) == ["n2"] and why in stall.suspects["n2"]
+
+
+def test_a_suspect_whose_agent_comes_back_gets_that_agents_evidence():
+    stall = Stall()
+    stall.world.boxes["n2"].agent_alive = False
+    stall.begin("hang", 7)
+    assert "does not answer" in stall.suspects["n2"]
+    stall.world.boxes["n2"].agent_alive = True
+    stall.promises.run(1)
+    assert "its GPU is idle" in stall.suspects["n2"]
