@@ -851,6 +851,10 @@ spec:
                               type: object
                               description: The best that this card has measured in
                                 a test that it passed.
+                            powerLimitWatts:
+                              type: number
+                              description: The power limit at which those speeds were
+                                measured. When it changes, `bestSpeeds` starts anew.
                           required:
                           - outcome
                           - time

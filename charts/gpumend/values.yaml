@@ -50,6 +50,8 @@ agent:
     pcie-width: true
     error-rates: true
     temperature: true
+    # It runs only when a policy or a person asks for it.
+    load-test: true
   # RDMA devices that jobs do not use, by name (mlx5_2) or PCI address (0000:3c:00.0).
   # Management NICs, NVSwitch bridges and virtual functions are left out without this.
   ignoreRDMA: []

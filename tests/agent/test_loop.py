@@ -16,7 +16,7 @@ from gpumend.api.vocabulary import OrderAction
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import clock_skew, expiry, held_until
 from gpumend.kube.resources import HEALTHS, LEASES, NODES
-from gpumend.sandbox.hardware import Cure, Machine, Symptom
+from gpumend.sandbox.hardware import Cure, LoadTrouble, Machine, Symptom
 from tests.cluster import Cluster, eventually
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
@@ -319,3 +319,35 @@ def test_an_orders_deadline_is_on_the_api_servers_clock_and_faults_are_on_the_no
     assert answer.state == "Succeeded"
     for stamp in (first_seen, answer.time, datetime.fromisoformat(node.lease()["spec"]["renewTime"])):
         assert abs(stamp - skew - now) < minute
+
+
+def test_a_load_tests_result_and_fault_come_with_its_answer_and_outlast_a_reboot(node):
+    node.start()
+    node.machine.spoil_load(1, LoadTrouble.MISCALCULATES)
+    order = {"id": "load", "action": "Verify", "bootID": node.machine.boot_id(), "load": {"seconds": 60}}
+    node.api.patch(HEALTHS, node.name, {"spec": {"order": order}})
+    answered = node.until(lambda status: status.order)
+    assert "LoadTest" in answered.agent.features and answered.order.state == "Failed"
+    assert [gpu.load_test.outcome for gpu in answered.gpus] == ["Passed", "WrongResult"]
+    (fault,) = answered.faults
+    node.reboot()
+    node.start()
+    after = node.healthy("False")
+    assert (after.gpus, [each.key for each in after.faults]) == (answered.gpus, [fault.key])
+    fence = {"id": "released", "faults": [{"id": fault.id, "firstSeen": timestamp(fault.first_seen)}]}
+    node.api.patch(HEALTHS, node.name, {"spec": {"order": None, "fence": fence}})
+    assert node.healthy("True").faults == []
+
+
+def test_the_agent_goes_on_reporting_under_load_and_stops_it_when_the_order_is_replaced(node):
+    node.start()
+    node.machine.load_seconds = 3600
+    order = {"id": "load", "action": "Verify", "bootID": node.machine.boot_id(), "load": {"seconds": 60}}
+    node.api.patch(HEALTHS, node.name, {"spec": {"order": order}})
+    eventually(lambda: node.machine.under_load)
+    renewed = node.lease()["spec"]["renewTime"]
+    node.cluster.call(node.machine.log_xid, 0, 13)
+    node.until(lambda status: status.faults)
+    eventually(lambda: node.lease()["spec"]["renewTime"] != renewed)
+    assert node.machine.under_load
+    assert (node.order("Verify", load=None).state, node.machine.under_load) == ("Succeeded", ())

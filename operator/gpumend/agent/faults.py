@@ -18,7 +18,7 @@ class FaultTracker:
     def __init__(self, boot_id: str, stored: Iterable[Fault] = ()) -> None:
         self._boot_id = boot_id
         # A boot ends every fault but those that an idle GPU cannot show.
-        own = (f for f in stored if f.source in OWN_SOURCES and (f.boot_id == boot_id or f.needs_load))
+        own = (f for f in stored if f.source in OWN_SOURCES and (f.boot_id == boot_id or _shows_only_under_load(f)))
         self._faults = {fault.id: fault.replace(boot_id=boot_id, check=_check_of(fault)) for fault in own}
         # A flood of one Xid costs a counter, not a new model for each line.
         self._repeats: dict[str, tuple[int, datetime]] = {}
@@ -151,12 +151,14 @@ class FaultTracker:
 
     def forget_gpus(self, gpus: Sequence[str]) -> None:
         """Drops the faults that a reset of these GPUs (empty: of all) clears."""
-        self._faults = {name: f for name, f in self._faults.items() if not cleared_by_reset(f, gpus)}
+        self._faults = {
+            name: f for name, f in self._faults.items() if _shows_only_under_load(f) or not cleared_by_reset(f, gpus)
+        }
 
     def forget(self, answered: Iterable[FaultRef]) -> bool:
-        """Drops the logged faults among these, and says whether there were any. A probed one stays while it lasts."""
+        """Drops the events among these, and says whether there were any. A probed condition stays while it lasts."""
         keys, before = {fault.key for fault in answered}, len(self._faults)
-        self._faults = {name: f for name, f in self._faults.items() if f.key not in keys or f.source == Source.PROBE}
+        self._faults = {name: f for name, f in self._faults.items() if f.key not in keys or not _is_event(f)}
         return len(self._faults) < before
 
 
@@ -167,6 +169,15 @@ def cleared_by_reset(fault: Fault | Finding, gpus: Sequence[str]) -> bool:
     if fault.component == Component.NVSWITCH:
         return not gpus  # nvidia-smi resets the switches only with every GPU.
     return fault.component in (None, Component.GPU) and (not gpus or fault.pci in gpus)
+
+
+def _shows_only_under_load(fault: Fault) -> bool:
+    return bool(fault.needs_load) or fault.check == CheckName.LOAD_TEST
+
+
+def _is_event(fault: Fault) -> bool:
+    """Whether it records something that happened: a line in the log, or the result of a load test."""
+    return fault.source != Source.PROBE or fault.check == CheckName.LOAD_TEST
 
 
 def _check_of(fault: Fault) -> str:

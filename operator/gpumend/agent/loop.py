@@ -12,6 +12,7 @@ from gpumend.agent import orders, report
 from gpumend.agent.activity import Answerer
 from gpumend.agent.fault_boots import fault_boots
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
+from gpumend.agent.load_test import LOOK_EVERY
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.agent.retry import retry
 from gpumend.api import health, keys
@@ -171,6 +172,7 @@ class Agent:
         self, monitor: HostMonitor, answer: OrderResult | None, raw: Json, stored: GpuHealth
     ) -> HealthStatus:
         booted_at = self._api.now() - timedelta(seconds=self._host.uptime())
+        features = [Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK]
         return HealthStatus(
             boot_id=monitor.boot_id,
             gpus=monitor.gpus,
@@ -181,7 +183,7 @@ class Agent:
             agent=health.AgentStatus(
                 version=gpumend.__version__,
                 actions=sorted(self._allowed),
-                features=[Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK],
+                features=[*features, Feature.LOAD_TEST] if monitor.can_load else [*features],
                 simulated=self._host.simulated,
             ),
             log_position=monitor.position,
@@ -262,12 +264,18 @@ class Agent:
     def _refusal(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         return orders.refusal(order, self._allowed, monitor.boot_id, self._api.now())
 
+    def _stands(self, order: Order) -> bool:
+        """Whether the order is still the one in the GpuHealth."""
+        current = self.stored.spec.order if self.stored else None
+        return current is not None and current.id == order.id
+
     async def _carry_out(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         if refused := self._refusal(order, monitor):
             return refused
         if order.action is OrderAction.VERIFY:  # It changes nothing, so it needs no record of having begun.
             async with order_lock(self._host):
-                return await orders.verify(order, self._host, monitor, min(self._pace.probe, 1))
+                pause = min(self._pace.probe, LOOK_EVERY)
+                return await orders.verify(order, self._host, monitor, pause, lambda: self._stands(order), self._clock)
         evidence = report.bounded_evidence(await self._host.evidence())
         started = orders.answer(order, OrderState.STARTED, order.reason).replace(evidence=evidence, time=self._clock())
         if not await self._start(monitor, started):

@@ -3,25 +3,30 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import cast
 
 from gpumend.agent import inventory
 from gpumend.agent.checks.kernel_log import KernelLogRule, LogBatch
+from gpumend.agent.checks.load_test import Cards, LoadTestRule
 from gpumend.agent.checks.nvml import NvmlRule
 from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import CHECKS, Check, Feed
 from gpumend.agent.faults import FaultTracker
 from gpumend.agent.intervals import Intervals as Intervals
 from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus, RdmaPort
+from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import CheckName, CheckState
 from gpumend.detect.gpu.activity import ActivityTracker
+from gpumend.detect.gpu.load_verdict import LoadVerdict
+from gpumend.detect.gpu.slowdown import SlowdownRule
 from gpumend.detect.kernel import nic, xid
 from gpumend.detect.rdma.ports import RdmaRule
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
-from gpumend.node.host import Host, clock_of
+from gpumend.node.host import HasLoadTest, Host, clock_of
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +80,9 @@ class HostMonitor:
         self._log_rule = cast(KernelLogRule, self.checks[CheckName.KERNEL_LOG].rule)
         self._nvml_rule = cast(NvmlRule, self.checks[CheckName.NVML].rule)
         self._rdma_rule = cast(RdmaRule, self.checks[CheckName.RDMA].rule)
+        self._load_rule = cast(LoadTestRule, self.checks[CheckName.LOAD_TEST].rule)
+        self._has_load_test = isinstance(host, HasLoadTest)
+        self._under_load = False
         self._rdma_rule.active = stored.rdma_port_count if same_boot else None
         self._log_rule.know_ports(self.rdma_ports)
         self._probed, self._ports_read = asyncio.Event(), asyncio.Event()
@@ -89,12 +97,27 @@ class HostMonitor:
         self.let_go: str | None = None
         self.driver_lock = asyncio.Lock()
         """Held while the driver is being asked, or must not be."""
+        self._judge_cards()
 
     # What it knows.
 
     @property
     def gpus(self) -> list[Gpu]:
-        return self._nvml_rule.gpus
+        return [gpu.replace(load_test=self._load_rule.result_of(gpu)) for gpu in self._nvml_rule.gpus]
+
+    @property
+    def can_load(self) -> bool:
+        return self._has_load_test and not self.checks[CheckName.LOAD_TEST].off
+
+    @property
+    def wrong_before(self) -> list[str]:
+        """The GPUs that have had a mismatch in a load test, confirmed or not."""
+        return [gpu.pci for gpu in self.gpus if self._load_rule.has_been_wrong(gpu)]
+
+    @property
+    def why_let_go(self) -> str | None:
+        """Why the agent must keep no handle on the driver. None if it may."""
+        return self.let_go or ("a file on the host asks for it" if self._host.told_to_let_go() else None)
 
     @property
     def rdma_ports(self) -> list[RdmaPort]:
@@ -181,11 +204,11 @@ class HostMonitor:
             usage, self.usage = self.usage, await self._host.usage()
             if usage != self.usage:
                 self._changed()
-            await asyncio.sleep(self._pace.usage)
+            await asyncio.sleep(min(self._pace.usage, 1) if self._under_load else self._pace.usage)
 
     async def probe(self) -> None:
         """Asks the driver once, and runs the checks that use its answer. Call with `driver_lock` held."""
-        if why := self.let_go or (self._host.told_to_let_go() and "a file on the host asks for it"):
+        if why := self.why_let_go:
             self.activity.forget()
             await self._host.let_go()
             self._driver = self._driver.replace(state="LetGo", message=why)
@@ -193,11 +216,14 @@ class HostMonitor:
                 runner.cannot_run("the agent has let go of the driver")
         else:
             self._judge_probe(inventory.with_pods(await self._host.probe(), self.usage))
+        self._judge_cards()
         self._probed.set()
         self._changed()
 
     def _judge_probe(self, probe: Probe) -> None:
         self.last_probe = probe
+        if self._under_load:  # The activity is the test's own, and no workload's.
+            probe = replace(probe, gpus=tuple(replace(gpu, sample=None) for gpu in probe.gpus))
         self.activity.feed(probe)
         if handed_over := [gpu.pci for gpu in self.gpus if gpu.pci in probe.passthrough]:
             self.faults.forget_gpus(handed_over)
@@ -216,12 +242,38 @@ class HostMonitor:
             root=probe.driver_root or self._driver.root,
         )
         for runner in self._fed_by(Feed.NVML):
-            if runner is nvml:
+            if runner is nvml or (self._under_load and runner.check.rests_under_load):
                 continue
             if probe.state is not ProbeState.ANSWERED:
                 runner.cannot_run("the driver does not answer")
             elif runner.is_due(probe.t):
                 runner.judge(probe, probe.t, starting=probe.t < self._nvml_rule.grace_until)
+
+    # The load test.
+
+    @contextmanager
+    def under_load(self) -> Iterator[None]:
+        """While this lasts, what the GPUs do is the load test's doing."""
+        self._under_load = True
+        try:
+            yield
+        finally:
+            self._under_load = False
+
+    def was_load_tested(self, gpus: Sequence[Gpu], verdicts: Sequence[LoadVerdict]) -> None:
+        """Records the verdicts. `gpus` are the cards as they were when the test began."""
+        cards = {gpu.pci: gpu for gpu in gpus}
+        self._judge_cards()  # A fault that was released meanwhile must not take a new one with it.
+        for verdict in verdicts:
+            self._load_rule.record(cards[verdict.pci], verdict)
+            if verdict.result.outcome == LoadOutcome.PASSED:
+                cast(SlowdownRule, self.checks[CheckName.SLOWDOWN].rule).passed_load_test(verdict.pci)
+        self._judge_cards()
+        self._changed()
+
+    def _judge_cards(self) -> None:
+        for runner in self._fed_by(Feed.CARDS):
+            runner.judge(Cards(self._nvml_rule.gpus, self._has_load_test), self._host.uptime())
 
     # Checks with a reader of their own.
 
@@ -269,6 +321,7 @@ class HostMonitor:
     def was_released(self, answered: Sequence[FaultRef]) -> None:
         if answered and self.faults.forget(answered):
             self._log_rule.detector.forget()
+            self._judge_cards()
 
     def new_baseline(self) -> None:
         """Takes the GPUs of the next probe as complete."""

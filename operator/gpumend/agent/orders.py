@@ -1,22 +1,35 @@
 """Carries out one order on a Host, and says how it went."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from gpumend.agent import load_order
 from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import Feed, Verification
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import Fault, Order, OrderResult
-from gpumend.api.vocabulary import CheckName, GpuState, Kind, OrderAction, OrderReason, OrderState, Severity, Source
+from gpumend.api.vocabulary import (
+    CheckName,
+    Code,
+    GpuState,
+    Kind,
+    OrderAction,
+    OrderReason,
+    OrderState,
+    Severity,
+    Source,
+)
 from gpumend.detect.readings import ProbeState
-from gpumend.node.host import CanaryVerdict, Host, log_position
+from gpumend.node.host import CanaryVerdict, Host, clock_of, log_position
 
 SETTLING_LOOKS = 4
 """Utilization lags about a second behind the end of a kernel."""
 HANG_RECHECK_SECONDS = 30.0
 """How long a driver that has missed its deadline already gets to answer a Verify order."""
+_CURED_UNDER_LOAD = frozenset({CheckName.SLOWDOWN, CheckName.LOAD_TEST})
+"""The checks whose faults a passed load test may end, and that are therefore asked after it."""
 
 
 def answer(order: Order, state: OrderState, message: str, reason: str | None = None) -> OrderResult:
@@ -119,16 +132,41 @@ def _hung(order: Order, monitor: HostMonitor) -> OrderResult:
     return answer(order, OrderState.FAILED, f"the driver still hangs: {why}")
 
 
-async def verify(order: Order, host: Host, monitor: HostMonitor, pause: float) -> OrderResult:
-    """Checks the GPUs, and then runs again each check that raised a fault under repair."""
+async def verify(
+    order: Order,
+    host: Host,
+    monitor: HostMonitor,
+    pause: float,
+    stands: Callable[[], bool] = lambda: True,
+    clock: Callable[[], datetime] | None = None,
+) -> OrderResult:
+    """Checks the GPUs, runs again each check that raised a fault under repair, and then the load test if asked to.
+
+    `stands` says whether the order has not been withdrawn.
+    """
     if order.vouched or order.new_baseline:
         for runner in monitor.checks.values():
             if order.new_baseline or not order.checks or runner.check.name in order.checks:
                 runner.accept(replaced=bool(order.new_baseline))
-    result = await _verify_gpus(order, host, monitor, pause)
+    named = set(order.checks or ())
+    after_load = named & _CURED_UNDER_LOAD if order.load else set()
+    result = await _confirmed(await _verify_gpus(order, host, monitor, pause), order, monitor, named - after_load)
+    if order.load is None or result.state is not OrderState.SUCCEEDED:
+        return result
+    state, message, reason = await load_order.carry_out(order, host, monitor, pause, stands, clock or clock_of(host))
+    result = answer(order, state, f"{result.message}; {message}" if state is OrderState.SUCCEEDED else message, reason)
+    if state is OrderState.INCONCLUSIVE and reason is not OrderReason.LOAD_TEST_UNSUPPORTED:
+        # Another try may yet clear a slow card, but never a wrong result.
+        wrong = any(fault.code == Code.WRONG_RESULT for fault in _serious_faults(monitor, CheckName.LOAD_TEST))
+        after_load &= {CheckName.LOAD_TEST} if wrong else set()
+    return await _confirmed(result, order, monitor, after_load)
+
+
+async def _confirmed(result: OrderResult, order: Order, monitor: HostMonitor, checks: Collection[str]) -> OrderResult:
+    """The result so far, unless one of these checks objects when it runs again."""
     if result.state is OrderState.FAILED:
         return result
-    named = (runner for name, runner in monitor.checks.items() if name in (order.checks or ()))
+    named = (runner for name, runner in monitor.checks.items() if name in checks)
     runners = [runner for runner in named if runner.check.verification is Verification.RUN_AGAIN and not runner.off]
     objections = [objection for runner in runners if (objection := await _run_again(order, runner, monitor))]
     if objections:

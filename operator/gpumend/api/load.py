@@ -53,6 +53,8 @@ class LoadTestResult(Model):
     """When this card last passed."""
     best_speeds: Speeds | None = None
     """The best that this card has measured in a test that it passed."""
+    power_limit_watts: float | None = None
+    """The power limit at which those speeds were measured. When it changes, `bestSpeeds` starts anew."""
 
 
 class LoadOrder(Model):

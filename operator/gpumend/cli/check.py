@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpumend.api.vocabulary import CheckName, CheckState, Kind, Remedy, Severity
-from gpumend.cli import verdict
+from gpumend.api.vocabulary import CheckName, CheckState, Kind, Remedy, Severity, format_duration
+from gpumend.cli import durations, verdict
 from gpumend.cli.verdict import Format
 
 if TYPE_CHECKING:
     from gpumend.agent.checks.once import Inspection
+    from gpumend.detect.gpu.load_verdict import LoadVerdict
     from gpumend.detect.readings import GpuReading, Probe
     from gpumend.node.host import CanaryResult
     from gpumend.node.nvml.prober import DriverLibraries
@@ -41,6 +42,10 @@ def check(
     ignore_rdma: Annotated[
         list[str] | None, typer.Option(help="An RDMA device that jobs do not use, by name or PCI address; repeat it.")
     ] = None,
+    load: Annotated[
+        str | None,
+        typer.Option(help="Also run the load test for this long, from 5s to 1h. No GPU may be in use."),
+    ] = None,
 ) -> None:
     """Run every check that can run on this machine, and say which cannot. Changes nothing, and needs no cluster.
 
@@ -59,6 +64,11 @@ def check(
         raise typer.BadParameter("it needs the rdma check", param_hint="--expect-rdma-ports")
     if canary and CheckName.NVML not in names:
         raise typer.BadParameter("it needs the nvml check", param_hint="--canary")
+    if only and CheckName.LOAD_TEST in only and load is None:
+        raise typer.BadParameter("the load test needs its duration, such as --load 60s", param_hint="--only")
+    load_seconds = None if load is None else _load_seconds(load)
+    if load_seconds:
+        names = [*names, CheckName.NVML]  # It lists the GPUs.
     window = verdict.duration(watch, "--watch") if watch else None
     libraries = find_libraries(host_root)
     inspector = Inspector(host_root, names, watch=window, ignored_rdma=ignore_rdma or ())
@@ -75,11 +85,32 @@ def check(
             review.add(Finding(Kind.OTHER, Severity.CRITICAL, Remedy.RESET_GPU, test.message, pci, code="canary"))
 
     doubt = _doubt(found, asked_for=only or ())
-    _report(found, review, tests, output, sure=doubt is None)
+    loads: dict[str, LoadVerdict] = {}
+    if load_seconds:
+        from gpumend.cli import load_test
+
+        loads = load_test.run(gpus, load_seconds, host_root, Prober(lambda: libraries, gpm=False))
+        verdicts = list(loads.values())
+        for finding in load_test.findings(verdicts):
+            review.add(finding)
+        found.checks.append(load_test.status(verdicts))
+        doubt = doubt or load_test.doubt(verdicts)
+
+    _report(found, review, tests, loads, output, sure=doubt is None)
     if doubt and not verdict.exit_code(review):
         verdict.give_up(doubt)
     unsure = any(test.verdict is CanaryVerdict.INCONCLUSIVE and not test.harmless for test in tests.values())
     raise typer.Exit(verdict.exit_code(review) or 2 * unsure)
+
+
+def _load_seconds(text: str) -> float:
+    from gpumend.api.load import LONGEST_SECONDS, SHORTEST_SECONDS
+
+    seconds = durations.seconds(text, "--load")
+    if not SHORTEST_SECONDS <= seconds <= LONGEST_SECONDS:
+        bounds = f"{format_duration(SHORTEST_SECONDS)} to {format_duration(LONGEST_SECONDS)}"
+        raise typer.BadParameter(f"it must be from {bounds}", param_hint="--load")
+    return seconds
 
 
 def _doubt(found: "Inspection", asked_for: Collection[str]) -> str | None:
@@ -95,14 +126,21 @@ def _doubt(found: "Inspection", asked_for: Collection[str]) -> str | None:
 
 
 def _report(
-    found: "Inspection", review: "Review", tests: dict[str, "CanaryResult"], output: Format, *, sure: bool
+    found: "Inspection",
+    review: "Review",
+    tests: dict[str, "CanaryResult"],
+    loads: dict[str, "LoadVerdict"],
+    output: Format,
+    *,
+    sure: bool,
 ) -> None:
     if output is Format.JSON:
+        gpus = found.probe.gpus if found.probe else ()
         verdict.report(
             review,
             output,
             driver=found.probe.driver_version if found.probe else None,
-            gpus=[_as_json(gpu, tests.get(gpu.pci)) for gpu in (found.probe.gpus if found.probe else ())],
+            gpus=[_as_json(gpu, tests.get(gpu.pci), loads.get(gpu.pci)) for gpu in gpus],
             rdmaPorts=[port.wire() for port in found.ports],
             rdmaPortCount=found.active_ports,
             rdmaLeftOut=found.left_out,
@@ -110,7 +148,7 @@ def _report(
         )
         return
     if found.probe:
-        _print_gpus(found.probe, tests)
+        _print_gpus(found.probe, tests, loads)
     _print_ports(found)
     for status in found.checks:
         state = {CheckState.OK: "ran", CheckState.UNKNOWN: "could not run"}.get(status.state, "does not apply")
@@ -152,16 +190,20 @@ async def _test(gpu: "GpuReading", libraries: "DriverLibraries") -> "CanaryResul
     return await run_canary(gpu.pci, libraries)
 
 
-def _as_json(gpu: "GpuReading", test: "CanaryResult | None") -> dict[str, Any]:
+def _as_json(gpu: "GpuReading", test: "CanaryResult | None", load: "LoadVerdict | None") -> dict[str, Any]:
     fields: dict[str, Any] = {"pci": gpu.pci, "uuid": gpu.uuid, "model": gpu.model, "nvlinks": gpu.nvlinks}
     if gpu.sample:
         fields |= {"utilization": gpu.sample.gpu_util, "processes": gpu.sample.processes}
     if test:
         fields["canary"] = {"verdict": test.verdict, "message": test.message}
+    if load:
+        from gpumend.cli import load_test
+
+        fields["loadTest"] = load_test.as_json(load)
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _print_gpus(probe: "Probe", tests: dict[str, "CanaryResult"]) -> None:
+def _print_gpus(probe: "Probe", tests: dict[str, "CanaryResult"], loads: dict[str, "LoadVerdict"]) -> None:
     if probe.driver_version:
         typer.echo(f"Driver {probe.driver_version}")
     for gpu in probe.gpus:
@@ -174,5 +216,10 @@ def _print_gpus(probe: "Probe", tests: dict[str, "CanaryResult"]) -> None:
         typer.echo(f"{gpu.pci}  {', '.join(facts)}")
         if test := tests.get(gpu.pci):
             typer.echo(f"{'':<{len(gpu.pci)}}  Canary {test.verdict}: {test.message}")
+        if load := loads.get(gpu.pci):
+            from gpumend.cli import load_test
+
+            for line in load_test.as_lines(load):
+                typer.echo(f"{'':<{len(gpu.pci)}}  {line}")
     if probe.gpus:
         typer.echo()

@@ -17,6 +17,8 @@ from gpumend.sandbox.gpus import Cure as Cure
 from gpumend.sandbox.gpus import SimulatedGpu as SimulatedGpu
 from gpumend.sandbox.gpus import Symptom as Symptom
 from gpumend.sandbox.gpus import Throttle as Throttle
+from gpumend.sandbox.load import LoadControls
+from gpumend.sandbox.load import LoadTrouble as LoadTrouble
 from gpumend.sandbox.network import NetworkControls
 from gpumend.sandbox.ranks import RankControls, Ranks
 
@@ -73,12 +75,13 @@ def gsp_timeout_line(pci: str, process: str = "nv-hostengine") -> str:
     )
 
 
-class Machine(RankControls, NetworkControls):
+class Machine(RankControls, NetworkControls, LoadControls):
     simulated = True
 
     def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
         """Makes a healthy machine, and boots it. With a `node` name, its GPUs have the same UUIDs in every process."""
         NetworkControls.__init__(self)
+        LoadControls.__init__(self)
         seed = node or str(uuid.uuid4())
         addresses = [f"0000:{7 + 16 * index:02x}:00" for index in range(gpus)]
         self.gpus = [
@@ -251,7 +254,7 @@ class Machine(RankControls, NetworkControls):
         doing = [self.ranks.doing(tenant, gpu.pci) for tenant in tenants]
         if gpu.symptom is Symptom.SPIN:
             row = rows[min(int((time.monotonic() - gpu.since) * REPLAY_SPEED), len(rows) - 1)]
-        elif all(doing) or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
+        elif (all(doing) and gpu.pci not in self.under_load) or (gpu.symptom is Symptom.LAG and t % 1 < 0.5):
             row = replace(row, gpu_util=0, memory_util=0, power_mw=87_000, gpm=dict.fromkeys(row.gpm or {}, 0.0))
         if gpu.mig_enabled:
             row = replace(row, gpu_util=None, memory_util=None, gpm=None)

@@ -66,7 +66,7 @@ class Inspector:
         """Prepares one run. `names` are the checks to run. `watch` is how many seconds to keep asking the driver."""
         self._root, self._watch = host_root, watch
         pace = replace(_NO_WAITING, stuck_after=watch, slowdown_window=watch) if watch else _NO_WAITING
-        self._checks = [check for check in CHECKS if check.name in names]
+        self._checks = [check for check in CHECKS if check.name in names and check.reader is not Feed.CARDS]
         self._rules: dict[str, Rule[Any]] = {check.name: check.rule(pace, HealthStatus()) for check in self._checks}
         self._readers = _Readers(host_root, ignored_rdma)
         self._outcomes: dict[str, Outcome] = {}

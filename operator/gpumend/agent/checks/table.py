@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from gpumend.agent.checks.kernel_log import KernelLogRule, is_new_rule
+from gpumend.agent.checks.load_test import LoadTestRule
 from gpumend.agent.checks.nvml import NvmlRule
 from gpumend.agent.intervals import Intervals
 from gpumend.api.health import HealthStatus
@@ -27,6 +28,8 @@ class Feed(Enum):
     """Batches of kernel records, as they arrive."""
     NVML = auto()
     """Each probe of the driver. It has its own deadlines, and stops while the agent has let go of the driver."""
+    CARDS = auto()
+    """The list of GPUs, after each probe and each load test. Only an order runs that test."""
 
 
 Reader = Callable[[object, Any], Awaitable[Any]]
@@ -71,6 +74,8 @@ class Check:
     """What begins within this many seconds of its first reading was there before."""
     may_preexist: Callable[[Finding], bool] = lambda finding: True
     """False for what 0.1.0 could raise, which counts at once."""
+    rests_under_load: bool = False
+    """It does not run during the load test, which heats the cards on purpose and judges the result itself."""
 
 
 async def _read_rdma(host: object, rule: RdmaRule) -> RdmaReading | None:
@@ -120,6 +125,7 @@ CHECKS = (
         Feed.NVML,
         lambda pace, stored: SlowdownRule(pace.slowdown_window),
         first_look=lambda pace: pace.slowdown_window / 10,
+        rests_under_load=True,
     ),
     Check(
         CheckName.FABRIC_MANAGER,
@@ -150,5 +156,7 @@ CHECKS = (
         lambda pace, stored: TemperatureRule(pace.confirm_after),
         every=6,
         verification=Verification.NONE,
+        rests_under_load=True,
     ),
+    Check(CheckName.LOAD_TEST, Feed.CARDS, LoadTestRule, may_preexist=lambda finding: False),
 )

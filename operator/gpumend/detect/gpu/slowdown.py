@@ -140,16 +140,21 @@ class SlowdownTracker:
 class SlowdownRule(Rule[Probe]):
     """Finds the node's slowed GPUs.
 
-    An idle GPU cools down and looks well, so only heavy load or a person ends the fault.
+    An idle GPU cools down and looks well, so only heavy load, a load test or a person ends the fault.
     """
 
     def __init__(self, window: float = WINDOW) -> None:
         self._window = window
         self._trackers: dict[str, SlowdownTracker] = {}
         self._vouched_for = False
+        self._passed: set[str] = set()
 
     def accept(self, *, replaced: bool) -> None:
         self._vouched_for = True
+
+    def passed_load_test(self, pci: str) -> None:
+        """Ends the GPU's fault with the next reading, unless that shows its clock cut."""
+        self._passed.add(pci)
 
     def suspicions(self) -> list[Finding]:
         """Info findings for the GPUs that are slow now, and have not been for long enough."""
@@ -158,13 +163,14 @@ class SlowdownRule(Rule[Probe]):
     def judge(self, reading: Probe, context: Context) -> Outcome:
         samples = {gpu.pci: gpu.sample for gpu in reading.gpus if gpu.sample}
         vouched_for, self._vouched_for = self._vouched_for, False
+        passed, self._passed = self._passed, set()
         findings = []
         undecided: set[str] = set()
         for gpu in reading.gpus:
             tracker = self._trackers.setdefault(gpu.pci, SlowdownTracker(self._window))
             if gpu.sample:
                 tracker.feed(gpu.sample, [peer for pci, peer in samples.items() if pci != gpu.pci])
-            if vouched_for and not tracker.cause:
+            if (vouched_for or gpu.pci in passed) and not tracker.cause:
                 del self._trackers[gpu.pci]
                 continue
             raised = context.raised & {_finding(gpu.pci, cause).id for cause in _CAUSES}

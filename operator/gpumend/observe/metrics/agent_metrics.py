@@ -44,6 +44,21 @@ def _checks_and_ports(node: str, status: HealthStatus) -> Iterator[Metric]:
     yield series.PORT_RATE.family({labels: rate * 1e9 / 8 for labels, rate in rates.items() if rate})
 
 
+def _load_tests(node: str, status: HealthStatus) -> Iterator[Metric]:
+    results = {(node, gpu.pci): gpu.load_test for gpu in status.gpus if gpu.load_test}
+    yield series.LOAD_OUTCOME.family({(*gpu, str(result.outcome)): 1 for gpu, result in results.items()})
+    yield series.LOAD_TIME.family({gpu: result.time.timestamp() for gpu, result in results.items()})
+    yield series.LOAD_PASSED.family({gpu: r.passed_at.timestamp() for gpu, r in results.items() if r.passed_at})
+    speeds = {gpu: result.speeds for gpu, result in results.items() if result.speeds}
+    yield series.LOAD_FLOPS.family({gpu: s.tensor_tflops * 1e12 for gpu, s in speeds.items() if s.tensor_tflops})
+    copies = {
+        (*gpu, path): gbps
+        for gpu, s in speeds.items()
+        for path, gbps in (("memory", s.memory_gbps), ("to_gpu", s.to_gpu_gbps), ("from_gpu", s.from_gpu_gbps))
+    }
+    yield series.LOAD_COPIES.family({labels: gbps * 1e9 for labels, gbps in copies.items() if gbps})
+
+
 class AgentMetrics(Collector):
     def __init__(self, health: Callable[[], GpuHealth | None], probe: Callable[[], Probe | None]) -> None:
         self._health, self._probe = health, probe
@@ -60,6 +75,7 @@ class AgentMetrics(Collector):
         yield series.GPU_HEALTHY.family({(node, gpu.pci): gpu.state is GpuState.OK for gpu in known})
         yield from _faults(node, status)
         yield from _checks_and_ports(node, status)
+        yield from _load_tests(node, status)
         # The last reading of a driver that has since been let go of is not the present.
         samples = [gpu.sample for gpu in probe.gpus if gpu.sample] if probe and ready else []
         for each, field, scale in _READINGS:

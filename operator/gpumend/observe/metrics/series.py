@@ -139,6 +139,21 @@ MEMORY_BUSY = _gauge("agent", "gpu_memory_utilization_ratio", "node pci", "Share
 MEMORY_USED = _gauge("agent", "gpu_memory_used_bytes", "node pci", "Memory in use.")
 POWER = _gauge("agent", "gpu_power_watts", "node pci", "Power draw.")
 TEMPERATURE = _gauge("agent", "gpu_temperature_celsius", "node pci", "Core temperature.")
+LOAD_OUTCOME = _gauge(
+    "agent",
+    "gpu_load_test_info",
+    "node pci outcome",
+    "Always 1. The last load test's outcome: Passed, WrongResult, Slow, Failed or Inconclusive.",
+)
+LOAD_TIME = _gauge("agent", "gpu_load_test_timestamp_seconds", "node pci", "When the last load test ended.")
+LOAD_PASSED = _gauge("agent", "gpu_load_test_passed_timestamp_seconds", "node pci", "When the card last passed one.")
+LOAD_FLOPS = _gauge("agent", "gpu_load_test_flops", "node pci", "The last load test's rate of matrix products.")
+LOAD_COPIES = _gauge(
+    "agent",
+    "gpu_load_test_copy_bytes_per_second",
+    "node pci path",
+    "The last load test's copy rates. path is memory, to_gpu or from_gpu.",
+)
 
 
 def new_registry(component: str) -> CollectorRegistry:

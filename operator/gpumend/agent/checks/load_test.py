@@ -1,0 +1,77 @@
+"""The rule of the load-test check: keeps each card's last result and its faults. No I/O.
+
+Both belong to the card and not to its slot, so they are kept by UUID.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpumend.agent.intervals import Intervals
+from gpumend.api.health import Gpu, HealthStatus
+from gpumend.api.load import LoadOutcome, LoadTestResult
+from gpumend.api.vocabulary import CheckName, Code, Source
+from gpumend.detect.gpu.load_verdict import CODES, UNCONFIRMED, LoadVerdict, finding
+from gpumend.detect.rule import Context, Outcome, Rule
+
+
+@dataclass(frozen=True)
+class Cards:
+    """The node's GPUs. A missing one is still among them, since it may only be late after a boot."""
+
+    gpus: Sequence[Gpu]
+    can_be_loaded: bool
+
+
+def _card(gpu: Gpu) -> str:
+    return gpu.uuid or gpu.pci
+
+
+class LoadTestRule(Rule[Cards]):
+    def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
+        self._results = {_card(gpu): gpu.load_test for gpu in stored.gpus if gpu.load_test}
+        self._faults: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        """For each card, the message of each fault by its code."""
+        self._listed: dict[str, tuple[str, str]] = {}
+        """The card and the code of each fault that was last reported, by the fault's id."""
+        cards = {gpu.pci: _card(gpu) for gpu in stored.gpus}
+        for fault in stored.faults:
+            ours = fault.source == Source.PROBE and fault.check == CheckName.LOAD_TEST
+            if ours and fault.pci in cards and fault.code in CODES:
+                self._faults[cards[fault.pci]][fault.code] = fault.message
+
+    def result_of(self, gpu: Gpu) -> LoadTestResult | None:
+        return self._results.get(_card(gpu))
+
+    def has_been_wrong(self, gpu: Gpu) -> bool:
+        return bool(self._faults[_card(gpu)].keys() & {Code.WRONG_RESULT, UNCONFIRMED})
+
+    def record(self, gpu: Gpu, verdict: LoadVerdict) -> None:
+        self._results[_card(gpu)] = verdict.result
+        faults = self._faults[_card(gpu)]
+        if verdict.result.outcome == LoadOutcome.PASSED:
+            faults.pop(Code.SLOW_UNDER_LOAD, None)
+        faults.update({str(found.code): found.message for found in verdict.findings})
+        if Code.WRONG_RESULT in faults:
+            faults.pop(UNCONFIRMED, None)
+
+    def accept(self, *, replaced: bool) -> None:
+        for card, faults in self._faults.items():
+            for code in list(faults) if replaced else [Code.SLOW_UNDER_LOAD]:
+                self._waive(card, code)
+
+    def _waive(self, card: str, code: str) -> None:
+        """Drops a fault on a person's word. A card that is accepted as slow is no longer held against its past."""
+        had_it = self._faults[card].pop(code, None) is not None
+        if had_it and code == Code.SLOW_UNDER_LOAD and card in self._results:
+            self._results[card] = self._results[card].replace(best_speeds=None)
+
+    def judge(self, reading: Cards, context: Context) -> Outcome:
+        for released in self._listed.keys() - context.raised:
+            self._waive(*self._listed[released])
+        findings, self._listed = [], {}
+        for gpu in reading.gpus:
+            for code, message in self._faults[_card(gpu)].items():
+                findings.append(finding(code, gpu.pci, message))
+                self._listed[findings[-1].id] = (_card(gpu), code)
+        return Outcome(findings, not_applicable=None if reading.can_be_loaded else "this host has no load test")
