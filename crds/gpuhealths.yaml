@@ -138,7 +138,7 @@ spec:
                               description: Copies to the host, in GB/s.
                           type: object
                         type: object
-                        description: The median speeds on the other nodes, by GPU
+                        description: The median speeds of the fleet's nodes, by GPU
                           model.
                     required:
                     - seconds

@@ -933,6 +933,11 @@ spec:
                 format: date-time
                 type: string
                 description: When the node was cordoned.
+              inMaintenanceSince:
+                format: date-time
+                type: string
+                description: When a Hold had drained the node. From then on nothing
+                  is done to it until the hold ends.
               admittedAt:
                 format: date-time
                 type: string
@@ -940,7 +945,8 @@ spec:
               failedAt:
                 format: date-time
                 type: string
-                description: When it ran out of rungs after trying a reset or more.
+                description: When it ran out of rungs after trying a reset or more;
+                  or when planned work failed.
               finishedAt:
                 format: date-time
                 type: string

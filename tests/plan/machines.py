@@ -17,6 +17,11 @@ CURES = ("RestartWorkload", "ResetGPU", "RebootNode", "Nothing")
 _STRENGTH = ("RestartWorkload", "ResetGPU", "RebootNode", "External", "Nothing")
 _PORT_FAULT = {"kind": "LinkError", "component": "NIC", "device": "mlx5_0", "remedy": "WaitForRecovery"}
 PORT_PROBE = "port-probe"
+WRONG = "wrong-result"
+_LOAD_FAULTS = {
+    "WrongResult": {"kind": "Other", "code": WRONG},
+    "Slow": {"kind": "Slowdown", "code": "slow-under-load", "severity": "Degraded"},
+}
 _API_VERSIONS = {"Job": "batch/v1"}
 
 
@@ -97,6 +102,17 @@ class Box:
     """Whether a DaemonSet keeps a device plugin running here."""
     serial: str = ""
     """Tells a replacement's GPUs from those of the machine that had its name."""
+    under_load: str = "Passed"
+    """What a load test finds: Passed, WrongResult, Slow, Failed or Inconclusive."""
+    testing: dict | None = None
+    """The Verify order whose load test is running."""
+    tested: list = field(default_factory=list)
+    """When each load test began."""
+    last_test: dict | None = None
+    features: tuple = (Feature.ACTIVITY.value,)
+
+    def can_test(self):
+        self.features += (Feature.LOAD_TEST.value, Feature.VERIFY_BY_CHECK.value)
 
 
 class Machines(ApiServer):
@@ -105,7 +121,9 @@ class Machines(ApiServer):
     def __init__(self, nodes):
         super().__init__()
         self.boxes = {f"n{index}": Box() for index in range(nodes)}
-        self.on_run = self.on_evict = lambda *_: None
+        self.on_run = self.on_evict = self.on_test = lambda *_: None
+        self.unbound = []
+        """Pods that wait for a node."""
         self.create(NODES, "cpu", {})
         for name in self.boxes:
             self.register(name)
@@ -118,6 +136,8 @@ class Machines(ApiServer):
     def listed(self, kind, namespace=None, fields="", labels=""):
         if kind != PODS:
             return super().listed(kind, namespace, fields, labels)
+        if "status.phase=Pending" in fields:
+            return [pod.body("") for pod in self.unbound]
         node = fields.removeprefix("spec.nodeName=")
         names = [node] if node in self.boxes else self.boxes
         return selected((pod.body(name) for name in names for pod in self.boxes[name].pods), namespace, fields, labels)
@@ -150,10 +170,14 @@ class Machines(ApiServer):
 
     # The hardware and the kubelet.
 
-    def register(self, name):
+    def register(self, name, taints=None):
         gpus = {"nvidia.com/gpu": "2"}
         status = {"capacity": gpus, "allocatable": gpus, "nodeInfo": {"bootID": self.boxes[name].boot}}
-        self.create(NODES, name, {"metadata": {"labels": LABELS}, "status": status})
+        self.create(
+            NODES,
+            name,
+            {"metadata": {"labels": LABELS}, "spec": {"taints": taints} if taints else {}, "status": status},
+        )
         self.report(name)
 
     def fault(self, name, gpu=GPUS[0], cure="ResetGPU", **fields):
@@ -182,12 +206,12 @@ class Machines(ApiServer):
 
     def reboot(self, name, how="RebootNode"):
         box = self.boxes[name]
-        box.boot, box.running = f"{next(self.versions)}-boot", None
+        box.boot, box.running, box.testing = f"{next(self.versions)}-boot", None, None
         box.pods = [pod for pod in box.pods if not pod.dies_at]
         self._cure(name, how, GPUS)
         if name in self.store[NODES]:
             self.patch(NODES, name, {"status": {"nodeInfo": {"bootID": box.boot}}})
-        self.report(name, faults=[])
+        self.report(name, faults=[{**f, "bootID": box.boot} for f in self.faults(name) if f.get("code") == WRONG])
         self.set_port(name, box.port_down)
 
     def kubelet(self, name):
@@ -207,11 +231,12 @@ class Machines(ApiServer):
         running = [pod for pod in box.pods if not pod.failed_at]
         gpus = [
             {"pci": pci, "uuid": name + box.serial + pci, "pods": [pod.path for pod in running if pod.gpu == pci]}
+            | ({"loadTest": box.last_test} if box.last_test else {})
             | box.readings.get(pci, {})
             for pci in GPUS
             if box.readings.get(pci, {}) is not None
         ]
-        agent = {"actions": ["ResetGPU", "RebootNode", "Verify"], "features": [Feature.ACTIVITY.value]}
+        agent = {"actions": ["ResetGPU", "RebootNode", "Verify"], "features": list(box.features)}
         self.patch(HEALTHS, name, {"status": {"bootID": box.boot, "gpus": gpus, "agent": agent, **status}})
 
     def faults(self, name):
@@ -222,7 +247,7 @@ class Machines(ApiServer):
         resolved = [(fault["id"], fault["firstSeen"]) for fault in spec.get("fence", {}).get("faults", [])]
 
         def lasts(fault):
-            if fault["source"] == "Probe":
+            if fault["source"] == "Probe" and not (fault.get("needsLoad") or fault.get("check") == "load-test"):
                 return fault.get("pci") in self.boxes[name].broken
             return fault["source"] == PORT_PROBE or (fault["id"], fault["firstSeen"]) not in resolved
 
@@ -236,7 +261,11 @@ class Machines(ApiServer):
         spec = self.store[HEALTHS].get(name, {}).get("spec", {})
         self.report(name, faults=self._lasting_faults(name, spec))
         answered = self.store[HEALTHS][name]["status"].get("order", {}).get("id")
-        if box.running:
+        if box.testing and box.testing["id"] != spec.get("order", {}).get("id"):
+            box.testing = None
+        if box.testing:
+            self._end_test(name, box.testing)
+        elif box.running:
             self._finish(name, box.running)
         elif "order" in spec and spec["order"]["id"] != answered:
             self._begin(name, spec["order"])
@@ -250,6 +279,10 @@ class Machines(ApiServer):
         expired = "expires" in order and datetime.fromisoformat(order["expires"]) <= self.now
         if order["bootID"] != box.boot or expired:
             self._answer(name, order, "Inconclusive", "NotBegun")
+        elif "load" in order and not box.broken:
+            self.on_test(name, order)
+            box.testing = order
+            box.tested.append(self.now)
         elif order["action"] == "Verify":
             self._cure(name, "RestartWorkload", [gpu for gpu in gpus if all(pod.gpu != gpu for pod in box.pods)])
             self._answer(name, order, "Failed" if box.broken.keys() & set(gpus) else "Succeeded")
@@ -258,6 +291,22 @@ class Machines(ApiServer):
             box.running = order
             box.ran.append((self.now, order))
             self._answer(name, order, "Started")
+
+    def _end_test(self, name, order):
+        box = self.boxes[name]
+        box.testing, outcome = None, box.under_load
+        if any(pod.gpu for pod in box.pods):
+            self._answer(name, order, "Inconclusive", "WorkloadPresent")
+            return
+        box.last_test = {"outcome": outcome, "time": timestamp(self.now)}
+        if outcome in _LOAD_FAULTS:
+            self.fault(name, cure=None, **_LOAD_FAULTS[outcome], remedy="Quarantine", source="Probe", check="load-test")
+        elif outcome == "Passed":
+            self.report(name, faults=[fault for fault in self.faults(name) if fault["kind"] != "Slowdown"])
+        if any(fault.get("code") == WRONG for fault in self.faults(name)):
+            outcome = "WrongResult"
+        state = {"Passed": "Succeeded", "Inconclusive": "Inconclusive"}.get(outcome, "Failed")
+        self._answer(name, order, state, "LoadTest" if state == "Inconclusive" else None)
 
     def _finish(self, name, order):
         gpus = order.get("gpus") or GPUS

@@ -8,13 +8,14 @@ from datetime import timedelta
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.node.reconcile import Reconciler
+from gpumend.controller.planned import PlannedWorkReconciler
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from tests.plan.api_server import NAMESPACE, Request
 
-KINDS = (NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS)
+KINDS = (NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS, MAINTENANCES)
 """What the operator watches for the whole fleet."""
 
 _LOOP = asyncio.new_event_loop()
@@ -136,6 +137,7 @@ class Replica:
         self.jobs = JobReconciler(self.api, self.fleet, self.job_queue, lambda notice, _: tell(notice), lambda: True)
         events, tracker = Events(self.api), self.jobs.tracker
         self.nodes = Reconciler(self.api, self.fleet, self.queue, events, tell, lambda: True, tracker)
+        self.planned = PlannedWorkReconciler(self.api, self.fleet, lambda: True, lambda *_: None)
         for kind in KINDS:
             server.unseen[kind].clear()
             for name, body in server.store[kind].items():

@@ -43,7 +43,7 @@ policies = some(
         Drain, onTimeout=st.sampled_from(["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"])
     ),
     timers=every_field_of(Timers),
-    limits=every_field_of(Limits),
+    limits=every_field_of(Limits, hardwareEpisodes=st.sampled_from([2, LARGEST_COUNT])),
     maintenanceWindows=st.lists(
         st.fixed_dictionaries(
             {

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from gpumend.api.base import merge_diff, timestamp
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import HEALTHS, INCIDENTS, PODS, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import HEALTHS, INCIDENTS, MAINTENANCES, PODS, POLICIES, REMEDIATIONS
 from tests.plan.api_server import Conflict
 from tests.plan.jobs import Jobs
 from tests.plan.machines import CURES, GPUS, LABELS, MONITOR, Box, Pod
@@ -131,6 +131,18 @@ class World(Jobs):
                 operator.job_queue.add(key)
         return bool(keys)
 
+    def reconcile_planned(self, most=None):
+        """One pass over the GpuMaintenances and the periodic tests, as `reconcile` does for a node."""
+        return self._pass(self.operator.planned.reconcile(), most)
+
+    def maintain(self, step, name="m", **spec):
+        """Creates a GpuMaintenance, for every node unless some are named."""
+        everywhere = {} if "nodes" in spec else {"nodeSelector": {}}
+        self.create(MAINTENANCES, name, {"spec": {"step": step, **everywhere, **spec}})
+
+    def progress(self, name="m"):
+        return self.store[MAINTENANCES][name].get("status", {})
+
     def freeze_leader(self, act, about_to_send):
         """Calls `act`, in which the leader freezes at a request and another takes over. Returns that request."""
         usual, unsent = self.intercept, []
@@ -161,7 +173,8 @@ class World(Jobs):
             for name in names:
                 if self.reconcile(name):
                     self.fleet.touch(name)
-            if not (self.reconcile_jobs() or names):
+            planned = self.store[MAINTENANCES] or any(p.spec.load_test.every for p in self.fleet.policies.values())
+            if not any([self.reconcile_jobs(), planned and self.reconcile_planned(), names]):
                 return
         raise AssertionError("the operator keeps writing though nothing changes")
 

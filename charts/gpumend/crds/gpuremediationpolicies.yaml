@@ -1056,7 +1056,8 @@ spec:
                   is cordoned for it.
               conditions:
                 description: Ready is False while the policy is invalid, suspended,
-                  paused or stopped by failed repairs.
+                  paused or stopped by failed repairs. Testing is there, and False,
+                  while failed load tests have stopped further ones.
                 items:
                   properties:
                     type:

@@ -5,10 +5,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpumend.api.base import Duration, Model, Time
+from gpumend.api.base import Duration, Model, Time, span
 
 SHORTEST_SECONDS = 5.0
 LONGEST_SECONDS = 3600.0
+
+
+def load_seconds(duration: str) -> float:
+    """The length of a test for which this duration is asked."""
+    return min(max(span(duration).total_seconds(), SHORTEST_SECONDS), LONGEST_SECONDS)
 
 
 class LoadOutcome(StrEnum):
@@ -61,7 +66,7 @@ class LoadOrder(Model):
     seconds: float
     """How long the test runs. One that is repeated takes twice as long."""
     usual_speeds: dict[str, Speeds] | None = None
-    """The median speeds on the other nodes, by GPU model."""
+    """The median speeds of the fleet's nodes, by GPU model."""
 
 
 class LoadTestPolicy(Model):

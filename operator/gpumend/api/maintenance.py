@@ -33,6 +33,23 @@ class MaintenancePhase(StrEnum):
         return self in (MaintenancePhase.SUCCEEDED, MaintenancePhase.FAILED)
 
 
+class PlannedEnd(StrEnum):
+    """The reasons with which a GpuRemediation for planned work ends, beside those of any other."""
+
+    COMPLETED = "Completed"
+    STEP_FAILED = "StepFailed"
+    CHECKS_FAILED = "ChecksFailed"
+    SKIPPED = "Skipped"
+    """The step cannot run on this node, or the test came to no verdict."""
+    RELEASED = "Released"
+    CALLED_OFF = "CalledOff"
+    """What asked for the work is gone or has stopped."""
+    SUPERSEDED = "Superseded"
+    """A fault or a person's request goes first."""
+    GAVE_WAY = "GaveWay"
+    """A pod needs the node that a periodic test had taken."""
+
+
 class PlannedWork(Model):
     cause: Literal["Maintenance", "NewNode", "Schedule"]
     """A GpuMaintenance, the policy's `newNodes`, or its `loadTest.every`."""

@@ -115,3 +115,20 @@ class PodFacts:
     @property
     def daemon(self) -> bool:
         return is_daemon_set(self.owner)
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingPod:
+    """A GPU pod that is not bound to a node."""
+
+    path: str
+    created: datetime
+    node_selector: Mapping[str, str]
+
+    @classmethod
+    def of(cls, pod: Json) -> "WaitingPod | None":
+        """None for a pod that asks for no GPU. Any DRA claim may be for one."""
+        facts, spec = PodFacts.of(pod), pod["spec"]
+        if facts.dies_at or not (facts.gpus or spec.get("resourceClaims")):
+            return None
+        return cls(facts.path, facts.created, spec.get("nodeSelector") or {})

@@ -346,7 +346,8 @@ class PolicyStatus(Model):
     shortfalls: list[PoolShortfall] | None = None
     """Fields of `expect` that so many nodes miss that none is cordoned for it."""
     conditions: Conditions = []
-    """Ready is False while the policy is invalid, suspended, paused or stopped by failed repairs."""
+    """Ready is False while the policy is invalid, suspended, paused or stopped by failed repairs.
+    Testing is there, and False, while failed load tests have stopped further ones."""
 
 
 class GpuRemediationPolicy(Resource):

@@ -363,10 +363,12 @@ class RemediationStatus(Model):
     """When the operator took it up."""
     cordoned_at: Time | None = None
     """When the node was cordoned."""
+    in_maintenance_since: Time | None = None
+    """When a Hold had drained the node. From then on nothing is done to it until the hold ends."""
     admitted_at: Time | None = None
     """When it first got a repair slot."""
     failed_at: Time | None = None
-    """When it ran out of rungs after trying a reset or more."""
+    """When it ran out of rungs after trying a reset or more; or when planned work failed."""
     finished_at: Time | None = None
     """When it ended."""
     answered: bool | None = None

@@ -10,6 +10,7 @@ from functools import partial
 
 from gpumend.api.base import Json, merge_diff
 from gpumend.api.incident import GpuJobIncident
+from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
 from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import permissions
@@ -19,6 +20,7 @@ from gpumend.controller.cache.reflector import Reflectors
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
 from gpumend.controller.node.reconcile import Reconciler
+from gpumend.controller.planned import PlannedWorkReconciler
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
@@ -80,6 +82,11 @@ class Operator:
         self.reconciler = Reconciler(
             self._api, self.fleet, self.queue, self._events, self._tell, self._may_act, self.jobs.tracker
         )
+        self.maintenance_listeners: list[Callable[[GpuMaintenance, MaintenanceStatus], None]] = [
+            self._events.on_maintenance
+        ]
+        """Each gets a GpuMaintenance as it was, and the status that has just been written."""
+        self.planned = PlannedWorkReconciler(self._api, self.fleet, self._may_act, self._tell_of_maintenance)
         self._started = False
         self._must_recount = False
 
@@ -137,6 +144,10 @@ class Operator:
             except Exception:
                 log.exception("a listener failed")
 
+    def _tell_of_maintenance(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
+        for listener in self.maintenance_listeners:
+            listener(maintenance, status)
+
     def open_incidents(self) -> list[GpuJobIncident]:
         return self.jobs.open_incidents()
 
@@ -174,6 +185,7 @@ class Operator:
         async with asyncio.TaskGroup() as tasks:
             for job in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
                 tasks.create_task(job())
+            tasks.create_task(self.planned.run())
             tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
             for job in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
                 tasks.create_task(job())
@@ -265,7 +277,7 @@ class Operator:
     def _blocked_nodes(self, policy: str) -> list[BlockedNode]:
         """The policy's nodes for which a call keeps failing, and any node that could not be read at all."""
         fleet = self.fleet
-        blocked = self.jobs.blocked() | self.reconciler.blocked()
+        blocked = self.planned.blocked() | self.jobs.blocked() | self.reconciler.blocked()
         ours = [each for each in sorted(blocked.items()) if fleet.policy_of.get(each[0]) == policy]
         for (plural, name), problem in sorted(fleet.unreadable.items()):
             if plural in (NODES.plural, HEALTHS.plural) and fleet.policy_of.get(name, policy) == policy:

@@ -5,8 +5,9 @@ import hashlib
 import logging
 
 from gpumend.api import keys
-from gpumend.api.base import Json, timestamp
+from gpumend.api.base import Json, find_condition, timestamp
 from gpumend.api.health import Fault, HealthStatus
+from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceStatus
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
@@ -83,6 +84,15 @@ class Events:
             itself = {"apiVersion": keys.API_VERSION, "kind": incident.KIND, "namespace": namespace}
             itself |= {"name": incident.name, "uid": incident.metadata.uid}
             self._add(itself, notice.reason, message, warning=notice.warning, occasion=occasion)
+
+    def on_maintenance(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
+        """Writes an Event when a GpuMaintenance changes its phase."""
+        succeeded = find_condition(status.conditions, "Succeeded")
+        if succeeded and status.phase is not maintenance.status.phase:
+            meta = maintenance.metadata
+            about = {"apiVersion": keys.API_VERSION, "kind": maintenance.KIND, "name": meta.name, "uid": meta.uid}
+            warning = status.phase in (MaintenancePhase.STOPPED, MaintenancePhase.FAILED)
+            self._add(about, status.phase, succeeded.message, warning=warning, occasion=status.progress)
 
     def on_pod(self, namespace: str, name: str, uid: str, reason: str, message: str, occasion: str = "") -> None:
         about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gpumend.api.base import Condition, Json
 from gpumend.api.health import HealthSpec
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import PodFacts
 from gpumend.api.policy import Template
 from gpumend.api.remediation import External, GpuRemediation, RemediationStatus
@@ -41,6 +42,7 @@ class WriteSpec:
 @dataclass(frozen=True)
 class CreateRecord:
     name: str
+    planned: PlannedWork | None = None
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ class Urgency(IntEnum):
     CRITICAL = 0
     DEGRADED = 1
     WORKLOAD = 2
+    PLANNED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +95,8 @@ class BudgetUsage:
     blocked: int = 0
     restarts_this_hour: int = 0
     """Restarts of workloads. They are counted apart, so that hung jobs cannot keep a dead GPU waiting."""
+    failed_tests: tuple[str, ...] = ()
+    """The nodes whose failures have stopped the periodic tests and those of new nodes."""
 
     @property
     def cordoned(self) -> int:
@@ -123,6 +126,28 @@ class BudgetUsage:
         else:
             return None
         return Wait(reason=WaitReason.REPAIR_BUDGET, message=message)
+
+    def refuse_planned(self, *, control_plane: bool) -> Wait | None:
+        """The wait of planned work for a repair slot. It comes after every repair, and leaves them a slot if it can."""
+        slots = self.allowed.repairing - (self.allowed.repairing > 1)
+        if self.repairing + sum(self.repair_queue[: Urgency.PLANNED]) >= slots:
+            message = f"queued: repairs go first, and budget.maxRepairing leaves {slots} at once for planned work"
+            return Wait(reason=WaitReason.REPAIR_BUDGET, message=message)
+        return self.refuse_repair(Urgency.PLANNED, first=False, control_plane=control_plane)
+
+
+def stopped_tests_message(nodes: Iterable[str]) -> str:
+    return f"{', '.join(nodes)} failed within an hour, so the test is suspect; find out, then `kubectl gpumend resume`"
+
+
+def failed_together(failures: Iterable[tuple[datetime, str]], limit: int) -> tuple[str, ...]:
+    """The first `limit` nodes among (when, node) that failed within an hour of each other."""
+    recent: dict[str, datetime] = {}
+    for at, node in sorted(failures):
+        recent = {other: then for other, then in recent.items() if at - then <= timedelta(hours=1)} | {node: at}
+        if len(recent) >= limit:
+            return tuple(recent)
+    return ()
 
 
 def brake_message(nodes: Iterable[str]) -> str:
@@ -157,7 +182,7 @@ class Ledger:
             (claim.policy, "quarantined"): claim.quarantined,
             (claim.policy, "blocked"): claim.blocked and not claim.quarantined,
             (claim.policy, "repairing"): claim.repairing,
-            (claim.policy, "queued"): claim.wants_cordon or claim.wants_repair,
+            (claim.policy, "queued"): claim.wants_cordon or (claim.wants_repair and claim.urgency < Urgency.PLANNED),
             (claim.policy, f"cordon{claim.urgency}"): claim.wants_cordon,
             (claim.policy, f"repair{claim.urgency}"): claim.wants_repair,
             ("", "control-plane"): claim.repairing and claim.control_plane,
@@ -187,7 +212,12 @@ class Ledger:
         return len(begun) - (without in begun)
 
     def queued(self, policy: str) -> int:
+        """The faulty nodes that wait for budget."""
         return self._totals[policy, "queued"]
+
+    def anyone_waits(self, policy: str) -> bool:
+        """Whether a faulty node, or planned work, waits for budget."""
+        return bool(self.queued(policy) or self._totals[policy, f"repair{Urgency.PLANNED}"])
 
     def room(
         self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = ""

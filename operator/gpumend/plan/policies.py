@@ -11,9 +11,12 @@ from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.policy import PolicySpec, PolicyStatus
 from gpumend.plan import windows
-from gpumend.plan.budget import BudgetUsage, brake_message
+from gpumend.plan.budget import BudgetUsage, brake_message, stopped_tests_message
 from gpumend.plan.snapshot import Policy
 from gpumend.plan.steps import STEPS, Start
+
+TESTING = "Testing"
+"""The type of the condition that a policy has while failed tests have stopped further ones."""
 
 
 def _last_edit(meta: Json) -> datetime:
@@ -63,7 +66,7 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
     """The operator's optional rights that this policy needs, or would need in Enforce, and that it does not have."""
     steps = {rung for rule in spec.rules for rung in rule.steps or ()}
     needed = {
-        "cordon": spec.acts,
+        "cordon": spec.acts or spec.new_nodes is not None,
         "evict": spec.acts,
         "deletePods": spec.drain.on_timeout in ("DeletePods", "DeletePodsOnFaultyGPU"),
         "deleteNodes": spec.escalation.replace_node or any(STEPS[rung].start is Start.NODE_DELETION for rung in steps),
@@ -75,6 +78,10 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
 def status_of(policy: Policy, base: PolicyStatus, room: BudgetUsage, pause: FleetPause, now: datetime) -> PolicyStatus:
     """`base` has the stored conditions, and the facts that are not the budget's."""
     ready = _readiness(policy, room, pause).replace(observed_generation=base.observed_generation)
+    conditions = [ready]
+    if room.failed_tests:
+        message = stopped_tests_message(room.failed_tests)
+        conditions.append(Condition(type=TESTING, status="False", reason="TestsStopped", message=message))
     return base.replace(
         cordoned=room.cordoned,
         max_cordoned=room.allowed.cordoned,
@@ -82,5 +89,5 @@ def status_of(policy: Policy, base: PolicyStatus, room: BudgetUsage, pause: Flee
         max_repairing=room.allowed.repairing,
         quarantined=room.quarantined,
         acting_since=policy.acting_since,
-        conditions=stamped(base.conditions, [ready], now),
+        conditions=stamped(base.conditions, conditions, now),
     )

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from gpumend.api import keys
 from gpumend.api.base import Condition, span
 from gpumend.api.health import Fault
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason, WorkloadRef
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
@@ -29,7 +30,7 @@ _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
 
 
 def open_records(view: NodeSnapshot) -> list[GpuRemediation]:
-    """The node's open records: first the one that holds the node, then a person's request, then the oldest."""
+    """The node's open records: first the one that holds the node, then a request, then a fault's, then the oldest."""
     hold = view.node.hold if view.node else None
     return sorted(
         (record for record in view.records if not record.status.phase.closed),
@@ -37,6 +38,7 @@ def open_records(view: NodeSnapshot) -> list[GpuRemediation]:
             record.status.phase is Phase.PENDING,
             not (hold and hold.remediation == record.name),
             record.spec.trigger != "Request",
+            record.spec.planned is not None,
             record.metadata.creation_timestamp or view.now,
             record.name,
         ),
@@ -48,11 +50,24 @@ def active_record(view: NodeSnapshot) -> GpuRemediation | None:
     return next(iter(open_records(view)), None)
 
 
+def open_request(view: NodeSnapshot) -> GpuRemediation | None:
+    """A repair that a person has asked for, and that has not ended."""
+    return next((record for record in open_records(view) if record.spec.trigger == "Request"), None)
+
+
+def planned_work(record: GpuRemediation | None, status: RemediationStatus | None = None) -> PlannedWork | None:
+    """The planned work that a record is for, unless its node was quarantined. `status` replaces the stored one."""
+    if record is None:
+        return None
+    steps = (status or record.status).steps
+    return None if steps and STEPS[steps[-1].rung].start is Start.HOLD else record.spec.planned
+
+
 def yields_to_request(record: GpuRemediation) -> bool:
     """Whether a person's request may take this repair's place: it has not begun, or only waits for recovery."""
     status = record.status
     waits = status.phase is Phase.WAITING and status.rung is StepKind.WAIT_FOR_RECOVERY
-    return record.spec.trigger == "Fault" and (status.phase is Phase.PENDING or waits)
+    return record.spec.trigger == "Fault" and not record.spec.planned and (status.phase is Phase.PENDING or waits)
 
 
 def is_drill(status: RemediationStatus) -> bool:
@@ -264,8 +279,11 @@ def _stored_refusal(status: RemediationStatus | None) -> str | None:
 
 def health(view: NodeSnapshot, status: RemediationStatus | None = None) -> Condition:
     """The node's health verdict. `status` is its active repair's, if that is newer than the stored one."""
-    if status is None and (record := active_record(view)):
+    record = active_record(view)
+    if status is None and record:
         status = record.status
+    holding = status if status and status.phase in HOLDING else None
+    planned = planned_work(record, holding) if holding else None
     graded = [_graded(fault, view) for fault in listed_faults(view)]
     resolved = _resolved_keys(view) if graded else set()
     if status and status.answered:
@@ -276,12 +294,16 @@ def health(view: NodeSnapshot, status: RemediationStatus | None = None) -> Condi
         HealthFacts(
             faults=[fault for fault in current if fault not in misplaced],
             driver=view.health.status.driver if view.health else None,
-            held_for=status.faults if status and status.phase in HOLDING else None,
+            held_for=holding.faults if holding and not planned else None,
             resolved=[fault for fault in graded if fault.key in resolved],
             unknown=_why_unknown(view, misplaced),
             checks=(view.health.status.checks or ()) if view.health else (),
         )
     )
+    if holding and planned and verdict.status != "False":
+        reason = WaitReason.NEW_NODE if planned.cause == "NewNode" else WaitReason.IN_MAINTENANCE
+        doubt = f"; {verdict.message}" if verdict.status == "Unknown" else ""
+        verdict = verdict.replace(reason=reason, message=holding.summary + doubt)
     refused = view.refused or _stored_refusal(status)
     if refused:
         return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")

@@ -7,9 +7,11 @@ from enum import Enum, auto
 
 from gpumend.api.base import span
 from gpumend.api.health import GpuHealth
+from gpumend.api.load import Speeds
+from gpumend.api.maintenance import GpuMaintenance
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
-from gpumend.api.pods import PodFacts
+from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
@@ -109,6 +111,12 @@ class NodeSnapshot:
     """How the node and its pool compare with the policy's `expect`, by resource."""
     shared_incidents: frozenset[str] = frozenset()
     """The ids of the shared incidents that the node's faults are part of now."""
+    maintenances: Mapping[str, GpuMaintenance] = field(default_factory=dict)
+    """Every GpuMaintenance, by name."""
+    waiting_pods: Sequence[WaitingPod] = ()
+    """GPU pods that have no node yet. They are followed only while a policy has periodic tests."""
+    usual_speeds: Mapping[str, Speeds] = field(default_factory=dict)
+    """The median results of the fleet's load tests, by GPU model."""
 
     @property
     def policy_spec(self) -> PolicySpec:

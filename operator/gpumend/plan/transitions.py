@@ -13,7 +13,7 @@ TRANSITIONS: dict[Phase, dict[Phase, str]] = {
     },
     Phase.WAITING: {
         Phase.DRAINING: "gates open",
-        Phase.VERIFYING: "may be cured",
+        Phase.VERIFYING: "may be cured, or is tested",
         Phase.PENDING: "Node deleted",
         Phase.QUARANTINED: "record unreadable",
         Phase.CANCELLED: "called off",

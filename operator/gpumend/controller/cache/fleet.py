@@ -18,11 +18,12 @@ from gpumend.api.vocabulary import Kind, Phase
 from gpumend.controller.cache.across_nodes import AcrossNodes, has_shareable_fault
 from gpumend.controller.cache.history import History
 from gpumend.controller.cache.packed import Packed, health_of, record_of
+from gpumend.controller.cache.planned import PlannedIndex
 from gpumend.controller.queue import Priority
 from gpumend.kube import leases, tolerant
 from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.kube.versions import older
 from gpumend.plan import policies
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
@@ -71,6 +72,7 @@ class Fleet:
         self.ledger = Ledger()
         self.history = History()
         self.across = AcrossNodes()
+        self.planned = PlannedIndex()
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
@@ -137,6 +139,7 @@ class Fleet:
             REMEDIATIONS.plural: self._put_record,
             POLICIES.plural: self._put_policy,
             CONFIG_MAPS.plural: self._put_pause,
+            MAINTENANCES.plural: self._put_maintenance,
         }[plural]
         earlier_problem = self.unreadable.pop((plural, name), None)
         try:
@@ -166,7 +169,11 @@ class Fleet:
     def _assign(self, name: str) -> None:
         node = self.nodes.get(name)
         has_gpus = node and (name in self.healths or any(map(is_gpu_resource, node.capacity)) or _held(node))
-        policy = policies.choose(self.policies.values(), node) if node and has_gpus else None
+        policy = policies.choose(self.policies.values(), node) if node else None
+        # A new node on which neither the agent nor the driver comes up must not stay tainted in silence.
+        gate = policy.spec.new_nodes if policy else None
+        if not (has_gpus or (node and gate and node.has_taint(gate.taint))):
+            policy = None
         if earlier := self.policy_of.pop(name, None):
             self.covered[earlier] -= 1
         if policy:
@@ -209,6 +216,7 @@ class Fleet:
             self._assign(name)
         self.touch(name)
         self._sight(name, body)
+        self.planned.put_health(name, body)
 
     def _put_record(self, name: str, body: Json | None) -> None:
         node = self._node_of_record.get(name)
@@ -225,6 +233,7 @@ class Fleet:
             self.records.setdefault(node, {})[name] = packed
             self.touch(node)
         self.history.put(name, body)
+        self.planned.put_record(name, body)
         if node:
             self._sight(node, body)
 
@@ -243,6 +252,10 @@ class Fleet:
         for node in self.nodes:
             self._assign(node)
         self.touch_all()
+
+    def _put_maintenance(self, name: str, body: Json | None) -> None:
+        for node in self.planned.put_maintenance(name, body):
+            self.touch(node)
 
     def _put_pause(self, _name: str, body: Json | None) -> None:
         earlier, self.pause = self.pause, read_pause((body or {}).get("data") or {})
@@ -303,7 +316,10 @@ class Fleet:
         else:
             last_node = None if len(self._schedulable) > (node in self._schedulable) else "no other node is schedulable"
         return replace(
-            room, failed_in_a_row=self.history.brake(name, budget.max_failures_in_a_row, since), last_node=last_node
+            room,
+            failed_in_a_row=self.history.brake(name, budget.max_failures_in_a_row, since),
+            failed_tests=self.planned.failed_tests(name, budget.max_failures_in_a_row, since),
+            last_node=last_node,
         )
 
     def recount(self, now: datetime) -> None:
@@ -363,4 +379,7 @@ class Fleet:
             unfinished=self._unfinished(health),
             expectations=self.across.census.of_node(name),
             shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
+            maintenances=self.planned.maintenances,
+            waiting_pods=self.planned.waiting_pods,
+            usual_speeds=self.planned.usual_speeds() if active else {},
         )

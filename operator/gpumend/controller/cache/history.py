@@ -52,7 +52,7 @@ class History:
             self._continues[name] = status.continues
         if records.left_unfinished(status):
             self._unfinished[name] = ladder.uuids(read_remediation(body))
-        if not status.faults or queries.is_drill(status):
+        if not status.faults or queries.is_drill(status) or record.spec.planned:
             return
         cured = status.phase is Phase.SUCCEEDED and queries.hardware_step_had(status, Outcome.SUCCEEDED)
         if status.failed_at:

@@ -18,13 +18,13 @@ from gpumend.controller.cache.kopf_session import SERVER, KopfSession
 from gpumend.controller.cache.reflector import Reflectors
 from gpumend.kube.client import Api
 from gpumend.kube.login import Credentials
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 
 log = logging.getLogger(__name__)
 
 
 def watched(namespace: str) -> tuple[Collection, ...]:
-    return POLICIES, CONFIG_MAPS.within(namespace), NODES, HEALTHS, REMEDIATIONS
+    return POLICIES, CONFIG_MAPS.within(namespace), NODES, HEALTHS, REMEDIATIONS, MAINTENANCES
 
 
 class _NoDiffs(kopf.DiffBaseStorage):

@@ -47,6 +47,19 @@ def health_condition_patch(status: HealthStatus, healthy: Condition, now: dateti
     return {"status": {"conditions": [each.wire() for each in (*stamped(status.conditions, [healthy], now), *others)]}}
 
 
+def new_record(node: str, action: actions.CreateRecord) -> Json:
+    """The GpuRemediation that the operator creates for a fault or for planned work."""
+    spec: Json = {"nodeName": node, "trigger": "Fault"}
+    if action.planned:
+        spec["planned"] = action.planned.wire()
+    return {
+        "apiVersion": keys.API_VERSION,
+        "kind": GpuRemediation.KIND,
+        "metadata": {"name": action.name},
+        "spec": spec,
+    }
+
+
 def _bound_to(node: str, pod: Json) -> Json:
     """The pod's spec, held to one node."""
     if not pod.get("resourceClaims"):
@@ -138,14 +151,8 @@ class Executor:
                 )
             case actions.PatchNode() | actions.SetCondition() | actions.SetHealthCondition() | actions.WriteSpec():
                 raise RuntimeError(f"{action} has no object to act on")
-            case actions.CreateRecord(record_name):
-                body: Json = {
-                    "apiVersion": keys.API_VERSION,
-                    "kind": GpuRemediation.KIND,
-                    "metadata": {"name": record_name},
-                }
-                body["spec"] = {"nodeName": name, "trigger": "Fault"}
-                fleet.put(REMEDIATIONS, record_name, await api.create(REMEDIATIONS, body))
+            case actions.CreateRecord():
+                fleet.put(REMEDIATIONS, action.name, await api.create(REMEDIATIONS, new_record(name, action)))
             case actions.WriteStatus():
                 await self._write_status(action)
             case actions.DeleteRecord(record):

@@ -19,7 +19,7 @@ from gpumend.controller.node.external import Remediators
 from gpumend.controller.node.on_demand import OnDemandReader
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, MAINTENANCES, NODES, POLICIES, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import queries
 from gpumend.plan.actions import Action, Decision, Evict, PatchNode, WriteStatus
@@ -146,7 +146,10 @@ class Reconciler:
     async def _refresh(self, view: NodeSnapshot) -> None:
         """Reads everything that a decision for this node rests on from the API server again."""
         names = {record.name for record in queries.open_records(view)} | {records.draft(view).name}
+        planned = (record.spec.planned for record in queries.open_records(view))
+        maintenances = {work.maintenance for work in planned if work and work.maintenance}
         await asyncio.gather(
+            *(self._fleet.reread(self._api, MAINTENANCES, name) for name in maintenances),
             self._fleet.reread(self._api, NODES, view.name),
             self._fleet.reread(self._api, HEALTHS, view.name),
             self._fleet.reread(self._api, CONFIG_MAPS.within(view.namespace), keys.PAUSE_CONFIG_MAP),
@@ -192,7 +195,7 @@ class Reconciler:
         ledger = self._fleet.ledger
         earlier = ledger.claims.get(name)
         policy = self._fleet.policies.get(earlier.policy) if earlier else None
-        if not ledger.enter(name, claim) or policy is None or not ledger.queued(policy.name):
+        if not ledger.enter(name, claim) or policy is None or not ledger.anyone_waits(policy.name):
             return
         room = self._fleet.room(policy, self._api.now())
         claims = [(other.urgency, node, other) for node, other in ledger.claims.items() if other.policy == policy.name]

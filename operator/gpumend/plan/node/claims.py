@@ -6,6 +6,8 @@ from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import OrderAction, Phase
 from gpumend.plan import queries
 from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.plan.node import gates
+from gpumend.plan.node.output import cordon
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
@@ -14,8 +16,29 @@ from gpumend.plan.transitions import HOLDING
 _CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER)
 
 
+def _claim_of_planned(repair: Repair) -> BudgetClaim:
+    """Planned work takes a repair slot for its drain and its step, and nothing of the cordon budget."""
+    view, status = repair.view, repair.status
+    reason = status.waiting.reason if status.waiting else None
+    stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
+    # An idle node is cordoned only when a slot is free, and keeps that slot on its way to Draining.
+    reserved = repair.record.status.phase is Phase.PENDING and status.phase is Phase.WAITING and reason is None
+    reserved = reserved and repair.planned_rung is not None and gates.repair_slot(repair) is None
+    return BudgetClaim(
+        policy=view.policy.name if view.policy else status.policy or "",
+        held=cordon.passes_hold_on(repair),
+        repairing=reserved or status.phase is Phase.DRAINING or (repair.running is not None and not stalled),
+        control_plane=bool(view.node and view.node.control_plane),
+        wants_cordon=reason == WaitReason.CORDON_BUDGET,
+        wants_repair=reason == WaitReason.REPAIR_BUDGET,
+        urgency=Urgency.PLANNED if reason == WaitReason.REPAIR_BUDGET else Urgency.CRITICAL,
+    )
+
+
 def claim_of(repair: Repair) -> BudgetClaim:
     """What the node uses, or waits for, with this status."""
+    if repair.planned:
+        return _claim_of_planned(repair)
     view, status = repair.view, repair.status
     reason = status.waiting.reason if status.waiting else None
     held = view.node is not None and status.phase in HOLDING
@@ -59,7 +82,8 @@ def stored_claim(view: NodeSnapshot) -> BudgetClaim | None:
     """What the node uses by what the API server holds, before anything is decided."""
     record = queries.active_record(view)
     claim = claim_of(Repair(view, record, record.status)) if record else None
-    hold = view.node.hold if view.node else None
+    # A cordon for planned work is none of the budget's.
+    hold = view.node.hold if view.node and not queries.planned_work(record) else None
     if view.node and hold and not (claim and claim.held):
         claim = BudgetClaim(
             policy=view.policy.name if view.policy else "",

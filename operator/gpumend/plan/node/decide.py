@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from gpumend.api.maintenance import PlannedEnd, PlannedStep, PlannedWork
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Mode, OrderAction, Phase
 from gpumend.plan import queries
@@ -23,7 +24,10 @@ from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.pending import observe
+from gpumend.plan.node.planned import phases as planned
+from gpumend.plan.node.planned.reasons import goes_before_new_node
 from gpumend.plan.node.repair import OnDemandStateNeeded, Repair
+from gpumend.plan.planned import questions
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.transitions import HOLDING
 from gpumend.plan.triage import FaultResponse
@@ -38,7 +42,7 @@ _MOST_MOVES = 12
 def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
     """Whether this move has to be written before the next is thought of."""
     after = repair.status
-    if before.phase is Phase.PENDING and not repair.held:
+    if before.phase is Phase.PENDING and not repair.held and not cordon.stays_uncordoned(repair):
         return True  # The cordon comes before anything else.
     if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
         return True  # One order is closed before the next is given.
@@ -53,7 +57,7 @@ def _advance(repair: Repair) -> Repair:
         return changed
     for _ in range(_MOST_MOVES):
         before = repair.status
-        repair = phases.step(repair)
+        repair = planned.step(repair) if repair.planned else phases.step(repair)
         at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
         if at_rest or _must_be_stored(before, repair):
             break
@@ -64,6 +68,12 @@ def _irreversible(action: Action) -> bool:
     if isinstance(action, WriteSpec):
         return action.spec.order is not None and action.spec.order.action is not OrderAction.VERIFY
     return isinstance(action, DeleteNode | StartExternal)
+
+
+def _evicts_or_ends_hold(repair: Repair) -> bool:
+    before, after = repair.record.status, repair.status
+    hold_ends = before.in_maintenance_since is not None and before.phase is Phase.WAITING
+    return after.phase is not before.phase and (after.phase is Phase.DRAINING or hold_ends)
 
 
 def _needs_polling(repair: Repair, claim: BudgetClaim) -> bool:
@@ -92,9 +102,12 @@ def _wake_at(repair: Repair, claim: BudgetClaim) -> datetime:
     return min(times)
 
 
-def _waits_on_pods(status: RemediationStatus) -> bool:
+def _waits_on_pods(repair: Repair) -> bool:
+    status = repair.status
     if status.phase is Phase.WAITING:
-        return status.waiting is not None and status.waiting.reason == WaitReason.PODS_LEAVING
+        # Planned work follows a job's end at once, since its node stands idle from then on.
+        reasons = (WaitReason.PODS_LEAVING, WaitReason.JOBS_FINISHING) if repair.planned else (WaitReason.PODS_LEAVING,)
+        return status.waiting is not None and status.waiting.reason in reasons
     return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 
@@ -115,6 +128,7 @@ def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, Rem
     repair = conditions.with_conditions(advanced)
     status, exists = repair.status, bool(record.metadata.uid)
     cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
+    cordon_now = cordon_now and not cordon.stays_uncordoned(repair)
     # A faulty node is cordoned even before its record exists. A workload's node is in no such hurry.
     if cordon_now and (exists or repair.urgency is not Urgency.WORKLOAD):
         actions: list[Action] = [PatchNode(cordon.node_patch(repair))]
@@ -122,13 +136,15 @@ def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, Rem
         actions = writes_for(repair)
     else:
         return Decision((CreateRecord(record.name),), claims.stored_claim(view)), status
-    if not view.fresh and any(map(_irreversible, actions)):
+    # A cache that lags may lack the GpuMaintenance, or still have the deadline that was taken off it.
+    rests_on_maintenance = repair.planned and (status.reason == PlannedEnd.CALLED_OFF or _evicts_or_ends_hold(repair))
+    if not view.fresh and (rests_on_maintenance or any(map(_irreversible, actions))):
         return Decision(needs_fresh=True), status
     decision = Decision(
         tuple(actions),
         claim,
         wake_at=None if status.phase.closed else _wake_at(repair, claim),
-        watch_pods=_waits_on_pods(status),
+        watch_pods=_waits_on_pods(repair),
         admitted=(record.name, status.admitted_at) if status.admitted_at else None,
         restarts_workload=queries.only_restarts(status),
     )
@@ -164,6 +180,13 @@ def _hand_over(view: NodeSnapshot, active: GpuRemediation, request: GpuRemediati
     return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(view))
 
 
+def _makes_way(record: GpuRemediation) -> bool:
+    """Whether this is planned work that will end for a person's request, since it has done nothing to the node yet."""
+    status = record.status
+    begun = status.steps or status.in_maintenance_since or status.failed_at
+    return record.spec.planned is not None and not begun
+
+
 def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
     if still_open := queries.open_records(view):
@@ -172,6 +195,8 @@ def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]
         if request and queries.yields_to_request(active) and active.status.phase is Phase.WAITING:
             return _hand_over(view, active, request), None
         decision, status = _carry_on(view, active)
+        if _makes_way(active):
+            others = [other for other in others if other is not request]
         turned_away = tuple(_turn_away(view, other, active) for other in others)
         return replace(decision, actions=decision.actions + turned_away), status
     found = queries.responses(view)
@@ -180,7 +205,11 @@ def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]
         if not (found or view.fresh):
             return Decision(needs_fresh=True), None
         return Decision((CreateRecord(records.draft(view).name),), claims.stored_claim(view)), None
-    if not found and not (view.unfinished and view.node and view.policy):
+    unfinished = bool(view.unfinished and view.node and view.policy)
+    if questions.has_startup_taint(view) and not (unfinished or any(map(goes_before_new_node, found))):
+        work = PlannedWork(cause="NewNode", step=PlannedStep.TEST)
+        return Decision((CreateRecord(records.draft(view).name, work),)), None
+    if not (found or unfinished):
         return Decision(), None
     if extended := _extend_observation(view, found):
         return extended, None

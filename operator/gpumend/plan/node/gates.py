@@ -114,6 +114,8 @@ def locked(repair: Repair) -> Wait | None:
 def repair_slot(repair: Repair) -> Wait | None:
     """The wait for room in the repair budgets."""
     node = repair.view.node
+    if repair.planned:
+        return repair.view.room.refuse_planned(control_plane=bool(node and node.control_plane))
     restart = repair.urgency is Urgency.WORKLOAD
     # A workload's node was cordoned on the promise of a slot, and does not lose it to a later arrival.
     urgency = Urgency.CRITICAL if restart and repair.held else repair.urgency

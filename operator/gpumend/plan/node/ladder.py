@@ -24,6 +24,7 @@ def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
     """This machine's records, this one included, each with only the steps that count against a repeat limit.
 
     A cloud may reuse a node's name for another machine, and a replaced card starts the count again.
+    Planned work counts against no limit.
     """
     own = repair.record.replace(status=repair.status)
     others = [record for record in repair.view.records if record.name != own.name]
@@ -36,7 +37,7 @@ def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
     for record in (*others, own):
         same_machine = not (ours and uuids(record)) or ours & uuids(record)
         if same_machine and (record is own or (record.status.finished_at or repair.now) > since):
-            steps = [step for step in record.status.steps if step.started_at > since]
+            steps = [] if record.spec.planned else [step for step in record.status.steps if step.started_at > since]
             history.append(record.replace(status=record.status.replace(steps=steps)))
     return history
 
@@ -48,7 +49,7 @@ def _earlier_runs(repair: Repair, rung: StepKind, within: timedelta) -> list[Ste
 
 def _over_limit(repair: Repair, rung: StepKind) -> str | None:
     step_type = STEPS[rung]
-    if step_type.limit is None:
+    if step_type.limit is None or repair.planned:
         return None
     limit, period = step_type.limit(repair.policy.limits)
     runs = _earlier_runs(repair, rung, span(period))
@@ -68,7 +69,8 @@ def _cannot_reset(repair: Repair, rung: StepKind) -> str | None:
     return None
 
 
-def _cannot_work(repair: Repair, rung: StepKind) -> str | None:
+def cannot_work(repair: Repair, rung: StepKind) -> str | None:
+    """Why a step cannot be carried out on this node."""
     step_type = STEPS[rung]
     agent = repair.view.health.status.agent if repair.view.health else None
     if agent and step_type.action and step_type.action not in agent.actions:
@@ -97,7 +99,7 @@ def climb(repair: Repair) -> tuple[Repair, StepKind]:
     while True:
         plan = rungs_left(repair)
         rung = plan[0]
-        reason = _cannot_work(repair, rung) or _over_limit(repair, rung)
+        reason = cannot_work(repair, rung) or _over_limit(repair, rung)
         if reason is None:
             drain = repair.status.drain if rung is repair.status.rung else None
             return repair.replace(plan=plan, rung=rung, drain=drain), rung

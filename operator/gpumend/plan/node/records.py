@@ -13,6 +13,7 @@ from gpumend.plan.node import ladder
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
+from gpumend.plan.planned import schedule
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import ORDERED, STEPS, End, Start
 
@@ -74,6 +75,8 @@ def begin(repair: Repair) -> Repair:
     view = repair.view
     skew = round(view.clock_skew.total_seconds()) or None
     repair = repair.replace(started_at=view.now, boot_id=view.boot_id, baseline=baseline(view), clock_skew_seconds=skew)
+    if repair.planned:
+        return repair
     if view.unfinished and not repair.requested:
         earlier = view.unfinished.status
         repair = repair.replace(continues=view.unfinished.name, faults=earlier.faults, baseline=earlier.baseline)
@@ -140,6 +143,8 @@ def expiry(view: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> date
     }
     if (status.answered or status.phase is Phase.OBSERVED) and any(fault.key in listed for fault in status.faults):
         return None
+    if record.spec.planned and record.spec.planned.cause == "Schedule" and not status.failed_at:
+        return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
         return status.finished_at + max(map(span, periods))

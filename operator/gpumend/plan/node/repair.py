@@ -8,11 +8,13 @@ from typing import Any
 
 from gpumend.api.base import span
 from gpumend.api.health import MAX_FAULTS, Fault, OrderResult
+from gpumend.api.maintenance import GpuMaintenance, PlannedStep, PlannedWork
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, Release, RemediationStatus, Step, Wait, WaitReason
 from gpumend.api.vocabulary import CheckState, Mode, OrderAction, OrderState, Phase, Severity, Source, StepKind
 from gpumend.plan import node_faults, queries, shared, triage
 from gpumend.plan.budget import Urgency
+from gpumend.plan.planned import questions
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, shared_within
 from gpumend.plan.steps import STEPS, Start, StepType
 from gpumend.plan.transitions import check_transition
@@ -156,6 +158,22 @@ class Repair:
         return self.record.spec.trigger == "Request"
 
     @property
+    def planned(self) -> PlannedWork | None:
+        """The planned work that this record is for. Once its node is quarantined, it is a repair like any other."""
+        return None if self.was_quarantined else self.record.spec.planned
+
+    @property
+    def maintenance(self) -> GpuMaintenance | None:
+        work = self.record.spec.planned
+        return questions.maintenance_of(work, self.view) if work else None
+
+    @property
+    def planned_rung(self) -> StepKind | None:
+        """The rung that carries the planned work out. A test and a hold have none."""
+        work = self.planned
+        return StepKind(work.step) if work and work.step not in (PlannedStep.TEST, PlannedStep.HOLD) else None
+
+    @property
     def request_is_open(self) -> bool:
         """Whether a person asked for a step, and the node has not passed its checks since."""
         return self.requested and not (self.status.recovery and self.status.recovery.cured is not None)
@@ -237,7 +255,9 @@ class Repair:
 
     @property
     def mode(self) -> Mode:
-        """The weakest mode among the faults. A request needs approval unless the policy enforces."""
+        """The weakest mode among the faults. A request, or planned work, needs approval unless the policy enforces."""
+        if self.planned:
+            return Mode.ENFORCE if self.policy.mode is Mode.ENFORCE else Mode.APPROVE
         modes = [treatment.mode for treatment in self.responses]
         if self.requested:
             modes.append(Mode.ENFORCE if self.policy.mode is Mode.ENFORCE else Mode.APPROVE)
@@ -248,6 +268,8 @@ class Repair:
     @property
     def ladder(self) -> tuple[StepKind, ...]:
         """All the steps that this repair may take, weakest first."""
+        if self.planned:
+            return (self.planned_rung,) if self.planned_rung else ()
         if self.only_waits:
             own = (response.after_wait.ladder for response in self.awaited if not self.is_shared(response.fault))
             later = [ladder for ladder in own if ladder]
@@ -269,6 +291,8 @@ class Repair:
 
     @property
     def urgency(self) -> Urgency:
+        if self.planned:
+            return Urgency.PLANNED
         if self._in_hand and not self.request_is_open:
             if all(response.blames_workload for response in self._in_hand) and not self.only_waits:
                 return Urgency.WORKLOAD
@@ -348,7 +372,7 @@ class Repair:
     @property
     def only_waits(self) -> bool:
         """Whether the step to take now is WaitForRecovery."""
-        return bool(self.awaited) and not (self.needing_step or self.request_is_open)
+        return bool(self.awaited) and not (self.needing_step or self.request_is_open or self.planned)
 
     @cached_property
     def drained_for(self) -> list[triage.FaultResponse]:

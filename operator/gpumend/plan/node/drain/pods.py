@@ -11,6 +11,7 @@ from gpumend.api.vocabulary import StepKind
 from gpumend.plan.budget import Urgency
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
+from gpumend.plan.planned import questions
 
 MAX_RECORDED = 500
 LEAST_TERMINATION_MARGIN = timedelta(seconds=5)
@@ -29,7 +30,8 @@ class PodVerdicts:
     """To be asked to leave now."""
     finishing: list[PodFacts]
     """On working GPUs, and allowed to run until `finish_by`."""
-    finish_by: datetime
+    finish_by: datetime | None
+    """None if they may run for as long as they need."""
     leaving: list[PodFacts]
     """Terminating, within their grace period."""
     cannot_die: list[PodFacts]
@@ -60,22 +62,30 @@ def _returned(repair: Repair, alive: list[PodFacts]) -> list[PodFacts]:
     return [pod for pod in new if (pod.namespace, pod.owner) in owners]
 
 
-def judge(repair: Repair, rung: StepKind) -> PodVerdicts:
+def _may_finish(repair: Repair, alive: list[PodFacts]) -> tuple[list[PodFacts], datetime | None]:
+    """The pods that may keep running for now, and until when."""
+    since, using_gpus = repair.status.cordoned_at or repair.now, scope.on_gpus(repair, [])
+    if repair.planned:
+        deadline = repair.maintenance.spec.deadline if repair.maintenance else None
+        jobs = [pod for pod in alive if pod in using_gpus or questions.may_be_in_job(pod)]
+        return jobs, since + span(deadline) if deadline else None
+    policy, degraded = repair.policy.drain, repair.urgency is Urgency.DEGRADED
+    may_run_for = policy.degraded_finish_within if degraded else policy.bystanders_finish_within
+    victims = [] if degraded else scope.on_gpus(repair, repair.gpus, cautious=False)
+    return [pod for pod in alive if pod in using_gpus and pod not in victims], since + span(may_run_for)
+
+
+def judge(repair: Repair, rung: StepKind | None) -> PodVerdicts:
     """Sorts every pod in the step's scope before any is touched."""
-    policy = repair.policy.drain
     in_scope = scope.in_scope(repair, rung)
     alive = [pod for pod in in_scope if not pod.dies_at]
     cannot_die = [pod for pod in in_scope if pod.dies_at and given_up_at(repair, pod.dies_at) <= repair.now]
     leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
 
-    degraded = repair.urgency is Urgency.DEGRADED
-    may_run_for = policy.degraded_finish_within if degraded else policy.bystanders_finish_within
-    finish_by = (repair.status.cordoned_at or repair.now) + span(may_run_for)
-    victims = [] if degraded else scope.on_gpus(repair, repair.gpus, cautious=False)
-    using_gpus = scope.on_gpus(repair, [])
-    bystanders = [pod for pod in alive if pod in using_gpus and pod not in victims]
-    finishing = bystanders if finish_by > repair.now else []
-    held_back = [pod for pod in alive if finishing and pod not in using_gpus]
+    bystanders, finish_by = _may_finish(repair, alive)
+    finishing = bystanders if finish_by is None or finish_by > repair.now else []
+    not_held_back = [*finishing, *scope.on_gpus(repair, [])]
+    held_back = [pod for pod in alive if finishing and pod not in not_held_back]
 
     returned = _returned(repair, alive)
     evict = [pod for pod in alive if pod not in (*finishing, *held_back, *returned)]

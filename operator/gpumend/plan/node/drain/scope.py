@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpumend.api import keys
+from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import StepScope
 from gpumend.api.vocabulary import StepKind
@@ -65,8 +66,11 @@ def on_gpus(repair: Repair, gpus: Sequence[str], *, cautious: bool = True) -> li
     return [pod for pod in evictable(repair) if counts(pod)]
 
 
-def in_scope(repair: Repair, rung: StepKind) -> list[PodFacts]:
-    """The pods that must leave before a step."""
+def in_scope(repair: Repair, rung: StepKind | None) -> list[PodFacts]:
+    """The pods that must leave before a step. With no rung: before a planned test or hold."""
+    if rung is None:
+        holds = repair.planned is not None and repair.planned.step is PlannedStep.HOLD
+        return [pod for pod in evictable(repair) if not pod.daemon] if holds else on_gpus(repair, [])
     step = STEPS[rung]
     if step.start is Start.WAIT and not repair.drained_for:
         return []

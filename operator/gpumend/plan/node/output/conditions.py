@@ -5,6 +5,7 @@ from typing import Literal
 
 from gpumend.api import keys
 from gpumend.api.base import Condition, find_condition, span, stamped
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.remediation import RemediationStatus, Wait, WaitReason
 from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against_node, is_operators, worst_fault
 from gpumend.api.vocabulary import Feature, Phase, Source
@@ -46,7 +47,18 @@ def health_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Co
     return verdict.replace(observed_generation=view.health.metadata.generation)
 
 
+def _planned_summary(repair: Repair, work: PlannedWork) -> str:
+    if work.cause != "Maintenance":
+        return "New node: load test" if work.cause == "NewNode" else "Periodic load test"
+    if repair.maintenance is None:
+        return repair.status.summary or f"Maintenance: {work.step}"
+    reason = repair.maintenance.spec.reason
+    return f"Maintenance: {work.step}" + (f" ({reason})" if reason else "")
+
+
 def _summary(repair: Repair) -> str:
+    if work := repair.record.spec.planned:
+        return _planned_summary(repair, work)
     fault = worst_fault(repair.status.faults)
     if fault is None:
         return "Requested" if repair.requested else "Unknown"
@@ -59,6 +71,8 @@ def _overdue(repair: Repair, wait: Wait) -> bool:
     waited = repair.now - (wait.since or repair.now)
     if wait.reason == WaitReason.WORKLOAD_PROTECTED:
         return False  # The pod's owner has said that this is no hang, and nothing is held.
+    if repair.planned and wait.reason in (WaitReason.REPAIR_BUDGET, WaitReason.IN_MAINTENANCE):
+        return False  # Planned work is in no hurry, and a held node has its person.
     # A shared incident raises one alert, and its members none.
     if wait.reason in _QUEUED and waited >= span(repair.policy.timers.waiting) and not repair.in_shared_incident:
         return True

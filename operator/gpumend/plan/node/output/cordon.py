@@ -3,11 +3,14 @@
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.hold import Change, Hold, undo
+from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.nodes import NodeFacts
+from gpumend.api.pods import is_daemon_set
 from gpumend.api.remediation import Outcome
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import other_controllers
 from gpumend.plan.node.drain import monitors
+from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
@@ -69,6 +72,10 @@ def _stopping_monitors(repair: Repair) -> bool:
 def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
     """Whether the taint should be on. It keeps away NVIDIA's DaemonSets, which checks and driver upgrades need."""
     status = repair.status
+    if repair.planned and not _stopping_monitors(repair):
+        # The node is not unhealthy. Only a DaemonSet whose pod had to leave needs more than the cordon.
+        evicted_daemon = any(is_daemon_set(pod.owner) for pod in status.evicted_pods)
+        return evicted_daemon and status.phase in (Phase.WAITING, Phase.DRAINING)
     if status.phase is Phase.REPAIRING or _stopping_monitors(repair):
         deleting = status.rung is not None and STEPS[status.rung].start is Start.NODE_DELETION
         return deleting or bool(status.drain and status.drain.keep_taint)
@@ -86,13 +93,36 @@ def _keep_off_labels(repair: Repair) -> dict[str, str]:
     return labels
 
 
+def stays_uncordoned(repair: Repair) -> bool:
+    """Whether the start-up taint alone holds the node. An autoscaler would take a cordoned new node for lost."""
+    return reasons.is_new_node(repair) and not repair.held
+
+
+def passes_hold_on(repair: Repair) -> bool:
+    """Whether planned work has ended for a repair that takes the node over, cordon and all."""
+    superseded = repair.planned is not None and repair.status.reason == PlannedEnd.SUPERSEDED
+    return superseded and repair.held and bool(repair.new_faults)
+
+
+def _admitted(repair: Repair, node: NodeFacts, patch: Json) -> Json:
+    """The patch, with the start-up taint removed if this record has proved the new node or a person has forced it."""
+    work, new_nodes, status = repair.record.spec.planned, repair.policy.new_nodes, repair.status
+    proved = status.phase is Phase.SUCCEEDED or status.reason == PlannedEnd.RELEASED
+    if not (work and work.cause == "NewNode" and proved and new_nodes and node.has_taint(new_nodes.taint)):
+        return patch
+    taints = [taint for taint in node.taints if taint["key"] not in (keys.TAINT, new_nodes.taint)]
+    return {**patch, "spec": {**patch.get("spec", {}), "taints": taints or None}}
+
+
 def node_patch(repair: Repair) -> Json:
     """The patch that brings the Node in line with the repair's phase. Empty if it is in line already."""
     node, status = repair.view.node, repair.status
-    if node is None:
+    if node is None or passes_hold_on(repair):
         return {}
     if status.phase not in HOLDING:
-        return release(node)
+        return _admitted(repair, node, release(node))
+    if stays_uncordoned(repair):
+        return {}
     hold = node.hold or Hold(remediation="", was_cordoned=node.cordoned)
     keep_off = status.phase is not Phase.QUARANTINED
     stopped = monitors.monitors(repair) if _stopping_monitors(repair) else []
@@ -108,7 +138,7 @@ def node_patch(repair: Repair) -> Json:
     hold = Hold(
         remediation=repair.record.name,
         was_cordoned=hold.was_cordoned and node.cordoned,  # Whoever cordoned it first may have let go since.
-        tried=max(done, key=lambda rung: rung.rank, default=None),
+        tried=None if repair.planned else max(done, key=lambda rung: rung.rank, default=None),
         labels=labels,
         annotations=annotations,
         monitors=paused,

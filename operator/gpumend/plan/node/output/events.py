@@ -53,7 +53,7 @@ def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
 
     if after.phase is not before.phase:
         if after.phase is Phase.DRAINING:
-            told.append(Notice(record, "Draining", f"evicting the pods in the way of {after.rung}"))
+            told.append(Notice(record, "Draining", f"evicting the pods in the way of {after.rung or after.summary}"))
         elif after.phase.closed or after.phase is Phase.QUARANTINED:
             held = after.phase is Phase.QUARANTINED
             told.append(Notice(record, after.phase, after.message or "", warning=held, needs_person=held))

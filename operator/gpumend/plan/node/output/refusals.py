@@ -15,7 +15,8 @@ def _filled_in(repair: Repair) -> Repair:
     """The repair with its start and its faults, which a record that was only just created lacks."""
     if repair.status.started_at is None:
         repair = records.begin(repair)
-    return take_faults(repair) if repair.status.phase is Phase.PENDING and not repair.status.faults else repair
+    lacks_faults = repair.status.phase is Phase.PENDING and not (repair.status.faults or repair.planned)
+    return take_faults(repair) if lacks_faults else repair
 
 
 def report_refusal(view: NodeSnapshot) -> Decision:

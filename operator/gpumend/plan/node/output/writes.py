@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from gpumend.api.base import span
 from gpumend.api.health import FaultRef, Fence, HealthSpec, Order
+from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import OrderAction, Phase
 from gpumend.plan import withdrawn
@@ -27,6 +28,7 @@ from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.output import cordon
 from gpumend.plan.node.phases.draining import may_delete
 from gpumend.plan.node.phases.repairing import not_begun
+from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.node.verify.baseline import CheckOutcome
@@ -50,6 +52,8 @@ def _must_withdraw_order(repair: Repair, order: Order | None) -> bool:
         return True
     left_repairing = stored.phase is Phase.REPAIRING and status.phase is not Phase.REPAIRING
     if left_repairing and stored.steps and not repair.answer(stored.steps[-1].order_id):
+        return True
+    if order and order.load and status.phase is not Phase.VERIFYING and not repair.answer(order.id):
         return True
     if order is None or (order.action is OrderAction.VERIFY and order.unknown_action is None):
         return False
@@ -86,10 +90,14 @@ def _order(repair: Repair) -> Order | None:
     )
 
 
+def _only_tests(repair: Repair) -> bool:
+    return reasons.is_step(repair, PlannedStep.TEST)
+
+
 def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
     """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
     view, progress, step_type = repair.view, repair.status.checks, repair.running_type
-    if progress is None or view.node is None or repair.status.boot_id != view.boot_id:
+    if progress is None or view.node is None or repair.status.boot_id != view.boot_id or _only_tests(repair):
         return []
     if step_type and step_type.needs_driver_free:
         plugins = monitors.pods_to_stop(repair)
@@ -102,7 +110,7 @@ def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
 
 def _pods_to_evict(repair: Repair) -> list[PodFacts]:
     status = repair.status
-    if status.phase is Phase.DRAINING and status.rung and status.drain:
+    if status.phase is Phase.DRAINING and (status.rung or repair.planned) and status.drain:
         if paused_at := status.drain.monitors_paused_at:
             return [pod for pod in monitors.pods_to_stop(repair) if pod.created <= paused_at]
         return pods.judge(repair, status.rung).evict
@@ -118,7 +126,8 @@ def _evictions(repair: Repair) -> list[Action]:
     if not asked:
         return []
     status, refusals, retry = repair.status, repair.details.refusals, eviction_retry(repair)
-    purpose = "a restart of the device plugin" if status.device_plugin else status.rung
+    step = repair.planned.step if repair.planned else status.rung
+    purpose = "a restart of the device plugin" if status.device_plugin else step
     why = f"{status.summary} on node {repair.view.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
     due = [pod for pod in asked if pod.uid not in refusals or refusals[pod.uid].at + retry <= repair.now]
     deleted = tuple(pod for pod in due if may_delete(repair, pod))

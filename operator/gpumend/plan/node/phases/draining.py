@@ -31,7 +31,7 @@ def may_delete(repair: Repair, pod: PodFacts) -> bool:
     policy, progress = repair.policy.drain, repair.status.drain
     since = (progress.refused_pods or {}).get(pod.uid) if progress else None
     refusal = repair.details.refusals.get(pod.uid)
-    if not (since and refusal and refusal.by_budget) or repair.now < since + span(policy.timeout):
+    if repair.planned or not (since and refusal and refusal.by_budget) or repair.now < since + span(policy.timeout):
         return False
     if policy.on_timeout == "DeletePodsOnFaultyGPU":
         return pod in scope.on_dead_gpus(repair)
@@ -83,7 +83,7 @@ def _all_were_asked(repair: Repair, progress: DrainProgress, verdicts: PodVerdic
 
 
 def _blocked(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts, wait: Wait, patience: timedelta) -> Repair:
-    if timed_out(repair) and repair.policy.drain.on_timeout == "Quarantine":
+    if timed_out(repair) and repair.policy.drain.on_timeout == "Quarantine" and not repair.planned:
         return quarantine(repair, "DrainTimedOut", wait.message)
     since = progress.refused_since or repair.now
     give_up = max(since, progress.started_at) + patience
@@ -94,7 +94,7 @@ def _blocked(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts, wai
     return repair.waits(wait.replace(until=retry_at, needs_person=True))
 
 
-def _pods_remain(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> Repair:
+def pods_remain(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> Repair:
     """Waits for the pods. A drain that takes long gives up its slot, so that other nodes go on."""
     progress = _with_refusals(repair, progress, verdicts).replace(empty_since=None, monitors_paused_at=None)
     repair = repair.replace(drain=progress)
@@ -184,7 +184,7 @@ def _wait_for_agent(repair: Repair, progress: DrainProgress, rung: StepKind) -> 
     return repair.wait(WaitReason.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", give_up)
 
 
-def _drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
+def drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
     """No pod is in the way. Makes sure that it stays so, and starts the step."""
     node = repair.view.node
     if not (node and node.cordoned and repair.held):
@@ -220,4 +220,4 @@ def draining(repair: Repair) -> Repair:
         return repair.add_step(rung, Outcome.SKIPPED, message).enter(Phase.WAITING)
     if waiting.jobs_finishing(verdicts):
         return repair.enter(Phase.WAITING, drain=progress.replace(refused_since=None, refused_pods=None))
-    return _drained(repair, progress, rung) if verdicts.clear else _pods_remain(repair, progress, verdicts)
+    return drained(repair, progress, rung) if verdicts.clear else pods_remain(repair, progress, verdicts)

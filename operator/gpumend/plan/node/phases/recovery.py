@@ -1,6 +1,6 @@
 """WaitForRecovery: the node stays cordoned, with no repair slot, until its faults have stayed away."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gpumend.api.base import span
 from gpumend.api.health import Fault, FaultRef
@@ -9,9 +9,13 @@ from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan import shared
 from gpumend.plan.node import gates
-from gpumend.plan.node.drain import pods
+from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks, confirm
+from gpumend.plan.node.verify import load as load_test
+from gpumend.plan.planned import questions
+
+LEAST_BETWEEN_LOAD_TESTS = timedelta(seconds=5)
 
 
 def join_incidents(repair: Repair) -> Repair:
@@ -25,9 +29,9 @@ def _progress(repair: Repair) -> RecoveryProgress:
     return repair.status.recovery or RecoveryProgress(started_at=repair.now)
 
 
-def remaining(repair: Repair) -> list[Fault]:
-    """The awaited faults that have not gone."""
-    faults = (response.fault for response in repair.awaited)
+def remaining(repair: Repair, *, load: bool = False) -> list[Fault]:
+    """The awaited faults that have not gone. With `load`, not those that a load test is about to judge."""
+    faults = (response.fault for response in repair.awaited if not (load and load_test.can_clear(response.fault)))
     return [fault for fault in faults if repair.is_listed(fault) or confirm.needs_word(fault)]
 
 
@@ -115,6 +119,25 @@ def needs_drain(repair: Repair) -> bool:
     return bool(repair.drained_for) and not pods.judge(repair, StepKind.WAIT_FOR_RECOVERY).clear
 
 
+def _load_test_at(repair: Repair, faults: list[Fault]) -> datetime | None:
+    """When a load test is next to show whether a slowdown has gone. None if none can."""
+    if remaining(repair, load=True) or questions.cannot_test(repair.view):
+        return None
+    # A power brake on a whole rack is not helped by more load.
+    if any(repair.is_shared(fault) or repair.may_be_shared_until(fault) for fault in faults):
+        return None
+    progress, timers = _progress(repair), repair.policy.timers
+    if progress.load_tested_at:
+        return progress.load_tested_at + max(span(timers.recovery), LEAST_BETWEEN_LOAD_TESTS)
+    return progress.started_at + span(timers.clear_for)
+
+
+def _test_under_load(repair: Repair) -> Repair:
+    progress = checks.begin(repair).replace(load_seconds=load_test.seconds(repair))
+    tested = _progress(repair).replace(load_tested_at=repair.now)
+    return repair.enter(Phase.VERIFYING, checks=progress, recovery=tested)
+
+
 def recovering(repair: Repair) -> Repair:
     """Waits with no pod to evict, and starts the checks when the time has come."""
     if any(pod.state == "Evicting" for pod in repair.status.evicted_pods):
@@ -124,4 +147,11 @@ def recovering(repair: Repair) -> Repair:
     if not faults:
         return _when_clear(repair, _progress(repair))
     stopped = gates.blocking_reason(repair)
-    return repair.waits(stopped if stopped and stopped.needs_person else _wait_for(repair, faults))
+    if stopped and stopped.needs_person:
+        return repair.waits(stopped)
+    wait, test_at = _wait_for(repair, faults), _load_test_at(repair, faults)
+    if test_at is None or stopped:
+        return repair.waits(wait)
+    if test_at <= repair.now and checks.can_begin(repair) and not scope.on_gpus(repair, []):
+        return _test_under_load(repair)
+    return repair.waits(wait.replace(until=test_at))

@@ -7,6 +7,7 @@ from gpumend.api.vocabulary import OrderState, Phase
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.drain import pods
 from gpumend.plan.node.phases.waiting import may_be_cured, needs_silent_agent
+from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.steps import STEPS, End, Start
@@ -40,7 +41,8 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
     fence = view.health.spec.fence if view.health else None
     if fence and fence.id == repair.fence_id:
         return False  # It was called off, and the operator died before it stored that.
-    if may_be_cured(repair) or gates.before_step(repair, step.rung) or needs_silent_agent(repair, step.rung):
+    overtaken = reasons.to_end(repair) is not None if repair.planned else may_be_cured(repair)
+    if overtaken or gates.before_step(repair, step.rung) or needs_silent_agent(repair, step.rung):
         return False
     before = repair.replace(steps=repair.status.steps[:-1])
     if ladder.climb(before)[1] is not step.rung or gates.locked(repair):

@@ -86,9 +86,9 @@ def _after_passing(repair: Repair, progress: CheckProgress, note: str) -> Repair
     """Ends the repair, unless it has faults that these checks were not about."""
     confirmed = {fault.key for fault in confirm.subjects(repair)}
     if all(response.fault.key in confirmed for response in repair.awaited):
-        return _passed(_concluded(repair, progress), note)
+        return _passed(concluded(repair, progress), note)
     cured = recovery.after_cure(repair).finish_step(Outcome.SUCCEEDED, note)
-    return _concluded(cured, progress).enter(Phase.WAITING)
+    return concluded(cured, progress).enter(Phase.WAITING)
 
 
 def _out_of_time(repair: Repair, result: CheckResult) -> Repair:
@@ -98,14 +98,14 @@ def _out_of_time(repair: Repair, result: CheckResult) -> Repair:
     return quarantine(repair.finish_step(Outcome.INTERRUPTED, message), "ChecksInconclusive", message)
 
 
-def _concluded(repair: Repair, progress: CheckProgress) -> Repair:
+def concluded(repair: Repair, progress: CheckProgress) -> Repair:
     """The repair as it is once these checks have an outcome, whichever that is."""
     return repair.replace(
         boot_id=repair.view.boot_id, handled_release=progress.release_id or repair.status.handled_release
     )
 
 
-def _progress(repair: Repair) -> CheckProgress:
+def current_checks(repair: Repair) -> CheckProgress:
     """The checks under way, joined to a release that has come since they began."""
     progress, release = repair.status.checks or checks.begin(repair), repair.release
     if release and release.id != progress.release_id:
@@ -113,7 +113,7 @@ def _progress(repair: Repair) -> CheckProgress:
     return progress
 
 
-def _other_controller(repair: Repair) -> Wait | None:
+def other_controller(repair: Repair) -> Wait | None:
     """Another controller may be about to reboot the node or unload its driver, so nothing can be concluded."""
     if repair.view.node and (work := other_controllers.driver_work(repair.view.node)):
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=work)
@@ -141,34 +141,44 @@ def _with_settling_time(repair: Repair, progress: CheckProgress) -> CheckProgres
     return progress.replace(passed_at=None) if checks.answer(repair) is None else progress
 
 
+def judged(repair: Repair, progress: CheckProgress) -> tuple[Repair, CheckProgress, CheckResult]:
+    """The result of the checks so far, with the settling time noted."""
+    progress = _with_settling_time(repair, progress)
+    repair = repair.replace(checks=progress)
+    return repair, progress, checks.judge(repair, progress)
+
+
+def waiting_for_checks(repair: Repair, progress: CheckProgress, result: CheckResult) -> tuple[Repair, bool]:
+    """The repair as it waits for checks that have no outcome yet, and whether their time is up."""
+    progress = _with_time_made_up(repair, progress)
+    deadline = checks.deadline(repair, progress)
+    if result.mark is not CheckOutcome.SETTLING and repair.now >= deadline and not repair.view.refused:
+        return repair, True
+    repair, again = checks.renew_if_inconclusive(repair.replace(checks=progress), progress)
+    until = result.until if result.mark is CheckOutcome.SETTLING else min(result.until or again or deadline, deadline)
+    return repair.wait(WaitReason.CHECKS, result.message, until, person=repair.details.job_problem is not None), False
+
+
 def verifying(repair: Repair) -> Repair:
     """Runs the checks, and ends the repair or sends it back for the next step."""
-    progress, release = _progress(repair), repair.release
+    progress, release = current_checks(repair), repair.release
     repair = _with_awaited_news(repair.replace(checks=progress))
     paused = gates.node_paused(repair)
     if release and release.force and not (repair.order_in_flight or paused):
         message = f"released by {release.by or 'request'}, without checks"
-        done = _concluded(repair, progress).finish_step(Outcome.INTERRUPTED, message)
+        done = concluded(repair, progress).finish_step(Outcome.INTERRUPTED, message)
         return done.end(Phase.CANCELLED, "Released", message, answered=True)
     if repair.new_faults:
-        return _new_fault(_concluded(repair, progress))
-    if _checks_recovery(repair) and not release and recovery.remaining(repair):
+        return _new_fault(concluded(repair, progress))
+    if _checks_recovery(repair) and not release and recovery.remaining(repair, load=bool(progress.load_seconds)):
         return repair.enter(Phase.WAITING, checks=None)
-    if wait := _other_controller(repair):
+    if wait := other_controller(repair):
         return repair.waits(wait)
 
-    progress = _with_settling_time(repair, progress)
-    repair = repair.replace(checks=progress)
-    result = checks.judge(repair, progress)
+    repair, progress, result = judged(repair, progress)
     if result.mark is CheckOutcome.PASSED:
         return repair.waits(paused) if paused else _after_passing(repair, progress, result.message)
     if result.mark is CheckOutcome.FAILED:
-        return _failed(_concluded(repair, progress), result.message)
-
-    progress = _with_time_made_up(repair, progress)
-    deadline = checks.deadline(repair, progress)
-    if result.mark is not CheckOutcome.SETTLING and repair.now >= deadline and not repair.view.refused:
-        return _out_of_time(_concluded(repair, progress), result)
-    repair, again = checks.renew_if_inconclusive(repair.replace(checks=progress), progress)
-    until = result.until if result.mark is CheckOutcome.SETTLING else min(result.until or again or deadline, deadline)
-    return repair.wait(WaitReason.CHECKS, result.message, until, person=repair.details.job_problem is not None)
+        return _failed(concluded(repair, progress), result.message)
+    repair, overdue = waiting_for_checks(repair, progress, result)
+    return _out_of_time(concluded(repair, progress), result) if overdue else repair

@@ -14,7 +14,7 @@ from gpumend.plan.snapshot import AgentLiveness
 from gpumend.plan.steps import STEPS, Start
 
 _BLOCKED = (WaitReason.EVICTION_REFUSED, WaitReason.POD_KEEPS_RETURNING)
-_NEEDS_NO_SLOT = (
+NEEDS_NO_SLOT = (
     *_BLOCKED,
     WaitReason.JOBS_FINISHING,
     WaitReason.PODS_LEAVING,
@@ -109,7 +109,7 @@ def _check_first(repair: Repair) -> Repair:
     return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None)
 
 
-def _held_by_gate(repair: Repair, wait: Wait) -> Repair:
+def held_by_gate(repair: Repair, wait: Wait) -> Repair:
     """Nothing is evicted meanwhile, so no refusal's clock runs."""
     progress = repair.status.drain
     return repair.replace(drain=progress and progress.replace(refused_since=None, refused_pods=None)).waits(wait)
@@ -124,7 +124,7 @@ def _wait_for_agent(repair: Repair, rung: StepKind) -> Repair:
     )
 
 
-def _resting(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
+def resting(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
     """Whether a drain that gave up its slot should go on waiting as it is."""
     progress, earlier = repair.status.drain, repair.status.waiting
     if not (earlier and progress and progress.retry_at):
@@ -135,7 +135,8 @@ def _resting(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
     return earlier.reason == WaitReason.WORKLOAD_PRESENT and progress.retry_at > repair.now
 
 
-def _start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
+def start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
+    """Takes a repair slot, and records the pods to evict. Planned work does not count in the hourly budget."""
     earlier = repair.status.drain
     progress = DrainProgress(
         started_at=repair.now,
@@ -143,7 +144,8 @@ def _start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
         refused_pods=earlier.refused_pods if earlier else None,
     )
     repair = pods.account(repair, verdicts.evict)
-    return repair.enter(Phase.DRAINING, drain=progress, admitted_at=repair.status.admitted_at or repair.now)
+    admitted_at = None if repair.planned else repair.status.admitted_at or repair.now
+    return repair.enter(Phase.DRAINING, drain=progress, admitted_at=admitted_at)
 
 
 def waiting(repair: Repair) -> Repair:
@@ -161,20 +163,20 @@ def waiting(repair: Repair) -> Repair:
 
     # The gates that need no look at the pods come first, so that a long queue reads none.
     if wait := gates.blocking_reason(repair):
-        return _held_by_gate(repair, wait)
+        return held_by_gate(repair, wait)
     repair, rung = ladder.climb(repair)
     if wait := gates.before_step(repair, rung):
-        return _held_by_gate(repair, wait)
+        return held_by_gate(repair, wait)
     no_slot, earlier = gates.repair_slot(repair), repair.status.waiting
-    if no_slot and not (earlier and earlier.reason in _NEEDS_NO_SLOT):
+    if no_slot and not (earlier and earlier.reason in NEEDS_NO_SLOT):
         return repair.waits(no_slot)
     if wait := gates.locked(repair):
-        return _held_by_gate(repair, wait)
+        return held_by_gate(repair, wait)
 
     # These waits can be long, so they take no repair slot.
     repair = pods.account(repair)
     verdicts, progress = pods.judge(repair, rung), repair.status.drain
-    if _resting(repair, verdicts, has_slot=no_slot is None):
+    if resting(repair, verdicts, has_slot=no_slot is None):
         return repair
     if progress and progress.retry_at and (wait := pods_terminating(repair, progress, verdicts)):
         return repair.waits(wait)
@@ -182,4 +184,4 @@ def waiting(repair: Repair) -> Repair:
         return repair.waits(wait)
     if verdicts.clear and needs_silent_agent(repair, rung):
         return _wait_for_agent(repair, rung)
-    return repair.waits(no_slot) if no_slot else _start_drain(repair, verdicts)
+    return repair.waits(no_slot) if no_slot else start_drain(repair, verdicts)

@@ -8,7 +8,7 @@ from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import Kind, OrderAction, OrderState
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.node.verify import confirm
+from gpumend.plan.node.verify import confirm, load
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, compare_with_baseline, replaced
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.steps import End
@@ -23,11 +23,14 @@ POWER_DELAY = timedelta(seconds=20)
 def begin(repair: Repair) -> CheckProgress:
     """A new round of checks."""
     release_id = repair.release.id if repair.release else None
-    return CheckProgress(started_at=repair.now, order_id=repair.new_id(OrderAction.VERIFY), release_id=release_id)
+    progress = CheckProgress(started_at=repair.now, order_id=repair.new_id(OrderAction.VERIFY), release_id=release_id)
+    return load.added_to(progress, repair)
 
 
 def deadline(repair: Repair, progress: CheckProgress) -> datetime:
-    return progress.deadline or progress.started_at + span(repair.policy.timers.verify)
+    """When the checks end. A load test adds its time twice, since a doubtful result is repeated."""
+    usual = progress.deadline or progress.started_at + span(repair.policy.timers.verify)
+    return usual + timedelta(seconds=2 * (progress.load_seconds or 0))
 
 
 def _order_id(repair: Repair) -> str:
@@ -118,6 +121,7 @@ def order(repair: Repair) -> Order | None:
         new_baseline=replaced(repair) or None,
         checks=confirm.checks_to_run(repair) or None,
         vouched=confirm.vouched(repair) or None,
+        load=load.order(repair),
     )
 
 
@@ -127,7 +131,8 @@ def _while_checking(repair: Repair) -> str:
     renewed = repair.status.checks is not None and repair.status.checks.ordered_at is not None
     if renewed and last and last.state is OrderState.INCONCLUSIVE:
         return f"the agent is checking the GPUs again, after: {last.message[:1000]}"
-    return "the agent is checking the GPUs"
+    under_load = repair.status.checks is not None and repair.status.checks.load_seconds
+    return "the agent is testing the GPUs under load" if under_load else "the agent is checking the GPUs"
 
 
 def hardware(repair: Repair) -> CheckResult:
@@ -150,7 +155,10 @@ def hardware(repair: Repair) -> CheckResult:
     driver = repair.view.health.status.driver if repair.view.health else None
     if driver and driver.state != "Ready":
         return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}")
-    return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, reply.message[:1000] or "the checks passed")
+    note = reply.message[:1000] or "the checks passed"
+    if skipped := repair.status.checks and repair.status.checks.load_skipped:
+        note += f"; the load test was left out: {skipped}"
+    return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, note)
 
 
 def before_job(repair: Repair) -> CheckResult:
@@ -190,6 +198,8 @@ def renew_if_inconclusive(repair: Repair, checks: CheckProgress) -> tuple[Repair
     reply = answer(repair)
     if reply is None or reply.state is not OrderState.INCONCLUSIVE:
         return repair, None
+    if without_load := load.dropped(checks, reply):
+        return repair.replace(checks=without_load.replace(order_id=f"{checks.order_id}-idle")), None
     ordered_at = checks.ordered_at or checks.started_at
     interval = max(span(repair.policy.timers.recheck), LEAST_RECHECK)
     if ordered_at >= deadline(repair, checks):

@@ -1,10 +1,12 @@
 """A fault is cured only when whatever raised it says so: the agent's check, another probe, or the Node itself."""
 
 from gpumend.api.health import Fault
-from gpumend.api.vocabulary import Feature, Kind, Source
+from gpumend.api.vocabulary import CheckName, CheckState, Feature, Kind, Source
 from gpumend.plan import node_faults, triage
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
+
+_SLOW_TO_COME_UP = {CheckName.RDMA.value, CheckName.FABRIC_MANAGER.value, CheckName.FABRIC_HEALTH.value}
 
 
 def is_agents(fault: Fault) -> bool:
@@ -12,7 +14,7 @@ def is_agents(fault: Fault) -> bool:
 
 
 def needs_word(fault: Fault) -> bool:
-    """Whether only a person can say that a fault is cured. An idle GPU cools, so a slowdown always seems to be."""
+    """Whether only a load test or a person can show a fault cured. An idle GPU cools, so a slowdown always seems so."""
     return fault.kind == Kind.SLOWDOWN or bool(fault.needs_load)
 
 
@@ -27,13 +29,18 @@ def subjects(repair: Repair) -> list[Fault]:
 
 
 def checks_to_run(repair: Repair) -> list[str]:
-    """The agent's checks that raised those faults."""
-    return sorted({fault.check for fault in subjects(repair) if fault.check})
+    """The agent's checks that raised those faults. After planned work, also those of the network and the fabric."""
+    names = {fault.check for fault in subjects(repair) if fault.check}
+    if repair.planned and repair.view.health:
+        running = (check.name for check in repair.view.health.status.checks or () if check.state is CheckState.OK)
+        names |= set(running) & _SLOW_TO_COME_UP
+    return sorted(names)
 
 
 def vouched(repair: Repair) -> bool:
     """Whether a person's release stands in for a load test."""
-    return repair.release is not None and any(map(needs_word, subjects(repair)))
+    tested = repair.status.checks is not None and repair.status.checks.load_seconds is not None
+    return repair.release is not None and not tested and any(map(needs_word, subjects(repair)))
 
 
 def _clears_itself(repair: Repair, fault: Fault) -> bool:

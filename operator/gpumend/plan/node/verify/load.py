@@ -1,0 +1,66 @@
+"""When the checks include the load test."""
+
+from gpumend.api.health import Fault, OrderResult
+from gpumend.api.load import LoadOrder, load_seconds
+from gpumend.api.maintenance import PlannedStep
+from gpumend.api.remediation import CheckProgress
+from gpumend.api.vocabulary import CheckName, OrderReason, Phase, Source
+from gpumend.plan.node.repair import Repair
+from gpumend.plan.planned import questions
+
+_WILL_NOT_RUN = (OrderReason.WORKLOAD_PRESENT, OrderReason.LOAD_TEST_UNSUPPORTED)
+
+
+def can_clear(fault: Fault) -> bool:
+    """Whether the agent takes this fault off the list when its GPU passes the load test."""
+    return fault.source == Source.PROBE and bool(fault.needs_load or fault.check == CheckName.LOAD_TEST)
+
+
+def seconds(repair: Repair) -> float:
+    """How long a load test of this node runs."""
+    work, spec, asked = repair.record.spec.planned, repair.policy, None
+    if work and work.cause == "NewNode" and spec.new_nodes:
+        asked = spec.new_nodes.duration
+    elif repair.maintenance:
+        asked = repair.maintenance.spec.test_for
+    return load_seconds(asked or spec.load_test.duration)
+
+
+def _is_asked_for(repair: Repair) -> bool:
+    work = repair.record.spec.planned
+    is_test = work is not None and work.step is PlannedStep.TEST
+    if repair.status.phase is Phase.PENDING:
+        return False  # The node is in service.
+    if repair.planned and is_test:
+        return repair.release is None
+    if is_test or any(fault.check == CheckName.LOAD_TEST for fault in repair.status.faults):
+        return True  # What the load test found, it must confirm as cured.
+    if not (repair.running_type and repair.running_type.repairs_hardware):
+        return False
+    return repair.policy.load_test.after_repair or any(map(can_clear, repair.faults_for_step))
+
+
+def added_to(progress: CheckProgress, repair: Repair) -> CheckProgress:
+    """A new round of checks, with the load test if the work, a fault or the policy asks for it."""
+    if not _is_asked_for(repair):
+        return progress
+    if why := questions.cannot_test(repair.view):
+        return progress.replace(load_skipped=why)
+    return progress.replace(load_seconds=seconds(repair))
+
+
+def order(repair: Repair) -> LoadOrder | None:
+    """The load test that the Verify order carries."""
+    progress, view = repair.status.checks, repair.view
+    if progress is None or not progress.load_seconds or view.health is None:
+        return None
+    models = {gpu.model for gpu in view.health.status.gpus}
+    usual = {model: speeds for model, speeds in view.usual_speeds.items() if model in models}
+    return LoadOrder(seconds=progress.load_seconds, usual_speeds=usual or None)
+
+
+def dropped(progress: CheckProgress, reply: OrderResult) -> CheckProgress | None:
+    """The checks without their load test, if the agent has said that it will not run. No pod is evicted for it."""
+    if progress.load_seconds and reply.reason in _WILL_NOT_RUN:
+        return progress.replace(load_seconds=None, load_skipped=reply.message[:1000] or reply.reason)
+    return None
