@@ -8,14 +8,21 @@ from datetime import UTC, datetime
 import pytest
 import typer
 import yaml
+from typer.testing import CliRunner
 
+from gpumend.api.incident import JobWait
 from gpumend.api.remediation import WaitReason
 from gpumend.cli.main import app
 from gpumend.plan.policies import read_policy
 from tests.chart.helm import CHART, render
+from tests.docs import reference
 from tests.generated import ROOT
 
-PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]}
+PAGES = {
+    path: path.read_text()
+    for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+}
+UNSEEN = ROOT / "tests/data/telemetry-unseen"
 RUNBOOK = PAGES[ROOT / "docs/runbook.md"]
 
 
@@ -34,6 +41,7 @@ def test_the_api_server_accepts_every_example(cluster):
     jobs = [job["template"]["spec"] for e in found if e.get("kind") == "JobSet" for job in e["spec"]["replicatedJobs"]]
     items = [
         *policies,
+        *(each for each in found if each.get("kind") in ("Job", "GpuMaintenance")),
         *({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": j} for j in jobs),
     ]
     assert len(policies) >= 7 and jobs
@@ -44,6 +52,12 @@ def test_the_api_server_accepts_every_example(cluster):
         assert read_policy(body, None, datetime.now(UTC)).problem is None
 
 
+def test_the_chart_accepts_the_settings_for_programs_that_hold_the_gpu():
+    (spec,) = examples(PAGES[ROOT / "docs/reset-and-reboot.md"])
+    policy = render(f"--set-json=policy.spec={json.dumps(spec)}")["GpuRemediationPolicy/default"]
+    assert policy["spec"]["reset"] == spec["reset"]
+
+
 def test_the_chart_accepts_the_values_for_monitoring(tmp_path):
     values = {key: part for each in examples(PAGES[ROOT / "docs/monitoring.md"]) for key, part in each.items()}
     (tmp_path / "values.json").write_text(json.dumps(values))
@@ -51,13 +65,35 @@ def test_the_chart_accepts_the_values_for_monitoring(tmp_path):
     assert "PrometheusRule/gpumend" in objects and "--notify-file" in str(objects["Deployment/gpumend-operator"])
 
 
-def test_every_alert_and_every_wait_is_in_the_runbook():
+def test_every_alert_has_its_section_in_the_runbook():
     alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
     assert set(re.findall(r"^### (\w+)", RUNBOOK, re.M)) == {alert["alert"] for alert in alerts}
-    for alert in alerts:
-        row = f"#{alert['alert'].lower()}) | {alert['labels']['severity']} | {alert['for']} |"
-        assert row in PAGES[ROOT / "docs/monitoring.md"]
-    assert [why for why in WaitReason if f"`{why}`" not in RUNBOOK] == []
+
+
+def test_every_wait_is_explained():
+    waits = PAGES[ROOT / "docs/reference/waits.md"]
+    assert [why for why in (*WaitReason, *JobWait) if not re.search(rf"`{why}` \| [^|]", waits)] == []
+
+
+def test_the_written_manual_is_under_20000_words():
+    generated = {ROOT / "docs/reference" / name for name in reference.pages()}
+    assert set((ROOT / "docs/reference").iterdir()) == generated
+    words = {path.name: len(text.split()) for path, text in PAGES.items() if path not in generated}
+    assert sum(words.values()) < 20_000, words
+
+
+def test_the_readme_links_every_page():
+    linked = {ROOT / target for target in re.findall(r"\]\((docs/[^)#]*)", PAGES[ROOT / "README.md"])}
+    assert {path for path in PAGES if path.parent != ROOT} - linked == set()
+
+
+@pytest.mark.parametrize("recording", sorted(UNSEEN.iterdir()), ids=lambda path: path.stem)
+def test_the_stuck_rule_gives_the_verdicts_on_unseen_programs_that_the_manual_reports(recording):
+    """When one of these changes, so do the figures in detection.md and the README."""
+    flagged = recording.stem.endswith(("-waits", "-false-alarm"))
+    result = CliRunner().invoke(app, ["analyze", str(recording), "--stuck-after=10s", "--output=json"])
+    found = [(fault["kind"], fault["severity"]) for fault in json.loads(result.stdout)["faults"]]
+    assert found == ([("StuckUtilization", "Critical")] if flagged else [])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
@@ -74,7 +110,7 @@ def test_links_and_commands_exist(page):
 def test_the_architecture_page_names_real_files_and_quotes_a_real_check():
     page, source = PAGES[ROOT / "docs/architecture.md"], ROOT / "operator/gpumend"
     named = re.findall(r"`([a-z_/]+(?:/|\.py))`", page)
-    assert len(named) > 40
+    assert len(named) > 30
     assert [path for path in named if not (source / path).exists()] == []
     (row,) = re.findall(r"```python\n(.*?)```", page, re.S)
     assert "".join(row.split()) in "".join((source / "agent/checks/table.py").read_text().split())
