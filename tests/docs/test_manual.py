@@ -38,14 +38,9 @@ def anchors(text):
 def test_the_api_server_accepts_every_example(cluster):
     found = [each for text in PAGES.values() for each in examples(text)]
     policies = [each for each in found if each.get("kind") == "GpuRemediationPolicy"]
-    jobs = [job["template"]["spec"] for e in found if e.get("kind") == "JobSet" for job in e["spec"]["replicatedJobs"]]
-    items = [
-        *policies,
-        *(each for each in found if each.get("kind") in ("Job", "GpuMaintenance")),
-        *({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": j} for j in jobs),
-    ]
-    assert len(policies) >= 7 and jobs
-    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
+    others = [each for each in found if each.get("kind") in ("Job", "GpuMaintenance")]
+    assert len(policies) >= 7 and others
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": policies + others})
     done = cluster.kubectl("create", "--dry-run=server", "--validate=strict", "-o=yaml", "-f-", stdin=listed)
     assert done.returncode == 0, done.stderr
     for body in list(yaml.safe_load_all(done.stdout))[: len(policies)]:
@@ -68,6 +63,11 @@ def test_the_chart_accepts_the_values_for_monitoring(tmp_path):
 def test_every_alert_has_its_section_in_the_runbook():
     alerts = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["rules"]
     assert set(re.findall(r"^### (\w+)", RUNBOOK, re.M)) == {alert["alert"] for alert in alerts}
+
+
+@pytest.mark.parametrize(("page", "tested"), [("jobs.md", "examples/job.yaml")])
+def test_a_page_quotes_the_very_file_that_the_tests_run(page, tested):
+    assert f"\n{(ROOT / tested).read_text()}```" in PAGES[ROOT / "docs" / page]
 
 
 def test_every_wait_is_explained():
