@@ -13,6 +13,7 @@ from pathlib import Path
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.api.vocabulary import OrderAction, parse_duration
+from gpumend.detect.gpu.load_run import LoadRun
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
 from gpumend.node import hostfs, kmsg
@@ -22,6 +23,7 @@ from gpumend.node.actions.lock import locked
 from gpumend.node.actions.reboot import Rebooter
 from gpumend.node.actions.reset import Resetter, Timeouts
 from gpumend.node.cuda.canary import run_canary
+from gpumend.node.cuda.load.run import not_run, run_load
 from gpumend.node.deadline import within
 from gpumend.node.driver import NO_DRIVER, DriverInstall, find_driver
 from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
@@ -288,3 +290,10 @@ class RealHost:
         if not (driver := self._find_driver()):
             return CanaryResult(CanaryVerdict.INCONCLUSIVE, f"The GPU was not tested: {NO_DRIVER}")
         return await run_canary(gpu, driver.libraries)
+
+    async def load_test(self, gpus: Sequence[str], seconds: float) -> list[LoadRun]:
+        if self.told_to_let_go():
+            return [not_run(gpu, f"{LET_GO_FILE} asks gpumend to keep away from the driver") for gpu in gpus]
+        if not (driver := self._find_driver()):
+            return [not_run(gpu, NO_DRIVER) for gpu in gpus]
+        return await run_load(gpus, seconds, driver.libraries)

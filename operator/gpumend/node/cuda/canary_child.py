@@ -5,15 +5,16 @@ import ctypes
 import os
 import sys
 from array import array
-from ctypes import byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
 from typing import Any
 
 import pynvml as nv
 
 from gpumend.node.children import library
 from gpumend.node.children.library import Send
-from gpumend.node.cuda import canary_kernel
+from gpumend.node.cuda import canary_kernel, libcuda
 from gpumend.node.cuda.canary_kernel import THREADS_PER_BLOCK
+from gpumend.node.cuda.libcuda import BROKEN, HARMLESS, NOT_READY, Cuda, CudaError
 from gpumend.node.nvml import child
 from gpumend.node.nvml.reader import NvmlGpu
 
@@ -23,29 +24,6 @@ _ARITHMETIC = {"period": 251, "rounds": 1024, "mask": 0}
 _MEMORY = {"period": 65521, "rounds": 2}
 _BLOCKS_PER_SM = 32
 _LAUNCHES_TO_REACH_EVERY_SM = 4
-_MULTIPROCESSOR_COUNT = 16  # a CUdevice_attribute
-
-_HARMLESS = {
-    2: "its memory is in use",
-    46: "it is in exclusive or prohibited compute mode, and not ours",
-    216: "it is in exclusive use",
-    **dict.fromkeys((209, 218, 222), "the driver does not take the canary's PTX"),
-    **dict.fromkeys((221, 223), "the driver's PTX compiler is missing or switched off"),
-    **dict.fromkeys(range(805, 811), "it belongs to an MPS server"),
-}
-_BROKEN = {214: "an uncorrectable ECC error", 220: "an uncorrectable NVLink error", 226: "a contained memory error"}
-_NOT_READY = {
-    100: "CUDA sees no GPU",
-    101: "CUDA does not see this GPU",
-    802: "the NVSwitch fabric is not ready; is Fabric Manager running?",
-    803: "libcuda and the kernel module have different versions",
-}
-
-
-class CudaError(Exception):
-    def __init__(self, call: str, code: int) -> None:
-        super().__init__(f"CUDA error {code} in {call}")
-        self.code = code
 
 
 class WrongAnswer(Exception):
@@ -61,21 +39,21 @@ def judge_error(error: CudaError, *, launched: bool) -> dict[str, Any]:
 
     A check that could not run has found nothing. Once the kernel is under way, an error is the GPU's.
     """
-    if error.code in _BROKEN:
-        return outcome("Failed", f"The GPU had {_BROKEN[error.code]} ({error})")
-    if error.code in _HARMLESS:
-        return outcome("Inconclusive", f"The GPU was not tested: {_HARMLESS[error.code]} ({error})", harmless=True)
+    if error.code in BROKEN:
+        return outcome("Failed", f"The GPU had {BROKEN[error.code]} ({error})")
+    if error.code in HARMLESS:
+        return outcome("Inconclusive", f"The GPU was not tested: {HARMLESS[error.code]} ({error})", harmless=True)
     if launched:
         return outcome("Failed", f"The test kernel did not complete ({error})")
-    return outcome("Inconclusive", f"The GPU was not tested: {_NOT_READY.get(error.code, 'CUDA failed')} ({error})")
+    return outcome("Inconclusive", f"The GPU was not tested: {NOT_READY.get(error.code, 'CUDA failed')} ({error})")
 
 
 class Canary:
     def __init__(self, library: Any, send: Send) -> None:
-        self._library = library
+        self._cuda = Cuda(library)
         self._send = send
         self._function = c_void_p()
-        self._out, self._ran_on = c_uint64(), c_uint64()
+        self._out = self._ran_on = 0
         self._launched = False
 
     def run(self, pci: str | None) -> dict[str, Any]:
@@ -99,47 +77,36 @@ class Canary:
         message = f"Results from all {sms} SMs and {MEMORY_SLICE >> 20} MiB of memory match the host's bit for bit"
         return outcome("Passed", message)
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        if code := getattr(self._library, name)(*arguments):
-            raise CudaError(name, code)
-
     def _prepare(self, pci: str | None) -> int:
-        device, sms, context, module = c_int(), c_int(), c_void_p(), c_void_p()
-        self._call("cuInit", 0)
-        if pci:
-            self._call("cuDeviceGetByPCIBusId", byref(device), f"{pci}.0".encode())
-        else:
-            self._call("cuDeviceGet", byref(device), 0)
-        self._call("cuDeviceGetAttribute", byref(sms), _MULTIPROCESSOR_COUNT, device)
-        self._call("cuDevicePrimaryCtxRetain", byref(context), device)
-        self._call("cuCtxSetCurrent", context)
-        self._call("cuModuleLoadData", byref(module), canary_kernel.PTX)
-        self._call("cuModuleGetFunction", byref(self._function), module, b"canary")
-        size = max(MEMORY_SLICE, sms.value * _BLOCKS_PER_SM * THREADS_PER_BLOCK * 4)
-        self._call("cuMemAlloc_v2", byref(self._out), c_size_t(size))
-        self._call("cuMemAlloc_v2", byref(self._ran_on), c_size_t(size // THREADS_PER_BLOCK))
-        return sms.value
+        self._cuda.open(pci)
+        sms = self._cuda.attribute(libcuda.MULTIPROCESSOR_COUNT)
+        self._function = self._cuda.compile(canary_kernel.PTX, "canary")
+        size = max(MEMORY_SLICE, sms * _BLOCKS_PER_SM * THREADS_PER_BLOCK * 4)
+        self._out = self._cuda.allocate(size)
+        self._ran_on = self._cuda.allocate(size // THREADS_PER_BLOCK)
+        return sms
 
     def _fetch(self, address: int, size: int) -> bytearray:
         data = bytearray(size)
-        self._call("cuMemcpyDtoH_v2", (ctypes.c_char * size).from_buffer(data), c_uint64(address), c_size_t(size))
+        target = (ctypes.c_char * size).from_buffer(data)
+        self._cuda.call("cuMemcpyDtoH_v2", target, c_uint64(address), c_size_t(size))
         return data
 
     def _compute(self, blocks: int, seed: int, *, period: int, rounds: int, mask: int) -> set[int]:
         """Runs the kernel and compares its output. Returns the SMs that took part."""
-        values = [self._out, self._ran_on, *map(c_uint32, (seed, period, rounds, mask))]
-        parameters = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        self._call("cuLaunchKernel", self._function, blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0, None, parameters, None)
+        buffers = map(c_uint64, (self._out, self._ran_on))
+        numbers = map(c_uint32, (seed, period, rounds, mask))
+        self._cuda.launch(self._function, blocks, THREADS_PER_BLOCK, *buffers, *numbers)
         self._launched = True
         self._send({"launched": True})
         pattern = canary_kernel.expected(seed, period, rounds, mask)
-        self._call("cuCtxSynchronize")
-        ran_on = array("I", self._fetch(self._ran_on.value, blocks * 4))
+        self._cuda.call("cuCtxSynchronize")
+        ran_on = array("I", self._fetch(self._ran_on, blocks * 4))
 
         pattern *= max(1, (4 << 20) // len(pattern))
         size = blocks * THREADS_PER_BLOCK * 4
         for offset in range(0, size, len(pattern)):
-            got = self._fetch(self._out.value + offset, min(len(pattern), size - offset))
+            got = self._fetch(self._out + offset, min(len(pattern), size - offset))
             if not pattern.startswith(got):
                 pairs = enumerate(zip(array("I", got), array("I", pattern), strict=False), start=offset // 4)
                 index, (wrong, right) = next(pair for pair in pairs if pair[1][0] != pair[1][1])
@@ -169,11 +136,8 @@ def run(pci: str, directory: str | None, send: Send) -> dict[str, Any]:
     # Hiding the other GPUs keeps a broken one from failing this test, and this test away from their work.
     if visible := instances[0] if instances else uuid:
         os.environ["CUDA_VISIBLE_DEVICES"] = visible
-    for compiler in ("libnvidia-gpucomp", "libnvidia-ptxjitcompiler") if directory else ():
-        with contextlib.suppress(OSError):
-            library.load(directory, compiler)
     try:
-        result = Canary(library.load(directory, "libcuda"), send).run(None if instances else pci)
+        result = Canary(libcuda.load(directory), send).run(None if instances else pci)
     except (OSError, AttributeError) as error:
         return outcome("Inconclusive", f"The GPU was not tested: libcuda cannot be used: {error}")
     if instances:

@@ -56,7 +56,7 @@ class Process:
 
     @property
     def ours(self) -> bool:
-        """Whether it is the agent, or its NVML or canary child."""
+        """Whether it is the agent, or one of its children: for NVML, the canary or the load test."""
         return os.getpid() in (self.pid, self.parent)
 
     def holds(self, gpu: GpuReading) -> bool:
