@@ -5,6 +5,7 @@ usage: python -m benchmarks.load_on_gpu [SECONDS]     (needs an idle NVIDIA GPU 
 PyTorch multiplies two 8192 x 8192 matrices of normally distributed bf16 numbers for as long as the test heats the card,
 which is half of SECONDS. Both rates are all operations over all the time that the kernels ran, by the GPU's clock.
 PyTorch's copies are medians: of 1 GiB on the card, and with pinned memory of whichever of two sizes is faster.
+The test's are upper deciles: of 1 GiB on the card, and of 32 MiB with the host.
 """
 
 import asyncio

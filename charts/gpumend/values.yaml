@@ -64,6 +64,7 @@ agent:
     - operator: Exists
   priorityClassName: system-node-critical
   # No memory limit: the driver's share of a CUDA context differs widely between cards and releases.
+  # While a load test runs, it takes about 250 MiB more for each GPU.
   resources:
     requests: {cpu: 10m, memory: 128Mi}
   updateStrategy:

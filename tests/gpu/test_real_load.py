@@ -1,4 +1,6 @@
 import asyncio
+import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -124,3 +126,10 @@ def test_it_is_no_workload_and_cancelling_frees_the_gpu(gpu):
         await host.close()
 
     asyncio.run(scenario())
+
+
+def test_check_with_load_passes():
+    command = [sys.executable, "-c", "from gpumend.cli.main import main; main()", "check", "--load", "5s", "-o", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert {gpu["loadTest"]["outcome"] for gpu in json.loads(done.stdout)["gpus"]} == {"Passed"}

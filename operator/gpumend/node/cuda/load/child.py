@@ -43,15 +43,15 @@ Outcome = dict[str, Any]
 
 
 def _not_run(reason: str) -> Outcome:
-    return {"end": "NotRun", "message": f"The GPU was not tested: {reason}"}
+    return {"end": "NotRun", "message": reason}
 
 
 def _unsupported(reason: str) -> Outcome:
-    return {"end": "Unsupported", "message": f"The GPU was not tested: {reason}"}
+    return {"end": "Unsupported", "message": reason}
 
 
-def _broke(message: str) -> Outcome:
-    return {"end": "Broke", "message": message}
+def _broke(reason: str) -> Outcome:
+    return {"end": "Broke", "message": reason}
 
 
 def judge_error(error: CudaError, *, began: bool) -> Outcome:
@@ -61,7 +61,7 @@ def judge_error(error: CudaError, *, began: bool) -> Outcome:
     if reason := (HARMLESS | _NOT_THE_GPUS_FAULT).get(error.code):
         return _not_run(f"{reason} ({error})")
     if began:
-        return _broke(f"The GPU had {BROKEN.get(error.code, 'an error')} under load ({error})")
+        return _broke(f"it had {BROKEN.get(error.code, 'an error')} ({error})")
     return _not_run(f"{(NOT_READY | BROKEN).get(error.code, 'CUDA failed')} ({error})")
 
 
@@ -84,7 +84,7 @@ def load(cuda: Cuda, pci: str, seconds: float, read: Callable[[], Row]) -> Outco
     except CudaError as error:
         outcome = judge_error(error, began=schedule is not None)
     except Hung:
-        outcome = _broke(f"A test kernel did not end within {format_duration(PATIENCE)}")
+        outcome = _broke(f"a test kernel did not end within {format_duration(PATIENCE)}")
     except InUse:
         outcome = _not_run(_IN_USE)
     except TooLittleMemory:

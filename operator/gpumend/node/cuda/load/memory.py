@@ -1,7 +1,6 @@
 """Walks the card's free memory, and copies on the card and both ways with the host. Every word is checked."""
 
 import ctypes
-import statistics
 import time
 from array import array
 from collections.abc import Callable
@@ -20,6 +19,7 @@ REGION = 1 << 30
 HOST_COPY = 32 << 20
 """Also the pinned memory that each GPU's test takes from the host."""
 _LEFT_FREE = 256 << 20  # for the driver
+_FEWEST_COPIES = 20  # for a steady speed, even if the walk took their time
 _WORDS_CHECKED_BY_HOST = 1024
 _ALL_BITS = (1 << 64) - 1
 
@@ -50,7 +50,7 @@ class Memory:
         self._regions: list[Region] = []
         self.free: int | None = None
         self.walked: int | None = None
-        self._rates: dict[str, list[float]] = {"card": [], "to": [], "from": []}
+        self._rates: dict[str, list[float]] = {"memory_gbps": [], "to_gpu_gbps": [], "from_gpu_gbps": []}
 
     def take(self) -> None:
         """Allocates nearly all free memory. Raises TooLittleMemory."""
@@ -97,9 +97,9 @@ class Memory:
                 self._gpu.copy(target.pointer, source.pointer, target.size)
             self._check(target, seed)
             self._finish("copy")
-            self._rates["card"].append(2 * target.size / timing.seconds)
+            self._rates["memory_gbps"].append(2 * target.size / timing.seconds)
 
-        self._repeat(once, until)
+        self._repeat(once, until, at_least=_FEWEST_COPIES)
 
     def copy_with_host(self, until: float) -> None:
         """Moves one region to another through the host, piece by piece."""
@@ -117,25 +117,21 @@ class Memory:
             self._check(target, seed)
             if self._finish("host-copy"):
                 self._check_on_host(target.offset + target.size - HOST_COPY, seed)
-            self._rates["from"] += [HOST_COPY / down.seconds for down, _ in timings]
-            self._rates["to"] += [HOST_COPY / up.seconds for _, up in timings]
+            self._rates["from_gpu_gbps"] += [HOST_COPY / down.seconds for down, _ in timings]
+            self._rates["to_gpu_gbps"] += [HOST_COPY / up.seconds for _, up in timings]
 
         self._repeat(once, until)
 
     def speeds(self) -> dict[str, float]:
         """Fields of Speeds."""
-        card, to_gpu, from_gpu = (self._rates[way] for way in ("card", "to", "from"))
-        speeds = {"memory_gbps": statistics.median(card)} if card else {}
-        if to_gpu:
-            # GPUs may share a link to the host. The faster copies are those that had it to themselves.
-            speeds |= {"to_gpu_gbps": _upper_decile(to_gpu), "from_gpu_gbps": _upper_decile(from_gpu)}
-        return {name: round(rate / 1e9, 1) for name, rate in speeds.items()}
+        # GPUs may share a link to the host. The faster copies had it to themselves, and were queued without a pause.
+        return {name: round(_upper_decile(rates) / 1e9, 1) for name, rates in self._rates.items() if rates}
 
-    def _repeat(self, once: Callable[[int], None], until: float) -> None:
-        while True:
+    def _repeat(self, once: Callable[[int], None], until: float, at_least: int = 1) -> None:
+        done = 0
+        while done < at_least or time.monotonic() < until:
             once(self._random.getrandbits(64))
-            if time.monotonic() >= until:
-                return
+            done += 1
 
     def _two_regions(self) -> list[Region]:
         return self._random.sample([region for region in self._regions if region.size == self._regions[0].size], 2)

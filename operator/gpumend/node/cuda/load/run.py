@@ -20,7 +20,7 @@ _children: dict[str, Child] = {}
 
 
 def not_run(pci: str, reason: str) -> LoadRun:
-    return LoadRun(pci, RunEnd.NOT_RUN, f"The GPU was not tested: {reason}")
+    return LoadRun(pci, RunEnd.NOT_RUN, reason)
 
 
 async def run_load(

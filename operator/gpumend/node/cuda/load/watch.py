@@ -75,5 +75,5 @@ def summarize(samples: Sequence[Sample], heats: Sequence[tuple[float, float]]) -
         "power_watts": round(statistics.median(power), 1) if power else None,
         "power_limit_watts": limit / 1000 if limit else None,
         "temperature": max((sample.temperature_c for sample in loaded if sample.temperature_c), default=None),
-        "slowdown_share": round(statistics.mean(slowed), 3) if slowed else None,
+        "slowdown_share": round(statistics.fmean(slowed), 3) if slowed else None,
     }
