@@ -36,4 +36,4 @@ def random_case(format: Format, random: Random) -> bytes:
     for _ in range(LINKS):
         x = fma(x, factor, term, format.precision)
         total += int.from_bytes(format.encode([x]), "little")
-    return format.encode([start, factor, term, x]) + (total % 256**format.size).to_bytes(format.size, "little")
+    return format.encode([start, factor, term, x]) + (total % (1 << 8 * format.size)).to_bytes(format.size, "little")

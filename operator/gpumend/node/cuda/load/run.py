@@ -62,7 +62,7 @@ async def _run(pci: str, command: Sequence[str], deadline: float) -> LoadRun:
 
 
 def _load_run(pci: str, message: dict[str, Any]) -> LoadRun:
-    typed = {
+    typed: dict[str, Any] = {
         "end": RunEnd(message["end"]),
         "speeds": Speeds(**message.get("speeds", {})),
         "formats": tuple(message.get("formats", ())),
