@@ -12,7 +12,9 @@ spec:
   podFailurePolicy:
     rules:
       - action: Ignore
-        onPodConditions: [{type: DisruptionTarget}, {type: gpumend.dev/GpuFault}]
+        onPodConditions:
+          - {type: DisruptionTarget, status: "True"}
+          - {type: gpumend.dev/GpuFault, status: "True"}
   template:
     spec:
       nodeSelector: {pool: training}
