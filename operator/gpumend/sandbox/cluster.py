@@ -6,6 +6,7 @@ import shutil
 import sys
 import sysconfig
 import tempfile
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -60,9 +61,12 @@ async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: flo
     """Polls `look` until it gives a true value, and returns that."""
     try:
         async with asyncio.timeout(seconds):
-            while not (found := await look()):
-                await asyncio.sleep(0.1)
-            return found
+            while True:
+                began = time.monotonic()
+                if found := await look():
+                    return found
+                # Many of these run at once, and must not be what keeps the API server busy.
+                await asyncio.sleep(min(0.1 + 5 * (time.monotonic() - began), 1))
     except TimeoutError:
         raise SandboxError(f"gave up waiting for {what}") from None
 
@@ -76,7 +80,9 @@ class Sandbox:
         self.agents: dict[str, Agent] = {}
         self.metrics_ports: dict[str, int] = {}
         self.pace = pace
-        self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(lambda: who, manager="gpumend-agent")
+        self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(
+            lambda: who, manager="gpumend-agent", light=True
+        )
         self._values = {"policy": {"create": False}, **(values or {})}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._pod_homes: dict[str, str] = {}

@@ -5,7 +5,8 @@ import json
 import os
 import subprocess
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPSConnection
 from pathlib import Path
 
 from gpumend.api.base import Json
@@ -22,6 +23,25 @@ CONTROLLERS = (
     "clusterrole-aggregation,daemonset,deployment,disruption,garbagecollector,job,namespace,podgc,replicaset,"
     "serviceaccount,statefulset"
 )
+# Nothing here has many watchers of these. Each watch cache costs CPU every second, for etcd's progress reports.
+UNCACHED = (
+    "apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io "
+    "clusterrolebindings.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io controllerrevisions.apps "
+    "cronjobs.batch csidrivers.storage.k8s.io csinodes.storage.k8s.io csistoragecapacities.storage.k8s.io "
+    "deviceclasses.resource.k8s.io endpoints endpointslices.discovery.k8s.io flowschemas.flowcontrol.apiserver.k8s.io "
+    "horizontalpodautoscalers.autoscaling ingressclasses.networking.k8s.io ingresses.networking.k8s.io "
+    "ipaddresses.networking.k8s.io limitranges mutatingwebhookconfigurations.admissionregistration.k8s.io "
+    "networkpolicies.networking.k8s.io persistentvolumeclaims persistentvolumes podtemplates "
+    "priorityclasses.scheduling.k8s.io prioritylevelconfigurations.flowcontrol.apiserver.k8s.io "
+    "replicationcontrollers resourceclaims.resource.k8s.io resourceclaimtemplates.resource.k8s.io resourcequotas "
+    "resourceslices.resource.k8s.io rolebindings.rbac.authorization.k8s.io roles.rbac.authorization.k8s.io "
+    "runtimeclasses.node.k8s.io secrets servicecidrs.networking.k8s.io services statefulsets.apps "
+    "storageclasses.storage.k8s.io validatingadmissionpolicies.admissionregistration.k8s.io "
+    "validatingadmissionpolicybindings.admissionregistration.k8s.io "
+    "validatingwebhookconfigurations.admissionregistration.k8s.io volumeattachments.storage.k8s.io "
+    "volumeattributesclasses.storage.k8s.io"
+)
+PASSED_ON = ("PYTHONPATH", "LANG", "GOGC", "GOMAXPROCS")
 
 
 class ControlPlane:
@@ -37,7 +57,7 @@ class ControlPlane:
             "HOME": str(directory),
             "KUBECONFIG": str(self.kubeconfig),
         }
-        self.environment |= {key: os.environ[key] for key in ("PYTHONPATH", "LANG") if key in os.environ}
+        self.environment |= {key: os.environ[key] for key in PASSED_ON if key in os.environ}
 
     def credentials(self, token: str = "") -> Credentials:
         """The administrator's credentials, or those of a token."""
@@ -111,6 +131,7 @@ class ControlPlane:
                 "allow-privileged": "true",
                 "feature-gates": "WatchList=false",
                 "disable-admission-plugins": "TaintNodesByCondition",
+                "watch-cache-sizes": ",".join(f"{resource}#0" for resource in UNCACHED.split()),
             },
         )
         await self.ready()
@@ -133,9 +154,21 @@ class ControlPlane:
                     await api.request("GET", "/api/v1/namespaces/default")
                     await api.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:discovery")
                     await api.get(POLICIES, "any")  # 503 until custom resources are served.
-                    return
+                    # The controller manager exits if that takes more than ten seconds.
+                    if await asyncio.to_thread(self._healthy):
+                        return
                 await asyncio.sleep(0.2)
         raise SandboxError(f"the API server did not start:\n{self.processes['kube-apiserver'].log_tail()}")
+
+    def _healthy(self) -> bool:
+        address = self.server.removeprefix("https://")
+        with (
+            closing(HTTPSConnection(address, timeout=5, context=self.credentials().tls())) as server,
+            suppress(OSError),
+        ):
+            server.request("GET", "/healthz")
+            return server.getresponse().status == 200
+        return False
 
     def run(self, tool: str, *arguments: str | Path, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
         """Runs kubectl or helm as the administrator."""
