@@ -11,7 +11,7 @@ sandbox: $(READY) ## Keep that cluster running
 	$(BIN)/gpumend sandbox
 
 test: $(READY) ## Everything that needs no GPU and no virtual machine
-	$(BIN)/pytest -n 3 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadgroup --no-loadscope-reorder --durations 15
 
 lint: $(READY)
 	$(BIN)/ruff check

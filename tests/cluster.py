@@ -8,7 +8,10 @@ import sys
 import threading
 import time
 import urllib.request
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
+
+from typer.testing import CliRunner
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
@@ -16,6 +19,8 @@ from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.verdict import HEALTHY
+from gpumend.cli.main import app
+from gpumend.cli.oncall.options import command_first
 from gpumend.kube.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,
@@ -32,6 +37,7 @@ from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.hardware import Machine
 
+LONGEST_PAUSE = 0.4
 ALL_RIGHTS = dict.fromkeys(("deletePods", "deleteNodes", "externalRemediation", "checkJobs"), True)
 TEST_POLICY = {
     "mode": "Enforce",
@@ -46,21 +52,35 @@ def merged(base, changes):
     return {k: merged(base[k], v) if isinstance(v, dict) and k in base and k in changes else v for k, v in both.items()}
 
 
+def turns(seconds):
+    """Yields until the time is up, and once after that. A turn that was costly is followed by a longer pause."""
+    began = time.monotonic()
+    while True:
+        turn = time.monotonic()
+        yield
+        if turn > began + seconds:
+            return
+        now = time.monotonic()
+        time.sleep(0.05 + min(20 * (now - turn), (now - began) / 3, LONGEST_PAUSE))
+
+
 def eventually(look, seconds=60):
     """The first true value."""
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, f"line {look.__code__.co_firstlineno} never came true"
-        time.sleep(0.05)
-    return found
+    for _ in turns(seconds):
+        if found := look():
+            return found
+    raise AssertionError(f"line {look.__code__.co_firstlineno} never came true")
 
 
 def stays(look, seconds=1.5):
     """Fails if `look` turns false. On a busy machine that proves nothing, so call `Cluster.reconciled` first."""
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    for _ in turns(seconds):
         assert look(), f"line {look.__code__.co_firstlineno} stopped being true"
-        time.sleep(0.1)
+
+
+def _started(bodies):
+    found = map(GpuRemediation.model_validate, bodies)
+    return sorted((record for record in found if record.status.started_at), key=lambda r: r.status.started_at)
 
 
 class _Blocking:
@@ -107,9 +127,14 @@ class Cluster:
         return self.plane.run("kubectl", *arguments, stdin=stdin)
 
     def gpumend(self, *arguments, stdin="", **environment):
+        """Runs a command. Unless it has a prompt to answer, in this process, which saves two seconds of imports."""
         environment = {**self.plane.environment, **environment}
-        command = [sys.executable, "-m", "gpumend", *arguments]
-        return subprocess.run(command, input=stdin, env=environment, capture_output=True, text=True, timeout=120)
+        if stdin:  # CliRunner would echo the answer into standard output.
+            command = [sys.executable, "-m", "gpumend", *arguments]
+            return subprocess.run(command, input=stdin, env=environment, capture_output=True, text=True, timeout=120)
+        only_these = {**dict.fromkeys(os.environ), **environment}
+        done = CliRunner().invoke(app, command_first(list(arguments)), "", only_these, catch_exceptions=False)
+        return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
     def node(self, name):
         return NodeFacts.of(self.api.get(NODES, name))
@@ -122,19 +147,25 @@ class Cluster:
         return [body for body in listed if body["spec"]["nodeName"] == node]
 
     def records(self, node):
-        found = map(GpuRemediation.model_validate, self.record_bodies(node))
-        return sorted((record for record in found if record.status.started_at), key=lambda r: r.status.started_at)
+        return _started(self.record_bodies(node))
 
     def record(self, node, state, index=-1, seconds=60):
         """The node's latest repair, once `state` is its phase or what it waits for."""
-        deadline = time.monotonic() + seconds
-        while True:
-            records = self.records(node)
-            status = records[index].status if len(records) > max(index, 0) else None
-            if status and state in (status.phase, status.waiting and status.waiting.reason):
-                return records[index]
-            assert time.monotonic() < deadline, f"{node} never reached {state}: {status and status.wire()}"
-            time.sleep(0.05)
+
+        async def watch():
+            bodies, status = {}, None
+            changes = self.sandbox.api.changes(REMEDIATIONS, fields=f"spec.nodeName={node}")
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds), aclosing(changes):
+                    async for batch in changes:
+                        bodies |= batch
+                        records = _started(filter(None, bodies.values()))
+                        status = records[index].status if len(records) > max(index, 0) else None
+                        if status and state in (status.phase, status.waiting and status.waiting.reason):
+                            return records[index]
+            raise AssertionError(f"{node} never reached {state}: {status and status.wire()}")
+
+        return self.wait(watch())
 
     def reconciled(self, node):
         """Waits for proof that the operator has seen the node as it is now, and has nothing more to do to it.

@@ -1,8 +1,11 @@
+import gc
 import os
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.order import spread_over_workers
 
 _POWER = {"reboot", "shutdown", "poweroff", "halt", "systemctl", "nsenter"}
 _KERNEL_FILES = {"/dev/kmsg", "/proc/sysrq-trigger"}
@@ -29,7 +32,20 @@ def pytest_addoption(parser):
     parser.addoption("--promise", type=int, metavar="N", help="run only the tests of promise N of docs/promises.md")
 
 
+def pytest_configure():
+    # The Kubernetes programs are most of the tests' CPU time. This trades memory for about a tenth of it.
+    os.environ.setdefault("GOGC", "400")
+    gc.set_threshold(20_000, 20, 20)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook.
 def pytest_collection_modifyitems(config, items):
+    if hasattr(config, "workerinput"):
+        spread_over_workers(items)
     if (number := config.getoption("promise")) is None:
         return
     kept = {item for item in items if any(number in mark.args for mark in item.iter_markers("promise"))}

@@ -17,19 +17,13 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import clock_skew, expiry, held_until
 from gpumend.kube.resources import HEALTHS, LEASES, NODES
 from gpumend.sandbox.hardware import Cure, LoadTrouble, Machine, Symptom
-from tests.cluster import Cluster, eventually
+from tests.cluster import eventually
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
 PACE = Intervals(probe=0.1, usage=0.25, lease=1, boot_grace=0, reset_grace=0)
 SLOW_LEASE = Intervals(probe=0.1, usage=0.25, lease=60, boot_grace=0, reset_grace=0)
 FAULT = {"id": "mine/1", "kind": "Other", "severity": "Critical", "remedy": "ResetGPU", "pci": "0000:07:00"}
 _numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def plane():
-    with Cluster({"admissionPolicy": {"create": False}}) as cluster:
-        yield cluster
 
 
 class Proxy:

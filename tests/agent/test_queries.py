@@ -12,7 +12,7 @@ from gpumend.detect.ranks.report import NO_PORT
 from gpumend.kube.resources import HEALTHS
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant
 from gpumend.sandbox.ranks import nccl_status
-from tests.agent.test_loop import PACE, Node, plane  # noqa: F401
+from tests.agent.test_loop import PACE, Node
 from tests.cluster import eventually
 
 PODS = [{"namespace": "ml", "name": f"train-{index}", "uid": f"uid-{index}"} for index in range(2)]
@@ -30,7 +30,7 @@ def connections(machine):
 
 
 @pytest.fixture
-def node(plane):  # noqa: F811
+def node(plane):
     node = Node(plane)
     with_job(node.machine)
     yield node

@@ -1,13 +1,11 @@
 """A Job with one rank on each of a pool's new nodes."""
 
-import time
-
 from gpumend.api import keys
 from gpumend.api.incident import GpuJobIncident
 from gpumend.kube.resources import INCIDENTS, JOBS, PODS
 from gpumend.sandbox.hardware import Cure, Symptom
 from gpumend.sandbox.jobs import training_job
-from tests.cluster import eventually
+from tests.cluster import eventually, turns
 
 
 class Training:
@@ -50,15 +48,13 @@ class Training:
 
     def incident(self, state, seconds=60):
         """The job's only incident, once `state` is its phase or what it waits for."""
-        deadline = time.monotonic() + seconds
-        while True:
+        for _ in turns(seconds):
             found = self.incidents()
             assert len(found) <= 1, found
             status = found[0].status if found else None
             if status and state in (status.phase, status.waiting and status.waiting.reason):
                 return found[0]
-            assert time.monotonic() < deadline, f"never reached {state}: {status and status.wire()}"
-            time.sleep(0.1)
+        raise AssertionError(f"never reached {state}: {status and status.wire()}")
 
     def events(self, reason):
         return [event for event in self.cluster.events(self.pool.namespace, "train") if event["reason"] == reason]

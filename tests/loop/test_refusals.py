@@ -6,6 +6,7 @@ import re
 import ssl
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -31,8 +32,8 @@ def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operat
     operator = replace_operator("refused", accident=f"refuse-nth-write={switch}")
     pool.policy(budget={"maxRepairing": 4, "maxQuarantined": "100%", "maxCordoned": 6, "maxRepairsPerHour": 99})
     nodes = pool.add(WRITES)
-    for node in nodes:
-        pool.deploy(node, f"job-{node.name}")
+    with ThreadPoolExecutor(6) as threads:
+        list(threads.map(lambda node: pool.deploy(node, f"job-{node.name}"), nodes))
     eventually(lambda: all(cluster.node(node.name).condition == ("True", "NoFault", "no GPU fault") for node in nodes))
     # The last node is spared by name: on a slow machine a repair makes more writes, for its waits and lost races.
     switch.write_text(" ".join(node.name for node in nodes[:-1]))
@@ -46,10 +47,10 @@ def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operat
         return dict(re.findall(r"^refusing (\S+) \S+ (\S+)", operator.log.read_text(), re.M))
 
     def at_rest(node):
-        records = cluster.records(node.name)
-        return node.name in refused() or (records and records[0].status.phase == "Succeeded")
+        return node.name in refused() or any(each.status.phase == "Succeeded" for each in cluster.records(node.name))
 
-    eventually(lambda: all(map(at_rest, nodes)), 120)
+    for node in nodes:
+        eventually(lambda node=node: at_rest(node), 120)
     assert len(refused()) >= 14 and nodes[-1].name not in refused()
 
     def told():

@@ -84,7 +84,7 @@ def test_something_that_is_no_kernel_log_is_an_error(tmp_path):
 
 def test_a_flood_comes_in_bounded_batches_and_hides_nothing(device):
     path, writer = device
-    flood = 800_000
+    flood = 50 * kmsg.BATCH
 
     def write():
         for start in range(0, flood, 1000):
