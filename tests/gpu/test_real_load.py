@@ -88,8 +88,12 @@ def test_it_does_not_start_beside_a_workload(gpu, running):
 
 
 async def until_loaded(host: RealHost) -> None:
+    """Waits for two seconds of full load. A single reading may still show the test before."""
+    in_a_row = 0
     async with asyncio.timeout(60):
-        while (sample := (await host.probe()).gpus[0].sample).gpu_util < 90 or not sample.pids:
+        while in_a_row < 10:
+            sample = (await host.probe()).gpus[0].sample
+            in_a_row = in_a_row + 1 if sample.gpu_util >= 90 and sample.pids else 0
             await asyncio.sleep(0.2)
 
 
@@ -106,6 +110,7 @@ def test_it_gives_way_to_a_workload_that_arrives(gpu, running):
 
     run = asyncio.run(scenario())
     assert (run.end, run.mismatches) == (RunEnd.NOT_RUN, ())
+    assert run.seconds > 1
     assert "another process" in run.message
 
 

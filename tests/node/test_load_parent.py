@@ -15,6 +15,8 @@ from gpumend.node.cuda.load import child, run
 from gpumend.node.cuda.load.run import run_load
 from gpumend.node.nvml.prober import DriverLibraries
 from gpumend.node.procfs import processes
+from gpumend.node.real import LET_GO_FILE
+from tests.node.machine import Machine
 
 GPUS = ["0000:3b:00", "0000:5e:00"]
 
@@ -66,6 +68,14 @@ def test_without_a_driver_it_is_not_run(tmp_path):
     [result] = asyncio.run(run_load(GPUS[:1], 5, DriverLibraries(tmp_path)))
     assert result.end is RunEnd.NOT_RUN
     assert "NVML" in result.message
+
+
+def test_a_host_that_was_told_to_let_go_does_not_open_the_driver(tmp_path):
+    machine = Machine(tmp_path)
+    machine.install_driver()
+    machine.write(LET_GO_FILE.lstrip("/"))
+    results = asyncio.run(machine.host().load_test(GPUS, 5))
+    assert [(result.end, LET_GO_FILE in result.message) for result in results] == [(RunEnd.NOT_RUN, True)] * 2
 
 
 @pytest.mark.parametrize(("spare", "close", "status"), [(100, True, 1), (0.5, False, -signal.SIGALRM)])

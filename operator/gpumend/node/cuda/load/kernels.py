@@ -138,7 +138,7 @@ _WMMA = {
 
 def _wmma(format: Format, way: _Wmma) -> Kernel:
     """wmma compiles to the instructions of mma.sync, and hides how each generation spreads a tile over a warp."""
-    shape = Shape(format, m=way.side, n=2 * way.side, k=way.k, panel=way.side, a_tiles=8, b_tiles=4)
+    shape = Shape(format, m=way.side, n=2 * way.side, k=way.k, panel=way.side, a_tiles=16, b_tiles=4)
     size, sums, results = f"m{way.side}n{way.side}k{way.k}", format.sum_ptx, way.side**2 // 32
     types = "f32.f32" if format is FP16 else f"{sums}.{format.ptx}.{format.ptx}.{sums}"
 
