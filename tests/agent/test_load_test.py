@@ -11,7 +11,7 @@ from gpumend.api.health import AgentStatus, GpuHealth, HealthStatus, Order
 from gpumend.api.load import LoadOrder, Speeds
 from gpumend.detect.readings import Usage
 from gpumend.observe.metrics.agent_metrics import AgentMetrics
-from gpumend.sandbox.hardware import LoadTrouble, Machine, Tenant
+from gpumend.sandbox.hardware import LoadTrouble, Machine, Tenant, Throttle
 
 FIRST, SECOND, THIRD = "0000:07:00", "0000:17:00", "0000:27:00"
 WRONG = f"{SECOND}/Other/wrong-result"
@@ -233,6 +233,15 @@ def test_the_load_test_decides_whether_a_hot_card_is_cured(cured, state, faults)
     assert (node.verify(checks=["slowdown"]).state, node.faults) == (state, faults)
 
 
+def test_a_load_test_that_gives_way_does_not_hide_a_brake_that_is_still_on():
+    node = Node()
+    node.throttle_gpu(1, Throttle.POWER_BRAKE)
+    assert node.after(420)
+    node.work(FIRST)
+    assert ending(node.verify(checks=["slowdown"])) == ("Inconclusive", "WorkloadPresent")
+    assert node.verify(checks=["slowdown"], vouched=True).state == "Failed"
+
+
 def test_mig_is_unsupported_unless_another_try_may_tell_more():
     node = Node()
     node.set_mig(0)
@@ -312,11 +321,11 @@ def test_its_own_load_raises_no_fault():
 
     async def an_hour_passes():
         await node.watch(3600)
-        seen.extend([*node.faults, *(check.name for check in node.monitor.check_statuses if check.state == "Unknown")])
+        seen.extend(node.faults)
         node.load_seconds = 0
 
     node.verify(meanwhile=an_hour_passes)
-    assert (set(seen) - {"kernel-log", "rdma", "fabric-manager"}, node.faults) == (set(), [SLOW])
+    assert (seen, node.faults) == ([], [SLOW])
 
 
 def test_the_metrics_leave_out_what_is_unknown():

@@ -11,9 +11,9 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+from gpumend.cli import load_test
 from gpumend.cli.check import check
 from gpumend.node.nvml import prober
-from gpumend.node.real import RealHost
 from gpumend.sandbox.hardware import LoadTrouble, Machine
 from tests.node.standin_nvml import HEALTHY, Script
 
@@ -33,6 +33,7 @@ def used_by(pid):
 def script(tmp_path, monkeypatch):
     script = Script(tmp_path, HEALTHY, HEALTHY)
     monkeypatch.setattr(prober, "Prober", partial(prober.Prober, command=script.command))
+    monkeypatch.setattr(load_test, "Prober", prober.Prober)
     return script
 
 
@@ -41,7 +42,7 @@ def machine(script, monkeypatch):
     machine = Machine()
     machine.gpus[0].pci, machine.gpus[1].pci = "0000:3b:00", "0000:3c:00"
     machine.load_seconds = 0
-    monkeypatch.setattr(RealHost, "load_test", lambda host, *arguments: machine.load_test(*arguments), raising=False)
+    monkeypatch.setattr(load_test, "run_load", lambda gpus, seconds, libraries: machine.load_test(gpus, seconds))
     return machine
 
 
@@ -97,19 +98,19 @@ def test_bad_input(machine, arguments, words):
 _AT_A_TERMINAL = """
 import asyncio, functools, signal, sys
 import typer
+from gpumend.cli import load_test
 from gpumend.cli.check import check
-from gpumend.node import real
 from gpumend.node.nvml import prober
 
-async def load_test(host, gpus, seconds):
+async def run_load(gpus, seconds, libraries):
     try:
         await asyncio.sleep(seconds)
     finally:
         print("the load has ended")
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-real.RealHost.load_test = load_test
-prober.Prober = functools.partial(prober.Prober, command=sys.argv[1:])
+load_test.run_load = run_load
+load_test.Prober = prober.Prober = functools.partial(prober.Prober, command=sys.argv[1:])
 sys.argv[1:] = ["--load", "1m"]
 typer.run(check)
 """

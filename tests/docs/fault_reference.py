@@ -6,7 +6,7 @@ from dataclasses import fields
 from gpumend.agent.intervals import Intervals
 from gpumend.api.vocabulary import CheckName, CheckState, Code, format_duration
 from gpumend.detect import catalog
-from gpumend.detect.gpu import early_warnings, fabric, probes, slowdown, stalled, stuck
+from gpumend.detect.gpu import early_warnings, fabric, load_speeds, load_verdict, probes, slowdown, stalled, stuck
 from gpumend.detect.kernel.detector import LogDetector
 from gpumend.detect.rdma import ports
 from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
@@ -135,6 +135,8 @@ def faults():
         table(VERDICT, map(_verdict, _from_nvml())),
         "## Ports, clocks and the fabric",
         table(VERDICT[:3], _of_the_whole_node()),
+        "## The load test",
+        table(VERDICT[:3], (_verdict(load_verdict.finding(name, GPU, ""))[:3] for name in sorted(load_verdict.CODES))),
     )
 
 
@@ -155,7 +157,9 @@ def checks():
     times = [
         (code(name), format_duration(getattr(Intervals, name)), why) for name, why in docstrings(Intervals).items()
     ]
-    thresholds = [row for module in (stuck, stalled, slowdown, early_warnings, ports) for row in _thresholds(module)]
+    rules = (stuck, stalled, slowdown, early_warnings, ports, load_speeds)
+    thresholds = [row for module in rules for row in _thresholds(module)]
+    floors = [(each.words, f"{each.floor:.0%}", f"{each.floor_at_power_limit:.0%}") for each in load_speeds.MEASURES]
     sample = [(code(field.name), docstrings(Sample).get(field.name, "")) for field in fields(Sample)]
     return page(
         "Checks",
@@ -167,6 +171,7 @@ def checks():
         "## Thresholds",
         table(("Rule", "Name", "Value", "Meaning"), thresholds),
         table(("Counter", "Reported when it rises by more than", "Within"), _counters()),
+        table(("Load test", "Slow below", "Against other nodes, at its power limit"), floors),
         "## Telemetry format",
         "`gpumend record` writes one JSON object a line, for one GPU at one moment. Only `t` and `pci` are required,"
         " and `null` means that the GPU does not say.",

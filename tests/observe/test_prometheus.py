@@ -99,7 +99,7 @@ def test_prometheus_sees_repairs_and_every_shipped_query_names_what_exists(clust
     labels = {}
     for each in stored:
         labels.setdefault(each["__name__"], set()).update(each)
-    # These need a hung job, a failed switch or a NIC. test_many_nodes.py sees them filled.
+    # These need a hung job, a failed switch, a NIC or a load test. Other tests see them filled.
     for each in (
         series.OPEN_INCIDENTS,
         series.SHARED,
@@ -108,6 +108,11 @@ def test_prometheus_sees_repairs_and_every_shipped_query_names_what_exists(clust
         series.CHECK,
         series.PORT_ACTIVE,
         series.PORT_RATE,
+        series.LOAD_OUTCOME,
+        series.LOAD_TIME,
+        series.LOAD_PASSED,
+        series.LOAD_FLOPS,
+        series.LOAD_COPIES,
     ):
         labels[each.name] = set(each.labels)
     assert {each.name for each in series.ALL} == {

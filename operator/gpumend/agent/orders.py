@@ -155,8 +155,9 @@ async def verify(
         return result
     state, message, reason = await load_order.carry_out(order, host, monitor, pause, stands, clock or clock_of(host))
     result = answer(order, state, f"{result.message}; {message}" if state is OrderState.SUCCEEDED else message, reason)
-    if state is OrderState.INCONCLUSIVE and reason is not OrderReason.LOAD_TEST_UNSUPPORTED:
-        # Another try may yet clear a slow card, but never a wrong result.
+    may_yet_pass = state is OrderState.INCONCLUSIVE and reason is not OrderReason.LOAD_TEST_UNSUPPORTED
+    if may_yet_pass and not (order.vouched or order.new_baseline):
+        # Another try may clear a slow card, but never a wrong result, nor what a person's word did not.
         wrong = any(fault.code == Code.WRONG_RESULT for fault in _serious_faults(monitor, CheckName.LOAD_TEST))
         after_load &= {CheckName.LOAD_TEST} if wrong else set()
     return await _confirmed(result, order, monitor, after_load)

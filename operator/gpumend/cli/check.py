@@ -89,7 +89,7 @@ def check(
     if load_seconds:
         from gpumend.cli import load_test
 
-        loads = load_test.run(gpus, load_seconds, host_root, Prober(lambda: libraries, gpm=False))
+        loads = load_test.run(gpus, load_seconds, host_root, libraries)
         verdicts = list(loads.values())
         for finding in load_test.findings(verdicts):
             review.add(finding)

@@ -21,13 +21,25 @@ from gpumend.detect.gpu.load_run import LoadRun, RunEnd
 from gpumend.detect.gpu.load_speeds import Round
 from gpumend.detect.gpu.load_verdict import LoadVerdict
 from gpumend.detect.readings import GpuReading
-from gpumend.node.nvml.prober import Prober
+from gpumend.node.cuda.load.run import run_load
+from gpumend.node.nvml.prober import DriverLibraries, Prober
 from gpumend.node.procfs import processes
 from gpumend.node.real import RealHost
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C, as a shell gives it."""
 _CLEAR_LINE = "\r\x1b[K"
+
+
+class _ThisMachine(RealHost):
+    """A Host with the driver that the other checks use, which may be one that only the system's loader finds."""
+
+    def __init__(self, host_root: Path, libraries: DriverLibraries) -> None:
+        super().__init__(host_root, prober=Prober(lambda: libraries, gpm=False))
+        self._libraries = libraries
+
+    async def load_test(self, gpus: Sequence[str], seconds: float) -> list[LoadRun]:
+        return await run_load(gpus, seconds, self._libraries)
 
 
 class _Progress:
@@ -55,7 +67,9 @@ class _Progress:
             typer.echo(_CLEAR_LINE, nl=False, err=True)
 
 
-def run(readings: Sequence[GpuReading], seconds: float, host_root: Path, prober: Prober) -> dict[str, LoadVerdict]:
+def run(
+    readings: Sequence[GpuReading], seconds: float, host_root: Path, libraries: DriverLibraries
+) -> dict[str, LoadVerdict]:
     """A verdict on each of these GPUs, by PCI address."""
     gpus = [Gpu(pci=gpu.pci, uuid=gpu.uuid, model=gpu.model) for gpu in readings]
     reachable = [gpu.pci for gpu in readings if not (gpu.lost or gpu.unreadable)]
@@ -63,7 +77,7 @@ def run(readings: Sequence[GpuReading], seconds: float, host_root: Path, prober:
     refusal = _unseen_work(readings, host_root)
     if reachable and not refusal:
         try:
-            verdicts, refusal = asyncio.run(_test(RealHost(host_root, prober=prober), gpus, reachable, seconds))
+            verdicts, refusal = asyncio.run(_test(_ThisMachine(host_root, libraries), gpus, reachable, seconds))
         except KeyboardInterrupt:
             typer.echo("gpumend: the load test was interrupted, and has no result", err=True)
             raise typer.Exit(INTERRUPTED) from None

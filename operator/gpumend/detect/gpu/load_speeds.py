@@ -14,7 +14,7 @@ from gpumend.api.load import LoadOutcome, Speeds
 from gpumend.detect.gpu.load_run import LoadRun, RunEnd
 
 SLOWED_SHARE = 0.5
-"""Of the run. More than this in a hardware or thermal slowdown is slow, whatever the speeds."""
+"""A run with more than this share in a hardware or thermal slowdown is slow, whatever its speeds."""
 AT_POWER_LIMIT = 0.9
 """A card that draws this share of its limit is as fast as the limit lets it be."""
 
