@@ -18,6 +18,7 @@ _STRENGTH = ("RestartWorkload", "ResetGPU", "RebootNode", "External", "Nothing")
 _PORT_FAULT = {"kind": "LinkError", "component": "NIC", "device": "mlx5_0", "remedy": "WaitForRecovery"}
 PORT_PROBE = "port-probe"
 WRONG = "wrong-result"
+STARTUP = {"key": "example.com/unproven", "effect": "NoSchedule"}
 _LOAD_FAULTS = {
     "WrongResult": {"kind": "Other", "code": WRONG},
     "Slow": {"kind": "Slowdown", "code": "slow-under-load", "severity": "Degraded"},

@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, NODES, PODS, POLICIES, REMEDIATIONS
-from tests.plan.machines import PORT_PROBE, pod_uid
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
+from tests.plan.machines import PORT_PROBE, STARTUP, pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
 
@@ -39,7 +39,13 @@ class NodePromises:
     def __init__(self, world):
         self.world = world
         world.on_order, world.on_run, world.on_write = self.order_written, self.order_runs, self.write_sent
+        world.on_evict, world.on_test = self.pod_evicted, self.test_begins
         world.intercept = self.webhook
+        self.held_for_work = set()
+        """Nodes whose hold began with planned work, which the cordon budget has no say in."""
+        self.planned_orders = set()
+        self.cancelled = set()
+        """Nodes that were being drained when their GpuMaintenance was deleted. A cache may not know yet."""
         self.was_faulty = set()
         self.history_erased = set()
         self.slot_forgotten = set()
@@ -55,6 +61,19 @@ class NodePromises:
 
     def open_records(self, name):
         return [record for record in self.world.records(name) if phase(record) not in CLOSED]
+
+    def planned_work(self, name):
+        """The planned work that has the node, and the spec of its GpuMaintenance if that exists."""
+        for record in self.open_records(name):
+            work, steps = record["spec"].get("planned"), record.get("status", {}).get("steps", [])
+            if work and all(step["rung"] != "Quarantine" for step in steps) and self._is_holder(name, record):
+                maintenance = self.world.store[MAINTENANCES].get(work.get("maintenance"))
+                return work, maintenance["spec"] if maintenance else {}
+        return None, {}
+
+    def _is_holder(self, name, record):
+        hold = self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {}).get(keys.HOLD)
+        return hold is None or json.loads(hold)["remediation"] == record["metadata"]["name"]
 
     def node_of(self, request):
         body = request.body or {}
@@ -81,6 +100,15 @@ class NodePromises:
             self._step_is_allowed(name, "the whole node")
             self._node_is_drained(name)
 
+    def pod_evicted(self, name, pod):
+        work, spec = self.planned_work(name)
+        if work and pod.gpu:
+            assert "deadline" in spec or name in self.cancelled, "planned work evicted a job with no deadline"
+
+    def test_begins(self, name, _order):
+        gated = STARTUP in self.world.node(name).get("spec", {}).get("taints", [])
+        assert self.held(name) or gated, "a load test ran on a node in service"
+
     def _excused(self, name):
         """Whether a held node may count against maxQuarantined, and so not against maxCordoned."""
         hold = json.loads(self.world.node(name)["metadata"]["annotations"][keys.HOLD])
@@ -95,10 +123,17 @@ class NodePromises:
             return
         if annotations[keys.HOLD] is None:
             self._returns_on_evidence(request.name)
+            self.held_for_work.discard(request.name)
+        elif not self.held(request.name) and self._for_work(request.name, annotations[keys.HOLD]):
+            self.held_for_work.add(request.name)
         elif not self.held(request.name) and (policy := self.world.store[POLICIES].get("p")):
-            others = list(filter(self.held, self.world.boxes))
+            others = list(filter(self.held, self.world.boxes.keys() - self.held_for_work))
             counted = len(others) - any(map(self._excused, others))
             assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
+
+    def _for_work(self, name, hold):
+        record = self.world.store[REMEDIATIONS].get(json.loads(hold)["remediation"])
+        return "planned" in record["spec"] if record else name in self.history_erased
 
     def _returns_on_evidence(self, name):
         """A node does not return while a probe lists a fault of its repair, unless a person forces that."""
@@ -115,7 +150,11 @@ class NodePromises:
         if spec["mode"] == "Approve":
             assert action == "ResetGPU" and any("approval" in record["spec"] for record in self.open_records(name))
         assert world.node(name)["spec"]["unschedulable"]
-        assert name in self.was_faulty, "a stale or harmless fault led to a repair"
+        work, asked = self.planned_work(name)
+        if work:
+            assert asked.get("step") == action, "planned work took a step that nobody asks for"
+        else:
+            assert name in self.was_faulty, "a stale or harmless fault led to a repair"
 
     def _node_is_drained(self, name):
         pods = [pod for pod in self.world.boxes[name].pods if pod.owner != PLUGIN]
@@ -126,6 +165,8 @@ class NodePromises:
             return
         box = self.world.boxes[name]
         self._step_is_allowed(name, order["action"])
+        if self.planned_work(name)[0]:
+            self.planned_orders.add(order["id"])
         assert box.agent_alive and order["bootID"] == box.boot
         if order["action"] == "ResetGPU":
             assert not [pod for pod in box.pods if pod.gpu in (order["gpus"] or GPUS)]
@@ -140,9 +181,10 @@ class NodePromises:
         if name not in self.meddled:
             in_scope = [p for p in box.pods if order["action"] == "RebootNode" or p.gpu in (order["gpus"] or GPUS)]
             assert all(pod.dies_at for pod in in_scope if pod.owner != PLUGIN)
-        if name not in self.history_erased:
+        if name not in self.history_erased and order["id"] not in self.planned_orders:
             limit, days = (2, 7) if order["action"] == "RebootNode" else (3, 1)
             same = [o for at, o in box.ran if o["action"] == order["action"] and world.now - at < timedelta(days=days)]
+            same = [earlier for earlier in same if earlier["id"] not in self.planned_orders]
             assert all(sum(gpu in (o["gpus"] or GPUS) for o in same) < limit for gpu in order["gpus"] or GPUS)
 
     # At any moment.
@@ -164,7 +206,8 @@ class NodePromises:
             assert node.get("spec", {}).get("unschedulable") or not box.cordoned_by_person
             if not self.held(name):
                 assert node["metadata"]["labels"] == LABELS
-                assert not node["metadata"].get("annotations") and not node.get("spec", {}).get("taints")
+                assert not node["metadata"].get("annotations")
+                assert node.get("spec", {}).get("taints", []) in ([], [STARTUP])
                 assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled
                 assert box.running is None, "the node was given back under an order"
 
@@ -188,6 +231,7 @@ class NodePromises:
             # A GPU that fails its check with no fault reported gets no step.
             broken = self.world.boxes[record["spec"]["nodeName"]].broken
             reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery") if broken else ("RestartLimit",)
+            reasons += ("NewNode",)
             if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait
         return waits
@@ -198,6 +242,8 @@ class NodePromises:
         budget = {"maxRepairing": 1, "maxCordoned": len(world.boxes), "maxFailuresInARow": 9}
         world.set_policy(**policy, budget=budget, drain={"degradedFinishWithin": "1s"})
         world.delete(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP)
+        for name in list(world.store[MAINTENANCES]):
+            world.delete(MAINTENANCES, name)
         for name, box in world.boxes.items():
             world.set_port(name, None)
             box.agent_alive = True
@@ -209,6 +255,7 @@ class NodePromises:
                 break
         assert not self._unfinished(), self._unfinished()
         for name in world.boxes:
-            assert self.held(name) == any(phase(record) != "Pending" for record in self.open_records(name))
+            holding = (r for r in self.open_records(name) if "cordonedAt" in r["status"] or phase(r) == "Quarantined")
+            assert self.held(name) == any(phase(record) != "Pending" for record in holding)
             assert self.held(name) or f"power/{name}" not in world.store[POWER_CYCLES]
         self.only_our_own_changes_are_undone()

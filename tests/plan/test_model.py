@@ -12,11 +12,12 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, PODS, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.actions import WriteSpec
 from tests.plan.helpers import allocate
+from tests.plan.machines import STARTUP
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
-from tests.plan.promises import WRITES, NodePromises, is_write
+from tests.plan.promises import WRITES, NodePromises, is_write, phase
 from tests.plan.world import CURES, GPUS, KINDS, Pod, World
 
 RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
@@ -28,8 +29,11 @@ extras = st.fixed_dictionaries(
     {
         "escalation": st.sampled_from([{}, {"external": TEMPLATE}, {"external": TEMPLATE, "replaceNode": True}]),
         "checks": st.sampled_from([{}, {"job": CHECK_JOB}]),
+        "loadTest": st.sampled_from([{}, {"afterRepair": True}, {"every": "1d"}]),
+        "newNodes": st.just({"taint": STARTUP["key"]}),
     }
 )
+planned_steps = st.sampled_from(["RebootNode", "ResetGPU", "Test", "Hold"])
 MOMENTS = ["due", "in a frozen leader's hand", "written", "running", "overdue"]
 EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot"]
 
@@ -39,6 +43,9 @@ class Promises(RuleBasedStateMachine):
         super().__init__()
         self.world = World(nodes=4)
         self.world.resync, self.world.autoscaler = False, True
+        for name, box in self.world.boxes.items():
+            box.can_test()
+            self.world.report(name)
         self.promises = NodePromises(self.world)
         self.ids = itertools.count()
         self.extras = {}
@@ -154,12 +161,17 @@ class Promises(RuleBasedStateMachine):
             self.world.deliver(PODS)
         return False
 
-    @rule(name=nodes, order_is=st.sampled_from(MOMENTS), event=st.sampled_from(EVENTS))
-    def something_happens_at_the_worst_moment(self, name, order_is, event):
+    @rule(name=nodes, order_is=st.sampled_from(MOMENTS), event=st.sampled_from(EVENTS), planned=rarely)
+    def something_happens_at_the_worst_moment(self, name, order_is, event, planned=False):
         """Chance alone seldom hits the few steps around an order."""
         world = self.world
         self.promises.refused = {}
-        self.fault(name, GPUS[0], "ResetGPU", "Critical", stale=False)
+        if planned:
+            world.maintain("ResetGPU", f"work-{next(self.ids)}", nodes=[name], deadline="0s")
+            world.deliver(MAINTENANCES)
+            world.reconcile_planned()
+        else:
+            self.fault(name, GPUS[0], "ResetGPU", "Critical", stale=False)
         if not self.order_due(name):
             return
         if order_is == "in a frozen leader's hand":
@@ -177,6 +189,8 @@ class Promises(RuleBasedStateMachine):
             self.toggle_pause()
         elif event == "observe":
             self.edit_policy("Observe", suspend=False)
+        elif event == "cancel":
+            self.cancel_planned_work()
         elif event in ("force", "delete"):
             self.steer(name, event)
         else:
@@ -187,7 +201,8 @@ class Promises(RuleBasedStateMachine):
         ran = len(world.boxes[name].ran)
         self.leader_wakes()
         world.agent(name)
-        if event == "observe" or world.store[CONFIG_MAPS]:
+        cancelled = event == "cancel" and order_is != "running" and not world.store[MAINTENANCES]
+        if (event == "observe" and not planned) or cancelled or world.store[CONFIG_MAPS]:
             assert len(world.boxes[name].ran) == ran, "an order that was called off ran"
 
     @rule()
@@ -247,6 +262,38 @@ class Promises(RuleBasedStateMachine):
         elif what == "agent":
             box.agent_alive = not box.agent_alive
 
+    # Planned work.
+
+    @rule(step=planned_steps, deadline=st.sampled_from([{}, {"deadline": "10m"}]), at_once=st.integers(1, 4))
+    def maintain(self, step, deadline, at_once):
+        self.world.maintain(step, f"work-{next(self.ids)}", maxUnavailable=at_once, **deadline)
+        self.world.run(1, 2, self.budgets_hold)
+
+    @rule()
+    def cancel_planned_work(self):
+        records = self.world.store[REMEDIATIONS].values()
+        self.promises.cancelled |= {record["spec"]["nodeName"] for record in records if phase(record) == "Draining"}
+        for name in list(self.world.store[MAINTENANCES])[:1]:
+            self.world.delete(MAINTENANCES, name)
+
+    @rule(writes=st.sampled_from([None, 0, 1, 2]))
+    def choose_nodes_from_a_stale_cache(self, writes):
+        self.world.reconcile_planned(writes)
+
+    @rule(name=nodes)
+    def jobs_finish(self, name):
+        box = self.present(name)
+        box.pods = [pod for pod in box.pods if pod.gpu in (None, *box.broken)]
+
+    @rule(name=nodes, outcome=st.sampled_from(["Passed", "WrongResult", "Slow", "Failed", "Inconclusive"]))
+    def card_changes_under_load(self, name, outcome):
+        self.present(name).under_load = outcome
+
+    @rule(name=nodes)
+    def node_is_new(self, name):
+        if not (self.present(name).pods or self.promises.held(name) or self.promises.open_records(name)):
+            self.world.patch(NODES, name, {"spec": {"taints": [STARTUP]}})
+
     # What must hold.
 
     @invariant()
@@ -280,3 +327,14 @@ def test_every_event_at_every_moment_of_an_order(order_is, event):
     assert machine.order_due("n0")
     machine.something_happens_at_the_worst_moment("n0", order_is, event)
     machine.teardown()
+
+
+@pytest.mark.parametrize("event", [*EVENTS, "cancel"])
+@pytest.mark.parametrize("order_is", MOMENTS)
+def test_every_event_at_every_moment_of_a_planned_order(order_is, event):
+    machine = Promises()
+    machine.begin([], {})
+    machine.something_happens_at_the_worst_moment("n0", order_is, event, planned=True)
+    assert machine.world.records("n0") or event == "delete"
+    machine.teardown()
+    assert len(machine.world.boxes["n0"].ran) <= 1

@@ -9,9 +9,9 @@ from gpumend.api.base import timestamp
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS
 from tests.plan.helpers import ROOMY, cordoned, die_after_each_write, needs_person, ran, steps, verdict, waiting
+from tests.plan.machines import STARTUP
 from tests.plan.world import GPUS, LABELS, Box, Pod, World
 
-STARTUP = {"key": "example.com/unproven", "effect": "NoSchedule"}
 GATED = {"newNodes": {"taint": STARTUP["key"]}}
 
 
