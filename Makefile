@@ -25,7 +25,7 @@ generate: $(READY) ## Rewrite the files that are made from the code
 test-model: $(READY) ## The state machines, long and with a new seed
 	GPUMEND_MODEL_RUNS=3000 $(BIN)/pytest tests/plan/test_model.py tests/plan/test_job_model.py --timeout 0
 
-soak: $(READY) ## 1,000 faults on 100 nodes, with random kills
+soak: $(READY) ## 5,000 faults on 60 nodes, with planned work, refused writes and kills
 	$(BIN)/python -m tests.soak
 
 test-node: $(READY) ## A real kubelet and a real reboot, in QEMU; needs root

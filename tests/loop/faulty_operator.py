@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -38,9 +39,25 @@ def refuse_nth_write(method, path, body):
         raise ApiError(403, "refused by the test")
 
 
+def refuse_listed(method, path, body):
+    """The writes for one node to one place, both of which a file names. Each is noted in a file beside it."""
+    switch = Path(accident.partition("=")[2])
+    node, _, place = switch.read_text().partition(" ") if method != "GET" else ("", "", "")
+    plural, _, subresource = place.partition("/")
+    if not node or f"/{plural}" not in path or path.endswith("/status") != bool(subresource):
+        return
+    name = path.partition(f"/{plural}")[2].strip("/").removesuffix("/status") or body["metadata"]["name"]
+    if node in (name, name.rpartition("-")[0]) and method != "DELETE":
+        with switch.with_suffix(".log").open("a") as log:
+            print(os.getpid(), time.time(), file=log)
+        raise ApiError(403, "refused by the test")
+
+
 async def request(self, method, path, body=None, **options):
     if accident.startswith("refuse-nth-write="):
         refuse_nth_write(method, path, body)
+    if accident.startswith("refuse-listed="):
+        refuse_listed(method, path, body)
     order = ((body or {}).get("spec") or {}).get("order") or {}
     if accident == "freeze-before-order" and order.get("action") == "ResetGPU":
         os.kill(os.getpid(), signal.SIGSTOP)

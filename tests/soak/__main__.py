@@ -1,30 +1,59 @@
-"""Mixed faults, hung jobs and random kills on a simulated fleet, held against the promises."""
+"""Faults, hung jobs, planned work, refused writes and kills on a simulated fleet, held against the promises."""
 
 import argparse
 import asyncio
+import gc
+import math
+import pickle
 import random
 import sys
 import time
+from pathlib import Path
+from statistics import median
 
 from tests.soak.checker import violations
 from tests.soak.driver import Soak
 
+KILL_FOR = 0.4
+"""Operators are killed in this share of the run only, so that one process shows the memory of its second half."""
+FLAT_WITHIN = 1.03
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--nodes", type=int, default=100, help="nodes that get faults; multi-node Jobs have more")
-parser.add_argument("--faults", type=int, default=1000)
+parser.add_argument("--nodes", type=int, default=60, help="nodes that get faults; multi-node Jobs have more")
+parser.add_argument("--faults", type=int, default=5000)
+parser.add_argument("--minutes", type=float, default=math.inf, help="cause no more faults after this long")
 parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="fixes the choices, not the timing")
 parser.add_argument("--kill-every", type=float, default=20, help="seconds between kills of an operator; 0 for none")
 parser.add_argument("--plant", action="store_true", help="run operators that ignore maxRepairing, which must be caught")
+parser.add_argument("--keep", type=Path, help="a file for the pickled run, if a promise was broken")
 options = parser.parse_args()
 
 print(f"{options.faults} faults on {options.nodes} nodes, seed {options.seed}", flush=True)
 began = time.monotonic()
-soak = Soak(options.nodes, options.faults, options.seed, kill_every=options.kill_every, plant=options.plant)
+gc.set_threshold(50_000, 50, 10_000)  # Every event is kept, and a full collection would stall the simulated nodes.
+soak = Soak(
+    options.nodes,
+    options.faults,
+    options.seed,
+    kill_every=options.kill_every,
+    kill_for=KILL_FOR,
+    minutes=options.minutes,
+    plant=options.plant,
+    say=lambda line: print(f"{time.monotonic() - began:5.0f} s {line}", flush=True),
+)
 run = asyncio.run(soak.run())
 print(f"{dict(soak.tally)} in {time.monotonic() - began:.0f} s; {len(run.events)} API events checked")
-print(f"operator memory every 30 s, MB: {soak.memory}; {soak.tracebacks} tracebacks in its logs")
+print(f"kinds of fault: {dict(soak.kinds)}; {soak.tracebacks} tracebacks in the operator's logs")
+second_half = [megabytes for done, megabytes in soak.memory if done >= 0.5]
+grew = False
+if len(second_half) >= 20:  # In a shorter run, the caches are still filling.
+    first, last = median(second_half[:3]), median(second_half[-3:])
+    grew = last > first * FLAT_WITHIN
+    print(f"operator memory over the second half: {first} MB to {last} MB, which is {'not ' * grew}flat")
 found = violations(run)
 for check, lines in found.items():
     print(f"BROKEN {check}: {len(lines)}", *lines[:10], sep="\n  ")
 print("A promise was broken." if found else "No promise was broken, and no node was left behind.")
-sys.exit(bool(found or soak.tracebacks))
+if found and options.keep:
+    options.keep.write_bytes(pickle.dumps(run))
+sys.exit(bool(found or soak.tracebacks or grew))

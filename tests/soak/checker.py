@@ -1,60 +1,9 @@
 """Holds a run against the promises. It imports nothing from gpumend, and reads only raw events and machines' logs."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime
 
-HOLD, TAINT = "gpumend.dev/hold", "gpumend.dev/unhealthy"
-TRAINING, NEIGHBOURS = "training", "neighbours"
-"""The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
-
-
-@dataclass
-class Stall:
-    """A time in which all of a Job's ranks waited for one."""
-
-    job: str
-    hung: bool
-    """Whether that rank slept. If not, it was working."""
-    nodes: list
-    pods: set
-    """The ranks' UIDs."""
-    awaited: str
-    """That rank's node."""
-    began: int
-    ended: int
-    """Both are resourceVersions."""
-
-
-@dataclass
-class Run:
-    events: list
-    """(plural, event type, object), for Nodes, tenants' Pods, GpuHealths, GpuRemediations and GpuJobIncidents."""
-    hardware: dict
-    """Each node's happenings."""
-    max_repairing: int
-    max_held: int
-    """Not counting quarantined nodes."""
-    reboots: int
-    resets: int
-    limits_within: timedelta
-    stalls: list
-
-    def in_order(self, *plurals):
-        """etcd numbers all writes in one sequence."""
-        chosen = (event for event in self.events if event[0] in plurals)
-        return sorted(chosen, key=lambda event: _version(event[2]))
-
-    def actions(self):
-        return [(node, h) for node, history in self.hardware.items() for h in history if h.what in ("reset", "reboot")]
-
-
-def _version(body):
-    return int(body["metadata"]["resourceVersion"])
-
-
-def _held(node):
-    return HOLD in node["metadata"].get("annotations", {})
+from tests.soak.run import HOLD, NEIGHBOURS, TAINT, TRAINING, held, holder, version
 
 
 def no_step_under_running_work(run):
@@ -82,20 +31,19 @@ def pods_leave_only_by_eviction(run):
 
 
 def orders_run_once_in_their_boot_on_a_held_node(run):
-    nodes, started = {}, defaultdict(set)
+    nodes, started, seen = {}, defaultdict(set), set()
     for plural, _, body in run.in_order("nodes", "gpuhealths"):
         name = body["metadata"]["name"]
         if plural == "nodes":
             nodes[name] = body
             continue
         order, answer = body.get("spec", {}).get("order"), body.get("status", {}).get("order", {})
-        if answer.get("state") != "Started" or any(
-            answer["id"] in ids for key, ids in started.items() if key[0] == name
-        ):
+        if answer.get("state") != "Started" or (name, answer["id"]) in seen:
             continue
+        seen.add((name, answer["id"]))
         if not order or order["id"] != answer["id"]:
             yield f"{name}: {answer['id']} was started after it had been taken back"
-        elif not _held(nodes[name]):
+        elif not held(nodes[name]):
             yield f"{name}: {answer['id']} was started on a node in service"
         else:
             started[name, order["bootID"], order["action"]].add(order["id"])
@@ -113,36 +61,50 @@ def only_our_own_changes_are_undone(run):
     original = {}
     for _, _, node in run.in_order("nodes"):
         name = node["metadata"]["name"]
-        if not _held(node) and original.setdefault(name, look(node)) != look(node):
+        if not held(node) and original.setdefault(name, look(node)) != look(node):
             yield f"{name} came back changed: {look(node)}"
 
 
 def budgets_hold(run):
-    held, busy, quarantined = set(), set(), set()
+    """A node whose writes are refused gives its budget back, and planned work spends none of the cordon budget."""
+    counted, busy, planned, excused = set(), set(), set(), set()
+    refusals = sorted(run.refusals, key=lambda refusal: -refusal.began)
+    refused_until = {}
     for plural, kind, body in run.in_order("nodes", "gpuremediations"):
+        while refusals and refusals[-1].began <= version(body):
+            refusal = refusals.pop()
+            excused.add(refusal.node)
+            refused_until[refusal.node] = refusal.ended
         name = body["metadata"]["name"]
         if plural == "nodes":
-            (held.add if _held(body) else held.discard)(name)
             given_up = "Quarantine" in body["metadata"].get("annotations", {}).get(HOLD, "")
-            (quarantined.add if given_up else quarantined.discard)(name)
+            (counted.add if held(body) and not given_up and holder(body) not in planned else counted.discard)(name)
+            if not held(body) and version(body) > refused_until.get(name, 0):
+                excused.discard(name)
         else:
             status = body.get("status", {})
-            working = status.get("phase") == "Draining" or "Running" in [
-                step["outcome"] for step in status.get("steps", [])
-            ]
-            (busy.add if working and kind != "DELETED" else busy.discard)(name)
-        if len(busy) > run.max_repairing:
-            yield f"{len(busy)} nodes were being repaired at once"
-        if len(held - quarantined) > run.max_held:
-            yield f"{len(held - quarantined)} nodes were held at once"
+            (planned.add if "planned" in body["spec"] else planned.discard)(name)
+            working = status.get("phase") == "Draining" or any(
+                s["outcome"] == "Running" for s in status.get("steps", [])
+            )
+            (busy.add if working and kind != "DELETED" else busy.discard)((body["spec"]["nodeName"], name))
+        if (repairing := sum(node not in excused for node, _ in busy)) > run.max_repairing:
+            yield f"{repairing} nodes were being repaired at once"
+        if len(counted - excused) > run.max_held:
+            yield f"{len(counted - excused)} nodes were held at once"
 
 
 def no_loops(run):
     times = defaultdict(list)
-    for node, action in run.actions():
+    replaced = defaultdict(list)
+    for record in run.last("gpuremediations"):
+        if record["spec"].get("release", {}).get("replaced") and "finishedAt" in record["status"]:
+            replaced[record["spec"]["nodeName"]].append(datetime.fromisoformat(record["status"]["finishedAt"]))
+    for node, action in run.unplanned_actions():
+        cards = sum(at < action.at for at in replaced[node])  # A replaced card starts the count again.
         for gpu in action.gpus or ("node",):
-            times[node, action.what, gpu].append(action.at)
-    for (node, what, _), moments in times.items():
+            times[node, action.what, gpu, cards].append(action.at)
+    for (node, what, *_), moments in times.items():
         limit = run.reboots if what == "reboot" else run.resets
         # The limit is on when a step is ordered, and an agent that is down takes its order up later.
         if any(late - early < run.limits_within / 2 for early, late in zip(moments, moments[limit:], strict=False)):
@@ -160,17 +122,89 @@ def _broken_over_time(history):
     yield None, broken
 
 
-def no_reboot_of_a_healthy_node(run):
+def no_step_on_a_healthy_node(run):
+    """That includes a node with only an old line in its log, or a tenant's Xid."""
+    episodes = defaultdict(list)
+    for episode in run.episodes:
+        episodes[episode.node].append(episode)
+    unplanned = {id(action) for _, action in run.unplanned_actions()}
     for node, history in run.hardware.items():
         for happening, broken in _broken_over_time(history):
-            if happening and happening.what == "reboot" and not broken:
-                yield f"{node} was rebooted with nothing wrong"
+            if id(happening) in unplanned and not broken:
+                troubles = [episode.trouble for episode in episodes[node] if episode.covers(happening.at)]
+                if happening.what == "reset" or not {"NIC firmware", "Fabric Manager"} & set(troubles):
+                    yield f"{node} got a {happening.what} at {happening.at} with nothing to cure: {troubles}"
+
+
+def a_node_returns_on_evidence(run):
+    mended = defaultdict(list)
+    for episode in (episode for episode in run.episodes if episode.mended):
+        mended[episode.node].append(episode)
+    for record in run.last("gpuremediations"):
+        status, node = record.get("status", {}), record["spec"]["nodeName"]
+        if status.get("phase") == "Succeeded":
+            seen = [datetime.fromisoformat(fault["firstSeen"]) for fault in status.get("faults", [])]
+            returned = datetime.fromisoformat(status["finishedAt"])
+            for episode in mended[node]:
+                if returned < episode.mended and any(episode.began <= moment for moment in seen):
+                    yield f"{node} returned at {returned} with its {episode.trouble}"
+
+
+def a_refused_write_shows_on_the_node(run):
+    shown = defaultdict(list)
+    for _, _, node in run.in_order("nodes"):
+        if any(each.get("reason") == "WriteRefused" for each in node["status"].get("conditions", [])):
+            shown[node["metadata"]["name"]].append(version(node))
+    for refusal in run.refusals:
+        of_last = [at for pid, at in refusal.tries if pid == refusal.tries[-1][0]]
+        persistent = len(of_last) >= 10 and of_last[-1] - of_last[0] >= 8
+        if persistent and not any(refusal.began <= at <= refusal.ended for at in shown[refusal.node]):
+            yield f"{refusal.node} was refused {len(of_last)} times, and its condition never said so"
+
+
+def no_load_test_beside_a_workload(run):
+    for node, history in run.hardware.items():
+        for happening in (happening for happening in history if happening.what == "load-test"):
+            for tenant in (tenant for tenant in happening.tenants if tenant.gpus and not tenant.killed):
+                yield f"{node}: a load test beside {tenant.path}"
+
+
+def planned_work_evicts_no_job_without_a_deadline(run):
+    deadlines = {body["metadata"]["uid"]: "deadline" in body["spec"] for body in run.last("gpumaintenances")}
+    may_not_evict, holders, judged = {}, {}, set()
+    for plural, _, body in run.in_order("nodes", "gpuremediations", "pods"):
+        meta, work = body["metadata"], body["spec"].get("planned")
+        if plural == "nodes":
+            holders[meta["name"]] = holder(body)
+        elif plural == "gpuremediations":
+            quarantined = any(step["rung"] == "Quarantine" for step in body.get("status", {}).get("steps", []))
+            may_not_evict[meta["name"]] = work and not quarantined and not deadlines.get(work.get("maintenanceUID"))
+        elif "deletionTimestamp" in meta and meta["uid"] not in judged:
+            judged.add(meta["uid"])
+            if may_not_evict.get(holders.get(body["spec"].get("nodeName"))):
+                yield f"{meta['name']} was evicted for planned work without a deadline"
+
+
+def planned_work_keeps_its_limit_and_runs_once(run):
+    limits = {body["metadata"]["uid"]: body["spec"]["maxUnavailable"] for body in run.last("gpumaintenances")}
+    holding, runs = defaultdict(set), defaultdict(set)
+    for _, _, record in run.in_order("gpuremediations"):
+        work, status, node = record["spec"].get("planned", {}), record.get("status", {}), record["spec"]["nodeName"]
+        if uid := work.get("maintenanceUID"):
+            holds = "cordonedAt" in status and not {"finishedAt", "failedAt"} & status.keys()
+            (holding[uid].add if holds else holding[uid].discard)(record["metadata"]["uid"])
+            if len(holding[uid]) > limits[uid]:
+                yield f"{work['maintenance']} held {len(holding[uid])} nodes at once"
+            ran = (s for s in status.get("steps", []) if "orderID" in s and s["outcome"] not in ("NotRun", "Running"))
+            runs[uid, node] |= {step["orderID"] for step in ran}
+            if len(runs[uid, node]) > 1:
+                yield f"{work['maintenance']} ran twice on {node}"
 
 
 def no_node_is_left_behind(run):
     last = {(plural, body["metadata"]["name"]): body for plural, _, body in run.in_order("nodes", "gpuremediations")}
     for (plural, name), body in last.items():
-        if plural == "nodes" and (_held(body) or TAINT in str(body["spec"])):
+        if plural == "nodes" and (held(body) or TAINT in str(body["spec"])):
             yield f"{name} is still held"
         elif plural == "gpuremediations" and body.get("status", {}).get("phase") not in ("Succeeded", "Cancelled"):
             yield f"{name} never ended"
@@ -187,7 +221,7 @@ def _incidents(run, stall):
         if body["spec"]["workload"]["name"] == stall.job:
             versions[body["metadata"]["uid"]].append(body)
     end = min(later, default=float("inf"))
-    return {uid: bodies for uid, bodies in versions.items() if stall.began < _version(bodies[0]) <= end}
+    return {uid: bodies for uid, bodies in versions.items() if stall.began < version(bodies[0]) <= end}
 
 
 def _terminated(run, namespace):
@@ -233,7 +267,7 @@ def a_hung_job_takes_no_node_and_no_budget(run):
 
 def no_working_rank_is_evicted(run):
     for uid, pod in _terminated(run, TRAINING).items():
-        during = (stall for stall in run.stalls if stall.began < _version(pod) <= stall.ended)
+        during = (stall for stall in run.stalls if stall.began < version(pod) <= stall.ended)
         if not any(stall.hung and uid in stall.pods for stall in during):
             yield f"{pod['metadata']['name']} was evicted from a job that was making progress"
 
@@ -250,7 +284,12 @@ CHECKS = (
     only_our_own_changes_are_undone,
     budgets_hold,
     no_loops,
-    no_reboot_of_a_healthy_node,
+    no_step_on_a_healthy_node,
+    a_node_returns_on_evidence,
+    a_refused_write_shows_on_the_node,
+    no_load_test_beside_a_workload,
+    planned_work_evicts_no_job_without_a_deadline,
+    planned_work_keeps_its_limit_and_runs_once,
     no_node_is_left_behind,
     a_hung_job_is_one_incident_that_names_its_rank,
     a_hung_job_is_restarted_once,

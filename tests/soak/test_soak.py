@@ -2,14 +2,17 @@
 
 import asyncio
 import copy
+import json
 import pickle
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 
 from gpumend.sandbox.hardware import Tenant
 from tests.soak import checker
 from tests.soak.driver import Soak
+from tests.soak.run import HOLD, Episode, Refusal
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +32,7 @@ def last(run, plural, wanted=lambda _: True):
 
 
 def a_reset(run):
-    node, reset = next((node, action) for node, action in run.actions() if action.what == "reset")
+    node, reset = next((node, action) for node, action in run.unplanned_actions() if action.what == "reset")
     return run.hardware[node], reset
 
 
@@ -53,12 +56,58 @@ def a_label_left_behind(run):
 
 
 def a_smaller_budget(run):
-    run.max_repairing = 1
+    run.max_repairing = 0
 
 
 def a_needless_reboot(run):
     history, reset = a_reset(run)
-    history.append(replace(reset, what="reboot", gpus=()))
+    history.append(replace(reset, what="reboot", gpus=(), at=datetime.now(UTC)))
+
+
+def an_early_return(run):
+    record = last(run, "gpuremediations", lambda r: r.get("status", {}).get("reason") == "Repaired")
+    began = datetime.fromisoformat(record["status"]["faults"][0]["firstSeen"])
+    run.episodes.append(Episode(record["spec"]["nodeName"], "port down", began, mended=datetime.now(UTC)))
+
+
+def a_silent_refusal(run):
+    run.refusals.append(Refusal("gpu-0", 0, 1, [(1, second) for second in range(10)]))
+
+
+def a_test_beside_work(run):
+    history, reset = a_reset(run)
+    history.append(replace(reset, what="load-test", tenants=(Tenant("team/job", "uid", reset.gpus),)))
+
+
+def append_later(run, plural, body):
+    newest = max(int(each["metadata"]["resourceVersion"]) for _, _, each in run.events)
+    body["metadata"]["resourceVersion"] = str(newest + 1)
+    run.events.append((plural, "MODIFIED", body))
+
+
+def a_planned_turn(run, uid, **status):
+    maintenance = last(run, "gpumaintenances")
+    work = {"maintenance": maintenance["metadata"]["name"], "maintenanceUID": maintenance["metadata"]["uid"]}
+    spec = {"nodeName": "gpu-0", "planned": work}
+    append_later(run, "gpuremediations", {"metadata": {"name": uid, "uid": uid}, "spec": spec, "status": status})
+    return maintenance
+
+
+def an_eviction_without_a_deadline(run):
+    a_planned_turn(run, "turn")["spec"].pop("deadline", None)
+    hold = {HOLD: json.dumps({"remediation": "turn"})}
+    append_later(run, "nodes", {"metadata": {"name": "gpu-0", "annotations": hold}, "spec": {}})
+    pod = {"metadata": {"name": "job", "uid": "job", "deletionTimestamp": "now"}, "spec": {"nodeName": "gpu-0"}}
+    append_later(run, "pods", pod)
+
+
+def too_many_held(run):
+    for uid in "abc":
+        a_planned_turn(run, uid, cordonedAt="now")
+
+
+def a_second_planned_reboot(run):
+    a_planned_turn(run, "turn", steps=[{"orderID": order, "outcome": "Succeeded"} for order in "ab"])
 
 
 def an_endless_repair(run):
@@ -119,7 +168,13 @@ def an_evicted_neighbour(run):
         (repeated_resets, checker.no_loops),
         (a_label_left_behind, checker.only_our_own_changes_are_undone),
         (a_smaller_budget, checker.budgets_hold),
-        (a_needless_reboot, checker.no_reboot_of_a_healthy_node),
+        (a_needless_reboot, checker.no_step_on_a_healthy_node),
+        (an_early_return, checker.a_node_returns_on_evidence),
+        (a_silent_refusal, checker.a_refused_write_shows_on_the_node),
+        (a_test_beside_work, checker.no_load_test_beside_a_workload),
+        (an_eviction_without_a_deadline, checker.planned_work_evicts_no_job_without_a_deadline),
+        (too_many_held, checker.planned_work_keeps_its_limit_and_runs_once),
+        (a_second_planned_reboot, checker.planned_work_keeps_its_limit_and_runs_once),
         (an_endless_repair, checker.no_node_is_left_behind),
         (a_second_incident, checker.a_hung_job_is_one_incident_that_names_its_rank),
         (the_wrong_suspect, checker.a_hung_job_is_one_incident_that_names_its_rank),

@@ -1,0 +1,53 @@
+"""Follows the API server through a soak: every event in order, and the latest state."""
+
+from collections import defaultdict
+
+from gpumend.kube.resources import NODES, REMEDIATIONS
+
+CLOSED = ("Succeeded", "Cancelled")
+
+
+class History:
+    def __init__(self, api):
+        self.api = api
+        self.events = []
+        self.latest = {}
+        """The last version of each object that exists, by plural and name."""
+        self._open = defaultdict(dict)
+
+    async def follow(self, where):
+        listed = await self.api.request("GET", where.path())
+        version = listed["metadata"]["resourceVersion"]
+        for body in listed["items"]:
+            self._note(where, "ADDED", body)
+        while True:  # A gap in the history would be an ApiError, and end the run.
+            async for event in self.api.watch(where, version):
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._note(where, event["type"], event["object"])
+
+    def _note(self, where, kind, body):
+        name = body["metadata"]["name"]
+        body["metadata"].pop("managedFields", None)
+        self.events.append((where.plural, kind, body))
+        self.latest[where.plural, name] = body
+        if kind == "DELETED":
+            del self.latest[where.plural, name]
+        if where is REMEDIATIONS:
+            of_node = self._open[body["spec"]["nodeName"]]
+            of_node[name] = body
+            if kind == "DELETED" or body.get("status", {}).get("phase") in CLOSED:
+                del of_node[name]
+
+    def forget_the_past(self):
+        """Makes the present state the one that the run begins with."""
+        self.events = [(plural, "ADDED", body) for (plural, _), body in self.latest.items()]
+
+    def open_records(self, node=None):
+        groups = [self._open[node]] if node else self._open.values()
+        return [record for group in groups for record in group.values()]
+
+    async def version(self):
+        """A resourceVersion between all earlier writes and all later ones."""
+        listed = await self.api.request("GET", NODES.path(), params={"limit": "1"})
+        return int(listed["metadata"]["resourceVersion"])

@@ -1,0 +1,106 @@
+"""What a soak leaves for the checker: raw events and machines' logs. It imports nothing from gpumend."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+HOLD, TAINT = "gpumend.dev/hold", "gpumend.dev/unhealthy"
+TRAINING, NEIGHBOURS = "training", "neighbours"
+"""The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
+
+
+@dataclass
+class Stall:
+    """A time in which all of a Job's ranks waited for one."""
+
+    job: str
+    hung: bool
+    """Whether that rank slept. If not, it was working."""
+    nodes: list
+    pods: set
+    """The ranks' UIDs."""
+    awaited: str
+    """That rank's node."""
+    began: int
+    ended: int
+    """Both are resourceVersions."""
+
+
+@dataclass
+class Episode:
+    """A time in which something was wrong with a node."""
+
+    node: str
+    trouble: str
+    began: datetime
+    mended: datetime | None = None
+    """When its cause was removed, if that was not gpumend's to do."""
+    ended: datetime | None = None
+
+    def covers(self, moment):
+        return self.began <= moment and (self.ended is None or moment <= self.ended)
+
+
+@dataclass
+class Refusal:
+    """A time in which one kind of write was refused for a node."""
+
+    node: str
+    began: int
+    ended: int
+    """Both are resourceVersions."""
+    tries: list
+    """The operator's process id and the time, for each write that was refused."""
+
+
+@dataclass
+class Run:
+    events: list
+    """(plural, event type, object), for Nodes, tenants' Pods, GpuHealths, and gpumend's other kinds."""
+    hardware: dict
+    """Each node's happenings."""
+    max_repairing: int
+    max_held: int
+    """Not counting quarantined nodes."""
+    reboots: int
+    resets: int
+    limits_within: timedelta
+    stalls: list
+    episodes: list = field(default_factory=list)
+    refusals: list = field(default_factory=list)
+
+    def in_order(self, *plurals):
+        """etcd numbers all writes in one sequence."""
+        chosen = (event for event in self.events if event[0] in plurals)
+        return sorted(chosen, key=lambda event: version(event[2]))
+
+    def last(self, plural):
+        """The last version of each object."""
+        return list({body["metadata"]["uid"]: body for _, _, body in self.in_order(plural)}.values())
+
+    def unplanned_actions(self):
+        """The resets and reboots that ran during no step of planned work."""
+        windows = {node: [] for node in self.hardware}
+        for record in (record for record in self.last("gpuremediations") if "planned" in record["spec"]):
+            for step in record.get("status", {}).get("steps", []):
+                times = (step["startedAt"], step.get("finishedAt", "2999-01-01T00:00:00Z"))
+                windows[record["spec"]["nodeName"]].append(tuple(map(datetime.fromisoformat, times)))
+        return [
+            (node, h) for node, h in self.actions() if not any(start <= h.at <= end for start, end in windows[node])
+        ]
+
+    def actions(self):
+        return [(node, h) for node, history in self.hardware.items() for h in history if h.what in ("reset", "reboot")]
+
+
+def version(body):
+    return int(body["metadata"]["resourceVersion"])
+
+
+def held(node):
+    return HOLD in node["metadata"].get("annotations", {})
+
+
+def holder(node):
+    """The name of the GpuRemediation that holds a node."""
+    return json.loads(node["metadata"]["annotations"][HOLD])["remediation"] if held(node) else None
