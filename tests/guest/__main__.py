@@ -1,6 +1,7 @@
 """`make test-node`: the chart on a real kubelet, in a QEMU guest that really reboots.
 
-Only NVIDIA's driver (its kernel module, NVML, CUDA and nvidia-smi) and device plugin are stand-ins.
+NVIDIA's driver (its kernel module, NVML, CUDA and nvidia-smi) is a stand-in. So is its device plugin, unless
+`nvidia-device-plugin` is on PATH.
 """
 
 import argparse
@@ -16,11 +17,12 @@ import tempfile
 from pathlib import Path
 
 from gpumend.sandbox.tools import SandboxError, fetch_tools
-from tests.guest import build, scenarios
+from tests import first_release
+from tests.guest import build, releases, scenarios
 from tests.guest.build import Failure
 from tests.guest.cluster import Cluster, say
 from tests.guest.join import join
-from tests.guest.machine import Guest, seeded_disk
+from tests.guest.machine import Guest, seeded_disk, with_first_release
 from tests.guest.network import JoinablePlane, wire_up
 
 DEBIAN_PACKAGES = {
@@ -29,37 +31,71 @@ DEBIAN_PACKAGES = {
     "qemu-system-x86_64": "qemu-system-x86",
     "qemu-img": "qemu-utils",
     "ip": "iproute2",
+    "jq": "jq",
     "ssh": "openssh-client",
     "gcc": "gcc libc6-dev",
     "mkfs.ext4": "e2fsprogs",
     "systemctl": "systemd",
     "unshare": "util-linux",
 }
+DEVICE_PLUGIN = shutil.which("nvidia-device-plugin")
+# For ten minutes after a boot the agent raises no fault for a port, so other scenarios run between a reboot and rdma.
+SCENARIOS = {
+    scenario.__name__: scenario
+    for scenario in (
+        *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.reboot, scenarios.forced),
+        *(scenarios.uninstall, releases.upgrade, scenarios.rdma, releases.rollback),
+    )
+}
 
 
-def prepare(work: Path) -> None:
+def choose(asked: list[str]) -> tuple[list[str], dict[str, str]]:
+    """The scenarios to run, in order and with those that they need, and why any other is skipped."""
+    cannot = {
+        "withdrawn": None if DEVICE_PLUGIN else "nvidia-device-plugin is not on PATH",
+        **dict.fromkeys(("upgrade", "rollback"), first_release.why_missing()),
+    }
+    skipped = {name: why for name in asked or SCENARIOS if (why := cannot.get(name))}
+    names = set(asked or SCENARIOS) - skipped.keys()
+    if "rollback" in names:
+        names.add("upgrade")
+    if "upgrade" not in names:
+        ordered = [name for name in SCENARIOS if name in names | {"install"}]
+        return sorted(ordered, key=lambda name: name == "uninstall"), skipped
+    if names - {"upgrade", "rdma", "rollback"}:
+        names |= {"install", "uninstall"}
+    return [name for name in SCENARIOS if name in names], skipped
+
+
+def prepare(work: Path, names: list[str]) -> None:
     """Everything that needs the package mirrors."""
     say("building the image and the guest")
     fetch_tools()
     build.product_image(work / "image")
+    if "upgrade" in names:
+        build.first_release_image(first_release.unpack(work / "first-release"))
     build.pause_image()
     build.guest_disk()
 
 
 def test(work: Path, names: list[str], hold: bool) -> None:
     wire_up()
-    seeded = seeded_disk(work, work / "image")
+    disk = seeded_disk(work, work / "image")
+    if "upgrade" in names:
+        disk = with_first_release(work, disk, work / "image")
     last_layer = build.archive(work / "image", work / "last-layer.tar", without=build.layers(work / "image")[:-1])
-    say("booting the guest")
-    guest, plane = Guest(work, seeded, work / "disk.qcow2", last_layer), JoinablePlane(work)
+    say(f"booting the guest, with {DEVICE_PLUGIN or 'the stand-in device plugin'}")
+    guest, plane = Guest(work, disk, work / "disk.qcow2", last_layer), JoinablePlane(work)
     cluster = Cluster(plane, guest)
     try:
         asyncio.run(plane.start())
-        guest.wait_until_up()
-        join(guest, plane, work)
-        for scenario in (scenarios.install, *(scenarios.OPTIONAL[name] for name in names)):
-            say(f"--- {scenario.__name__}")
-            scenario(cluster)
+        guest.connect()
+        say("the guest is up")
+        join(guest, plane, work, Path(DEVICE_PLUGIN or build.STAND_INS / "device_plugin.py").resolve())
+        scenarios.register(cluster)
+        for name in names:
+            say(f"--- {name}")
+            SCENARIOS[name](cluster)
     except Exception as error:
         (work / "report.txt").write_text(cluster.report())
         if hold:
@@ -67,7 +103,7 @@ def test(work: Path, names: list[str], hold: bool) -> None:
             signal.pause()
         raise
     finally:
-        guest.qemu.kill()
+        guest.stop()
         plane.stop()
 
 
@@ -80,16 +116,15 @@ def _check_machine() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.guest", description=__doc__)
-    parser.add_argument("scenarios", nargs="*", help=f"after the install, only some of: {' '.join(scenarios.OPTIONAL)}")
+    parser.add_argument("scenarios", nargs="*", help=f"only these, and what they need: {' '.join(SCENARIOS)}")
     parser.add_argument("--hold", action="store_true", help="after a failure, keep the cluster up until interrupted")
     parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(scenarios.OPTIONAL):
+    if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"no such scenario: {', '.join(unknown)}")
+    names, skipped = choose(options.scenarios)
     if options.inside:
-        test(
-            options.inside, [name for name in scenarios.OPTIONAL if name in (options.scenarios or [name])], options.hold
-        )
+        test(options.inside, names, options.hold)
         return
 
     _check_machine()
@@ -97,7 +132,7 @@ def main() -> None:
     with (build.CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         work = Path(tempfile.mkdtemp(prefix="gpumend-test-node-"))
-        prepare(work)
+        prepare(work, names)
         # A namespace without a name ends with its last process, so a crash leaves nothing behind.
         inner = ["unshare", "--net", sys.executable, "-m", "tests.guest", f"--inside={work}", *sys.argv[1:]]
         if subprocess.run(["setpriv", "--pdeathsig=KILL", *inner], cwd=build.REPOSITORY).returncode:
@@ -105,7 +140,9 @@ def main() -> None:
             (work / "disk.qcow2").unlink(missing_ok=True)
             raise Failure(f"FAILED. The guest's console, the logs and report.txt are in {work}")
         shutil.rmtree(work)
-    say("passed")
+    say(f"passed: {' '.join(names)}")
+    for name, why in skipped.items():
+        say(f"SKIPPED {name}: {why}")
 
 
 if __name__ == "__main__":

@@ -11,12 +11,15 @@ import tarfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import gpumend
 from gpumend.sandbox.tools import cache_directory, fetch_package
+from tests import first_release
 
 REPOSITORY = Path(__file__).parents[2]
 STAND_INS = Path(__file__).parent / "standins"
 CACHE = cache_directory() / "test-node"
-IMAGE, PAUSE_IMAGE, _BASE_IMAGE = "localhost/gpumend:test", "localhost/pause:test", "localhost/python-base:test"
+IMAGE = f"localhost/gpumend:{gpumend.__version__}"
+PAUSE_IMAGE, _BASE_IMAGE = "localhost/pause:test", "localhost/python-base:test"
 NODE, GUEST, GATEWAY = "gpu-1", "10.200.0.2", "10.200.0.1"
 DRIVER_VERSION = "580.95.05"
 _BUILDAH = ("buildah", "--root", CACHE / "storage", "--runroot", CACHE / "storage-run", "--storage-driver", "overlay")
@@ -89,13 +92,20 @@ def pause_image() -> Path:
     return cached("sandbox", [(STAND_INS / "pause.c").read_text()], make)
 
 
-def product_image(layout: Path) -> None:
+def product_image(layout: Path, source: Path = REPOSITORY, image: str = IMAGE) -> None:
     """The repository's own Dockerfile, on a base that stands in for the official Python image."""
     cached("base", [_BASE_PACKAGES], _base_image)
     trust = "/etc/ssl/certs/ca-certificates.crt"  # A package mirror may be signed by a private authority.
     options = ("--pull=never", "--isolation=chroot", "--layers", f"--volume={trust}:{trust}:ro")
-    run(*_BUILDAH, "build", *options, f"--build-arg=BASE_IMAGE={_BASE_IMAGE}", "--tag", IMAGE, REPOSITORY)
-    _export(IMAGE, layout)
+    run(*_BUILDAH, "build", *options, f"--build-arg=BASE_IMAGE={_BASE_IMAGE}", "--tag", image, source)
+    _export(image, layout)
+
+
+def first_release_image(source: Path) -> Path:
+    def make(layout: Path) -> None:
+        product_image(layout, source, f"localhost/gpumend:{first_release.VERSION}")
+
+    return cached("first-image", [first_release.COMMIT, _BASE_PACKAGES], make)
 
 
 def layers(layout: Path) -> list[str]:

@@ -1,8 +1,9 @@
 """What the scenarios see and do: kubectl, Helm, and the guest."""
 
-import json
+import asyncio
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from gpumend.api import keys
@@ -10,8 +11,11 @@ from gpumend.api.base import Json
 from gpumend.api.health import GpuHealth
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
+from gpumend.kube.client import Api
+from gpumend.kube.resources import HEALTHS, NODES, PODS, REMEDIATIONS, Collection
+from tests import first_release
 from tests.guest.build import NODE, REPOSITORY, Failure
-from tests.guest.machine import Guest, wait_for
+from tests.guest.machine import PATIENCE, Guest, wait_for
 from tests.guest.network import JoinablePlane
 
 HERE = Path(__file__).parent
@@ -21,6 +25,7 @@ XID_119 = (
     "NVRM: Xid (PCI:0000:07:00): 119, pid=4242, name=trainer, Timeout after 6s of waiting for RPC response from GPU0 "
     "GSP! Expected function 76 (GSP_RM_CONTROL) (0x20801348 0x410)."
 )
+XID_94 = "NVRM: Xid (PCI:0000:07:00): 94, pid=4242, name=trainer, Contained: SM (0x1). RST: No, D-RST: No"
 _began = time.monotonic()
 
 
@@ -40,10 +45,10 @@ class Cluster:
         self.plane = plane
         self.guest = guest
 
-    def tool(self, tool: str, *arguments: str | Path) -> str:
+    def tool(self, tool: str, *arguments: str | Path, stdin: str = "") -> str:
         """From Helm both streams, since it prints a hook's log on standard error."""
         command = [self.plane.tools[tool], *arguments]
-        done = subprocess.run(command, env=self.plane.environment, input="", capture_output=True, text=True)
+        done = subprocess.run(command, env=self.plane.environment, input=stdin, capture_output=True, text=True)
         if done.returncode:
             raise Failure(f"{tool} {' '.join(map(str, arguments))} failed:\n{done.stdout}{done.stderr}")
         return done.stdout + (done.stderr if tool == "helm" else "")
@@ -51,22 +56,47 @@ class Cluster:
     def kubectl(self, *arguments: str | Path) -> str:
         return self.tool("kubectl", *arguments)
 
-    def helm(self, verb: str, *arguments: str) -> str:
-        chart = () if verb == "uninstall" else (CHART, "--values", HERE / "values.yaml")
-        return self.tool("helm", verb, "gpumend", *chart, "--namespace=gpumend", "--timeout=10m", *arguments)
+    def apply(self, manifests: str) -> None:
+        self.tool("kubectl", "apply", "--filename=-", stdin=manifests)
 
-    def items(self, kind: str, *arguments: str) -> list[Json]:
-        return json.loads(self.kubectl("get", kind, "--output=json", *arguments))["items"]
+    def helm(self, verb: str, *arguments: str | Path) -> str:
+        return self.tool("helm", verb, "gpumend", *arguments, "--namespace=gpumend")
+
+    def install(self, chart: Path = CHART) -> str:
+        return self.helm("install", chart, "--values", HERE / "values.yaml")
+
+    def shell(self, steps: str, **variables: str) -> None:
+        """Runs an administrator's commands, on this side of the guest."""
+        done = first_release.run_steps(self.plane, steps, **variables)
+        if done.returncode:
+            raise Failure(f"one of these failed:\n{steps}\n{done.stdout}{done.stderr}")
+
+    def items(self, where: Collection, labels: str = "") -> list[Json]:
+        """Not through kubectl: a start for each look would take the processor from the guest."""
+
+        async def read() -> list[Json]:
+            async with Api(self.plane.credentials, timeout=PATIENCE, light=True) as api:
+                return await api.list(where, labels=labels)
+
+        return asyncio.run(read())
 
     def node(self) -> Json:
-        return next(iter(self.items("nodes")), {})
+        return next(iter(self.items(NODES)), {})
+
+    def allocatable(self) -> int:
+        return int(self.node()["status"]["allocatable"].get("nvidia.com/gpu", 0))
+
+    def condition(self) -> tuple[str, str] | None:
+        """The status and reason of the Node's GpuHealthy condition."""
+        conditions = self.node()["status"]["conditions"]
+        return next(((c["status"], c["reason"]) for c in conditions if c["type"] == keys.NODE_CONDITION), None)
 
     def health(self) -> GpuHealth:
-        return GpuHealth.model_validate(next(iter(self.items("gpuhealths")), {"metadata": {"name": NODE}}))
+        return GpuHealth.model_validate(next(iter(self.items(HEALTHS)), {"metadata": {"name": NODE}}))
 
     def running(self, namespace: str, selector: str) -> Json | None:
         """A pod that is ready and not on its way out."""
-        for pod in self.items("pods", "--namespace", namespace, "--selector", selector):
+        for pod in self.items(PODS.within(namespace), selector):
             ready = any(c["type"] == "Ready" and c["status"] == "True" for c in pod["status"].get("conditions", []))
             if ready and "deletionTimestamp" not in pod["metadata"]:
                 return pod
@@ -75,27 +105,30 @@ class Cluster:
     def trainer(self) -> str:
         """Its name, once it runs and the agent has placed it on the GPU."""
         pod = wait_for("the GPU pod runs", lambda: self.running("tenant", "app=trainer"))["metadata"]["name"]
-        wait_for("the agent sees the pod", lambda: self.health().status.gpus[0].pods == [f"tenant/{pod}"])
+        wait_for("the agent sees the pod", lambda: [g.pods for g in self.health().status.gpus] == [[f"tenant/{pod}"]])
         return pod
 
     def held(self) -> bool:
         node = self.node()
         return bool(node["spec"].get("unschedulable")) and keys.HOLD in node["metadata"]["annotations"]
 
-    def repair_names(self) -> set[str]:
-        return {item["metadata"]["name"] for item in self.items("gpuremediations")}
+    def repairs(self) -> dict[str, GpuRemediation]:
+        return {item["metadata"]["name"]: GpuRemediation.model_validate(item) for item in self.items(REMEDIATIONS)}
 
-    def raise_xid(self, **parameters: int) -> str:
-        """Returns the name of the GpuRemediation that it leads to."""
-        before = self.repair_names()
-        self.guest.set_parameters(**parameters, line=XID_119)
-        say("the guest's kernel logged Xid 119")
-        return wait_for("a repair begins", lambda: self.repair_names() - before, 120).pop()
+    def next_repair(self, cause: Callable[[], object]) -> str:
+        """Returns the name of the GpuRemediation that `cause` leads to."""
+        before = self.repairs().keys()
+        cause()
+        return wait_for("a repair begins", lambda: self.repairs().keys() - before).pop()
+
+    def raise_xid(self, line: str = XID_119, **parameters: int) -> str:
+        say(f"the guest's kernel logs {line.partition(',')[0]}")
+        return self.next_repair(lambda: self.guest.set_parameters(**parameters, line=line))
 
     def repair(self, name: str) -> GpuRemediation:
-        return GpuRemediation.model_validate_json(self.kubectl("get", "gpuremediation", name, "--output=json"))
+        return self.repairs()[name]
 
-    def follow(self, name: str, seconds: float) -> GpuRemediation:
+    def follow(self, name: str) -> GpuRemediation:
         """Prints its progress until it ends."""
         told = ""
 
@@ -108,7 +141,7 @@ class Cluster:
                 say(f"    {(told := news)}")
             return repair if status.phase.closed or status.phase == Phase.QUARANTINED else None
 
-        return wait_for(f"{name} ends", ended, seconds)
+        return wait_for(f"{name} ends", ended, 2 * PATIENCE)
 
     def report(self) -> str:
         """Whatever can still be learned after a failure."""
@@ -118,6 +151,7 @@ class Cluster:
             ("get", "events", "--all-namespaces", "--sort-by=.lastTimestamp"),
             ("logs", "--namespace=gpumend", f"--selector={keys.APP_LABEL}=gpumend", "--prefix", "--tail=200"),
             ("logs", "--namespace=gpumend", f"--selector={keys.APP_LABEL}=gpumend", "--prefix", "--tail=60", "-p"),
+            ("logs", "--namespace=tenant", "--selector=app=device-plugin", "--prefix", "--tail=60"),
         ]
         answers = (self.plane.run("kubectl", "--request-timeout=20s", *command) for command in commands)
         return "\n".join(answer.stdout + answer.stderr for answer in answers)

@@ -38,6 +38,7 @@ After=containerd.service
 [Service]
 ExecStart=/usr/local/bin/kubelet --config=/etc/kubernetes/kubelet.json --kubeconfig=/etc/kubernetes/kubeconfig \
   --hostname-override={NODE} --node-ip={GUEST} --housekeeping-interval=60s
+Environment=GOGC=400
 Restart=always
 [Install]
 WantedBy=multi-user.target
@@ -58,7 +59,7 @@ WantedBy=multi-user.target
 """
 
 
-def join(guest: Guest, plane: JoinablePlane, work: Path) -> None:
+def join(guest: Guest, plane: JoinablePlane, work: Path, device_plugin: Path) -> None:
     build.driver_root(work / "driver")
     user = {"client-certificate": "/etc/kubernetes/kubelet.crt", "client-key": "/etc/kubernetes/kubelet.key"}
     kubeconfig = {
@@ -79,9 +80,11 @@ def join(guest: Guest, plane: JoinablePlane, work: Path) -> None:
             "etc/systemd/system/kubelet.service": _KUBELET_UNIT,
             "etc/systemd/system/driver.service": _DRIVER_UNIT,
             "opt/driver": work / "driver",
-            "opt/device-plugin/plugin.py": build.STAND_INS / "device_plugin.py",
+            "opt/device-plugin/plugin": device_plugin,
+            # A container that ignores SIGTERM would hold up a reboot for 90 s.
+            "etc/systemd/system.conf.d/test.conf": "[Manager]\nDefaultTimeoutStopSec=15\nDefaultTimeoutStartSec=900\n",
         }
     )
-    guest.shell("systemctl restart containerd")
+    guest.shell("systemctl daemon-reload; systemctl restart containerd")
     guest.import_images("vdb")
     guest.shell("systemctl enable --now kubelet; sync")

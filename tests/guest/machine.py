@@ -16,20 +16,25 @@ from tests.guest.network import TAP
 
 T = TypeVar("T")
 
+PATIENCE = 900
+"""Seconds for any one thing to happen. It is meant for a crowded machine, and only a failing test waits it out."""
+
 _KERNEL_OPTIONS = (
     "root=/dev/vda rw console=ttyS0 net.ifnames=0 quiet mitigations=off apparmor=0 panic=1 no_timer_check "
     # A starved emulator would otherwise give up on its devices.
-    "systemd.default_device_timeout_sec=600 fsck.mode=skip"
+    "systemd.default_device_timeout_sec=600 fsck.mode=skip "
+    # These spare the emulator work: fixed addresses let it keep translated code, and any other clock is a device.
+    "norandmaps nokaslr tsc=reliable init_on_alloc=0 audit=0 cryptomgr.notests nowatchdog"
 )
 _ONLY_IN_THE_GUEST = f'[ "$(cat /proc/1/root/etc/hostname)" = {NODE} ] || exit 99; set -e'
 
 
-def wait_for(what: str, look: Callable[[], T | None], seconds: float = 300) -> T:
+def wait_for(what: str, look: Callable[[], T | None], seconds: float = PATIENCE) -> T:
     deadline = time.monotonic() + seconds
     while not (found := look()):
         if time.monotonic() > deadline:
             raise Failure(f"after {seconds:.0f} s, still waiting until {what}")
-        time.sleep(1)
+        time.sleep(0.5)
     return found
 
 
@@ -52,19 +57,40 @@ class Guest:
         for archive in archives:
             command += ["-drive", f"file={archive},if=virtio,format=raw,readonly=on"]
         self.qemu = Process([shutil.which(command[0]) or command[0], *command[1:]], work / "qemu.log", {})
+        self._connection: Process | None = None
+
+    def _ssh_command(self, *flags: str) -> list[str | Path]:
+        options = "StrictHostKeyChecking=no UserKnownHostsFile=/dev/null BatchMode=yes LogLevel=ERROR"
+        options += " KexAlgorithms=curve25519-sha256 ConnectTimeout=120 ServerAliveInterval=60"
+        ssh = [shutil.which("ssh") or "ssh", "-F", "/dev/null", "-i", self._key, "-S", self._work / "ssh"]
+        return [*ssh, *(f"-o{option}" for option in options.split()), *flags, f"root@{GUEST}"]
 
     def _ssh(self, command: str, data: bytes, seconds: float) -> subprocess.CompletedProcess[bytes]:
-        if not self.qemu.running:
-            raise Failure(f"QEMU stopped:\n{self.qemu.log_tail()}")
-        options = "StrictHostKeyChecking=no UserKnownHostsFile=/dev/null BatchMode=yes ConnectTimeout=20 LogLevel=ERROR"
-        options += " KexAlgorithms=curve25519-sha256 ServerAliveInterval=15"
-        ssh = ["ssh", "-F", "/dev/null", "-i", self._key, *(f"-o{option}" for option in options.split())]
-        return subprocess.run([*ssh, f"root@{GUEST}", command], input=data, capture_output=True, timeout=seconds)
+        return subprocess.run([*self._ssh_command(), command], input=data, capture_output=True, timeout=seconds)
 
-    def wait_until_up(self) -> None:
-        wait_for("the guest answers", lambda: self._ssh("true", b"", 120).returncode == 0, 600)
+    def connect(self) -> None:
+        """Waits for the guest, after each boot. Commands share this connection, since a new one takes seconds."""
+        socket = self._work / "ssh"
+        if self._connection:
+            self._connection.kill()
+        socket.unlink(missing_ok=True)
+        connection = self._connection = Process(self._ssh_command("-M", "-N"), self._work / "ssh.log", {})
 
-    def shell(self, script: str, seconds: float = 180) -> str:
+        def connected() -> bool:
+            if not self.qemu.running:
+                raise Failure(f"QEMU stopped:\n{self.qemu.log_tail()}")
+            if not connection.running:
+                connection.start()
+            return socket.exists()
+
+        wait_for("the guest answers", connected)
+
+    def stop(self) -> None:
+        self.qemu.kill()
+        if self._connection:
+            self._connection.kill()
+
+    def shell(self, script: str, seconds: float = PATIENCE) -> str:
         """The script travels on standard input, so that no slip in quoting can run it here."""
         done = self._ssh("sh", f"{_ONLY_IN_THE_GUEST}\n{script}\n".encode(), seconds)
         if done.returncode:
@@ -79,13 +105,13 @@ class Guest:
                 if isinstance(source, str):
                     (self._work / "outgoing").write_text(source)
                 tar.add(self._work / "outgoing" if isinstance(source, str) else source, path)
-        done = self._ssh(f"{_ONLY_IN_THE_GUEST}; tar -x -m -C /", data.getvalue(), 180)
+        done = self._ssh(f"{_ONLY_IN_THE_GUEST}; tar -x -m -C /", data.getvalue(), PATIENCE)
         if done.returncode:
             raise Failure(f"cannot send files to the guest: {done.stderr.decode()}")
 
     def import_images(self, *devices: str) -> None:
         imports = (f"ctr -n k8s.io images import - < /dev/{device}" for device in devices)
-        self.shell("\n".join(["systemctl start containerd", *imports, "sync"]), 1800)
+        self.shell("\n".join(["systemctl start containerd", *imports, "sync"]), 4 * PATIENCE)
 
     def parameter(self, name: str) -> int:
         """Of the stand-in kernel module."""
@@ -99,21 +125,34 @@ class Guest:
         )
 
 
+def _import(work: Path, base: Path, disk: Path, *archives: Path) -> None:
+    guest = Guest(work, base, disk, *archives)
+    try:
+        guest.connect()
+        guest.import_images(*(f"vd{letter}" for letter in "bcdef"[: len(archives)]))
+        guest.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl poweroff")
+        wait_for("the guest is off", lambda: not guest.qemu.running)
+    finally:
+        guest.stop()
+        for archive in archives:
+            archive.unlink()
+
+
 def seeded_disk(work: Path, layout: Path) -> Path:
     """The guest's disk with all but the image's last layer imported, which is the slowest step by far."""
     disk, pause = build.guest_disk(), build.pause_image()
 
     def make(seeded: Path) -> None:
-        archives = [build.archive(layout, work / "whole.tar"), build.archive(pause, work / "pause.tar")]
-        guest = Guest(work, disk, seeded, *archives)
-        try:
-            guest.wait_until_up()
-            guest.import_images("vdb", "vdc")
-            guest.shell("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl poweroff")
-            wait_for("the guest is off", lambda: not guest.qemu.running)
-        finally:
-            guest.qemu.kill()
-            for archive in archives:
-                archive.unlink()
+        _import(work, disk, seeded, build.archive(layout, work / "whole.tar"), build.archive(pause, work / "pause.tar"))
 
     return build.cached("seeded", [disk, pause, build.layers(layout)[:-1]], make)
+
+
+def with_first_release(work: Path, seeded: Path, layout: Path) -> Path:
+    """That disk, with 0.1.0's image beside the one in `layout`."""
+    first = build.first_release_image(work / "first-release")
+
+    def make(disk: Path) -> None:
+        _import(work, seeded, disk, build.archive(first, work / "first.tar", without=build.layers(layout)[:-1]))
+
+    return build.cached("both", [seeded, seeded.stat().st_mtime, first], make)

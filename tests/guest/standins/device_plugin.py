@@ -1,3 +1,4 @@
+#!/usr/bin/env python
 """Stands in for NVIDIA's device plugin: it offers one GPU to the real kubelet, and like the original holds it open."""
 
 import os

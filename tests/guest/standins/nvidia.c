@@ -9,7 +9,7 @@
 #define GPU_MAJOR 195
 #define UVM_MAJOR 510
 
-static int persistence = 1, resets, wedged, reset_seconds, hang_at_reboot, context;
+static int persistence = 1, resets, wedged, reset_seconds, hang_at_reboot, context, xids, last_xid;
 static atomic_t clients;
 module_param(persistence, int, 0644);
 module_param(resets, int, 0644);         // Counted by nvidia-smi.
@@ -17,12 +17,18 @@ module_param(wedged, int, 0644);         // A reset fails.
 module_param(reset_seconds, int, 0644);  // How long a reset takes.
 module_param(hang_at_reboot, int, 0644); // The kernel's own shutdown never ends.
 module_param(context, int, 0444);        // The process that computes on the GPU.
+module_param(xids, int, 0444);           // How many were logged. NVML reports each as an event.
+module_param(last_xid, int, 0444);
 module_param_named(clients, clients.counter, int, 0444);
 
 // Only the kernel can write a record of the kernel's facility.
 static int print_line(const char *text, const struct kernel_param *unused)
 {
+	const char *after_address = strstr(text, "): ");
+
 	printk(KERN_WARNING "%s", text);
+	if (strstr(text, "Xid") && after_address && sscanf(after_address, "): %d", &last_xid) == 1)
+		xids++;
 	return 0;
 }
 static const struct kernel_param_ops line_ops = {.set = print_line};

@@ -1,0 +1,43 @@
+"""0.1.0, taken from the repository's history, and the manual's commands for going from it and back."""
+
+import subprocess
+import sysconfig
+from pathlib import Path
+
+from gpumend.sandbox.control_plane import ControlPlane
+
+VERSION, COMMIT = "0.1.0", "519e2ceab36bf452550215199a04a23049ab0f3e"
+REPOSITORY = Path(__file__).parents[1]
+UPGRADE, ROLLBACK = ((REPOSITORY / f"tests/guest/steps/{name}.sh").read_text() for name in ("upgrade", "rollback"))
+_GIT = ("git", "-C", REPOSITORY)
+
+
+def why_missing() -> str | None:
+    """Why this checkout cannot give 0.1.0, or None if it can."""
+    try:
+        subprocess.run([*_GIT, "cat-file", "-e", f"{COMMIT}^{{commit}}"], check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        return f"this checkout lacks commit {COMMIT[:7]}, which is {VERSION}"
+    return None
+
+
+def unpack(directory: Path) -> Path:
+    directory.mkdir(exist_ok=True)
+    archive = subprocess.run([*_GIT, "archive", COMMIT], check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", directory], input=archive, check=True)
+    return directory
+
+
+def run_steps(plane: ControlPlane, steps: str, **variables: str) -> subprocess.CompletedProcess[str]:
+    """Runs shell commands as an administrator would, from the repository's root. The first that fails ends them."""
+    programs = [plane.tools["kubectl"].parent, plane.tools["helm"].parent, sysconfig.get_path("scripts")]
+    path = ":".join(map(str, [*programs, plane.environment["PATH"]]))
+    return subprocess.run(
+        ["bash", "-e", "-o", "pipefail", "-c", steps],
+        cwd=REPOSITORY,
+        env=plane.environment | variables | {"PATH": path},
+        input="",
+        capture_output=True,
+        text=True,
+        timeout=1800,
+    )

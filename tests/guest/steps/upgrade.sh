@@ -1,0 +1,1 @@
+helm upgrade gpumend charts/gpumend -n gpumend --reset-then-reuse-values
