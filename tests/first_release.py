@@ -1,5 +1,6 @@
 """0.1.0, taken from the repository's history, and the manual's commands for going from it and back."""
 
+import re
 import subprocess
 import sysconfig
 from pathlib import Path
@@ -8,8 +9,18 @@ from gpumend.sandbox.control_plane import ControlPlane
 
 VERSION, COMMIT = "0.1.0", "519e2ceab36bf452550215199a04a23049ab0f3e"
 REPOSITORY = Path(__file__).parents[1]
-UPGRADE, ROLLBACK = ((REPOSITORY / f"tests/guest/steps/{name}.sh").read_text() for name in ("upgrade", "rollback"))
 _GIT = ("git", "-C", REPOSITORY)
+
+
+def _commands_under(heading: str) -> str:
+    """The first block of shell commands in a section of the install page."""
+    page = (REPOSITORY / "docs/install.md").read_text()
+    found = re.search(rf"^#+ {re.escape(heading)}\n.*?^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert found, f"docs/install.md has no commands under {heading!r}"
+    return found[1]
+
+
+UPGRADE, ROLLBACK = _commands_under("Upgrade"), _commands_under(f"Back to {VERSION}")
 
 
 def why_missing() -> str | None:

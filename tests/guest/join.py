@@ -57,6 +57,12 @@ ExecStart=sh -c 'for d in /run/nvidia/driver/dev /dev; do mknod -m 666 $$d/nvidi
 [Install]
 WantedBy=multi-user.target
 """
+# The emulator forgets its page tables and its jump targets at each switch of process, so the guest makes few.
+_LONG_TIME_SLICES = """\
+w /sys/kernel/debug/sched/latency_ns - - - - 100000000
+w /sys/kernel/debug/sched/min_granularity_ns - - - - 20000000
+w /sys/kernel/debug/sched/wakeup_granularity_ns - - - - 20000000
+"""
 
 
 def join(guest: Guest, plane: JoinablePlane, work: Path, device_plugin: Path) -> None:
@@ -79,12 +85,13 @@ def join(guest: Guest, plane: JoinablePlane, work: Path, device_plugin: Path) ->
             **{f"etc/kubernetes/{name}": plane.directory / name for name in ("ca.crt", "kubelet.crt", "kubelet.key")},
             "etc/systemd/system/kubelet.service": _KUBELET_UNIT,
             "etc/systemd/system/driver.service": _DRIVER_UNIT,
+            "etc/tmpfiles.d/time-slices.conf": _LONG_TIME_SLICES,
             "opt/driver": work / "driver",
             "opt/device-plugin/plugin": device_plugin,
             # A container that ignores SIGTERM would hold up a reboot for 90 s.
             "etc/systemd/system.conf.d/test.conf": "[Manager]\nDefaultTimeoutStopSec=15\nDefaultTimeoutStartSec=900\n",
         }
     )
-    guest.shell("systemctl daemon-reload; systemctl restart containerd")
+    guest.shell("systemd-tmpfiles --create time-slices.conf; systemctl daemon-reload; systemctl restart containerd")
     guest.import_images("vdb")
     guest.shell("systemctl enable --now kubelet; sync")

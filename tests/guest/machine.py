@@ -24,7 +24,7 @@ _KERNEL_OPTIONS = (
     # A starved emulator would otherwise give up on its devices.
     "systemd.default_device_timeout_sec=600 fsck.mode=skip "
     # These spare the emulator work: fixed addresses let it keep translated code, and any other clock is a device.
-    "norandmaps nokaslr tsc=reliable init_on_alloc=0 audit=0 cryptomgr.notests nowatchdog"
+    "norandmaps nokaslr tsc=reliable init_on_alloc=0 audit=0 cryptomgr.notests nowatchdog preempt=none"
 )
 _ONLY_IN_THE_GUEST = f'[ "$(cat /proc/1/root/etc/hostname)" = {NODE} ] || exit 99; set -e'
 

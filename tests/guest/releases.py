@@ -1,4 +1,4 @@
-"""The scenarios that go from 0.1.0 to this release and back, with the manual's commands in steps/."""
+"""The scenarios that go from 0.1.0 to this release and back, with the commands of docs/install.md."""
 
 import gpumend
 from gpumend.api import keys

@@ -1,1 +1,0 @@
-helm upgrade gpumend charts/gpumend -n gpumend --reset-then-reuse-values
