@@ -1,0 +1,37 @@
+"""Which scenarios `make test-node` runs, and in what order."""
+
+import pytest
+
+from tests import first_release
+from tests.guest import __main__ as runner
+
+
+@pytest.fixture(autouse=True)
+def everything_is_there(monkeypatch):
+    monkeypatch.setattr(runner, "DEVICE_PLUGIN", "nvidia-device-plugin")
+    monkeypatch.setattr(first_release, "why_missing", lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "run"),
+    [
+        ("", "install reset withdrawn reboot forced uninstall upgrade rdma rollback"),
+        ("rollback", "upgrade rollback"),
+        ("rdma uninstall", "install rdma uninstall"),
+        ("upgrade reset", "install reset uninstall upgrade"),
+    ],
+)
+def test_a_scenario_brings_those_that_it_needs(asked, run):
+    assert runner.choose(asked.split()) == (run.split(), {})
+
+
+def test_what_cannot_run_is_skipped_with_a_reason(monkeypatch):
+    monkeypatch.setattr(runner, "DEVICE_PLUGIN", None)
+    monkeypatch.setattr(first_release, "why_missing", lambda: "no history")
+    run, skipped = runner.choose([])
+    assert run == ["install", "reset", "reboot", "forced", "rdma", "uninstall"]
+    assert skipped == {
+        "withdrawn": "nvidia-device-plugin is not on PATH",
+        "upgrade": "no history",
+        "rollback": "no history",
+    }
