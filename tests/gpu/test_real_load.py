@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from gpumend.agent import orders
+from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.api.health import HealthStatus, Order
+from gpumend.api.load import LoadOrder
 from gpumend.cli.check import find_libraries
 from gpumend.detect.gpu.load_run import LoadRun, RunEnd
 from gpumend.detect.readings import GpuReading
@@ -138,3 +142,23 @@ def test_check_with_load_passes():
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert {gpu["loadTest"]["outcome"] for gpu in json.loads(done.stdout)["gpus"]} == {"Passed"}
+
+
+def test_an_order_passes_twice_and_the_agent_finds_no_fault_in_its_own_load():
+    async def scenario() -> None:
+        host = RealHost(Path("/"))
+        monitor = HostMonitor(host, Intervals(probe=1, usage=1), HealthStatus(), lambda: None, lost=False)
+        loops = [asyncio.create_task(loop()) for loop in (monitor.keep_probing, monitor.keep_mapping_pods)]
+        order = Order(id="test", action="Verify", boot_id=host.boot_id(), load=LoadOrder(seconds=15))
+        for _ in range(2):  # The second is judged against the card's own past.
+            answer = await orders.verify(order, host, monitor, 1)
+            print(answer.message, [gpu.load_test for gpu in monitor.gpus])
+            assert answer.state == "Succeeded", answer.message
+            assert all(gpu.load_test.outcome == "Passed" and gpu.load_test.best_speeds for gpu in monitor.gpus)
+            assert [fault for fault in monitor.faults.current() if fault.severity != "Info"] == []
+        for loop in loops:
+            loop.cancel()
+        await asyncio.wait(loops)
+        await host.close()
+
+    asyncio.run(scenario())
