@@ -31,8 +31,8 @@ soak: $(READY) ## 5,000 faults on 60 nodes, with planned work, refused writes an
 test-node: $(READY) ## A real kubelet and a real reboot, in QEMU; needs root
 	$(BIN)/python -m tests.guest
 
-bench: $(READY) ## 5,000 nodes, against the API server's own time
-	$(BIN)/python -m benchmarks
+bench: $(READY) ## 5,000 nodes, against the API server's own time; PARTS="burst hang" runs only those
+	$(BIN)/python -m benchmarks $(PARTS)
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "gpumend needs Python 3.11 or later: make PYTHON=python3.11")'

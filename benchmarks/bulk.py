@@ -1,9 +1,11 @@
 """A large, healthy fleet written straight into the API server: Nodes of 10 KB with 8 GPUs, and their past repairs."""
 
 import asyncio
+import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
+from benchmarks.etcd import Etcd
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.kube.leases import micro_time
@@ -64,6 +66,11 @@ async def _add_node(api, node):
     status = {"capacity": resources, "allocatable": resources, "nodeInfo": {"bootID": f"boot-{node}"}, "images": IMAGES}
     status["conditions"] = [{"type": "Ready", "status": "True"}, healthy]
     await api.create(NODES, {"metadata": {"name": node, "labels": {**LABELS, "pool": "bulk"}}, "status": status})
+    lease = {"holderIdentity": node, "leaseDurationSeconds": 86400, "renewTime": micro_time(datetime.now(UTC))}
+    await api.create(LEASES.within(keys.DEFAULT_NAMESPACE), {"metadata": {"name": node}, "spec": lease})
+
+
+async def _add_health(api, node):
     await api.create(HEALTHS, {"apiVersion": keys.API_VERSION, "kind": "GpuHealth", "metadata": {"name": node}})
     gpus = [{**gpu, "pods": [f"team/training-{node}-0"]} for gpu in _gpus(node)]
     health = {
@@ -73,8 +80,10 @@ async def _add_node(api, node):
         "driver": {"state": "Ready", "version": "580.65.06"},
     }
     await api.patch(HEALTHS, node, {"status": health}, subresource="status")
-    lease = {"holderIdentity": node, "leaseDurationSeconds": 86400, "renewTime": micro_time(datetime.now(UTC))}
-    await api.create(LEASES.within(keys.DEFAULT_NAMESPACE), {"metadata": {"name": node}, "spec": lease})
+
+
+def _evidence():
+    return {"kernelLines": [f"NVRM: {uuid.uuid4()} GPU0 RPC history (CPU -> GSP), entry {line}" for line in range(20)]}
 
 
 async def _add_repair(api, node, days_ago):
@@ -82,9 +91,7 @@ async def _add_repair(api, node, days_ago):
     record = f"{node}-past{days_ago}"
     body = {"apiVersion": keys.API_VERSION, "kind": "GpuRemediation", "metadata": {"name": record}}
     await api.create(REMEDIATIONS, {**body, "spec": {"nodeName": node, "trigger": "Fault"}})
-    evidence = {
-        "kernelLines": [f"NVRM: {uuid.uuid4()} GPU0 RPC history (CPU -> GSP), entry {line}" for line in range(20)]
-    }
+    evidence = _evidence()
     step = {"rung": "ResetGPU", "outcome": "Succeeded", "gpus": GPUS[:1], "startedAt": then, "finishedAt": then}
     status = {
         **dict.fromkeys(("startedAt", "cordonedAt", "admittedAt", "finishedAt"), then),
@@ -99,12 +106,32 @@ async def _add_repair(api, node, days_ago):
     await api.patch(REMEDIATIONS, record, {"status": status}, subresource="status")
 
 
-async def grow(api, indexes):
-    """With two finished repairs for each node."""
+def _copy(stored, original, node):
+    """A GpuHealth or GpuRemediation of the node `original`, as it would be for `node`."""
+    body = json.loads(stored.replace(original, node))
+    body["metadata"]["uid"], status = str(uuid.uuid4()), body["status"]
+    for gpu, own in zip(status.get("baseline", status)["gpus"], _gpus(node), strict=True):
+        gpu |= own
+    for step in status.get("steps", ()):
+        step["evidence"] |= _evidence()
+    return json.dumps(body, separators=(",", ":"))
 
-    async def add(index):
-        await _add_node(api, name(index))
-        for days_ago in (10, 20):
-            await _add_repair(api, name(index), days_ago)
 
-    await each(add, indexes)
+async def grow(api, plane, names):
+    """Adds nodes, each with a GpuHealth and two finished repairs.
+
+    Only the first node's go through the API server. The others are copies in etcd, which takes a fraction of the time.
+    """
+    first, *others = names
+    await each(lambda node: _add_node(api, node), names)
+    await _add_health(api, first)
+    for days_ago in (10, 20):
+        await _add_repair(api, first, days_ago)
+    paths = [f"{HEALTHS.plural}/{first}", *(f"{REMEDIATIONS.plural}/{first}-past{days}" for days in (10, 20))]
+    async with Etcd(plane) as etcd:
+        for path in paths:
+            key = f"/registry/{keys.GROUP}/{path}"
+            stored = await etcd.get(key)
+            for start in range(0, len(others), Etcd.MOST_AT_ONCE):
+                batch = others[start : start + Etcd.MOST_AT_ONCE]
+                await etcd.put({key.replace(first, node): _copy(stored, first, node) for node in batch})

@@ -1,49 +1,47 @@
-"""The measurements on the control plane."""
+"""The cluster that is measured, and the measurements of the operator as a whole."""
 
 import asyncio
 import json
-import statistics
 import sys
 import time
-from dataclasses import replace
+from contextlib import asynccontextmanager
 from pathlib import Path
 
-from benchmarks import bulk, hang
+from benchmarks import bulk
+from benchmarks.figures import say
 from benchmarks.witness import Witness, cpu_seconds, peak_mb
 from gpumend.api import keys
-from gpumend.kube.resources import DEPLOYMENTS, LEASES, NODES, POLICIES, REMEDIATIONS
+from gpumend.kube.resources import DEPLOYMENTS, LEASES, NODES, POLICIES
 from gpumend.sandbox import manifests
-from gpumend.sandbox.cluster import QUICK, Sandbox, until
-from gpumend.sandbox.hardware import Cure, Machine, Symptom
+from gpumend.sandbox.cluster import until
+from gpumend.sandbox.hardware import Machine
 
 LIVE_NODES = 20
 """These have a simulated kubelet and the real agent."""
 ROOMY = {"maxRepairing": "100%", "maxCordoned": "100%", "maxRepairsPerHour": 100_000}
-
-
-def say(text):
-    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
-
-
-def spread(seconds):
-    cuts = statistics.quantiles([1000 * each for each in seconds], n=100, method="inclusive")
-    return {"median": round(cuts[49], 1), "p99": round(cuts[98], 1)}
+LAST_WRITES_WITHIN = 12
+"""Seconds. A policy's counts are written up to ten seconds after they change."""
 
 
 class Bench:
-    def __init__(self, box, samples):
-        self.box, self.api, self.samples = box, box.api, samples
+    def __init__(self, box):
+        self.box, self.api = box, box.api
         self.witness = Witness(box.api)
-        self.bulk_nodes = 0
+        self.operator = None
+        self._bulk_nodes = 0
+        self._unused = []
+        """The bulk nodes that no part has had yet."""
+        self._peak_mb = 0
+
+    async def add_policy(self, pool, **spec):
+        spec |= {"budget": ROOMY, "nodeSelector": {"matchLabels": {"pool": pool}}}
+        await self.api.create(POLICIES, manifests.policy(pool, spec))
 
     async def set_up(self):
-        spec = {"mode": "Enforce", "budget": ROOMY, "timers": {"settle": "0s"}, "limits": {"resets": 100_000}}
-        await self.api.create(
-            POLICIES, manifests.policy("live", {**spec, "nodeSelector": {"matchLabels": {"pool": "live"}}})
-        )
+        say("starting the cluster")
+        await self.add_policy("live", mode="Enforce", timers={"settle": "0s"}, limits={"resets": 100_000})
         # No agent answers on the bulk nodes, so their repairs stop after the cordon.
-        spec = {"mode": "Approve", "budget": ROOMY, "nodeSelector": {"matchLabels": {"pool": "bulk"}}}
-        await self.api.create(POLICIES, manifests.policy("bulk", spec))
+        await self.add_policy("bulk", mode="Approve")
         await self.box.add_namespace("team")
         labels = {**bulk.LABELS, "pool": "live"}
         self.live = await asyncio.gather(
@@ -57,21 +55,35 @@ class Bench:
     async def grow_to(self, nodes):
         say(f"growing to {nodes} nodes")
         self.witness.stop()
-        await bulk.grow(self.api, range(self.bulk_nodes, nodes - LIVE_NODES))
-        self.bulk_nodes = nodes - LIVE_NODES
+        names = [bulk.name(index) for index in range(self._bulk_nodes, nodes - LIVE_NODES)]
+        await bulk.grow(self.api, self.box.plane, names)
+        self._bulk_nodes += len(names)
+        self._unused += names
         await self.quiet(self.box.plane.processes["kube-apiserver"], 0.15)
+
+    def take(self, count):
+        """Bulk nodes for one part alone."""
+        taken, self._unused = self._unused[:count], self._unused[count:]
+        return taken
+
+    async def take_out_of_policy(self, count):
+        """Bulk nodes that the operator leaves to the bare client."""
+        names, patch = self.take(count), {"metadata": {"labels": {"pool": "under-no-policy"}}}
+        await bulk.each(lambda name: self.api.patch(NODES, name, patch), names)
+        return names
 
     async def node_bytes(self):
         return len(json.dumps(await self.api.get(NODES, bulk.name(0)), separators=(",", ":")))
 
     async def quiet(self, process, below=0.04, seconds=2):
+        """Waits until a process takes less than this share of a core."""
         for _ in range(300):
             before = cpu_seconds(process.pid)
             await asyncio.sleep(seconds)
             if cpu_seconds(process.pid) - before < seconds * below:
                 return
 
-    async def _between_samples(self):
+    async def quiet_control_plane(self):
         """At 5,000 nodes the controller manager takes a second over a repair, on cores that the next one needs."""
         for name in ("kube-controller-manager", "kube-apiserver"):
             await self.quiet(self.box.plane.processes[name], 0.2, 0.15)
@@ -86,71 +98,23 @@ class Bench:
         await self.quiet(self.operator)
         return {**ready, "cpuSecondsUntilIdle": round(cpu_seconds(self.operator.pid), 1)}
 
-    async def _trim_history(self, node):
-        """To two past repairs, as on every other node."""
-        past = self.witness.records[node]
-        while len(past) > 2:
-            await self.api.delete(REMEDIATIONS, past.pop(0))
+    async def need_operator(self):
+        if not (self.operator and self.operator.running):
+            await self.start_operator()
 
-    async def _one_repair(self, node):
-        witness, began = self.witness, time.perf_counter()
-        node.machine.break_gpu(0, Symptom.XID_119, Cure.RESET)
-        cordoned = await witness.first(node.name, "cordoned", began)
-        ordered = await witness.first(node.name, "ordered", began)
-        uncordoned = await witness.first(node.name, "uncordoned", cordoned)
-        await witness.first(node.name, "pod running", uncordoned)
-        await self._trim_history(node.name)
-        await self._between_samples()
-        last_pod = max(at for at in witness.times(node.name, "pod gone", began) if at < ordered)
-        passed = max(at for at in witness.times(node.name, "check passed", began) if at < uncordoned)
-        return cordoned - began, ordered - last_pod, uncordoned - passed
+    def stop_operator(self):
+        if self.operator:
+            self.peak_megabytes()
+            self.operator.kill()
 
-    async def _one_bare_cordon(self, name):
-        began = time.perf_counter()
-        await self._inject(name)
-        cordoned = await self.witness.first(name, "cordoned", began)
-        await self._between_samples()
-        return cordoned - began
+    def peak_megabytes(self):
+        """The most that any operator has had resident so far."""
+        if self.operator and self.operator.running:
+            self._peak_mb = max(self._peak_mb, round(peak_mb(self.operator.pid)))
+        return self._peak_mb or None
 
-    async def repairs(self, count, *, with_floor=False):
-        """Whole repairs by reset, one at a time. The floor takes turns with them, as the machine's speed drifts."""
-        say(f"{count} repairs")
-        bare = await self._start_bare_client() if with_floor else None
-        await self.witness.start()
-        await self._one_repair(self.live[-1])
-        writes, cpu, timings, floor = self.witness.writes.copy(), 0, [], []
-        for index in range(count):
-            before = cpu_seconds(self.operator.pid)
-            timings.append(await self._one_repair(self.live[index % LIVE_NODES]))
-            cpu += cpu_seconds(self.operator.pid) - before
-            if bare:
-                floor.append(await self._one_bare_cordon(bulk.name(index)))
-        await asyncio.sleep(3)
-        ours = sum(n for name, n in (self.witness.writes - writes).items() if not name.startswith(bulk.name("")))
-        cordon, order, release = map(spread, zip(*timings, strict=True))
-        result = {
-            "lineToCordonMs": cordon,
-            "lastPodToOrderMs": order,
-            "checksToUncordonMs": release,
-            "writes": round(ours / count, 1),
-            "operatorCpuMs": round(1000 * cpu / count, 1),
-        }
-        if bare:
-            bare.kill()
-            result["floorMs"] = spread(floor)
-        return result
-
-    async def _inject(self, name):
-        await bulk.write_faults(self.api, name, [bulk.fault(name)])
-
-    async def burst(self, names):
-        say(f"a burst of {len(names)}")
-        await self.witness.start(NODES)
-        began = time.perf_counter()
-        await bulk.each(self._inject, names)
-        return round(max([await self.witness.first(name, "cordoned", began) for name in names]) - began, 2)
-
-    async def _start_bare_client(self):
+    @asynccontextmanager
+    async def bare_client(self):
         kubeconfig, root = str(self.box.operator_kubeconfig), str(Path(__file__).parents[1])
         command = [sys.executable, "-m", "benchmarks.floor", bulk.name("")]
         process = self.box.plane.spawn(f"floor-{time.time_ns()}", command, KUBECONFIG=kubeconfig, PYTHONPATH=root)
@@ -158,29 +122,41 @@ class Bench:
         async def watching():
             return "watching" in process.log.read_text()
 
-        await until("the bare client", watching)
-        return process
+        try:
+            await until("the bare client", watching)
+            yield
+        finally:
+            process.kill()
+
+    async def cordon_seconds(self, names):
+        """From writing a fault for each of these bulk nodes to the last one's cordon."""
+        began = time.perf_counter()
+        await bulk.each(lambda name: bulk.write_faults(self.api, name, [bulk.fault(name)]), names)
+        return max([await self.witness.first(name, "cordoned", began) for name in names]) - began
 
     async def bare_burst(self, count):
-        """With no operator running."""
-        process, names = await self._start_bare_client(), [bulk.name(self.samples + index) for index in range(count)]
-        seconds = await self.burst(names)
-        process.kill()
+        """With no operator running. The nodes are healthy again afterwards."""
+        names = self._unused[:count]
+        await self.witness.start(NODES)
+        async with self.bare_client():
+            seconds = await self.cordon_seconds(names)
+        self.witness.stop()
 
         async def undo(name):
             await bulk.write_faults(self.api, name, [])
             await self.api.patch(NODES, name, {"spec": {"unschedulable": None}})
 
         await bulk.each(undo, names)
-        return seconds
+        return round(seconds, 2)
 
-    async def set_nodes_aside_for_the_floor(self):
-        for index in range(self.samples):
-            await self.api.patch(NODES, bulk.name(index), {"metadata": {"labels": {"pool": "under-no-policy"}}})
+    async def burst(self, count):
+        await self.need_operator()
+        await self.witness.start(NODES)
+        return round(await self.cordon_seconds(self.take(count)), 2)
 
     async def idle(self, seconds):
-        say(f"idle for {seconds} s")
-        await asyncio.sleep(12)
+        await self.need_operator()
+        await asyncio.sleep(LAST_WRITES_WITHIN)
         await self.witness.start()
         cpu, writes = cpu_seconds(self.operator.pid), self.witness.writes.total() + self.witness.events
         await asyncio.sleep(seconds)
@@ -191,15 +167,8 @@ class Bench:
             "seconds": seconds,
         }
 
-    async def hung_job(self, count):
-        say(f"a hang of {count} nodes")
-        names = [bulk.name(self.samples + index) for index in range(count + hang.XIDS_MEANWHILE)]
-        await hang.start_job(self.api, names[:count])
-        await self._between_samples()
-        return await hang.hang(self.api, self.witness, names[:count], names[count:])
-
     async def failover(self):
-        say("failover")
+        await self.need_operator()
         standby = self.box.spawn_operator("standby")
 
         async def ready():
@@ -215,36 +184,8 @@ class Bench:
             return (await self.api.get(leases, keys.LEADER_LEASE))["spec"]["renewTime"] != renewed
 
         await until("a renewal", just_renewed)
-        name, began = bulk.name(self.bulk_nodes - 1), time.perf_counter()
-        self.operator.kill()
+        self.stop_operator()
         self.operator = standby
-        await self._inject(name)
-        seconds = await self.witness.first(name, "cordoned", began) - began
+        seconds = await self.cordon_seconds(self.take(1))
         await self.quiet(standby)
         return round(seconds, 1)
-
-
-async def measure(nodes, samples, idle_seconds):
-    burst = nodes // 5
-    async with Sandbox(pace=replace(QUICK, probe=5, usage=10, lease=60, stuck_after=300)) as box:
-        bench = Bench(box, min(samples, burst))
-        await bench.set_up()
-        await bench.grow_to(nodes // 10)
-        await bench.start_operator()
-        result = {"nodes": nodes, "nodeBytes": await bench.node_bytes(), "burstFaults": burst, "samples": bench.samples}
-        result["repairAtATenth"] = await bench.repairs(bench.samples // 2)
-        bench.operator.kill()
-        await bench.grow_to(nodes)
-        result["floorBurstSeconds"] = await bench.bare_burst(burst)
-        await bench.set_nodes_aside_for_the_floor()
-        result["start"] = await bench.start_operator()
-        result["repair"] = await bench.repairs(bench.samples, with_floor=True)
-        result["idle"] = await bench.idle(idle_seconds)
-        peak = peak_mb(bench.operator.pid)
-        result["failoverSeconds"] = await bench.failover()
-        result["burstSeconds"] = await bench.burst([bulk.name(bench.bulk_nodes - 2 - index) for index in range(burst)])
-        await bench.quiet(bench.operator)
-        result["hang"] = await bench.hung_job(nodes * 1024 // 5000)
-        result["peakMemoryMB"] = round(max(peak, peak_mb(bench.operator.pid)))
-        bench.witness.stop()
-    return result

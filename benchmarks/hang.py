@@ -11,13 +11,15 @@ from gpumend.sandbox import manifests
 from gpumend.sandbox.jobs import training_job
 
 XIDS_MEANWHILE = 5
+WATCHED_FOR = 35
+"""Seconds. Long enough for the operator's second look at every node."""
 
 
-async def start_job(api, nodes):
+async def _start_job(api, nodes):
     """One pod with eight GPUs on each node. They are made here, since the Job controller would take minutes."""
     manifest = training_job("training", len(nodes), {}, 8, managedBy="gpumend.dev/benchmark")
     job = await api.create(JOBS.within("team"), manifest)
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "training", "uid": job["metadata"]["uid"]}
+    owner = {"apiVersion": "batch/v1", "kind": "Job", **{key: job["metadata"][key] for key in ("name", "uid")}}
     shared = {
         "labels": job["spec"]["template"]["metadata"]["labels"],
         "ownerReferences": [{**owner, "controller": True}],
@@ -42,7 +44,7 @@ async def _note_writes(api, version, writes):
             writes.append((time.perf_counter(), event["object"]))
 
 
-async def hang(api, witness, nodes, elsewhere):
+async def _hang(api, witness, nodes, elsewhere):
     """All but the last of `nodes` wait for it. The GPUs of `elsewhere` fail at even steps of that, and just after."""
     writes, cordons = [], []
     version = (await api.request("GET", INCIDENTS.path(), params={"limit": "1"}))["metadata"]["resourceVersion"]
@@ -55,7 +57,8 @@ async def hang(api, witness, nodes, elsewhere):
     async def fail_elsewhere(node):
         struck = time.perf_counter()
         await bulk.write_faults(api, node, [bulk.fault(node)])
-        return await witness.first(node, "cordoned", struck) - struck
+        written = time.perf_counter()
+        return await witness.first(node, "cordoned", struck) - struck, written - struck
 
     async def get_stuck(node):
         await bulk.write_faults(api, node, _stuck(node, began))
@@ -72,8 +75,8 @@ async def hang(api, witness, nodes, elsewhere):
     async with asyncio.timeout(100):
         while named_at() is None:
             await asyncio.sleep(0.1)
-    slowest = max(await asyncio.gather(*cordons))
-    await asyncio.sleep(35)  # Long enough for a second look at every node.
+    slowest, its_write = max(await asyncio.gather(*cordons))
+    await asyncio.sleep(WATCHED_FOR)
     watch.cancel()
     return {
         "nodes": len(nodes),
@@ -81,5 +84,15 @@ async def hang(api, witness, nodes, elsewhere):
         "lastFaultToIncidentSeconds": round(named_at() - last_fault, 1),
         "incidentWrites": len(writes),
         "slowestCordonElsewhereSeconds": round(slowest, 2),
+        "itsStatusWriteSeconds": round(its_write, 2),
         "cordonedMembers": sum(bool(witness.times(node, "cordoned", started)) for node in nodes),
     }
+
+
+async def measure(bench, count):
+    await bench.need_operator()
+    nodes, elsewhere = bench.take(count), bench.take(XIDS_MEANWHILE)
+    await _start_job(bench.api, nodes)
+    await bench.quiet(bench.operator)
+    await bench.quiet_control_plane()
+    return await _hang(bench.api, bench.witness, nodes, elsewhere)

@@ -29,7 +29,7 @@ class Witness:
         self.records = defaultdict(list)
         """For each node, the names of its repairs."""
         self.writes = Counter()
-        """For each node or policy, Events and Leases aside."""
+        """By the name of a node or policy, and the kind of object. Events and Leases aside."""
         self.events = 0
 
     async def start(self, *kinds):
@@ -56,16 +56,18 @@ class Witness:
         if where is EVENTS:
             self.events += body.get("source", {}).get("component") == "gpumend"
         elif where is PODS:
-            facts = ["pod gone"] if kind == "DELETED" else ["pod running"] if status.get("phase") == "Running" else []
+            meta = body["metadata"]
+            works = status.get("phase") == "Running" and meta["namespace"] == "team" and "deletionTimestamp" not in meta
+            facts = ["pod gone"] if kind == "DELETED" else ["job running"] if works else []
         elif where is NODES:
             gpus = status["allocatable"].get("nvidia.com/gpu")
             by_kubelet = self._allocatable.setdefault(node, status["capacity"].get("nvidia.com/gpu")) != gpus
             self._allocatable[node] = gpus
-            self.writes[node] += not by_kubelet
+            self.writes[node, where.plural] += not by_kubelet
             facts = ["cordoned" if spec.get("unschedulable") else "uncordoned"]
             facts += ["check passed"] if by_kubelet and gpus != "0" else []
         elif kind != "DELETED":
-            self.writes[node] += 1
+            self.writes[node, where.plural] += 1
             if where is REMEDIATIONS and kind == "ADDED":
                 self.records[node].append(body["metadata"]["name"])
             order, answer = spec.get("order", {}), status.get("order", {})
@@ -82,7 +84,7 @@ class Witness:
         return [at for at, fact in self.seen[node] if fact == what and at >= after]
 
     async def first(self, node, what, after):
-        async with asyncio.timeout(300):
+        async with asyncio.timeout(120):
             while not (times := self.times(node, what, after)):
                 self._news.clear()
                 await self._news.wait()
