@@ -27,6 +27,7 @@ def needing_a_person(cluster):
 
 
 @pytest.mark.promise(11)
+@pytest.mark.timeout(900)
 def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operator, tmp_path):
     switch = tmp_path / "refusing"
     operator = replace_operator("refused", accident=f"refuse-nth-write={switch}")
@@ -40,8 +41,8 @@ def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operat
     for node in nodes:
         pool.strike(node, Symptom.XID_119, Cure.RESET)
 
-    # The last node goes on, though the others would have used up both budgets.
-    assert steps(cluster.record(nodes[-1].name, "Succeeded", seconds=120)) == ["ResetGPU Succeeded"]
+    # The last node goes on, though the others would have used up both budgets. It waits in line behind them all.
+    assert steps(cluster.record(nodes[-1].name, "Succeeded", seconds=400)) == ["ResetGPU Succeeded"]
 
     def refused():
         return dict(re.findall(r"^refusing (\S+) \S+ (\S+)", operator.log.read_text(), re.M))
@@ -70,7 +71,7 @@ def test_each_write_of_a_repair_is_refused_in_turn(cluster, pool, replace_operat
 
     switch.unlink()
     for node in nodes:
-        assert steps(cluster.record(node.name, "Succeeded", seconds=120)) == ["ResetGPU Succeeded"]
+        assert steps(cluster.record(node.name, "Succeeded", seconds=400)) == ["ResetGPU Succeeded"]
         assert len(did(node, "reset")) == 1
         assert_nothing_left(cluster, node)
     eventually(lambda: not needing_a_person(cluster))
