@@ -97,6 +97,11 @@ GRAPHS = [
             )
         },
     ),
+    (
+        "Lemons, over 28 days",
+        "short",
+        {f"topk(20, {_fleet('lemon_incidents', by=' by (node, pci, reason)')})": "{{node}} {{pci}} {{reason}}"},
+    ),
     ("RDMA ports that are down", "short", {"topk(20, 1 - gpumend_rdma_port_active > 0)": "{{node}} {{device}}"}),
     ("Checks that cannot run, in nodes", "short", {"count by (check) (gpumend_check_running == 0)": "{{check}}"}),
     ("Temperature on $node", "celsius", {f"gpumend_gpu_temperature_celsius{{{NODE}}}": "{{pci}}"}),

@@ -102,6 +102,7 @@ def test_prometheus_sees_repairs_and_every_shipped_query_names_what_exists(clust
     # These need a hung job, a failed switch, a NIC or a load test. Other tests see them filled.
     for each in (
         series.OPEN_INCIDENTS,
+        series.LEMONS,
         series.SHARED,
         series.SHORTFALL,
         series.COMPONENT_FAULTS,

@@ -1,4 +1,6 @@
-"""Reads the value of a flag that is a duration."""
+"""Reads the value of a flag that is a duration or a date."""
+
+from datetime import UTC, datetime, timedelta
 
 import typer
 
@@ -16,3 +18,20 @@ def seconds(text: str, option: str, *, positive: bool = False, at_least: float =
     if value < at_least:
         raise typer.BadParameter(f"it must be at least {format_duration(at_least)}", param_hint=option)
     return value
+
+
+def past_moment(text: str, option: str) -> datetime | timedelta:
+    """Takes a date or a time, in UTC unless it names an offset; or a duration, which means that long ago."""
+    try:
+        return timedelta(seconds=seconds(text, option))
+    except typer.BadParameter:
+        pass
+    try:
+        moment = datetime.fromisoformat(text)
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        message = f"{text!r} is no duration and no date; write it like 7d, 2026-03-01 or 2026-03-01T08:00Z"
+        raise typer.BadParameter(message, param_hint=option) from None
+    if moment > datetime.now(UTC):
+        raise typer.BadParameter(f"{moment:%Y-%m-%d %H:%M} UTC is in the future", param_hint=option)
+    return moment

@@ -77,7 +77,7 @@ def operator(
             login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
         )
         registry = new_registry("operator")
-        registry.register(FleetMetrics(running, running.open_incidents))
+        registry.register(FleetMetrics(running, running.open_incidents, running.jobs.incidents.all))
         running.listeners.append(RepairMetrics(registry).on_notice)
         running.job_listeners.append(JobMetrics(registry).on_job_notice)
         async with AsyncExitStack() as stack:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from gpumend.api.base import span
 from gpumend.api.health import GpuHealth
@@ -16,6 +17,9 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
 from gpumend.plan.expect import Expectation
+
+if TYPE_CHECKING:
+    from gpumend.plan.lemons import Entry
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -117,6 +121,8 @@ class NodeSnapshot:
     """GPU pods that have no node yet. They are followed only while a policy has periodic tests."""
     usual_speeds: Mapping[str, Speeds] = field(default_factory=dict)
     """The median results of the fleet's load tests, by GPU model."""
+    hardware_history: Sequence["Entry"] = ()
+    """What the records say of this machine and its cards, also under other node names."""
 
     @property
     def policy_spec(self) -> PolicySpec:

@@ -1,14 +1,14 @@
 """Arguments and help. Each command imports its work only when it runs."""
 
 from collections.abc import Awaitable, Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpumend.api.vocabulary import Kind, Remedy, StepKind
-from gpumend.cli.durations import seconds
+from gpumend.cli.durations import past_moment, seconds
 from gpumend.cli.oncall.completion import complete_node
 from gpumend.cli.oncall.options import Flags, with_flags
 
@@ -237,24 +237,27 @@ def drill(
 def report(
     flags: Flags,
     node: NodeOrFleet = None,
-    since: Annotated[str, typer.Option(help="How far back to look.")] = "30d",
+    since: Annotated[str, typer.Option(help="How far back to look: a duration, or a date or time in UTC.")] = "30d",
     everything: All = False,
 ) -> None:
-    """Sum up repairs, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
+    """Sum up repairs, lemons, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
     from gpumend.cli.oncall import session, snapshot
     from gpumend.cli.oncall.views import report, ticket
     from gpumend.kube.resources import NODES
 
-    period = timedelta(seconds=seconds(since, "--since"))
+    asked = past_moment(since, "--since")
+
+    def start(now: datetime) -> datetime:
+        return now - asked if isinstance(asked, timedelta) else asked
 
     async def main(at: "Session") -> bool:
         if node is None:
             fleet = await snapshot.gather(at)
-            at.show(report.report(fleet, fleet.now - period), partial(report.render, everything=everything))
+            at.show(report.report(fleet, start(fleet.now)), partial(report.render, everything=everything))
         else:
             read, one = await snapshot.gather_node(at, node)
             body = await at.api.get(NODES, one.name) if one.facts else None
-            at.show(ticket.ticket(read, one, body or {}, read.now - period), ticket.render)
+            at.show(ticket.ticket(read, one, body or {}, start(read.now)), ticket.render)
         return True
 
     session.run(flags, main)

@@ -212,6 +212,7 @@ class Fleet:
             self.healths[name] = Packed.of(body, _may_need_cordon(body))
             if self.healths[name] == earlier:
                 return
+        self.history.put_slots(name, body)
         if self.across.put_agent_counts(name, body):
             self._assign(name)
         self.touch(name)
@@ -377,6 +378,7 @@ class Fleet:
             fresh=fresh,
             clock_skew=self.clock_skew(name),
             unfinished=self._unfinished(health),
+            hardware_history=self.history.hardware.of(name, self.history.slots.get(name, {})),
             expectations=self.across.census.of_node(name),
             shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
             maintenances=self.planned.maintenances,

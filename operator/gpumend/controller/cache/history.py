@@ -1,5 +1,6 @@
 """An index of all GpuRemediations, with what the fleet-wide limits need from them."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
@@ -9,6 +10,7 @@ from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, 
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import queries
 from gpumend.plan.budget import failed_in_a_row
+from gpumend.plan.lemons import Entry, HardwareHistory, Slots
 from gpumend.plan.node import ladder, records
 from gpumend.plan.node.drain import workloads
 from gpumend.plan.steps import STEPS, Start
@@ -20,6 +22,12 @@ def _without_bulk(body: Json) -> GpuRemediation:
     """The record without the parts that no limit needs. They would take most of the time to parse."""
     status = {key: value for key, value in (body.get("status") or {}).items() if key not in _BULKY}
     return read_remediation({"metadata": {"name": body["metadata"]["name"]}, "spec": body["spec"], "status": status})
+
+
+def _slots(holder: Json | None) -> Slots:
+    """Of a stored baseline or GpuHealth status. The same few strings recur in each record of a machine."""
+    gpus = (holder or {}).get("gpus") or []
+    return {sys.intern(gpu["pci"]): sys.intern(gpu["uuid"]) if gpu.get("uuid") else None for gpu in gpus}
 
 
 class History:
@@ -36,6 +44,15 @@ class History:
         self._unfinished: dict[str, set[str]] = {}
         """The GPUs of each repair that ended only because its Node went."""
         self._continues: dict[str, str] = {}
+        self.hardware = HardwareHistory()
+        self.slots: dict[str, Slots] = {}
+        """The cards that each node has now, by which its machine is found in `hardware`."""
+
+    def put_slots(self, node: str, health: Json | None) -> None:
+        if health:
+            self.slots[node] = _slots(health.get("status"))
+        else:
+            self.slots.pop(node, None)
 
     def put(self, name: str, body: Json | None) -> None:
         """Indexes a record, or forgets it if `body` is None."""
@@ -44,6 +61,7 @@ class History:
             return
         record = _without_bulk(body)
         status, policy = record.status, record.status.policy or ""
+        self.hardware.put(name, Entry.of(record, _slots((body.get("status") or {}).get("baseline"))))
         if status.admitted_at:
             self.admitted[name] = (policy, status.admitted_at)
         if status.admitted_at and queries.only_restarts(status):
@@ -65,6 +83,7 @@ class History:
         for index in (self.admitted, self._failures, self._successes, self._unfinished, self._continues):
             index.pop(name, None)
         self.only_restarts.discard(name)
+        self.hardware.put(name, None)
         for workload in self._workloads.pop(name, ()):
             del self.restarts[workload][name]
             if not self.restarts[workload]:

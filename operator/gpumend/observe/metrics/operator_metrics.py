@@ -20,7 +20,7 @@ from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
 from gpumend.api.verdict import PREEXISTING
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
-from gpumend.observe.metrics import job_metrics, series
+from gpumend.observe.metrics import job_metrics, lemon_metrics, series
 from gpumend.plan import queries
 from gpumend.plan.budget import BudgetUsage, Ledger
 from gpumend.plan.expect import Census
@@ -62,6 +62,8 @@ class FleetView(Protocol):
     def records(self) -> Mapping[str, Mapping[str, StoredRecord]]: ...
     @property
     def across(self) -> AcrossNodesView: ...
+    @property
+    def history(self) -> lemon_metrics.HistoryView: ...
     def room(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
 
 
@@ -112,9 +114,14 @@ def _shared_incidents(fleet: FleetView, node: str) -> frozenset[str]:
 class FleetMetrics(Collector):
     """The gauges. Only the leader describes the fleet, so that a sum over replicas counts each node once."""
 
-    def __init__(self, operator: Running, open_incidents: Callable[[], Iterable[GpuJobIncident]] = tuple) -> None:
+    def __init__(
+        self,
+        operator: Running,
+        open_incidents: Callable[[], Iterable[GpuJobIncident]] = tuple,
+        all_incidents: Callable[[], Iterable[GpuJobIncident]] = tuple,
+    ) -> None:
         self._operator = operator
-        self._open_incidents = open_incidents
+        self._open_incidents, self._all_incidents = open_incidents, all_incidents
         self._read: dict[tuple[str, int], _Open] = {}
         """By name and version, so that a scrape unpacks only what has changed."""
 
@@ -130,6 +137,7 @@ class FleetMetrics(Collector):
             incidents = list(self._open_incidents())
             yield from self._of_repairs(operator.fleet, job_metrics.stuck_nodes(incidents))
             yield from job_metrics.incident_gauges(incidents)
+            yield from lemon_metrics.lemon_gauges(operator.fleet, self._all_incidents(), now)
 
     def _of_repairs(self, fleet: FleetView, stuck_in_jobs: Counter[str]) -> Iterator[Metric]:
         self._read = {

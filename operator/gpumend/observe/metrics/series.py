@@ -106,6 +106,13 @@ OPEN_INCIDENTS = _gauge(
     "Incidents of jobs that have not ended, by what they wait for. The 100 largest jobs.",
 )
 HUNG_GPUS = _gauge("leader", "hung_job_gpus", "", "All GPUs of the jobs that are hung now.")
+LEMON_NODES = _gauge("leader", "lemon_nodes", "policy", "Nodes whose machine, or one of whose cards, is a lemon.")
+LEMONS = _gauge(
+    "leader",
+    "lemon_incidents",
+    "policy node pci uuid reason",
+    "A lemon's HardwareEpisodes or HungJobs in 28 days. pci and uuid are empty for the machine. The 100 highest.",
+)
 
 LEADER = _gauge("operator", "leader", "", "1 on the replica that acts.")
 QUEUE = _gauge("operator", "work_queue_depth", "", "Nodes waiting to be looked at.")

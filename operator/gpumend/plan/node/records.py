@@ -8,7 +8,7 @@ from gpumend.api.hold import Hold
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase
-from gpumend.plan import queries
+from gpumend.plan import lemons, queries
 from gpumend.plan.node import ladder
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
@@ -147,9 +147,9 @@ def expiry(view: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> date
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
-        return status.finished_at + max(map(span, periods))
+        return status.finished_at + max(*map(span, periods), lemons.kept_for(view, record))
     if len(view.records) > MOST_MINOR_RECORDS:
         finished = (other.status.finished_at for other in view.records if not _counts_for_limits(other.status))
         if sum(time > status.finished_at for time in finished if time) >= MOST_MINOR_RECORDS:
             return status.finished_at
-    return status.finished_at + span(spec.timers.retention)
+    return status.finished_at + max(span(spec.timers.retention), lemons.kept_for(view, record))

@@ -3,22 +3,24 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from gpumend.api.base import Model, Time
-from gpumend.api.health import Fault
+from gpumend.api.base import Model, Time, span
+from gpumend.api.policy import Timers
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
-from gpumend.api.vocabulary import Kind, Phase, Source, format_duration
+from gpumend.api.vocabulary import Phase, format_duration
 from gpumend.cli.oncall.snapshot import Snapshot
-from gpumend.cli.oncall.views import hang_cost
+from gpumend.cli.oncall.views import hang_cost, lemon_list
 from gpumend.cli.oncall.views.hang_cost import HangCost
+from gpumend.cli.oncall.views.lemon_list import Lemon
 from gpumend.cli.oncall.views.node_summary import PLUGIN
-from gpumend.cli.oncall.views.screen import FAINT, Screen, clock
+from gpumend.cli.oncall.views.screen import FAINT, WARN, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.observe.text import counted, some
-from gpumend.plan import shared
+from gpumend.plan import lemons
 from gpumend.plan.queries import is_drill
+from gpumend.plan.snapshot import Policy
 
 MOST = 10
 
@@ -67,12 +69,15 @@ class Report(Model):
     gpu_hours_lost: float
     """Hours cordoned, times all of the node's GPUs."""
     repeat_offenders: list[Offender]
+    lemons: list[Lemon] = []
+    """Always of the last 28 days."""
     evicted_workloads: list[WorkloadCount]
     hung_jobs: list[HangCost] = []
     """By namespace. These GPU-hours are not part of `gpu_hours_lost`."""
     observed: Observed
     drills: int
     """Counted here and nowhere else."""
+    warnings: list[str] = []
     errors: list[str]
 
 
@@ -114,19 +119,12 @@ def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
     return times
 
 
-def _blames_device(fault: Fault, status: RemediationStatus) -> bool:
-    """Whether a fault counts against the part that showed it. A failed switch or a maintenance notice does not."""
-    if fault.source in (Source.DEVICE_PLUGIN, Source.NODE_SIGNAL, Source.EXPECT):
-        return False
-    return fault.kind != Kind.STUCK_UTILIZATION and shared.incident_id(fault) not in (status.shared_incidents or [])
-
-
 def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
     """The GPUs with more than one episode. A card is known by its UUID, so it is followed to another slot."""
     found: dict[str, Offender] = {}
     for record in sorted(records, key=lambda record: str(record.status.started_at)):
         gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
-        hardware = [fault for fault in record.status.faults if _blames_device(fault, record.status)]
+        hardware = [fault for fault in record.status.faults if lemons.blames_hardware(fault, record.status)]
         for pci, device in {(fault.pci, fault.device) for fault in hardware}:
             gpu = gpus.get(pci or "")
             key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{device or pci}"
@@ -158,6 +156,29 @@ def _workloads(statuses: Iterable[RemediationStatus]) -> list[WorkloadCount]:
     ]
 
 
+def _retention(policies: Iterable[Policy | None]) -> timedelta:
+    """How long all of these policies keep their finished records."""
+    kept = (span(policy.spec.timers.retention) for policy in policies if policy)
+    return min(kept, default=span(Timers().retention))
+
+
+def past_the_records(policies: Iterable[Policy | None], since: datetime, now: datetime) -> list[str]:
+    """A warning if the period begins before the time for which records are kept."""
+    kept = _retention(policies)
+    if since >= now - kept:
+        return []
+    lost = f"what ended before {clock(now - kept)} UTC may be missing"
+    return [f"The period reaches past the records: they are kept for {format_duration(kept.total_seconds())}, so {lost}."]
+
+
+def _warnings(snapshot: Snapshot, since: datetime) -> list[str]:
+    policies = [policy for policy, _ in snapshot.policies]
+    warnings = past_the_records(policies, since, snapshot.now)
+    if _retention(policy for policy in policies if not policy.spec.limits.hardware_episodes) < lemons.PERIOD:
+        warnings.append(f"Lemons may be missed: a policy's timers.retention is shorter than {lemons.PERIOD.days}d.")
+    return warnings
+
+
 def report(snapshot: Snapshot, since: datetime) -> Report:
     everything = [r for node in snapshot.nodes.values() for r in node.records if within(r.status, since)]
     records = [record for record in everything if not is_drill(record.status)]
@@ -173,6 +194,7 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
         repair_times=_repair_times(acted),
         gpu_hours_lost=round(sum(_gpu_hours(status, since, snapshot.now) for status in acted), 3),
         repeat_offenders=_offenders(distinct),
+        lemons=lemon_list.find(snapshot),
         evicted_workloads=_workloads(acted),
         hung_jobs=hang_cost.hang_costs(snapshot.incidents, since, snapshot.now),
         observed=Observed(
@@ -184,6 +206,7 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
             workloads=_workloads(record.status for record in observed),
         ),
         drills=len(everything) - len(records),
+        warnings=_warnings(snapshot, since),
         errors=snapshot.errors,
     )
 
@@ -201,6 +224,8 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
 
     drills = f", not counting {counted(found.drills, 'drill')}" if found.drills else ""
     screen.say((f"{counted(sum(found.outcomes.values()), 'episode')} since {clock(found.since)} UTC{drills}.", "bold"))
+    for warning in found.warnings:
+        screen.say((f"! {warning}", WARN))
     if found.outcomes:
         screen.say(f"{_tally(found.outcomes)}.")
         screen.say(f"{found.gpu_hours_lost:,.1f} GPU-hours lost, counting every GPU of a cordoned node.")
@@ -231,6 +256,8 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
                 for each in found.repeat_offenders[:most]
             ],
         )
+    lemon_list.render(found.lemons, screen, most)
+    if found.repeat_offenders or found.lemons:
         screen.say((f"For a hardware ticket: {PLUGIN} report NODE", FAINT), indent=2)
     if found.evicted_workloads:
         screen.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
@@ -243,6 +270,6 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
         screen.say("That step would have evicted" + (":" if found.observed.workloads else " no pod."), indent=2)
         workloads(found.observed.workloads)
     lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads, found.hung_jobs)
-    if most and max(map(len, lists)) > most:
+    if most and max(map(len, (*lists, found.lemons))) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
     show_errors(found.errors, screen)

@@ -11,7 +11,7 @@ from gpumend.api.vocabulary import Phase, Source
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
 from gpumend.cli.oncall.views import hardware
 from gpumend.cli.oncall.views.explain import Moment, timeline
-from gpumend.cli.oncall.views.report import within
+from gpumend.cli.oncall.views.report import past_the_records, within
 from gpumend.cli.oncall.views.screen import WARN, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.plan.queries import is_drill
@@ -39,6 +39,7 @@ class Ticket(Model):
     checks: list[CheckStatus] = []
     current_faults: list[Fault]
     episodes: list[Episode]
+    warnings: list[str] = []
     errors: list[str]
 
 
@@ -94,6 +95,7 @@ def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ti
         checks=node.seen.checks or [],
         current_faults=[f.replace(message=redact(f.message)) for f in node.faults if f.source != Source.DRILL],
         episodes=[_episode(record, redact) for record in records],
+        warnings=past_the_records([node.policy], since, snapshot.now),
         errors=snapshot.errors,
     )
 
@@ -113,6 +115,8 @@ def render(found: Ticket, screen: Screen) -> None:
     screen.say((f"GPU report for node {found.node}, {clock(found.time)}. Times are UTC.", "bold"))
     if found.simulated:
         screen.say(("! These GPUs are simulated.", WARN))
+    for warning in found.warnings:
+        screen.say((f"! {warning}", WARN))
     screen.table((), found.system.items())
     screen.heading(f"GPUs now ({len(found.gpus)})")
     _cards(found.gpus, screen, state=True)

@@ -4,7 +4,7 @@ from gpumend.api.base import span
 from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, RemediationStatus, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase
-from gpumend.plan import other_controllers, queries
+from gpumend.plan import lemons, other_controllers, queries
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.quarantined import quarantine
@@ -70,6 +70,10 @@ def _recovered(repair: Repair, note: str) -> Repair:
 def _passed(repair: Repair, note: str) -> Repair:
     step = repair.running
     repair = repair.finish_step(Outcome.SUCCEEDED, note)
+    released = repair.status.checks is not None and repair.status.checks.release_id is not None
+    if not released and (why := lemons.over_limit(repair.view, repair.record.replace(status=repair.status))):
+        # The repair has worked, so it does not count towards the failure brake.
+        return quarantine(repair, lemons.LEMON, why).replace(failed_at=None)
     if step:
         return repair.end(Phase.SUCCEEDED, "Repaired", f"{step.rung} worked: {note}", answered=True)
     release, progress = repair.record.spec.release, repair.status.checks
