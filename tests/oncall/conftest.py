@@ -6,8 +6,10 @@ from typer.testing import CliRunner
 
 from gpumend.api import keys
 from gpumend.cli.main import app
-from gpumend.kube.resources import CONFIG_MAPS
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS
+from gpumend.sandbox import manifests
 from tests.cluster import Cluster
+from tests.oncall.incidents import ago
 
 
 @dataclass
@@ -59,3 +61,53 @@ def user(cluster):
 def unpaused_afterwards(cluster):
     yield
     cluster.api.delete(CONFIG_MAPS.within("gpumend"), keys.PAUSE_CONFIG_MAP)
+
+
+@pytest.fixture
+def fleet(cluster):
+    """Writes a policy, and nodes with what their agents would report."""
+
+    class Fleet:
+        def __init__(self):
+            self.names = []
+
+        def policy(self, status=None, **spec):
+            spec = {"mode": "Observe", "nodeSelector": {"matchLabels": {"pool": "whole"}}, **spec}
+            cluster.api.patch(POLICIES, "whole", manifests.policy("whole", spec), kind="apply")
+            cluster.api.patch(POLICIES, "whole", {"status": status or {}}, subresource="status")
+
+        def node(self, name, labels=None, **status):
+            self.names.append(name)
+            cluster.api.create(NODES, {"metadata": {"name": name, "labels": {"pool": "whole", **(labels or {})}}})
+            cluster.api.create(
+                HEALTHS, {"apiVersion": keys.API_VERSION, "kind": "GpuHealth", "metadata": {"name": name}}
+            )
+            agent = {"version": "1", "actions": ["ResetGPU", "RebootNode"]}
+            usual = {"bootID": "b", "agent": agent, "gpus": [{"pci": "0000:07:00", "state": "OK"}], "gpuCount": 1}
+            cluster.api.patch(HEALTHS, name, {"status": usual | status}, subresource="status")
+
+    lease = {"holderIdentity": "operator", "leaseDurationSeconds": 600, "renewTime": ago(seconds=0)}
+    cluster.api.create(LEASES.within("gpumend"), {"metadata": {"name": keys.LEADER_LEASE}, "spec": lease})
+    yield (made := Fleet())
+    cluster.api.delete(LEASES.within("gpumend"), keys.LEADER_LEASE)
+    cluster.api.delete(POLICIES, "whole")
+    for name in made.names:
+        cluster.api.delete(HEALTHS, name)
+        cluster.api.delete(NODES, name)
+
+
+@pytest.fixture
+def store(cluster):
+    """Writes GpuRemediations as an operator would."""
+    names = []
+
+    def write(*records):
+        for each in records:
+            names.append(each.name)
+            body = {"apiVersion": keys.API_VERSION, "kind": each.KIND, "metadata": {"name": each.name}}
+            cluster.api.create(REMEDIATIONS, {**body, "spec": each.spec.wire()})
+            cluster.api.patch(REMEDIATIONS, each.name, {"status": each.status.wire()}, subresource="status")
+
+    yield write
+    for name in names:
+        cluster.api.delete(REMEDIATIONS, name)

@@ -133,7 +133,8 @@ def test_a_restart_is_approved_once_after_a_prompt(cluster, pool, cli, user):
     asked = words(cli("approve", "job/train", approver, stdin="n\n", code=2).err)
     assert "evicts 1,024 pods on 1,024 nodes. One eviction ends this Job." in asked
     assert "approval" not in cluster.api.get(where, name)["spec"]
-    assert "Approved the restart" in cli("approve", "job/train", approver, stdin="y\n").out
+    approved = cli("approve", "job/train", "-n", pool.namespace, "--wait", approver, stdin="y\n").out
+    assert "Approved the restart" in approved and "No operator is running" in approved
     assert cluster.api.get(where, name)["spec"]["approval"] == {"by": "approver"}
     assert "already" in cli("approve", "job/train", approver, "-y", code=2).err
 

@@ -4,29 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpumend.api import keys
-from gpumend.kube.resources import REMEDIATIONS
-from tests.oncall.test_whole_node import cluster, fleet  # noqa: F401
 from tests.plan.test_lemons import PCI, record
 
 
-@pytest.fixture
-def store(cluster):  # noqa: F811
-    names = []
-
-    def write(*records):
-        for each in records:
-            names.append(each.name)
-            body = {"apiVersion": keys.API_VERSION, "kind": each.KIND, "metadata": {"name": each.name}}
-            cluster.api.create(REMEDIATIONS, {**body, "spec": each.spec.wire()})
-            cluster.api.patch(REMEDIATIONS, each.name, {"status": each.status.wire()}, subresource="status")
-
-    yield write
-    for name in names:
-        cluster.api.delete(REMEDIATIONS, name)
+@pytest.fixture(scope="module")
+def cluster(idle_cluster):
+    return idle_cluster
 
 
-def test_the_report_names_a_lemon_by_its_present_name_and_takes_dates(fleet, store, cli):  # noqa: F811
+def test_the_report_names_a_lemon_by_its_present_name_and_takes_dates(fleet, store, cli):
     fleet.policy()
     gpus = [{"pci": pci, "uuid": uuid, "serial": f"S-{uuid}"} for pci, uuid in zip(PCI, "abcd", strict=True)]
     fleet.node("renamed", gpus=gpus)

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from gpumend.api import keys
-from gpumend.kube.resources import HEALTHS, JOBS, LEASES, NODES, POLICIES
+from gpumend.kube.resources import JOBS
 from gpumend.sandbox import manifests
 from tests.oncall.incidents import ago
 
@@ -34,39 +33,6 @@ MAINTENANCE = {"name": "maintenance", "label": {"key": "example.com/maintenance"
 @pytest.fixture(scope="module")
 def cluster(idle_cluster):
     return idle_cluster
-
-
-@pytest.fixture
-def fleet(cluster):
-    """Writes a policy, and nodes with what their agents would report."""
-
-    class Fleet:
-        def __init__(self):
-            self.names = []
-
-        def policy(self, status=None, **spec):
-            spec = {"mode": "Observe", "nodeSelector": {"matchLabels": {"pool": "whole"}}, **spec}
-            cluster.api.patch(POLICIES, "whole", manifests.policy("whole", spec), kind="apply")
-            cluster.api.patch(POLICIES, "whole", {"status": status or {}}, subresource="status")
-
-        def node(self, name, labels=None, **status):
-            self.names.append(name)
-            cluster.api.create(NODES, {"metadata": {"name": name, "labels": {"pool": "whole", **(labels or {})}}})
-            cluster.api.create(
-                HEALTHS, {"apiVersion": keys.API_VERSION, "kind": "GpuHealth", "metadata": {"name": name}}
-            )
-            agent = {"version": "1", "actions": ["ResetGPU", "RebootNode"]}
-            usual = {"bootID": "b", "agent": agent, "gpus": [{"pci": "0000:07:00", "state": "OK"}], "gpuCount": 1}
-            cluster.api.patch(HEALTHS, name, {"status": usual | status}, subresource="status")
-
-    lease = {"holderIdentity": "operator", "leaseDurationSeconds": 600, "renewTime": ago(seconds=0)}
-    cluster.api.create(LEASES.within("gpumend"), {"metadata": {"name": keys.LEADER_LEASE}, "spec": lease})
-    yield (made := Fleet())
-    cluster.api.delete(LEASES.within("gpumend"), keys.LEADER_LEASE)
-    cluster.api.delete(POLICIES, "whole")
-    for name in made.names:
-        cluster.api.delete(HEALTHS, name)
-        cluster.api.delete(NODES, name)
 
 
 def page(cli, *words, code=0):

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -13,6 +13,8 @@ from gpumend.cli.oncall.completion import complete_node
 from gpumend.cli.oncall.options import Flags, with_flags
 
 if TYPE_CHECKING:
+    from gpumend.api.policy import Selector
+    from gpumend.cli.oncall.actions.many_nodes import CommandResults
     from gpumend.cli.oncall.actions.repair_commands import CommandResult
     from gpumend.cli.oncall.session import Session
 
@@ -29,6 +31,17 @@ NodeOrJob = Annotated[
 ]
 NodeOrFleet = Annotated[
     str | None, typer.Argument(metavar="[NODE]", help="Without one, the fleet.", autocompletion=complete_node)
+]
+Nodes = Annotated[
+    list[str] | None, typer.Argument(metavar="NODE...", help="Nodes, or their repairs.", autocompletion=complete_node)
+]
+NodesOrJob = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="NODE...|job/NAME",
+        help="Nodes or their repairs; or one job, as job/NAME, jobset/NAME, lws/NAME and so on.",
+        autocompletion=complete_node,
+    ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 All = Annotated[bool, typer.Option("--all", "-A", help="Shorten no list.")]
@@ -47,6 +60,33 @@ def _request(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"
         return result.ok
 
     session.run(flags, main)
+
+
+def _requests(flags: Flags, work: Callable[["Session"], Awaitable["CommandResults"]]) -> None:
+    """The same for several nodes. It exits 1 if that did not work for all of them."""
+    from gpumend.cli.oncall import session
+    from gpumend.cli.oncall.actions import many_nodes
+
+    async def main(at: "Session") -> bool:
+        at.show(results := await work(at), many_nodes.render)
+        return results.ok
+
+    session.run(flags, main)
+
+
+def _selector_option(text: str) -> Any:
+    return typer.Option("--selector", "-l", help=text, show_default=False)
+
+
+def _chosen(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
+    """The nodes' names, each once, or the selector."""
+    from gpumend.cli.oncall.selectors import parse_selector
+
+    if bool(names) == (selector is not None):
+        raise typer.BadParameter("give either nodes or --selector", param_hint="NODE")
+    if selector is not None:
+        return parse_selector(selector)
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
 
 
 def _wait_limit(wait: bool, timeout: str) -> float | None:
@@ -95,21 +135,27 @@ def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
 @with_flags
 def approve(
     flags: Flags,
-    node: NodeOrJob,
+    node: NodesOrJob = None,
     up_to: Annotated[
         StepKind | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
     ] = None,
     wait: Wait = False,
     timeout: Timeout = "1h",
     yes: Yes = False,
+    *,
+    selector: Annotated[str | None, _selector_option("Each node with these labels that waits for approval.")] = None,
 ) -> None:
     """Let a repair, or the restart of a hung job, that waits for approval go on."""
-    from gpumend.cli.oncall.actions import approve_job, repair_commands
+    from gpumend.cli.oncall.actions import approve_job, many_nodes, repair_commands
     from gpumend.plan.job.names import parse_job_name
 
-    job, limit = parse_job_name(node), _wait_limit(wait, timeout)
-    if job is None:
-        _request(flags, partial(repair_commands.approve, name=node, up_to=up_to, yes=yes, wait=limit))
+    chosen, limit = _chosen(node, selector), _wait_limit(wait, timeout)
+    if not isinstance(chosen, list) or len(chosen) > 1:
+        if isinstance(chosen, list) and any(map(parse_job_name, chosen)):
+            raise typer.BadParameter("approve a job in a command of its own", param_hint="NODE")
+        _requests(flags, partial(many_nodes.approve, chosen=chosen, up_to=up_to, yes=yes, wait=limit))
+    elif (job := parse_job_name(chosen[0])) is None:
+        _request(flags, partial(repair_commands.approve, name=chosen[0], up_to=up_to, yes=yes, wait=limit))
     elif up_to in (None, StepKind.RESTART_WORKLOAD):
         _request(flags, partial(approve_job.approve_job, name=job, yes=yes, wait=limit))
     else:
@@ -163,7 +209,7 @@ def accept(
 @with_flags
 def release(
     flags: Flags,
-    node: Node,
+    node: Nodes = None,
     replaced: Annotated[
         bool, typer.Option("--replaced", help="A card was swapped or removed: start a new baseline and record.")
     ] = False,
@@ -171,22 +217,45 @@ def release(
     wait: Wait = True,
     timeout: Timeout = "20m",
     yes: Yes = False,
+    *,
+    selector: Annotated[
+        str | None,
+        _selector_option("Each node with these labels that is quarantined, held, or waits for recovery."),
+    ] = None,
 ) -> None:
     """Check a held node, and give it back if it passes."""
-    from gpumend.cli.oncall.actions import repair_commands
+    from gpumend.cli.oncall.actions import many_nodes, repair_commands
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
-    limit = _wait_limit(wait, timeout)
-    _request(flags, partial(repair_commands.release, name=node, replaced=replaced, force=force, yes=yes, wait=limit))
+    chosen, limit = _chosen(node, selector), _wait_limit(wait, timeout)
+    if isinstance(chosen, list) and len(chosen) == 1:
+        one = partial(repair_commands.release, name=chosen[0])
+        _request(flags, partial(one, replaced=replaced, force=force, yes=yes, wait=limit))
+    else:
+        _requests(
+            flags, partial(many_nodes.release, chosen=chosen, replaced=replaced, force=force, yes=yes, wait=limit)
+        )
 
 
 @with_flags
-def pause(flags: Flags, node: NodeOrFleet = None, reason: Reason = "") -> None:
+def pause(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    reason: Reason = "",
+    *,
+    duration: Annotated[
+        str | None, typer.Option("--for", help="End it by itself after this long. By default it lasts until resume.")
+    ] = None,
+) -> None:
     """Begin no more cordons, evictions or steps. A paused node is not given back either."""
     from gpumend.cli.oncall.actions import pause
 
-    _request(flags, lambda at: pause.pause_fleet(at, reason) if node is None else pause.pause_node(at, node, reason))
+    lasts = None if duration is None else timedelta(seconds=seconds(duration, "--for", at_least=1))
+    if node is None:
+        _request(flags, partial(pause.pause_fleet, reason=reason, lasts=lasts))
+    else:
+        _request(flags, partial(pause.pause_node, name=node, reason=reason, lasts=lasts))
 
 
 @with_flags

@@ -12,7 +12,7 @@ from gpumend.api.incident import GpuJobIncident, read_incident
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import default_namespace
-from gpumend.kube.resources import INCIDENTS, JOBS, PODS
+from gpumend.kube.resources import INCIDENTS, JOBS, PODS, Collection
 from gpumend.observe.text import some
 from gpumend.plan.job.grouping import Lineage, job_of
 from gpumend.plan.job.names import INCIDENT, JobName
@@ -41,7 +41,7 @@ class FoundJob:
     """The open incidents of other jobs."""
 
 
-async def _served(api: Api) -> bool:
+async def is_served(api: Api, where: Collection) -> bool:
     """Whether the cluster has the CRD. Every user may ask that."""
     try:
         listed = await api.request("GET", f"/apis/{keys.API_VERSION}")
@@ -49,7 +49,7 @@ async def _served(api: Api) -> bool:
         if error.status != 404:
             raise
         return False
-    return any(resource["name"] == INCIDENTS.plural for resource in listed["resources"])
+    return any(resource["name"] == where.plural for resource in listed["resources"])
 
 
 async def list_incidents(api: Api, namespace: str | None = None) -> list[GpuJobIncident] | None:
@@ -58,7 +58,7 @@ async def list_incidents(api: Api, namespace: str | None = None) -> list[GpuJobI
         bodies = await api.list(INCIDENTS.within(namespace) if namespace else INCIDENTS)
     except ApiError as error:
         # An older chart's roles do not name the resource, so there the answer is 403 and not 404.
-        if error.status in (403, 404) and not await _served(api):
+        if error.status in (403, 404) and not await is_served(api, INCIDENTS):
             return None
         raise
     return [read_incident(body) for body in bodies]

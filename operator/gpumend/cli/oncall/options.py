@@ -52,7 +52,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         command(Flags(**{name: given.pop(name) for name in NAMES}), **given)
 
     own = list(inspect.signature(command).parameters.values())[1:]
-    parameters = [*own, *inspect.signature(Flags).parameters.values()]
+    # Keyword-only options go last, so that a new one moves no other.
+    parameters = sorted([*own, *inspect.signature(Flags).parameters.values()], key=lambda parameter: parameter.kind)
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat

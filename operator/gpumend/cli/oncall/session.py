@@ -56,6 +56,7 @@ class Session:
     def __init__(self, flags: Flags, api: Api) -> None:
         self.flags, self.api = flags, api
         self._namespace = flags.namespace
+        self._user: str | None = None
 
     async def namespace(self, policies: list[Json] | None = None, *, needs_crds: bool = True) -> str:
         """The operator's namespace, from -n or a policy's status. The context's own is almost never that."""
@@ -83,10 +84,13 @@ class Session:
         return None if holder == UNINSTALLER else holder
 
     async def user(self) -> str:
-        return str((await self.api.create(_WHO_AM_I, {}))["status"]["userInfo"]["username"])
+        if self._user is None:
+            self._user = str((await self.api.create(_WHO_AM_I, {}))["status"]["userInfo"]["username"])
+        return self._user
 
-    async def may(self, verb: str, where: Collection) -> bool:
-        asked = {"verb": verb, "group": keys.GROUP, "resource": where.plural, "namespace": where.namespace or ""}
+    async def may(self, verb: str, where: Collection, subresource: str = "") -> bool:
+        asked = {"verb": verb, "group": where.api_version.rpartition("/")[0], "namespace": where.namespace or ""}
+        asked |= {"resource": where.plural, "subresource": subresource}
         review = await self.api.create(SELF_ACCESS_REVIEWS, {"spec": {"resourceAttributes": asked}})
         return bool(review["status"]["allowed"])
 

@@ -3,7 +3,7 @@
 import asyncio
 import difflib
 from collections import defaultdict
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -16,12 +16,14 @@ from gpumend.api.base import Json, Meta
 from gpumend.api.health import Fault, GpuHealth, HealthStatus, read_health
 from gpumend.api.incident import GpuJobIncident
 from gpumend.api.nodes import NodeFacts, is_gpu_resource
-from gpumend.api.policy import Budget, PolicyStatus
+from gpumend.api.pause import Pause, node_pause, read_pause
+from gpumend.api.policy import Budget, PolicyStatus, Selector
 from gpumend.api.remediation import GpuRemediation, RemediationSpec, WaitReason, read_remediation
 from gpumend.api.vocabulary import Kind
 from gpumend.api.whole_node import SharedIncident
 from gpumend.cli.oncall import across_nodes
 from gpumend.cli.oncall.actions import pause_store
+from gpumend.cli.oncall.disruption_budgets import blocking_budgets
 from gpumend.cli.oncall.incidents import JobOnNode, jobs_by_node, list_incidents
 from gpumend.cli.oncall.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
@@ -57,6 +59,8 @@ class GpuNode:
     expectations: Mapping[str, Expectation] = field(default_factory=dict)
     fleet_incidents: Sequence[SharedIncident] = ()
     """The fleet's shared incidents, whether or not this node is a member."""
+    blocking_budgets: Sequence[str] = ()
+    """The disruption budgets that refuse its drain, as namespace/name."""
 
     def view(self, now: datetime, details: OnDemandState | None = None) -> NodeSnapshot:
         """The node as the planner would see it, but for the budget."""
@@ -118,6 +122,10 @@ class GpuNode:
     def held(self) -> bool:
         return bool(self.facts and self.facts.hold)
 
+    @property
+    def pause(self) -> Pause | None:
+        return node_pause(self.facts.annotations, self.read_at) if self.facts else None
+
     @cached_property
     def active(self) -> GpuRemediation | None:
         return queries.active_record(self.view(self.read_at))
@@ -152,10 +160,31 @@ class Snapshot:
     errors: list[str]
     incidents: Sequence[GpuJobIncident] = ()
     """Of every namespace, also those that have ended."""
+    paused_until: datetime | None = None
+    """When the last of `pauses` ends, if all of them do."""
 
     @property
     def present(self) -> list[GpuNode]:
         return [node for node in self.nodes.values() if node.facts or node.health]
+
+    def find(self, name: str) -> GpuNode:
+        """The node with this name, or with a repair of this name."""
+        name = name.rpartition("/")[2]
+        with_record = (node for node in self.nodes.values() if any(record.name == name for record in node.records))
+        if node := self.nodes.get(name) or next(with_record, None):
+            return node
+        raise Problem(self.errors[0]) if self.errors else _no_such_node(name, self.nodes)
+
+    def select(self, selector: Selector) -> list[GpuNode]:
+        """The GPU nodes with these labels. There is at least one."""
+        if found := [node for node in self.nodes.values() if node.facts and selector.matches(node.facts.labels)]:
+            return found
+        raise Problem(self.errors[0] if self.errors else "the selector matches no GPU node.")
+
+
+def _no_such_node(name: str, known: Iterable[str]) -> Problem:
+    near = difflib.get_close_matches(name, sorted(known), 1)
+    return Problem(f"there is no GPU node {name}." + (f" Did you mean {near[0]}?" if near else ""))
 
 
 def _records(bodies: list[Json], errors: list[str]) -> dict[str, list[GpuRemediation]]:
@@ -230,6 +259,7 @@ async def gather(session: Session, only: str = "") -> Snapshot:
     statuses = {each.name: status for each, status in read}
     census = across_nodes.take_census(facts, policy_of, health_bodies)
     shared = across_nodes.shared_incidents(statuses.values())
+    budgets = await blocking_budgets(api, (record for of_node in records.values() for record in of_node))
     nodes = {}
     for name in names:
         policy, expectations = policy_of.get(name), census.of_node(name)
@@ -249,11 +279,14 @@ async def gather(session: Session, only: str = "") -> Snapshot:
             jobs.get(name, ()),
             expectations,
             shared,
+            budgets.get(name, ()),
         )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")
-    reasons = list(pause_store.pauses(pauses).values())
-    return Snapshot(now, namespace, nodes, read, reasons, leader, sorted(set(errors)), incidents or ())
+    paused = read_pause(pauses).at(now)
+    return Snapshot(
+        now, namespace, nodes, read, list(paused.reasons), leader, sorted(set(errors)), incidents or (), paused.until
+    )
 
 
 async def gather_node(session: Session, name: str) -> tuple[Snapshot, GpuNode]:
@@ -267,6 +300,5 @@ async def gather_node(session: Session, name: str) -> tuple[Snapshot, GpuNode]:
     if not snapshot.nodes:
         if snapshot.errors:
             raise Problem(snapshot.errors[0])
-        near = difflib.get_close_matches(name, sorted(await session.api.names(HEALTHS)), 1)
-        raise Problem(f"there is no GPU node {name}." + (f" Did you mean {near[0]}?" if near else ""))
+        raise _no_such_node(name, await session.api.names(HEALTHS))
     return snapshot, next(iter(snapshot.nodes.values()))

@@ -59,7 +59,7 @@ class Fleet:
         """By node, then by name."""
         self.policies: dict[str, Policy] = {}
         self.policy_bodies: dict[str, Json] = {}
-        self.pause = FleetPause()
+        self._pause = FleetPause()
         self.leases: dict[str, datetime] = {}
         """Until when each agent counts as live, on our clock."""
         self.denied: frozenset[str] = frozenset()
@@ -81,6 +81,11 @@ class Fleet:
         self._observed_leases: dict[str, leases.ObservedLease] = {}
         self._schedulable: set[str] = set()
         self._control_plane: set[str] = set()
+
+    @property
+    def pause(self) -> FleetPause:
+        """The pauses that hold now."""
+        return self._pause.at(self.now())
 
     def names(self, where: Collection) -> set[str]:
         return set(self._versions[where.plural])
@@ -259,8 +264,8 @@ class Fleet:
             self.touch(node)
 
     def _put_pause(self, _name: str, body: Json | None) -> None:
-        earlier, self.pause = self.pause, read_pause((body or {}).get("data") or {})
-        if self.pause != earlier:
+        earlier, self._pause = self._pause, read_pause((body or {}).get("data") or {})
+        if self._pause != earlier:
             for node in filter(self.has_open_record, self.records):
                 self.touch(node)
 

@@ -54,10 +54,11 @@ class FleetView(Protocol):
     policies: dict[str, Policy]
     policy_of: dict[str, str]
     leases: dict[str, datetime]
-    pause: FleetPause
     ledger: Ledger
     now: Callable[[], datetime]
 
+    @property
+    def pause(self) -> FleetPause: ...
     @property
     def records(self) -> Mapping[str, Mapping[str, StoredRecord]]: ...
     @property

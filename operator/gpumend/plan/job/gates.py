@@ -42,8 +42,8 @@ def _member_blocks(job: Membership, member: Member) -> Wait | None:
     if node.policy.problem:
         message = f"policy {node.policy.name} is invalid: {node.policy.problem}"
         return Wait(reason=JobWait.NO_POLICY, message=message, needs_person=True)
-    if node.paused:
-        return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused")
+    if node.pause and node.pause.holds(job.view.now):
+        return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused", until=node.pause.until)
     if node.policy.spec.suspend:
         return Wait(reason=JobWait.PAUSED, message=f"policy {node.policy.name} is suspended")
     if node.in_shared_incident:
@@ -62,7 +62,8 @@ def blocking_reason(job: Membership) -> Wait | None:
         if wait := _member_blocks(job, member):
             return wait
     if job.view.pause.reasons:
-        return Wait(reason=JobWait.PAUSED, message="the fleet is paused: " + "; ".join(job.view.pause.reasons)[:1000])
+        message = "the fleet is paused: " + "; ".join(job.view.pause.reasons)[:1000]
+        return Wait(reason=JobWait.PAUSED, message=message, until=job.view.pause.until)
     return None
 
 

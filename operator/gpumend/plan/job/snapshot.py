@@ -10,7 +10,7 @@ from gpumend.api.base import Json
 from gpumend.api.health import Fault
 from gpumend.api.incident import GpuJobIncident, NodeFault, Workload
 from gpumend.api.nodes import optional_time
-from gpumend.api.pause import FleetPause
+from gpumend.api.pause import FleetPause, Pause, node_pause
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, shared
@@ -106,7 +106,7 @@ class MemberNode:
     name: str
     exists: bool = False
     policy: Policy | None = None
-    paused: bool = False
+    pause: Pause | None = None
     has_agent: bool = False
     """An agent reports from it now."""
     had_agent: bool = False
@@ -166,7 +166,7 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         name=view.name,
         exists=view.node is not None,
         policy=view.policy,
-        paused=view.node is not None and keys.PAUSED in view.node.annotations,
+        pause=node_pause(view.node.annotations, view.now) if view.node else None,
         has_agent=agent is not None and view.agent_answers,
         had_agent=agent is not None,
         answers_queries=agent is not None and Feature.ACTIVITY in (agent.features or ()),

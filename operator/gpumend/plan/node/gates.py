@@ -1,7 +1,7 @@
 """Everything that can say "not now". The gates are asked again before every eviction and every order."""
 
-from gpumend.api import keys
 from gpumend.api.base import span, timestamp
+from gpumend.api.pause import node_pause
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import Mode, StepKind
 from gpumend.plan import other_controllers, windows
@@ -12,10 +12,10 @@ from gpumend.plan.steps import STEPS, Scope, Start
 
 
 def node_paused(repair: Repair) -> Wait | None:
-    annotations = repair.view.node.annotations if repair.view.node else {}
-    if keys.PAUSED not in annotations:
+    pause = node_pause(repair.view.node.annotations, repair.now) if repair.view.node else None
+    if pause is None:
         return None
-    return Wait(reason=WaitReason.PAUSED, message=f"the node is paused: {annotations[keys.PAUSED][:500]}")
+    return Wait(reason=WaitReason.PAUSED, message=f"the node is paused: {pause.reason[:500]}", until=pause.until)
 
 
 def blocking_reason(repair: Repair) -> Wait | None:
@@ -30,7 +30,8 @@ def blocking_reason(repair: Repair) -> Wait | None:
     if paused := node_paused(repair):
         return paused
     if view.pause.reasons:
-        return Wait(reason=WaitReason.PAUSED, message="the fleet is paused: " + "; ".join(view.pause.reasons)[:1000])
+        message = "the fleet is paused: " + "; ".join(view.pause.reasons)[:1000]
+        return Wait(reason=WaitReason.PAUSED, message=message, until=view.pause.until)
     if view.policy.spec.suspend:
         return Wait(reason=WaitReason.PAUSED, message=f"policy {view.policy.name} is suspended")
     if view.node and (

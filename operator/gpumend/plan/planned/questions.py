@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.api.maintenance import GpuMaintenance, PlannedStep, PlannedWork
+from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.vocabulary import Feature, OrderAction, Phase
 from gpumend.plan import other_controllers, queries
@@ -77,7 +78,7 @@ def obstacle(view: NodeSnapshot, step: PlannedStep) -> Obstacle | None:
         return Obstacle("a fault goes first")
     if has_startup_taint(view):
         return Obstacle("it has not passed its test as a new node")
-    if keys.PAUSED in view.node.annotations:
+    if node_pause(view.node.annotations, view.now):
         return Obstacle("it is paused")
     if work := other_controllers.at_work(view.node):
         return Obstacle(work)

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from dataclasses import replace
 
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait, RestartApproval, read_incident
-from gpumend.cli.oncall.actions.repair_commands import POLL_SECONDS, CommandResult
+from gpumend.cli.oncall.actions.repair_commands import NO_OPERATOR, POLL_SECONDS, CommandResult
 from gpumend.cli.oncall.incidents import FoundJob, find_job
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.views.node_summary import PLUGIN
+from gpumend.kube.client import ApiError
 from gpumend.kube.resources import INCIDENTS
 from gpumend.observe.text import counted, sentence, some
 from gpumend.plan.job.names import INCIDENT, JobName, command_arguments
@@ -69,6 +71,15 @@ async def _follow(session: Session, incident: GpuJobIncident, seconds: float) ->
     return _result(incident, message, ok=status.phase is IncidentPhase.RESTARTED)
 
 
+async def _no_operator_runs(session: Session) -> bool:
+    """False if that cannot be known, as to a job's owner who may read nothing outside the namespace."""
+    try:
+        # Here -n names the job's namespace, and not the operator's.
+        return await Session(replace(session.flags, namespace=None), session.api).leader() is None
+    except ApiError:
+        return False
+
+
 async def approve_job(session: Session, name: JobName, *, yes: bool, wait: float | None) -> CommandResult:
     incident = _to_approve(await find_job(session, name))
     where, user = INCIDENTS.within(incident.metadata.namespace), await session.user()
@@ -78,6 +89,8 @@ async def approve_job(session: Session, name: JobName, *, yes: bool, wait: float
     # The UID keeps the approval from reaching a later incident of the same name.
     patch = {"metadata": {"uid": incident.metadata.uid}, "spec": {"approval": RestartApproval(by=user).wire()}}
     incident = read_incident(await session.api.patch(where, incident.name, patch))
+    if not incident.status.phase.closed and await _no_operator_runs(session):
+        return _result(incident, f"Approved the restart of {incident.path}.{NO_OPERATOR}")
     if wait is not None:
         return await _follow(session, incident, wait)
     if incident.status.phase.closed:

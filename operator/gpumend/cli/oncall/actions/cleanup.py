@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import groupby
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
@@ -13,11 +14,22 @@ from gpumend.api.incident import IncidentPhase, read_incident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.vocabulary import OrderAction, OrderState, Phase
 from gpumend.cli.oncall.actions import pause_store
+from gpumend.cli.oncall.maintenances import list_maintenances
 from gpumend.cli.oncall.session import UNINSTALLER, Problem, Session, explain_error
 from gpumend.cli.oncall.views.screen import BAD, WARN, Screen
 from gpumend.kube.client import ApiError
 from gpumend.kube.leases import micro_time
-from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, INCIDENTS, LEASES, NODES, PODS, REMEDIATIONS, Collection
+from gpumend.kube.resources import (
+    CONFIG_MAPS,
+    HEALTHS,
+    INCIDENTS,
+    LEASES,
+    NODES,
+    PODS,
+    POLICIES,
+    REMEDIATIONS,
+    Collection,
+)
 from gpumend.observe.text import counted, some
 from gpumend.plan.node.output import cordon
 
@@ -32,6 +44,8 @@ ATTEMPTS = 5
 class HeldNode(Model):
     node: str
     reason: str
+    planned: bool = False
+    """It is held for planned work, and nothing is known to be wrong with it."""
 
 
 class Cleanup(Model):
@@ -41,6 +55,9 @@ class Cleanup(Model):
     running_orders: list[str] = []
     restored_nodes: list[str] = []
     conditions_removed: int = 0
+    pod_conditions_removed: int = 0
+    unfinished_maintenances: list[str] = []
+    """A new operator would go on with these."""
     cordoned_nodes: list[HeldNode] = []
     released_nodes: list[str] = []
     pause_stays: bool = False
@@ -143,14 +160,61 @@ class _Cleaner:
             await self._api.patch(NODES, node.name, patch, subresource="status", kind="strategic")
         return bool(node.condition)
 
+    async def _marked_pods(self) -> list[Json]:
+        """The metadata of the pods with the GpuFault condition."""
+        marked = []
+        async for page in self._api.pages(PODS):
+            for pod in page["items"]:
+                # A Job's podFailurePolicy may still have to read the condition of a pod that has just failed.
+                uncounted = pod["status"].get("phase") == "Failed" and pod["metadata"].get("finalizers")
+                conditions = pod["status"].get("conditions") or []
+                if not uncounted and any(each["type"] == keys.POD_CONDITION for each in conditions):
+                    marked.append({"metadata": {key: pod["metadata"][key] for key in ("namespace", "name")}})
+        return marked
+
+    async def remove_pod_conditions(self) -> tuple[int, list[str]]:
+        """How many pods lost the GpuFault condition, and a warning if the caller lacks the right."""
+        try:
+            marked = await self._marked_pods()
+            allowed = not marked or await self._session.may("patch", PODS, "status")
+        except ApiError as error:
+            return 0, [f"The {keys.POD_CONDITION} conditions of pods were not looked for: {explain_error(error)}"]
+        if not allowed:
+            stays = f"The {keys.POD_CONDITION} condition stays on {counted(len(marked), 'pod')}"
+            return 0, [f"{stays}, because you may not patch pods/status. It goes with its pod."]
+
+        async def remove(pod: Json) -> bool:
+            patch = {"status": {"conditions": [{"type": keys.POD_CONDITION, "$patch": "delete"}]}}
+            where, name = PODS.within(pod["metadata"]["namespace"]), pod["metadata"]["name"]
+            await self._api.patch(where, name, patch, subresource="status", kind="strategic")
+            return True
+
+        removed = 0
+        for namespace, pods in groupby(marked, lambda pod: pod["metadata"]["namespace"]):
+            removed += len(await self.change(PODS.within(namespace), list(pods), remove))
+        return removed, []
+
+    async def planned_work_left(self) -> tuple[list[str], list[str]]:
+        """The GpuMaintenances that have not finished, and a warning for each start-up taint that nobody will remove."""
+        try:
+            works, policies = await list_maintenances(self._api) or [], await self.list_of(POLICIES)
+        except ApiError as error:
+            return [], [f"Planned work was not looked for: {explain_error(error)}"]
+        gates = filter(None, ((policy.get("spec") or {}).get("newNodes") for policy in policies))
+        return [work.name for work in works if not work.status.phase.finished], [
+            f"Without an operator, new nodes keep the start-up taint {taint}. Take it out of your node templates,"
+            f" and off the nodes that have it: kubectl taint node NODE {taint}-"
+            for taint in sorted({gate["taint"] for gate in gates})
+        ]
+
     async def stop_operator(self) -> bool:
         """Pauses the fleet, and takes the Lease so that the operator undoes nothing. Whether the pause will stay."""
         namespace = await self._session.namespace()
         ours = f"{keys.APP_LABEL}={keys.APP_NAME},{keys.COMPONENT_LABEL}=operator"
         stored = await pause_store.write(self._session, {pause_store.UNINSTALL: "gpumend is being uninstalled"})
         owned = {"ownerReferences": operator_owners(await self._api.list(PODS.within(namespace), labels=ours))}
-        stays = True
-        if owned["ownerReferences"] and pause_store.pauses(stored["data"]).keys() == {pause_store.UNINSTALL}:
+        stays, paused_by = True, pause_store.pauses(stored["data"], self._api.now()).keys()
+        if owned["ownerReferences"] and paused_by == {pause_store.UNINSTALL}:
             with suppress(ApiError):  # Some clusters let only those who may delete an object give it an owner.
                 version = stored["metadata"]["resourceVersion"]
                 where = CONFIG_MAPS.within(namespace)
@@ -190,10 +254,16 @@ def _open(records: list[Json]) -> dict[str, Json]:
     return {record["spec"]["nodeName"]: record for record in still}
 
 
+def _held_node(name: str, record: Json) -> HeldNode:
+    status = record.get("status") or {}
+    planned = "planned" in record.get("spec", {}) and status.get("phase") != Phase.QUARANTINED
+    return HeldNode(node=name, reason=status.get("summary", ""), planned=planned)
+
+
 async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
     cleaner, warnings = _Cleaner(session), []
     await session.namespace(needs_crds=False)
-    what = "This withdraws orders that have not begun, restores paused monitors, and removes the GpuHealthy conditions."
+    what = "This withdraws orders that have not begun, restores paused monitors, and removes gpumend's conditions."
     session.confirm(f"{what} Nodes stay cordoned." + (" The operator is stopped first." * uninstall), yes=yes)
     pause_stays = uninstall and await cleaner.stop_operator()
     healths = await cleaner.list_of(HEALTHS)
@@ -207,6 +277,8 @@ async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
         if await session.leader():
             warnings.append("An operator is running, and will go on with its repairs. --uninstall stops it first.")
     warnings += await cleaner.unfinished_restarts()
+    unmarked, about_pods = await cleaner.remove_pod_conditions()
+    unfinished, about_work = await cleaner.planned_work_left()
     records = _open(await cleaner.list_of(REMEDIATIONS))
     held = [node.name for node in map(NodeFacts.of, nodes) if node.hold]
     return Cleanup(
@@ -215,11 +287,11 @@ async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
         running_orders=running,
         restored_nodes=restored,
         conditions_removed=len(cleared),
-        cordoned_nodes=[
-            HeldNode(node=name, reason=records.get(name, {}).get("status", {}).get("summary", "")) for name in held
-        ],
+        pod_conditions_removed=unmarked,
+        unfinished_maintenances=unfinished,
+        cordoned_nodes=[_held_node(name, records.get(name, {})) for name in held],
         pause_stays=pause_stays,
-        warnings=warnings,
+        warnings=[*warnings, *about_pods, *about_work],
         errors=cleaner.errors(),
     )
 
@@ -265,15 +337,25 @@ def render(done: Cleanup, screen: Screen) -> None:
             screen.say(f"{what} {some(names, 10)}.")
     if done.conditions_removed:
         screen.say(f"Removed the {keys.NODE_CONDITION} condition from {counted(done.conditions_removed, 'node')}.")
+    if done.pod_conditions_removed:
+        screen.say(f"Removed the {keys.POD_CONDITION} condition from {counted(done.pod_conditions_removed, 'pod')}.")
+    for planned, heading in (
+        (False, "These nodes stay cordoned, because their GPUs were not proved healthy:"),
+        (True, "These nodes stay out for planned work. Nothing is known to be wrong with them:"),
+    ):
+        if rows := [(held.node, held.reason) for held in done.cordoned_nodes if held.planned == planned]:
+            screen.heading(heading)
+            screen.table((), rows)
     if done.cordoned_nodes:
-        screen.heading("These nodes stay cordoned, because their GPUs were not proved healthy:")
-        screen.table((), [(held.node, held.reason) for held in done.cordoned_nodes])
         screen.heading("To return one to service, with no operator running:", "")
         screen.command("kubectl gpumend cleanup --release NODE")
         screen.say("or, without the plugin:")
         screen.command(f"kubectl annotate node NODE {keys.HOLD}- && kubectl uncordon NODE")
     elif not (done.released_nodes or done.errors):
         screen.say("gpumend holds no node.")
+    if done.unfinished_maintenances:
+        screen.heading("Planned work is unfinished, and the next operator would go on with it. To cancel it:", "")
+        screen.command(f"kubectl delete gpumaintenance {' '.join(done.unfinished_maintenances)}")
     if done.pause_stays:
         screen.heading("The fleet stays paused. After a new install, run: kubectl gpumend resume", "")
     for warning in done.warnings:

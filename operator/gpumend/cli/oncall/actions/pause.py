@@ -1,58 +1,82 @@
 """`pause` and `resume`."""
 
-from datetime import UTC, datetime
+from datetime import datetime, timedelta
 
 from gpumend.api import keys, pause
 from gpumend.api.base import find_condition, timestamp
+from gpumend.api.pause import Pause
 from gpumend.api.policy import PolicyStatus
 from gpumend.cli.oncall.actions import pause_store
 from gpumend.cli.oncall.actions.repair_commands import CommandResult
-from gpumend.cli.oncall.session import Session
+from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.snapshot import gather_node
 from gpumend.cli.oncall.views.node_summary import PLUGIN
+from gpumend.cli.oncall.views.screen import clock
 from gpumend.kube.resources import NODES, POLICIES
 
 
-def _signed(reason: str, user: str) -> str:
-    return f"{reason or 'no reason given'} ({user}, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC)"
+def _new_pause(reason: str, user: str, now: datetime, lasts: timedelta | None) -> Pause:
+    """The reason names the end too, for whoever reads it with kubectl."""
+    until = now + lasts if lasts else None
+    ends = f", until {clock(until)} UTC" if until else ""
+    return Pause(f"{reason or 'no reason given'} ({user}, {now:%Y-%m-%d %H:%M} UTC{ends})", until)
 
 
-async def pause_node(session: Session, name: str, reason: str) -> CommandResult:
-    node = (await gather_node(session, name))[1].name
-    signed = _signed(reason, await session.user())
-    await session.api.patch(NODES, node, {"metadata": {"annotations": {keys.PAUSED: signed}}})
-    message = f"Paused {node}: it is not cordoned, repaired or given back. A step that has begun still ends."
-    return CommandResult(node=node, message=message, command=f"{PLUGIN} resume {node}")
+def _for_how_long(new: Pause) -> str:
+    return f" until {clock(new.until)} UTC" if new.until else ""
+
+
+async def _annotate(session: Session, node: str, new: Pause | None) -> None:
+    annotations = {keys.PAUSED: new.reason if new else None, keys.PAUSED_UNTIL: pause.stored_end(new) if new else None}
+    await session.api.patch(NODES, node, {"metadata": {"annotations": annotations}})
+
+
+async def pause_node(session: Session, name: str, reason: str, lasts: timedelta | None = None) -> CommandResult:
+    node = (await gather_node(session, name))[1]
+    new = _new_pause(reason, await session.user(), session.api.now(), lasts)
+    # A node has room for one pause, and the one that is there may be someone else's.
+    if node.pause and new.until and node.pause.holds(new.until):
+        lift = f"To shorten that, first: {PLUGIN} resume {node.name}"
+        raise Problem(f"{node.name} is paused for longer already: {node.pause.reason}. {lift}")
+    await _annotate(session, node.name, new)
+    effect = "it is not cordoned, repaired or given back. A step that has begun still ends."
+    message = f"Paused {node.name}{_for_how_long(new)}: {effect}"
+    return CommandResult(node=node.name, message=message, until=new.until, command=f"{PLUGIN} resume {node.name}")
 
 
 async def resume_node(session: Session, name: str) -> CommandResult:
     snapshot, node = await gather_node(session, name)
     fleet = " The fleet is still paused." if snapshot.pauses else ""
-    if node.facts and keys.PAUSED not in node.facts.annotations:
+    if node.facts is None or node.facts.annotations.keys() & {keys.PAUSED, keys.PAUSED_UNTIL}:
+        await _annotate(session, node.name, None)
+    if node.facts and node.pause is None:
         return CommandResult(node=node.name, message=f"{node.name} was not paused.{fleet}")
-    await session.api.patch(NODES, node.name, {"metadata": {"annotations": {keys.PAUSED: None}}})
     return CommandResult(node=node.name, message=f"Resumed {node.name}.{fleet}")
 
 
-async def pause_fleet(session: Session, reason: str) -> CommandResult:
+async def pause_fleet(session: Session, reason: str, lasts: timedelta | None = None) -> CommandResult:
     user = await session.user()
     await session.check_namespace(await session.api.list(POLICIES))
-    await pause_store.write(session, {pause_store.key_of(user): _signed(reason, user)})
-    message = "Paused the fleet: no cordon, eviction or step begins. Steps under way end, and healthy nodes return."
-    return CommandResult(message=message, command=f"{PLUGIN} resume")
+    new = _new_pause(reason, user, session.api.now(), lasts)
+    await pause_store.write(session, pause_store.entries(pause_store.key_of(user), new))
+    effect = "no cordon, eviction or step begins. Steps under way end, and healthy nodes return."
+    message = f"Paused the fleet{_for_how_long(new)}: {effect}"
+    return CommandResult(message=message, until=new.until, command=f"{PLUGIN} resume")
 
 
 async def resume_fleet(session: Session, *, everyones: bool) -> CommandResult:
     policies = await session.api.list(POLICIES)
     await session.check_namespace(policies)
-    pauses = pause_store.pauses(await pause_store.read(session))
+    stored = await pause_store.read(session)
+    pauses = pause_store.pauses(stored, session.api.now())
     own = {pause_store.key_of(await session.user()), pause_store.UNINSTALL}
-    lifted = [key for key in pauses if everyones or key in own]
-    await pause_store.write(session, {**dict.fromkeys(lifted), pause.RESUMED_AT: timestamp(session.api.now())})
+    lifted = [key for key in pause_store.pauses(stored) if everyones or key in own]
+    removed = {name: None for key in lifted for name in pause_store.entries(key, None)}
+    await pause_store.write(session, {**removed, pause.RESUMED_AT: timestamp(session.api.now())})
     if others := [reason for key, reason in pauses.items() if key not in lifted]:
         message = f"The fleet is still paused, by someone else: {'; '.join(others)}"
         return CommandResult(ok=False, message=message, command=f"{PLUGIN} resume --all")
     ready = (find_condition(PolicyStatus.model_validate(p.get("status") or {}).conditions, "Ready") for p in policies)
     braked = any(condition and condition.reason == "FailureBrake" for condition in ready)
-    done = ["Resumed the fleet."] * bool(lifted) + ["Lifted the failure brake."] * braked
+    done = ["Resumed the fleet."] * bool(pauses) + ["Lifted the failure brake."] * braked
     return CommandResult(message=" ".join(done) or "The fleet was not paused.")

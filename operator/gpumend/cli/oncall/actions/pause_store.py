@@ -1,6 +1,7 @@
 """The fleet's pause ConfigMap. Each party has a key of its own, so that one cannot lift another's by accident."""
 
 import re
+from datetime import datetime
 
 from gpumend.api import keys, pause
 from gpumend.api.base import Json
@@ -15,8 +16,14 @@ def key_of(user: str) -> str:
     return f"{pause.PREFIX}user.{re.sub(r'[^A-Za-z0-9_-]+', '-', user)}"[:120]
 
 
-def pauses(data: dict[str, str]) -> dict[str, str]:
-    return {key: value for key, value in sorted(data.items()) if key.startswith(pause.PREFIX)}
+def pauses(data: dict[str, str], now: datetime | None = None) -> dict[str, str]:
+    """Each pause's reason, by its key. Given the time, only of those that still hold."""
+    return {key: each.reason for key, each in pause.stored_pauses(data).items() if now is None or each.holds(now)}
+
+
+def entries(key: str, new: pause.Pause | None) -> dict[str, str | None]:
+    """What to write to set a party's pause, or to lift it."""
+    return {key: new.reason if new else None, pause.END_PREFIX + key: pause.stored_end(new) if new else None}
 
 
 async def read(session: Session) -> dict[str, str]:

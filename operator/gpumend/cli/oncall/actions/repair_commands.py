@@ -3,10 +3,11 @@
 import asyncio
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from gpumend.api import keys
-from gpumend.api.base import Json, Model
+from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import Fault, GpuHealth
 from gpumend.api.remediation import (
     Approval,
@@ -35,6 +36,7 @@ from gpumend.plan.snapshot import Policy
 
 POLL_SECONDS = 0.5
 ATTEMPTS = 5
+NO_OPERATOR = " No operator is running, so nothing happens until one does."
 
 
 class CommandResult(Model):
@@ -44,6 +46,8 @@ class CommandResult(Model):
     job: str | None = None
     incident: str | None = None
     phase: Phase | None = None
+    until: Time | None = None
+    """When a pause ends."""
     message: str
     command: str | None = None
     """What to run next."""
@@ -79,9 +83,9 @@ def _policy(node: GpuNode) -> Policy:
     return node.policy
 
 
-def _why_nothing_happens(snapshot: Snapshot) -> str:
+def why_nothing_happens(snapshot: Snapshot) -> str:
     if snapshot.leader is None:
-        return " No operator is running, so nothing happens until one does."
+        return NO_OPERATOR
     return " The fleet is paused, so no step begins until it is resumed." if snapshot.pauses else ""
 
 
@@ -92,7 +96,7 @@ def _result(record: GpuRemediation, message: str, *, ok: bool = True) -> Command
 
 
 async def _follow(
-    session: Session, record: GpuRemediation, over: Callable[[RemediationStatus], bool], seconds: float
+    session: Session, record: GpuRemediation, over: Callable[[RemediationStatus], bool], seconds: float, prefix: str
 ) -> GpuRemediation:
     deadline, last_shown = time.monotonic() + seconds, None
     while not (record.status.phase.closed or over(record.status)):
@@ -114,16 +118,16 @@ async def _follow(
             last_shown = wait.message
             lines.append(f"{wait.reason}: {wait.message}")
         for line in lines if not (record.status.phase.closed or over(record.status)) else ():
-            session.tell(line, FAINT)
+            session.tell(prefix + line, FAINT)
     return record
 
 
-async def _to_the_end(session: Session, record: GpuRemediation, seconds: float) -> CommandResult:
+async def _to_the_end(session: Session, record: GpuRemediation, seconds: float, prefix: str = "") -> CommandResult:
     def stopped(status: RemediationStatus) -> bool:
         current = status.observed_generation >= record.metadata.generation
         return current and bool(status.waiting and status.waiting.needs_person)
 
-    ended = await _follow(session, record, stopped, seconds)
+    ended = await _follow(session, record, stopped, seconds, prefix)
     status = ended.status
     message = status.message or (status.waiting.message if status.waiting else "")
     return _result(ended, f"{ended.spec.node_name}: {status.phase}: {message}", ok=status.phase is Phase.SUCCEEDED)
@@ -141,39 +145,75 @@ async def _create(session: Session, spec: RemediationSpec) -> GpuRemediation:
     return read_remediation(await session.api.create(REMEDIATIONS, body))
 
 
-async def approve(
-    session: Session, name: str, up_to: StepKind | None, *, yes: bool, wait: float | None
-) -> CommandResult:
-    snapshot, node = await gather_node(session, name)
-    record = node.active
-    if record is None:
-        raise Problem(f"{node.name} has no open repair. To ask for one: {PLUGIN} repair {node.name}")
-    status = record.status
-    asks = status.waiting if status.waiting and status.waiting.reason == WaitReason.APPROVAL else None
+@dataclass(frozen=True)
+class Request:
+    """An approval or a release for one node, checked and not yet written."""
+
+    prompt: str
+    send: Callable[[], Awaitable[GpuRemediation]]
+    conclude: Callable[[GpuRemediation, str], Awaitable[CommandResult]]
+    """Takes the written record, and what to put before each line of progress."""
+    must_confirm: bool = True
+
+
+async def _carry_out(session: Session, request: Request, *, yes: bool) -> CommandResult:
+    session.confirm(request.prompt, yes=yes or not request.must_confirm)
+    return await request.conclude(await request.send(), "")
+
+
+async def check_approver(session: Session) -> None:
+    if not await session.may("approve", REMEDIATIONS):
+        raise Problem(f"{await session.user()} may not approve repairs. The ClusterRole gpumend-approver allows it.")
+
+
+def _step_to_approve(record: GpuRemediation, up_to: StepKind | None) -> StepKind:
+    status, node = record.status, record.spec.node_name
+    asks = status.waiting is not None and status.waiting.reason == WaitReason.APPROVAL
     # A restart of the device plugin is no step, and the weakest approval covers it.
     rung = up_to or ((status.rung or StepKind.RESTART_WORKLOAD) if asks else None)
     if rung is None:
         doing = f"waits for {status.waiting.reason}" if status.waiting else f"is {status.phase}"
-        raise Problem(f"the repair of {node.name} {doing}, not for approval. --up-to approves a step in advance.")
+        raise Problem(f"the repair of {node} {doing}, not for approval. --up-to approves a step in advance.")
     if asks and status.rung and rung.rank < status.rung.rank:
         raise Problem(f"the repair waits for {status.rung}, which --up-to {rung} does not cover.")
-    if not await session.may("approve", REMEDIATIONS):
-        raise Problem(f"{await session.user()} may not approve repairs. The ClusterRole gpumend-approver allows it.")
-    planned = Repair(node.view(snapshot.now, await prompts.read_pods(session, node.name)), record, status)
+    return rung
+
+
+async def prepare_approval(
+    session: Session, snapshot: Snapshot, node: GpuNode, *, up_to: StepKind | None, wait: float | None
+) -> Request:
+    record = node.active
+    if record is None:
+        raise Problem(f"{node.name} has no open repair. To ask for one: {PLUGIN} repair {node.name}")
+    status, rung = record.status, _step_to_approve(record, up_to)
+    repair = Repair(node.view(snapshot.now, await prompts.read_pods(session, node.name)), record, status)
     covered = [step for step in status.plan if step.rank <= rung.rank and step is not StepKind.QUARANTINE]
     strongest = covered[-1] if covered else rung
+    asks = status.waiting if status.waiting and status.waiting.reason == WaitReason.APPROVAL else None
     why = f"{asks.summary or asks.message}. " if asks else ""
-    if planned.is_for_withdrawn_gpu:
-        session.confirm(f"{why}Only the device plugin's pod on {node.name} is evicted.", yes=yes)
+    if repair.is_for_withdrawn_gpu:
+        what = f"Only the device plugin's pod on {node.name} is evicted."
     else:
-        session.confirm(why + prompts.describe_step(planned, strongest), yes=yes)
+        what = prompts.describe_step(repair, strongest)
     # A record cannot name WaitForRecovery. RestartWorkload allows the same: an eviction, and nothing more.
     stored = StepKind.RESTART_WORKLOAD if rung is StepKind.WAIT_FOR_RECOVERY else rung
-    approval = Approval(up_to=stored, by=await session.user(), gpus=scope.gpus_for(planned, strongest))
-    record = await _patch(session, record, {"approval": approval.wire()})
-    if wait is not None and snapshot.leader is not None:
-        return await _to_the_end(session, record, wait)
-    return _result(record, f"Approved up to {rung} on {node.name}.{_why_nothing_happens(snapshot)}")
+    approval = Approval(up_to=stored, by=await session.user(), gpus=scope.gpus_for(repair, strongest))
+
+    async def conclude(written: GpuRemediation, prefix: str) -> CommandResult:
+        if wait is not None and snapshot.leader is not None:
+            return await _to_the_end(session, written, wait, prefix)
+        return _result(written, f"Approved up to {rung} on {node.name}.{why_nothing_happens(snapshot)}")
+
+    return Request(why + what, lambda: _patch(session, record, {"approval": approval.wire()}), conclude)
+
+
+async def approve(
+    session: Session, name: str, up_to: StepKind | None, *, yes: bool, wait: float | None
+) -> CommandResult:
+    snapshot, node = await gather_node(session, name)
+    request = await prepare_approval(session, snapshot, node, up_to=up_to, wait=wait)
+    await check_approver(session)
+    return await _carry_out(session, request, yes=yes)
 
 
 async def repair(
@@ -199,39 +239,20 @@ async def repair(
     if wait is not None and snapshot.leader is not None:
         return await _to_the_end(session, record, wait)
     asks = "" if enforced or approves else f" It waits for an approver to run: {PLUGIN} approve {node.name}"
-    return _result(record, f"Asked for {step} on {node.name}, as {record.name}.{_why_nothing_happens(snapshot)}{asks}")
+    return _result(record, f"Asked for {step} on {node.name}, as {record.name}.{why_nothing_happens(snapshot)}{asks}")
 
 
-async def release(
-    session: Session, name: str, *, replaced: bool, force: bool, yes: bool, wait: float | None
-) -> CommandResult:
-    snapshot, node = await gather_node(session, name)
-    if node.facts and keys.PAUSED in node.facts.annotations:
-        raise Problem(f"{node.name} is paused, which also stops its return. First: {PLUGIN} resume {node.name}")
-    if node.active is None and not (replaced and not force):
-        other = " Someone else cordoned it." if node.facts and node.facts.cordoned and not node.held else ""
-        raise Problem(f"{node.name} has no open repair to release it from.{other}")
-    if force:
-        session.confirm(f"This returns {node.name} to service without any check of its GPUs.", yes=yes)
-    elif replaced:
+def _release_prompt(node: GpuNode, release: Release) -> str:
+    if release.force:
+        return f"This returns {node.name} to service without any check of its GPUs."
+    if release.replaced:
         what = "The GPUs that are there now count as complete, and earlier repairs no longer count against its limits."
-        session.confirm(f"{node.name}: {what} If the checks fail, it is quarantined.", yes=yes)
-    request = Release(id=str(uuid.uuid4()), by=await session.user(), replaced=replaced, force=force)
-    if node.active:
-        record = await _patch(session, node.active, {"release": request.wire()})
-    else:
-        _policy(node)
-        spec = RemediationSpec(
-            node_name=node.name, step=StepKind.QUARANTINE, reason="a card was replaced", release=request
-        )
-        record = await _create(session, spec)
-    if snapshot.leader is None:
-        return _result(record, f"Asked for the release.{_why_nothing_happens(snapshot)}", ok=False).replace(
-            command=f"{PLUGIN} cleanup --release {node.name}"
-        )
-    if wait is None:
-        return _result(record, f"Asked for the release of {node.name}.")
-    record = await _follow(session, record, lambda status: status.handled_release == request.id, wait)
+        return f"{node.name}: {what} If the checks fail, it is quarantined."
+    held_for = f" ({node.active.status.summary})" if node.active else ""
+    return f"{node.name}{held_for} is checked, and returns to service if it passes."
+
+
+def _release_result(node: GpuNode, record: GpuRemediation) -> CommandResult:
     status = record.status
     if not (status.phase.closed and status.answered):
         unconfirmed = status.recovery.checks_failed if status.recovery else None
@@ -240,6 +261,45 @@ async def release(
     hold = node.facts.hold if node.facts else None
     where = "stays cordoned, as it was before the repair" if hold and hold.was_cordoned else "is in service"
     return _result(record, f"{node.name} {where}: {status.message}")
+
+
+async def prepare_release(
+    session: Session, snapshot: Snapshot, node: GpuNode, *, replaced: bool, force: bool, wait: float | None
+) -> Request:
+    if node.pause:
+        raise Problem(f"{node.name} is paused, which also stops its return. First: {PLUGIN} resume {node.name}")
+    if node.active is None:
+        if force or not replaced:
+            other = " Someone else cordoned it." if node.facts and node.facts.cordoned and not node.held else ""
+            raise Problem(f"{node.name} has no open repair to release it from.{other}")
+        _policy(node)
+    asked = Release(id=str(uuid.uuid4()), by=await session.user(), replaced=replaced, force=force)
+
+    async def send() -> GpuRemediation:
+        if node.active:
+            return await _patch(session, node.active, {"release": asked.wire()})
+        reason = "a card was replaced"
+        spec = RemediationSpec(node_name=node.name, step=StepKind.QUARANTINE, reason=reason, release=asked)
+        return await _create(session, spec)
+
+    async def conclude(record: GpuRemediation, prefix: str) -> CommandResult:
+        if snapshot.leader is None:
+            result = _result(record, f"{prefix}Asked for the release.{why_nothing_happens(snapshot)}", ok=False)
+            return result.replace(command=f"{PLUGIN} cleanup --release {node.name}")
+        if wait is None:
+            return _result(record, f"Asked for the release of {node.name}.")
+        record = await _follow(session, record, lambda status: status.handled_release == asked.id, wait, prefix)
+        return _release_result(node, record)
+
+    return Request(_release_prompt(node, asked), send, conclude, must_confirm=force or replaced)
+
+
+async def release(
+    session: Session, name: str, *, replaced: bool, force: bool, yes: bool, wait: float | None
+) -> CommandResult:
+    snapshot, node = await gather_node(session, name)
+    request = await prepare_release(session, snapshot, node, replaced=replaced, force=force, wait=wait)
+    return await _carry_out(session, request, yes=yes)
 
 
 def drill_verdict(kind: Kind | None, remedy: Remedy | None, xid: int | None) -> tuple[Kind, Severity, Remedy]:
@@ -299,7 +359,7 @@ async def drill(
     message = f"Raised a drill on {node.name}: {fault.title}."
     if acts:
         return CommandResult(
-            node=node.name, message=message + _why_nothing_happens(snapshot), command=f"{PLUGIN} status --watch"
+            node=node.name, message=message + why_nothing_happens(snapshot), command=f"{PLUGIN} status --watch"
         )
     message += " No policy acts on it, so it stays until you clear it."
     return CommandResult(node=node.name, message=message, command=f"{PLUGIN} drill {node.name} --clear")

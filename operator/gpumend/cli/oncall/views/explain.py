@@ -1,9 +1,12 @@
 """`explain`: what happened on one node, and what comes next."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
 from datetime import datetime
+from typing import TypeVar
 
-from gpumend.api import keys
+from pydantic import Field
+
 from gpumend.api.base import Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
@@ -17,6 +20,7 @@ from gpumend.cli.oncall.views.node_summary import (
     FleetNotice,
     NodeSummary,
     State,
+    label,
     notices,
     summarize_node,
     title,
@@ -27,7 +31,11 @@ from gpumend.observe.text import sentence, some
 from gpumend.plan import queries
 from gpumend.plan.expect import SHORTFALL
 
+T = TypeVar("T")
+
 MOST = 8
+ALIKE = 3
+"""This many GPUs with the same fault are shown as one."""
 _VERDICTS = {
     State.NEEDS_PERSON: ("needs a person", BAD),
     State.REPAIRING: ("is being repaired; nothing needs a person", WARN),
@@ -42,6 +50,9 @@ class Moment(Model):
     time: Time
     event: str
     message: str = ""
+    fault_label: str | None = Field(default=None, exclude=True)
+    """For a GPU's fault: the fault without its place, by which moments are grouped."""
+    pci: str | None = Field(default=None, exclude=True)
 
 
 class PastRepair(Model):
@@ -76,11 +87,15 @@ class Explanation(Model):
     errors: list[str]
 
 
+def _fault_moment(fault: Fault, began: datetime) -> Moment:
+    moment = Moment(time=began, event="Fault", message=title(fault))
+    return moment.replace(fault_label=label(fault), pci=fault.pci) if fault.is_gpu and fault.pci else moment
+
+
 def timeline(record: GpuRemediation) -> list[Moment]:
     status = record.status
-    found: list[tuple[datetime | None, str, str]] = [
-        (queries.recorded_start(status, f), "Fault", title(f)) for f in status.faults
-    ]
+    moments = [_fault_moment(fault, queries.recorded_start(status, fault)) for fault in status.faults]
+    found: list[tuple[datetime | None, str, str]] = []
     if record.spec.trigger == "Request":
         found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
     found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
@@ -98,7 +113,7 @@ def timeline(record: GpuRemediation) -> list[Moment]:
         found.append((status.checks.started_at, "Verifying", "the checks began"))
     if status.phase.closed:
         found.append((status.finished_at, status.phase, status.message or ""))
-    moments = [Moment(time=time, event=event, message=message) for time, event, message in found if time]
+    moments += [Moment(time=time, event=event, message=message) for time, event, message in found if time]
     return sorted(moments, key=lambda moment: moment.time)
 
 
@@ -124,9 +139,9 @@ def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[Fle
     own = node.policy.name if node.policy else None
     found = [notice for notice in notices(snapshot) if notice.policy in (None, own) and notice.reason not in left_out]
     found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
-    if node.facts and keys.PAUSED in node.facts.annotations:
-        message = f"The node is paused: {node.facts.annotations[keys.PAUSED]}"
-        found.append(FleetNotice(reason="NodePaused", message=message, command=f"{PLUGIN} resume {node.name}"))
+    if node.pause:
+        message, resume = f"The node is paused: {node.pause.reason}", f"{PLUGIN} resume {node.name}"
+        found.append(FleetNotice(reason="NodePaused", message=message, until=node.pause.until, command=resume))
     return found
 
 
@@ -191,13 +206,49 @@ def _notes(fault: Fault) -> Iterator[str]:
         yield "An idle GPU cannot show it, so it stays until the GPU runs well under load, or the node is released."
 
 
+def _grouped(things: Iterable[T], key: Callable[[T], Hashable], pci: Callable[[T], str | None]) -> list[list[T]]:
+    """Those with the same key share a group, if they are on enough GPUs. A group stands where its first was."""
+    things, alike = list(things), defaultdict(list)
+    for thing in filter(pci, things):
+        alike[key(thing)].append(thing)
+    groups = []
+    for thing in things:
+        same = alike[key(thing)] if pci(thing) else []
+        if len(set(map(pci, same))) < ALIKE:
+            groups.append([thing])
+        elif thing is same[0]:
+            groups.append(same)
+    return groups
+
+
+def _fault_groups(explanation: Explanation, most: int | None) -> list[list[Fault]]:
+    if most is None:
+        return [[fault] for fault in explanation.faults]
+    own = (fault for fault in explanation.faults if fault.id not in explanation.job_faults)
+    # A preexisting fault is shown alone, with the id that `accept` takes.
+    return _grouped(
+        own, lambda f: (f.severity, f.label, f.source), lambda f: f.pci if f.is_gpu and not f.preexisting else None
+    )
+
+
+def _timeline_rows(moments: list[Moment], most: int | None) -> Iterator[tuple[str, str, str]]:
+    for first, *rest in _grouped(moments, lambda m: m.fault_label, lambda m: m.pci if most else None):
+        on_many = f"{first.fault_label} on {len({moment.pci for moment in (first, *rest)})} GPUs"
+        yield clock(first.time), first.event, on_many if rest else first.message
+
+
 def _faults(explanation: Explanation, screen: Screen, most: int | None) -> None:
-    own = [fault for fault in explanation.faults if most is None or fault.id not in explanation.job_faults]
-    for fault in own[:most]:
-        screen.heading(f"{fault.severity}: {title(fault)}", "bold" if fault.severity is Severity.INFO else BAD)
-        times = f", seen {fault.count:,} times" if fault.count > 1 else ""
+    for group in _fault_groups(explanation, most)[:most]:
+        fault, gpus = group[0], sorted({each.pci or "" for each in group})
+        what = f"{label(fault)} on {len(gpus)} GPUs" if len(group) > 1 else title(fault)
+        screen.heading(f"{fault.severity}: {what}", "bold" if fault.severity is Severity.INFO else BAD)
+        count = sum(each.count for each in group)
+        times = f", seen {count:,} times" if count > len(group) else ""
         process = f"; the first line names process {fault.process}" if fault.process else ""
-        screen.say(fault.message, indent=2)
+        if len(group) > 1:
+            screen.say(f"{', '.join(gpus)}. --all shows each.", indent=2)
+        differ = any(each.message != fault.message for each in group)
+        screen.say(f"The first, on {fault.pci}: " * differ, fault.message, indent=2)
         screen.say(f"Began {age(fault.first_seen, explanation.time)} ago{times}{process}.", indent=2)
         for note in _notes(fault):
             screen.say(note, indent=2)
@@ -247,7 +298,7 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
     screen.say((f"{explanation.standing.node} {verdict}.", style))
     policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
     screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
-    show_notices(explanation.notices, screen)
+    show_notices(explanation.notices, screen, explanation.time)
     _next(explanation, screen)
     _jobs(explanation, screen)
     _faults(explanation, screen, most)
@@ -255,7 +306,7 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         screen.heading(
             f"{'Repair' if explanation.standing.remediation else 'Last repair'} {explanation.remediation} (UTC)"
         )
-        screen.table((), [(clock(moment.time), moment.event, moment.message) for moment in explanation.timeline])
+        screen.table((), _timeline_rows(explanation.timeline, most))
     if explanation.pods:
         screen.heading(f"Pods hit ({len(explanation.pods)})")
         screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
@@ -268,13 +319,15 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
         waiting = {fault.pci for fault in explanation.faults if fault.id in explanation.job_faults} - named
         rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting) for gpu in explanation.gpus if gpu not in quiet]
-        screen.table((), rows)
+        alike = _grouped(rows, lambda row: tuple(row[1:]), lambda row: row[0] if most else None)
+        screen.table((), [[f"{len(same)} GPUs", *same[0][1:]] if same[1:] else same[0] for same in alike])
     hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
     hardware.show_checks(explanation.checks, screen, everything=most is None)
     if explanation.earlier_repairs:
         screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
         screen.table((), past_rows(explanation.earlier_repairs[:most]))
-    if most and max(len(explanation.faults), len(explanation.pods), len(explanation.earlier_repairs)) > most:
+    lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs)
+    if most and max(map(len, lists)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
     show_errors(explanation.errors, screen)
 

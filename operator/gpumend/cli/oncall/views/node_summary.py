@@ -1,6 +1,6 @@
 """Where a node and the fleet stand, and what a person should do about it. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from enum import StrEnum
 
@@ -74,6 +74,8 @@ class FleetNotice(Model):
     """How many nodes it is about, if it is about hardware and not about gpumend."""
     incident: str | None = None
     """The id of the shared incident that it is about."""
+    until: Time | None = None
+    """When it ends by itself."""
 
 
 _BUDGET = "Wait for other repairs to end, or raise the policy's budget."
@@ -132,7 +134,7 @@ def title(fault: Fault) -> str:
     return ("Drill: " if fault.source == Source.DRILL else "") + fault.title
 
 
-def _label(fault: Fault) -> str:
+def label(fault: Fault) -> str:
     return ("Drill: " if fault.source == Source.DRILL else "") + fault.label
 
 
@@ -143,7 +145,15 @@ def _quarantine_advice(reason: str | None, node: str) -> Advice | None:
     return Advice(text=text, command=f"{PLUGIN} release {node}")
 
 
-def _in_repair(base: NodeSummary, record: GpuRemediation) -> NodeSummary:
+def _budget_advice(budgets: Sequence[str]) -> Advice:
+    """The command is for the first budget, and for any other in its namespace."""
+    namespace = budgets[0].partition("/")[0]
+    names = [name for space, _, name in (budget.partition("/") for budget in budgets) if space == namespace]
+    command = f"kubectl -n {namespace} describe poddisruptionbudget {' '.join(names)}"
+    return Advice(text=_ADVICE[WaitReason.EVICTION_REFUSED][0], command=command)
+
+
+def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> NodeSummary:
     status, wait = record.status, record.status.waiting
     quarantined = status.phase is Phase.QUARANTINED
     person = quarantined or bool(wait and wait.needs_person)
@@ -157,9 +167,11 @@ def _in_repair(base: NodeSummary, record: GpuRemediation) -> NodeSummary:
     if reason == WaitReason.RECOVERY and any(map(confirm.needs_word, status.faults)):
         text = "Mend the cooling or the power, then give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.EVICTION_REFUSED and node.blocking_budgets:
+        advice = _budget_advice(node.blocking_budgets)
     fault = worst_fault(status.faults)
     return base.replace(
-        fault_label=_label(fault) if fault else status.summary or None,
+        fault_label=label(fault) if fault else status.summary or None,
         state=State.NEEDS_PERSON if person else State.REPAIRING if status.phase in _UNDER_WAY else State.WAITING,
         fault=status.summary or None,
         reason=reason,
@@ -182,7 +194,7 @@ def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
     return base.replace(
         state=State.REPORTED,
         fault=title(fault),
-        fault_label=_label(fault),
+        fault_label=label(fault),
         since=fault.first_seen,
         reason=PREEXISTING,
         message="it was there before its check first ran",
@@ -192,7 +204,7 @@ def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
 
 def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapshot) -> NodeSummary:
     """A node with a fault and no open repair."""
-    base = base.replace(fault=title(fault), fault_label=_label(fault), since=fault.first_seen)
+    base = base.replace(fault=title(fault), fault_label=label(fault), since=fault.first_seen)
     treatment = queries.response_to(fault, view) if node.policy else None
     if treatment and treatment.mode is not Mode.OBSERVE:
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message="the operator has not taken it up")
@@ -235,12 +247,12 @@ def _main_fault(node: GpuNode, view: NodeSnapshot) -> Fault | None:
 def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
     if node.active:
-        return _in_repair(base, node.active)
+        return _in_repair(base, node, node.active)
     view = node.view(now)
     fault = _main_fault(node, view)
     if node.held:
         message = "gpumend holds it, and its GpuRemediation is gone"
-        base = base.replace(fault=title(fault), fault_label=_label(fault)) if fault else base
+        base = base.replace(fault=title(fault), fault_label=label(fault)) if fault else base
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message=message)
     verdict = queries.health(view)
     if fault and _is_serious(fault):
@@ -311,7 +323,9 @@ def notices(snapshot: Snapshot) -> list[FleetNotice]:
         found.append(FleetNotice(reason="NoOperator", message=message, needs_person=True, command=command))
     if snapshot.pauses:
         message = f"The fleet is paused: {'; '.join(snapshot.pauses)}"
-        found.append(FleetNotice(reason="Paused", message=message, command=f"{PLUGIN} resume"))
+        found.append(
+            FleetNotice(reason="Paused", message=message, until=snapshot.paused_until, command=f"{PLUGIN} resume")
+        )
     if not snapshot.policies:
         found.append(
             FleetNotice(reason="NoPolicy", message="There is no GpuRemediationPolicy: faults are only reported.")

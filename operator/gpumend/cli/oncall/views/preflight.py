@@ -13,11 +13,12 @@ from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
+from gpumend.cli.oncall.views import local_data
 from gpumend.cli.oncall.views.node_summary import PLUGIN, missing_permissions, notices
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PODS
+from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PERSISTENT_VOLUMES, PODS, Collection
 from gpumend.observe.text import counted, some
 from gpumend.plan import preview, triage, windows
 from gpumend.plan.budget import allowance
@@ -28,6 +29,7 @@ from gpumend.plan.snapshot import Policy
 
 MOST = 5
 _JOB_NAME = "batch.kubernetes.io/job-name"
+_VOLUMES_NOT_CHECKED = "Local volumes were not looked for, because you may not list PersistentVolumes."
 
 
 class Level(StrEnum):
@@ -54,7 +56,24 @@ CHECKS = {
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
     "ActionNotAllowed": (Level.WARNING, "The step is skipped. The chart's agent.actions allows it."),
-    "PodHasNoOwner": (Level.WARNING, "Nothing would start these again after an eviction."),
+    "PodHasNoOwner": (
+        Level.WARNING,
+        "Nothing would start these again after an eviction. Run them under a Job or a StatefulSet.",
+    ),
+    local_data.NOTEBOOK: (
+        Level.WARNING,
+        "An eviction ends the notebook's kernel, with all that is in its memory. Keep its files on a network volume."
+        " To have a person decide, give it a disruption budget with minAvailable: 1, or its nodes the mode Approve.",
+    ),
+    local_data.SCRATCH: (
+        Level.WARNING,
+        "An eviction deletes these volumes. If they hold checkpoints or results, write those to a network volume.",
+    ),
+    local_data.ON_THE_NODE: (
+        Level.WARNING,
+        "This data cannot follow its pod. It is out of reach during a repair or a quarantine, and is lost with a node"
+        " that is replaced. Keep a copy elsewhere, and leave escalation.replaceNode off for these nodes.",
+    ),
     "NoPolicy": (Level.WARNING, "No policy selects these nodes, so they are left alone."),
     "FaultPresent": (Level.WARNING, "Enforce would take these up at once, if the GPU still fails its check."),
     "WouldCordon": (Level.WARNING, "Enforce would cordon these at once, for a check, expect or nodeSignals."),
@@ -185,22 +204,31 @@ def _fragile_jobs(jobs: Sequence[Json], pods: list[tuple[str, bool, PodFacts]]) 
     return fragile
 
 
-async def _list_jobs(session: Session) -> list[Json] | None:
+async def _list_if_allowed(session: Session, where: Collection) -> list[Json] | None:
     """None if that is forbidden, as it is to the viewer role of an older chart."""
     try:
-        return await session.api.list(JOBS)
+        return await session.api.list(where)
     except ApiError as error:
         if error.status != 403:
             raise
         return None
 
 
+def _would_be_evicted(pod: PodFacts, snapshot: Snapshot) -> bool:
+    return not (scope.is_ours(pod, snapshot.namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at)
+
+
 def judge(
-    snapshot: Snapshot, pods: list[tuple[str, bool, PodFacts]], budgets: list[Json], jobs: Sequence[Json] | None = ()
+    snapshot: Snapshot,
+    pods: list[tuple[str, bool, PodFacts]],
+    budgets: list[Json],
+    jobs: Sequence[Json] | None = (),
+    at_risk: Sequence[tuple[str, str, str]] = (),
 ) -> Preflight:
     """Finds the blockers and warnings.
 
     Each pod comes with its node, and whether it is pending. `jobs` is None if they could not be listed.
+    `at_risk` has the findings about local data, as node, reason and message.
     """
     found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for notice in notices(snapshot):
@@ -219,10 +247,11 @@ def judge(
         if (selector := budget["spec"].get("selector")) is not None:
             by_namespace[budget["metadata"]["namespace"]].append((budget, Selector.model_validate(selector)))
     for name, pending, pod in pods:
-        ours = scope.is_ours(pod, snapshot.namespace)
-        if not (ours or pod.daemon or pod.mirror or pod.finished or pod.dies_at):
+        if _would_be_evicted(pod, snapshot):
             for key in _of_pod(pod, pending, by_namespace[pod.namespace]):
                 found[key].add(name)
+    for name, reason, message in at_risk:
+        found[reason, message].add(name)
     if jobs is None:
         found["Attention", "Jobs were not checked, because you may not list them."] = set()
     found |= {("EvictionEndsJob", job): nodes for job, nodes in _fragile_jobs(jobs or [], pods).items()}
@@ -242,15 +271,23 @@ async def preflight(session: Session) -> Preflight:
     covered = {node.name for node in snapshot.present if node.policy}
     pods, budgets = [], []
     jobs: list[Json] | None = []
+    at_risk: list[tuple[str, str, str]] = []
     try:
+        volumes = await _list_if_allowed(session, PERSISTENT_VOLUMES)
+        on_local_disks = local_data.local_claims(volumes or [])
         async for page in session.api.pages(PODS, fieldSelector="spec.nodeName!="):
-            for pod in (pod for pod in page["items"] if pod["spec"]["nodeName"] in covered):
-                pods.append((pod["spec"]["nodeName"], pod["status"].get("phase") == "Pending", PodFacts.of(pod)))
+            for body in (body for body in page["items"] if body["spec"]["nodeName"] in covered):
+                node, pod = body["spec"]["nodeName"], PodFacts.of(body)
+                pods.append((node, body["status"].get("phase") == "Pending", pod))
+                if _would_be_evicted(pod, snapshot):
+                    at_risk += [(node, *found) for found in local_data.at_risk(pod, body["spec"], on_local_disks)]
+                    if volumes is None and local_data.has_claim(body):
+                        at_risk.append((node, "Attention", _VOLUMES_NOT_CHECKED))
         budgets = await session.api.list(DISRUPTION_BUDGETS)
-        jobs = await _list_jobs(session)
+        jobs = await _list_if_allowed(session, JOBS)
     except ApiError as error:
         snapshot.errors.append(explain_error(error))
-    return judge(snapshot, pods, budgets, jobs)
+    return judge(snapshot, pods, budgets, jobs, at_risk)
 
 
 def render(found: Preflight, screen: Screen, *, everything: bool) -> None:

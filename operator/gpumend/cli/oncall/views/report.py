@@ -168,7 +168,9 @@ def past_the_records(policies: Iterable[Policy | None], since: datetime, now: da
     if since >= now - kept:
         return []
     lost = f"what ended before {clock(now - kept)} UTC may be missing"
-    return [f"The period reaches past the records: they are kept for {format_duration(kept.total_seconds())}, so {lost}."]
+    return [
+        f"The period reaches past the records: they are kept for {format_duration(kept.total_seconds())}, so {lost}."
+    ]
 
 
 def _warnings(snapshot: Snapshot, since: datetime) -> list[str]:

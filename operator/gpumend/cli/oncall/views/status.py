@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from gpumend.api import keys
 from gpumend.api.base import Model, Time
 from gpumend.api.vocabulary import Mode, Phase
 from gpumend.cli.oncall.options import Output
@@ -64,6 +63,8 @@ class FleetStatus(Model):
     jobs: list[JobSummary] = []
     """Every job with an open incident, most pressing first."""
     paused_nodes: list[str]
+    paused_until: dict[str, Time] = {}
+    """For those of them whose pause ends by itself."""
     policies: list[PolicyUse]
     errors: list[str]
 
@@ -107,7 +108,8 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
             key=lambda each: (order.index(each.state), each.since or now, each.node),
         ),
         jobs=sorted(jobs, key=lambda job: (order.index(job.state), -job.members.gpus, job.job)),
-        paused_nodes=[node.name for node in present if node.facts and keys.PAUSED in node.facts.annotations],
+        paused_nodes=[node.name for node in present if node.pause],
+        paused_until={node.name: node.pause.until for node in present if node.pause and node.pause.until},
         policies=[
             PolicyUse.model_validate({**status.wire(), "name": policy.name, "mode": policy.spec.mode})
             for policy, status in snapshot.policies
@@ -186,9 +188,10 @@ def _show_jobs(status: FleetStatus, screen: Screen, *, everything: bool) -> None
     _what_to_do([job for job in status.jobs if job.state is State.NEEDS_PERSON], screen)
 
 
-def show_notices(told: list[FleetNotice], screen: Screen) -> None:
+def show_notices(told: list[FleetNotice], screen: Screen, now: datetime | None = None) -> None:
     for notice in told:
-        screen.say((f"! {notice.message}", BAD if notice.needs_person else WARN))
+        left = f". That ends in {age(notice.until, now)}." if notice.until and now else ""
+        screen.say((f"! {notice.message}{left}", BAD if notice.needs_person else WARN))
         if notice.command:
             screen.command(notice.command, 4)
 
@@ -219,9 +222,11 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         f"{counted(totals.nodes, 'node')}, {counted(totals.gpus, 'GPU')}: {totals.healthy:,} healthy, "
         f"{totals.out_of_service:,} out of service. {counted(totals.repaired_last_day, 'repair')} in 24h."
     )
-    show_notices(status.notices, screen)
+    show_notices(status.notices, screen, status.time)
     if status.paused_nodes:
-        screen.say((f"! Paused: {some(status.paused_nodes, MOST_ROWS)}", WARN))
+        left = {name: f" ({age(until, status.time)} left)" for name, until in status.paused_until.items()}
+        paused = [name + left.get(name, "") for name in status.paused_nodes]
+        screen.say((f"! Paused: {some(paused, len(paused) if everything else MOST_ROWS)}", WARN))
     _show_jobs(status, screen, everything=everything)
     listed = [node for node in status.nodes if everything or not node.shared_incident]
     shortened = len(listed) < len(status.nodes)

@@ -1,0 +1,44 @@
+"""Finds the PodDisruptionBudgets that block a drain."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from gpumend.api.base import Json
+from gpumend.api.policy import Selector
+from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
+
+MOST_NODES = 16
+MOST_PODS = 4
+"""For each node. One budget usually blocks many pods, and `status` must stay quick in a storm."""
+
+
+def _covering(budgets: list[Json], labels: dict[str, str]) -> list[str]:
+    selectors = ((budget["metadata"]["name"], budget["spec"].get("selector")) for budget in budgets)
+    return [name for name, raw in selectors if raw is not None and Selector.model_validate(raw).matches(labels)]
+
+
+async def _blocking(api: Api, status: RemediationStatus) -> list[str]:
+    refused = (status.drain.refused_pods if status.drain else None) or {}
+    asked = sorted((p for p in status.evicted_pods if p.state == "Evicting"), key=lambda pod: pod.uid not in refused)
+    found: dict[str, None] = {}
+    try:
+        for pod in asked[:MOST_PODS]:
+            body = await api.get(PODS.within(pod.namespace), pod.name)
+            budgets = await api.list(DISRUPTION_BUDGETS.within(pod.namespace)) if body else []
+            names = _covering(budgets, (body or {}).get("metadata", {}).get("labels") or {})
+            # The API server also refuses to evict a pod that two budgets cover.
+            if pod.uid in refused or len(names) > 1:
+                found |= dict.fromkeys(f"{pod.namespace}/{name}" for name in names)
+    except ApiError:
+        pass  # The advice then names no budget.
+    return list(found)
+
+
+async def blocking_budgets(api: Api, records: Iterable[GpuRemediation]) -> Mapping[str, list[str]]:
+    """For each node whose drain is refused, the budgets that refuse it, as namespace/name."""
+    refused = (r for r in records if r.status.waiting and r.status.waiting.reason == WaitReason.EVICTION_REFUSED)
+    blocked = {record.spec.node_name: record.status for record in refused if not record.status.phase.closed}
+    nodes = sorted(blocked)[:MOST_NODES]
+    return dict(zip(nodes, await asyncio.gather(*(_blocking(api, blocked[node]) for node in nodes)), strict=True))
