@@ -169,3 +169,30 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, policy: p}
             exp_annotations: {summary: 2 node(s) under policy p have a fault that is only reported until accepted.}
+
+  - name: planned work is quiet until it stops or is stuck
+    interval: 1m
+    input_series:
+      - {series: 'gpumend_nodes{policy="p",health="maintenance"}', values: "4+0x70"}
+      - {series: 'gpumend_planned_nodes{policy="p",cause="Maintenance",reason="InMaintenance",needs_person="false"}', values: "4+0x70"}
+      - {series: 'gpumend_planned_nodes{policy="p",cause="Maintenance",reason="Approval",needs_person="true"}', values: "1+0x70"}
+      - {series: 'gpumend_planned_nodes{policy="p",cause="NewNode",reason="NewNode",needs_person="true"}', values: "0+0x29 2+0x40"}
+      - {series: 'gpumend_maintenance_nodes{maintenance="fans",phase="Running",state="active"}', values: "4+0x70"}
+      - {series: 'gpumend_maintenance_nodes{maintenance="kernel",phase="Stopped",state="failed"}', values: "_x30 3+0x40"}
+      - {series: 'gpumend_load_tests_stopped{policy="p"}', values: "0+0x29 1+0x40"}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: GpumendHealthUnknown}
+      - {eval_time: 25m, alertname: GpumendPlannedWorkStopped}
+      - {eval_time: 25m, alertname: GpumendPlannedWorkNeedsPerson}
+      - eval_time: 35m
+        alertname: GpumendPlannedWorkStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, maintenance: kernel}
+            exp_annotations: {summary: "Nodes kept failing, so the planned work of kernel has stopped."}
+          - exp_labels: {severity: warning, policy: p}
+            exp_annotations: {summary: "Nodes kept failing, so the planned work of p has stopped."}
+      - eval_time: 50m
+        alertname: GpumendPlannedWorkNeedsPerson
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: p, cause: NewNode, reason: NewNode}
+            exp_annotations: {summary: "Planned work on 2 node(s) under policy p waits for a person: NewNode."}

@@ -98,6 +98,16 @@ GRAPHS = [
         },
     ),
     (
+        "Planned work, in nodes",
+        "short",
+        {_fleet("planned_nodes", by=" by (cause, reason)"): "{{cause}}: {{reason}}"},
+    ),
+    (
+        "Progress of GpuMaintenances",
+        "short",
+        {"max by (maintenance, state) (gpumend_maintenance_nodes)": "{{maintenance}} {{state}}"},
+    ),
+    (
         "Lemons, over 28 days",
         "short",
         {f"topk(20, {_fleet('lemon_incidents', by=' by (node, pci, reason)')})": "{{node}} {{pci}} {{reason}}"},

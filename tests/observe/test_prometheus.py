@@ -103,6 +103,8 @@ def test_prometheus_sees_repairs_and_every_shipped_query_names_what_exists(clust
     for each in (
         series.OPEN_INCIDENTS,
         series.LEMONS,
+        series.PLANNED,
+        series.MAINTENANCE,
         series.SHARED,
         series.SHORTFALL,
         series.COMPONENT_FAULTS,

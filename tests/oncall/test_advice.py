@@ -4,8 +4,10 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.remediation import read_remediation
-from gpumend.kube.resources import DISRUPTION_BUDGETS, MAINTENANCES, NODES, PERSISTENT_VOLUMES, PODS
+from gpumend.kube.resources import DISRUPTION_BUDGETS, LEASES, MAINTENANCES, NODES, PERSISTENT_VOLUMES, PODS
 from gpumend.sandbox import manifests
+from tests.cluster import eventually
+from tests.generated import ROOT
 from tests.oncall.incidents import ago
 from tests.oncall.test_whole_node import findings, page
 
@@ -124,3 +126,52 @@ def test_cleanup_takes_the_condition_off_pods_and_lists_planned_work(cluster, fl
     assert "for planned work" in shown and "held  Maintenance: Hold (fans)" in shown and "not proved" not in shown
     assert "kubectl delete gpumaintenance fans" in shown and "example.com/untested-" in shown
     assert cluster.node("held").cordoned
+
+
+def test_maintain_warns_of_all_that_would_hold_it_up(cluster, fleet, cli):
+    fleet.policy(maintenanceWindows=[{"schedule": "0 3 * * *", "duration": "1h"}])
+    fleet.node("able", {"rack": "r1"})
+    fleet.node("unable", {"rack": "r1"}, agent={"actions": []})
+    fleet.node("ignored", {"rack": "r1", keys.IGNORE: "true"})
+    cluster.api.patch(LEASES.within("gpumend"), keys.LEADER_LEASE, {"spec": {"holderIdentity": None}})
+    shown = page(cli, "maintain", "-l", "rack=r1", "--step=RebootNode", "--dry-run")
+    for warning in ("selects them: ignored", "No operator", "mode Observe", "maintenance window", "skipped on unable"):
+        assert warning in shown
+
+
+def test_report_counts_planned_work_apart_until_it_ends_in_a_quarantine(fleet, store, cli):
+    fleet.policy()
+    planned = {"planned": {"cause": "Maintenance", "step": "RebootNode"}}
+    times = {"startedAt": ago(hours=3), "cordonedAt": ago(hours=3), "baseline": {"gpus": [{"pci": "0000:07:00"}]}}
+    store(open_record("done", planned, phase="Succeeded", reason="Completed", finishedAt=ago(hours=2), **times))
+    report = cli("report", "-o", "json").json
+    assert (report["outcomes"], report["gpuHoursLost"], report["repairTimes"]) == ({}, 0, [])
+    steps = [{"rung": "Quarantine", "outcome": "Succeeded", "startedAt": ago(hours=1)}]
+    store(open_record("lost", planned, phase="Quarantined", steps=steps, failedAt=ago(hours=1), **times))
+    report = cli("report", "-o", "json").json
+    (work,) = report["plannedWork"]
+    assert (report["outcomes"], round(report["gpuHoursLost"])) == ({"Quarantined": 1}, 1)
+    assert (work["turns"], work["completed"], work["failed"], round(work["gpuHours"])) == (2, 1, 1, 3)
+    assert "RebootNode (maintenance)" in page(cli, "report")
+
+
+def test_the_commands_work_without_the_right_to_list_maintenances_and_without_their_crd(cluster, fleet, store, cli):
+    fleet.policy()
+    fleet.node("held")
+    work = {"planned": {"cause": "Maintenance", "step": "Hold", "maintenance": "fans"}}
+    store(open_record("held", work, summary="Maintenance: Hold (fans)", waiting={"reason": "InMaintenance"}))
+    others = "gpuhealths,gpujobincidents,gpuremediationpolicies,gpuremediations,nodes,pods,leases,configmaps"
+    cluster.kubectl("create", "clusterrole", "older", "--verb=get,list", f"--resource={others}")
+    cluster.kubectl("create", "clusterrolebinding", "older", "--clusterrole=older", "--user=older")
+    shown = page(cli, "status", "--as=older")
+    assert "Hold (fans)" in shown and "progress of planned work is not shown" in shown and "incomplete" not in shown
+
+    cluster.kubectl("delete", "crd", "gpumaintenances.gpumend.dev")
+    try:
+        eventually(lambda: "upgrade the chart" in cli("maintain", "held", "--step=Hold", "--dry-run", code=None).err)
+        for words in (("status",), ("explain", "held"), ("report",)):
+            assert cli(*words, "-o", "json").json["errors"] == []
+        assert cli("cleanup", "-y", "-o", "json").json["unfinishedMaintenances"] == []
+    finally:
+        cluster.kubectl("create", "-f", str(ROOT / "crds/gpumaintenances.yaml"))
+        cluster.kubectl("wait", "--for=condition=Established", "crd/gpumaintenances.gpumend.dev")

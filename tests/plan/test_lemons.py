@@ -14,6 +14,7 @@ from gpumend.plan.lemons import Entry, HardwareHistory, Machine
 from tests.observe.test_many_nodes import samples
 from tests.oncall.incidents import SUSPECT, ago, hung
 from tests.plan.helpers import cordoned, ran
+from tests.plan.test_planned import finished, fleet, release, run_until
 from tests.plan.world import GPUS, Box, World
 
 PCI = ("0000:07:00", "0000:17:00", "0000:27:00", "0000:37:00")
@@ -149,3 +150,19 @@ def test_the_limit_counts_the_episodes_under_the_machines_earlier_name():
     world.register("n")
     fail(world, "n")
     assert world.status("n")["reason"] == "Lemon"
+
+
+def test_a_failed_load_test_counts_once_and_planned_reboots_do_not():
+    world = fleet(1)
+    for name in "abc":
+        world.maintain("RebootNode", name)
+        run_until(world, finished(world, name))
+    assert world.fleet.history.hardware.of("n0", {}) == []
+    for name, under_load in (("hangs", "Failed"), ("miscalculates", "WrongResult")):
+        world.boxes["n0"].under_load = under_load
+        world.maintain("Test", name)
+        run_until(world, lambda: world.status("n0")["phase"] == "Quarantined")
+        world.report("n0", faults=[])
+        release(world, force=True)
+        world.run(1)
+    assert len(world.fleet.history.hardware.of("n0", {})) == 2

@@ -9,6 +9,7 @@ from gpumend.api.pause import Pause, node_pause, read_pause, stored_end
 from gpumend.cli.oncall.actions.pause_store import entries
 from gpumend.kube.resources import CONFIG_MAPS, NODES
 from tests.plan.helpers import cordoned, waiting
+from tests.plan.test_planned import finished, fleet, names, run_until
 from tests.plan.world import World
 
 NOW = datetime(2026, 3, 1, tzinfo=UTC)
@@ -58,3 +59,13 @@ def test_the_operator_wakes_at_the_end_with_no_event(of_fleet):
     world.now = pause.until + timedelta(milliseconds=20)
     world.calm_down()
     assert cordoned(world)
+
+
+def test_planned_work_takes_a_node_when_its_pause_has_ended():
+    world = fleet(1)
+    world.patch(NODES, "n0", {"metadata": {"annotations": on_node(Pause("work", world.now + HOUR))}})
+    world.maintain("RebootNode")
+    world.run(50)
+    assert names(world.progress()["blocked"]) == ["n0"]
+    run_until(world, finished(world))
+    assert world.progress()["done"] == ["n0"]

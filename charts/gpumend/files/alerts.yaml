@@ -91,6 +91,26 @@ groups:
         annotations:
           summary: "{{ $value }} node(s) under policy {{ $labels.policy }} have a fault that is only reported until accepted."
 
+      # Of the two labels, the alert has one.
+      - alert: GpumendPlannedWorkStopped
+        expr: >-
+          max by (maintenance) (gpumend_maintenance_nodes{phase="Stopped"}) > 0
+          or max by (policy) (gpumend_load_tests_stopped) == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nodes kept failing, so the planned work of {{ $labels.maintenance }}{{ $labels.policy }} has stopped."
+
+      # Whoever asks for maintenance is told that it needs approval.
+      - alert: GpumendPlannedWorkNeedsPerson
+        expr: >-
+          max by (policy, cause, reason) (gpumend_planned_nodes{needs_person="true"}) > 0
+          unless max by (policy, cause, reason) (gpumend_planned_nodes{cause="Maintenance", reason="Approval"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Planned work on {{ $value }} node(s) under policy {{ $labels.policy }} waits for a person: {{ $labels.reason }}."
+
       - alert: GpumendHealthUnknown
         expr: max by (policy) (gpumend_nodes{health="unknown"}) > 0
         for: 15m

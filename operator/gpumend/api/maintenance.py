@@ -7,16 +7,10 @@ from pydantic import ConfigDict, Field
 
 from gpumend.api.base import Conditions, Duration, Model, Resource, Time, cel
 from gpumend.api.policy import Selector, Share
+from gpumend.api.vocabulary import PlannedStep as PlannedStep
 
 DEFAULT_UNAVAILABLE = "5%"
 NodeName = Annotated[str, Field(min_length=1, max_length=253)]
-
-
-class PlannedStep(StrEnum):
-    REBOOT_NODE = "RebootNode"
-    RESET_GPU = "ResetGPU"
-    TEST = "Test"
-    HOLD = "Hold"
 
 
 class MaintenancePhase(StrEnum):

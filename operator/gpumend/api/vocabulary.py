@@ -129,6 +129,13 @@ class StepKind(Ranked):
     QUARANTINE = "Quarantine"
 
 
+class PlannedStep(StrEnum):
+    REBOOT_NODE = "RebootNode"
+    RESET_GPU = "ResetGPU"
+    TEST = "Test"
+    HOLD = "Hold"
+
+
 class Mode(Ranked):
     OBSERVE = "Observe"
     APPROVE = "Approve"

@@ -20,6 +20,12 @@ def seconds(text: str, option: str, *, positive: bool = False, at_least: float =
     return value
 
 
+def spelled(text: str, option: str) -> str:
+    """The duration as a resource takes it."""
+    seconds(text, option)
+    return f"{text}s" if text.isdigit() else text
+
+
 def past_moment(text: str, option: str) -> datetime | timedelta:
     """Takes a date or a time, in UTC unless it names an offset; or a duration, which means that long ago."""
     try:

@@ -9,7 +9,7 @@ import typer
 
 import gpumend
 from gpumend.cli import analyze, check, install, record, sandbox, serve
-from gpumend.cli.oncall import commands, completion, options
+from gpumend.cli.oncall import commands, completion, maintain_command, options
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -36,6 +36,7 @@ def _options(
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "On call": commands.ALL,
+    "Planned work": [maintain_command.maintain],
     "Without a cluster": [analyze.analyze, check.check, record.record, sandbox.demo, sandbox.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }

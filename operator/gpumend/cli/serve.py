@@ -88,6 +88,7 @@ def operator(
                 running.listeners.append(notifier.on_notice)
                 running.job_listeners.append(notifier.on_job_notice)
                 running.policy_listeners.append(notifier.on_policy_status)
+                running.maintenance_listeners.append(notifier.on_maintenance)
                 await stack.enter_async_context(notifier.running())
             await running.run()
 

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault, Gpu
 from gpumend.api.incident import GpuJobIncident, IncidentReason, SuspectEvidence
+from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import GpuRemediation, RemediationStatus
 from gpumend.api.vocabulary import Kind, Source
 from gpumend.plan import queries, shared
@@ -52,6 +53,14 @@ class Failure:
     """The card's UUID. None if the fault is of another part, or of all GPUs."""
 
 
+def _failed_test(record: GpuRemediation) -> tuple[Failure, ...]:
+    """A load test that ended in a quarantine with no fault. One that raises a fault is counted by that fault."""
+    work, failed_at = record.spec.planned, record.status.failed_at
+    if work and work.step is PlannedStep.TEST and failed_at and not queries.planned_work(record):
+        return (Failure((record.name, failed_at), "failed load test", failed_at, None),)
+    return ()
+
+
 @dataclass(frozen=True, slots=True)
 class Entry:
     """What one GpuRemediation says about its machine."""
@@ -75,6 +84,7 @@ class Entry:
             for f in status.faults
             if blames_hardware(f, status)
         )
+        failures = failures or _failed_test(record)
         replaced_at = status.finished_at if release and release.replaced and status.answered else None
         if not (failures or replaced_at):
             return None
@@ -164,7 +174,7 @@ class Machine:
         return card is None or card in uuids or None in uuids or not uuids
 
     def tallies(self, entries: Iterable[Entry], hangs: Iterable[Hang], now: datetime) -> Iterator[Tally]:
-        """First the machine's tally, then each card's. A card keeps the episodes that it had in another machine."""
+        """First the machine's tally, then its cards'. A card keeps the episodes that it had in another machine."""
         uuids, start = _uuids(self.slots), now - PERIOD
         own, foreign = list[Entry](), list[Entry]()
         for entry in entries:
@@ -178,7 +188,10 @@ class Machine:
             if hang.began > since and not (self.registered and hang.recorded_at and hang.recorded_at < self.registered)
         ]
         yield Tally(_episodes(here), sorted({hang.job for hang in suspected}))
+        blamed = {failure.card for failures in (*here, *elsewhere) for failure in failures}
         for pci, uuid in self.slots.items():
+            if uuid not in blamed and not suspected:
+                continue
             of_card = ([f for f in failures if uuid and f.card == uuid] for failures in (*here, *elsewhere))
             yield Tally(_episodes(of_card), sorted({hang.job for hang in suspected if pci in hang.gpus}), pci, uuid)
 

@@ -70,6 +70,13 @@ def yields_to_request(record: GpuRemediation) -> bool:
     return record.spec.trigger == "Fault" and not record.spec.planned and (status.phase is Phase.PENDING or waits)
 
 
+def makes_way(record: GpuRemediation) -> bool:
+    """Whether this is planned work that will end for a person's request, since it has done nothing to the node yet."""
+    status = record.status
+    begun = status.steps or status.in_maintenance_since or status.failed_at
+    return record.spec.planned is not None and not begun
+
+
 def is_drill(status: RemediationStatus) -> bool:
     return bool(status.faults) and all(fault.source == Source.DRILL for fault in status.faults)
 

@@ -74,11 +74,11 @@ def _requests(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult
     session.run(flags, main)
 
 
-def _selector_option(text: str) -> Any:
+def selector_option(text: str) -> Any:
     return typer.Option("--selector", "-l", help=text, show_default=False)
 
 
-def _chosen(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
+def chosen_nodes(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
     """The nodes' names, each once, or the selector."""
     from gpumend.cli.oncall.selectors import parse_selector
 
@@ -143,13 +143,13 @@ def approve(
     timeout: Timeout = "1h",
     yes: Yes = False,
     *,
-    selector: Annotated[str | None, _selector_option("Each node with these labels that waits for approval.")] = None,
+    selector: Annotated[str | None, selector_option("Each node with these labels that waits for approval.")] = None,
 ) -> None:
     """Let a repair, or the restart of a hung job, that waits for approval go on."""
     from gpumend.cli.oncall.actions import approve_job, many_nodes, repair_commands
     from gpumend.plan.job.names import parse_job_name
 
-    chosen, limit = _chosen(node, selector), _wait_limit(wait, timeout)
+    chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
     if not isinstance(chosen, list) or len(chosen) > 1:
         if isinstance(chosen, list) and any(map(parse_job_name, chosen)):
             raise typer.BadParameter("approve a job in a command of its own", param_hint="NODE")
@@ -220,7 +220,7 @@ def release(
     *,
     selector: Annotated[
         str | None,
-        _selector_option("Each node with these labels that is quarantined, held, or waits for recovery."),
+        selector_option("Each node with these labels that is quarantined, held, or waits for recovery."),
     ] = None,
 ) -> None:
     """Check a held node, and give it back if it passes."""
@@ -228,7 +228,7 @@ def release(
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
-    chosen, limit = _chosen(node, selector), _wait_limit(wait, timeout)
+    chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
     if isinstance(chosen, list) and len(chosen) == 1:
         one = partial(repair_commands.release, name=chosen[0])
         _request(flags, partial(one, replaced=replaced, force=force, yes=yes, wait=limit))
@@ -264,7 +264,7 @@ def resume(
     node: NodeOrFleet = None,
     everyones: Annotated[bool, typer.Option("--all", help="Also lift other people's pauses of the fleet.")] = False,
 ) -> None:
-    """Lift your pause. For the fleet, this also lifts the brake that failed repairs put on."""
+    """Lift your pause. For the fleet, this also restarts the repairs and planned work that failures stopped."""
     from gpumend.cli.oncall.actions import pause
 
     _request(

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
 from typing import TypeVar
 
 import typer
@@ -103,9 +104,11 @@ class Session:
     def confirm(self, what: str, *, yes: bool) -> None:
         if yes:
             return
-        self.tell(what)
+        if what:
+            self.tell(what)
         try:
-            agreed = typer.confirm("Go on?", err=True)
+            with redirect_stdout(sys.stderr):  # The prompt's last space would go in front of the JSON or YAML.
+                agreed = typer.confirm("Go on?", err=True)
         except typer.Abort:
             typer.echo(err=True)
             raise Problem("nothing was changed. Pass --yes to go on without being asked.") from None

@@ -15,6 +15,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json, Meta
 from gpumend.api.health import Fault, GpuHealth, HealthStatus, read_health
 from gpumend.api.incident import GpuJobIncident
+from gpumend.api.maintenance import GpuMaintenance, PlannedWork
 from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.pause import Pause, node_pause, read_pause
 from gpumend.api.policy import Budget, PolicyStatus, Selector
@@ -25,6 +26,7 @@ from gpumend.cli.oncall import across_nodes
 from gpumend.cli.oncall.actions import pause_store
 from gpumend.cli.oncall.disruption_budgets import blocking_budgets
 from gpumend.cli.oncall.incidents import JobOnNode, jobs_by_node, list_incidents
+from gpumend.cli.oncall.maintenances import list_maintenances
 from gpumend.cli.oncall.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
@@ -35,6 +37,7 @@ from gpumend.plan.budget import BudgetUsage, allowance
 from gpumend.plan.expect import Expectation
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
+from gpumend.plan.planned import questions
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy
 
 T = TypeVar("T")
@@ -61,6 +64,7 @@ class GpuNode:
     """The fleet's shared incidents, whether or not this node is a member."""
     blocking_budgets: Sequence[str] = ()
     """The disruption budgets that refuse its drain, as namespace/name."""
+    maintenances: Mapping[str, GpuMaintenance] = field(default_factory=dict)
 
     def view(self, now: datetime, details: OnDemandState | None = None) -> NodeSnapshot:
         """The node as the planner would see it, but for the budget."""
@@ -79,6 +83,7 @@ class GpuNode:
             details=details,
             job_faults=self.job_faults,
             expectations=self.expectations,
+            maintenances=self.maintenances,
         )
 
     @cached_property
@@ -130,6 +135,16 @@ class GpuNode:
     def active(self) -> GpuRemediation | None:
         return queries.active_record(self.view(self.read_at))
 
+    @property
+    def planned(self) -> PlannedWork | None:
+        """The planned work that has the node now."""
+        return queries.planned_work(self.active)
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it still has its start-up taint."""
+        return questions.has_startup_taint(self.view(self.read_at))
+
     @cached_property
     def faults(self) -> list[Fault]:
         return queries.current_faults(self.view(self.read_at))
@@ -162,6 +177,8 @@ class Snapshot:
     """Of every namespace, also those that have ended."""
     paused_until: datetime | None = None
     """When the last of `pauses` ends, if all of them do."""
+    maintenances: Sequence[GpuMaintenance] | None = ()
+    """None if the user may not list them."""
 
     @property
     def present(self) -> list[GpuNode]:
@@ -237,8 +254,17 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         bodies = await api.at_least(where, f"{by}={value}" if only else "")
         return [body for body in bodies if not only or body[part][key] == only]
 
+    async def planned_work() -> Sequence[GpuMaintenance] | None:
+        try:
+            return await list_maintenances(api) or ()
+        except ApiError as error:
+            if error.status != 403:  # A role that was copied from an older chart is no reason to call all incomplete.
+                errors.append(explain_error(error))
+            return None
+
     policy_bodies = await api.list(POLICIES)
     namespace = await session.namespace(policy_bodies)
+    reading_work = asyncio.ensure_future(planned_work())
     record_bodies, health_bodies, node_bodies, pauses, leader, incidents = await asyncio.gather(
         listed(REMEDIATIONS, "spec.nodeName"),
         optional(listed(HEALTHS), []),
@@ -248,6 +274,8 @@ async def gather(session: Session, only: str = "") -> Snapshot:
         optional(list_incidents(api), None),
     )
     jobs = await optional(jobs_by_node(api, incidents or [], only), {}) if node_bodies or health_bodies else {}
+    maintenances = await reading_work
+    by_name = {each.name: each for each in maintenances or ()}
     now = api.now()
     read = [(tolerant.read_policy(body, None, now), tolerant.read_policy_status(body)) for body in policy_bodies]
     records, healths = _records(record_bodies, errors), _healths(health_bodies, errors)
@@ -280,12 +308,22 @@ async def gather(session: Session, only: str = "") -> Snapshot:
             expectations,
             shared,
             budgets.get(name, ()),
+            by_name,
         )
     if only and not nodes and facts:
         raise Problem(f"{only} has no GPUs that gpumend knows of, and no agent reports from it.")
     paused = read_pause(pauses).at(now)
     return Snapshot(
-        now, namespace, nodes, read, list(paused.reasons), leader, sorted(set(errors)), incidents or (), paused.until
+        now,
+        namespace,
+        nodes,
+        read,
+        list(paused.reasons),
+        leader,
+        sorted(set(errors)),
+        incidents or (),
+        paused.until,
+        maintenances,
     )
 
 

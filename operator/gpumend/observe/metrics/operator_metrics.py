@@ -14,13 +14,14 @@ from pydantic import ValidationError
 
 from gpumend.api.base import Json, span
 from gpumend.api.incident import GpuJobIncident
+from gpumend.api.maintenance import GpuMaintenance
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
 from gpumend.api.verdict import PREEXISTING
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
-from gpumend.observe.metrics import job_metrics, lemon_metrics, series
+from gpumend.observe.metrics import job_metrics, lemon_metrics, planned_metrics, series
 from gpumend.plan import queries
 from gpumend.plan.budget import BudgetUsage, Ledger
 from gpumend.plan.expect import Census
@@ -30,6 +31,8 @@ from gpumend.plan.snapshot import Policy
 
 MOST_WORKLOADS = 100
 _HEALTH = {"True": "healthy", "False": "unhealthy", "Unknown": "unknown"}
+_OUT_BY_PLAN = {WaitReason.IN_MAINTENANCE.value: "maintenance", WaitReason.NEW_NODE.value: "new"}
+"""By the reason of GpuHealthy. Such a node may be down, and that hides no fault from anyone."""
 _ENDINGS = (Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED)
 _STEPS = [rung for rung in StepKind if rung is not StepKind.QUARANTINE]
 _OUTCOMES = [outcome for outcome in Outcome if outcome is not Outcome.RUNNING]
@@ -49,6 +52,10 @@ class AcrossNodesView(Protocol):
     shared: SharedFaults
 
 
+class PlannedView(Protocol):
+    maintenances: dict[str, GpuMaintenance]
+
+
 class FleetView(Protocol):
     nodes: dict[str, NodeFacts]
     policies: dict[str, Policy]
@@ -65,6 +72,8 @@ class FleetView(Protocol):
     def across(self) -> AcrossNodesView: ...
     @property
     def history(self) -> lemon_metrics.HistoryView: ...
+    @property
+    def planned(self) -> PlannedView: ...
     def room(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
 
 
@@ -87,6 +96,8 @@ class Running(Protocol):
 class _Open:
     labels: Key
     workloads: tuple[str, ...]
+    cause: str | None = None
+    """Why the node has planned work. None for a repair, and once the node is quarantined."""
 
     @classmethod
     def of(cls, body: Json) -> "_Open":
@@ -98,7 +109,9 @@ class _Open:
         wait = status.waiting
         reason = wait.reason if wait and wait.reason in set(WaitReason) else "None"
         person = "true" if wait and wait.needs_person else "false"
-        return cls((status.policy or "", status.phase, reason, person), tuple(stuck.waiting_workloads(status)))
+        quarantined = any(step.get("rung") == StepKind.QUARANTINE for step in raw.get("steps") or [])
+        cause = None if quarantined else (body["spec"].get("planned") or {}).get("cause")
+        return cls((status.policy or "", status.phase, reason, person), tuple(stuck.waiting_workloads(status)), cause)
 
     def labels_as_member(self) -> Key:
         """Its labels if its node is in a shared incident, which stands for its members' usual waits."""
@@ -138,6 +151,7 @@ class FleetMetrics(Collector):
             incidents = list(self._open_incidents())
             yield from self._of_repairs(operator.fleet, job_metrics.stuck_nodes(incidents))
             yield from job_metrics.incident_gauges(incidents)
+            yield from planned_metrics.maintenance_gauges(operator.fleet.planned.maintenances.values())
             yield from lemon_metrics.lemon_gauges(operator.fleet, self._all_incidents(), now)
 
     def _of_repairs(self, fleet: FleetView, stuck_in_jobs: Counter[str]) -> Iterator[Metric]:
@@ -147,10 +161,15 @@ class FleetMetrics(Collector):
             for name, stored in of_node.items()
             if stored.notable
         }
-        repairs = Counter[Key]()
+        repairs, planned = Counter[Key](), Counter[Key]()
         for node, of_node in fleet.records.items():
             for each in (self._read[name, stored.version] for name, stored in of_node.items() if stored.notable):
-                repairs[each.labels_as_member() if _shared_incidents(fleet, node) else each.labels] += 1
+                if each.cause:
+                    policy, _, reason, person = each.labels
+                    planned[policy, each.cause, reason, person] += 1
+                else:
+                    repairs[each.labels_as_member() if _shared_incidents(fleet, node) else each.labels] += 1
+        yield series.PLANNED.family(planned)
         yield series.OPEN.family(repairs)
         stuck_in_repairs = Counter(name for each in self._read.values() for name in each.workloads)
         # Of a workload that both know, the larger count is taken, so that no node is counted twice.
@@ -175,6 +194,7 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
     yield series.BUDGET_LIMIT.family(limits)
     yield series.HELD.family({(name,): room.held for name, room in rooms.items()})
     yield series.QUARANTINED.family({(name,): room.quarantined for name, room in rooms.items()})
+    yield series.TESTS_STOPPED.family({(name,): bool(room.failed_tests) for name, room in rooms.items()})
     yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in rooms})
     shortfalls: dict[Key, float] = {
         (name, each.resource): each.nodes
@@ -185,7 +205,7 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
 
 
 def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
-    health = Counter[Key](dict.fromkeys(product(fleet.policies, _HEALTH.values()), 0))
+    health = Counter[Key](dict.fromkeys(product(fleet.policies, (*_HEALTH.values(), *_OUT_BY_PLAN.values())), 0))
     silent, in_service, unaccepted = (Counter[Key]({(name,): 0 for name in fleet.policies}) for _ in range(3))
     members = Counter[Key]()
     for name, policy in fleet.policy_of.items():
@@ -195,10 +215,12 @@ def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
         members.update((incident, "true" if node.cordoned else "false") for incident in incidents)
         # The verdict's reason is the kind of the node's worst fault, and an incident's id ends in its kind.
         only_shared = any(incident.endswith(f"/{reason}") for incident in incidents)
-        health[policy, _HEALTH.get(verdict, "unknown")] += 1
-        in_service[policy,] += verdict == "False" and not (node.cordoned or only_shared)
+        gate = fleet.policies[policy].spec.new_nodes
+        kept_out = node.cordoned or (gate is not None and node.has_taint(gate.taint))
+        health[policy, _OUT_BY_PLAN.get(reason) or _HEALTH.get(verdict, "unknown")] += 1
+        in_service[policy,] += verdict == "False" and not (kept_out or only_shared)
         unaccepted[policy,] += reason == PREEXISTING
-        silent[policy,] += fleet.leases.get(name, now) <= now
+        silent[policy,] += fleet.leases.get(name, now) <= now and reason not in _OUT_BY_PLAN
     yield series.NODES.family(health)
     yield series.SILENT.family(silent)
     yield series.IN_SERVICE.family(in_service)
@@ -213,6 +235,7 @@ class RepairMetrics:
         )
         self._to_cordon = series.TO_CORDON.histogram(registry, 0.1, 0.5, 1, 5, 30, 300, 3600)
         self._to_return = series.TO_RETURN.histogram(registry, 30, 60, 120, 300, 600, 1200, 1800, 3600, 14400, 86400)
+        self._planned = planned_metrics.PlannedWorkCounter(registry)
         # increase() cannot see the first event of a series that did not exist before it.
         for kind in Kind:
             self._faults.labels(kind)
@@ -223,6 +246,10 @@ class RepairMetrics:
 
     def on_notice(self, notice: Notice) -> None:
         status = notice.record.status
+        if work := notice.record.spec.planned:
+            if notice.reason in _ENDINGS and not _ended_before(status):
+                self._planned.count_ending(work, status)
+            return
         real = [fault for fault in status.faults if fault.source != Source.DRILL]
         if status.faults and not real:
             return

@@ -61,9 +61,18 @@ STOPPED = _gauge(
     "policy reason",
     "1 while the policy starts no repair because it is Invalid, Suspended or under the FailureBrake.",
 )
-NODES = _gauge("leader", "nodes", "policy health", "Covered nodes by GpuHealthy: healthy, unhealthy or unknown.")
-SILENT = _gauge("leader", "silent_nodes", "policy", "Covered nodes whose agent has not renewed its Lease.")
-HELD = _gauge("leader", "held_nodes", "policy", "Nodes that gpumend has cordoned, quarantined ones included.")
+NODES = _gauge(
+    "leader", "nodes", "policy health", "Covered nodes by GpuHealthy: healthy, unhealthy, unknown, maintenance or new."
+)
+SILENT = _gauge(
+    "leader",
+    "silent_nodes",
+    "policy",
+    "Covered nodes whose agent has not renewed its Lease, without those in maintenance or new.",
+)
+HELD = _gauge(
+    "leader", "held_nodes", "policy", "Nodes that gpumend has cordoned for a repair, quarantined ones included."
+)
 QUARANTINED = _gauge("leader", "quarantined_nodes", "policy", "Nodes that only a person can give back.")
 QUEUED = _gauge("leader", "queued_nodes", "policy", "Nodes that wait for budget.")
 IN_SERVICE = _gauge(
@@ -106,6 +115,19 @@ OPEN_INCIDENTS = _gauge(
     "Incidents of jobs that have not ended, by what they wait for. The 100 largest jobs.",
 )
 HUNG_GPUS = _gauge("leader", "hung_job_gpus", "", "All GPUs of the jobs that are hung now.")
+PLANNED = _gauge(
+    "leader",
+    "planned_nodes",
+    "policy cause reason needs_person",
+    "Nodes that have their turn in planned work, by what they wait for. cause is Maintenance, NewNode or Schedule.",
+)
+MAINTENANCE = _gauge(
+    "leader",
+    "maintenance_nodes",
+    "maintenance phase state",
+    "The nodes of each unfinished GpuMaintenance: waiting, active, done, failed or skipped.",
+)
+TESTS_STOPPED = _gauge("leader", "load_tests_stopped", "policy", "1 while failed load tests have stopped further ones.")
 LEMON_NODES = _gauge("leader", "lemon_nodes", "policy", "Nodes whose machine, or one of whose cards, is a lemon.")
 LEMONS = _gauge(
     "leader",
@@ -126,6 +148,9 @@ TO_RETURN = _histogram("repair_duration", "From the cordon to the return, for no
 INCIDENTS = _counter("job_incidents", "reason", "Incidents of jobs by why they were opened: Hung or HardwareFault.")
 JOB_RESTARTS = _counter("job_restarts", "", "Restarts of hung jobs that were begun.")
 HUNG_GPU_SECONDS = _counter("hung_gpu_seconds", "", "Time hung, times the job's GPUs, counted when a hang ends.")
+PLANNED_TURNS = _counter(
+    "planned_turns", "cause outcome", "Nodes' turns in planned work: Completed, Failed or NotDone."
+)
 NOTIFICATIONS = _counter("notifications", "outcome", "Attempts to reach one receiver: sent or failed.")
 
 DRIVER = _gauge("agent", "driver_ready", "node", "1 while the driver answers and the kernel log can be read.")

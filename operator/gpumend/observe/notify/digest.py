@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from gpumend.api.base import find_condition
+from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceStatus, PlannedEnd, PlannedWork
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import WaitReason
 from gpumend.api.verdict import worst_fault
@@ -16,6 +18,7 @@ from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.job.names import command_arguments
 from gpumend.plan.node.output.events import CORDONED, Notice
+from gpumend.plan.policies import TESTING
 
 MOST_LINES = 12
 ALIKE = 4
@@ -41,7 +44,7 @@ class Item:
     arguments: str = ""
     """How `explain` names the subject, if that is a job."""
     many_nodes: bool = False
-    """The subject is a shared incident or a pool."""
+    """The subject is a shared incident, a pool or a GpuMaintenance."""
     incident: str = ""
     """The id of the shared incident that would say all this, if the node were a member."""
 
@@ -89,8 +92,40 @@ def policy_items(policy: str, before: PolicyStatus, after: PolicyStatus) -> tupl
     return [*begun, *ended], [item for subject, item in current.items() if subject in earlier]
 
 
+def stopped_tests_item(policy: str, before: PolicyStatus, after: PolicyStatus) -> Item | None:
+    """For failed load tests that have stopped further ones, and for the end of that."""
+    was, stop = (find_condition(status.conditions, TESTING) for status in (before, after))
+    subject = f"{policy}/loadTest"
+    if stop and not was:
+        return Item(subject, stop.reason, inert(stop.message), True, many_nodes=True)
+    return Item(subject, OVER, "load tests go on", resolved=True, many_nodes=True) if was and not stop else None
+
+
+def maintenance_item(maintenance: GpuMaintenance, status: MaintenanceStatus) -> Item | None:
+    """For a GpuMaintenance that stops, goes on again, or ends with failures."""
+    subject, before = f"{maintenance.KIND}/{maintenance.name}", maintenance.status.phase
+    if status.phase is before:
+        return None
+    succeeded = find_condition(status.conditions, "Succeeded")
+    text = inert(f"{maintenance.spec.step}: {succeeded.message if succeeded else status.progress}")
+    if status.phase is MaintenancePhase.STOPPED:
+        return Item(subject, status.phase, text, True, many_nodes=True)
+    if status.phase is MaintenancePhase.FAILED:
+        return Item(subject, status.phase, text, resolved=True, many_nodes=True)
+    return Item(subject, OVER, text, resolved=True, many_nodes=True) if before is MaintenancePhase.STOPPED else None
+
+
+def _is_routine(notice: Notice, work: PlannedWork) -> bool:
+    """Whoever asks for maintenance is told that it needs approval. A fault that takes over has its own notices."""
+    if notice.needs_person:
+        return work.cause == "Maintenance" and notice.reason == WaitReason.APPROVAL
+    return not (notice.reason == Phase.CANCELLED and notice.record.status.reason == PlannedEnd.STEP_FAILED)
+
+
 def items(notice: Notice) -> list[Item]:
     status, node = notice.record.status, notice.record.spec.node_name
+    if (work := queries.planned_work(notice.record)) and _is_routine(notice, work):
+        return []
     returned = notice.reason == Phase.CANCELLED and status.cordoned_at is not None
     if not (notice.needs_person or returned or notice.reason in _WORTH_SENDING):
         return []

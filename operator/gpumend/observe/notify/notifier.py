@@ -12,12 +12,14 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Counter
 
+from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.api.whole_node import SharedIncident
 from gpumend.observe.metrics import series
 from gpumend.observe.notify import deliver, digest, pagerduty
 from gpumend.observe.notify.digest import Item
+from gpumend.plan import queries
 from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import Notice
@@ -115,6 +117,15 @@ class Notifier:
         # One that has not gone out yet gets the newer count.
         unsent = [item for item in lasting if item.subject in self._pending]
         for item in (*unsent, *(item for item in changed if item.subject not in elsewhere)):
+            self._add(item)
+        self._add(digest.stopped_tests_item(policy, before, after))
+
+    def on_maintenance(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
+        """Takes a GpuMaintenance as it was, and its new status."""
+        self._add(digest.maintenance_item(maintenance, status))
+
+    def _add(self, item: Item | None) -> None:
+        if item:
             self._pending[item.subject] = self._alerts[item.subject] = item
             self._news.set()
 
@@ -138,6 +149,9 @@ class Notifier:
 
     def _note_alerts(self, notice: Notice, items: list[Item]) -> None:
         node = notice.record.spec.node_name
+        work = queries.planned_work(notice.record)
+        if work and work.cause == "Schedule" and not (items or node in self._mentioned):
+            return
         if notice.reason in (Phase.SUCCEEDED, Phase.CANCELLED):
             mentioned = self._mentioned.pop(node, set())
             elsewhere = set[str]().union(*self._mentioned.values())

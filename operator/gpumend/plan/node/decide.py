@@ -180,13 +180,6 @@ def _hand_over(view: NodeSnapshot, active: GpuRemediation, request: GpuRemediati
     return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(view))
 
 
-def _makes_way(record: GpuRemediation) -> bool:
-    """Whether this is planned work that will end for a person's request, since it has done nothing to the node yet."""
-    status = record.status
-    begun = status.steps or status.in_maintenance_since or status.failed_at
-    return record.spec.planned is not None and not begun
-
-
 def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
     if still_open := queries.open_records(view):
@@ -195,7 +188,7 @@ def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]
         if request and queries.yields_to_request(active) and active.status.phase is Phase.WAITING:
             return _hand_over(view, active, request), None
         decision, status = _carry_on(view, active)
-        if _makes_way(active):
+        if queries.makes_way(active):
             others = [other for other in others if other is not request]
         turned_away = tuple(_turn_away(view, other, active) for other in others)
         return replace(decision, actions=decision.actions + turned_away), status

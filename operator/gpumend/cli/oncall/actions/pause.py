@@ -4,15 +4,19 @@ from datetime import datetime, timedelta
 
 from gpumend.api import keys, pause
 from gpumend.api.base import find_condition, timestamp
+from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.pause import Pause
 from gpumend.api.policy import PolicyStatus
 from gpumend.cli.oncall.actions import pause_store
 from gpumend.cli.oncall.actions.repair_commands import CommandResult
+from gpumend.cli.oncall.maintenances import list_maintenances
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.snapshot import gather_node
 from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.cli.oncall.views.screen import clock
+from gpumend.kube.client import ApiError
 from gpumend.kube.resources import NODES, POLICIES
+from gpumend.plan.policies import TESTING
 
 
 def _new_pause(reason: str, user: str, now: datetime, lasts: timedelta | None) -> Pause:
@@ -64,10 +68,19 @@ async def pause_fleet(session: Session, reason: str, lasts: timedelta | None = N
     return CommandResult(message=message, until=new.until, command=f"{PLUGIN} resume")
 
 
+async def _stopped_work(session: Session) -> list[str]:
+    """Only for the message, so a user who may not list them can still resume."""
+    try:
+        maintenances = await list_maintenances(session.api) or []
+    except ApiError:
+        return []
+    return [each.name for each in maintenances if each.status.phase is MaintenancePhase.STOPPED]
+
+
 async def resume_fleet(session: Session, *, everyones: bool) -> CommandResult:
     policies = await session.api.list(POLICIES)
     await session.check_namespace(policies)
-    stored = await pause_store.read(session)
+    stored, stopped = await pause_store.read(session), await _stopped_work(session)
     pauses = pause_store.pauses(stored, session.api.now())
     own = {pause_store.key_of(await session.user()), pause_store.UNINSTALL}
     lifted = [key for key in pause_store.pauses(stored) if everyones or key in own]
@@ -76,7 +89,10 @@ async def resume_fleet(session: Session, *, everyones: bool) -> CommandResult:
     if others := [reason for key, reason in pauses.items() if key not in lifted]:
         message = f"The fleet is still paused, by someone else: {'; '.join(others)}"
         return CommandResult(ok=False, message=message, command=f"{PLUGIN} resume --all")
-    ready = (find_condition(PolicyStatus.model_validate(p.get("status") or {}).conditions, "Ready") for p in policies)
+    statuses = [PolicyStatus.model_validate(policy.get("status") or {}) for policy in policies]
+    ready = (find_condition(status.conditions, "Ready") for status in statuses)
     braked = any(condition and condition.reason == "FailureBrake" for condition in ready)
     done = ["Resumed the fleet."] * bool(pauses) + ["Lifted the failure brake."] * braked
+    done += ["Load tests go on."] * any(find_condition(status.conditions, TESTING) for status in statuses)
+    done += [f"GpuMaintenance {name} goes on." for name in stopped]
     return CommandResult(message=" ".join(done) or "The fleet was not paused.")

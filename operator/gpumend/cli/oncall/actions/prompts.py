@@ -1,8 +1,14 @@
 """What a command says before it acts. It is worked out by the planner's own code, so it is what would happen."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import StepKind
 from gpumend.cli.oncall.session import Session
+from gpumend.cli.oncall.views.maintenance_plan import workloads_in_the_way
+from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.kube.client import ApiError
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.resources import PODS
@@ -14,6 +20,7 @@ from gpumend.plan.snapshot import OnDemandState
 from gpumend.plan.steps import STEPS, Scope
 
 MOST_PODS = 8
+MOST_NODES_READ_ALONE = 20
 
 
 async def read_pods(session: Session, node: str) -> OnDemandState | None:
@@ -25,6 +32,49 @@ async def read_pods(session: Session, node: str) -> OnDemandState | None:
             raise
         return None
     return OnDemandState([await with_claimed_gpus(session.api, PodFacts.of(body)) for body in bodies])
+
+
+async def read_pods_of(session: Session, nodes: Sequence[str]) -> dict[str, OnDemandState] | None:
+    """The same for several nodes. For many of them, one listing of all pods is quicker."""
+    wanted, pods = set(nodes), defaultdict(list)
+    selectors = (
+        [f"spec.nodeName={node}" for node in nodes] if len(nodes) <= MOST_NODES_READ_ALONE else ["spec.nodeName!="]
+    )
+    try:
+        for fields in selectors:
+            async for page in session.api.pages(PODS, fieldSelector=fields):
+                for body in (body for body in page["items"] if body["spec"]["nodeName"] in wanted):
+                    pods[body["spec"]["nodeName"]].append(await with_claimed_gpus(session.api, PodFacts.of(body)))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    return {node: OnDemandState(pods[node]) for node in nodes}
+
+
+def describe_planned(repair: Repair, work: PlannedWork) -> str:
+    """What a node's turn in planned work waits for, and what it evicts."""
+    jobs, others = workloads_in_the_way(repair)
+    deadline = repair.maintenance.spec.deadline if repair.maintenance else None
+    if work.maintenance and repair.maintenance is None:
+        at_most = f", unless GpuMaintenance {work.maintenance} has a deadline"
+    else:
+        at_most = f", and evicts what still runs {deadline} after the cordon" if deadline else ""
+    waits = f" It waits for {some(jobs)} to finish{at_most}." if jobs else ""
+    evicts = f" It evicts {some(others)}." if others else ""
+    return f"{repair.status.summary or work.step} on {repair.view.name}.{waits}{evicts}"
+
+
+def gentler_way(repair: Repair, rung: StepKind) -> str | None:
+    """A pointer to `maintain`, if a request would evict a job from a node that has no fault."""
+    if repair.status.faults or rung not in (StepKind.RESET_GPU, StepKind.REBOOT_NODE):
+        return None
+    if not scope.placed_on(repair, [] if STEPS[rung].scope is Scope.NODE else scope.gpus_for(repair, rung)):
+        return None
+    node = repair.view.name
+    return (
+        f"{node} has no fault, and a repair evicts its jobs. To let them finish: {PLUGIN} maintain {node} --step {rung}"
+    )
 
 
 def describe_step(repair: Repair, rung: StepKind) -> str:

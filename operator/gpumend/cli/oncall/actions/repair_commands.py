@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import Fault, GpuHealth
+from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import (
     Approval,
     GpuRemediation,
@@ -23,7 +24,7 @@ from gpumend.cli.oncall.actions import prompts
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather_node
 from gpumend.cli.oncall.views.node_summary import PLUGIN
-from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, Screen
+from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.detect import catalog
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, REMEDIATIONS
@@ -122,15 +123,21 @@ async def _follow(
     return record
 
 
+def _is_held(status: RemediationStatus) -> bool:
+    """Whether a Hold has come as far as it does by itself."""
+    return status.waiting is not None and status.waiting.reason == WaitReason.IN_MAINTENANCE
+
+
 async def _to_the_end(session: Session, record: GpuRemediation, seconds: float, prefix: str = "") -> CommandResult:
     def stopped(status: RemediationStatus) -> bool:
         current = status.observed_generation >= record.metadata.generation
-        return current and bool(status.waiting and status.waiting.needs_person)
+        return current and (_is_held(status) or bool(status.waiting and status.waiting.needs_person))
 
     ended = await _follow(session, record, stopped, seconds, prefix)
     status = ended.status
     message = status.message or (status.waiting.message if status.waiting else "")
-    return _result(ended, f"{ended.spec.node_name}: {status.phase}: {message}", ok=status.phase is Phase.SUCCEEDED)
+    ok = status.phase is Phase.SUCCEEDED or _is_held(status)
+    return _result(ended, f"{ended.spec.node_name}: {status.phase}: {message}", ok=ok)
 
 
 async def _patch(session: Session, record: GpuRemediation, spec: Json) -> GpuRemediation:
@@ -169,7 +176,7 @@ async def check_approver(session: Session) -> None:
 def _step_to_approve(record: GpuRemediation, up_to: StepKind | None) -> StepKind:
     status, node = record.status, record.spec.node_name
     asks = status.waiting is not None and status.waiting.reason == WaitReason.APPROVAL
-    # A restart of the device plugin is no step, and the weakest approval covers it.
+    # A test, a hold and a restart of the device plugin have no rung, and the weakest approval covers them.
     rung = up_to or ((status.rung or StepKind.RESTART_WORKLOAD) if asks else None)
     if rung is None:
         doing = f"waits for {status.waiting.reason}" if status.waiting else f"is {status.phase}"
@@ -191,7 +198,9 @@ async def prepare_approval(
     strongest = covered[-1] if covered else rung
     asks = status.waiting if status.waiting and status.waiting.reason == WaitReason.APPROVAL else None
     why = f"{asks.summary or asks.message}. " if asks else ""
-    if repair.is_for_withdrawn_gpu:
+    if repair.planned:
+        what = prompts.describe_planned(repair, repair.planned)
+    elif repair.is_for_withdrawn_gpu:
         what = f"Only the device plugin's pod on {node.name} is evicted."
     else:
         what = prompts.describe_step(repair, strongest)
@@ -202,7 +211,8 @@ async def prepare_approval(
     async def conclude(written: GpuRemediation, prefix: str) -> CommandResult:
         if wait is not None and snapshot.leader is not None:
             return await _to_the_end(session, written, wait, prefix)
-        return _result(written, f"Approved up to {rung} on {node.name}.{why_nothing_happens(snapshot)}")
+        approved = repair.planned.step if repair.planned else f"up to {rung}"
+        return _result(written, f"Approved {approved} on {node.name}.{why_nothing_happens(snapshot)}")
 
     return Request(why + what, lambda: _patch(session, record, {"approval": approval.wire()}), conclude)
 
@@ -221,7 +231,9 @@ async def repair(
 ) -> CommandResult:
     snapshot, node = await gather_node(session, name)
     policy, gpus, active = _policy(node), _addresses(node, gpus), node.active
-    if active and not queries.yields_to_request(active):
+    if active and node.planned and not queries.makes_way(active):
+        raise Problem(f"{node.name} is in planned work ({active.status.summary}): {PLUGIN} explain {node.name}")
+    if active and not (node.planned or queries.yields_to_request(active)):
         raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")
     if step is StepKind.EXTERNAL and policy.spec.escalation.external is None:
         raise Problem(f"policy {policy.name} names no template in escalation.external.")
@@ -232,6 +244,8 @@ async def repair(
     reason = f"{reason} ({user})" if reason else f"asked for by {user}"
     spec = RemediationSpec(node_name=node.name, step=step, gpus=gpus, reason=reason)
     planned = take_faults(node.repair_for(spec, await prompts.read_pods(session, node.name)))
+    if hint := prompts.gentler_way(planned, step):
+        session.tell(hint, WARN)
     session.confirm(f"The node is cordoned. {prompts.describe_first_step(planned)}{climbs}", yes=yes)
     if approves:
         spec = spec.replace(approval=Approval(up_to=step, by=user, gpus=scope.gpus_for(planned, step)))
@@ -249,12 +263,16 @@ def _release_prompt(node: GpuNode, release: Release) -> str:
         what = "The GPUs that are there now count as complete, and earlier repairs no longer count against its limits."
         return f"{node.name}: {what} If the checks fail, it is quarantined."
     held_for = f" ({node.active.status.summary})" if node.active else ""
+    if node.active and node.planned and node.planned.cause != "NewNode" and queries.makes_way(node.active):
+        return f"{node.name}{held_for} is left out of that work, and returns to service."
     return f"{node.name}{held_for} is checked, and returns to service if it passes."
 
 
 def _release_result(node: GpuNode, record: GpuRemediation) -> CommandResult:
     status = record.status
-    if not (status.phase.closed and status.answered):
+    # Planned work has no fault to answer.
+    returned = status.reason != PlannedEnd.SUPERSEDED if queries.planned_work(record) else status.answered
+    if not (status.phase.closed and returned):
         unconfirmed = status.recovery.checks_failed if status.recovery else None
         why = status.message or status.checks_failed or unconfirmed or status.phase
         return _result(record, f"{node.name} was not released: {why}", ok=False)

@@ -40,6 +40,8 @@ _VERDICTS = {
     State.NEEDS_PERSON: ("needs a person", BAD),
     State.REPAIRING: ("is being repaired; nothing needs a person", WARN),
     State.WAITING: ("is waiting; nothing needs a person yet", WARN),
+    State.IN_MAINTENANCE: ("is in maintenance", WARN),
+    State.NEW: ("is new, and takes no work until it has passed its test", WARN),
     State.UNKNOWN: ("is of unknown health", WARN),
     State.REPORTED: ("has a fault that is only reported", WARN),
     State.HEALTHY: ("is healthy", GOOD),
@@ -84,6 +86,7 @@ class Explanation(Model):
     rdma_ports: list[RdmaPort] = []
     checks: list[CheckStatus] = []
     earlier_repairs: list[PastRepair]
+    earlier_planned_work: list[PastRepair] = []
     errors: list[str]
 
 
@@ -98,7 +101,10 @@ def timeline(record: GpuRemediation) -> list[Moment]:
     found: list[tuple[datetime | None, str, str]] = []
     if record.spec.trigger == "Request":
         found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
+    if record.spec.planned:
+        found.append((status.started_at, "Planned", status.summary))
     found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
+    found.append((status.in_maintenance_since, "InMaintenance", "it is drained, and held for a person"))
     for step in status.steps:
         if step.rung is StepKind.QUARANTINE:
             found.append((step.started_at, "Quarantined", step.message))
@@ -146,7 +152,9 @@ def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[Fle
 
 
 def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
-    record = node.active or (node.records[-1] if node.records else None)
+    repairs = [record for record in reversed(node.records) if not queries.planned_work(record)]
+    planned = [record for record in reversed(node.records) if queries.planned_work(record)]
+    record = node.active or next(iter(repairs), None)
     recorded = node.active.status.faults if node.active else []
     faults = list({fault.key: fault for fault in (*recorded, *node.faults)}.values())
     return Explanation(
@@ -165,7 +173,8 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
         gpus=node.seen.gpus,
         rdma_ports=node.seen.rdma_ports or [],
         checks=node.seen.checks or [],
-        earlier_repairs=[past(other) for other in reversed(node.records) if other is not record],
+        earlier_repairs=[past(other) for other in repairs if other is not record],
+        earlier_planned_work=[past(other) for other in planned if other is not record],
         errors=snapshot.errors,
     )
 
@@ -175,13 +184,17 @@ def _next(explanation: Explanation, screen: Screen) -> None:
     if now.state is State.HEALTHY and not now.reason:
         return
     screen.heading("Now")
+    if now.work:
+        asked_by = f", from GpuMaintenance {now.planned.maintenance}" if now.planned and now.planned.maintenance else ""
+        screen.say(f"{now.work}{asked_by}.", indent=2)
     screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)
     if now.until and now.until > explanation.time:
         screen.say(f"This ends, or is looked at again, in {age(now.until, explanation.time)}.", indent=2)
     if explanation.plan:
         later = f"; if that fails, {', then '.join(explanation.plan[1:])}" if explanation.plan[1:] else ""
         screen.say(
-            f"{'Step' if now.state is State.REPAIRING else 'Next step'}: {explanation.plan[0]}{later}.", indent=2
+            f"{'Step' if now.state is State.REPAIRING or now.planned else 'Next step'}: {explanation.plan[0]}{later}.",
+            indent=2,
         )
     if now.advice:
         screen.heading("What to do")
@@ -303,9 +316,9 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
     _jobs(explanation, screen)
     _faults(explanation, screen, most)
     if explanation.timeline:
-        screen.heading(
-            f"{'Repair' if explanation.standing.remediation else 'Last repair'} {explanation.remediation} (UTC)"
-        )
+        standing = explanation.standing
+        kind = "Planned work" if standing.planned else "Repair" if standing.remediation else "Last repair"
+        screen.heading(f"{kind} {explanation.remediation} (UTC)")
         screen.table((), _timeline_rows(explanation.timeline, most))
     if explanation.pods:
         screen.heading(f"Pods hit ({len(explanation.pods)})")
@@ -321,12 +334,16 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting) for gpu in explanation.gpus if gpu not in quiet]
         alike = _grouped(rows, lambda row: tuple(row[1:]), lambda row: row[0] if most else None)
         screen.table((), [[f"{len(same)} GPUs", *same[0][1:]] if same[1:] else same[0] for same in alike])
+    hardware.show_load_tests(explanation.gpus, explanation.time, screen)
     hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
     hardware.show_checks(explanation.checks, screen, everything=most is None)
     if explanation.earlier_repairs:
         screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
         screen.table((), past_rows(explanation.earlier_repairs[:most]))
-    lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs)
+    if done := explanation.earlier_planned_work:
+        screen.heading(f"Earlier planned work ({len(done)})")
+        screen.table((), [(clock(each.started_at), each.phase, each.fault) for each in done[:most]])
+    lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs, done)
     if most and max(map(len, lists)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
     show_errors(explanation.errors, screen)

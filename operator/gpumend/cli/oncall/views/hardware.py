@@ -1,12 +1,36 @@
-"""A node's RDMA ports and checks, as `explain` and a ticket show them. No I/O."""
+"""A node's load tests, RDMA ports and checks, as `explain` and a ticket show them. No I/O."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 
-from gpumend.api.health import CheckStatus, Fault, RdmaPort
+from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
+from gpumend.api.load import LoadOutcome, LoadTestResult
 from gpumend.api.vocabulary import CheckState
-from gpumend.cli.oncall.views.screen import WARN, Screen
+from gpumend.cli.oncall.views.screen import BAD, WARN, Part, Screen, age
 
 _IN_USE = ("Active", "InPod")
+
+
+def _load_test_details(result: LoadTestResult, now: datetime) -> str:
+    if result.outcome != LoadOutcome.PASSED:
+        return result.message + (f"; it last passed {age(result.passed_at, now)} ago" if result.passed_at else "")
+    speeds = result.speeds
+    figures = ((speeds.tensor_tflops, "TFLOP/s"), (speeds.memory_gbps, "GB/s in memory")) if speeds else ()
+    return ", ".join(f"{value:,.0f} {unit}" for value, unit in figures if value is not None) or result.message
+
+
+def _load_test_row(gpu: Gpu, now: datetime) -> list[Part]:
+    if (result := gpu.load_test) is None:
+        return [gpu.pci, "never tested", "", ""]
+    style = {LoadOutcome.PASSED.value: "", LoadOutcome.INCONCLUSIVE.value: WARN}.get(result.outcome, BAD)
+    return [gpu.pci, (result.outcome, style), f"{age(result.time, now)} ago", _load_test_details(result, now)]
+
+
+def show_load_tests(gpus: Sequence[Gpu], now: datetime, screen: Screen) -> None:
+    """Each GPU's last load test, if any GPU has had one."""
+    if any(gpu.load_test for gpu in gpus):
+        screen.heading("Last load test")
+        screen.table((), [_load_test_row(gpu, now) for gpu in gpus])
 
 
 def is_named(port: RdmaPort, faults: Iterable[Fault]) -> bool:

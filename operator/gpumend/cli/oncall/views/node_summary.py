@@ -8,6 +8,7 @@ from pydantic import Field
 
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.health import Fault
+from gpumend.api.maintenance import PlannedWork
 from gpumend.api.remediation import GpuRemediation, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind, format_duration
@@ -17,6 +18,7 @@ from gpumend.observe.text import counted, some
 from gpumend.plan import queries, shared
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.node.verify import confirm
+from gpumend.plan.policies import TESTING
 from gpumend.plan.snapshot import NodeSnapshot
 
 PLUGIN = "kubectl gpumend"
@@ -32,6 +34,8 @@ class State(StrEnum):
     NEEDS_PERSON = "NeedsPerson"
     REPAIRING = "Repairing"
     WAITING = "Waiting"
+    IN_MAINTENANCE = "InMaintenance"
+    NEW = "NewNode"
     UNKNOWN = "Unknown"
     REPORTED = "Reported"
     HEALTHY = "Healthy"
@@ -59,6 +63,9 @@ class NodeSummary(Model):
     advice: Advice | None = None
     shared_incident: str | None = None
     """The id of the shared incident that is all that the node waits for."""
+    planned: PlannedWork | None = None
+    work: str | None = None
+    """The planned work and its reason, for a person. Such a node has no `fault`."""
 
 
 class FleetNotice(Model):
@@ -117,6 +124,14 @@ _ADVICE: dict[str, tuple[str, str | None]] = {
         f"{PLUGIN} report {NODE}",
     ),
     CHECK_UNAVAILABLE: ("Mend what keeps the check from running, or switch it off in the chart.", None),
+    WaitReason.IN_MAINTENANCE: (
+        "When the work is done, have the node checked and given back.",
+        f"{PLUGIN} release {NODE}",
+    ),
+    WaitReason.NEW_NODE: (
+        "Mend what it lacks, and it is tested by itself. To admit it untested:",
+        f"{PLUGIN} release {NODE} --force",
+    ),
     WaitReason.PAUSED: ("Lift the pause, if its reason is gone.", None),
 }
 _NOT_THE_HARDWARE = ("ChecksInconclusive", "DrainTimedOut", "Unreadable")
@@ -185,6 +200,15 @@ def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> Node
     )
 
 
+def _in_planned_work(found: NodeSummary, work: PlannedWork) -> NodeSummary:
+    """A repair's summary, put right for a node that has no fault."""
+    found = found.replace(planned=work, work=found.fault, fault=None)
+    if found.state is State.NEEDS_PERSON:
+        return found
+    advice = _advice(found.reason, found.node) if found.reason == WaitReason.IN_MAINTENANCE else None
+    return found.replace(state=State.NEW if work.cause == "NewNode" else State.IN_MAINTENANCE, advice=advice)
+
+
 def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
     """A node whose fault is only reported until a person accepts it."""
     advice = Advice(
@@ -227,6 +251,10 @@ def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapsh
         advice = Advice(text="gpumend will not act unless you ask.", command=ask)
     else:
         advice = Advice(text="Take it out of service yourself.", command=f"kubectl cordon {node.name}")
+    if node.is_new:
+        return base.replace(
+            state=State.NEEDS_PERSON, reason=reason, message="it keeps its start-up taint", advice=advice
+        )
     if node.facts and node.facts.cordoned:
         return base.replace(state=State.REPORTED, reason=reason, message="someone else has cordoned it", advice=advice)
     return base.replace(state=State.NEEDS_PERSON, reason=reason, message=message, advice=advice)
@@ -247,7 +275,8 @@ def _main_fault(node: GpuNode, view: NodeSnapshot) -> Fault | None:
 def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
     if node.active:
-        return _in_repair(base, node, node.active)
+        found = _in_repair(base, node, node.active)
+        return _in_planned_work(found, node.planned) if node.planned else found
     view = node.view(now)
     fault = _main_fault(node, view)
     if node.held:
@@ -257,6 +286,10 @@ def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     verdict = queries.health(view)
     if fault and _is_serious(fault):
         return _left_alone(base, node, fault, view)
+    if node.is_new:
+        return base.replace(
+            state=State.NEW, reason=NOT_TAKEN_UP, message="it has its start-up taint, and no test has begun"
+        )
     if fault and verdict.status != "Unknown":
         unaccepted = worst_fault(queries.unaccepted_faults(view))
         return _unaccepted(base, unaccepted) if unaccepted else _left_alone(base, node, fault, view)
@@ -291,6 +324,12 @@ def _faulty_and_queued(node: GpuNode) -> bool:
         and not queries.only_stuck(status)
         and not (status.faults and all(map(node.shared_incident, status.faults)))
     )
+
+
+def _is_silent(node: GpuNode) -> bool:
+    """A node that is down for planned work, or is still starting, is meant to be."""
+    expected = node.planned is not None and (node.held or node.planned.cause == "NewNode")
+    return not expected and bool(node.doubt and node.doubt[0] == WaitReason.AGENT_SILENT)
 
 
 def missing_permissions(policy: str, missing: list[str]) -> str:
@@ -336,6 +375,9 @@ def notices(snapshot: Snapshot) -> list[FleetNotice]:
             message = f"Policy {policy.name} starts no repair: {ready.message.replace('`', '')}"
             person = ready.reason != "Suspended"
             found.append(FleetNotice(reason=ready.reason, message=message, needs_person=person, policy=policy.name))
+        if (testing := find_condition(status.conditions, TESTING)) and testing.status == "False":
+            message = f"Policy {policy.name} tests no node: {testing.message.replace('`', '')}"
+            found.append(FleetNotice(reason=testing.reason, message=message, needs_person=True, policy=policy.name))
         if status.missing_permissions and policy.spec.acts:
             message = missing_permissions(policy.name, status.missing_permissions)
             found.append(
@@ -344,7 +386,10 @@ def notices(snapshot: Snapshot) -> list[FleetNotice]:
     if queued := sum(map(_faulty_and_queued, nodes)):
         message = f"The cordon budget is used up, so {counted(queued, 'faulty node')} can still be given pods."
         found.append(FleetNotice(reason=WaitReason.CORDON_BUDGET, message=message))
-    if silent := sum(bool(node.doubt and node.doubt[0] == WaitReason.AGENT_SILENT) for node in nodes):
+    if snapshot.maintenances is None and any(node.planned and node.planned.maintenance for node in nodes):
+        message = "The progress of planned work is not shown, because its GpuMaintenance could not be listed."
+        found.append(FleetNotice(reason="MaintenancesUnread", message=message))
+    if silent := sum(map(_is_silent, nodes)):
         message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
         found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
     if simulated := sum(bool(node.seen.agent and node.seen.agent.simulated) for node in nodes):

@@ -142,7 +142,7 @@ def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
         ignored = node.facts and node.facts.labels.get(keys.IGNORE) == "true"
         yield "NoPolicy", f"labelled {keys.IGNORE}" if ignored else "not selected"
         return
-    if node.doubt and not node.held:  # A driver that hangs is why it is held.
+    if node.doubt and not (node.held or node.is_new):  # A driver that hangs, or is not up yet, is why it is out.
         yield "HealthUnknown", node.doubt[1]
     for gpu in node.seen.gpus:
         if gpu.resettable is False:

@@ -11,15 +11,16 @@ from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, format_duration
 from gpumend.cli.oncall.snapshot import Snapshot
-from gpumend.cli.oncall.views import hang_cost, lemon_list
+from gpumend.cli.oncall.views import hang_cost, lemon_list, planned_cost
 from gpumend.cli.oncall.views.hang_cost import HangCost
 from gpumend.cli.oncall.views.lemon_list import Lemon
 from gpumend.cli.oncall.views.node_summary import PLUGIN
+from gpumend.cli.oncall.views.planned_cost import PlannedCost
 from gpumend.cli.oncall.views.screen import FAINT, WARN, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
-from gpumend.plan.queries import is_drill
+from gpumend.plan.queries import is_drill, planned_work
 from gpumend.plan.snapshot import Policy
 
 MOST = 10
@@ -74,6 +75,8 @@ class Report(Model):
     evicted_workloads: list[WorkloadCount]
     hung_jobs: list[HangCost] = []
     """By namespace. These GPU-hours are not part of `gpu_hours_lost`."""
+    planned_work: list[PlannedCost] = []
+    """Counted here and nowhere else, until a node fails and is quarantined."""
     observed: Observed
     drills: int
     """Counted here and nowhere else."""
@@ -101,6 +104,20 @@ def _gpu_hours(status: RemediationStatus, since: datetime, now: datetime) -> flo
         return 0
     end = (status.finished_at if status.phase.closed else None) or now
     return max(0, (end - max(status.cordoned_at, since)).total_seconds()) / 3600 * len(status.baseline.gpus)
+
+
+def _until_its_failure(record: GpuRemediation) -> RemediationStatus:
+    """Planned work's status, ended where a quarantine began."""
+    status = record.status
+    return status if planned_work(record) else status.replace(phase=Phase.CANCELLED, finished_at=status.failed_at)
+
+
+def _from_its_failure(record: GpuRemediation) -> GpuRemediation:
+    """A repair as it is; of planned work, only the quarantine in which it ended."""
+    status = record.status
+    if record.spec.planned is None:
+        return record
+    return record.replace(status=status.replace(cordoned_at=status.failed_at or status.cordoned_at, evicted_pods=[]))
 
 
 def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
@@ -183,7 +200,9 @@ def _warnings(snapshot: Snapshot, since: datetime) -> list[str]:
 
 def report(snapshot: Snapshot, since: datetime) -> Report:
     everything = [r for node in snapshot.nodes.values() for r in node.records if within(r.status, since)]
-    records = [record for record in everything if not is_drill(record.status)]
+    real = [record for record in everything if not is_drill(record.status)]
+    records = [_from_its_failure(record) for record in real if not planned_work(record)]
+    planned = ((r, _gpu_hours(_until_its_failure(r), since, snapshot.now)) for r in real if r.spec.planned)
     observed = [record for record in records if record.status.phase is Phase.OBSERVED]
     acted = [record.status for record in records if record.status.phase is not Phase.OBSERVED]
     distinct = _once_for_each_fault(records)
@@ -199,6 +218,7 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
         lemons=lemon_list.find(snapshot),
         evicted_workloads=_workloads(acted),
         hung_jobs=hang_cost.hang_costs(snapshot.incidents, since, snapshot.now),
+        planned_work=planned_cost.planned_costs(planned),
         observed=Observed(
             episodes=len(observed),
             nodes=sorted({record.spec.node_name for record in observed}),
@@ -207,7 +227,7 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
             ),
             workloads=_workloads(record.status for record in observed),
         ),
-        drills=len(everything) - len(records),
+        drills=len(everything) - len(real),
         warnings=_warnings(snapshot, since),
         errors=snapshot.errors,
     )
@@ -265,6 +285,7 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
         screen.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
         workloads(found.evicted_workloads)
     hang_cost.render(found.hung_jobs, screen, most)
+    planned_cost.render(found.planned_work, screen)
     if found.observed.episodes:
         screen.heading("What Enforce would have done")
         screen.say(f"Cordoned {some(found.observed.nodes, MOST // 2)}.", indent=2)

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from gpumend.api.base import Model, Time
+from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.vocabulary import Mode, Phase
 from gpumend.cli.oncall.options import Output
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import Snapshot, gather
+from gpumend.cli.oncall.views import maintenance_progress
 from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
+from gpumend.cli.oncall.views.maintenance_progress import MaintenanceProgress, progress_of
 from gpumend.cli.oncall.views.node_summary import PLUGIN, FleetNotice, NodeSummary, State, notices, summarize_node
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
 from gpumend.kube.client import ApiError
@@ -26,6 +29,8 @@ _SECTIONS = {
     State.NEEDS_PERSON: ("Needs a person", BAD),
     State.REPAIRING: ("Being repaired", "bold"),
     State.WAITING: ("Waiting", "bold"),
+    State.IN_MAINTENANCE: ("In maintenance", "bold"),
+    State.NEW: ("New, and not yet admitted", "bold"),
     State.UNKNOWN: ("Health unknown", "bold"),
     State.REPORTED: ("Reported only", "bold"),
 }
@@ -35,6 +40,11 @@ class Totals(Model):
     nodes: int
     gpus: int
     out_of_service: int
+    """For a fault or a repair."""
+    in_maintenance: int = 0
+    """Cordoned for planned work."""
+    new: int = 0
+    """With their start-up taint."""
     needs_person: int
     healthy: int
     repaired_last_day: int
@@ -62,6 +72,8 @@ class FleetStatus(Model):
     """Every node that is not healthy, most pressing first."""
     jobs: list[JobSummary] = []
     """Every job with an open incident, most pressing first."""
+    maintenances: list[MaintenanceProgress] = []
+    """Every GpuMaintenance that is unfinished, or finished within a day."""
     paused_nodes: list[str]
     paused_until: dict[str, Time] = {}
     """For those of them whose pause ends by itself."""
@@ -78,24 +90,36 @@ def _with_cordons(notice: FleetNotice, nodes: list[NodeSummary]) -> FleetNotice:
     return notice.replace(message=f"{notice.message} {cordons}")
 
 
+def _recent_work(snapshot: Snapshot) -> list[MaintenanceProgress]:
+    """Most pressing first."""
+    found, now = map(progress_of, snapshot.maintenances or ()), snapshot.now
+    recent = (each for each in found if now - (each.finished_at or now) < timedelta(days=1))
+    return sorted(recent, key=lambda each: (not each.needs_person, each.phase is MaintenancePhase.SUCCEEDED, each.name))
+
+
 def summarize(snapshot: Snapshot) -> FleetStatus:
     now, present, order = snapshot.now, snapshot.present, list(State)
     summaries = [
         summarize_node(node, now) for node in snapshot.nodes.values() if node.facts or node.health or node.active
     ]
     states = Counter(each.state for each in summaries)
-    ended = (record.status for node in snapshot.nodes.values() for record in node.records)
+    ended = (record.status for node in snapshot.nodes.values() for record in node.records if not record.spec.planned)
     fleet_notices = [_with_cordons(notice, summaries) for notice in notices(snapshot)]
     jobs = [summarize_job(incident) for incident in snapshot.incidents if not incident.status.phase.closed]
+    maintenances = _recent_work(snapshot)
     someone_is_needed = states[State.NEEDS_PERSON] > 0 or any(job.state is State.NEEDS_PERSON for job in jobs)
     return FleetStatus(
         time=now,
-        needs_person=someone_is_needed or any(notice.needs_person for notice in fleet_notices),
+        needs_person=someone_is_needed
+        or any(n.needs_person for n in fleet_notices)
+        or any(m.needs_person for m in maintenances),
         leader=snapshot.leader or None,
         totals=Totals(
             nodes=len(present),
             gpus=sum(len(node.seen.gpus) for node in present),
-            out_of_service=sum(node.held for node in present),
+            out_of_service=sum(node.held and not node.planned for node in present),
+            in_maintenance=sum(node.held and node.planned is not None for node in present),
+            new=sum(node.is_new for node in present),
             needs_person=states[State.NEEDS_PERSON],
             healthy=states[State.HEALTHY],
             repaired_last_day=sum(
@@ -108,6 +132,7 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
             key=lambda each: (order.index(each.state), each.since or now, each.node),
         ),
         jobs=sorted(jobs, key=lambda job: (order.index(job.state), -job.members.gpus, job.job)),
+        maintenances=maintenances,
         paused_nodes=[node.name for node in present if node.pause],
         paused_until={node.name: node.pause.until for node in present if node.pause and node.pause.until},
         policies=[
@@ -210,6 +235,8 @@ def _headline(status: FleetStatus) -> Part:
         return f"{who} {'needs' if total == 1 else 'need'} a person.", BAD
     if widest := max((notice.nodes or 0 for notice in status.notices), default=0):
         return f"A problem that {widest:,} nodes share needs a person.", BAD
+    if any(each.needs_person for each in status.maintenances):
+        return "Planned work needs a person.", BAD
     if status.needs_person:
         return "gpumend itself needs a person.", BAD
     return ("Nothing that could be read needs a person.", WARN) if status.errors else ("Nothing needs a person.", GOOD)
@@ -217,10 +244,12 @@ def _headline(status: FleetStatus) -> Part:
 
 def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
     totals = status.totals
+    planned = {"in maintenance": totals.in_maintenance, "new": totals.new}
+    others = "".join(f", {count:,} {what}" for what, count in planned.items() if count)
     screen.say(_headline(status))
     screen.say(
         f"{counted(totals.nodes, 'node')}, {counted(totals.gpus, 'GPU')}: {totals.healthy:,} healthy, "
-        f"{totals.out_of_service:,} out of service. {counted(totals.repaired_last_day, 'repair')} in 24h."
+        f"{totals.out_of_service:,} out of service{others}. {counted(totals.repaired_last_day, 'repair')} in 24h."
     )
     show_notices(status.notices, screen, status.time)
     if status.paused_nodes:
@@ -228,6 +257,7 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         paused = [name + left.get(name, "") for name in status.paused_nodes]
         screen.say((f"! Paused: {some(paused, len(paused) if everything else MOST_ROWS)}", WARN))
     _show_jobs(status, screen, everything=everything)
+    maintenance_progress.show_list(status.maintenances, status.time, screen, everything=everything)
     listed = [node for node in status.nodes if everything or not node.shared_incident]
     shortened = len(listed) < len(status.nodes)
     for state, (heading, style) in _SECTIONS.items():
@@ -235,7 +265,8 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
             groups = _groups(nodes, everything)
             shortened |= len(groups) < len(nodes)
             screen.heading(f"{heading} ({len(nodes):,})", style)
-            screen.table(("NODE", "OUT", "FOR", "FAULT", "WHY"), (_row(group, status.time) for group in groups))
+            about = "WORK" if all(node.planned or node.state is State.NEW for node in nodes) else "FAULT"
+            screen.table(("NODE", "OUT", "FOR", about, "WHY"), (_row(group, status.time) for group in groups))
             _what_to_do(nodes, screen)
     screen.gap()
     screen.table(

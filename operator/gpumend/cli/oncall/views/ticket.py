@@ -14,7 +14,7 @@ from gpumend.cli.oncall.views.explain import Moment, timeline
 from gpumend.cli.oncall.views.report import past_the_records, within
 from gpumend.cli.oncall.views.screen import WARN, Screen, clock
 from gpumend.cli.oncall.views.status import show_errors
-from gpumend.plan.queries import is_drill
+from gpumend.plan.queries import is_drill, planned_work
 
 
 class Episode(Model):
@@ -53,8 +53,9 @@ def _redactor(node: GpuNode) -> Callable[[str], str]:
     return lambda text: pattern.sub("(a pod)", text) if namespaces else text
 
 
-def _card(gpu: Gpu) -> Gpu:
-    return gpu.replace(pods=None)
+def _card(gpu: Gpu, redact: Callable[[str], str]) -> Gpu:
+    test = gpu.load_test
+    return gpu.replace(pods=None, load_test=test.replace(message=redact(test.message)) if test else None)
 
 
 def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
@@ -66,7 +67,7 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
         name=record.name,
         phase=status.phase,
         driver_version=baseline.driver_version if baseline else None,
-        gpus=[_card(gpu) for gpu in baseline.gpus if gpu.pci in faulty] if baseline else [],
+        gpus=[_card(gpu, redact) for gpu in baseline.gpus if gpu.pci in faulty] if baseline else [],
         faults=[fault.replace(message=redact(fault.message)) for fault in status.faults],
         timeline=[moment.replace(message=redact(moment.message)) for moment in timeline(record)],
         kernel_lines=list(dict.fromkeys(lines)),
@@ -84,13 +85,14 @@ def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ti
         **{key: info.get(key) for key in ("systemUUID", "osImage", "kernelVersion", "architecture")},
     }
     redact = _redactor(node)
-    records = [r for r in reversed(node.records) if within(r.status, since) and not is_drill(r.status)]
+    real = (record for record in reversed(node.records) if not (is_drill(record.status) or planned_work(record)))
+    records = [record for record in real if within(record.status, since)]
     return Ticket(
         time=snapshot.now,
         node=node.name,
         simulated=bool(node.seen.agent and node.seen.agent.simulated),
         system={key: value for key, value in system.items() if value},
-        gpus=list(map(_card, node.seen.gpus)),
+        gpus=[_card(gpu, redact) for gpu in node.seen.gpus],
         rdma_ports=node.seen.rdma_ports or [],
         checks=node.seen.checks or [],
         current_faults=[f.replace(message=redact(f.message)) for f in node.faults if f.source != Source.DRILL],
@@ -120,6 +122,7 @@ def render(found: Ticket, screen: Screen) -> None:
     screen.table((), found.system.items())
     screen.heading(f"GPUs now ({len(found.gpus)})")
     _cards(found.gpus, screen, state=True)
+    hardware.show_load_tests(found.gpus, found.time, screen)
     every_fault = [*found.current_faults, *(fault for episode in found.episodes for fault in episode.faults)]
     hardware.show_ports(found.rdma_ports, every_fault, screen, everything=True)
     hardware.show_checks(found.checks, screen, everything=False)

@@ -1,0 +1,136 @@
+"""`maintain`, and what the other commands make of planned work."""
+
+import pytest
+
+from gpumend.kube.resources import MAINTENANCES, NODES, POLICIES
+from gpumend.sandbox.load import LoadTrouble
+from tests.cluster import assert_nothing_left, did, eventually
+from tests.oncall.test_commands import row
+from tests.oncall.test_whole_node import page
+
+
+@pytest.fixture(autouse=True)
+def no_work_left(cluster):
+    yield
+    for name in cluster.api.names(MAINTENANCES):
+        cluster.api.delete(MAINTENANCES, name)
+
+
+def test_a_rolling_reboot_is_tried_dry_followed_and_cancelled_around_a_job(cluster, pool, cli, user):
+    pool.policy()
+    busy, idle = pool.add(2)
+    (job,) = pool.deploy(busy, "job")
+    pool.deploy(busy, "web", gpus=0)
+    on_call, ours = user("on-call"), pool.namespace
+    words = ("maintain", "-l", f"pool={pool.name}", "--step", "RebootNode", "--reason", "new kernel")
+
+    plan = cli(*words, "--dry-run", "-o", "json", user("viewer")).json["plan"]
+    assert plan["atOnce"] == 1 and plan["nodes"] == [
+        {"node": idle.name, "startsNow": True, "jobs": [], "evicted": []},
+        {
+            "node": busy.name,
+            "startsNow": False,
+            "jobs": [f"{ours}/Deployment/job"],
+            "evicted": [f"{ours}/Deployment/web"],
+        },
+    ]
+    assert f"evicts after 0s: {ours}/Deployment/job" in page(cli, *words, "--dry-run", "--deadline=0")
+    assert "No GPU job is evicted" in cli(*words, on_call, stdin="n\n", code=2).err
+    assert "gpumend-on-call" in cli(*words, "-y", user("viewer"), code=2).err
+    assert f"maintain {busy.name} --step ResetGPU" in cli("repair", busy.name, stdin="n\n", code=2).err
+    assert "maintain" not in cli("repair", idle.name, stdin="n\n", code=2).err
+    assert not cluster.api.names(MAINTENANCES)
+
+    name = cli(*words, "-o", "json", on_call, stdin="y\n").json["maintenance"]
+    cluster.record(busy.name, "JobsFinishing")
+    eventually(lambda: "1/2" in page(cli, "maintain", "--progress", name))
+    assert "is unfinished, and also covers" in cli(*words, "--dry-run").out
+    assert "already" in cli(*words, "--name", name, "-y", code=2).err
+    assert "goes on without you" in cli("maintain", "--progress", name, "--wait", "--timeout=0", code=2).err
+    status = cli("status", "-o", "json", user("viewer")).json
+    waits = row(status, busy)
+    assert (waits["state"], waits["work"]) == ("InMaintenance", "Maintenance: RebootNode (new kernel)")
+    assert "fault" not in waits and status["totals"]["inMaintenance"] == 1
+    assert [(each["name"], each["done"]) for each in status["maintenances"]] == [(name, [idle.name])]
+    assert "In maintenance (1)" in page(cli, "status")
+
+    assert f"{busy.name} will return" in cli("maintain", "--cancel", name, on_call, stdin="y\n").err
+    cluster.record(busy.name, "Cancelled")
+    assert (pool.running(busy, "job"), len(did(busy, "reboot")), len(did(idle, "reboot"))) == ([job], 0, 1)
+    story = cli("explain", idle.name, "-o", "json").json
+    assert (story["earlierRepairs"], len(story["earlierPlannedWork"]), story["timeline"]) == ([], 1, [])
+    assert cli("report", idle.name, "-o", "json").json["episodes"] == []
+
+
+def test_named_nodes_are_held_together_approved_and_released(cluster, pool, cli, user):
+    pool.policy(mode="Approve")
+    nodes = first, second = pool.add(2)
+    pool.deploy(first, "web", gpus=0)
+    ours, work = f"--selector=pool={pool.name}", f"--progress={pool.name}"
+    asked = cli("maintain", first.name, second.name, "--step=Hold", "--reason=fans", "--name", pool.name, "-y").out
+    assert "is in mode Approve" in asked
+    for node in nodes:
+        cluster.record(node.name, "Approval")
+    assert "needs approval" in cli("maintain", work, "--wait", code=1).out
+
+    done = cli("approve", ours, "--wait", user("approver"), stdin="y\n")
+    assert f"Hold (fans) on {first.name}. It evicts {pool.namespace}/Deployment/web." in done.err
+    eventually(lambda: "drained and held" in cli("maintain", work, "--wait", code=None).out)
+    story = page(cli, "explain", first.name)
+    assert f"{first.name} is in maintenance." in story and "(fans)" in story and f"release {first.name}" in story
+    assert "is in planned work" in cli("repair", first.name, "-y", code=2).err
+
+    assert f"{first.name} is in service" in cli("release", first.name, user("on-call")).out
+    assert f"{second.name} is in service" in cli("release", ours, "-y").out
+    assert "Succeeded, 2/2" in cli("maintain", work, "--wait").out
+    assert_nothing_left(cluster, first)
+
+
+def test_a_test_shows_each_gpus_result_and_a_failure_is_a_quarantine(cluster, pool, cli):
+    pool.policy()
+    well, broken = pool.add(2)
+    cluster.call(broken.machine.spoil_load, 1, LoadTrouble.MISCALCULATES)
+    words = ("maintain", well.name, broken.name, "--step=Test", "--test-for=7", "--max-unavailable=100%")
+    progress = cli(*words, "-y", "--wait", "-o", "json", code=1).json["progress"]
+    assert (progress["done"], [each["node"] for each in progress["failed"]]) == ([well.name], [broken.name])
+    assert [test.reason for test in did(well, "load-test")] == ["7s"]
+    cluster.record(broken.name, "Quarantined")
+    assert row(cli("status", "-o", "json").json, broken)["state"] == "NeedsPerson"
+    story = page(cli, "explain", broken.name)
+    assert "Last load test 0000:07:00 Passed" in story and "0000:17:00 WrongResult" in story and "s ago" in story
+
+
+def test_status_shows_a_new_node_that_is_gated(cluster, pool, cli):
+    pool.policy(newNodes={"taint": "example.com/untested"})
+    node = pool.node(agent=False)
+    cluster.api.patch(NODES, node.name, {"spec": {"taints": [{"key": "example.com/untested", "effect": "NoSchedule"}]}})
+    cluster.record(node.name, "NewNode")
+    status = cli("status", "-o", "json").json
+    assert (row(status, node)["state"], status["totals"]["new"]) == ("NewNode", 1)
+    assert "New, and not yet admitted (1)" in page(cli, "status")
+    assert f"{node.name} is in service" in cli("release", node.name, "--force", "-y").out
+    assert not cluster.node(node.name).has_taint("example.com/untested")
+
+
+def test_what_cannot_be_asked_for_is_refused_and_creates_nothing(cluster, pool, cli):
+    node = pool.node(agent=False)
+    hold = (node.name, "--step=Hold", "-y")
+    for words, why in (
+        (hold, "no GpuRemediationPolicy selects"),
+        (("-l", f"pool={pool.name}", *hold[1:]), "no GpuRemediationPolicy selects"),
+        (("-l", "pool=typo", *hold[1:]), "matches no GPU node"),
+        (("-l", "", *hold[1:]), "cannot read"),
+        ((*hold, node.name + "x"), f"Did you mean {node.name}?"),
+        ((*hold, ""), "name is empty"),
+        (hold[1:], "either nodes or --selector"),
+        ((node.name,), "say what to do"),
+        ((*hold, "--deadline=tomorrow"), "not a duration"),
+        ((*hold, "--max-unavailable=0"), "a count from 1"),
+        ((*hold, "--test-for=1m"), "only for --step Test"),
+        ((node.name, "--step=Test", "--test-for=2h"), "at most 1h"),
+        ((*hold, "--name=Fans"), "lower-case"),
+        (("--cancel=typo",), "there is no GpuMaintenance typo"),
+        (("--cancel=a", "--dry-run"), "only the name"),
+    ):
+        assert why in cli("maintain", *words, code=2, COLUMNS="200").err
+    assert not cluster.api.names(MAINTENANCES) and cluster.api.get(POLICIES, pool.name) is None
