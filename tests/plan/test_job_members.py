@@ -1,10 +1,11 @@
-"""A hung job with a member whose agent is late or silent, or whose node has planned work."""
+"""A job with a member whose agent is late or silent, or whose node has planned work."""
 
 from datetime import timedelta
 
 import pytest
 
-from gpumend.kube.resources import HEALTHS
+from gpumend.kube.resources import HEALTHS, REMEDIATIONS
+from tests.plan.helpers import cordoned, ran, waiting
 from tests.plan.job_promises import JobPromises
 from tests.plan.jobs import Job
 from tests.plan.world import GPUS, World
@@ -94,3 +95,36 @@ def test_a_suspect_whose_agent_comes_back_gets_that_agents_evidence():
     stall.world.boxes["n2"].agent_alive = True
     stall.promises.run(1)
     assert "its GPU is idle" in stall.suspects["n2"]
+
+
+@pytest.mark.promise(13)
+@pytest.mark.parametrize("step", ["RebootNode", "Hold"])
+@pytest.mark.parametrize("node", ["n1", "n2"], ids=["under a rank that waits", "under the suspect"])
+def test_planned_work_that_waits_for_a_job_neither_holds_up_its_restart_nor_ends_for_it(node, step):
+    stall = Stall()
+    world = stall.world
+    stall.promises.may_be_held.add(node)
+    world.maintain(step, nodes=[node])
+    stall.promises.run(1)
+    assert waiting(world, node) == "JobsFinishing" and cordoned(world, node)
+
+    stall.begin("hang", 18)
+    assert (stall.status["phase"], stall.status["reason"], list(stall.suspects)) == ("Restarted", "Hung", ["n2"])
+    assert stall.evicted == list(world.boxes)
+    (record,) = world.store[REMEDIATIONS].values()
+    assert record["spec"]["planned"]["step"] == step
+    assert waiting(world, node) == "InMaintenance" if step == "Hold" else ran(world, node) == [step]
+
+
+def test_a_job_that_loses_a_member_to_a_deadline_is_restarted_while_the_node_stays_held():
+    stall = Stall()
+    world = stall.world
+    world.on_evict = lambda *_: None  # The deadline allows evicting a pod that works.
+    stall.promises.may_be_held.add("n2")
+    world.maintain("Hold", nodes=["n2"], deadline="1m")
+    stall.promises.run(3)
+    assert stall.evicted == ["n2"]
+
+    stall.begin("hang", 16)
+    assert stall.status["phase"] == "Restarted" and stall.evicted == list(world.boxes)
+    assert waiting(world, "n2") == "InMaintenance"
