@@ -4,8 +4,8 @@ READY := .venv/.installed
 
 .PHONY: demo sandbox test lint generate soak test-model test-node bench
 
-demo: $(READY) ## Play the incidents on a throwaway cluster
-	$(BIN)/gpumend demo
+demo: $(READY) ## Play the incidents on a throwaway cluster; `make demo ONLY=heat` plays one
+	$(BIN)/gpumend demo $(ONLY)
 
 sandbox: $(READY) ## Keep that cluster running
 	$(BIN)/gpumend sandbox

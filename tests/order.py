@@ -4,6 +4,7 @@ import pytest
 
 SLOWEST = (
     "tests/loop/test_sandbox.py",
+    "tests/sandbox/test_tutorial.py",
     "tests/loop/test_refusals.py",
     "tests/loop/test_crashes.py",
     "tests/jobs/test_hangs.py",

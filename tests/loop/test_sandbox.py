@@ -1,6 +1,5 @@
-"""The sandbox's own promises, through the installed command."""
+"""The demo, and the sandbox's own promises. The tutorial's test has `gpumend sandbox` from start to Ctrl-C."""
 
-import asyncio
 import io
 import os
 import re
@@ -8,59 +7,104 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from rich.console import Console
+from typer.testing import CliRunner
 
-from gpumend.sandbox import demo
+from gpumend.agent.lease import LEASE_RENEWALS
+from gpumend.cli.main import app
+from gpumend.controller.main import LIST_LEASES_EVERY
+from gpumend.kube.resources import DEPLOYMENTS, NAMESPACES
+from gpumend.sandbox import demo, narration
+from gpumend.sandbox.cluster import STEADY
+from gpumend.sandbox.groups.base import TEAM, serve_on
+from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.hardware import Cure
-from gpumend.sandbox.incidents import INCIDENTS
+from gpumend.sandbox.rehearsal import Layout
+from gpumend.sandbox.tools import SandboxError
 from tests.cluster import eventually
+from tests.sandbox.processes import alive, children
+
+STORIES = [story for group in demo.GROUPS for story in group().stories]
 
 
-def test_the_demo_gets_every_incident_right():
-    done = subprocess.run([sys.executable, "-m", "gpumend", "demo"], capture_output=True, text=True, timeout=280)
+def test_the_demo_gets_every_incident_right_and_is_short():
+    command, wide = [sys.executable, "-m", "gpumend", "demo"], {**os.environ, "COLUMNS": "80"}
+    done = subprocess.run(command, env=wide, capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert f"All {sum(len(group().stories) for group in demo.GROUPS)} outcomes are right" in done.stdout
+    assert f"All {len(STORIES)} outcomes are right" in done.stdout
     assert "Traceback" not in done.stderr
+    lines = done.stdout.splitlines()
+    assert max(map(len, lines)) <= 80 and "…" not in done.stdout
+    assert {found[1] for line in lines if (found := re.match(r" *\d+\.\ds (\S+)", line))} == {STORIES[0].subject}
 
 
-def test_the_demo_notices_a_wrong_outcome():
-    needs_more = replace(INCIDENTS[5], cure=Cure.REBOOT)
+def test_the_demo_notices_a_wrong_outcome(cluster, pool):
+    pool.policy()
+    (incident,) = GpuFaults().only(["xid"]).incidents
+    node = pool.node()
+    needs_more = GpuFaults([replace(incident, node=node.name, cure=Cure.REBOOT)])
+    if cluster.api.get(NAMESPACES, TEAM) is None:
+        cluster.wait(cluster.sandbox.add_namespace(TEAM))
+    cluster.wait(serve_on(cluster.sandbox, node.name, gpus_per_pod=2))
+    cluster.wait(needs_more.play(cluster.sandbox))
     console = Console(file=io.StringIO(), width=200)
-    assert not asyncio.run(demo.run(console, [needs_more]))
+    assert not narration.summarize(console, [(needs_more, cluster.wait(needs_more.results(cluster.sandbox)))])
     assert "steps is ('ResetGPU failed, RebootNode',), not ('ResetGPU',)" in console.file.getvalue()
+    cluster.api.delete(DEPLOYMENTS.within(TEAM), f"serve-{node.name}")
 
 
-def children(pid):
-    return [
-        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-    ]
+def test_no_agent_looks_silent_between_two_listings_of_the_leases():
+    assert STEADY.lease * (LEASE_RENEWALS - 1) > LIST_LEASES_EVERY
 
 
-def alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+def played(*names):
+    groups, followed = demo.choose(names)
+    return [story.name for group in groups for story in group.stories], [story.name for story in followed]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda ending: ending.name)
-def test_the_sandbox_ignores_the_users_kubeconfig_and_leaves_no_process_behind(tmp_path, ending):
-    trap = tmp_path / "kubeconfig"
-    os.mkfifo(trap)  # Whoever opened it would hang.
-    environment = {**os.environ, "KUBECONFIG": str(trap), "TMPDIR": str(tmp_path), "PYTHONUNBUFFERED": "1"}
-    command = [sys.executable, "-m", "gpumend", "sandbox"]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as sandbox:
+def test_a_name_plays_its_incident_or_its_group():
+    names = [story.name for story in STORIES]
+    assert len({*names, *(group().name for group in demo.GROUPS)}) == len(names) + len(demo.GROUPS)
+    assert played() == (names, names[:1])
+    for name in names:
+        assert played(name) == ([name], [name])
+    assert played("job") == (["hung-job", "lost-rank"], ["hung-job"])
+    assert played("job", "heat") == (["heat", "hung-job", "lost-rank"], ["heat"])
+
+
+@pytest.mark.parametrize(("wrong", "meant"), [("haet", "heat"), ("gpu-2", "stuck")])
+def test_a_wrong_name_gets_a_guess(wrong, meant):
+    with pytest.raises(SandboxError, match=f"no incident or group '{wrong}'. Did you mean {meant}"):
+        demo.choose(["xid", wrong])
+
+
+def test_the_list_has_a_line_for_each_name():
+    console = Console(file=io.StringIO(), width=80)
+    narration.list_names(console, demo.choose([])[0])
+    assert re.findall(r"^  (\S*)", console.file.getvalue(), re.M) == [story.name for story in STORIES]
+
+
+def test_the_demo_is_not_played_on_another_fleet():
+    done = CliRunner().invoke(app, ["sandbox", "--play", "--mode", "Observe"])
+    assert done.exit_code == 2 and "--play" in done.output
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3, 4, 7, 16, 64])
+def test_a_fleet_of_any_size_has_work_and_no_job_of_one_node(nodes):
+    layout = Layout.of(nodes)
+    idle = [*layout.idle_training, *layout.idle_serving]
+    assert [*layout.training, *layout.serving, *idle] == [f"gpu-{number + 1}" for number in range(nodes)]
+    assert len(idle) == nodes // 4
+    assert len(layout.training) >= 2 or (nodes, layout.training) == (1, [])
+
+
+def test_a_sandbox_that_is_killed_leaves_no_process_behind(tmp_path):
+    command, environment = [sys.executable, "-m", "gpumend", "sandbox"], {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as sandbox:
         try:
-            if ending is signal.SIGINT:
-                kubeconfig = next(found[1] for line in sandbox.stdout if (found := re.search("KUBECONFIG=(.*)", line)))
-                assert Path(kubeconfig).exists()
-            started = eventually(lambda: len(children(sandbox.pid)) >= 4 and children(sandbox.pid))
+            started = eventually(lambda: len(children(sandbox.pid)) >= 2 and children(sandbox.pid))
         finally:
-            sandbox.send_signal(ending)
-        code = sandbox.wait(30)
+            sandbox.send_signal(signal.SIGKILL)
     eventually(lambda: not any(map(alive, started)), 10)
-    if ending is signal.SIGINT:
-        assert (code, list(tmp_path.iterdir())) == (0, [trap])

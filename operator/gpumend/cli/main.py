@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import gpumend
-from gpumend.cli import analyze, check, install, record, sandbox, serve
+from gpumend.cli import analyze, break_node, check, install, record, sandbox, serve
 from gpumend.cli.oncall import commands, completion, maintain_command, options
 
 app = typer.Typer(
@@ -43,6 +43,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
         app.command(rich_help_panel=_panel)(_command)
+app.command("break", help=break_node.HELP, rich_help_panel="Without a cluster")(break_node.break_node)
 
 
 def main() -> None:

@@ -2,10 +2,17 @@
 
 import importlib.util
 import shlex
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from collections.abc import Callable, Coroutine, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from gpumend.api.vocabulary import Mode
+
+if TYPE_CHECKING:
+    from gpumend.sandbox.cluster import Sandbox
+
+USUAL_NODES, USUAL_GPUS = 16, 8
 
 
 def _run(main: Callable[[], Coroutine[Any, Any, bool]], *, interrupted: int) -> None:
@@ -35,46 +42,80 @@ def _run(main: Callable[[], Coroutine[Any, Any, bool]], *, interrupted: int) -> 
         raise typer.Exit(2) from None
 
 
-def demo() -> None:
-    """Play GPU, network and node incidents on a throwaway cluster. Exits 1 if an outcome is wrong."""
+def demo(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="NAME", help="Incidents or groups of them. By default, all.")
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="List the names, and play nothing.")] = False,
+) -> None:
+    """Play faults, hung jobs and planned work on a throwaway cluster. Exits 1 if an outcome is wrong."""
 
     async def main() -> bool:
         from rich.console import Console
 
-        from gpumend.sandbox.demo import run
+        from gpumend.sandbox import demo, narration
 
-        return await run(Console())
+        groups, followed = demo.choose(names or [])
+        if listing:
+            narration.list_names(Console(), groups)
+            return True
+        return await demo.run_groups(Console(), groups, followed)
 
     _run(main, interrupted=130)
 
 
+def _welcome(box: "Sandbox", fleet: Sequence[str]) -> str:
+    return (
+        "".join(f"\n  {line}" for line in fleet) + ("\n" if fleet else "") + "\nIn another terminal:\n\n"
+        f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}\n"
+        f"  export PATH={shlex.quote(box.search_path())}:$PATH\n"
+        "  kubectl get gpumend\n"
+        "  gpumend break gpu-1 xid 119      # or: kubectl gpumend drill gpu-1\n"
+        "  kubectl gpumend status --watch\n\n"
+        f"The operator logs to {box.plane.processes['operator'].log}\n"
+        f"and serves http://127.0.0.1:{box.metrics_ports['operator']}/metrics. Ctrl-C removes everything."
+    )
+
+
 def sandbox(
     play: Annotated[bool, typer.Option(help="Also play the demo's incidents, to have something to look at.")] = False,
+    nodes: Annotated[
+        int | None,
+        typer.Option(min=1, max=64, help=f"GPU nodes, in place of the demo's. With only --gpus, {USUAL_NODES}."),
+    ] = None,
+    gpus: Annotated[
+        int | None,
+        typer.Option(min=1, max=16, help=f"GPUs and InfiniBand ports in each. With only --nodes, {USUAL_GPUS}."),
+    ] = None,
+    mode: Annotated[Mode, typer.Option(case_sensitive=False, help="The policy's mode at the start.")] = Mode.ENFORCE,
 ) -> None:
-    """Keep a throwaway cluster with simulated GPU nodes running, until Ctrl-C."""
+    """Keep a throwaway cluster with simulated GPU nodes running, until Ctrl-C.
+
+    With --nodes or --gpus, some nodes run a training Job, some an inference service, and a quarter are idle.
+    `gpumend break` breaks them.
+    """
+    if play and (nodes or gpus or mode is not Mode.ENFORCE):
+        raise typer.BadParameter("the demo's incidents need the demo's own nodes, in Enforce", param_hint="--play")
 
     async def main() -> bool:
         import asyncio
 
-        from gpumend.sandbox import demo
-        from gpumend.sandbox.cluster import Sandbox
+        from gpumend.sandbox import demo, rehearsal
+        from gpumend.sandbox.breaks import listener, request
+        from gpumend.sandbox.cluster import STEADY, Sandbox
         from gpumend.sandbox.groups.gpus import GpuFaults
 
-        typer.echo("Starting a Kubernetes control plane on loopback. GPUs and kubelets are simulated.")
-        async with Sandbox() as box:
-            groups = [group() for group in demo.GROUPS] if play else [GpuFaults()]
-            await demo.set_up(box, groups)
-            typer.echo(
-                "\nIn another terminal:\n\n"
-                f"  export KUBECONFIG={shlex.quote(str(box.plane.kubeconfig))}\n"
-                f"  export PATH={shlex.quote(box.search_path())}:$PATH\n"
-                "  kubectl get gpumend\n"
-                "  kubectl gpumend drill gpu-1\n"
-                "  kubectl gpumend status --watch\n\n"
-                f"The operator logs to {box.plane.processes['operator'].log}\n"
-                f"and serves http://127.0.0.1:{box.metrics_ports['operator']}/metrics. Ctrl-C removes everything."
-            )
-            await asyncio.gather(asyncio.Event().wait(), *(group.play(box) for group in groups if play))
+        typer.echo(demo.STARTING)
+        played = [group() for group in demo.GROUPS if play]
+        layout = rehearsal.Layout.of(nodes or USUAL_NODES) if nodes or gpus else None
+        async with Sandbox(pace=STEADY) as box:
+            if layout:
+                await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode)
+            else:
+                await demo.set_up(box, played or [GpuFaults()], mode)
+            await box.add_namespace(request.NAMESPACE)
+            typer.echo(_welcome(box, layout.describe() if layout else []))
+            await asyncio.gather(listener.listen(box), *(group.play(box) for group in played))
         return True
 
     _run(main, interrupted=0)

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -48,6 +49,8 @@ QUICK = Intervals(
     slowdown_window=4,
     confirm_after=1,
 )
+STEADY = replace(QUICK, probe=0.5, usage=0.5, lease=Intervals.lease)
+"""For many nodes that run for minutes. QUICK's Leases end before the operator lists them again."""
 TOKEN_SECONDS = 30 * 86400
 
 
@@ -118,6 +121,8 @@ class Sandbox:
             raise SandboxError(f"helm install failed: {done.stderr.strip()}")
         await self.add_namespace("gpu-operator")
         plugin = manifests.device_plugin("device-plugin", {manifests.PLUGIN_SWITCH: "true"}, {})
+        # A new node's GPUs must be allocatable before it loses this taint.
+        plugin["spec"]["template"]["spec"]["tolerations"] += [{"key": manifests.STARTUP_TAINT, "operator": "Exists"}]
         await self.api.create(DAEMON_SETS.within("gpu-operator"), plugin)
         self.plane.write_kubeconfig(self.operator_kubeconfig, await self.token("gpumend-operator"))
         self._tasks["/pods"] = asyncio.create_task(self._deliver_pods())
@@ -195,12 +200,18 @@ class Sandbox:
             await agent.run()
 
     async def add_node(
-        self, name: str, machine: Machine, labels: dict[str, str] | None = None, *, agent: bool = True
+        self,
+        name: str,
+        machine: Machine,
+        labels: dict[str, str] | None = None,
+        *,
+        agent: bool = True,
+        taints: Sequence[Json] = (),
     ) -> Kubelet:
         """Registers a simulated node, and waits until its GPUs are reported and allocatable."""
         labels = {**(manifests.GPU_NODE_LABELS if machine.gpus else {}), **(labels or {})}
         kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
-        await kubelet.register()
+        await kubelet.register(taints)
         self._tasks[name] = asyncio.create_task(kubelet.run())
 
         async def up() -> bool:

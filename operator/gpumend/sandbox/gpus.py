@@ -21,6 +21,8 @@ class Symptom(Enum):
     SPIN = auto()
     LAG = auto()
     LOST = auto()
+    XID = auto()
+    """One line with the GPU's `xid`. NVML still answers, and kernels no longer run."""
 
 
 class Cure(IntEnum):
@@ -68,6 +70,8 @@ class SimulatedGpu:
     """NVML's health mask for the fabric."""
     throttle: Throttle | None = None
     """No reset or reboot ends it."""
+    xid: int = 0
+    """The code that Symptom.XID logs."""
 
     def throttled(self, sample: Sample) -> Sample:
         """The sample as the throttle changes it. An idle card cools down, and shows nothing."""

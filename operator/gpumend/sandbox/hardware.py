@@ -192,6 +192,8 @@ class Machine(RankControls, NetworkControls, LoadControls):
             )
         elif gpu.symptom is Symptom.LOST:
             self.log(f"NVRM: Xid (PCI:{gpu.pci}): 79, GPU has fallen off the bus.")
+        elif gpu.symptom is Symptom.XID:
+            self.log_xid(self.gpus.index(gpu), gpu.xid)
 
     def treat(self, cure: Cure, gpus: Sequence[SimulatedGpu] | None = None) -> None:
         for gpu in self.gpus if gpus is None else gpus:

@@ -29,6 +29,8 @@ class Incident:
     refuses_reset: bool = False
     canary: CanaryResult | None = None
     gpus_per_pod: int = 1
+    name: str = ""
+    """What `gpumend demo NAME` plays it by."""
 
     def machine(self) -> Machine:
         machine = Machine(2, self.model)
@@ -57,6 +59,7 @@ INCIDENTS = (
         (_REBOOT,),
         2,
         refuses_reset=True,
+        name="failing-reset",
     ),
     Incident(
         "gpu-2",
@@ -67,6 +70,7 @@ INCIDENTS = (
         Kind.STUCK_UTILIZATION,
         ("RestartWorkload",),
         1,
+        name="stuck",
     ),
     Incident(
         "gpu-3",
@@ -78,6 +82,7 @@ INCIDENTS = (
         (),
         0,
         gpus_per_pod=2,
+        name="lag",
     ),
     Incident(
         "gpu-4",
@@ -89,14 +94,33 @@ INCIDENTS = (
         (_RESET,),
         1,
         canary=OLD_PTX,
+        name="canary",
     ),
-    Incident("gpu-5", "The driver hangs, and logs nothing", "H100", Symptom.HANG, Cure.RESET, Kind.HUNG, (_RESET,), 1),
     Incident(
-        "gpu-6", "An Xid 119 that a reset cures", "H100", Symptom.XID_119, Cure.RESET, Kind.GSP_TIMEOUT, (_RESET,), 1
+        "gpu-5",
+        "The driver hangs, and logs nothing",
+        "H100",
+        Symptom.HANG,
+        Cure.RESET,
+        Kind.HUNG,
+        (_RESET,),
+        1,
+        name="hang",
+    ),
+    Incident(
+        "gpu-6",
+        "An Xid 119 that a reset cures",
+        "H100",
+        Symptom.XID_119,
+        Cure.RESET,
+        Kind.GSP_TIMEOUT,
+        (_RESET,),
+        1,
+        name="xid",
     ),
     Incident(
         "gpu-7",
-        "As on gpu-1, but it keeps coming back",
+        "An Xid 119 survives each reset, and keeps coming back",
         "A40",
         Symptom.GSP_TIMEOUT,
         Cure.REBOOT,
@@ -104,6 +128,7 @@ INCIDENTS = (
         (_REBOOT, _REBOOT, _GIVE_UP),
         2,
         refuses_reset=True,
+        name="quarantine",
     ),
 )
 

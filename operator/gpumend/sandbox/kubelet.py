@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -67,11 +67,12 @@ class Kubelet:
             "nodeInfo": {"bootID": self.machine.boot_id(), "kubeletVersion": "simulated"},
         }
 
-    async def register(self) -> None:
+    async def register(self, taints: Sequence[Json] = ()) -> None:
         labels = {"kubernetes.io/hostname": self.name, "kubernetes.io/os": "linux", **self._labels}
         ready = {"type": "Ready", "status": "True", "reason": "Simulated"}
         status = {**self._status(0), "conditions": [ready]}
-        await self._api.create(NODES, {"metadata": {"name": self.name, "labels": labels}, "status": status})
+        meta = {"name": self.name, "labels": labels}
+        await self._api.create(NODES, {"metadata": meta, "spec": {"taints": list(taints)}, "status": status})
         self._advertised = self._status(0)
         self._changed.set()
 

@@ -46,6 +46,10 @@ class LoadControls(ABC):
         """Gives the card this trouble in its next `runs`, by default in all. None ends it; no reset or reboot does."""
         self._load_troubles[self.gpus[index].uuid] = (trouble, math.inf if runs is None else runs)
 
+    def fails_under_load(self, gpu: SimulatedGpu) -> bool:
+        trouble, runs = self._load_troubles.get(gpu.uuid, (None, 0))
+        return trouble is not None and runs > 0
+
     async def load_test(self, gpus: Sequence[str], seconds: float) -> list[LoadRun]:
         chosen = [gpu for gpu in self.gpus if gpu.pci in gpus and not gpu.vfio]
         self._note("load-test", [gpu.pci for gpu in chosen], f"{seconds:g}s")

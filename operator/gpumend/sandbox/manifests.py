@@ -6,6 +6,7 @@ from gpumend.sandbox.kubelet import GPU, PLUGIN_LABEL
 
 PLUGIN_SWITCH = "nvidia.com/gpu.deploy.device-plugin"
 GPU_NODE_LABELS = {"nvidia.com/gpu.present": "true", PLUGIN_SWITCH: "true"}
+STARTUP_TAINT = "sandbox.gpumend.dev/untested"
 
 SHORT_TIMERS: Json = {
     "timers": {"stuckAfter": "5s", "settle": "1s", "recheck": "1s", "reset": "60s", "reboot": "60s", "verify": "60s"},

@@ -136,8 +136,11 @@ def connect(flags: Flags) -> Api:
     return api
 
 
-def run(flags: Flags, command: Callable[[Session], Awaitable[bool]]) -> None:
-    """Exits 0, 1 if the command says that its answer is no, and 2 if it could not be carried out."""
+def run(flags: Flags, command: Callable[[Session], Awaitable[bool]], *, no_cluster: str = "") -> None:
+    """Exits 0, 1 if the command says that its answer is no, and 2 if it could not be carried out.
+
+    `no_cluster` is what to say, in place of the usual, when there is no kubeconfig or its server does not answer.
+    """
 
     async def connected() -> bool:
         async with connect(flags) as api:
@@ -150,9 +153,10 @@ def run(flags: Flags, command: Callable[[Session], Awaitable[bool]]) -> None:
     except BrokenPipeError:
         raise  # Typer ends quietly.
     except ApiError as error:
-        message = explain_error(error)
+        message = no_cluster if no_cluster and error.status == 0 else explain_error(error)
     except (LoginError, OSError) as error:
         message = f"no cluster to talk to: {str(error).rstrip('.')}. Set KUBECONFIG, or pass --kubeconfig."
+        message = no_cluster or message
     except ValidationError as error:
         message = f"a {error.title} holds something that this release cannot read. Upgrade the plugin."
     except Problem as problem:

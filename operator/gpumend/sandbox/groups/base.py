@@ -1,23 +1,42 @@
 """What a group of incidents is, and the workload and the read-back that the groups share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import ClassVar, NamedTuple, Protocol
 
 from gpumend.api import keys
 from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, EVENTS, HEALTHS, NODES, REMEDIATIONS
-from gpumend.sandbox import manifests
+from gpumend.sandbox import manifests, notices
 from gpumend.sandbox.cluster import Sandbox, until
 from gpumend.sandbox.incidents import Readback
 
 TEAM = "team"
 SPARE = "spare"
-POLICY = {"mode": "Enforce", "budget": {"maxRepairing": 4, "maxCordoned": "100%"}, **manifests.SHORT_TIMERS}
+POLICY = {
+    "mode": "Enforce",
+    "budget": {"maxRepairing": 4, "maxCordoned": "100%"},
+    "nodeSignals": [notices.SIGNAL],
+    **manifests.SHORT_TIMERS,
+}
+
+
+@dataclass(frozen=True)
+class Story:
+    """An incident, as the demo introduces it."""
+
+    name: str
+    """What `gpumend demo NAME` plays it by."""
+    subject: str
+    """Its node or its job."""
+    text: str
+    also_told: tuple[str, ...] = ()
+    """Other nodes whose Events belong to it."""
 
 
 class Row(NamedTuple):
@@ -39,18 +58,20 @@ class Result:
     problems: Sequence[str]
     """Empty if the outcome is right."""
     note: str = ""
-    """A line to print under the summary."""
+    """A sentence to print under the row."""
 
 
 class Group(Protocol):
     """Incidents that belong together. All groups are set up at once, and then played at once."""
 
-    @property
-    def stories(self) -> Mapping[str, str]:
-        """One sentence for each incident, by the name of its node or its job."""
+    name: ClassVar[str]
+    title: ClassVar[str]
 
-    def narrates(self, name: str) -> bool:
-        """False for a node or a workload of this group whose Events would only repeat another's."""
+    @property
+    def stories(self) -> Sequence[Story]: ...
+
+    def only(self, names: Collection[str]) -> "Group":
+        """A group that plays those of its stories that have one of these names."""
 
     async def set_up(self, sandbox: Sandbox) -> None:
         """Adds nodes and workloads. The namespace TEAM and the policy POLICY are there."""
@@ -59,7 +80,7 @@ class Group(Protocol):
         """Causes the incidents, and returns when they are over. It is cancelled if that takes too long."""
 
     async def results(self, sandbox: Sandbox) -> Sequence[Result]:
-        """One for each story, also if `play` was cancelled."""
+        """One for each story, in their order, also if `play` was cancelled."""
 
 
 async def serve_on(sandbox: Sandbox, node: str, gpus_per_pod: int = 1, *, may_move: bool = True) -> None:
@@ -71,12 +92,18 @@ async def serve_on(sandbox: Sandbox, node: str, gpus_per_pod: int = 1, *, may_mo
     pod = manifests.pod_spec(gpus_per_pod, affinity=affinity)
     await api.create(DEPLOYMENTS.within(TEAM), manifests.deployment(name, 2 // gpus_per_pod, pod))
     await api.create(DISRUPTION_BUDGETS.within(TEAM), manifests.disruption_budget(name, maxUnavailable=1))
+    await until_in_use(sandbox, [node])
 
-    async def serving() -> bool:
-        health = GpuHealth.model_validate(await api.get(HEALTHS, node))
+
+async def until_in_use(sandbox: Sandbox, nodes: Sequence[str]) -> None:
+    """Waits until the agents see a pod on every GPU of these nodes."""
+
+    async def in_use(node: str) -> bool:
+        health = GpuHealth.model_validate(await sandbox.api.get(HEALTHS, node))
         return all(gpu.pods for gpu in health.status.gpus)
 
-    await until(f"pods on {node}", serving)
+    for node in nodes:
+        await until(f"pods on {node}", partial(in_use, node))
 
 
 async def records_of(sandbox: Sandbox, node: str) -> list[GpuRemediation]:

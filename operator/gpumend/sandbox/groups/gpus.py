@@ -1,13 +1,14 @@
 """Faults of one GPU on one node."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 from gpumend.api.vocabulary import Kind
 from gpumend.sandbox.cluster import Sandbox
-from gpumend.sandbox.groups.base import SPARE, Result, Row, poll, read_back, seconds_between, serve_on
+from gpumend.sandbox.groups.base import SPARE, Result, Row, Story, poll, read_back, seconds_between, serve_on
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.incidents import INCIDENTS, Incident, Readback, steps_of, wrong
 
@@ -40,20 +41,22 @@ def _row(found: Readback) -> Row:
 def _note(found: Readback) -> str:
     """For a node that is still held: the processes that its Xids named."""
     faults = (fault for record in found.records for fault in record.status.faults)
-    named = ", ".join(fault.process for fault in faults if fault.kind == Kind.GSP_TIMEOUT and fault.process)
-    return f"each first Xid 119 named {named}" if named and found.node.cordoned else ""
+    named = sorted({fault.process for fault in faults if fault.kind == Kind.GSP_TIMEOUT and fault.process})
+    return f"each first Xid 119 named {' or '.join(named)}" if named and found.node.cordoned else ""
 
 
 @dataclass(frozen=True)
 class GpuFaults:
+    name: ClassVar[str] = "gpu"
+    title: ClassVar[str] = "Faults of one GPU"
     incidents: Sequence[Incident] = INCIDENTS
 
     @property
-    def stories(self) -> Mapping[str, str]:
-        return {incident.node: incident.story for incident in self.incidents}
+    def stories(self) -> Sequence[Story]:
+        return [Story(incident.name or incident.node, incident.node, incident.story) for incident in self.incidents]
 
-    def narrates(self, name: str) -> bool:
-        return True
+    def only(self, names: Collection[str]) -> "GpuFaults":
+        return GpuFaults([incident for incident in self.incidents if incident.name in names])
 
     async def set_up(self, sandbox: Sandbox) -> None:
         async def add(incident: Incident) -> None:

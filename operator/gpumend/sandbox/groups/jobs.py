@@ -1,8 +1,10 @@
 """A training Job on sixteen nodes that hangs, and one whose ranks wait for a GPU that fell off the bus."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import ClassVar
 
 from gpumend.api import keys
 from gpumend.api.health import GpuHealth
@@ -10,7 +12,7 @@ from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, 
 from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
-from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, poll, records_of, seconds_between
+from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, Story, poll, records_of, seconds_between
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from gpumend.sandbox.jobs import training_job
 
@@ -20,6 +22,7 @@ POOL = {"pool": "training"}
 
 @dataclass(frozen=True)
 class Hang:
+    name: str
     job: str
     story: str
     culprit: str
@@ -27,8 +30,10 @@ class Hang:
 
 
 HANGS = (
-    Hang("train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
-    Hang("tune", "The same, with an Xid 79 under one rank", NODES[5], IncidentReason.HARDWARE_FAULT),
+    Hang("hung-job", "train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
+    Hang(
+        "lost-rank", "tune", "15 ranks wait for one whose GPU fell off the bus", NODES[5], IncidentReason.HARDWARE_FAULT
+    ),
 )
 
 
@@ -89,7 +94,7 @@ async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
     }
     problems = [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
     seconds = seconds_between(status.hung_since, status.finished_at)
-    row = Row(hang.job, status.reason, "one restart of the job", str(evicted), seconds, status.phase.lower())
+    row = Row(hang.job, status.reason, "one restart", str(evicted), seconds, status.phase.lower())
     return Result(row, problems, note=status.summary)
 
 
@@ -97,21 +102,24 @@ async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
 class HungJobs:
     """The two jobs take turns on the same nodes."""
 
+    name: ClassVar[str] = "job"
+    title: ClassVar[str] = "Jobs that hang"
+    hangs: Sequence[Hang] = HANGS
     _results: dict[str, Result] = field(default_factory=dict)
 
     @property
-    def stories(self) -> Mapping[str, str]:
-        return {hang.job: hang.story for hang in HANGS}
+    def stories(self) -> Sequence[Story]:
+        return [Story(hang.name, hang.job, hang.story, also_told=(hang.culprit,)) for hang in self.hangs]
 
-    def narrates(self, name: str) -> bool:
-        return True
+    def only(self, names: Collection[str]) -> "HungJobs":
+        return HungJobs([hang for hang in self.hangs if hang.name in names])
 
     async def set_up(self, sandbox: Sandbox) -> None:
         timers = {**manifests.SHORT_TIMERS["timers"], "jobRestart": "2s"}
         spec = {**POLICY, "timers": timers, "priority": 1, "nodeSelector": {"matchLabels": POOL}}
         await sandbox.api.create(POLICIES, manifests.policy("training", spec))
         await asyncio.gather(*(sandbox.add_node(node, Machine(1), POOL) for node in NODES))
-        await _start(sandbox, HANGS[0])
+        await _start(sandbox, self.hangs[0])
 
     async def _play(self, sandbox: Sandbox, hang: Hang) -> None:
         async def over() -> bool:
@@ -127,10 +135,11 @@ class HungJobs:
             self._results[hang.job] = await asyncio.shield(_result(sandbox, hang, old_pods))
 
     async def play(self, sandbox: Sandbox) -> None:
-        await self._play(sandbox, HANGS[0])
-        await sandbox.api.delete(JOBS.within(TEAM), HANGS[0].job, propagationPolicy="Background")
-        await _start(sandbox, HANGS[1])
-        await self._play(sandbox, HANGS[1])
+        await self._play(sandbox, self.hangs[0])
+        for earlier, hang in pairwise(self.hangs):
+            await sandbox.api.delete(JOBS.within(TEAM), earlier.job, propagationPolicy="Background")
+            await _start(sandbox, hang)
+            await self._play(sandbox, hang)
 
     async def results(self, sandbox: Sandbox) -> Sequence[Result]:
-        return [self._results.get(hang.job) or await _result(sandbox, hang, set()) for hang in HANGS]
+        return [self._results.get(hang.job) or await _result(sandbox, hang, set()) for hang in self.hangs]

@@ -1,17 +1,28 @@
 """Faults beyond one GPU: a flapping port, a failed switch, a throttled GPU and a maintenance notice."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from gpumend.api.base import Json, span
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Code, Phase
-from gpumend.kube.resources import NODES, POLICIES
-from gpumend.sandbox import manifests
+from gpumend.kube.resources import POLICIES
+from gpumend.sandbox import manifests, notices
 from gpumend.sandbox.cluster import Sandbox
-from gpumend.sandbox.groups.base import POLICY, Result, Row, poll, read_back, records_of, seconds_between, serve_on
+from gpumend.sandbox.groups.base import (
+    POLICY,
+    Result,
+    Row,
+    Story,
+    poll,
+    read_back,
+    records_of,
+    seconds_between,
+    serve_on,
+)
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.incidents import Readback, differences
 
@@ -20,7 +31,13 @@ SWITCH = "rack-*"
 RACK = tuple(f"rack-{number}" for number in range(1, 9))
 POOL = "whole-node"
 SHARED_WITHIN = "6s"
-NOTICE = "VMEventScheduled"
+STORIES = (
+    Story("port-flap", FLAPPING, "An InfiniBand port flaps for a while"),
+    Story("heat", THROTTLED, "An H100 overheats, and runs at 345 MHz"),
+    Story("notice", MAINTAINED, "The cloud gives notice of maintenance"),
+    Story("switch", SWITCH, "A switch fails under eight nodes, and recovers", also_told=RACK[:1]),
+)
+_CODES = {FLAPPING: Code.PORT_FLAPPING, THROTTLED: Code.THERMAL_SLOWDOWN, MAINTAINED: "maintenance"}
 
 _POLICY: Json = {
     **POLICY,
@@ -29,7 +46,6 @@ _POLICY: Json = {
     "timers": {**manifests.SHORT_TIMERS["timers"], "sharedWithin": SHARED_WITHIN, "clearFor": "1s"},
     # Only the shared incident keeps the rack's pods from being evicted.
     "drain": {**manifests.SHORT_TIMERS["drain"], "degradedFinishWithin": "0s"},
-    "nodeSignals": [{"name": "maintenance", "condition": {"type": NOTICE}}],
 }
 
 
@@ -65,15 +81,10 @@ async def _throttle(sandbox: Sandbox) -> None:
     await _until(sandbox, THROTTLED, _waits_drained)
 
 
-async def _set_notice(sandbox: Sandbox, status: str) -> None:
-    patch = {"status": {"conditions": [{"type": NOTICE, "status": status}]}}
-    await sandbox.api.patch(NODES, MAINTAINED, patch, subresource="status", kind="strategic")
-
-
 async def _maintain(sandbox: Sandbox) -> None:
-    await _set_notice(sandbox, "True")
+    await notices.give(sandbox.api, MAINTAINED)
     await _until(sandbox, MAINTAINED, _waits_drained)
-    await _set_notice(sandbox, "False")
+    await notices.give(sandbox.api, MAINTAINED, given=False)
     await _until(sandbox, MAINTAINED, _has_ended)
 
 
@@ -110,20 +121,18 @@ def _row(name: str, found: Sequence[Readback]) -> Row:
 
 @dataclass
 class WholeNode:
+    name: ClassVar[str] = "node"
+    title: ClassVar[str] = "Faults beyond the GPU"
+    stories: Sequence[Story] = STORIES
     incident_sizes: list[int] = field(default_factory=list)
     """The number of nodes in each shared incident that the policy listed while the switch was down."""
 
-    @property
-    def stories(self) -> Mapping[str, str]:
-        return {
-            FLAPPING: "An InfiniBand port flaps for a while",
-            THROTTLED: "An H100 overheats, and runs at 345 MHz",
-            MAINTAINED: "The cloud gives notice of maintenance",
-            SWITCH: "A switch fails under eight nodes, and recovers",
-        }
+    def only(self, names: Collection[str]) -> "WholeNode":
+        return WholeNode([story for story in self.stories if story.name in names])
 
-    def narrates(self, name: str) -> bool:
-        return name not in RACK[1:]
+    @property
+    def _nodes(self) -> list[str]:
+        return [node for story in self.stories for node in (RACK if story.subject == SWITCH else [story.subject])]
 
     async def set_up(self, sandbox: Sandbox) -> None:
         async def add(node: str) -> None:
@@ -133,7 +142,7 @@ class WholeNode:
             await serve_on(sandbox, node, gpus_per_pod=2, may_move=False)
 
         await sandbox.api.create(POLICIES, manifests.policy(POOL, _POLICY))
-        await asyncio.gather(*map(add, (FLAPPING, THROTTLED, MAINTAINED, *RACK)))
+        await asyncio.gather(*map(add, self._nodes))
 
     async def _fail_switch(self, sandbox: Sandbox) -> None:
         for node in RACK:
@@ -149,13 +158,16 @@ class WholeNode:
 
     async def _play_network(self, sandbox: Sandbox) -> None:
         # One after the other, or the flapping port would be put down to the switch.
-        await _flap(sandbox)
-        await self._fail_switch(sandbox)
-        for node in (FLAPPING, *RACK):
+        if FLAPPING in self._nodes:
+            await _flap(sandbox)
+        if RACK[0] in self._nodes:
+            await self._fail_switch(sandbox)
+        for node in {FLAPPING, *RACK} & set(self._nodes):
             await _until(sandbox, node, _has_ended)
 
     async def play(self, sandbox: Sandbox) -> None:
-        await asyncio.gather(self._play_network(sandbox), _throttle(sandbox), _maintain(sandbox))
+        alone = {THROTTLED: _throttle, MAINTAINED: _maintain}
+        await asyncio.gather(self._play_network(sandbox), *(alone[n](sandbox) for n in self._nodes if n in alone))
 
     async def _result_of_switch(self, sandbox: Sandbox) -> Result:
         rack = [await read_back(sandbox, node) for node in RACK]
@@ -165,11 +177,12 @@ class WholeNode:
         sizes = " and ".join(map(str, self.incident_sizes))
         return Result(_row(SWITCH, rack), problems, sizes and f"{sizes} nodes were one shared incident")
 
+    async def _result(self, sandbox: Sandbox, subject: str) -> Result:
+        if subject == SWITCH:
+            return await self._result_of_switch(sandbox)
+        found = await read_back(sandbox, subject)
+        note = "it is held until a person releases it" if found.node.cordoned else ""
+        return Result(_row(subject, [found]), _problems(found, _CODES[subject], 1, returns=subject != THROTTLED), note)
+
     async def results(self, sandbox: Sandbox) -> Sequence[Result]:
-        results = []
-        codes = {FLAPPING: Code.PORT_FLAPPING, THROTTLED: Code.THERMAL_SLOWDOWN, MAINTAINED: "maintenance"}
-        for node, code in codes.items():
-            found = await read_back(sandbox, node)
-            note = "it is held until a person releases it" if found.node.cordoned else ""
-            results.append(Result(_row(node, [found]), _problems(found, code, 1, returns=node != THROTTLED), note))
-        return [*results, await self._result_of_switch(sandbox)]
+        return [await self._result(sandbox, story.subject) for story in self.stories]

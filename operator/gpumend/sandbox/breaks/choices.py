@@ -1,0 +1,50 @@
+"""The ways to break a simulated node. The command imports this for its help, so it imports nothing heavy."""
+
+from enum import StrEnum
+
+
+class What(StrEnum):
+    XID = "xid"
+    LOG = "log"
+    HANG = "hang"
+    FAILING_RESET = "failing-reset"
+    STUCK = "stuck"
+    LAG = "lag"
+    CANARY = "canary"
+    MISCALCULATE = "miscalculate"
+    SLOW = "slow"
+    HEAT = "heat"
+    POWER_BRAKE = "power-brake"
+    PORT_DOWN = "port-down"
+    PORT_FLAP = "port-flap"
+    NIC_FIRMWARE = "nic-firmware"
+    NOTICE = "notice"
+    HUNG_JOB = "hung-job"
+    LOST_RANK = "lost-rank"
+
+
+class CuredBy(StrEnum):
+    RESET = "reset"
+    REBOOT = "reboot"
+    PERSON = "person"
+
+
+MEANINGS = {
+    What.XID: "a GPU logs the Xid whose code is DETAIL, by default 119",
+    What.LOG: "the kernel logs DETAIL, with the GPU's address for {pci}",
+    What.HANG: "the driver hangs, and logs nothing",
+    What.FAILING_RESET: "a GPU times out, and its reset fails",
+    What.STUCK: "a pod's GPUs spin at 100%",
+    What.LAG: "one of a pod's GPUs keeps falling to 0%",
+    What.CANARY: "the check after a repair cannot run",
+    What.MISCALCULATE: "a card gives wrong results in the load test",
+    What.SLOW: "a card runs the load test at half speed",
+    What.HEAT: "a fan fails, and a busy GPU slows down",
+    What.POWER_BRAKE: "the power supply slows a GPU down",
+    What.PORT_DOWN: "an InfiniBand cable fails",
+    What.PORT_FLAP: "a port's link drops three times",
+    What.NIC_FIRMWARE: "a NIC's firmware dies",
+    What.NOTICE: "the cloud gives notice of maintenance",
+    What.HUNG_JOB: "the node's rank sleeps, and the rest of its job waits",
+    What.LOST_RANK: "a rank's GPU falls off the bus, and its job waits",
+}

@@ -1,0 +1,173 @@
+"""What each break does to a simulated machine. Each returns a sentence that says so."""
+
+from collections.abc import Callable
+
+from gpumend.api.vocabulary import Kind, Remedy, Severity
+from gpumend.detect import catalog
+from gpumend.observe.text import counted
+from gpumend.sandbox.breaks.choices import CuredBy, What
+from gpumend.sandbox.breaks.target import Rank, Refused, Target
+from gpumend.sandbox.gpus import THROTTLED_MHZ, Cure, Symptom, Throttle
+from gpumend.sandbox.incidents import OLD_PTX
+from gpumend.sandbox.load import LoadTrouble
+
+GSP_TIMEOUT_XID = 119
+_CURES = {CuredBy.RESET: Cure.RESET, CuredBy.REBOOT: Cure.REBOOT, CuredBy.PERSON: Cure.NOTHING}
+_REMEDIES = {Remedy.RESET_GPU: Cure.RESET, Remedy.REBOOT_NODE: Cure.REBOOT}
+_CURE_SENTENCES = {
+    Cure.RESET: "A reset cures it.",
+    Cure.REBOOT: "A reboot cures it.",
+    Cure.NOTHING: "Only --mend cures it.",
+}
+
+
+def _break_gpu(target: Target, symptom: Symptom, usual_cure: Cure, *, refuses_reset: bool = False) -> str:
+    """Breaks the GPU, and says what cures it."""
+    cure = _CURES[target.request.cured_by] if target.request.cured_by else usual_cure
+    target.machine.break_gpu(target.gpu_index(), symptom, cure, refuses_reset=refuses_reset)
+    return _CURE_SENTENCES[cure]
+
+
+def _xid(target: Target) -> str:
+    code, gpu = int(target.request.detail or GSP_TIMEOUT_XID), target.gpu()
+    entry, logged = catalog.XIDS.get(code, catalog.UNKNOWN_XID), f"GPU {gpu.pci} logged Xid {code}."
+    if entry.kind is Kind.LOST and target.request.cured_by is CuredBy.RESET:
+        raise Refused("no reset reaches a GPU that has fallen off the bus.")
+    if entry.severity is Severity.INFO and not target.request.cured_by:
+        target.machine.log_xid(target.gpu_index(), code)
+        return f"{logged} It still works."
+    gpu.xid = code
+    symptom = Symptom.LOST if entry.kind is Kind.LOST else Symptom.XID_119 if code == GSP_TIMEOUT_XID else Symptom.XID
+    return f"{logged} {_break_gpu(target, symptom, _REMEDIES.get(entry.remedy, Cure.NOTHING))}"
+
+
+def _log(target: Target) -> str:
+    line = target.request.detail or ""
+    if "{pci}" in line or target.request.gpu is not None:
+        line = line.replace("{pci}", target.gpu().pci)
+    target.machine.log(line)
+    return f"the kernel logged: {line}"
+
+
+def _hang(target: Target) -> str:
+    return f"the driver hangs on GPU {target.gpu().pci}. {_break_gpu(target, Symptom.HANG, Cure.RESET)}"
+
+
+def _failing_reset(target: Target) -> str:
+    cure = _break_gpu(target, Symptom.GSP_TIMEOUT, Cure.REBOOT, refuses_reset=True)
+    return f"GPU {target.gpu().pci} times out, and refuses a reset. {cure}"
+
+
+def _stuck(target: Target) -> str:
+    pod = target.pod()
+    spinning = pod.gpus if target.request.gpu is None else [target.gpu().pci]
+    for index, gpu in enumerate(target.machine.gpus):
+        if gpu.pci in spinning:
+            target.machine.break_gpu(index, Symptom.SPIN, Cure.EVICTION)
+    return f"pod {pod.path} spins at 100% on {counted(len(spinning), 'GPU')} until it ends."
+
+
+def _lag(target: Target) -> str:
+    pod = target.pod()
+    if len(pod.gpus) < 2:
+        raise Refused(f"pod {pod.path} has one GPU, and so none to lag behind.")
+    target.machine.break_gpu(target.gpu_index(), Symptom.LAG, Cure.EVICTION)
+    return f"GPU {target.gpu().pci} keeps falling to 0% until pod {pod.path} ends."
+
+
+def _canary(target: Target) -> str:
+    target.gpu().canary = OLD_PTX
+    return f"the canary cannot run on GPU {target.gpu().pci}. That shows in the checks after a repair."
+
+
+def _spoil_load(target: Target, trouble: LoadTrouble, words: str) -> str:
+    target.machine.spoil_load(target.gpu_index(), trouble)
+    test = f"gpumend maintain {target.node} --step Test"
+    return f"GPU {target.gpu().pci} {words} under load, until --mend. Only a load test shows it: {test}"
+
+
+def _miscalculate(target: Target) -> str:
+    return _spoil_load(target, LoadTrouble.MISCALCULATES, "gives wrong results")
+
+
+def _slow(target: Target) -> str:
+    return _spoil_load(target, LoadTrouble.SLOW, "runs at half speed")
+
+
+def _heat(target: Target) -> str:
+    gpu = target.gpu()
+    gpu.throttle = Throttle.HEAT
+    idle = "" if target.pod_on(gpu) else " It is idle, so nothing shows yet."
+    return f"GPU {gpu.pci} has lost its fan, and runs at {THROTTLED_MHZ} MHz under load.{idle}"
+
+
+def _power_brake(target: Target) -> str:
+    target.gpu().throttle = Throttle.POWER_BRAKE
+    return f"the power brake holds GPU {target.gpu().pci} at {THROTTLED_MHZ} MHz."
+
+
+def _port_down(target: Target) -> str:
+    target.machine.set_port(index := target.port_index(), up=False)
+    return f"port {target.machine.ports[index].name} is down. {_CURE_SENTENCES[Cure.NOTHING]}"
+
+
+def _port_flap(target: Target) -> str:
+    target.machine.flap_port(index := target.port_index())
+    return f"port {target.machine.ports[index].name} dropped its link three times, and is up."
+
+
+def _nic_firmware(target: Target) -> str:
+    target.machine.kill_nic_firmware(index := target.port_index())
+    return f"the firmware of {target.machine.ports[index].name} is dead. {_CURE_SENTENCES[Cure.REBOOT]}"
+
+
+def _ranks_on_several_nodes(target: Target) -> list[Rank]:
+    ranks = target.ranks_of_job()
+    if all(rank.machine is target.machine for rank in ranks):
+        raise Refused("no job of several nodes runs on it. To find one: kubectl get pods -A -o wide")
+    return ranks
+
+
+def _make_wait(ranks: list[Rank]) -> str:
+    """Has these ranks spin, as they do in a collective, and says so."""
+    for rank in ranks:
+        rank.machine.break_gpu(rank.gpu, Symptom.SPIN, Cure.EVICTION)
+    return f"{counted(len(ranks), 'other GPU')} of job/{ranks[0].job.workload.name} wait for it."
+
+
+def _hung_job(target: Target) -> str:
+    ranks = _ranks_on_several_nodes(target)
+    sleeper = next(rank for rank in ranks if rank.machine is target.machine)
+    target.machine.idle_rank(sleeper.gpu)
+    return f"a rank sleeps. {_make_wait([rank for rank in ranks if rank is not sleeper])}"
+
+
+def _lost_rank(target: Target) -> str:
+    ranks = _ranks_on_several_nodes(target)
+    here = [rank for rank in ranks if rank.machine is target.machine]
+    lost = next((rank for rank in here if rank.gpu == target.gpu_index()), here[0])
+    cure = _CURES[target.request.cured_by or CuredBy.REBOOT]
+    target.machine.break_gpu(lost.gpu, Symptom.LOST, cure)
+    waiting = _make_wait([rank for rank in ranks if rank is not lost])
+    return f"GPU {target.machine.gpus[lost.gpu].pci} fell off the bus. {waiting} {_CURE_SENTENCES[cure]}"
+
+
+EFFECTS: dict[What, Callable[[Target], str]] = {
+    What.XID: _xid,
+    What.LOG: _log,
+    What.HANG: _hang,
+    What.FAILING_RESET: _failing_reset,
+    What.STUCK: _stuck,
+    What.LAG: _lag,
+    What.CANARY: _canary,
+    What.MISCALCULATE: _miscalculate,
+    What.SLOW: _slow,
+    What.HEAT: _heat,
+    What.POWER_BRAKE: _power_brake,
+    What.PORT_DOWN: _port_down,
+    What.PORT_FLAP: _port_flap,
+    What.NIC_FIRMWARE: _nic_firmware,
+    What.HUNG_JOB: _hung_job,
+    What.LOST_RANK: _lost_rank,
+}
+"""A notice is no part of the machine: it is a condition of the Node."""

@@ -1,0 +1,72 @@
+"""What a person with a screwdriver would do. Each function mends one kind of part, and names those that it mended."""
+
+from collections.abc import Callable, Iterator
+
+from gpumend.sandbox.breaks.choices import What
+from gpumend.sandbox.breaks.target import Target
+from gpumend.sandbox.gpus import Cure, Symptom, Throttle
+
+
+def _job(target: Target) -> Iterator[str]:
+    ranks = target.ranks_of_job()
+    waiting = [rank for rank in ranks if rank.machine.gpus[rank.gpu].symptom is Symptom.SPIN]
+    if all(rank.machine is target.machine for rank in waiting):
+        return
+    for rank in ranks:
+        rank.machine.resume_rank(rank.gpu)
+    for rank in waiting:
+        rank.machine.treat(Cure.EVICTION, [rank.machine.gpus[rank.gpu]])
+    yield f"job/{ranks[0].job.workload.name}"
+
+
+def _cards(target: Target) -> Iterator[str]:
+    for gpu in target.gpus_to_mend():
+        if gpu.symptom:
+            target.machine.treat(Cure.NOTHING, [gpu])
+            yield f"GPU {gpu.pci}"
+
+
+def _canaries(target: Target) -> Iterator[str]:
+    for gpu in target.gpus_to_mend():
+        if gpu.canary:
+            gpu.canary = None
+            yield f"the canary on GPU {gpu.pci}"
+
+
+def _weak_cards(target: Target) -> Iterator[str]:
+    for gpu in target.gpus_to_mend():
+        if target.machine.fails_under_load(gpu):
+            target.machine.spoil_load(target.machine.gpus.index(gpu), None)
+            yield f"what failed under load on GPU {gpu.pci}"
+
+
+def _throttles(target: Target) -> Iterator[str]:
+    for gpu in target.gpus_to_mend():
+        if gpu.throttle:
+            part, gpu.throttle = "fan" if gpu.throttle is Throttle.HEAT else "power supply", None
+            yield f"the {part} of GPU {gpu.pci}"
+
+
+def _ports(target: Target) -> Iterator[str]:
+    for port in target.ports_to_mend():
+        if port.firmware_dead or not port.up:
+            part = "firmware" if port.firmware_dead else "cable"
+            port.up, port.firmware_dead = True, False
+            yield f"the {part} of {port.name}"
+
+
+# A job goes first: it is known to hang by its GPUs, which `_cards` would mend.
+_MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
+    _job: (What.HUNG_JOB, What.LOST_RANK),
+    _cards: (What.XID, What.HANG, What.FAILING_RESET, What.STUCK, What.LAG, What.LOST_RANK),
+    _canaries: (What.CANARY,),
+    _weak_cards: (What.MISCALCULATE, What.SLOW),
+    _throttles: (What.HEAT, What.POWER_BRAKE),
+    _ports: (What.PORT_DOWN, What.PORT_FLAP, What.NIC_FIRMWARE),
+}
+
+
+def mend(target: Target) -> list[str]:
+    """Mends the kind of part that the request names, or every kind. Returns the parts that were broken."""
+    what = target.request.what
+    return [part for mender, kinds in _MENDS.items() if what in (None, *kinds) for part in mender(target)]
