@@ -220,7 +220,7 @@ def test_a_card_that_breaks_fails_the_order_and_raises_no_fault():
     assert (node.verify().state, node.outcomes[1], node.faults, len(node.runs)) == ("Failed", "Failed", [], 1)
 
 
-@pytest.mark.parametrize(("cured", "state", "faults"), [(True, "Succeeded", []), (False, "Failed", [HOT, SLOW])])
+@pytest.mark.parametrize(("cured", "state", "faults"), [(True, "Succeeded", []), (False, "Failed", [HOT])])
 def test_the_load_test_decides_whether_a_hot_card_is_cured(cured, state, faults):
     node = Node()
     node.work(FIRST, SECOND, THIRD)

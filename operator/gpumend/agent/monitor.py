@@ -19,7 +19,7 @@ from gpumend.agent.faults import FaultTracker
 from gpumend.agent.intervals import Intervals as Intervals
 from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus, RdmaPort
 from gpumend.api.load import LoadOutcome
-from gpumend.api.vocabulary import CheckName, CheckState
+from gpumend.api.vocabulary import CheckName, CheckState, Severity
 from gpumend.detect.gpu.activity import ActivityTracker
 from gpumend.detect.gpu.load_verdict import LoadVerdict
 from gpumend.detect.gpu.slowdown import SlowdownRule
@@ -264,8 +264,10 @@ class HostMonitor:
         """Records the verdicts. `gpus` are the cards as they were when the test began."""
         cards = {gpu.pci: gpu for gpu in gpus}
         self._judge_cards()  # A fault that was released meanwhile must not take a new one with it.
+        slowdowns = (fault for fault in self.faults.current() if fault.check == CheckName.SLOWDOWN)
+        throttled = {fault.pci for fault in slowdowns if fault.severity is not Severity.INFO and not fault.preexisting}
         for verdict in verdicts:
-            self._load_rule.record(cards[verdict.pci], verdict)
+            self._load_rule.record(cards[verdict.pci], verdict, throttled=verdict.pci in throttled)
             if verdict.result.outcome == LoadOutcome.PASSED:
                 cast(SlowdownRule, self.checks[CheckName.SLOWDOWN].rule).passed_load_test(verdict.pci)
         self._judge_cards()

@@ -46,12 +46,14 @@ class LoadTestRule(Rule[Cards]):
     def has_been_wrong(self, gpu: Gpu) -> bool:
         return bool(self._faults[_card(gpu)].keys() & {Code.WRONG_RESULT, UNCONFIRMED})
 
-    def record(self, gpu: Gpu, verdict: LoadVerdict) -> None:
+    def record(self, gpu: Gpu, verdict: LoadVerdict, *, throttled: bool = False) -> None:
+        """A `throttled` card has a fault already that says why it is slow, and that waits for the cause to pass."""
         self._results[_card(gpu)] = verdict.result
         faults = self._faults[_card(gpu)]
         if verdict.result.outcome == LoadOutcome.PASSED:
             faults.pop(Code.SLOW_UNDER_LOAD, None)
-        faults.update({str(found.code): found.message for found in verdict.findings})
+        news = (found for found in verdict.findings if not (throttled and found.code == Code.SLOW_UNDER_LOAD))
+        faults.update({str(found.code): found.message for found in news})
         if Code.WRONG_RESULT in faults:
             faults.pop(UNCONFIRMED, None)
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 from gpumend.api.base import Json, span
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import RemediationStatus, WaitReason
-from gpumend.api.vocabulary import Code, Phase, StepKind
+from gpumend.api.vocabulary import Code, Phase
 from gpumend.kube.resources import POLICIES
 from gpumend.sandbox import manifests, notices
 from gpumend.sandbox.cluster import Sandbox
@@ -37,11 +37,7 @@ STORIES = (
     Story("notice", MAINTAINED, "The cloud gives notice of maintenance"),
     Story("switch", SWITCH, "A switch fails under eight nodes, and recovers", also_told=RACK[:1]),
 )
-_CODES: dict[str, set[str]] = {
-    FLAPPING: {Code.PORT_FLAPPING},
-    THROTTLED: {Code.THERMAL_SLOWDOWN, Code.SLOW_UNDER_LOAD},
-    MAINTAINED: {"maintenance"},
-}
+_CODES = {FLAPPING: Code.PORT_FLAPPING, THROTTLED: Code.THERMAL_SLOWDOWN, MAINTAINED: "maintenance"}
 
 _POLICY: Json = {
     **POLICY,
@@ -82,7 +78,7 @@ async def _flap(sandbox: Sandbox) -> None:
 
 async def _throttle(sandbox: Sandbox) -> None:
     sandbox.nodes[THROTTLED].machine.throttle_gpu(0)
-    await _until(sandbox, THROTTLED, _has_ended)
+    await _until(sandbox, THROTTLED, _waits_drained)
 
 
 async def _maintain(sandbox: Sandbox) -> None:
@@ -92,15 +88,14 @@ async def _maintain(sandbox: Sandbox) -> None:
     await _until(sandbox, MAINTAINED, _has_ended)
 
 
-def _problems(found: Readback, codes: set[str], evictions: int, *, returns: bool) -> list[str]:
+def _problems(found: Readback, code: str, evictions: int, *, returns: bool) -> list[str]:
     statuses = [record.status for record in found.records]
-    steps = [step.rung for status in statuses for step in status.steps]
     asks = any(status.waiting and status.waiting.needs_person for status in statuses)
     return differences(
         {
-            "the fault": ({fault.code for status in statuses for fault in status.faults}, codes),
-            "the phase": ([status.phase for status in statuses], [Phase.SUCCEEDED if returns else Phase.QUARANTINED]),
-            "the list of other steps": (steps, [] if returns else [StepKind.QUARANTINE]),
+            "the fault": ({fault.code for status in statuses for fault in status.faults}, {code}),
+            "the phase": ([status.phase for status in statuses], [Phase.SUCCEEDED if returns else Phase.WAITING]),
+            "the list of other steps": ([step.rung for status in statuses for step in status.steps], []),
             "pods evicted": (found.evicted, evictions),
             "cordoned before": (any(status.cordoned_at for status in statuses), True),
             "cordoned": (found.node.cordoned, not returns),
@@ -178,7 +173,7 @@ class WholeNode:
         rack = [await read_back(sandbox, node) for node in RACK]
         problems = differences({"the size of each shared incident": (self.incident_sizes, [len(RACK)])})
         for found in rack:
-            problems += [f"{found.node.name}: {each}" for each in _problems(found, {Code.PORT_DOWN}, 0, returns=True)]
+            problems += [f"{found.node.name}: {each}" for each in _problems(found, Code.PORT_DOWN, 0, returns=True)]
         sizes = " and ".join(map(str, self.incident_sizes))
         return Result(_row(SWITCH, rack), problems, sizes and f"{sizes} nodes were one shared incident")
 
@@ -186,7 +181,7 @@ class WholeNode:
         if subject == SWITCH:
             return await self._result_of_switch(sandbox)
         found = await read_back(sandbox, subject)
-        note = "it was slow in the load test too, and waits for a person" if found.node.cordoned else ""
+        note = "it is held until a person releases it" if found.node.cordoned else ""
         return Result(_row(subject, [found]), _problems(found, _CODES[subject], 1, returns=subject != THROTTLED), note)
 
     async def results(self, sandbox: Sandbox) -> Sequence[Result]:
