@@ -1,5 +1,6 @@
-"""A job with a member whose agent is late or silent, or whose node has planned work."""
+"""A job with a member whose agent is late or silent, whose node has planned work, or that is replaced at once."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -128,3 +129,23 @@ def test_a_job_that_loses_a_member_to_a_deadline_is_restarted_while_the_node_sta
     stall.begin("hang", 16)
     assert stall.status["phase"] == "Restarted" and stall.evicted == list(world.boxes)
     assert waiting(world, "n2") == "InMaintenance"
+
+
+def test_a_pod_that_is_replaced_under_its_name_within_the_faults_second_is_a_new_pod():
+    stall = Stall()
+    world, old = stall.world, stall.pods["n1"]
+    world.on_evict = lambda *_: None
+    world.now = world.now.replace(microsecond=0) + timedelta(seconds=1.1)
+    world.fault("n2", GPUS[0])
+    world.calm_down()
+    assert old.conditions
+
+    world.now += timedelta(seconds=0.5)
+    for box in world.boxes.values():
+        box.pods.clear()
+    new = replace(old, created=world.now.replace(microsecond=0), conditions=[])
+    world.boxes["n0"].pods.append(new)  # On another node, which gives it another UID.
+    world.calm_down()
+    world.now += timedelta(seconds=5)
+    world.calm_down()
+    assert not new.conditions and stall.status["phase"] == "Ended"

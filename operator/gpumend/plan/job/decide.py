@@ -125,7 +125,7 @@ def _hung(
 def _ended(job: Membership, status: IncidentStatus, finding: JobFinding) -> IncidentStatus:
     if finding.diagnosis is Diagnosis.POD_BY_POD:
         message = "its pods run independently, so each stuck one is dealt with on its own"
-    elif any(member.running and member.pod.created <= (status.started_at or job.view.now) for member in job.with_gpus):
+    elif any(job.was_there_at(member, status.started_at or job.view.now) for member in job.running):
         message = "the job carried on"
     else:
         message = "none of the pods that it had is running any more"

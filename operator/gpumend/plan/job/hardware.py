@@ -37,7 +37,7 @@ def pods_to_mark(job: Membership, started_at: datetime) -> list[tuple[Member, st
     everyone = [(member, critical) for member in job.view.members] if critical else []
     for member, fault in (*acted_on, *everyone):
         # A pod that came later is a replacement, and its own failure should count.
-        old = member.pod.created <= max(started_at, fault.began)
+        old = job.was_there_at(member, max(started_at, fault.began))
         if old and not (member.marked or member.deleted_at) and (member.present or member.failed):
             found.setdefault(member.pod.uid, (member, f"{fault.record.title} on node {fault.record.node}"))
     return list(found.values())
@@ -49,7 +49,7 @@ def still_matters(job: Membership, status: IncidentStatus) -> bool:
         return True
     if not status.faults or status.hung_since or status.started_at is None:
         return False
-    survivors = any(member.present and member.pod.created <= status.started_at for member in job.with_gpus)
+    survivors = any(member.present and job.was_there_at(member, status.started_at) for member in job.with_gpus)
     return survivors and job.view.now < status.started_at + STAYS_OPEN
 
 

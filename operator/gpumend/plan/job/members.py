@@ -76,6 +76,20 @@ class Membership:
     def running(self) -> list[Member]:
         return [member for member in self.with_gpus if member.running]
 
+    def was_there_at(self, member: Member, time: datetime) -> bool:
+        """Whether a pod existed at this time.
+
+        Creation times are whole seconds, and a StatefulSet can replace a pod within one. The new pod has the old name.
+        """
+        return member.pod.created <= time and self._name_freed_at.get(member.pod.uid, time) <= time
+
+    @cached_property
+    def _name_freed_at(self) -> dict[str, datetime]:
+        """For each pod that has taken a deleted member's name: when that one was gone."""
+        deleted = sorted((each.deleted_at, each.pod.name) for each in self.view.members if each.deleted_at)
+        freed = {name: at for at, name in deleted}
+        return {m.pod.uid: freed[m.pod.name] for m in self.view.members if not m.deleted_at and m.pod.name in freed}
+
     @cached_property
     def last_restart(self) -> datetime | None:
         """When the job's last finished restart began. A fault from before that has been dealt with."""
