@@ -149,3 +149,20 @@ def test_a_pod_that_is_replaced_under_its_name_within_the_faults_second_is_a_new
     world.now += timedelta(seconds=5)
     world.calm_down()
     assert not new.conditions and stall.status["phase"] == "Ended"
+
+
+def test_a_second_fault_under_a_pod_that_has_left_opens_no_second_incident():
+    stall = Stall()
+    world = stall.world
+    world.on_evict = lambda *_: None
+    world.fault("n2", GPUS[0])
+    world.calm_down()
+    for pod in stall.pods.values():
+        pod.failed_at = world.now
+    world.calm_down()
+    assert stall.status["phase"] == "Ended"
+
+    world.now += timedelta(seconds=1)
+    world.fault("n2", GPUS[0], id="the same, as NVML sees it")
+    world.calm_down()
+    assert len(world.incidents(stall.job)) == 1

@@ -17,9 +17,15 @@ def _key(fault: NodeFault) -> tuple[str, str, datetime]:
 
 
 def new_faults(job: Membership) -> list[NodeFault]:
-    """The faults under the job that no incident has recorded."""
+    """The faults under the job that no incident has recorded.
+
+    One failure often shows as several faults. One that comes after the pod and its incident have ended is no news.
+    """
     recorded = {_key(fault) for incident in job.view.own_incidents for fault in incident.status.faults}
-    found = {_key(fault.record): fault.record for _, fault in job.under_faults}
+    closed = (incident.status for incident in job.view.own_incidents if incident.status.phase.closed)
+    named = {suspect.pod_uid for status in closed if status.faults for suspect in status.suspects}
+    news = (fault for member, fault in job.under_faults if member.present or member.pod.uid not in named)
+    found = {_key(fault.record): fault.record for fault in news}
     return [fault for key, fault in found.items() if key not in recorded]
 
 
