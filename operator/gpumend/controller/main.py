@@ -197,6 +197,8 @@ class Operator:
         while True:
             name = await self.queue.take()
             try:
+                if self.fleet.priority(name) is Priority.ROUTINE:
+                    await self.fleet.backlog.give_way()
                 await self._watches.working.wait()
                 outages = self._watches.outages
                 await self.reconciler.reconcile(name)

@@ -11,6 +11,9 @@ STORM_CORDONS = 8
 STORM_GAP = 0.5
 """That many cordons, with no pause this long between them, are a storm."""
 LONGEST_CORDONS_ONLY = 20.0
+ROUTINE_AT_ONCE = 4
+SLOW_PASS = 1.0
+"""A routine pass that has taken this long no longer counts, so that calls which hang hold up no other node."""
 
 
 class Priority(IntEnum):
@@ -23,6 +26,8 @@ class WorkQueue:
     """A priority queue of names for the workers.
 
     In a storm it hands out only cordons for a while, since recording the first would slow down the last.
+    Only a few routine names are out at a time. A hung job queues a thousand, and a cordon must find a free worker and
+    an event loop with short turns.
     """
 
     def __init__(self) -> None:
@@ -30,6 +35,8 @@ class WorkQueue:
         self._arrivals = itertools.count()
         self._wanted: dict[str, Priority] = {}
         self._busy: set[str] = set()
+        self._routine: dict[str, float] = {}
+        """The busy names that were routine, and when they were handed out. The oldest is first."""
         self._idle: deque[asyncio.Future[None]] = deque()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._resume_timer: asyncio.TimerHandle | None = None
@@ -76,9 +83,16 @@ class WorkQueue:
             return 0
         return max(0, min(self._last_cordon + STORM_GAP, self._first_cordon + LONGEST_CORDONS_ONLY) - time.monotonic())
 
+    def _held_back_for(self, priority: Priority) -> float:
+        """For how many seconds, at the most, a name of this priority is not handed out."""
+        left = 0 if priority is Priority.CORDON else self._cordons_only_for()
+        if priority is Priority.ROUTINE and len(self._routine) >= ROUTINE_AT_ONCE:
+            return max(left, list(self._routine.values())[-ROUTINE_AT_ONCE] + SLOW_PASS - time.monotonic())
+        return left
+
     def _next(self) -> str | None:
         while self._heap:
-            if self._heap[0][0] is not Priority.CORDON and (left := self._cordons_only_for()):
+            if left := self._held_back_for(self._heap[0][0]):
                 if self._resume_timer:
                     self._resume_timer.cancel()
                 self._resume_timer = asyncio.get_running_loop().call_later(left, self._wake_worker)
@@ -93,7 +107,8 @@ class WorkQueue:
         while (name := self._next()) is None:
             self._idle.append(asyncio.get_running_loop().create_future())
             await self._idle[-1]
-        del self._wanted[name]
+        if self._wanted.pop(name) is Priority.ROUTINE:
+            self._routine[name] = time.monotonic()
         self._busy.add(name)
         if self._heap:
             self._wake_worker()
@@ -101,5 +116,7 @@ class WorkQueue:
 
     def done(self, name: str) -> None:
         self._busy.discard(name)
+        if self._routine.pop(name, None) and self._heap:
+            self._wake_worker()
         if name in self._wanted:
             self._push(name)

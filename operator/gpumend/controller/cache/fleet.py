@@ -16,6 +16,7 @@ from gpumend.api.policy import Budget
 from gpumend.api.remediation import GpuRemediation, read_remediation
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.controller.cache.across_nodes import AcrossNodes, has_shareable_fault
+from gpumend.controller.cache.backlog import Backlog
 from gpumend.controller.cache.history import History
 from gpumend.controller.cache.packed import Packed, health_of, record_of
 from gpumend.controller.cache.planned import PlannedIndex
@@ -71,6 +72,7 @@ class Fleet:
         """Called when a consistent read gives an older version than the one held, as after a restore of etcd."""
         self.ledger = Ledger()
         self.history = History()
+        self.backlog = Backlog()
         self.across = AcrossNodes()
         self.planned = PlannedIndex()
         self.covered: Counter[str] = Counter()

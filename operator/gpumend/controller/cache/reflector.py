@@ -102,7 +102,8 @@ class Reflector:
                 async for line in watch_lines(response):
                     empty = self._just_listed = False
                     self._set_working(True)
-                    yield line + b"\n"
+                    with self._fleet.backlog.delivering():
+                        yield line + b"\n"
                 if empty and time.monotonic() - opened < SHORTEST_WATCH:
                     raise ApiError(0, "the watch was closed at once")
                 self._set_working(True)

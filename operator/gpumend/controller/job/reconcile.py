@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 SETTLE_AFTER = timedelta(seconds=2)
 """A job is judged once its set of stuck GPUs has not changed for this long."""
 SETTLE_AT_THE_LATEST = timedelta(seconds=45)
-SUMMARIES_AT_ONCE = 25
+SUMMARIES_AT_ONCE = 5
 
 
 class JobReconciler:
@@ -130,6 +130,7 @@ class JobReconciler:
             self.tracker.summarize(tracked, name)
             if count % SUMMARIES_AT_ONCE == SUMMARIES_AT_ONCE - 1:
                 await asyncio.sleep(0)  # A cordon elsewhere must not wait for a large job.
+                await self._fleet.backlog.give_way()
         members = list(tracked.pods.members.values())
         # Nodes may have changed meanwhile. They queue the job again, and until then it counts as unsettled.
         complete = all(member.node in tracked.nodes for member in members if member.node)
