@@ -42,7 +42,6 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in the same hook.
 def pytest_collection_modifyitems(config, items):
     if hasattr(config, "workerinput"):
         spread_over_workers(items)
