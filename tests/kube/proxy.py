@@ -18,6 +18,7 @@ class Proxy:
         """By plural: an HTTP status, "error" for an ERROR event, or "expire" for one with code 410."""
         self.refuse = lambda request: None
         self.failed = 0
+        self.failed_paths = set()
         self.version_offset = 0
         """Added to every resourceVersion. To lower it is to restore etcd, as far as a client can tell."""
         self._watches = set()
@@ -47,6 +48,7 @@ class Proxy:
         fault = self.watch_fault.get(request.path.rpartition("/")[2]) if watching else self.refuse(request)
         if fault:
             self.failed += 1
+            self.failed_paths.add(request.path)
             status = {
                 "kind": "Status",
                 "message": "made to fail",

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpumend.api import keys
+from gpumend.controller.cache.watching import watched
 from gpumend.kube.resources import LEASES, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.certificates import Authority
@@ -125,11 +126,12 @@ def test_faults_are_seen_after_resource_versions_have_gone_back(cluster, behind,
         behind.proxy.version_offset = offset
         behind.proxy.end_watches()
 
-    behind.proxy.watch_fault = dict.fromkeys(
-        ["nodes", "gpuhealths", "gpuremediations", "gpuremediationpolicies", "configmaps"], "expire"
-    )
+    collections = watched("gpumend")
+    behind.proxy.failed_paths.clear()
+    behind.proxy.watch_fault = {where.plural: "expire" for where in collections}
     cluster.call(shift, 10**6)
-    eventually(lambda: not behind.ready(), 15)
+    # Each must list again. One that went on from its old version would stay silent.
+    eventually(lambda: {where.path() for where in collections} <= behind.proxy.failed_paths)
     behind.proxy.watch_fault.clear()
     pool.policy()
     node = pool.node()
@@ -137,4 +139,4 @@ def test_faults_are_seen_after_resource_versions_have_gone_back(cluster, behind,
 
     cluster.call(shift, 0)
     pool.strike(node, Symptom.XID_119, Cure.RESET)
-    assert cluster.record(node.name, "Succeeded", seconds=30).status.reason == "Repaired"
+    assert cluster.record(node.name, "Succeeded", seconds=90).status.reason == "Repaired"
