@@ -12,6 +12,8 @@ LAUNCH_SECONDS = 0.25
 """Several times what the host needs to make the next inputs, and far below a display's watchdog."""
 _FIRST_ROUNDS = 256
 """Milliseconds on any card, and enough for a thread to meet every case."""
+_MOST_ROUNDS = 2**31 - 1
+"""The kernel counts them in 32 bits, whatever the card's timer has said."""
 
 
 class Arithmetic:
@@ -29,7 +31,7 @@ class Arithmetic:
         rounds, seconds = 0, 0.0
         while not rounds or time.monotonic() < until:
             wanted = min(LAUNCH_SECONDS, until - time.monotonic())
-            now = max(_FIRST_ROUNDS, round(wanted * self._rounds_per_second))
+            now = min(max(_FIRST_ROUNDS, round(wanted * self._rounds_per_second)), _MOST_ROUNDS)
             took = self._launch(now)
             self._rounds_per_second = now / took
             rounds, seconds = rounds + now, seconds + took
