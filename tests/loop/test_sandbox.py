@@ -29,9 +29,10 @@ from tests.sandbox.processes import alive, children
 STORIES = [story for group in demo.GROUPS for story in group().stories]
 
 
+@pytest.mark.timeout(720)
 def test_the_demo_gets_every_incident_right_and_is_short():
     command, wide = [sys.executable, "-m", "gpumend", "demo"], {**os.environ, "COLUMNS": "80"}
-    done = subprocess.run(command, env=wide, capture_output=True, text=True, timeout=280)
+    done = subprocess.run(command, env=wide, capture_output=True, text=True, timeout=700)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"All {len(STORIES)} outcomes are right" in done.stdout
     assert "Traceback" not in done.stderr

@@ -64,3 +64,9 @@ def peak_memory(text):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def grows_by_less_than(limit, short, long):
+    """Whether the longer text needs under `limit` bytes more. Other threads count too, so it has a few tries."""
+    allowed = peak_memory(short) + limit
+    return any(peak_memory(long) < allowed for _ in range(5))

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.offline.reading import damaged, peak_memory, review, seeded, survives, verdicts
+from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
 
 OWN = "[Dec 25 2026 04:10:59] [{}] [tid 77] {}\n".format
 JOURNAL = "Dec 25 04:10:59 gpu-1 {}: {}\n".format
@@ -39,4 +39,4 @@ def test_a_damaged_log_gives_a_verdict_or_a_reason(chance):
 
 def test_memory_is_flat():
     log = "".join(CASES)
-    assert peak_memory(log * 200) < peak_memory(log * 50) + 50_000
+    assert grows_by_less_than(50_000, log * 50, log * 200)

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gpumend.offline.nvidia_smi import xml_form
 from gpumend.offline.review import Unreadable
-from tests.offline.reading import damaged, peak_memory, review, seeded, survives, verdicts
+from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
 
 GPU = "0000:4a:00"
 BUS = "00000000:4A:00.0"
@@ -236,7 +236,7 @@ def test_damaged_output_gives_a_verdict_or_a_reason(text, chance):
 
 @pytest.mark.parametrize("text", [table(), query(), xml(), over_time(["1 %, 1 %, 1 W"] * 9)], ids=lambda text: text[:9])
 def test_memory_is_flat(text):
-    assert peak_memory(text * 300) < peak_memory(text * 100) + 50_000
+    assert grows_by_less_than(50_000, text * 100, text * 300)
 
 
 def test_the_number_of_gpus_is_limited():

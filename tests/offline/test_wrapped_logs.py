@@ -9,7 +9,7 @@ from gpumend.offline import files, text_file
 from gpumend.offline.search import WordFinder
 from tests.detect.test_kernel import names
 from tests.detect.test_kernel_families import CASES, LOST
-from tests.offline.reading import damaged, peak_memory, review, seeded, summary, survives, verdicts
+from tests.offline.reading import damaged, grows_by_less_than, review, seeded, summary, survives, verdicts
 
 FOUND = ["0000:3b:00/Lost/79 Critical RebootNode"]
 WRAPPERS = {
@@ -82,7 +82,7 @@ def test_a_damaged_log_gives_a_verdict_or_a_reason(wrapper, case, chance):
 
 def test_memory_is_flat():
     log = "".join(wrap(LOST) + "\n" for wrap in WRAPPERS.values())
-    assert peak_memory(log * 400) < peak_memory(log * 40) + 100_000
+    assert grows_by_less_than(100_000, log * 40, log * 400)
 
 
 @seeded

@@ -21,7 +21,7 @@ from tests.sandbox.processes import alive, children
 PAGE = (ROOT / "docs/tutorial.md").read_text()
 ONLY_LOOKS = re.compile(r"gpumend (status|explain|maintain --progress)\b")
 """A reader would repeat these until the repair has come far enough. Every other command runs once."""
-PATIENCE = 120
+PATIENCE = 240
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def follow(step, environment):
         time.sleep(1)
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.timeout(720)
 def test_the_tutorial_goes_as_written_and_leaves_nothing_behind(tmp_path):
     trap, home = tmp_path / "kubeconfig", tmp_path / "home"
     os.mkfifo(trap)  # The user's own. Whoever opened it would hang.

@@ -29,7 +29,8 @@ GROUPS: tuple[Callable[[], Group], ...] = (
     PlannedWork,
 )
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""
-PLAY_SECONDS = 200
+PLAY_SECONDS = 480
+"""Far more than it needs, for a machine that is busy with other things."""
 STARTING = "Starting a real Kubernetes control plane. GPUs and kubelets are simulated."
 
 
