@@ -141,7 +141,7 @@ def test_a_flood_of_lines_costs_a_handful_of_writes(cluster, pool):
         count = 0
         async for event in cluster.sandbox.api.watch(HEALTHS, str(before), fields=f"metadata.name={node.name}"):
             count += event["type"] == "MODIFIED"
-            if event["type"] == "MODIFIED" and event["object"]["status"]["faults"][0]["count"] == 40_000:
+            if [fault["count"] for fault in event["object"].get("status", {}).get("faults", [])] == [40_000]:
                 return count
         return None
 

@@ -70,7 +70,9 @@ async def _add_nodes(sandbox: Sandbox, names: Sequence[str], gpus: int, labels: 
 async def _train(sandbox: Sandbox, layout: Layout, gpus: int) -> None:
     if layout.training:
         await _add_nodes(sandbox, layout.training, gpus, TRAINING)
-        await sandbox.api.create(JOBS.within(TEAM), training_job(JOB, len(layout.training), TRAINING, gpus))
+        # With a limit for each index, the wait for new pods does not double with every rank that is evicted.
+        job = training_job(JOB, len(layout.training), TRAINING, gpus, backoffLimitPerIndex=0, maxFailedIndexes=0)
+        await sandbox.api.create(JOBS.within(TEAM), job)
         await until_in_use(sandbox, layout.training)
     await _add_nodes(sandbox, layout.idle_training, gpus, TRAINING)  # Last, so that the pods are where `layout` says.
 
