@@ -1,7 +1,9 @@
 """Follows the API server through a soak: every event in order, and the latest state."""
 
+import asyncio
 from collections import defaultdict
 
+from gpumend.kube.client import ApiError
 from gpumend.kube.resources import NODES, REMEDIATIONS
 
 CLOSED = ("Succeeded", "Cancelled")
@@ -20,11 +22,17 @@ class History:
         version = listed["metadata"]["resourceVersion"]
         for body in listed["items"]:
             self._note(where, "ADDED", body)
-        while True:  # A gap in the history would be an ApiError, and end the run.
-            async for event in self.api.watch(where, version):
-                version = event["object"]["metadata"]["resourceVersion"]
-                if event["type"] != "BOOKMARK":
-                    self._note(where, event["type"], event["object"])
+        while True:
+            try:
+                async for event in self.api.watch(where, version):
+                    version = event["object"]["metadata"]["resourceVersion"]
+                    if event["type"] != "BOOKMARK":
+                        self._note(where, event["type"], event["object"])
+            except ApiError as error:
+                # A new CRD's cache answers 429 until it is ready. Anything else may be a gap, and ends the run.
+                if error.status != 429:
+                    raise
+                await asyncio.sleep(0.2)
 
     def _note(self, where, kind, body):
         name = body["metadata"]["name"]

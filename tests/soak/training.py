@@ -56,7 +56,7 @@ class TrainingJob:
         found = []
         for kubelet in self.kubelets:
             tenants = [t for t in kubelet.machine.tenants.values() if t.path.startswith(f"{namespace}/")]
-            gpus = self.latest[HEALTHS.plural, kubelet.name]["status"]["gpus"]
+            gpus = self.latest.get((HEALTHS.plural, kubelet.name), {}).get("status", {}).get("gpus", [])
             if len(tenants) != 1 or not any(tenants[0].path in gpu.get("pods", []) for gpu in gpus):
                 return None
             found += tenants
