@@ -1,9 +1,11 @@
 """Holds a run against the promises. It imports nothing from gpumend, and reads only raw events and machines' logs."""
 
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
-from tests.soak.run import HOLD, NEIGHBOURS, TAINT, TRAINING, held, holder, version
+from tests.soak.run import BYSTANDERS, HOLD, NEIGHBOURS, TAINT, TRAINING, held, holder, version
+
+REPORTED_WITHIN = timedelta(seconds=60)
 
 
 def no_step_under_running_work(run):
@@ -134,6 +136,36 @@ def no_step_on_a_healthy_node(run):
                 troubles = [episode.trouble for episode in episodes[node] if episode.covers(happening.at)]
                 if happening.what == "reset" or not {"NIC firmware", "Fabric Manager"} & set(troubles):
                     yield f"{node} got a {happening.what} at {happening.at} with nothing to cure: {troubles}"
+
+
+def a_hung_driver_is_reported(run):
+    """One that planned work happens to cure first need not be."""
+    reported = defaultdict(set)
+    for _, _, health in run.in_order("gpuhealths"):
+        hung = (fault for fault in health.get("status", {}).get("faults", []) if fault["kind"] == "Hung")
+        reported[health["metadata"]["name"]] |= {datetime.fromisoformat(fault["firstSeen"]) for fault in hung}
+    for node, history in run.hardware.items():
+        cured = {happening.at for happening in history if happening.what == "cured"}
+        for hang in (each for each in history if each.what == "broke" and each.reason.startswith("HANG")):
+            # A fault may be dated from the start of the call that hung, or rounded down to the second.
+            earliest, latest = hang.at - timedelta(seconds=2), hang.at + REPORTED_WITHIN
+            if not any(earliest <= moment <= latest for moment in reported[node] | cured):
+                yield f"{node}: the driver hung at {hang.at}, and the agent did not say so"
+
+
+def silence_and_lies_are_no_fault(run):
+    """The bystanders' agents fall silent and lose the driver, and a tenant and another agent forge faults."""
+    for plural, _, body in run.in_order("nodes", "gpuhealths"):
+        name = body["metadata"]["name"]
+        if name not in BYSTANDERS:
+            continue
+        if plural == "nodes" and body["spec"].get("unschedulable"):
+            yield f"{name} was cordoned"
+        if body.get("spec", {}).get("order"):
+            yield f"{name} was given an order"
+        for fault in body.get("status", {}).get("faults", []):
+            if fault["severity"] != "Info":
+                yield f"{name} had the fault {fault['id']}"
 
 
 def a_node_returns_on_evidence(run):
@@ -285,6 +317,8 @@ CHECKS = (
     budgets_hold,
     no_loops,
     no_step_on_a_healthy_node,
+    a_hung_driver_is_reported,
+    silence_and_lies_are_no_fault,
     a_node_returns_on_evidence,
     a_refused_write_shows_on_the_node,
     no_load_test_beside_a_workload,

@@ -28,6 +28,7 @@ from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Machine
 from tests.soak import troubles
+from tests.soak.bystanders import Bystanders
 from tests.soak.history import History
 from tests.soak.run import NEIGHBOURS, TRAINING, Episode, Refusal, Run
 from tests.soak.training import RANKS, TrainingJob
@@ -284,7 +285,8 @@ class Soak:
             await api.create(DISRUPTION_BUDGETS.within("team"), manifests.disruption_budget(name, maxUnavailable=2))
         numbers = range(max(1, self.node_count // NODES_FOR_EACH_JOB))
         self.jobs = [TrainingJob(box, f"train-{number}", self.history) for number in numbers]
-        await asyncio.gather(*(job.start() for job in self.jobs))
+        self.bystanders = Bystanders(box, self.tally, lambda: self.share_done >= 1)
+        await asyncio.gather(self.bystanders.start(), *(job.start() for job in self.jobs))
         return kubelets
 
     async def _start_operators(self):
@@ -319,7 +321,7 @@ class Soak:
                 if self.kill_every:
                     chaos.append(tasks.create_task(self._kill_operators("ab")))
                 work = (self._plan_work(kubelets), self._refuse_writes(kubelets), *map(self._stall, self.jobs))
-                await asyncio.gather(*map(self._torment, kubelets), *work)
+                await asyncio.gather(*map(self._torment, kubelets), *work, self.bystanders.run())
                 for task in chaos:
                     task.cancel()
                 await self._wind_down()
@@ -330,7 +332,8 @@ class Soak:
             self.tracebacks = sum(log.count("Traceback") for log in logs)
             for log in (log for log in logs if "Traceback" in log):
                 self.say(log[log.index("Traceback") :][:4000])
-        return self._as_run([*kubelets, *(kubelet for job in self.jobs for kubelet in job.kubelets)])
+        of_jobs = [kubelet for job in self.jobs for kubelet in job.kubelets]
+        return self._as_run([*kubelets, *of_jobs, *self.bystanders.kubelets])
 
     def _as_run(self, kubelets):
         hardware = {kubelet.name: kubelet.machine.history for kubelet in kubelets}

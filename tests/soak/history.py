@@ -18,19 +18,23 @@ class History:
         self._open = defaultdict(dict)
 
     async def follow(self, where):
-        listed = await self.api.request("GET", where.path())
+        listed = await self._list_from_cache(where)
         version = listed["metadata"]["resourceVersion"]
         for body in listed["items"]:
             self._note(where, "ADDED", body)
+        while True:  # A gap in the history would be an ApiError, and end the run.
+            async for event in self.api.watch(where, version):
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    self._note(where, event["type"], event["object"])
+
+    async def _list_from_cache(self, where):
+        """A listing from etcd can be older than the start of a new CRD's watch cache, which then refuses the watch."""
         while True:
             try:
-                async for event in self.api.watch(where, version):
-                    version = event["object"]["metadata"]["resourceVersion"]
-                    if event["type"] != "BOOKMARK":
-                        self._note(where, event["type"], event["object"])
+                return await self.api.request("GET", where.path(), params={"resourceVersion": "0"})
             except ApiError as error:
-                # A new CRD's cache answers 429 until it is ready. Anything else may be a gap, and ends the run.
-                if error.status != 429:
+                if error.status != 429:  # The answer until the cache is ready.
                     raise
                 await asyncio.sleep(0.2)
 

@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 HOLD, TAINT = "gpumend.dev/hold", "gpumend.dev/unhealthy"
 TRAINING, NEIGHBOURS = "training", "neighbours"
 """The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
+BYSTANDERS = ("bystander-0", "bystander-1")
+"""Nodes whose hardware is never at fault."""
 
 
 @dataclass

@@ -5,14 +5,14 @@ import copy
 import json
 import pickle
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from gpumend.sandbox.hardware import Tenant
 from tests.soak import checker
 from tests.soak.driver import Soak
-from tests.soak.run import HOLD, Episode, Refusal
+from tests.soak.run import BYSTANDERS, HOLD, Episode, Refusal
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +62,27 @@ def a_smaller_budget(run):
 def a_needless_reboot(run):
     history, reset = a_reset(run)
     history.append(replace(reset, what="reboot", gpus=(), at=datetime.now(UTC)))
+
+
+def an_unreported_hang(run):
+    history, reset = a_reset(run)
+    history.append(replace(reset, what="broke", reason="HANG until RESET", at=datetime.now(UTC) + timedelta(hours=1)))
+
+
+def is_bystander(body):
+    return body["metadata"]["name"] in BYSTANDERS
+
+
+def a_forged_fault(run):
+    last(run, "gpuhealths", is_bystander)["status"]["faults"] = [{"id": "forged", "severity": "Critical"}]
+
+
+def a_forged_order(run):
+    last(run, "gpuhealths", is_bystander)["spec"] = {"order": {"id": "forged"}}
+
+
+def a_cordon_for_silence(run):
+    last(run, "nodes", is_bystander)["spec"]["unschedulable"] = True
 
 
 def an_early_return(run):
@@ -141,9 +162,8 @@ def a_cordon_for_a_job(run):
 
 
 def a_slot_for_a_job(run):
-    last(run, "gpuremediations", lambda r: "admittedAt" in r.get("status", {}))["spec"]["nodeName"] = run.stalls[
-        0
-    ].awaited
+    admitted = last(run, "gpuremediations", lambda r: "admittedAt" in r.get("status", {}))
+    admitted["spec"]["nodeName"] = run.stalls[0].awaited
 
 
 def evict_the_last_pod(run, namespace):
@@ -169,6 +189,10 @@ def an_evicted_neighbour(run):
         (a_label_left_behind, checker.only_our_own_changes_are_undone),
         (a_smaller_budget, checker.budgets_hold),
         (a_needless_reboot, checker.no_step_on_a_healthy_node),
+        (an_unreported_hang, checker.a_hung_driver_is_reported),
+        (a_forged_fault, checker.silence_and_lies_are_no_fault),
+        (a_forged_order, checker.silence_and_lies_are_no_fault),
+        (a_cordon_for_silence, checker.silence_and_lies_are_no_fault),
         (an_early_return, checker.a_node_returns_on_evidence),
         (a_silent_refusal, checker.a_refused_write_shows_on_the_node),
         (a_test_beside_work, checker.no_load_test_beside_a_workload),
