@@ -117,13 +117,19 @@ def test_a_stuck_pod_stays_if_it_says_never_or_has_no_owner(cluster, pool):
 
 @pytest.mark.promise(2)
 def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
-    pods, body = (
-        PODS.within(pool.namespace),
-        {"metadata": {"name": "web-0"}, "spec": manifests.pod_spec(nodeSelector={"no": "node"})},
-    )
-    old = PodFacts.of(cluster.api.create(pods, body))
+    # The pods run, because the API server retries a Pending pod's eviction for ten seconds before it refuses.
+    node, pods = pool.node(agent=False), PODS.within(pool.namespace)
+
+    def start():
+        body = {"metadata": {"name": "web-0"}, "spec": manifests.pod_spec(nodeName=node.name)}
+        created = cluster.api.create(pods, body)
+        eventually(lambda: pool.running(node) == ["web-0"])
+        return PodFacts.of(created)
+
+    old = start()
     cluster.api.delete(pods, "web-0")
-    new = PodFacts.of(cluster.api.create(pods, body))
+    eventually(lambda: cluster.api.get(pods, "web-0") is None)
+    new = start()
 
     async def evict(pod):
         api, fleet = cluster.sandbox.api, Fleet("gpumend", print)
@@ -133,6 +139,6 @@ def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
         await executor.run(fleet.view("any", datetime.now(UTC)), Evict((pod,), "a test"))
 
     cluster.wait(evict(old))
-    assert cluster.api.get(pods, "web-0")["metadata"]["uid"] == new.uid
+    assert pool.running(node) == ["web-0"]
     cluster.wait(evict(new))
-    assert cluster.api.get(pods, "web-0") is None
+    assert pool.running(node) == []
