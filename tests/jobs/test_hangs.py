@@ -6,6 +6,7 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
+from gpumend.api.pause import Pause, stored_end
 from gpumend.kube.resources import DISRUPTION_BUDGETS, HEALTHS, NODES, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
@@ -122,6 +123,19 @@ def test_a_job_that_may_not_be_restarted_is_reported_and_left_alone(cluster, poo
         job.assert_no_node_was_touched()
     finally:
         cluster.api.delete(POLICIES, f"{pool.name}-observe")
+
+
+def test_a_hung_job_is_restarted_when_a_members_pause_expires(cluster, pool):
+    pool.policy(timers=QUICK)
+    job = Training(pool, 2)
+    paused = job.nodes[0]
+    cluster.api.patch(NODES, paused.name, {"metadata": {"annotations": {keys.PAUSED: "mine"}}})
+    job.hang(paused)
+    job.incident("Paused")
+
+    pause = Pause("mine", datetime.now(UTC) + timedelta(seconds=3))
+    cluster.api.patch(NODES, paused.name, {"metadata": {"annotations": {keys.PAUSED_UNTIL: stored_end(pause)}}})
+    assert job.incident("Restarted").status.restart.started_at >= pause.until.replace(microsecond=0)
 
 
 def test_a_job_that_hangs_on_a_failed_switch_is_restarted_only_when_the_switch_is_back(cluster, pool):
