@@ -290,16 +290,12 @@ def drill(
     yes: Yes = False,
 ) -> None:
     """Rehearse with a fault that is marked as fake. The repair is real, as far as the policy allows."""
-    from gpumend.cli.oncall.actions import repair_commands
+    from gpumend.cli.oncall.actions import drill as actions
 
-    _request(
-        flags,
-        lambda at: (
-            repair_commands.clear_drill(at, node)
-            if clear
-            else repair_commands.drill(at, node, kind, remedy, xid, gpu, yes=yes)
-        ),
-    )
+    if clear:
+        _request(flags, partial(actions.clear_drill, name=node))
+    else:
+        _request(flags, partial(actions.drill, name=node, kind=kind, remedy=remedy, xid=xid, gpu=gpu, yes=yes))
 
 
 @with_flags

@@ -1,4 +1,4 @@
-"""`approve`, `repair`, `release` and `drill`. Each writes a request, and the operator does the rest."""
+"""`approve`, `repair` and `release`. Each writes a request, and the operator does the rest."""
 
 import asyncio
 import time
@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
-from gpumend.api.health import Fault, GpuHealth
 from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import (
     Approval,
@@ -19,15 +18,14 @@ from gpumend.api.remediation import (
     WaitReason,
     read_remediation,
 )
-from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source, StepKind, short_pci
+from gpumend.api.vocabulary import Mode, Phase, StepKind, short_pci
 from gpumend.cli.oncall.actions import prompts
 from gpumend.cli.oncall.session import Problem, Session
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather_node
 from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
-from gpumend.detect import catalog
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import HEALTHS, REMEDIATIONS
+from gpumend.kube.resources import REMEDIATIONS
 from gpumend.plan import queries, triage
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.output import events
@@ -36,7 +34,6 @@ from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import Policy
 
 POLL_SECONDS = 0.5
-ATTEMPTS = 5
 NO_OPERATOR = " No operator is running, so nothing happens until one does."
 
 
@@ -65,7 +62,7 @@ def consequence(node: GpuNode, rung: StepKind, gpus: list[str]) -> str:
     return prompts.describe_step(node.repair_for(RemediationSpec(node_name=node.name, step=rung, gpus=gpus)), rung)
 
 
-def _addresses(node: GpuNode, given: list[str]) -> list[str]:
+def pci_addresses(node: GpuNode, given: list[str]) -> list[str]:
     """PCI addresses, from addresses in any spelling or from UUIDs."""
     by_uuid, known = {gpu.uuid: gpu.pci for gpu in node.seen.gpus}, [gpu.pci for gpu in node.seen.gpus]
     has = f" {node.name} has {', '.join(known)}." if known else ""
@@ -230,7 +227,7 @@ async def repair(
     session: Session, name: str, step: StepKind, gpus: list[str], reason: str, *, yes: bool, wait: float | None
 ) -> CommandResult:
     snapshot, node = await gather_node(session, name)
-    policy, gpus, active = _policy(node), _addresses(node, gpus), node.active
+    policy, gpus, active = _policy(node), pci_addresses(node, gpus), node.active
     if active and node.planned and not queries.makes_way(active):
         raise Problem(f"{node.name} is in planned work ({active.status.summary}): {PLUGIN} explain {node.name}")
     if active and not (node.planned or queries.yields_to_request(active)):
@@ -318,86 +315,3 @@ async def release(
     snapshot, node = await gather_node(session, name)
     request = await prepare_release(session, snapshot, node, replaced=replaced, force=force, wait=wait)
     return await _carry_out(session, request, yes=yes)
-
-
-def drill_verdict(kind: Kind | None, remedy: Remedy | None, xid: int | None) -> tuple[Kind, Severity, Remedy]:
-    """What a drill's fault is: the catalog's verdict on its Xid, or a GSP time-out, unless a flag says otherwise."""
-    if xid is None:
-        return kind or Kind.GSP_TIMEOUT, Severity.CRITICAL, remedy or Remedy.RESET_GPU
-    verdict = catalog.XIDS.get(xid, catalog.UNKNOWN_XID)
-    # Whoever names a remedy wants to see it applied, also for an Xid that is otherwise only reported.
-    promoted = remedy not in (None, Remedy.NONE) and verdict.severity is Severity.INFO
-    return kind or verdict.kind, Severity.CRITICAL if promoted else verdict.severity, remedy or verdict.remedy
-
-
-async def drill(
-    session: Session,
-    name: str,
-    kind: Kind | None,
-    remedy: Remedy | None,
-    xid: int | None,
-    gpu: str | None,
-    *,
-    yes: bool,
-) -> CommandResult:
-    kind, severity, remedy = drill_verdict(kind, remedy, xid)
-    snapshot, node = await gather_node(session, name)
-    if not node.seen.gpus:
-        raise Problem(f"no agent has reported a GPU on {node.name}.")
-    if node.active:
-        raise Problem(f"{node.name} has an open repair already: {PLUGIN} explain {node.name}")
-    if any(fault.source == Source.DRILL for fault in node.faults):
-        raise Problem(f"{node.name} has a drill already. To end it: {PLUGIN} drill {node.name} --clear")
-    (pci,) = _addresses(node, [gpu or node.seen.gpus[0].pci])
-    fault = Fault(
-        id="/".join(("drill", pci, kind, *([] if xid is None else [str(xid)]))),
-        kind=kind,
-        severity=severity,
-        remedy=remedy,
-        pci=pci,
-        xid=xid,
-        boot_id=node.boot_id,
-        first_seen=snapshot.now,
-        source=Source.DRILL,
-        message=f"a drill by {await session.user()}: nothing is wrong with this GPU",
-    )
-    treatment = queries.response_to(fault, node.view(snapshot.now)) if node.policy else None
-    acts = treatment if treatment and treatment.mode is not Mode.OBSERVE else None
-    if acts:
-        after = "After approval, " if acts.mode is Mode.APPROVE else ""
-        real = f"The fault is fake, and the repair is real. The node is cordoned. {after}"
-        planned = node.repair_for(
-            RemediationSpec(node_name=node.name, trigger="Fault"), await prompts.read_pods(session, node.name)
-        )
-        session.confirm(real + prompts.describe_first_step(planned.add_faults([fault])), yes=yes)
-        fault = fault.replace(first_seen=session.api.now())
-    body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": {"name": node.name}}
-    body["status"] = {"faults": [fault.wire()]}
-    await session.api.patch(HEALTHS, node.name, body, subresource="status", kind="apply")
-    message = f"Raised a drill on {node.name}: {fault.title}."
-    if acts:
-        return CommandResult(
-            node=node.name, message=message + why_nothing_happens(snapshot), command=f"{PLUGIN} status --watch"
-        )
-    message += " No policy acts on it, so it stays until you clear it."
-    return CommandResult(node=node.name, message=message, command=f"{PLUGIN} drill {node.name} --clear")
-
-
-async def clear_drill(session: Session, name: str) -> CommandResult:
-    node = (await gather_node(session, name))[1]
-    for _ in range(ATTEMPTS):
-        body = await session.api.get(HEALTHS, node.name) or {}
-        faults = (body.get("status") or {}).get("faults") or []
-        real = [fault for fault in faults if fault.get("source") != Source.DRILL]
-        if real == faults:
-            return CommandResult(node=node.name, message=f"{node.name} has no drill.")
-        try:
-            patch, version = {"status": {"faults": real}}, body["metadata"]["resourceVersion"]
-            await session.api.patch(HEALTHS, node.name, patch, subresource="status", if_version=version)
-        except ApiError as error:
-            if not error.stale:
-                raise
-        else:
-            rest = " A step that has begun ends first; then the node is checked and returns." if node.held else ""
-            return CommandResult(node=node.name, message=f"Cleared the drill on {node.name}.{rest}")
-    raise Problem(f"GpuHealth {node.name} keeps changing. Try again.")
