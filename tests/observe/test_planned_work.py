@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry
 
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
 from gpumend.api.policy import PolicyStatus
+from gpumend.kube.resources import MAINTENANCES
 from gpumend.observe.metrics.operator_metrics import FleetMetrics, RepairMetrics
 from gpumend.observe.notify import digest
 from tests.observe.test_many_nodes import samples
@@ -55,11 +56,16 @@ def test_work_that_goes_well_is_no_repair_and_tells_nobody():
     assert world.notices and told(world) == []
 
 
-def test_a_failed_test_and_work_that_has_stopped_do_tell_someone():
+def stopped_work():
     world = fleet(2, budget={"maxFailuresInARow": 1})
     world.boxes["n0"].under_load = "Failed"
     world.maintain("Test", maxUnavailable=1)
     run_until(world, lambda: world.progress().get("phase") == "Stopped")
+    return world
+
+
+def test_a_failed_test_and_work_that_has_stopped_do_tell_someone():
+    world = stopped_work()
     found = metrics(world)
     assert told(world) == [("n0", "Quarantined")]
     assert nonzero(found, "open_repairs", "phase") == {("Quarantined",): 1} and nonzero(found, "planned_nodes") == {}
@@ -75,6 +81,19 @@ def test_a_failed_test_and_work_that_has_stopped_do_tell_someone():
     assert digest.maintenance_item(stopped, stopped.status) is None
     assert digest.maintenance_item(stopped, running.status).resolved
     assert digest.maintenance_item(running, MaintenanceStatus(phase="Succeeded")) is None
+
+
+def test_deleting_work_takes_back_its_alert_once_and_only_if_it_had_stopped():
+    world, deleted = stopped_work(), []
+    world.operator.planned.deletion_listeners.append(deleted.append)
+    world.delete(MAINTENANCES, "m")
+    world.maintain("Hold", name="other", nodes=["n1"])
+    run_until(world, lambda: world.progress("other").get("phase") == "Running")
+    world.delete(MAINTENANCES, "other")
+    run_until(world, lambda: len(deleted) > 1)
+
+    taken_back, nothing = map(digest.deleted_maintenance_item, deleted)
+    assert (taken_back.subject, taken_back.resolved, nothing) == ("GpuMaintenance/m", True, None)
 
 
 def test_load_tests_that_stop_are_told_once_and_taken_back():

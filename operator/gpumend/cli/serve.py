@@ -89,6 +89,7 @@ def operator(
                 running.job_listeners.append(notifier.on_job_notice)
                 running.policy_listeners.append(notifier.on_policy_status)
                 running.maintenance_listeners.append(notifier.on_maintenance)
+                running.planned.deletion_listeners.append(notifier.on_maintenance_deleted)
                 await stack.enter_async_context(notifier.running())
             await running.run()
 

@@ -43,6 +43,10 @@ class PlannedWorkReconciler:
     ) -> None:
         """`tell` gets a GpuMaintenance as it was, and the status that has just been written."""
         self._api, self._fleet, self._may_act, self._tell = api, fleet, may_act, tell
+        self.deletion_listeners: list[Callable[[GpuMaintenance], None]] = []
+        """Each gets a GpuMaintenance that has been deleted, as it last was."""
+        self._last_seen: dict[str, GpuMaintenance] = {}
+        """By UID."""
         self._refused: dict[str, tuple[datetime, str]] = {}
         """For each node whose record could not be created: when, and why."""
         self._pod_watch: asyncio.Task[None] | None = None
@@ -70,6 +74,7 @@ class PlannedWorkReconciler:
     async def reconcile(self) -> None:
         """One pass over every GpuMaintenance and every schedule. It never raises."""
         fleet = self._fleet
+        self._tell_of_deletions()
         testing = [policy for policy in fleet.policies.values() if policy.spec.load_test.every]
         self._follow_waiting_pods(bool(testing) and self._may_act())
         passes = [(f"GpuMaintenance {name}", self._roll, name) for name in sorted(fleet.planned.maintenances)]
@@ -107,6 +112,16 @@ class PlannedWorkReconciler:
                 self._refused[node] = (self._api.now(), f"cannot create a GpuRemediation: {str(error)[:300]}")
 
     # GpuMaintenances
+
+    def _tell_of_deletions(self) -> None:
+        present = {each.metadata.uid: each for each in self._fleet.planned.maintenances.values()}
+        deleted = [each for uid, each in self._last_seen.items() if uid not in present]
+        self._last_seen = present
+        if not self._may_act():
+            return
+        for maintenance in deleted:
+            for listener in self.deletion_listeners:
+                listener(maintenance)
 
     def _candidates(self, maintenance: GpuMaintenance) -> list[Candidate]:
         fleet, spec = self._fleet, maintenance.spec
@@ -155,6 +170,7 @@ class PlannedWorkReconciler:
                     self._refused[candidate.name] = (self._api.now() - RETRY_REFUSED_AFTER, message)
             raise
         self._fleet.put(MAINTENANCES, name, body)
+        self._last_seen[maintenance.metadata.uid] = maintenance.replace(status=status)
         self._tell(maintenance, status)
 
     # Periodic tests

@@ -101,9 +101,21 @@ def stopped_tests_item(policy: str, before: PolicyStatus, after: PolicyStatus) -
     return Item(subject, OVER, "load tests go on", resolved=True, many_nodes=True) if was and not stop else None
 
 
+def _maintenance_subject(maintenance: GpuMaintenance) -> str:
+    return f"{maintenance.KIND}/{maintenance.name}"
+
+
+def deleted_maintenance_item(maintenance: GpuMaintenance) -> Item | None:
+    """Takes back the alert of a GpuMaintenance that had stopped."""
+    if maintenance.status.phase is not MaintenancePhase.STOPPED:
+        return None
+    text = f"{maintenance.spec.step}: cancelled"
+    return Item(_maintenance_subject(maintenance), OVER, text, resolved=True, many_nodes=True)
+
+
 def maintenance_item(maintenance: GpuMaintenance, status: MaintenanceStatus) -> Item | None:
     """For a GpuMaintenance that stops, goes on again, or ends with failures."""
-    subject, before = f"{maintenance.KIND}/{maintenance.name}", maintenance.status.phase
+    subject, before = _maintenance_subject(maintenance), maintenance.status.phase
     if status.phase is before:
         return None
     succeeded = find_condition(status.conditions, "Succeeded")

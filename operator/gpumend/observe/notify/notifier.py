@@ -124,6 +124,9 @@ class Notifier:
         """Takes a GpuMaintenance as it was, and its new status."""
         self._add(digest.maintenance_item(maintenance, status))
 
+    def on_maintenance_deleted(self, maintenance: GpuMaintenance) -> None:
+        self._add(digest.deleted_maintenance_item(maintenance))
+
     def _add(self, item: Item | None) -> None:
         if item:
             self._pending[item.subject] = self._alerts[item.subject] = item
