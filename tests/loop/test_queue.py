@@ -54,6 +54,19 @@ def test_routine_passes_that_hang_hold_up_no_other_node(monkeypatch):
     assert asyncio.run(scenario()) == [f"routine-{index}" for index in range(3 * ROUTINE_AT_ONCE)]
 
 
+def test_a_distant_timer_is_routine_and_a_near_one_is_not(monkeypatch):
+    monkeypatch.setattr(queue, "DISTANT_TIMER", 0.02)
+
+    async def scenario():
+        work = WorkQueue()
+        work.wake("distant", 0.02)
+        work.wake("near", 0.01)
+        taken = [await work.take(), await work.take()]
+        return {name: work.is_routine(name) for name in taken}
+
+    assert asyncio.run(scenario()) == {"near": False, "distant": True}
+
+
 def test_work_gives_way_to_a_backlog_of_events_but_not_for_ever(monkeypatch):
     async def events_delivered_first(count):
         events, delivered = backlog.Backlog(), []

@@ -90,7 +90,8 @@ def test_deleting_work_takes_back_its_alert_once_and_only_if_it_had_stopped():
     world.maintain("Hold", name="other", nodes=["n1"])
     run_until(world, lambda: world.progress("other").get("phase") == "Running")
     world.delete(MAINTENANCES, "other")
-    run_until(world, lambda: len(deleted) > 1)
+    world.run(1)
+    world.reconcile_planned()
 
     taken_back, nothing = map(digest.deleted_maintenance_item, deleted)
     assert (taken_back.subject, taken_back.resolved, nothing) == ("GpuMaintenance/m", True, None)

@@ -197,7 +197,7 @@ class Operator:
         while True:
             name = await self.queue.take()
             try:
-                if self.fleet.priority(name) is Priority.ROUTINE:
+                if self.queue.is_routine(name) or self.fleet.priority(name) is Priority.ROUTINE:
                     await self.fleet.backlog.give_way()
                 await self._watches.working.wait()
                 outages = self._watches.outages

@@ -14,6 +14,8 @@ LONGEST_CORDONS_ONLY = 20.0
 ROUTINE_AT_ONCE = 4
 SLOW_PASS = 1.0
 """A routine pass that has taken this long no longer counts, so that calls which hang hold up no other node."""
+DISTANT_TIMER = 20.0
+"""A timer set this far ahead is routine. Each repair that merely waits has one, and a storm leaves a thousand."""
 
 
 class Priority(IntEnum):
@@ -69,7 +71,8 @@ class WorkQueue:
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if seconds is not None:
-            self._timers[name] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self.add, name)
+            priority = Priority.ROUTINE if seconds >= DISTANT_TIMER else Priority.REPAIR
+            self._timers[name] = asyncio.get_running_loop().call_later(max(seconds, 0.01), self.add, name, priority)
 
     def cordoned(self) -> None:
         """Notes that a node was cordoned, which is how a storm is noticed."""
@@ -113,6 +116,10 @@ class WorkQueue:
         if self._heap:
             self._wake_worker()
         return name
+
+    def is_routine(self, name: str) -> bool:
+        """Whether a name that is out was queued as routine."""
+        return name in self._routine
 
     def done(self, name: str) -> None:
         self._busy.discard(name)
