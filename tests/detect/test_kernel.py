@@ -1,4 +1,3 @@
-import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector
 from gpumend.offline.kernel_log.formats import read_line
 from gpumend.offline.kernel_log.reader import LogReview
+from tests.memory import peak_bytes
 
 GPU = "0000:3b:00"
 XID = f"NVRM: Xid (PCI:{GPU}): "
@@ -300,12 +300,12 @@ def test_no_input_crashes_the_parser_or_reaches_the_terminal(lines):
 
 def test_memory_is_bounded_when_every_line_is_different():
     detector = LogDetector()
-    tracemalloc.start()
-    for number in range(20_000):
-        detector.feed(f"NVRM: Xid (PCI:{number:04x}:01:00): 119, {TIMEOUT}")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 500_000
+
+    def feed_all():
+        for number in range(20_000):
+            detector.feed(f"NVRM: Xid (PCI:{number:04x}:01:00): 119, {TIMEOUT}")
+
+    assert peak_bytes(feed_all) < 500_000
 
 
 def test_the_manual_has_the_current_xid_table():

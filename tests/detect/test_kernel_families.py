@@ -1,13 +1,12 @@
 """Kernel lines of the PCI core, the IOMMU, NICs and host memory, and dumps of crashes."""
 
-import tracemalloc
-
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpumend.detect.kernel import LogDetector
 from tests.detect.test_kernel import GPU, XID, every_way, feed, names, seeded, verdicts
+from tests.memory import peak_bytes
 
 LOST = f"{XID}79, GPU has fallen off the bus."
 STATUS = "NVRM: nvCheckOkFailedNoLog: Check failed: GPU lost from the bus [NV_ERR_GPU_IS_LOST] (0x0000000F) from x"
@@ -175,10 +174,10 @@ def test_no_name_hides_an_oops(name):
 def test_memory_is_bounded_when_every_device_is_different():
     detector = LogDetector()
     shapes = [UNCORRECTED.format("Fatal"), COMPROMISED, f"vfio-pci {INACCESSIBLE}", *CASES["no BAR"][0]]
-    tracemalloc.start()
-    for number in range(4000):
-        for shape in shapes:
-            detector.feed(shape.replace("0000:", f"{number:04x}:"))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 1_000_000
+
+    def feed_all():
+        for number in range(4000):
+            for shape in shapes:
+                detector.feed(shape.replace("0000:", f"{number:04x}:"))
+
+    assert peak_bytes(feed_all) < 1_000_000

@@ -131,7 +131,7 @@ def test_a_lying_answer_is_refused_or_names_something_safe_to_show(field, value)
     ],
 )
 def test_a_hostile_answer_is_refused_quickly(answer):
-    text, began = answer(), time.process_time()
+    text, began = answer(), time.thread_time()
     with pytest.raises(InvalidStatus):
         parse_status(text)
-    assert time.process_time() - began < 2
+    assert time.thread_time() - began < 2

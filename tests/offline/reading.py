@@ -1,13 +1,13 @@
 """Helpers for the tests of the readers."""
 
 import io
-import tracemalloc
 from unittest import mock
 
 from hypothesis import settings
 
 from gpumend.offline import analysis, files
 from gpumend.offline.review import Unreadable
+from tests.memory import peak_bytes
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 FILLER = "an ordinary line of text\n" * 700
@@ -57,16 +57,10 @@ def damaged(text, chance):
 def peak_memory(text):
     stream = io.BytesIO(text.encode())
     review(text)  # loads the readers, and fills the interpreter's free lists
-    tracemalloc.start()
-    try:
-        with mock.patch.object(files, "CHUNK", 4096):
-            analysis.review(stream, 300)
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    with mock.patch.object(files, "CHUNK", 4096):
+        return peak_bytes(lambda: analysis.review(stream, 300))
 
 
 def grows_by_less_than(limit, short, long):
-    """Whether the longer text needs under `limit` bytes more. Other threads count too, so it has a few tries."""
-    allowed = peak_memory(short) + limit
-    return any(peak_memory(long) < allowed for _ in range(5))
+    """Whether the longer text needs under `limit` bytes more."""
+    return peak_memory(long) < peak_memory(short) + limit
