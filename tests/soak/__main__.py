@@ -24,6 +24,7 @@ parser.add_argument("--faults", type=int, default=5000)
 parser.add_argument("--minutes", type=float, default=math.inf, help="cause no more faults after this long")
 parser.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="fixes the choices, not the timing")
 parser.add_argument("--kill-every", type=float, default=20, help="seconds between kills of an operator; 0 for none")
+parser.add_argument("--rest", type=float, default=3, help="the most seconds between a node's faults")
 parser.add_argument("--plant", action="store_true", help="run operators that ignore maxRepairing, which must be caught")
 parser.add_argument("--keep", type=Path, help="a file for the pickled run, if a promise was broken")
 options = parser.parse_args()
@@ -38,6 +39,7 @@ soak = Soak(
     kill_every=options.kill_every,
     kill_for=KILL_FOR,
     minutes=options.minutes,
+    rest=options.rest,
     plant=options.plant,
     say=lambda line: print(f"{time.monotonic() - began:5.0f} s {line}", flush=True),
 )

@@ -61,9 +61,14 @@ def _machine():
 
 
 class Soak:
-    def __init__(self, nodes, faults, seed, *, kill_every=20.0, kill_for=1.0, minutes=math.inf, plant=False, say=print):
-        """It ends after `faults` or `minutes`. Operators are killed during the first `kill_for` of it."""
-        self.node_count, self.faults, self.minutes = nodes, faults, minutes
+    def __init__(
+        self, nodes, faults, seed, *, kill_every=20.0, kill_for=1.0, minutes=math.inf, rest=3.0, plant=False, say=print
+    ):
+        """It ends after `faults` or `minutes`. Operators are killed during the first `kill_for` of it.
+
+        A node that is well gets its next fault within `rest` seconds.
+        """
+        self.node_count, self.faults, self.minutes, self.rest = nodes, faults, minutes, rest
         self._began = time.monotonic()
         self.kill_every, self.kill_for, self.plant, self.say = kill_every, kill_for, plant, say
         self.random = random.Random(seed)
@@ -125,7 +130,7 @@ class Soak:
     async def _torment(self, kubelet):
         while self.share_done < 1:
             self.tally["faults"] += 1
-            await asyncio.sleep(self.random.uniform(0, 3))
+            await asyncio.sleep(self.random.uniform(0, self.rest))
             (trouble,) = self.random.choices(troubles.TROUBLES, [each.weight for each in troubles.TROUBLES])
             self.kinds[trouble.name] += 1
             try:
@@ -348,5 +353,6 @@ class Soak:
         for record in run.last("gpuremediations"):
             status = record.get("status", {})
             self.tally["planned turns" if "planned" in record["spec"] else "repairs"] += 1
+            self.tally["planned turns completed"] += "planned" in record["spec"] and status.get("reason") == "Completed"
             self.tally["quarantines"] += any(step["rung"] == "Quarantine" for step in status.get("steps", []))
         return run
