@@ -1,11 +1,9 @@
 """The operator: watches, leader election, workers, and the few things done for the fleet as a whole."""
 
 import asyncio
-import gc
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from gpumend.api.base import Json, merge_diff
@@ -13,7 +11,7 @@ from gpumend.api.incident import GpuJobIncident
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
 from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
-from gpumend.controller import permissions
+from gpumend.controller import memory, permissions
 from gpumend.controller.cache import watching
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.cache.reflector import Reflectors
@@ -153,6 +151,7 @@ class Operator:
 
     async def run(self) -> None:
         """Runs the operator until SIGTERM or SIGINT."""
+        memory.map_large_buffers()
         async with self._api:
             for where in (*watching.watched(self.fleet.namespace), INCIDENTS):
                 await self._check_access(where)
@@ -177,7 +176,7 @@ class Operator:
                 await asyncio.sleep(1)
 
     async def _work(self) -> None:
-        with _loading():
+        with memory.loading():
             await _until_done(self._list_leases)
             await self._watches.working.wait()
         self._started = True
@@ -317,22 +316,6 @@ class Operator:
             self._policy_written[name] = time.monotonic()
             for listener in self.policy_listeners:
                 listener(name, stored, status)
-
-
-@contextmanager
-def _loading() -> Iterator[None]:
-    """Makes garbage collection rare during the first listing.
-
-    Only then, since each closed watch leaves large buffers in a cycle.
-    """
-    usual = gc.get_threshold()
-    gc.set_threshold(50000, 20, 100)
-    try:
-        yield
-        gc.collect()
-        gc.freeze()
-    finally:
-        gc.set_threshold(*usual)
 
 
 async def _attempt(job: Callable[[], Awaitable[None]], what: str, pause: float) -> bool:
