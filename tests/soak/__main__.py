@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import gc
 import math
+import os
 import pickle
 import random
 import sys
@@ -31,6 +32,7 @@ options = parser.parse_args()
 
 print(f"{options.faults} faults on {options.nodes} nodes, seed {options.seed}", flush=True)
 began = time.monotonic()
+os.environ.setdefault("GOGC", "400")  # The API server sets the pace, and is faster with more memory.
 gc.set_threshold(50_000, 50, 10_000)  # Every event is kept, and a full collection would stall the simulated nodes.
 soak = Soak(
     options.nodes,

@@ -45,11 +45,10 @@ RECORDED = (NODES, HEALTHS, REMEDIATIONS, INCIDENTS, MAINTENANCES, *map(PODS.wit
 _NEEDS_PERSON = ("Release", "SharedIncident", "InMaintenance")
 
 
-def resident_mb(pid):
-    fields = dict(
-        line.split(":") for line in Path(f"/proc/{pid}/status").read_text().splitlines() if line.startswith("Vm")
-    )
-    return int(fields.get("VmRSS", "0 kB").split()[0]) * 1024 / 1e6
+def anonymous_mb(pid):
+    """A process's own memory. Resident memory would also count files, whose pages the kernel drops when it likes."""
+    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return sum(int(fields.get(name, "0 kB").split()[0]) for name in ("RssAnon", "VmSwap")) * 1024 / 1e6
 
 
 def _machine():
@@ -75,7 +74,7 @@ class Soak:
         self.max_repairing, self.max_held = max(2, nodes // 5), max(4, nodes // 3)
         self.tally, self.kinds = Counter(), Counter()
         self.memory = []
-        """The share of the run that is done, and the larger operator's resident megabytes, every 30 s."""
+        """The share of the run that is done, and the larger operator's anonymous megabytes, every 30 s."""
         self.jobs, self.episodes, self.refusals = [], [], []
         self._numbers = itertools.count()
 
@@ -136,8 +135,9 @@ class Soak:
             try:
                 async with asyncio.timeout(PATIENCE):
                     await self._suffer(kubelet, trouble)
-            except TimeoutError:  # The checker will name it.
-                self.say(f"{kubelet.name} is not over {trouble.name}: {self.history.open_records(kubelet.name)}")
+            except TimeoutError:  # The checker will name it, unless it was only queued for that long.
+                waits = [record.get("status", {}).get("waiting") for record in self.history.open_records(kubelet.name)]
+                self.say(f"{kubelet.name} is not over {trouble.name}, and gets no more faults: {waits}")
                 return
 
     def _slowdown_is_overdue(self, wait):
@@ -244,7 +244,7 @@ class Soak:
     async def _report(self):
         while True:
             await asyncio.sleep(30)
-            megabytes = round(max(resident_mb(self.box.plane.processes[name].pid) for name in "ab"), 1)
+            megabytes = round(max(anonymous_mb(self.box.plane.processes[name].pid) for name in "ab"), 1)
             self.memory.append((self.share_done, megabytes))
             self.say(f"{dict(self.tally)}, operator {megabytes} MB")
 
