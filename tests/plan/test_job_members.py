@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from gpumend.api.base import timestamp
 from gpumend.kube.resources import HEALTHS, REMEDIATIONS
 from tests.plan.helpers import cordoned, ran, waiting
 from tests.plan.job_promises import JobPromises
@@ -166,3 +167,16 @@ def test_a_second_fault_under_a_pod_that_has_left_opens_no_second_incident():
     world.fault("n2", GPUS[0], id="the same, as NVML sees it")
     world.calm_down()
     assert len(world.incidents(stall.job)) == 1
+
+
+@pytest.mark.parametrize("log_is_late_by", [-1, 0, 1])
+def test_a_lost_gpu_is_named_after_its_xid_whether_the_log_or_nvml_saw_it_first(log_is_late_by):
+    stall = Stall()
+    world, lost = stall.world, {"kind": "Lost", "remedy": "RebootNode"}
+    logged = timestamp(world.now + timedelta(milliseconds=log_is_late_by))
+    stall.promises.stall(stall.job, "n2", "dead GPU")
+    world.fault("n2", id="a", code="unreachable", source="Probe", **lost)
+    world.fault("n2", id="b", xid=79, firstSeen=logged, **lost)
+    stall.promises.run(8)
+    named = f"Lost (Xid 79) on {GPUS[0]}"
+    assert (world.status("n2")["summary"], stall.suspects) == (named, {"n2": f"its node has {named}"})

@@ -35,9 +35,17 @@ class HealthFacts:
     """The agent's checks. One that cannot run makes the verdict Unknown."""
 
 
+def worst_first(faults: Iterable[Fault]) -> list[Fault]:
+    """Sorts by severity, then by the strength of the remedy. Among equals one with an Xid is first, then the oldest.
+
+    The kernel log and NVML often report one failure in the same moment. Which is faster must not decide its name.
+    """
+    return sorted(faults, key=lambda f: (-f.severity.rank, -f.remedy.rank, f.xid is None, f.first_seen, f.id))
+
+
 def worst_fault(faults: Iterable[Fault]) -> Fault | None:
-    """The most severe fault; among equals, the one with the strongest remedy, then the oldest."""
-    return min(faults, key=lambda f: (-f.severity.rank, -f.remedy.rank, f.first_seen, f.id), default=None)
+    """The first of `worst_first`, if there is one."""
+    return next(iter(worst_first(faults)), None)
 
 
 def counts_against_node(fault: Fault) -> bool:

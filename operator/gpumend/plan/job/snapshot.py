@@ -12,6 +12,7 @@ from gpumend.api.incident import GpuJobIncident, NodeFault, Workload
 from gpumend.api.nodes import optional_time
 from gpumend.api.pause import FleetPause, Pause, node_pause
 from gpumend.api.pods import PodFacts
+from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, shared
 from gpumend.plan.job.grouping import JobRef, controller_of
@@ -173,7 +174,7 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
         stuck=tuple(StuckGpu(f.id, f.pci, queries.began(f, view.now, view.clock_skew), _mode(f, view)) for f in stuck),
         stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, view),
-        hardware=tuple(filter(None, (_hardware(fault, view) for fault in faults if fault not in stuck))),
+        hardware=tuple(filter(None, (_hardware(fault, view) for fault in worst_first(faults) if fault not in stuck))),
         in_shared_incident=any(shared.incident_id(fault) in view.shared_incidents for fault in faults),
         queries=(spec.queries if spec else None) or {},
         activity=(status.activity if status else None) or {},

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
+from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.groups.base import SPARE, Result, Row, Story, poll, read_back, seconds_between, serve_on
@@ -31,7 +32,7 @@ def _row(found: Readback) -> Row:
     if not statuses:
         kinds = ", ".join(fault.kind for fault in found.health.status.faults)
         return Row(node, kinds or "none", "owner told" if found.pod_events else "none", "0", "", "in service")
-    fault = statuses[0].faults[0] if statuses[0].faults else None
+    fault = worst_fault(statuses[0].faults)
     title = "none" if fault is None else f"Xid {fault.xid}" if fault.xid else fault.kind
     seconds = seconds_between(fault.first_seen if fault else statuses[0].started_at, statuses[-1].finished_at)
     state = statuses[-1].phase.lower() if found.node.cordoned else "in service"

@@ -10,6 +10,7 @@ from pydantic import Field
 from gpumend.api.base import Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
+from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
 from gpumend.cli.oncall.views import hardware
@@ -163,7 +164,7 @@ def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
         notices=_notices(snapshot, node, faults),
-        faults=sorted(faults, key=lambda fault: (-fault.severity.rank, fault.first_seen)),
+        faults=worst_first(faults),
         jobs=[summarize_job(job.incident) for job in node.jobs],
         job_faults=sorted(node.job_faults),
         plan=node.active.status.plan if node.active else [],
