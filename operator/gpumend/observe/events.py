@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import logging
+import time
 
 from gpumend.api import keys
 from gpumend.api.base import Json, find_condition, timestamp
@@ -19,6 +20,9 @@ log = logging.getLogger(__name__)
 
 BACKLOG = 5000
 REMEMBERED = 20000
+LATE_AFTER = 15.0
+WRITERS_WHEN_LATE = 8
+"""One Event is written at a time, which leaves the API server to the repairs. Late ones are written this many."""
 MESSAGE_LENGTH = 1000
 _FOR_THE_NODE_TOO = {CORDONED, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
 _POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATION.value: "GpuLagging"}
@@ -27,31 +31,32 @@ _POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATI
 class Events:
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._queue: asyncio.Queue[Json] = asyncio.Queue(BACKLOG)
-        self._sent: dict[str, None] = {}
+        self._queue: asyncio.Queue[tuple[float, Json]] = asyncio.Queue(BACKLOG)
+        """Each Event, with the monotonic time at which it was queued."""
+        self._dropping = False
+        self._slow_pods_told: dict[str, None] = {}
+        """Each look at a node finds its slow pods again. All other Events come from a change."""
 
     def _add(self, about: Json, reason: str, message: str, *, warning: bool, occasion: str) -> None:
         """Queues an Event. It is named after its content, so that no replica writes the same one twice."""
-        digest = hashlib.sha256(f"{about} {reason} {occasion}".encode()).hexdigest()[:16]
-        if digest in self._sent or self._queue.full():
+        if self._queue.full():
+            if not self._dropping:
+                log.warning("%d Events wait for the API server, so further ones are dropped", BACKLOG)
+            self._dropping = True
             return
-        self._sent[digest] = None
-        if len(self._sent) > REMEMBERED:
-            del self._sent[next(iter(self._sent))]
         now = timestamp(self._api.now().replace(microsecond=0))
-        self._queue.put_nowait(
-            {
-                "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{digest}"},
-                "involvedObject": about,
-                "reason": reason,
-                "message": message[:MESSAGE_LENGTH],
-                "type": "Warning" if warning else "Normal",
-                "source": {"component": keys.APP_NAME},
-                "firstTimestamp": now,
-                "lastTimestamp": now,
-                "count": 1,
-            }
-        )
+        event = {
+            "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{_digest(about, reason, occasion)}"},
+            "involvedObject": about,
+            "reason": reason,
+            "message": message[:MESSAGE_LENGTH],
+            "type": "Warning" if warning else "Normal",
+            "source": {"component": keys.APP_NAME},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._queue.put_nowait((time.monotonic(), event))
 
     def on_repair(self, notice: Notice) -> None:
         record, node = notice.record, notice.record.spec.node_name
@@ -101,6 +106,12 @@ class Events:
     def on_slow_pods(self, node: str, status: HealthStatus) -> None:
         for fault in (fault for fault in status.faults if fault.kind in _POD_REASONS):
             for path in (path for gpu in status.gpus if gpu.pci == fault.pci for path in gpu.pods or []):
+                told = _digest(path, fault.key)
+                if told in self._slow_pods_told or self._queue.full():
+                    continue
+                self._slow_pods_told[told] = None
+                if len(self._slow_pods_told) > REMEMBERED:
+                    del self._slow_pods_told[next(iter(self._slow_pods_told))]
                 namespace, _, name = path.partition("/")
                 self.on_pod(namespace, name, "", _POD_REASONS[fault.kind], _for_owner(node, fault), str(fault.key))
 
@@ -114,14 +125,27 @@ class Events:
             about["uid"] = pod["metadata"]["uid"]
         await self._api.create(EVENTS.within(namespace), event)
 
+    async def _try_to_write(self, event: Json) -> None:
+        try:
+            await self._write(event)
+        except ApiError as error:
+            if not error.stale:
+                log.warning("Event %s was not written: %s", event["reason"], error)
+
     async def run(self) -> None:
-        while True:
-            event = await self._queue.get()
-            try:
-                await self._write(event)
-            except ApiError as error:
-                if not error.stale:
-                    log.warning("Event %s was not written: %s", event["reason"], error)
+        """Writes the queued Events, oldest first."""
+        writing: set[asyncio.Task[None]] = set()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                queued_at, event = await self._queue.get()
+                self._dropping = self._dropping and not self._queue.empty()
+                while len(writing) >= (WRITERS_WHEN_LATE if time.monotonic() - queued_at > LATE_AFTER else 1):
+                    _, writing = await asyncio.wait(writing, return_when=asyncio.FIRST_COMPLETED)
+                writing.add(tasks.create_task(self._try_to_write(event)))
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(" ".join(map(str, parts)).encode()).hexdigest()[:16]
 
 
 def _for_owner(node: str, fault: Fault) -> str:

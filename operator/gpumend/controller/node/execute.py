@@ -204,8 +204,8 @@ class Executor:
             return
         if pod.uid in accepted:
             refusals[pod.uid] = Refusal("the eviction is accepted, and the pod stays", self._api.now(), by_budget=False)
-        else:
-            refusals.pop(pod.uid, None)
+            return
+        refusals.pop(pod.uid, None)
         accepted.add(pod.uid)
         why = action.why + (", past its disruption budget" if action.past_budget else "")
         self._events.on_pod(pod.namespace, pod.name, pod.uid, "GpuRepairEviction", why)
