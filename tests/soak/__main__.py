@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from pathlib import Path
-from statistics import median
+from statistics import linear_regression, median
 
 from tests.soak.checker import violations
 from tests.soak.driver import Soak
@@ -48,12 +48,16 @@ soak = Soak(
 run = asyncio.run(soak.run())
 print(f"{dict(soak.tally)} in {time.monotonic() - began:.0f} s; {len(run.events)} API events checked")
 print(f"kinds of fault: {dict(soak.kinds)}; {soak.tracebacks} tracebacks in the operator's logs")
-second_half = [megabytes for done, megabytes in soak.memory if done >= 0.5]
+second_half = [(done, megabytes) for done, megabytes in soak.memory if done >= 0.5]
 grew = False
 if len(second_half) >= 20:  # In a shorter run, the caches are still filling.
-    first, last = median(second_half[:3]), median(second_half[-3:])
+    # A line through all samples, since each one swings by a few percent with the number of open connections.
+    shares, samples = zip(*second_half, strict=True)
+    line = linear_regression(shares, samples)
+    first, last = (line.intercept + line.slope * share for share in (0.5, 1))
     grew = last > first * FLAT_WITHIN
-    print(f"operator memory over the second half: {first} MB to {last} MB, which is {'not ' * grew}flat")
+    print(f"operator memory over the second half: {first:.1f} MB to {last:.1f} MB, which is {'not ' * grew}flat")
+    print(f"medians of its first and last three samples: {median(samples[:3])} MB and {median(samples[-3:])} MB")
 found = violations(run)
 for check, lines in found.items():
     print(f"BROKEN {check}: {len(lines)}", *lines[:10], sep="\n  ")

@@ -18,6 +18,7 @@ from gpumend.kube.resources import (
     DISRUPTION_BUDGETS,
     HEALTHS,
     INCIDENTS,
+    LEASES,
     MAINTENANCES,
     NODES,
     PODS,
@@ -36,6 +37,9 @@ from tests.soak.training import RANKS, TrainingJob
 FAULTY = str(Path(__file__).parents[1] / "loop" / "faulty_operator.py")
 LIMITS_SECONDS = 120
 PATIENCE = 900
+LEASE_SECONDS = 6
+LULL_EVERY = 240
+LONGEST_LULL = 90
 REFUSED_SECONDS = 12
 REFUSED_PLACES = ("nodes", "gpuhealths", "gpuremediations", "gpuremediations/status")
 SERVING = {"role": "serving"}
@@ -77,6 +81,7 @@ class Soak:
         """The share of the run that is done, and the larger operator's anonymous megabytes, every 30 s."""
         self.jobs, self.episodes, self.refusals = [], [], []
         self._numbers = itertools.count()
+        self._lull = False
 
     @property
     def share_done(self):
@@ -129,6 +134,7 @@ class Soak:
     async def _torment(self, kubelet):
         while self.share_done < 1:
             self.tally["faults"] += 1
+            await self._poll(lambda: not self._lull)
             await asyncio.sleep(self.random.uniform(0, self.rest))
             (trouble,) = self.random.choices(troubles.TROUBLES, [each.weight for each in troubles.TROUBLES])
             self.kinds[trouble.name] += 1
@@ -139,6 +145,21 @@ class Soak:
                 waits = [record.get("status", {}).get("waiting") for record in self.history.open_records(kubelet.name)]
                 self.say(f"{kubelet.name} is not over {trouble.name}, and gets no more faults: {waits}")
                 return
+
+    async def _make_lulls(self):
+        """Now and then no fault comes until the queue is empty. Or else only dead GPUs would ever get a repair slot."""
+
+        def queue_is_empty():
+            waits = (record.get("status", {}).get("waiting", {}) for record in self.history.open_records())
+            return not any(wait.get("reason") in ("CordonBudget", "RepairBudget") for wait in waits)
+
+        while True:
+            await asyncio.sleep(LULL_EVERY)
+            self._lull = True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LONGEST_LULL):
+                    await self._poll(queue_is_empty)
+            self._lull = False
 
     def _slowdown_is_overdue(self, wait):
         """Whether a load test has had its chance to clear a slowdown. None runs while a pod uses the other GPU."""
@@ -212,8 +233,12 @@ class Soak:
                 return
             process = self.box.plane.processes[self.random.choice(names)]
             process.kill()
-            process.start()
             self.tally["operator kills"] += 1
+            try:
+                if self.tally["operator kills"] % 4 == 0:  # A leader that is back at once keeps its Lease.
+                    await asyncio.sleep(LEASE_SECONDS)
+            finally:
+                process.start()
 
     def _busy(self, kubelets, phases):
         records = self.history.open_records()
@@ -244,7 +269,8 @@ class Soak:
     async def _report(self):
         while True:
             await asyncio.sleep(30)
-            megabytes = round(max(anonymous_mb(self.box.plane.processes[name].pid) for name in "ab"), 1)
+            operators = (self.box.plane.processes[name] for name in "ab")
+            megabytes = round(max(anonymous_mb(each.pid) for each in operators if each.running), 1)
             self.memory.append((self.share_done, megabytes))
             self.say(f"{dict(self.tally)}, operator {megabytes} MB")
 
@@ -297,7 +323,7 @@ class Soak:
     async def _start_operators(self):
         accident = "ignore-budget" if self.plant else f"refuse-listed={self._switch}"
         for name in "ab":
-            self.box.spawn_operator(name, "--lease-duration=6s", launcher=(FAULTY, accident))
+            self.box.spawn_operator(name, f"--lease-duration={LEASE_SECONDS}s", launcher=(FAULTY, accident))
 
         async def acting():
             with suppress(ApiError):
@@ -322,7 +348,7 @@ class Soak:
                 self.history.forget_the_past()
                 await self._start_operators()
                 lasting.append(tasks.create_task(self._be_on_call()))
-                chaos = [tasks.create_task(job) for job in (self._kill_agents(kubelets), self._report())]
+                chaos = list(map(tasks.create_task, (self._kill_agents(kubelets), self._make_lulls(), self._report())))
                 if self.kill_every:
                     chaos.append(tasks.create_task(self._kill_operators("ab")))
                 work = (self._plan_work(kubelets), self._refuse_writes(kubelets), *map(self._stall, self.jobs))
@@ -331,6 +357,8 @@ class Soak:
                     task.cancel()
                 await self._wind_down()
                 await asyncio.sleep(1)
+                lease = await self.box.api.get(LEASES.within(keys.DEFAULT_NAMESPACE), keys.LEADER_LEASE)
+                self.tally["changes of leader"] = lease["spec"]["leaseTransitions"] - 1
                 for task in lasting:
                     task.cancel()
             logs = [self.box.plane.processes[name].log.read_text() for name in "ab"]
