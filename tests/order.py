@@ -6,7 +6,6 @@ SLOWEST = (
     "tests/loop/test_sandbox.py",
     "tests/sandbox/test_tutorial.py",
     "tests/loop/test_refusals.py",
-    "tests/sandbox/test_tutorial.py",
     "tests/sandbox/test_break.py",
     "tests/loop/test_crashes.py",
     "tests/jobs/test_hangs.py",

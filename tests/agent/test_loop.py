@@ -222,7 +222,7 @@ def test_a_fault_is_reported_after_resource_versions_have_gone_back(node):
 @pytest.mark.parametrize("refusal", [403, 409])
 def test_an_agent_that_cannot_publish_does_not_look_alive_until_it_can(node, refusal):
     proxy = node.start()
-    assert node.alive()
+    eventually(node.alive)
     proxy.refusal = refusal
     node.strike()
     eventually(lambda: not node.alive(), 20)

@@ -48,7 +48,7 @@ def test_faults_written_by_hand_are_enough_and_the_first_event_warns_that_the_jo
         stuck = {"kind": "StuckUtilization", "remedy": "RestartWorkload", "firstSeen": began}
         pool.write_fault(node, id="probe/stuck", **stuck)
     assert [suspect.node for suspect in job.incident("Restarted").status.suspects] == [job.nodes[0].name]
-    assert "would end this Job" in job.events("GpuJobHung")[0]["message"]
+    assert "would end this Job" in eventually(lambda: job.events("GpuJobHung"))[0]["message"]
     job.assert_no_node_was_touched()
 
 
@@ -63,7 +63,7 @@ def test_ranks_that_crash_on_a_hardware_fault_before_any_eviction_are_restarted_
 
     status = job.incident("Ended").status
     assert (status.reason, [suspect.node for suspect in status.suspects]) == ("HardwareFault", [broken.name])
-    assert "Xid 79" in job.events("GpuHardwareFault")[0]["message"]
+    assert "Xid 79" in eventually(lambda: job.events("GpuHardwareFault"))[0]["message"]
     # The Job controller waits ten seconds and more after failures, also after those that it ignores.
     eventually(
         lambda: (

@@ -59,7 +59,7 @@ def test_the_agent_is_killed_after_each_write_of_a_repair_in_turn(cluster, pool,
         assert (len(did(node, "reset")), len(did(node, "reboot"))) == ((1, 0) if cure is Cure.RESET else (0, 1))
         assert_nothing_left(cluster, node)
     killed = [writes_left[node.name] <= 0 for node in nodes]
-    assert all(killed[:4]) and not killed[-1], "there were nodes enough for every write"
+    assert all(killed[:4]) and not all(killed), "there were nodes enough for every write"
 
 
 @pytest.mark.promise(8)

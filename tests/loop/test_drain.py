@@ -29,10 +29,10 @@ def test_a_blocked_drain_names_pod_and_budget_frees_its_slot_and_tries_again(clu
     pool.strike(other, Symptom.XID_119, Cure.RESET)
 
     cluster.record(other.name, "Succeeded")
+    eventually(lambda: cluster.record(blocked.name, "EvictionRefused").status.waiting.needs_person)
     record = cluster.record(blocked.name, "EvictionRefused")
-    assert record.status.waiting.needs_person
     assert pod in record.status.waiting.message and "budget precious" in record.status.waiting.message
-    assert "EvictionRefused" in [event["reason"] for event in cluster.events(name=record.name)]
+    eventually(lambda: "EvictionRefused" in [event["reason"] for event in cluster.events(name=record.name)])
     assert pool.running(blocked) == [pod] and did(blocked, "reset") == []
 
     cluster.api.delete(DISRUPTION_BUDGETS.within(pool.namespace), "precious")

@@ -27,7 +27,7 @@ def test_a_storm_is_queued_and_the_brake_lifts_by_itself(cluster, pool):
     for since, most in (("cordoned_at", 2), ("admitted_at", 1)):
         spans = [(getattr(status, since), status.finished_at) for status in statuses]
         assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) == most
-    assert {"nodes": 6, "maxCordoned": 2, "maxRepairing": 1}.items() <= pool.policy_status().items()
+    eventually(lambda: {"nodes": 6, "maxCordoned": 2, "maxRepairing": 1}.items() <= pool.policy_status().items())
 
 
 @pytest.mark.promise(5)

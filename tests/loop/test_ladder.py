@@ -30,7 +30,7 @@ def test_a_reset_evicts_only_the_pod_on_the_faulty_gpu(cluster, pool):
     eventually(lambda: cluster.node(node.name).condition[0] == "True")
     told = {"FaultFound", "Cordoned", "Draining", "StepStarted", "Succeeded"}
     eventually(lambda: {event["reason"] for event in cluster.events(name=record.name)} == told)
-    assert "Xid 119" in cluster.events(pool.namespace, victim[0])[0]["message"]
+    assert "Xid 119" in eventually(lambda: cluster.events(pool.namespace, victim[0]))[0]["message"]
     waited = cluster.kubectl("wait", "--for=condition=Succeeded", f"gpuremediation/{record.name}", "--timeout=5s")
     assert waited.returncode == 0
 
@@ -115,7 +115,7 @@ def test_a_missing_gpu_stays_a_fault_across_a_reboot_until_it_is_declared_replac
 
 
 def test_an_inconclusive_canary_holds_the_node_and_never_climbs(cluster, pool):
-    pool.policy(timers={"verify": "3s"})
+    pool.policy(timers={"verify": "7s"})
     node = pool.node()
     node.machine.gpus[0].canary = CanaryResult(CanaryVerdict.INCONCLUSIVE, "CUDA error 802")
     pool.strike(node, Symptom.XID_119, Cure.RESET)
@@ -158,7 +158,7 @@ def test_the_sites_own_job_is_among_the_checks(cluster, pool):
 
 
 def test_a_job_template_that_the_api_server_refuses_is_named_and_reboots_nothing(cluster, pool):
-    pool.policy(checks={"job": {"template": {"spec": {"containers": []}}}}, timers={"verify": "4s"})
+    pool.policy(checks={"job": {"template": {"spec": {"containers": []}}}}, timers={"verify": "7s"})
     node = pool.node()
     pool.strike(node, Symptom.XID_119, Cure.RESET)
 

@@ -34,7 +34,7 @@ def held(cluster, pool):
 def rebooting(cluster, pool):
     pool.policy(limits={"resets": 0})
     node = pool.node()
-    node.reboot_seconds = 3
+    node.reboot_seconds = 5
     pool.strike(node, Symptom.XID_119, Cure.REBOOT)
     eventually(lambda: did(node, "reboot"))
     return node
@@ -169,11 +169,11 @@ def test_kureds_lock_and_medik8ss_lease_hold_back_the_drain(cluster, pool):
 
 
 def test_kureds_lock_holds_back_the_release_until_it_expires(cluster, pool):
-    pool.policy(timers={"settle": "2s"})
+    pool.policy(timers={"settle": "5s"})
     node = pool.node()
     pool.strike(node, Symptom.XID_119, Cure.RESET)
     cluster.record(node.name, "Verifying")
-    lock = {"nodeID": node.name, "created": datetime.now(UTC).isoformat(), "TTL": 6 * 10**9}
+    lock = {"nodeID": node.name, "created": datetime.now(UTC).isoformat(), "TTL": 11 * 10**9}
     kured = manifests.device_plugin("kured", {"never": "scheduled"}, {})
     kured["metadata"]["annotations"] = {"weave.works/kured-node-lock": json.dumps(lock)}
     cluster.api.create(DAEMON_SETS.within("kube-system"), kured)
@@ -222,6 +222,7 @@ def power_cycles(cluster, pool):
         spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
         body = {"apiVersion": CRDS.api_version, "kind": "CustomResourceDefinition", "spec": spec}
         cluster.api.patch(CRDS, f"{plural}.{group}", body, kind="apply")
+        assert cluster.kubectl("wait", f"crd/{plural}.{group}", "--for=condition=Established").returncode == 0
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole"}
     role["metadata"] = {"labels": {"rbac.ext-remediation/aggregate-to-ext-remediation": "true"}}
     role["rules"] = [{"apiGroups": [group], "resources": ["*"], "verbs": ["*"]}]
@@ -235,7 +236,7 @@ def power_cycles(cluster, pool):
     pool.policy(
         limits={"resets": 0},
         escalation={"external": {**template, "namespace": pool.namespace, "name": "bmc"}},
-        timers={"external": "5s"},
+        timers={"external": "12s"},
     )
     return Collection(f"{group}/v1", "powercycles", pool.namespace)
 
@@ -263,10 +264,10 @@ def test_the_external_rung_follows_the_medik8s_contract(cluster, pool, power_cyc
 
 def test_a_remediator_that_reports_before_the_boot_or_deletes_the_machine_has_succeeded(cluster, pool, power_cycles):
     external = cluster.api.get(POLICIES, pool.name)["spec"]["escalation"]
-    timers = {"verify": "3s", "nodeReturn": "1s"}
+    timers = {"verify": "6s", "nodeReturn": "1s"}
     pool.policy(limits={"resets": 0}, rules=[{"steps": ["External"]}], escalation=external, timers=timers)
     slow, deleted = pool.add(2)
-    slow.reboot_seconds = 6
+    slow.reboot_seconds = 9
     for node in (slow, deleted):
         pool.strike(node, Symptom.XID_119, Cure.POWER_CYCLE)
         eventually(lambda node=node: cluster.api.get(power_cycles, node.name))

@@ -93,7 +93,7 @@ def test_a_fault_that_cannot_be_understood_affects_only_its_own_node(cluster, po
     pool.strike(other, Symptom.XID_119, Cure.RESET)
 
     cluster.record(other.name, "Succeeded")
-    assert cluster.node(odd.name).condition[:2] == ("Unknown", "UnreadableFault")
+    eventually(lambda: (cluster.node(odd.name).condition or ())[:2] == ("Unknown", "UnreadableFault"))
     assert not cluster.node(odd.name).cordoned
 
     pool.strike(odd, Symptom.XID_119, Cure.RESET, gpu=1)
@@ -136,7 +136,7 @@ def test_the_highest_priority_wins_and_other_nodes_are_left_alone(cluster, pool)
     assert not any(cluster.node(node.name).cordoned for node in (observed, ignored, unselected))
     for node in (ignored, unselected):
         assert (cluster.records(node.name), cluster.node(node.name).condition) == ([], None)
-    assert pool.policy_status()["nodes"] == 1
+    eventually(lambda: pool.policy_status()["nodes"] == 1)
     cluster.api.delete(POLICIES, f"{pool.name}-careful")
 
 

@@ -60,7 +60,7 @@ def wait_for_step(cluster, node, step):
         eventually(lambda: (cluster.node(node).condition or [None])[0] == "False")
     else:
         eventually(lambda: any(record.status.rung == step for record in cluster.records(node)))
-    assert cluster.node(node).cordoned == (step is not None)
+    eventually(lambda: cluster.node(node).cordoned == (step is not None))
 
 
 def wait_for_return(cluster, node):
@@ -100,13 +100,17 @@ def test_a_typo_in_expect_and_a_failed_switch_each_show_once_in_the_policy(clust
     (incident,) = eventually(lambda: pool.policy_status().get("sharedIncidents"))
     assert (incident["id"], incident["members"]) == ("NIC/LinkError", pool.nodes)
     eventually(lambda: sum(bool(r.status.shared_incidents) for node in pool.nodes for r in cluster.records(node)) == 3)
-    waits = sorted(cluster.records(node)[0].status.waiting.reason for node in pool.nodes)
-    assert waits == ["CordonBudget", "SharedIncident", "SharedIncident"]
+
+    def waits():
+        found = (cluster.records(node)[0].status.waiting for node in pool.nodes)
+        return sorted(wait.reason for wait in found if wait)
+
+    eventually(lambda: waits() == ["CordonBudget", "SharedIncident", "SharedIncident"])
 
     for node in pool.nodes:
         cluster.api.patch(HEALTHS, node, {"status": {"faults": []}}, subresource="status")
     eventually(lambda: "sharedIncidents" not in pool.policy_status())
-    assert not any(cluster.node(node).cordoned for node in pool.nodes)
+    eventually(lambda: not any(cluster.node(node).cordoned for node in pool.nodes))
 
 
 @pytest.mark.parametrize("command", ["accept", "repair"])
@@ -115,7 +119,7 @@ def test_a_person_accepts_a_preexisting_fault_and_approves_its_drain(cluster, po
     kubelet = pool.node()
     pool.deploy(kubelet, "train")
     pool.write_fault(kubelet, **PORT, remedy="WaitForRecovery", preexisting=True)
-    eventually(lambda: cluster.node(kubelet.name).condition[1] == "PreexistingFault")
+    eventually(lambda: "PreexistingFault" in (cluster.node(kubelet.name).condition or ()))
     assert not cluster.node(kubelet.name).cordoned
 
     done = cluster.gpumend(command, kubelet.name, "--yes")

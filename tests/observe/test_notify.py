@@ -197,6 +197,7 @@ def test_the_operator_notifies_and_logs_json_and_a_dead_receiver_delays_no_repai
         pool.strike(second, Symptom.XID_119, Cure.RESET)
         cluster.record(second.name, "Succeeded", seconds=20)
         assert "line 1 failed" not in notifying.log.read_text()
+        cluster.record(first.name, "Succeeded")
     finally:
         notifying.send(signal.SIGTERM)
         cluster.start_operator()

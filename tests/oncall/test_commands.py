@@ -97,7 +97,7 @@ def test_a_card_that_was_removed_is_accepted_without_an_open_repair(cluster, poo
     cluster.record(node.name, "Observed")
     cli("release", node.name, "--replaced", "--yes")
     eventually(lambda: len(cluster.health(node.name).status.gpus) == 1)
-    assert f"{node.name} is healthy" in cli("explain", node.name).out
+    eventually(lambda: f"{node.name} is healthy" in cli("explain", node.name).out)
 
 
 def test_a_drill_is_marked_repaired_for_real_and_left_out_of_the_report(cluster, pool, cli, user):
@@ -216,6 +216,7 @@ def test_status_still_prints_when_part_of_it_is_forbidden(cluster, pool, cli):
     pool.policy()
     cluster.kubectl("create", "clusterrole", "crds-only", "--verb=list", "--resource=*.gpumend.dev")
     cluster.kubectl("create", "clusterrolebinding", "crds-only", "--clusterrole=crds-only", "--user=crds-only")
+    eventually(lambda: cluster.kubectl("auth", "can-i", "list", "gpuhealths", "--as=crds-only").returncode == 0)
     shown = cli("status", "--as=crds-only").out
     assert pool.name in shown and "may not list nodes" in shown and "No operator" not in shown
 

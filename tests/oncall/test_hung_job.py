@@ -17,11 +17,14 @@ def test_on_call_sees_one_job_finds_the_rank_and_approves_its_restart(cluster, p
     (row,) = (each for each in status["jobs"] if each["namespace"] == pool.namespace)
     explained = cli("explain", row["job"], viewer, COLUMNS="80").out
     assert f"{job.pods[sleeper.name]} on node {sleeper.name}" in explained and "GPU 0000:07:00" in explained
-    stuck = samples(scrape(cluster), "stuck_workload_nodes", "workload", workload_namespace=pool.namespace)
-    assert stuck == {("Job/train",): 2}
+
+    def stuck():
+        return samples(scrape(cluster), "stuck_workload_nodes", "workload", workload_namespace=pool.namespace)
+
+    eventually(lambda: stuck() == {("Job/train",): 2})
 
     done = cli(*row["advice"]["command"].split()[2:], "--wait", user("approver"), stdin="y\n")
     assert "evicts 3 pods on 3 nodes" in done.err and "Restarted" in done.out
     costs = cli("report", "-o", "json").json["hungJobs"]
     assert [(each["hangs"], each["restarts"]) for each in costs if each["namespace"] == pool.namespace] == [(1, 1)]
-    eventually(lambda: not samples(scrape(cluster), "stuck_workload_nodes", workload_namespace=pool.namespace))
+    eventually(lambda: not stuck())
