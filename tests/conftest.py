@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -36,6 +37,9 @@ def pytest_configure():
     # The Kubernetes programs are most of the tests' CPU time. This trades memory for about a tenth of it.
     os.environ.setdefault("GOGC", "400")
     gc.set_threshold(20_000, 20, 20)
+    # A shell's background job ignores SIGINT. So would the programs that tests interrupt, unless a handler is set.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

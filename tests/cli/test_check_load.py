@@ -96,7 +96,7 @@ def test_bad_input(machine, arguments, words):
 
 
 _AT_A_TERMINAL = """
-import asyncio, functools, signal, sys
+import asyncio, functools, sys
 import typer
 from gpumend.cli import load_test
 from gpumend.cli.check import check
@@ -108,7 +108,6 @@ async def run_load(gpus, seconds, libraries):
     finally:
         print("the load has ended")
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
 load_test.run_load = run_load
 load_test.Prober = prober.Prober = functools.partial(prober.Prober, command=sys.argv[1:])
 sys.argv[1:] = ["--load", "1m"]
