@@ -97,6 +97,22 @@ def test_a_sweep_loses_only_its_stuck_pod(cluster, pool):
     assert job.incidents() == []
 
 
+def test_a_jobs_restart_does_not_call_off_the_repair_of_a_stuck_gpu_elsewhere(cluster, pool):
+    pool.policy(mode="Approve", timers=QUICK)
+    job = Training(pool, 2)
+    apart = pool.node()
+    cluster.kubectl("cordon", apart.name)  # Or the job's new pods could land on it.
+    cluster.kubectl("annotate", "node", apart.name, f"{keys.PAUSED}=so that its repair stays Pending")
+    pool.strike(apart, Symptom.SPIN, Cure.RESET)
+    pending = cluster.record(apart.name, "Paused")
+    job.hang(job.nodes[0])
+    job.incident("Approval")
+    assert cluster.gpumend("approve", "job/train", "-n", pool.namespace, "--yes").returncode == 0
+    job.incident("Restarted")
+    cluster.reconciled(apart.name)
+    assert [(each.name, each.status.phase) for each in cluster.records(apart.name)] == [(pending.name, "Pending")]
+
+
 @pytest.mark.promise(13)
 @pytest.mark.parametrize("case", ["evaluation", "one member observed", "one member paused", "a budget"])
 def test_a_job_that_may_not_be_restarted_is_reported_and_left_alone(cluster, pool, case):

@@ -18,6 +18,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.resources import HEALTHS, PODS
 from gpumend.plan.job.decide import FAULT_CLEARS_WITHIN
 from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.leftovers import EmptyGpu, may_be_leftover
 from gpumend.plan.job.members import is_under, stuck_gpus
 from gpumend.plan.job.snapshot import Member, MemberNode, QueryRound, StuckGpu, summarize_node
 from gpumend.plan.snapshot import NodeSnapshot, Refusal
@@ -53,10 +54,17 @@ class _Look:
     """The ids of the stuck faults."""
     jobs: dict[str, str] = field(default_factory=dict)
     """By the id of a stuck fault, the key of the job whose pod is on that GPU."""
-    orphaned: dict[str, datetime] = field(default_factory=dict)
-    """By the id of a stuck fault, since when the pod of a job has been gone from that GPU."""
-    empty: set[str] = field(default_factory=set)
-    """The ids of the stuck faults on whose GPU there is no pod."""
+    empty: dict[str, EmptyGpu] = field(default_factory=dict)
+    """By the id of a stuck fault, its GPU if there is no pod on it."""
+
+
+def _empty_gpu(gpu: StuckGpu, earlier: _Look | None, now: datetime) -> EmptyGpu:
+    """A stuck GPU that has no pod now, with what the earlier look knew of it."""
+    known = earlier.empty.get(gpu.id) if earlier else None
+    if known and known.stuck_since == gpu.began:
+        return known
+    had_member = known.had_member if known else earlier is not None and gpu.id in earlier.jobs
+    return EmptyGpu(stuck_since=gpu.began, empty_since=now, had_member=had_member)
 
 
 class JobTracker:
@@ -127,22 +135,17 @@ class JobTracker:
         if not stuck:
             return frozenset()
         look = self._looks.get(view.name)
-        known = {gpu.id: gpu for gpu in summarize_node(view).stuck} if look and look.empty else {}
-        return frozenset(f.id for f in stuck if look is None or self._is_a_jobs(view, look, f.id, known.get(f.id)))
+        return frozenset(fault.id for fault in stuck if look is None or self._is_a_jobs(view, look, fault.id))
 
-    def _is_a_jobs(self, view: NodeSnapshot, look: _Look, fault: str, gpu: StuckGpu | None) -> bool:
+    def _is_a_jobs(self, view: NodeSnapshot, look: _Look, fault: str) -> bool:
         if fault not in look.stuck:
             return True  # Until it has been looked at.
         if key := look.jobs.get(fault):
             return key not in self.jobs or (view.name, fault) not in self.jobs[key].left_to_nodes
-        if fault not in look.empty or gpu is None:
+        if fault not in look.empty:
             return False
-        # A fault outlasts its pod by a few seconds. Without an agent, nothing shows that it has done more than that.
-        ends = [look.orphaned[fault]] if fault in look.orphaned else []
-        for status in (incident.status for incident in self._incidents.all()):
-            if status.restart and status.restart.started_at > gpu.began:
-                ends.append(status.finished_at or view.now)
-        return any(not view.agent_answers or view.now < end + FAULT_CLEARS_WITHIN for end in ends)
+        incidents = (incident.status for incident in self._incidents.all())
+        return may_be_leftover(look.empty[fault], incidents, view.now, agent_answers=view.agent_answers)
 
     def needs_another_look(self, view: NodeSnapshot) -> bool:
         """Whether something on the node changes with time alone."""
@@ -164,15 +167,13 @@ class JobTracker:
         if earlier and earlier.at == at and pods <= earlier.pods:
             return
         members = self._tracked_members(node) or await self._read_members(node)
-        look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck), empty={gpu.id for gpu in node.stuck})
+        look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck))
         stuck = stuck_gpus([member for member, _ in members if member.present], node, list(node.stuck))
         for member, job in members:
             faults = {gpu.id for gpu in stuck.get(member.pod.uid, ())}
-            look.empty -= faults
             look.jobs |= dict.fromkeys(faults, job.key) if job else {}
-        for fault in look.empty:
-            if earlier and (fault in earlier.jobs or fault in earlier.orphaned):
-                look.orphaned[fault] = earlier.orphaned.get(fault, view.now)
+        in_use = {gpu.id for gpus in stuck.values() for gpu in gpus}
+        look.empty = {gpu.id: _empty_gpu(gpu, earlier, view.now) for gpu in node.stuck if gpu.id not in in_use}
         for member, job in members:
             if job and (job.key in look.jobs.values() or any(is_under(member, node, f) for f in node.hardware)):
                 # The pod may be gone before the job's own listing is in.
