@@ -175,3 +175,19 @@ def test_the_commands_work_without_the_right_to_list_maintenances_and_without_th
     finally:
         cluster.kubectl("create", "-f", str(ROOT / "crds/gpumaintenances.yaml"))
         cluster.kubectl("wait", "--for=condition=Established", "crd/gpumaintenances.gpumend.dev")
+
+
+def test_the_last_node_of_a_shared_power_brake_is_given_the_release_command(fleet, store, cli):
+    brake = {
+        "id": "brake",
+        "kind": "Slowdown",
+        "severity": "Degraded",
+        "remedy": "WaitForRecovery",
+        "mayBeShared": True,
+    }
+    fault = brake | {"pci": "0000:07:00", "firstSeen": ago(minutes=40)}
+    wait = {"reason": "SharedIncident", "message": "Mend it. Then a command", "summary": "Mend it", "needsPerson": True}
+    fleet.policy(mode="Enforce")
+    fleet.node("last", faults=[fault])
+    store(open_record("last", faults=[fault], waiting=wait))
+    assert cli("explain", "last", "-o", "json").json["standing"]["advice"]["command"] == "kubectl gpumend release last"

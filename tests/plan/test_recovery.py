@@ -1,5 +1,7 @@
 """WaitForRecovery and shared incidents: a node returns on evidence, and a switch gets nobody rebooted."""
 
+from datetime import timedelta
+
 import pytest
 
 from gpumend.api import keys
@@ -22,6 +24,7 @@ from tests.plan.whole_node import (
 )
 
 SWITCH = ("n0", "n1", "n2", "n3")
+POWER_BRAKE = SLOW | {"mayBeShared": True}
 
 
 def test_a_node_is_held_until_its_fault_has_stayed_away():
@@ -181,6 +184,31 @@ def test_a_shared_incident_evicts_nothing_whatever_the_budget_and_the_operator_d
     assert [(cordoned(world, node), pods_left(world, node), ran(world, node)) for node in SWITCH] == [
         (False, 2, [])
     ] * 4
+
+
+@pytest.mark.parametrize(("fault", "told"), [(POWER_BRAKE, True), (DEAD_NIC, True), (PORT_DOWN, False)])
+def test_a_shared_incident_says_when_its_nodes_need_a_release(fault, told):
+    world = busy_world(4)
+    raise_on(world, fault, *SWITCH)
+    world.run(5, 4)
+    wait = world.status("n0")["waiting"]
+    assert (wait["reason"], "`kubectl gpumend release n0`" in wait["message"]) == ("SharedIncident", told)
+    policy_of = world.fleet.policy_of
+    (incident,) = world.fleet.across.shared.incidents(timedelta(minutes=2), policy_of["n0"], policy_of)
+    assert ("kubectl gpumend release" in incident.message) is told
+
+
+def test_the_nodes_of_a_shared_power_brake_return_only_on_a_release():
+    world = busy_world(4)
+    raise_on(world, POWER_BRAKE, *SWITCH)
+    world.run(5, 4)
+    clear_on(world, POWER_BRAKE, *SWITCH)
+    world.run(60, 4)
+    assert all(cordoned(world, node) for node in SWITCH)
+    for node in SWITCH:
+        change_record(world, node, release={"id": "1"})
+    world.run(3)
+    assert [(cordoned(world, node), ran(world, node)) for node in SWITCH] == [(False, [])] * 4
 
 
 def test_faults_that_are_minutes_apart_are_each_nodes_own():

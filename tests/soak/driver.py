@@ -180,7 +180,8 @@ class Soak:
                 health = self.history.latest["gpuhealths", record["spec"]["nodeName"]]["status"]
                 replaced = any(fault.get("code") == "wrong-result" for fault in health.get("faults", []))
                 release = {"id": str(time.monotonic()), "replaced": replaced}
-                if why != "SharedIncident" or any(fault["severity"] == "Critical" for fault in status["faults"]):
+                critical = any(fault["severity"] == "Critical" for fault in status.get("faults", []))
+                if why != "SharedIncident" or critical or "summary" in wait:  # A wait with a summary names the release.
                     with suppress(ApiError):
                         await self.box.api.patch(REMEDIATIONS, name, {"spec": {"release": release}})
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
 from gpumend.api.remediation import WaitReason
-from gpumend.api.vocabulary import Component, Severity, Source
+from gpumend.api.vocabulary import Component, Kind, Severity, Source
 from gpumend.api.whole_node import SharedIncident
 
 LEAST_NODES = 3
@@ -35,6 +35,15 @@ def may_be_shared(fault: Fault) -> bool:
 def incident_id(fault: Fault) -> str:
     """What faults must have in common to be one incident. A dying switch shows as several codes, on any port."""
     return f"{fault.component or Component.GPU}/{fault.kind}"
+
+
+def needs_release(incident: str) -> bool:
+    """Whether its nodes stay held after the cause is mended.
+
+    Only load shows a power brake gone, and no load is put on a rack that lacks power. Dead firmware is a line in the
+    kernel log, which never goes away.
+    """
+    return incident in (f"{Component.GPU}/{Kind.SLOWDOWN}", f"{Component.NIC}/{Kind.HUNG}")
 
 
 def sightings(faults: Iterable[tuple[Fault, datetime]], joined: Collection[str] = ()) -> dict[str, datetime]:
@@ -97,6 +106,8 @@ class SharedFaults:
                 continue
             names = sorted(node for _, node in members)
             message = f"{len(names)} nodes have the fault {key}. Look for a common cause, such as a switch or power"
+            if needs_release(key):
+                message += ". Once it is mended, give the nodes back with `kubectl gpumend release`"
             found.append(
                 SharedIncident(
                     id=key, since=members[0][0], nodes=len(names), members=names[:MOST_NAMED], message=message

@@ -182,6 +182,8 @@ def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> Node
     if reason == WaitReason.RECOVERY and any(map(confirm.needs_word, status.faults)):
         text = "Mend the cooling or the power, then give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
+        advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.EVICTION_REFUSED and node.blocking_budgets:
         advice = _budget_advice(node.blocking_budgets)
     fault = worst_fault(status.faults)

@@ -88,13 +88,22 @@ def _when_clear(repair: Repair, progress: RecoveryProgress) -> Repair:
     return repair.enter(Phase.VERIFYING, checks=checks.begin(repair))
 
 
+def _wait_with_others(repair: Repair, fault: Fault) -> Wait:
+    """The wait of a shared incident's member."""
+    message = f"{fault.title} came on three or more nodes together, so nothing is evicted or rebooted for it"
+    if not (confirm.needs_word(fault) or shared.needs_release(shared.incident_id(fault))):
+        return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
+    summary = f"{message}. The node does not return by itself. Mend the cause"
+    message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+    return Wait(reason=WaitReason.SHARED_INCIDENT, message=message, summary=summary)
+
+
 def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
     """What the node waits for while these faults are there."""
     fault = worst_fault(faults) or faults[0]
     windows = [until for each in faults if (until := repair.may_be_shared_until(each))]
     if member := next(filter(repair.is_shared, faults), None):
-        message = f"{member.title} came on three or more nodes together, so nothing is evicted or rebooted for it"
-        return Wait(reason=WaitReason.SHARED_INCIDENT, message=message, until=min(windows, default=None))
+        return _wait_with_others(repair, member).replace(until=min(windows, default=None))
     if windows:
         message = f"{fault.title} may have a cause outside the node, so evictions wait for other nodes to show it"
         return Wait(reason=WaitReason.MAY_BE_SHARED, message=message, until=min(windows))
