@@ -1,5 +1,6 @@
 """Keeps track of calls that fail for a node, and says when they have failed for long enough to be reported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +11,8 @@ PERSISTENT_AFTER = timedelta(seconds=3)
 RACES = 5
 """This many conflicts in a row are still taken for lost races."""
 LONGEST_BACKOFF = 15.0
+REMEMBERED_FOR = timedelta(seconds=30)
+"""How long a run of failures outlasts a wait in which the write is not tried. Two hiccups far apart are no run."""
 
 _DOING: dict[type, str] = {
     actions.PatchNode: "patch the Node",
@@ -40,11 +43,17 @@ class Failure:
     persistent: bool
     """It has lasted too long to be a lost race or a hiccup."""
     raced: bool
+    last: datetime
 
     @property
     def backoff(self) -> float:
         """Seconds until the next try."""
         return float(min(0.01 * 2 ** min(self.count, 12), LONGEST_BACKOFF))
+
+    def still_stands(self, done: Sequence[actions.Action], now: datetime) -> bool:
+        """Whether it is recent, and none of the writes that have since succeeded is of the kind that failed."""
+        succeeded = {_DOING[type(action)] for action in done}
+        return not self.raced and self.doing not in succeeded and now - self.last <= REMEMBERED_FOR
 
 
 def failed(earlier: Failure | None, action: actions.Action | None, error: Exception, now: datetime) -> Failure:
@@ -60,4 +69,4 @@ def failed_at(earlier: Failure | None, doing: str, error: Exception, now: dateti
     # The first answer is kept, since one that differs each time would cost a write each time.
     repeated = earlier is not None and earlier.persistent and earlier.doing == doing
     message = earlier.message if earlier and repeated else f"cannot {doing}: {cause[:500]}"
-    return Failure(doing, message, count, since, not raced and now - since >= PERSISTENT_AFTER, raced)
+    return Failure(doing, message, count, since, not raced and now - since >= PERSISTENT_AFTER, raced, now)

@@ -69,6 +69,8 @@ class Reconciler:
         self._executor = Executor(api, fleet, self._details, remediators, events, tell)
         self._failures: dict[str, Failure] = {}
         """Of a node's repair. These hold it up."""
+        self._untried: dict[str, Failure] = {}
+        """Of a node that has since been queued for the budget, and so has not tried the write again."""
         self._housekeeping_failures: dict[str, Failure] = {}
         self._told: dict[str, datetime] = {}
         """The start of the last failure that was told without a record."""
@@ -108,7 +110,7 @@ class Reconciler:
             return
         self._claim(name, decision.claim)
         if not decision.still_blocked:
-            self._failures.pop(name, None)
+            self._clear_failure(name, decision.claim, todo)
         waits = [0.0] if view.refused and not decision.still_blocked else []
         if decision.housekeeping is not None:
             waits += await self._keep_house(view, chores)
@@ -284,8 +286,17 @@ class Reconciler:
         log.log(level, "%s: cannot %s: %s", name, failure.doing, error, exc_info=trace, extra={"node": name})
         return failure
 
+    def _clear_failure(self, name: str, claim: BudgetClaim | None, done: Sequence[Action]) -> None:
+        """Ends a run of failures after a good pass. A queued node's run goes on if its next try fails too."""
+        failure = self._failures.pop(name, None) or self._untried.pop(name, None)
+        queued = claim is not None and (claim.wants_cordon or claim.wants_repair)
+        if failure and queued and failure.still_stands(done, self._api.now()):
+            self._untried[name] = failure
+
     async def _failed(self, name: str, action: Action | None, error: Exception) -> None:
-        failure = self._failures[name] = self._count_failure(name, self._failures.get(name), action, error)
+        untried = self._untried.pop(name, None)
+        earlier = untried if untried and untried.still_stands((), self._api.now()) else self._failures.get(name)
+        failure = self._failures[name] = self._count_failure(name, earlier, action, error)
         self._queue.wake(name, failure.backoff)
         if not failure.persistent:
             return
