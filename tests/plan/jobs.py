@@ -119,7 +119,7 @@ class Jobs(OtherControllers):
         for key, query in queries.items():
             if stored.get(key, {}).get("id") != query["id"]:
                 nccl = {"problem": "no status port is open"} if query.get("askNccl") else None
-                pods = [self._activity(name, pod["uid"]) for pod in query["pods"]]
+                pods = [self._activity(name, pod["uid"]) for pod in query.get("pods", [])]
                 answers[key] = {"id": query["id"], "pods": pods, "nccl": nccl}
         if answers:
             self.report(name, activity=answers)

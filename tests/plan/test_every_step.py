@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpumend.kube.resources import JOBS, NODES
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import HEALTHS, JOBS, MAINTENANCES, NODES, REMEDIATIONS
 from tests.plan.helpers import allocate, cordoned, die_after_each_write, ran
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
 from tests.plan.promises import WRITES, NodePromises
@@ -77,3 +78,26 @@ def test_a_refused_write_shows_within_a_minute_and_holds_up_no_other_node(write)
     world.run(4, 16, promises.budgets_hold)
     assert (ran(world, "n1"), cordoned(world, "n1"), "n0" in world.store[NODES]) == (["ResetGPU"], False, True)
     assert_ends_as_planned(world, promises, repair)
+
+
+@pytest.mark.parametrize("gone", [MAINTENANCES, HEALTHS, NODES], ids=lambda kind: kind.plural)
+def test_a_refused_write_is_retried_slowly_though_an_object_is_gone(gone):
+    world = World(nodes=1)
+    world.resync = False
+    world.boxes["n0"].pods.append(Pod("job", GPUS[0]))
+    world.maintain("RebootNode")
+    world.run(0.1, 2)
+    assert cordoned(world)
+    tries = []
+
+    def refuse(request):
+        if request.writes and request.kind == REMEDIATIONS:
+            tries.append(request)
+            raise ApiError(403, "refused by the test")
+
+    world.intercept = refuse
+    world.delete(MAINTENANCES, "m")
+    if gone is not MAINTENANCES:
+        world.delete(gone, "n0")
+    world.calm_down()
+    assert 1 <= len(tries) <= 4

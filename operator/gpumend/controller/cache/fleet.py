@@ -95,7 +95,8 @@ class Fleet:
     async def reread(self, api: Api, where: Collection, name: str) -> None:
         before = self._versions[where.plural].get(name)
         body = await api.get(where, name)
-        unchanged = body and body["metadata"]["resourceVersion"] == before
+        # An object that is still gone is no news. Storing that would queue its node, and skip a retry's back-off.
+        unchanged = (body["metadata"]["resourceVersion"] if body else None) == before
         if not unchanged and self._put_consistent(where, name, body, before):
             self.on_restore()
 
