@@ -11,7 +11,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import NODES, PODS, POLICIES
+from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
 from tests.plan.helpers import die_after_each_write
 from tests.plan.job_promises import STALLS, JobPromises
 from tests.plan.jobs import Job
@@ -110,9 +110,12 @@ class JobModel(RuleBasedStateMachine):
 
     @rule(minutes=st.sampled_from([0.05, 0.5, 5, 9]))
     def time_passes(self, minutes):
-        """Evicted pods go first. One that outlived its grace period would rightly get its node rebooted."""
+        """Evicted pods go first, and orders are answered. Either one, if overdue, would rightly lead to a reboot."""
         for name in NODE_NAMES:
             self.world.kubelet(name)
+            if "order" in self.world.store[HEALTHS][name].get("spec", {}):
+                self.world.agent(name)  # It begins the order,
+                self.world.agent(name)  # and ends it.
         self.world.now += timedelta(minutes=minutes)
 
     # What happens to the operator.
@@ -259,3 +262,14 @@ def test_a_leader_that_froze_as_it_decided_on_a_restart_cannot_begin_a_second():
     assert model.frozen and incident["status"]["phase"] == "Restarted"
     model.leader_wakes()
     model.a_job_is_one_thing()
+
+
+def test_a_restarted_job_gets_no_incident_for_a_dead_gpu_beside_its_old_pod():
+    model = JobModel()
+    model.start_jobs(sweep=False, labelled=True)
+    model.disruption_budget_changes(0, "n2", protected=True)
+    model.stall(0, "n2", "dead GPU", 7)
+    model.stall(1, "n0", "crash", 9)
+    model.everything_runs(1)
+    model.teardown()
+    assert [incident["status"]["reason"] for incident in model.world.incidents(model.world.jobs[1])] == ["Hung"]

@@ -24,7 +24,13 @@ def new_faults(job: Membership) -> list[NodeFault]:
     recorded = {_key(fault) for incident in job.view.own_incidents for fault in incident.status.faults}
     closed = (incident.status for incident in job.view.own_incidents if incident.status.phase.closed)
     named = {suspect.pod_uid for status in closed if status.faults for suspect in status.suspects}
-    news = (fault for member, fault in job.under_faults if member.present or member.pod.uid not in named)
+
+    def dealt_with(member: Member) -> bool:
+        # The agent no longer places a pod that a restart removed, so it would seem to have been on any idle GPU.
+        restarted = job.last_restart is not None and job.was_there_at(member, job.last_restart)
+        return not member.present and (restarted or member.pod.uid in named)
+
+    news = (fault for member, fault in job.under_faults if not dealt_with(member))
     found = {_key(fault.record): fault.record for fault in news}
     return [fault for key, fault in found.items() if key not in recorded]
 
