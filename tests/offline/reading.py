@@ -55,10 +55,10 @@ def damaged(text, chance):
 
 
 def peak_memory(text):
-    stream = io.BytesIO(text.encode())
-    review(text)  # loads the readers, and fills the interpreter's free lists
+    data = text.encode()
+    review(text)  # Loads the readers, which is slow under tracing.
     with mock.patch.object(files, "CHUNK", 4096):
-        return peak_bytes(lambda: analysis.review(stream, 300))
+        return peak_bytes(lambda: analysis.review(io.BytesIO(data), 300), warm_ups=3)
 
 
 def grows_by_less_than(limit, short, long):
