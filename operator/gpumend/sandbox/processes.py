@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -21,6 +22,12 @@ _ports_given: set[int] = set()
 def die_with_parent() -> None:
     if _libc:
         _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _die_with(parent: int) -> None:
+    die_with_parent()
+    if os.getppid() != parent:  # It died between the fork and that request, so no signal will come.
+        os._exit(1)
 
 
 def free_port() -> int:
@@ -51,7 +58,7 @@ class Process:
                     stderr=output,
                     env=self._environment,
                     start_new_session=True,
-                    preexec_fn=die_with_parent,
+                    preexec_fn=partial(_die_with, os.getpid()),
                 )
             ).result()
 
