@@ -6,7 +6,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 from gpumend.agent.monitor import HostMonitor
-from gpumend.api.activity import ActivityQuery, ActivityReport, NcclReport, PodActivity, ProcessInfo, QueriedPod
+from gpumend.api.activity import (
+    MAX_STACKS,
+    ActivityQuery,
+    ActivityReport,
+    NcclReport,
+    PodActivity,
+    ProcessInfo,
+    QueriedPod,
+)
 from gpumend.api.health import GpuHealth
 from gpumend.node.host import HasNcclPort, HasPodProcesses, Host
 
@@ -14,6 +22,7 @@ log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 1.0
 """How long an agent that has just started waits for its first samples."""
+STACKS_STAY_SECONDS = 60.0
 MOST_GPUS = 64
 MOST_PROCESSES = 16
 
@@ -36,17 +45,26 @@ class Answerer:
         """The queries that have no answer yet, by key and id."""
         self._asked = asyncio.Event()
         self._answers: dict[str, ActivityReport] = {}
+        self._answered_at: dict[tuple[str, str], float] = {}
+        """When each answer was first known to be stored, by key and id."""
 
     def see(self, stored: GpuHealth | None) -> None:
         self._answers = current_answers(stored, self._answers) if stored else {}
         queries = (stored.spec.queries or {}) if stored else {}
-        unanswered = {(key, query.id): query for key, query in queries.items() if key not in self._answers}
+        known = ((key, answer.id) for key, answer in self._answers.items())
+        self._answered_at = {each: self._answered_at.get(each, time.monotonic()) for each in known}
+        asking = {key: query for key, query in queries.items() if query.id}
+        unanswered = {(key, query.id): query for key, query in asking.items() if key not in self._answers}
         if unanswered != self._open:
             self._open = unanswered
             self._asked.set()
 
     def answers(self, stored: GpuHealth) -> dict[str, ActivityReport] | None:
-        return current_answers(stored, self._answers) or None
+        found, now = current_answers(stored, self._answers), time.monotonic()
+        for key, answer in found.items():
+            if now - self._answered_at.get((key, answer.id), now) >= STACKS_STAY_SECONDS:
+                found[key] = answer.replace(pods=[pod.replace(stacks=None) for pod in answer.pods])
+        return found or None
 
     async def keep_answering(self, monitor: HostMonitor) -> None:
         """Each query has a task of its own, so that one job's silent port holds up no other job's answer."""
@@ -67,6 +85,8 @@ class Answerer:
         nccl = await self._nccl(uids) if query.ask_nccl else None
         while not monitor.activity.settled and time.monotonic() < until:
             await asyncio.sleep(SETTLE_SECONDS / 10)
+        await monitor.stalls.sample()
+        monitor.stalls.judge()
         pods = [self._pod(pod, processes.get(pod.uid), monitor) for pod in query.pods]
         self._answers[key] = ActivityReport(id=query.id, pods=pods, nccl=nccl)
         self._changed()
@@ -79,6 +99,8 @@ class Answerer:
             uid=pod.uid,
             gpus=[monitor.activity.activity(pci, now) for pci in sorted(granted | in_use)[:MOST_GPUS]],
             processes=None if processes is None else list(processes[:MOST_PROCESSES]),
+            watched=(processes is not None and monitor.stalls.watches(pod.path, pod.uid)) or None,
+            stacks=monitor.stalls.stacks(pod.path, pod.stacks_of or ())[:MAX_STACKS] or None,
         )
 
     # A failure costs only that evidence. An agent that crashed would meet the same query at every start.

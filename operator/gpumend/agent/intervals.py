@@ -15,6 +15,10 @@ class Intervals:
     """Between two renewals of the agent's Lease."""
     stuck_after: float = 300
     """How long a GPU must look stuck before it is reported."""
+    stall_after: float = 45
+    """How long a pod's GPUs must stand still, while a rank waits, before the pod is listed as stalled."""
+    idle_after: float = 600
+    """The same for a pod that has worked, and in which no rank waits or works."""
     boot_grace: float = 180
     """A driver that is still starting may be slow, and may not list every GPU or link yet."""
     reset_grace: float = 30

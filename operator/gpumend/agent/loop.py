@@ -97,6 +97,7 @@ class Agent:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(monitor.follow_log())
             tasks.create_task(monitor.keep_probing())
+            tasks.create_task(monitor.keep_watching_ranks())
             tasks.create_task(monitor.keep_checking())
             tasks.create_task(monitor.keep_mapping_pods())
             tasks.create_task(self._lease.keep_renewing())
@@ -129,6 +130,7 @@ class Agent:
         self._queries.see(self.stored)
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
+            self.monitor.stalls.see((self.stored.spec.queries or {}).values())
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
             self._adopt_answer(self.stored)
         self._dirty.set()
@@ -173,6 +175,7 @@ class Agent:
     ) -> HealthStatus:
         booted_at = self._api.now() - timedelta(seconds=self._host.uptime())
         features = [Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK]
+        features += [Feature.STALLS] if monitor.stalls.sees_processes else []
         return HealthStatus(
             boot_id=monitor.boot_id,
             gpus=monitor.gpus,
@@ -191,6 +194,7 @@ class Agent:
             rdma_port_count=monitor.rdma_port_count,
             checks=monitor.check_statuses,
             activity=self._queries.answers(stored),
+            stalls=monitor.stalls.stalls or None,
         )
 
     async def _write_status(self, monitor: HostMonitor, answer: OrderResult | None) -> float | None:

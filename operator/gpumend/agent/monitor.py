@@ -17,6 +17,7 @@ from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import CHECKS, Check, Feed
 from gpumend.agent.faults import FaultTracker
 from gpumend.agent.intervals import Intervals as Intervals
+from gpumend.agent.stalls import StallMonitor
 from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus, RdmaPort
 from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import CheckName, CheckState, Severity
@@ -93,6 +94,9 @@ class HostMonitor:
             {gpu.pci: tuple(gpu.holders or ()) for gpu in stored.gpus if same_boot},
         )
         self.activity = ActivityTracker(pace.stuck_after, pace.probe)
+        self.stalls = StallMonitor(host, pace, self.activity, clock or clock_of(host))
+        self._usage_read = False
+        self._new_probe = asyncio.Event()
         self.last_probe: Probe | None = None
         self.let_go: str | None = None
         self.driver_lock = asyncio.Lock()
@@ -202,14 +206,28 @@ class HostMonitor:
     async def keep_mapping_pods(self) -> None:
         while True:
             usage, self.usage = self.usage, await self._host.usage()
+            self._usage_read = True
             if usage != self.usage:
                 self._changed()
             await asyncio.sleep(min(self._pace.usage, 1) if self._under_load else self._pace.usage)
+
+    async def keep_watching_ranks(self) -> None:
+        """Looks at the processes of pods that pause after each probe, apart from it, since /proc can block."""
+        while True:
+            await self._new_probe.wait()
+            self._new_probe.clear()
+            before = self.stalls.stalls
+            await self.stalls.sample()
+            await self.stalls.read_stacks()
+            self.stalls.judge()
+            if self.stalls.stalls != before:
+                self._changed()
 
     async def probe(self) -> None:
         """Asks the driver once, and runs the checks that use its answer. Call with `driver_lock` held."""
         if why := self.why_let_go:
             self.activity.forget()
+            self._feed_stalls()
             await self._host.let_go()
             self._driver = self._driver.replace(state="LetGo", message=why)
             for runner in self._fed_by(Feed.NVML):
@@ -220,11 +238,17 @@ class HostMonitor:
         self._probed.set()
         self._changed()
 
+    def _feed_stalls(self) -> None:
+        self.stalls.feed_gpus(self.usage if self._usage_read else None)
+        self._nvml_rule.excused = self.stalls.excused_gpus
+        self._new_probe.set()
+
     def _judge_probe(self, probe: Probe) -> None:
         self.last_probe = probe
         if self._under_load:  # The activity is the test's own, and no workload's.
             probe = replace(probe, gpus=tuple(replace(gpu, sample=None) for gpu in probe.gpus))
         self.activity.feed(probe)
+        self._feed_stalls()
         if handed_over := [gpu.pci for gpu in self.gpus if gpu.pci in probe.passthrough]:
             self.faults.forget_gpus(handed_over)
         # It goes first, and even when it is off, since it keeps the list of GPUs.

@@ -119,6 +119,8 @@ def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
         return None
     first_bad_news = _serious(wanted.faults) and not _serious(stored.faults)
     awaited = stored.order != wanted.order or stored.activity != wanted.activity
+    # A restart must not rest on a stall that is over.
+    awaited = awaited or bool((stored.stalls or {}).keys() - (wanted.stalls or {}).keys())
     if first_bad_news or awaited or stored.boot_id != wanted.boot_id:
         return 0
     return COUNTS_EVERY if essence(stored, counts=False) == essence(wanted, counts=False) else CHANGES_EVERY

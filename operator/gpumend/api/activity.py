@@ -5,9 +5,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpumend.api.base import Model, Time
+from gpumend.api.base import Duration, Model, Time
+from gpumend.api.ranks import RankStacks
+from gpumend.api.ranks import Text as Text
 
-Text = Annotated[str, Field(max_length=256)]
+MAX_STACKS = 16
 
 
 class GpuUse(StrEnum):
@@ -24,6 +26,8 @@ class QueriedPod(Model):
     """The pod's name."""
     uid: str
     """The pod's UID, by which its processes are found."""
+    stacks_of: Annotated[list[int], Field(max_length=MAX_STACKS)] | None = None
+    """The ranks whose Python stacks are wanted, by their pids inside the pod."""
 
     @property
     def path(self) -> str:
@@ -32,7 +36,7 @@ class QueriedPod(Model):
 
 class ActivityQuery(Model):
     id: str
-    """A new value asks again."""
+    """A new value asks again. An empty one asks nothing, and only tells the agent what the other fields say."""
     pods: Annotated[list[QueriedPod], Field(max_length=64)] = []
     """The job's pods on this node."""
     asked_at: Time | None = None
@@ -41,6 +45,10 @@ class ActivityQuery(Model):
     """This is the operator's last look before a restart."""
     ask_nccl: bool | None = None
     """Also ask NCCL's status port, once, in the first of these pods that has one."""
+    job_works: bool | None = None
+    """A rank of the job works, so it is no fault that these pods' GPUs wait for it."""
+    stuck_after: Duration | None = None
+    """The longest that the agent may put off reporting these pods because they have paused before."""
 
 
 class GpuActivity(Model):
@@ -78,6 +86,10 @@ class PodActivity(Model):
     """What each of its GPUs is doing. Empty if the agent does not know which they are."""
     processes: Annotated[list[ProcessInfo], Field(max_length=16)] | None = None
     """Its processes that have a GPU open. Empty if there is none, and absent if the agent cannot tell."""
+    watched: bool | None = None
+    """The agent sees its ranks, so `status.stalls` lists it for as long as it is asked about and makes no progress."""
+    stacks: Annotated[list[RankStacks], Field(max_length=MAX_STACKS)] | None = None
+    """The stacks that were asked for. They are erased with the query, or after a minute."""
 
 
 class NcclSuspect(Model):

@@ -9,6 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpumend.api.activity import ActivityQuery, ActivityReport
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, keyed_by
 from gpumend.api.load import LoadOrder, LoadTestResult
+from gpumend.api.ranks import Stall
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import (
     CheckState,
@@ -335,6 +336,8 @@ class HealthStatus(Model):
     """Sequence number of the last kernel record that `faults` accounts for."""
     activity: dict[str, ActivityReport] | None = None
     """The answers to `spec.queries`, under the same keys. An answer goes when its query does."""
+    stalls: dict[str, Stall] | None = None
+    """By UID, the pods whose GPUs have stood still while a rank waits or none does anything. A stall is no fault."""
     gpu_count: int | None = None
     """GPUs that are present."""
     rdma_ports: list[RdmaPort] | None = None

@@ -40,6 +40,8 @@ class Feature(StrEnum):
     """A Verify order confirms each fault by the check that raised it, and honours `checks` and `vouched`."""
     LOAD_TEST = "LoadTest"
     """A Verify order honours `load`."""
+    STALLS = "Stalls"
+    """It lists `status.stalls`, and sends stacks when a query asks for them."""
 
 
 class CheckName(StrEnum):

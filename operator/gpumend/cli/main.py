@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import gpumend
-from gpumend.cli import analyze, break_node, check, install, record, sandbox, serve
+from gpumend.cli import analyze, break_node, check, inspect, install, record, sandbox, serve
 from gpumend.cli.oncall import commands, completion, maintain_command, options
 
 app = typer.Typer(
@@ -37,7 +37,7 @@ def _options(
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "On call": commands.ALL,
     "Planned work": [maintain_command.maintain],
-    "Without a cluster": [analyze.analyze, check.check, record.record, sandbox.demo, sandbox.sandbox],
+    "Without a cluster": [analyze.analyze, check.check, inspect.inspect, record.record, sandbox.demo, sandbox.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }
 for _panel, _commands in _PANELS.items():

@@ -111,6 +111,7 @@ def agent(
         list[str] | None, typer.Option(help="A word of the command that reboots; repeat it.")
     ] = None,
     gpm: Annotated[bool, typer.Option(help="Read GPM counters on Hopper and newer.")] = True,
+    stacks: Annotated[bool, typer.Option(help="Read the Python stacks of pods whose GPUs stand still.")] = True,
     stuck_after: Annotated[str, typer.Option(help="How long utilization must be stuck before it is reported.")] = "5m",
     simulate: Annotated[
         int, typer.Option(min=0, max=15, help="Report this many simulated GPUs, and touch no real one.")
@@ -156,6 +157,7 @@ def agent(
                     kubelet_root=kubelet_root,
                     reboot_command=reboot_command or (),
                     gpm=gpm,
+                    stacks=stacks,
                     ignored_rdma=ignore_rdma or (),
                 )
                 stack.push_async_callback(real.close)
@@ -166,7 +168,7 @@ def agent(
                 node=node,
                 namespace=namespace,
                 allowed=allowed,
-                pace=Intervals(stuck_after=stuck_seconds),
+                pace=Intervals(stuck_after=stuck_seconds, stall_after=min(Intervals.stall_after, stuck_seconds / 2)),
                 checks_off=disable_check or (),
             )
             registry = new_registry("agent")

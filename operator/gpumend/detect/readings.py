@@ -96,6 +96,8 @@ class GpuReading:
     temperature_limit_c: float | None = None
     memory_temperature_c: float | None = None
     memory_temperature_limit_c: float | None = None
+    busy_pids: tuple[int, ...] | None = None
+    """The processes whose kernels run. It is asked only of a GPU that looks stuck and has several processes."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from typing import Protocol, runtime_checkable
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.detect.gpu.load_run import LoadRun
+from gpumend.detect.processes.readings import PodSample, ProcessSample, Threads
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import KernelRecord, Probe, Usage
 
@@ -109,6 +110,18 @@ class HasLogPosition(Protocol):
 class HasPodProcesses(Protocol):
     async def pod_processes(self, uids: Sequence[str]) -> Mapping[str, Sequence[ProcessInfo]]:
         """The processes that have a GPU open, by their pod's UID. A pod is left out where that cannot be told."""
+
+
+@runtime_checkable
+class HasProcessSamples(Protocol):
+    async def sample_pods(self, paths: Collection[str]) -> Mapping[str, PodSample]:
+        """The counters of these pods' processes, by namespace/name. One that cannot be seen is left out.
+
+        Raises OSError.
+        """
+
+    def read_stacks(self, processes: Sequence[ProcessSample]) -> AsyncIterator[tuple[ProcessSample, Threads | None]]:
+        """The Python stacks of each process in turn, or None where there are none to be had."""
 
 
 @runtime_checkable

@@ -14,6 +14,7 @@ from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.api.health import Evidence
 from gpumend.api.vocabulary import OrderAction, parse_duration
 from gpumend.detect.gpu.load_run import LoadRun
+from gpumend.detect.processes.readings import PodSample, ProcessSample, Threads
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
 from gpumend.node import hostfs, kmsg
@@ -32,8 +33,10 @@ from gpumend.node.nvml.prober import Prober
 from gpumend.node.occupancy import Occupancy
 from gpumend.node.procfs import processes
 from gpumend.node.procfs.blocked import blocked_in_driver
+from gpumend.node.procfs.counters import ProcessSampler
 from gpumend.node.procfs.fabric_manager import FabricManagerFinder
 from gpumend.node.procfs.inspect import inspect_pods
+from gpumend.node.stacks.reader import read_stacks
 from gpumend.node.sysfs.passthrough import bound_to_vfio
 from gpumend.node.sysfs.rdma import RdmaReader
 
@@ -65,6 +68,7 @@ class RealHost:
         prober: Prober | None = None,
         patience: Timeouts | None = None,
         ignored_rdma: Collection[str] = (),
+        stacks: bool = True,
     ) -> None:
         self._root = host_root
         self._proc = host_root / "proc"
@@ -73,6 +77,7 @@ class RealHost:
         self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
         self._occupancy = Occupancy(host_root, kubelet_root)
         self._nccl = NcclAsker(self._proc)
+        self._sampler, self._stacks = ProcessSampler(self._proc), stacks
         self._rdma = RdmaReader(host_root, ignored_rdma)
         self._fabric_manager = FabricManagerFinder(self._proc)
         self._resetter = Resetter(self._effects, patience or Timeouts())
@@ -237,6 +242,20 @@ class RealHost:
 
     async def pod_processes(self, uids: Sequence[str]) -> dict[str, list[ProcessInfo]]:
         return await inspect_pods(self._proc, uids, list(self._gpus.values()))
+
+    async def sample_pods(self, paths: Collection[str]) -> dict[str, PodSample]:
+        names = {uid: path for uid, path in self._occupancy.pod_names.items() if path in paths}
+        return await self._sampler.sample_pods(names, list(self._gpus.values()))
+
+    async def read_stacks(
+        self, processes: Sequence[ProcessSample]
+    ) -> AsyncIterator[tuple[ProcessSample, Threads | None]]:
+        if self._stacks:
+            async for found in read_stacks(processes):
+                yield found
+        else:
+            for process in processes:
+                yield process, None
 
     async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
         return await self._nccl.ask(uids, list(self._gpus.values()))

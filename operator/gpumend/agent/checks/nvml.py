@@ -1,11 +1,12 @@
 """The rule of the NVML check: the driver's answers, and the GPUs against the node's own baseline. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from gpumend.agent import inventory
 from gpumend.agent.intervals import Intervals
 from gpumend.api.health import HealthStatus
-from gpumend.api.vocabulary import GpuState, Severity
+from gpumend.api.vocabulary import GpuState, Kind, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
@@ -20,13 +21,16 @@ class NvmlRule(Rule[Probe]):
         self._had_passthrough = False
         self.grace_until = pace.boot_grace
         """The uptime until which the GPUs may still be starting, after a boot or a reset."""
+        self.excused: Collection[str] = ()
+        """The GPUs that spin for a reason which is known to pass."""
+        self._excused_at: dict[str | None, float] = {}
         self.gpus = [
             gpu.replace(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus
         ]
 
     def judge(self, reading: Probe, context: Context) -> Outcome:
         shortfalls = self._update_gpus(reading)
-        findings = [*self._detector.feed(reading), *shortfalls]
+        findings = [*self._without_excused(self._detector.feed(reading), reading.t), *shortfalls]
         problem = _why_unknown(reading)
         complete = problem is None
         new = [f for f in findings if f.severity is not Severity.INFO and f.id not in context.raised]
@@ -36,6 +40,16 @@ class NvmlRule(Rule[Probe]):
             findings = [finding for finding in findings if finding not in new]
             problem = f"still starting: {new[0].message}"
         return Outcome(findings, problem=problem, complete=complete)
+
+    def _without_excused(self, findings: Iterable[Finding], t: float) -> Iterator[Finding]:
+        """Times a stuck GPU from when it was last excused."""
+        self._excused_at |= dict.fromkeys(self.excused, t)
+        for finding in findings:
+            excused_at = self._excused_at.get(finding.pci) if finding.kind is Kind.STUCK_UTILIZATION else None
+            if excused_at is None:
+                yield finding
+            elif t - excused_at >= self._pace.stuck_after:
+                yield replace(finding, since=max(finding.since or excused_at, excused_at))
 
     def was_reset(self, gpus: Sequence[str], uptime: float) -> None:
         self._detector.forget(gpus)

@@ -1,17 +1,31 @@
 """What each GPU is doing now, and when it last made progress. Memory is constant."""
 
 from collections import deque
+from dataclasses import dataclass
 
 from gpumend.api.activity import GpuActivity, GpuUse
 from gpumend.api.vocabulary import Severity
 from gpumend.detect.gpu.stuck import Activity, StuckTracker, classify_activity
-from gpumend.detect.readings import Probe, ProbeState, Sample
+from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
 
 IDLE_GRAPHICS_UTIL = 0.1
 """Percent. GPM averages over the whole time between two samples, so it sees work that utilization misses."""
 EARLY_SHARE = 0.1
 """Of the window for a fault. Without GPM, a spin takes that long to show in the power."""
 LONGEST_GAP = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProgress:
+    """What one GPU is doing, and for whom."""
+
+    use: GpuUse
+    worked_at: float | None = None
+    """When it last made progress."""
+    pids: tuple[int, ...] = ()
+    """The processes that have a context on it."""
+    busy_pids: tuple[int, ...] | None = None
+    """Those of them whose kernels run. None if the driver does not say."""
 
 
 def use_of(sample: Sample, *, proven_stuck: bool) -> GpuUse:
@@ -71,10 +85,12 @@ class ActivityTracker:
         self._window = stuck_after
         self._stale_after = 2 * probe_every + 2
         self._gpus: dict[str, _History] = {}
+        self._readings: dict[str, GpuReading] = {}
         self._probed = False
 
     def feed(self, probe: Probe) -> None:
         earlier, self._gpus, self._probed = self._gpus, {}, True
+        self._readings = {gpu.pci: gpu for gpu in probe.gpus}
         for gpu in probe.gpus if probe.state is ProbeState.ANSWERED else ():
             if gpu.mig_enabled or gpu.sample is None or gpu.sample.gpu_util is None:
                 continue
@@ -92,6 +108,16 @@ class ActivityTracker:
     def settled(self) -> bool:
         """False while more samples would tell more."""
         return self._probed and all(history.settled for history in self._gpus.values())
+
+    @property
+    def has_processes(self) -> bool:
+        return any(gpu.sample and gpu.sample.processes for gpu in self._readings.values())
+
+    def progress(self, pci: str, now: float) -> GpuProgress:
+        history, gpu = self._gpus.get(pci), self._readings.get(pci)
+        if history is None or gpu is None or gpu.sample is None or now - history.last > self._stale_after:
+            return GpuProgress(GpuUse.UNKNOWN)
+        return GpuProgress(history.use, history.worked, gpu.sample.pids or (), gpu.busy_pids)
 
     def activity(self, pci: str, now: float) -> GpuActivity:
         history = self._gpus.get(pci)

@@ -48,6 +48,7 @@ _NVLINK_ERRORS = {
     (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS, _EVERY_LINK): "nvlink-failed-recoveries",
 }
 _SHORTEST_GPM_INTERVAL = 0.11
+_BUSY_WITHIN = 2.0
 
 
 class Counters:
@@ -127,7 +128,15 @@ class NvmlGpu:
         sample, action = self._sample(*basics), self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
         if not action and nv.NVML_ERROR_RESET_REQUIRED in self._errors:
             action = 1
-        return {"pci": self.pci, **self._identity, **self._slow, "sample": sample, "recovery_action": action}
+        readings = {"sample": sample, "recovery_action": action, "busy_pids": self._busy_pids(sample)}
+        return {"pci": self.pci, **self._identity, **self._slow, **readings}
+
+    def _busy_pids(self, sample: Row) -> list[int] | None:
+        looks_stuck = (sample["gpu_util"] or 0) >= FULL_UTILIZATION and sample["memory_util"] == 0
+        if not looks_stuck or (sample["processes"] or 0) < 2:
+            return None
+        recent = self._ask(nv.nvmlDeviceGetProcessUtilization, int((time.time() - _BUSY_WITHIN) * 1e6))
+        return sorted({each.pid for each in recent if each.smUtil}) if recent else None
 
     def _links_are_training(self) -> bool:
         """Whether the links or the fabric may come up at any moment, so that an old reading would pass for a fault."""

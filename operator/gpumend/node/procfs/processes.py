@@ -99,7 +99,7 @@ def lingering(processes: Iterable[Process], gpu: GpuReading) -> list[Process]:
     ]
 
 
-def _pod_of(proc: Path, pid: int) -> str | None:
+def pod_of(proc: Path, pid: int) -> str | None:
     found = _POD.search(hostfs.read(f"{proc}/{pid}/cgroup"))
     return found[1].replace("_", "-") if found else None
 
@@ -135,7 +135,7 @@ def describe(proc: Path, pid: int, devices: Collection[str] = ()) -> Process | N
         state=fields[0],
         parent=int(fields[1]),
         dying=killed or fields[0] in "ZX" or bool(int(fields[6]) & _PF_EXITING),
-        pod_uid=_pod_of(proc, pid),
+        pod_uid=pod_of(proc, pid),
         minors=frozenset(int(device) for device in devices if device.isdigit()),
         uses_cuda="-uvm" in devices,
     )

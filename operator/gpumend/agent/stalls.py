@@ -1,0 +1,127 @@
+"""Follows the pods on a node's GPUs, and samples the processes of those whose GPUs stand still."""
+
+import asyncio
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
+
+from gpumend.agent.intervals import Intervals
+from gpumend.api.activity import ActivityQuery
+from gpumend.api.base import span
+from gpumend.api.ranks import RankStacks, Stall
+from gpumend.detect.gpu.activity import ActivityTracker
+from gpumend.detect.processes.readings import PodSample
+from gpumend.detect.processes.stalls import PodTracker, StallTimers
+from gpumend.detect.processes.watch import RankWatch
+from gpumend.detect.readings import Usage
+from gpumend.node.host import HasProcessSamples, Host
+
+log = logging.getLogger(__name__)
+
+MOST_STALLS = 64
+STACKS_SHARE = 0.03
+"""Of one core. Readings of stacks are spaced to stay within it."""
+LONGEST_REST = 30.0
+
+
+async def read_stacks(host: HasProcessSamples, watch: RankWatch) -> None:
+    """Reads those of a pod's stacks that could tell something new."""
+    if wanted := watch.stacks_to_read():
+        async for process, threads in host.read_stacks(wanted):
+            watch.feed_stacks(process, threads)
+
+
+class StallMonitor:
+    def __init__(self, host: Host, pace: Intervals, activity: ActivityTracker, clock: Callable[[], datetime]) -> None:
+        self._host, self._activity, self._clock = host, activity, clock
+        self._timers = StallTimers(pace.stall_after, pace.idle_after, pace.stuck_after)
+        self._pods: dict[str, PodTracker] = {}
+        """By namespace/name."""
+        self._knows_pods = False
+        self._asked: set[str] = set()
+        self._job_works: set[str] = set()
+        self._next_read = 0.0
+        self._sampling = asyncio.Lock()
+
+    @property
+    def sees_processes(self) -> bool:
+        return isinstance(self._host, HasProcessSamples)
+
+    def see(self, queries: Iterable[ActivityQuery]) -> None:
+        """Takes the queries that stand."""
+        told = [(pod, query) for query in queries for pod in query.pods]
+        self._asked = {pod.uid for pod, _ in told}
+        self._job_works = {pod.uid for pod, query in told if query.job_works}
+        for pod, query in told:
+            if query.stuck_after and (tracker := self._pods.get(pod.path)) and tracker.uid in (None, pod.uid):
+                tracker.longest_wait = span(query.stuck_after).total_seconds()
+
+    def feed_gpus(self, usage: Usage | None) -> None:
+        """Takes the GPUs' latest probe. `usage` is None until it is known which pods were there before the agent."""
+        t, now, gpus = self._host.uptime(), self._clock(), defaultdict(list)
+        for pci, paths in usage.pods.items() if usage else ():
+            for path in paths:
+                gpus[path].append(pci)
+        earlier, self._pods = self._pods, {}
+        for path, addresses in gpus.items():
+            tracker = earlier.get(path) or PodTracker(path, t, self._timers, from_start=self._knows_pods)
+            tracker.feed_gpus(t, now, {pci: self._activity.progress(pci, t) for pci in addresses})
+            self._pods[path] = tracker
+        # An empty mapping may be an unknown one, after which old pods would pass for new.
+        self._knows_pods = usage is not None and (bool(gpus) or not self._activity.has_processes)
+
+    async def sample(self) -> None:
+        """Samples the processes of the pods that pause."""
+        async with self._sampling:
+            paused = {path: tracker for path, tracker in self._pods.items() if tracker.paused}
+            samples: Mapping[str, PodSample] = {}
+            try:
+                if paused and isinstance(self._host, HasProcessSamples):
+                    samples = await self._host.sample_pods(paused)
+            except OSError as error:
+                log.warning("cannot sample the processes of pods whose GPUs stand still: %r", error)
+            for path, tracker in paused.items():
+                tracker.feed_processes(self._host.uptime(), samples.get(path))
+
+    async def read_stacks(self) -> None:
+        began, t = time.monotonic(), self._host.uptime()
+        watches = [watch for tracker in self._pods.values() if (watch := tracker.watch_for_stacks(t))]
+        if began >= self._next_read and isinstance(self._host, HasProcessSamples):
+            for watch in watches:
+                await read_stacks(self._host, watch)
+            self._next_read = began + min((time.monotonic() - began) / STACKS_SHARE, LONGEST_REST)
+
+    def judge(self) -> None:
+        for tracker in self._pods.values():
+            tracker.judge(self._host.uptime())
+
+    # What it knows.
+
+    @property
+    def stalls(self) -> dict[str, Stall]:
+        t, known = self._host.uptime(), {each.uid: each for each in self._pods.values() if each.uid}
+        found = [(uid, stall) for uid, each in known.items() if (stall := each.stall(t, asked=uid in self._asked))]
+        return dict(sorted(found, key=lambda pair: pair[0] not in self._asked)[:MOST_STALLS])
+
+    @property
+    def excused_gpus(self) -> set[str]:
+        """The stuck GPUs that are no fault: a rank of their job works, or it has come back from longer pauses."""
+
+        def is_excused(pod: PodTracker) -> bool:
+            has_time = pod.longest_wait is not None and bool(pod.ranks) and pod.stall(t, asked=False) is None
+            return pod.uid in self._job_works or pod.waits_for_own_rank or has_time
+
+        t = self._host.uptime()
+        return {pci for pod in self._pods.values() if pod.stuck_gpus and is_excused(pod) for pci in pod.stuck_gpus}
+
+    def watches(self, path: str, uid: str) -> bool:
+        """Whether this pod is among the stalls for as long as it is asked about and stands still."""
+        tracker = self._pods.get(path)
+        listed = len(self._pods) <= MOST_STALLS or uid in self.stalls
+        return self.sees_processes and tracker is not None and tracker.watched and listed
+
+    def stacks(self, path: str, pids: Iterable[int]) -> list[RankStacks]:
+        ranks = self._pods[path].ranks if path in self._pods else []
+        return [rank.stacks for rank in ranks if rank.stacks and rank.stacks.pid in pids]

@@ -1,0 +1,187 @@
+"""When one pod's GPUs have stood still for long enough to say so. Times are seconds since boot."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpumend.api.activity import GpuUse
+from gpumend.api.ranks import MAX_RANKS, RankState, Stall
+from gpumend.detect.gpu.activity import GpuProgress
+from gpumend.detect.processes.readings import PodSample
+from gpumend.detect.processes.watch import RankWatch, SeenRank
+
+WORKED_SAMPLES = 3
+"""A pod has worked once its GPUs showed progress this often. Starting CUDA shows once."""
+PAUSE_FACTOR = 3
+"""A pod that has come back from a pause gets this many times as long before it is reported."""
+_MOVING = (RankState.WORKING, RankState.BUSY)
+
+
+@dataclass(frozen=True)
+class StallTimers:
+    report_after: float
+    """Before a pod with a rank that waits is reported. The other times of a stall are shares of it."""
+    idle_after: float
+    """Before a pod in which nothing happens is."""
+    stuck_after: float
+    """Before a stuck GPU is a fault."""
+
+    @property
+    def sample_after(self) -> float:
+        return self.report_after / 6
+
+    @property
+    def stacks_after(self) -> float:
+        return self.report_after / 2
+
+    @property
+    def window(self) -> float:
+        return self.report_after * 2 / 3
+
+
+def _still_since(gpus: Mapping[str, GpuProgress], appeared: float) -> float | None:
+    """Since when a GPU has spun, or else all have been idle. None if neither is so."""
+    stuck = [gpu for gpu in gpus.values() if gpu.use is GpuUse.STUCK]
+    if not stuck and any(gpu.use is not GpuUse.IDLE for gpu in gpus.values()):
+        return None
+    return max(appeared, *(gpu.worked_at or appeared for gpu in stuck or gpus.values()))
+
+
+class _Pause:
+    """One stretch without progress."""
+
+    def __init__(self, since: float, t: float, now: datetime, watch: RankWatch) -> None:
+        self.since, self.watch = since, watch
+        self._boot = now - timedelta(seconds=t)
+        self.quiet_since = self.unchanged_since = since
+        self.ranks: list[SeenRank] = []
+
+    def judge(self, t: float) -> None:
+        before, self.ranks = [rank.activity for rank in self.ranks], self.watch.ranks()
+        after = [rank.activity for rank in self.ranks]
+        if before and before != after:
+            self.unchanged_since = t
+            if {each.state for each in before if each.state in _MOVING} != {
+                e.state for e in after if e.state in _MOVING
+            }:
+                self.quiet_since = t
+
+    def on_clock(self, t: float) -> datetime:
+        moment = self._boot + timedelta(seconds=t)
+        return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
+
+
+class PodTracker:
+    def __init__(self, path: str, t: float, timers: StallTimers, *, from_start: bool) -> None:
+        """Follows the pod with this namespace/name. `from_start` says that it was not running before `t`."""
+        self._path, self._timers = path, timers
+        self._begin(t, from_start=from_start)
+
+    def _begin(self, t: float, *, from_start: bool) -> None:
+        self._appeared, self._from_start = t, from_start
+        self._worked_samples, self._worked_at = 0, t
+        self._ranks_at_work: set[int] = set()
+        self._longest_pause = 0.0
+        self._gpus: Mapping[str, GpuProgress] = {}
+        self._pause: _Pause | None = None
+        self.uid: str | None = None
+        self.blind = False
+        """Its processes could not be seen when they were last sampled."""
+        self.longest_wait: float | None = None
+        """The longest that its report may be put off, once the operator has said that it is a job's."""
+
+    @property
+    def _worked(self) -> bool | None:
+        return True if self._worked_samples >= WORKED_SAMPLES else False if self._from_start else None
+
+    def feed_gpus(self, t: float, now: datetime, gpus: Mapping[str, GpuProgress]) -> None:
+        self._gpus, since, timers = gpus, _still_since(gpus, self._appeared), self._timers
+        worked_at = max(gpu.worked_at or 0 for gpu in gpus.values())
+        if self._pause and (since is None or since > self._pause.since):
+            if self._worked and worked_at > self._worked_at:
+                self._longest_pause = max(self._longest_pause, t - self._pause.since)
+            self._pause = None
+        if worked_at > self._worked_at:
+            self._worked_samples, self._worked_at = self._worked_samples + 1, worked_at
+            self._ranks_at_work = {pid for gpu in gpus.values() for pid in gpu.pids} if since is None else set()
+        if self._pause is None and since is not None and t - since >= timers.sample_after:
+            self._pause = _Pause(since, t, now, RankWatch(timers.window, self._ranks_at_work))
+            # Nobody saw what its processes did before.
+            self._pause.quiet_since = self._pause.unchanged_since = max(since, t - 2 * timers.sample_after)
+
+    @property
+    def paused(self) -> bool:
+        """Whether its processes are to be sampled."""
+        return self._pause is not None
+
+    def feed_processes(self, t: float, sample: PodSample | None) -> None:
+        if sample and self.uid not in (None, sample.uid):  # Another pod has taken its name.
+            self._begin(t, from_start=True)
+        self.uid = sample.uid if sample else self.uid
+        held = {pci for process in sample.processes for pci in process.gpus} if sample else set()
+        self.blind = sample is None or not held.issuperset(self.stuck_gpus)
+        if self._pause and sample and not self.blind:
+            self._pause.watch.feed(t, sample.processes, self._gpus)
+        elif self._pause:
+            self._pause = None
+
+    def watch_for_stacks(self, t: float) -> RankWatch | None:
+        """Its ranks, if the pause has lasted long enough to read their stacks."""
+        return self._pause.watch if self._pause and t - self._pause.since >= self._timers.stacks_after else None
+
+    def judge(self, t: float) -> None:
+        pause = self._pause
+        if pause and (
+            pause.ranks or (pause.watch.seconds >= self._timers.window * 0.8 and pause.watch.stacks_were_read)
+        ):
+            pause.judge(t)
+
+    @property
+    def ranks(self) -> list[SeenRank]:
+        return self._pause.ranks if self._pause else []
+
+    @property
+    def stuck_gpus(self) -> list[str]:
+        return sorted(pci for pci, gpu in self._gpus.items() if gpu.use is GpuUse.STUCK)
+
+    @property
+    def watched(self) -> bool:
+        """Whether it would be reported if it stood still."""
+        known = bool(self.stuck_gpus) or all(gpu.use is not GpuUse.UNKNOWN for gpu in self._gpus.values())
+        return known and not self.blind
+
+    @property
+    def waits_for_own_rank(self) -> bool:
+        """Whether its world has a rank here that works."""
+        return any(rank.activity.state == RankState.WORKING and rank.activity.world_size for rank in self.ranks)
+
+    def _patience(self) -> float:
+        # The operator must hear of a spin before it is a fault, to say whether another pod of the job works.
+        before_fault = self._timers.stuck_after / 2
+        longest = self.longest_wait or (before_fault if self.stuck_gpus else math.inf)
+        works_here = any(rank.activity.state == RankState.WORKING for rank in self.ranks)
+        remembered = min(PAUSE_FACTOR * self._longest_pause, longest)
+        return max(self._timers.report_after, remembered, min(before_fault, longest) if works_here else 0)
+
+    def stall(self, t: float, *, asked: bool) -> Stall | None:
+        """What to report. While the operator has `asked` about it, that is any pause that has been judged."""
+        pause, states = self._pause, {rank.activity.state for rank in self.ranks}
+        if pause is None or not states:
+            return None
+        overdue = t - pause.since >= self._patience()
+        quiet = states <= {RankState.STILL, RankState.GONE} and t - pause.quiet_since >= self._timers.idle_after
+        idle = overdue and quiet and bool(self._worked)
+        if not (asked or idle or (overdue and RankState.WAITING in states)):
+            return None
+        return Stall(
+            pod=self._path,
+            since=pause.on_clock(pause.since),
+            quiet_since=pause.on_clock(pause.quiet_since),
+            unchanged_since=pause.on_clock(pause.unchanged_since),
+            worked=self._worked,
+            idle=idle or None,
+            standalone=pause.watch.standalone or None,
+            stuck_gpus=self.stuck_gpus[:MAX_RANKS],
+            ranks=[rank.activity for rank in pause.ranks],
+        )

@@ -1,0 +1,1 @@
+"""Reads Python stacks with py-spy, in a child process that is confined like the tenant's own."""
