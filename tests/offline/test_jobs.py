@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from gpumend.offline.jobs import nccl, pytorch
 from gpumend.offline.review import Unreadable
+from tests.offline.job_logs import all_but, signalled, timed_out
 from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
 
 JOBS = Path(__file__).parents[1] / "data/jobs"
@@ -49,26 +50,6 @@ def test_an_answer_that_is_cut_short_or_too_long_gives_no_clean_verdict(monkeypa
     monkeypatch.setattr(nccl, "LARGEST_ANSWER", 500)
     with pytest.raises(Unreadable, match="longer than"):
         review(text)
-
-
-def timed_out(rank, operation="ALLREDUCE", sizes=(8, 8), group="ID 0 PG GUID 0(default_pg)", local=None):
-    start, local = f"[rank{rank}]:[E1225 04:10:59.1 ProcessGroupNCCL.cpp:1]", rank if local is None else local
-    return (
-        f"{start} [Rank {local}] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=5, OpType={operation}, "
-        f"NumelIn={sizes[0]}, NumelOut={sizes[1]}, Timeout(ms)=10) ran for 11 milliseconds before timing out.\n"
-        f"{start} [PG {group} Rank {local}]  failure detected by watchdog at work sequence id: 5\n"
-    )
-
-
-def signalled(rank, enqueued):
-    return (
-        f"[rank{rank}]:[E1225 04:10:59.1 ProcessGroupNCCL.cpp:1] [PG ID 0 PG GUID 0(default_pg) Rank {rank}] Received "
-        f"a dump signal from rank 0. Last enqueued NCCL work: {enqueued}, last completed NCCL work: 4.\n"
-    )
-
-
-def all_but(missing, size, **call):
-    return "".join(timed_out(rank, **call) for rank in range(size) if rank not in missing)
 
 
 @pytest.mark.parametrize(

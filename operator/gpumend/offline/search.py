@@ -5,6 +5,7 @@ by a byte each, find it anywhere. That is several times faster than strstr or by
 """
 
 import ctypes
+import functools
 import sys
 from collections.abc import Iterator, Sequence
 
@@ -32,18 +33,18 @@ class WordFinder:
         # memmove returns its destination. ctypes.cast would keep the data alive until the next collection.
         source = ctypes.memmove(ctypes.c_char_p(data), data, 0)
         copy = self._destination(source + start)
-        groups = [(int.from_bytes(word[:_GROUP], sys.byteorder, signed=True), word) for word in words]
+        groups = _by_first_group(tuple(words))
         places = []
         for first in range(start, start + _GROUP):
             base = source + first
             if base % _GROUP:
                 base = ctypes.memmove(copy, base, end - first)
             count = (end - first) // _GROUP
-            for group, word in groups:
+            for group, its_words in groups:
                 found = _wmemchr(base, group, count)
                 while found:
                     offset = found - base
-                    if data.startswith(word, first + offset, end):
+                    if data.startswith(its_words, first + offset, end):
                         places.append(first + offset)
                     found = _wmemchr(found + _GROUP, group, count - offset // _GROUP - 1)
         return places
@@ -52,6 +53,16 @@ class WordFinder:
         """An aligned address half a page from the source. AMD's CPUs copy ten times slower to a nearby offset."""
         buffer = ctypes.addressof(self._copy)
         return buffer + (source // _VECTOR * _VECTOR + _PAGE // 2 - buffer) % _PAGE
+
+
+@functools.cache
+def _by_first_group(words: tuple[bytes, ...]) -> list[tuple[int, tuple[bytes, ...]]]:
+    """Words that begin alike share a pass."""
+    groups: dict[int, tuple[bytes, ...]] = {}
+    for word in words:
+        group = int.from_bytes(word[:_GROUP], sys.byteorder, signed=True)
+        groups[group] = (*groups.get(group, ()), word)
+    return list(groups.items())
 
 
 def _find_slowly(data: bytes, start: int, end: int, word: bytes) -> Iterator[int]:

@@ -36,6 +36,7 @@ class ToolReaders:
     """The readers of one file. Those of jobs are shared, since each rank may have a file of its own."""
 
     def __init__(self, review: Review, jobs: JobReaders, stuck_after: float, *, one_job: bool) -> None:
+        self._pytorch = jobs.pytorch
         self._without_prefix: list[tuple[Reader, tuple[str, ...]]] = [
             (TableReader(review), words.SMI_TABLE),
             (QueryReader(review), words.SMI_QUERY),
@@ -52,7 +53,7 @@ class ToolReaders:
 
     @property
     def wants_next(self) -> bool:
-        return any(reader.wants_next for reader, _ in self._without_prefix)
+        return self._pytorch.wants_next or any(reader.wants_next for reader, _ in self._without_prefix)
 
     def feed(self, line: str) -> None:
         line = line.rstrip()

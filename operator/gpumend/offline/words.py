@@ -35,7 +35,7 @@ SMI_ERRORS = ("device handle", "No devices were", "-SMI has", "NVML: ", "[GPU ",
 LSPCI = ("(rev ff)", "header type 7f", ": NVIDIA Corp", "Mellanox Tech")
 FABRIC_MANAGER = ("cmanager", "[tid ", "abric manager", "abric Manager", "NVSwitch")
 NCCL_STATUS = ("Job summary", "Communicators...", '"nccl_version"', "MISMATCH", "INCOMPLETE")
-PYTORCH = ("[rank", "GroupNCCL", "Watchdog caught")
+PYTORCH = ("[rank", "GroupNCCL", "llective", "A error: ", "Root Cause (")
 
 TOOLS = tuple(
     word.encode()

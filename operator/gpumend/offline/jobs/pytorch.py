@@ -1,14 +1,17 @@
-"""The logs of PyTorch's NCCL watchdog. A rank that waits times out, so the cause is the rank that does not.
+"""The logs of a PyTorch job: its NCCL watchdog's lines, its tracebacks, and the reports among them.
 
 `[rank3]:` is the global rank. `[Rank 3]` is the rank within one process group.
 """
 
 import re
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import replace
 
 from gpumend.detect.findings import printable
+from gpumend.offline.jobs import torchrun
+from gpumend.offline.jobs.desync import DesyncReader
+from gpumend.offline.jobs.flight_recorder import FlightRecorderReader
+from gpumend.offline.jobs.ranks import DEFAULT_GROUP, CudaError, Progress, Rank, Timeout
+from gpumend.offline.jobs.suspects import find_suspects
 from gpumend.offline.review import JobSuspect, Unreadable
 
 MOST_RANKS = 100_000
@@ -25,151 +28,188 @@ _TIMEOUT = re.compile(
     r"WorkNCCL\((?:SeqNum=(\d{1,18}), )?OpType=(\w{1,40})(?:, NumelIn=(\d{1,18}), NumelOut=(\d{1,18}))?",
     re.ASCII,
 )
-_GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\w{1,64}) ?(\(default_pg\))?[^\]]{0,80}?Rank (\d{1,6})\]", re.ASCII)
-_OWN_FAILURE = re.compile(r"detected by watchdog at work|Timeout at NCCL work|timeout from this local rank")
-_PROGRESS = re.compile(r"[Ll]ast enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})")
-_CUDA_ERROR = re.compile(r"watchdog thread terminated with exception: CUDA error")
+_GROUP = re.compile(
+    r"\[(?:PG (?:ID \d+ PG GUID )?(\w{1,64}+) ?(\(default_pg\))?[^\]]{0,80}?)?Rank (\d{1,6})\]", re.ASCII
+)
+_DETECTED = "detected by watchdog at work"
+_SIGNAL = re.compile(
+    r"Received a (?:global )?(?:dump|timeout)[a-z ]{0,40}? from {1,2}(?:(this local)|another|rank (\d{1,6}))", re.ASCII
+)
+_PROGRESS = re.compile(
+    r"[Ll]ast enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})", re.ASCII
+)
+_CUDA_ERROR = re.compile(r"(?:Error|with exception): (?:CUDA (?:driver )?error|Triton Error \[CUDA\]): ?(.{0,80})")
+_CUDA_ERRORS = {
+    "uncorrectable ECC": CudaError.ECC,
+    "uncorrectable NVLink": CudaError.NVLINK,
+    "peer GPU memory": CudaError.PEER_ACCESS,
+}
 _NCCL_ERROR = re.compile(r"NCCL error|ncclRemoteError|ncclSystemError")
-_DEFAULT_GROUP = "0"
-_SAME_SIZE_EVERYWHERE = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
-
-
-class _Timeout(NamedTuple):
-    sequence: int | None
-    operation: str
-    elements_in: int | None
-    elements_out: int | None
-    rank_in_group: int
-
-
-@dataclass(slots=True)
-class _Rank:
-    pod: str | None = None
-    timeout: _Timeout | None = None
-    group: str | None = None
-    """The process group of its failure."""
-    failed: bool = False
-    """Its own watchdog gave up on a collective."""
-    has_work: bool | None = None
-    """Whether a collective was outstanding when another rank gave up."""
-    cuda_error: bool = False
+_UNSIGNED_MINUS_ONE = 2**64 - 1
+_PYTHON_EXCEPTION = 1
 
 
 class PytorchReader:
-    wants_next = False
-
     def __init__(self) -> None:
+        self.wants_next = False
         self.messages = 0
         self.first_timeout: str | None = None
+        """The first line on a time-out, or on what followed from one."""
         self.first_error: str | None = None
-        self._ranks: dict[int, _Rank] = {}
-        self._without_prefix: dict[int, _Rank] = {}
+        self._ranks: dict[int, Rank] = {}
+        self._without_prefix: dict[int, Rank] = {}
         """Before PyTorch 2.2 a line has only the rank within its group."""
+        self._signallers: set[int] = set()
+        """The ranks whose time-out others heard of."""
+        self._latest_failed: dict[int, int] = {}
+        self._cuda_errors: dict[CudaError, str] = {}
+        self._errors_without_rank: list[tuple[CudaError, str]] = []
+        self._desync = DesyncReader(self._latest_failed.get)
+        self._flight_recorder = FlightRecorderReader()
+        self._torchrun = torchrun.TorchrunReader()
 
     @property
     def ranks(self) -> int:
         return len(self._ranks or self._without_prefix)
 
+    @property
+    def cuda_error(self) -> str | None:
+        """The first line with the most telling kind of CUDA error."""
+        return next((self._cuda_errors[error] for error in CudaError if error in self._cuda_errors), None)
+
     def feed(self, line: str) -> None:
-        pod = _POD.search(line, 0, 400)
+        found = _POD.search(line, 0, 400)
+        pod = found[1] if found else None
         starts = list(_START.finditer(line))
         if not starts:
-            self._read(None, line[:_LONGEST_MESSAGE], pod and pod[1])
+            self._read(None, line[:_LONGEST_MESSAGE], pod)
         for start, end in zip(starts, [*(start.start() for start in starts[1:]), len(line)], strict=False):
             message = line[start.start() : min(end, start.start() + _LONGEST_MESSAGE)]
-            self._read(int(start[1]) if start[1] else None, message, pod and pod[1])
+            self._read(int(start[1]) if start[1] else None, message, pod)
+        if self.wants_next or "ollective" in line or torchrun.HEADING in line:
+            self._read_reports(line)
 
     def finish(self) -> None:
-        pass
+        for reader in (self._desync, self._flight_recorder, self._torchrun):
+            reader.finish()
+        self.wants_next = False
+        if self._crashed_rank() is not None:
+            self.messages += not self._cuda_errors
+            self._cuda_errors.setdefault(*self._errors_without_rank[0])
 
     def suspects(self) -> list[JobSuspect]:
-        ranks = self._ranks or self._without_prefix
-        groups = {rank.group for rank in ranks.values()} - {None, _DEFAULT_GROUP}
-        sequences = {rank.timeout.sequence for rank in ranks.values() if rank.timeout}
-        if not self._ranks and (groups or len(sequences) > 1):
-            return []
-        for reason, numbers in (
-            ("had a CUDA error of its own", [number for number, rank in ranks.items() if rank.cuda_error]),
-            ("had launched nothing more while other ranks timed out", _idle(ranks) if self.first_timeout else []),
-            ("called another collective than the other ranks", _odd_calls(ranks)),
-            ("has no time-out in these logs, while the other ranks have", _silent(ranks) if self.first_timeout else []),
-        ):
-            if numbers:
-                return [JobSuspect(reason, rank=n, pod=ranks.get(n, _Rank()).pod) for n in sorted(numbers)]
-        return []
+        ranks = dict(self._ranks or self._without_prefix)
+        lagging = self._desync.lagging
+        if not self._ranks and not _is_one_default_group(ranks, reported=bool(lagging)):
+            ranks, lagging = {}, {}
+        for number in self._signallers:
+            ranks[number] = replace(ranks.get(number, Rank()), failed=True)
+        if (crashed := self._crashed_rank()) is not None:
+            ranks[crashed] = replace(ranks.get(crashed, Rank()), cuda_error=self._errors_without_rank[0][0])
+        reason, numbers = find_suspects(ranks, lagging, self._flight_recorder.mismatches)
+        return [self._suspect(reason, number, ranks.get(number, Rank())) for number in numbers]
+
+    def _suspect(self, reason: str, number: int, rank: Rank) -> JobSuspect:
+        host, pid, _ = self._torchrun.exits.get(number, (None, None, None))
+        return JobSuspect(reason, host, pid, number, rank.pod)
+
+    def _crashed_rank(self) -> int | None:
+        """The rank of the only traceback with a CUDA error and no prefix, if torchrun's summary leaves no doubt."""
+        if len(self._errors_without_rank) != 1 or len(self._torchrun.exits) != 1:
+            return None
+        [(number, ending)] = self._torchrun.exits.items()
+        rank = (self._ranks or self._without_prefix).get(number, Rank())
+        return number if ending.code == _PYTHON_EXCEPTION and not (rank.waits or rank.cuda_error) else None
+
+    def _read_reports(self, line: str) -> None:
+        self._torchrun.feed(line)
+        # The watchdog's lines are many and long, and never the analyzer's.
+        begins_entry = "ProcessGroupNCCL" not in line and self._flight_recorder.feed(line)
+        if self._desync.feed(line) or begins_entry:
+            self.messages += 1
+            self.first_timeout = self.first_timeout or printable(line.strip())
+        self.wants_next = self._torchrun.wants_next or self._flight_recorder.wants_next
 
     def _read(self, number: int | None, message: str, pod: str | None) -> None:
-        timeout, group = _TIMEOUT.search(message), _GROUP.search(message)
+        group = _GROUP.search(message) if "Rank " in message else None
+        timeout = _TIMEOUT.search(message) if group else None
+        error = _cuda_error(message) if "CUDA" in message else None
         self.messages += bool(timeout) or "ProcessGroupNCCL" in message
-        if number is not None:
-            rank = _entry(self._ranks, number)
-        elif timeout or group:
-            rank = _entry(self._without_prefix, int(timeout[1] if timeout else group[3] if group else 0))
-        else:
+        ranks = self._without_prefix if number is None else self._ranks
+        if number is None and group and (timeout or error or group[1]):
+            number = int(group[3])
+        if number is None:
+            # The summary may quote the traceback once more.
+            if error and len(self._errors_without_rank) < 2 and not self._torchrun.exits:
+                self._errors_without_rank.append((error, printable(message)))
             return
+        rank = _entry(ranks, number)
         rank.pod = rank.pod or pod
-        if timeout and not rank.timeout:
-            sequence, elements_in, elements_out = (int(text) if text else None for text in timeout.group(2, 4, 5))
-            rank.timeout = _Timeout(sequence, timeout[3], elements_in, elements_out, int(timeout[1]))
-            self.first_timeout = self.first_timeout or printable(message)
-        if timeout or _OWN_FAILURE.search(message):
-            rank.failed = True
-            # The line about the dump signal always names the default group.
-            if group and rank.group is None and "local rank" not in message:
-                rank.group = _DEFAULT_GROUP if group[2] else group[1]
-        elif progress := _PROGRESS.search(message):
-            rank.has_work = int(progress[1]) > int(progress[2])
-        rank.cuda_error |= bool(_CUDA_ERROR.search(message))
-        if self.first_error is None and _NCCL_ERROR.search(message):
+        if group:
+            self._read_watchdog(number, rank, message, group, timeout)
+        # Aborting a collective that timed out can raise a CUDA error too, though none of the hardware's.
+        if error and not (rank.failed and error is CudaError.OTHER):
+            rank.cuda_error = min(error, rank.cuda_error or error, key=list(CudaError).index)
+            self._cuda_errors.setdefault(error, printable(message))
+            self.messages += 1
+        if self.first_error is None and "rror" in message and _NCCL_ERROR.search(message):
             self.first_error = printable(message)
 
+    def _read_watchdog(
+        self, number: int, rank: Rank, message: str, group: re.Match[str], timeout: re.Match[str] | None
+    ) -> None:
+        # The line about the dump signal always names the default group, wherever the time-out was.
+        if signal := _SIGNAL.search(message):
+            self.messages += 1
+            self.first_timeout = self.first_timeout or printable(message)
+            rank.failed |= bool(signal[1])
+            if signal[2] and len(self._signallers) < MOST_RANKS:
+                self._signallers.add(int(signal[2]))
+            if progress := _PROGRESS.search(message):
+                rank.progress = Progress(*(_count(text) for text in progress.groups()))
+            return
+        detected = _DETECTED in message
+        timed_out = bool(timeout) or "Timeout at NCCL work" in message
+        if not (timed_out or detected or "thread terminated with exception" in message):
+            return
+        if timeout and not rank.timeout:
+            sequence, elements_in, elements_out = (int(text) if text else None for text in timeout.group(2, 4, 5))
+            rank.timeout = Timeout(sequence, timeout[3], elements_in, elements_out)
+        if timed_out:
+            self.first_timeout = self.first_timeout or printable(message)
+        rank.failed |= timed_out or detected
+        rank.failure_logged |= detected or bool(timeout)
+        if rank.rank_in_group is None:
+            rank.rank_in_group = int(group[3])
+        if rank.rank_in_group == int(group[3]):
+            rank.group = rank.group or (DEFAULT_GROUP if group[2] else group[1])
+            # An uncaught exception repeats the time-out without the prefix.
+            if not self._ranks or self._ranks.get(number) is rank:
+                self._latest_failed[rank.rank_in_group] = number
+        else:
+            # A report that follows is on a second group of this rank.
+            self._latest_failed.pop(int(group[3]), None)
 
-def _entry(ranks: dict[int, _Rank], number: int) -> _Rank:
+
+def _entry(ranks: dict[int, Rank], number: int) -> Rank:
     if number not in ranks:
         if len(ranks) >= MOST_RANKS:
             raise Unreadable(f"it has more than {MOST_RANKS:,} ranks; give one job's logs at a time")
-        ranks[number] = _Rank()
+        ranks[number] = Rank()
     return ranks[number]
 
 
-def _idle(ranks: dict[int, _Rank]) -> list[int]:
-    """The ranks that heard of another's time-out with no collective of their own outstanding."""
-    return [number for number, rank in ranks.items() if not rank.failed and rank.has_work is False]
+def _count(text: str) -> int:
+    return -1 if int(text) == _UNSIGNED_MINUS_ONE else int(text)
 
 
-def _odd_calls(ranks: dict[int, _Rank]) -> list[int]:
-    """The ranks that timed out in another call than most of their group, at the same place in its sequence."""
-    calls: defaultdict[tuple[str | None, int], dict[int, tuple[str, int | None]]] = defaultdict(dict)
-    for number, rank in ranks.items():
-        timeout = rank.timeout
-        if timeout is None or timeout.sequence is None or timeout.operation in ("SEND", "RECV", "COALESCED"):
-            continue
-        # Without a group's name, only equal ranks suggest that it is the default one.
-        if rank.group is not None or timeout.rank_in_group == number:
-            size = timeout.elements_in if timeout.operation in _SAME_SIZE_EVERYWHERE else None
-            calls[rank.group or _DEFAULT_GROUP, timeout.sequence][number] = (timeout.operation, size)
-    odd = []
-    for by_rank in calls.values():
-        [(usual, times)] = Counter(by_rank.values()).most_common(1)
-        odd += [number for number, call in by_rank.items() if call != usual and 2 * times > len(by_rank)]
-    return odd
+def _cuda_error(message: str) -> CudaError | None:
+    if not (found := _CUDA_ERROR.search(message)):
+        return None
+    return next((error for words, error in _CUDA_ERRORS.items() if words in found[1]), CudaError.OTHER)
 
 
-def _silent(ranks: dict[int, _Rank]) -> list[int]:
-    """The ranks that the watchdog says nothing of. If they are many, the logs are more likely incomplete."""
-    waiting = {number for number, rank in ranks.items() if rank.failed or rank.has_work}
-    size = max(max(ranks) + 1, *map(_world_size, ranks.values()))
-    if 2 * (size - len(waiting)) > len(waiting) and not size == len(ranks) == 2:
-        return []
-    return [number for number in range(size) if number not in waiting]
-
-
-def _world_size(rank: _Rank) -> int:
-    """What a gather or a scatter in the default group shows of the job's size, or zero."""
-    timeout = rank.timeout
-    if not (timeout and timeout.elements_in and timeout.elements_out) or rank.group != _DEFAULT_GROUP:
-        return 0
-    if timeout.operation not in ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE"):
-        return 0
-    smaller, larger = sorted((timeout.elements_in, timeout.elements_out))
-    return larger // smaller
+def _is_one_default_group(ranks: dict[int, Rank], *, reported: bool) -> bool:
+    """Whether ranks within a group can pass for global ones. A desync report explains sequences that differ."""
+    sequences = {rank.timeout.sequence for rank in ranks.values() if rank.timeout}
+    return all(rank.group in (None, DEFAULT_GROUP) for rank in ranks.values()) and (reported or len(sequences) <= 1)

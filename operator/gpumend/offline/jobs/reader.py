@@ -15,6 +15,7 @@ _LEVEL_COUNTS = (
 _NO_ODD_RANK = (
     "Collectives timed out, but no rank stands out: give every rank's log, and check the nodes and the network"
 )
+_MANY_CUDA_ERRORS = "CUDA errors single out no rank: check the program, and the nodes' kernel logs"
 
 
 class JobReaders:
@@ -37,15 +38,18 @@ class JobReaders:
         named = {suspect.rank for suspect in from_status}
         from_logs = [suspect for suspect in self.pytorch.suspects() if suspect.rank not in named]
         review.suspects = [*from_status, *from_logs][:MOST_SUSPECTS]
+        evidence = self.pytorch.first_timeout or self.pytorch.cuda_error
         for suspect in review.suspects:
-            review.add(_hang(suspect, self.pytorch.first_timeout if suspect in from_logs else None))
+            review.add(_hang(suspect, evidence if suspect in from_logs else None))
         if not review.suspects:
             self._explain_no_suspect(review)
 
     def _explain_no_suspect(self, review: Review) -> None:
         if self.pytorch.first_timeout:
             review.add(_info("job-timeout", _NO_ODD_RANK, self.pytorch.first_timeout))
-        elif self.pytorch.first_error:
+        if self.pytorch.cuda_error:
+            review.add(_info("job-cuda-error", _MANY_CUDA_ERRORS, self.pytorch.cuda_error))
+        elif self.pytorch.first_error and not self.pytorch.first_timeout:
             review.add(_info("job-error", "NCCL reported an error; a peer may have ended", self.pytorch.first_error))
         if not self.nccl.answers:
             return
