@@ -4,6 +4,12 @@
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}  # preflight points out local volumes.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}  # preflight.
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}  # preflight.
+- {apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}  # maintain says which pods it waits for.
+- {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [get]}  # maintain says which pods it waits for, on Kubernetes 1.35.
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}  # preflight.
+- {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}  # preflight.
+- {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [get]}  # preflight.
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}  # preflight.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list]}  # See whether the operator and the agents are alive.
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gpumend-pause], verbs: [get]}  # See whether the fleet is paused.
 {{- end }}

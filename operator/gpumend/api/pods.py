@@ -6,8 +6,18 @@ from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.incident import Workload
 from gpumend.api.nodes import CORDON_TAINT, extended_resources, is_gpu_resource, optional_time
+from gpumend.api.pod_groups import PodGroup, groups_of
 from gpumend.api.remediation import WorkloadRef
+
+
+def controller_of(body: Json) -> Workload | None:
+    """The object's controlling owner."""
+    for owner in body["metadata"].get("ownerReferences") or []:
+        if owner.get("controller"):
+            return Workload(api_version=owner["apiVersion"], kind=owner["kind"], name=owner["name"], uid=owner["uid"])
+    return None
 
 
 def _workload(meta: Json) -> str | None:
@@ -68,6 +78,9 @@ class PodFacts:
     """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
     claims: tuple[str, ...] = ()
     """Its ResourceClaims. Whoever reads them adds the GPUs among them to `gpus`."""
+    controller: Workload | None = None
+    """The object that controls it directly."""
+    groups: tuple[PodGroup, ...] = ()
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
@@ -102,6 +115,8 @@ class PodFacts:
             selected_labels=_selected_labels(spec),
             static_uid=annotations.get("kubernetes.io/config.mirror"),
             claims=_claim_names(pod),
+            controller=controller_of(pod),
+            groups=tuple(groups_of(pod)),
         )
 
     @property

@@ -9,9 +9,15 @@
 - {apiGroups: [gpumend.dev], resources: [gpujobincidents/status, gpumaintenances/status], verbs: [patch]}  # Progress.
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}  # Budgets in use, and progress. Of a GpuHealth, admission allows only the conditions.
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}  # Tell a pod's DRA claim for a GPU from one for a NIC.
-- {apiGroups: [batch], resources: [jobs], verbs: [get]}  # Find the JobSet above a Job.
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}  # Find the JobSet above a Job, and warn if a restart would end it.
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}  # Find the LeaderWorkerSet above a StatefulSet.
-- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}  # Find the RayJob above a RayCluster.
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}  # Find the RayJob or RayService above a RayCluster.
+- {apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}  # Tell a gang from independent replicas.
+- {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [get]}  # Tell a gang from independent replicas, on Kubernetes 1.35.
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}  # Warn if a restart would end the job.
+- {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}  # Warn if a restart would end the job.
+- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get]}  # Warn if a restart would end the job.
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}  # Warn if a restart would end the job.
 - {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}  # See which node kured is rebooting.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}  # See whether medik8s holds a node. Its namespace may not exist yet, so a Role will not do.
 {{- if .Values.agent.actions }}

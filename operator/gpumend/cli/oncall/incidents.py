@@ -14,7 +14,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import default_namespace
 from gpumend.kube.resources import INCIDENTS, JOBS, PODS, Collection
 from gpumend.observe.text import some
-from gpumend.plan.job.grouping import Lineage, job_of
+from gpumend.plan.job.grouping import Lineage, possible_jobs
 from gpumend.plan.job.names import INCIDENT, JobName
 
 _PODS_AT_ONCE = 8
@@ -66,8 +66,7 @@ async def list_incidents(api: Api, namespace: str | None = None) -> list[GpuJobI
 
 def _is_member(pod: Json, incident: GpuJobIncident) -> bool:
     """For a job that no label selects, such as a pod group that an annotation names."""
-    job = job_of(Lineage.of(pod))
-    return job is not None and job.key == incident.status.job_key
+    return any(job.key == incident.status.job_key for job in possible_jobs(Lineage.of(pod)))
 
 
 async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = "") -> dict[str, list[JobOnNode]]:

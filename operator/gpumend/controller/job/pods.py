@@ -8,58 +8,17 @@ from dataclasses import replace
 from datetime import timedelta
 
 from gpumend.api.base import Json
-from gpumend.kube.client import Api, ApiError
+from gpumend.kube.client import Api
 from gpumend.kube.dra import with_claimed_gpus
-from gpumend.kube.resources import PODS, Collection
-from gpumend.plan.job.grouping import JobRef, Lineage, controller_of, job_of, parent_to_read
+from gpumend.kube.owners import Owners
+from gpumend.kube.resources import PODS
+from gpumend.plan.job.grouping import JobRef
 from gpumend.plan.job.snapshot import Member
 
 log = logging.getLogger(__name__)
 
 DELETED_KEPT_FOR = timedelta(minutes=20)
 MOST_DELETED = 2048
-_FAILURE_FIELDS = ("backoffLimit", "backoffLimitPerIndex", "podFailurePolicy")
-
-
-class Owners:
-    """Reads the objects that own pods, each once."""
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-        self._read: dict[str | None, Json | None] = {}
-        """By the UID of the pod's own owner: the little that is needed of the object above it."""
-
-    async def _parent(self, pod: Lineage) -> Json | None:
-        wanted = parent_to_read(pod)
-        if pod.owner is None or wanted is None:
-            return None
-        if pod.owner.uid not in self._read:
-            api_version, plural, name = wanted
-            try:
-                body = await self._api.get(Collection(api_version, plural, pod.namespace), name)
-            except ApiError as error:
-                if error.status != 403:
-                    raise
-                log.warning("%s", error)
-                body = None
-            # A later object of the same name is not the pod's owner.
-            if body and name == pod.owner.name and body["metadata"]["uid"] != pod.owner.uid:
-                body = None
-            self._read[pod.owner.uid] = body and {
-                "metadata": {"ownerReferences": body["metadata"].get("ownerReferences")},
-                "spec": {key: value for key, value in body.get("spec", {}).items() if key in _FAILURE_FIELDS},
-                "status": {"failed": (body.get("status") or {}).get("failed", 0)},
-            }
-        return self._read[pod.owner.uid]
-
-    async def job_of(self, pod: Json) -> JobRef | None:
-        lineage = Lineage.of(pod)
-        parent = await self._parent(lineage)
-        return job_of(replace(lineage, parent=controller_of(parent) if parent else None))
-
-    def batch_job(self, job: JobRef) -> Json | None:
-        """The Job object of a plain Job, as it was when first read."""
-        return self._read.get(job.workload.uid) if job.workload.api_version.startswith("batch/") else None
 
 
 class JobPods:

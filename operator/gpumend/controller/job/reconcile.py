@@ -126,6 +126,8 @@ class JobReconciler:
         if failure:  # It is not known what was written.
             self.incidents.replace(job.namespace, await self._api.list(INCIDENTS.within(job.namespace)))
         tracked.pods.forget_old()
+        owners = [member.owner for member in tracked.pods.members.values()]
+        controllers = await tracked.pods.owners.controllers(job.namespace, owners)
         for count, name in enumerate(self.tracker.stale_summaries(tracked)):
             self.tracker.summarize(tracked, name)
             if count % SUMMARIES_AT_ONCE == SUMMARIES_AT_ONCE - 1:
@@ -145,7 +147,7 @@ class JobReconciler:
             settled=self._settled(tracked) and complete,
             round=tracked.round,
             refusals=tracked.refusals,
-            batch_job=tracked.pods.owners.batch_job(job),
+            controllers=controllers,
             node_restarts=list(self._fleet.history.restarts.get(workload, {}).values()),
             refused=failure.message if failure and failure.persistent else None,
         )

@@ -13,8 +13,9 @@ from gpumend.api.vocabulary import Kind
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.failures import Failure
 from gpumend.controller.job.incidents import Incidents
-from gpumend.controller.job.pods import JobPods, Owners
+from gpumend.controller.job.pods import JobPods
 from gpumend.kube.client import Api
+from gpumend.kube.owners import Owners
 from gpumend.kube.resources import HEALTHS, PODS
 from gpumend.plan.job.decide import FAULT_CLEARS_WITHIN
 from gpumend.plan.job.grouping import JobRef

@@ -15,6 +15,7 @@ from gpumend.api.vocabulary import Phase
 from gpumend.controller.node.external import MEDIK8S_LEASES, Remediators, lease_holder
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.dra import with_claimed_gpus
+from gpumend.kube.owners import Owners
 from gpumend.kube.resources import DAEMON_SETS, JOBS, PODS, Collection
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
@@ -73,6 +74,7 @@ class OnDemandReader:
         self._watches: dict[str, _PodWatch] = {}
         self._locks: dict[str, tuple[datetime, str | None]] = {}
         self._claimed: dict[str, dict[str, int]] = {}
+        self._owners: dict[str, Owners] = {}
         self.refusals: dict[str, dict[str, Refusal]] = {}
         self.accepted: dict[str, set[str]] = {}
         """By node, the UIDs of the pods whose eviction the API server has accepted."""
@@ -88,7 +90,7 @@ class OnDemandReader:
         return node in self._watches
 
     def forget(self, node: str) -> None:
-        for known in (self._locks, self._claimed, self.refusals, self.accepted, self.job_problems):
+        for known in (self._locks, self._claimed, self._owners, self.refusals, self.accepted, self.job_problems):
             known.pop(node, None)
 
     async def _pods(self, node: str, fresh: bool) -> list[PodFacts]:
@@ -154,6 +156,11 @@ class OnDemandReader:
         refusals = self.refusals.get(view.name, {})
         for uid in refusals.keys() - {pod.uid for pod in pods}:
             del refusals[uid]
+        if record and record.spec.planned:
+            owners = self._owners.setdefault(view.name, Owners(self._api))
+            pods = [await owners.with_gangs(pod) for pod in pods]
+        else:
+            self._owners.pop(view.name, None)
         return OnDemandState(
             pods=await self._with_claims(view.name, pods),
             refusals=refusals,

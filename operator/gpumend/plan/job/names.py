@@ -7,10 +7,19 @@ from gpumend.api.incident import GpuJobIncident
 
 BATCH = "batch"
 VOLCANO = "batch.volcano.sh"
+_TRAINER = "trainer.kubeflow.org"
 INCIDENT = GpuJobIncident.KIND.lower()
-_SHORT_NAMES = {"js": "jobset", "lws": "leaderworkerset", "pg": "podgroup", "sts": "statefulset", "gpujob": INCIDENT}
+_SHORT_NAMES = {
+    "js": "jobset",
+    "lws": "leaderworkerset",
+    "pcsg": "podcliquescalinggroup",
+    "pg": "podgroup",
+    "sts": "statefulset",
+    "wf": "workflow",
+    "gpujob": INCIDENT,
+}
 _VOLCANO_NAMES = ("vcjob", "vj")
-_KINDS = {*_SHORT_NAMES.values(), "label"}
+_KINDS = {*_SHORT_NAMES.values(), "label", "raycluster", "rayservice", "skypilotcluster"}
 """With these, every kind whose name ends in `job`."""
 _VERSION = re.compile(r"^v\d+((alpha|beta)\d+)?\.")
 
@@ -39,6 +48,9 @@ class JobName:
         if self.kind == INCIDENT:
             return [each for each in incidents if each.name == self.name]
         named = [each for each in incidents if each.spec.workload.name == self.name]
+        if self.kind == "trainjob" and self.group in ("", _TRAINER):
+            # A TrainJob runs as a JobSet of the same name.
+            return JobName("jobset", self.name).select(named)
         of_kind = [each for each in named if each.spec.workload.kind.lower() == self.kind]
         if self.group:
             return [each for each in of_kind if _group_of(each) == self.group]

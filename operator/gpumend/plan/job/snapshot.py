@@ -15,7 +15,8 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, shared
-from gpumend.plan.job.grouping import JobRef, controller_of
+from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.retries import Controllers
 from gpumend.plan.snapshot import NodeSnapshot, Policy, Refusal
 
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -55,7 +56,7 @@ class Member:
         return cls(
             pod=facts,
             node=pod["spec"].get("nodeName", ""),
-            owner=controller_of(pod),
+            owner=facts.controller,
             addresses=tuple(each["ip"] for each in status.get("podIPs") or []),
             failed=status.get("phase") == "Failed",
             ended_at=_ended_at(status) if facts.finished else None,
@@ -210,8 +211,8 @@ class JobSnapshot:
     round: QueryRound | None = None
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """The last refused eviction of each pod, by UID."""
-    batch_job: Json | None = None
-    """The Job object, if the job is a plain Job."""
+    controllers: Controllers = field(default_factory=dict)
+    """The objects that decide whether it outlives an eviction."""
     node_restarts: Sequence[tuple[datetime, datetime]] = ()
     """Restarts of the workload by repairs of single nodes, as (fault began, evicted)."""
     refused: str | None = None

@@ -7,8 +7,8 @@ from gpumend.api.base import Condition, span, stamped
 from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, JobWait, Members
 from gpumend.api.remediation import Wait
 from gpumend.plan.job import gates
-from gpumend.plan.job.grouping import ends_on_eviction
 from gpumend.plan.job.members import Membership
+from gpumend.plan.job.retries import restart_warning
 
 LONGEST_WAIT = timedelta(days=1)
 """A job that has been hung for this long asks for a person, unless it is only to be reported."""
@@ -41,13 +41,10 @@ def _summary(status: IncidentStatus) -> str:
 
 
 def _warning(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> str | None:
-    if status.phase.closed or stored.restart or job.view.batch_job is None:
+    if status.phase.closed or stored.restart:
         return status.warning
-    evictions = status.members.pods if status.hung_since else 1
-    if not ends_on_eviction(job.view.batch_job, evictions):
-        return None
-    what = "a restart" if status.hung_since else "an eviction"
-    return f"{what} would end this Job, unless its podFailurePolicy ignores the condition DisruptionTarget"
+    members = {member.pod.uid: member for member in (*job.ranks, *job.lost)}.values()
+    return restart_warning([member.owner for member in members], job.view.controllers, whole=bool(status.hung_since))
 
 
 def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wait | None:

@@ -3,23 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpumend.api import keys
 from gpumend.api.maintenance import GpuMaintenance, PlannedStep, PlannedWork
 from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.vocabulary import Feature, OrderAction, Phase
 from gpumend.plan import other_controllers, queries
+from gpumend.plan.job import grouping
 from gpumend.plan.snapshot import NodeSnapshot
 
 NEW_WORK_WITHIN = timedelta(minutes=1)
 """A pod that has waited longer than this beside an idle node evidently cannot use that node."""
-_JOB_LABELS = (
-    keys.JOB,
-    "leaderworkerset.sigs.k8s.io/name",
-    "scheduling.x-k8s.io/pod-group",
-    "pod-group.scheduling.sigs.k8s.io",
-    "kueue.x-k8s.io/pod-group-name",
-)
 
 
 def maintenance_of(work: PlannedWork, view: NodeSnapshot) -> GpuMaintenance | None:
@@ -36,8 +29,7 @@ def has_startup_taint(view: NodeSnapshot) -> bool:
 
 def may_be_in_job(pod: PodFacts) -> bool:
     """Whether a pod without a GPU may be part of a job that has some, as a launcher or a Ray head is."""
-    kind = pod.workload.kind
-    return kind.endswith(("Job", "JobSet")) or kind == "RayCluster" or any(key in pod.labels for key in _JOB_LABELS)
+    return grouping.may_be_in_job(grouping.Lineage.of_facts(pod))
 
 
 def arrived_pod(view: NodeSnapshot, since: datetime) -> WaitingPod | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gpumend.api.vocabulary import short_pci
-from gpumend.plan.job.grouping import JobRef, Lineage, job_of
+from gpumend.plan.job.grouping import JobRef, Lineage, possible_jobs
 from gpumend.sandbox.breaks.request import Request
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.gpus import SimulatedGpu
@@ -28,8 +28,8 @@ class Rank:
 def _ranks_on(kubelet: Kubelet) -> list[Rank]:
     machine, ranks = kubelet.machine, []
     for uid, tenant in machine.tenants.items():
-        if uid in kubelet.pods and (job := job_of(Lineage.of(kubelet.pods[uid]))):
-            ranks += [Rank(job, machine, index) for index, gpu in enumerate(machine.gpus) if gpu.pci in tenant.gpus]
+        if uid in kubelet.pods and (jobs := possible_jobs(Lineage.of(kubelet.pods[uid]))):
+            ranks += [Rank(jobs[0], machine, index) for index, gpu in enumerate(machine.gpus) if gpu.pci in tenant.gpus]
     return ranks
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from gpumend.api.base import Json
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import StepKind
@@ -11,6 +12,7 @@ from gpumend.cli.oncall.views.maintenance_plan import workloads_in_the_way
 from gpumend.cli.oncall.views.node_summary import PLUGIN
 from gpumend.kube.client import ApiError
 from gpumend.kube.dra import with_claimed_gpus
+from gpumend.kube.owners import Owners
 from gpumend.kube.resources import PODS
 from gpumend.observe.text import some
 from gpumend.plan.node import ladder
@@ -23,6 +25,10 @@ MOST_PODS = 8
 MOST_NODES_READ_ALONE = 20
 
 
+async def _facts(session: Session, owners: Owners, pod: Json) -> PodFacts:
+    return await owners.with_gangs(await with_claimed_gpus(session.api, PodFacts.of(pod)))
+
+
 async def read_pods(session: Session, node: str) -> OnDemandState | None:
     """The node's pods, or None if the user may not list them."""
     try:
@@ -31,12 +37,13 @@ async def read_pods(session: Session, node: str) -> OnDemandState | None:
         if error.status != 403:
             raise
         return None
-    return OnDemandState([await with_claimed_gpus(session.api, PodFacts.of(body)) for body in bodies])
+    owners = Owners(session.api)
+    return OnDemandState([await _facts(session, owners, body) for body in bodies])
 
 
 async def read_pods_of(session: Session, nodes: Sequence[str]) -> dict[str, OnDemandState] | None:
     """The same for several nodes. For many of them, one listing of all pods is quicker."""
-    wanted, pods = set(nodes), defaultdict(list)
+    wanted, pods, owners = set(nodes), defaultdict(list), Owners(session.api)
     selectors = (
         [f"spec.nodeName={node}" for node in nodes] if len(nodes) <= MOST_NODES_READ_ALONE else ["spec.nodeName!="]
     )
@@ -44,7 +51,7 @@ async def read_pods_of(session: Session, nodes: Sequence[str]) -> dict[str, OnDe
         for fields in selectors:
             async for page in session.api.pages(PODS, fieldSelector=fields):
                 for body in (body for body in page["items"] if body["spec"]["nodeName"] in wanted):
-                    pods[body["spec"]["nodeName"]].append(await with_claimed_gpus(session.api, PodFacts.of(body)))
+                    pods[body["spec"]["nodeName"]].append(await _facts(session, owners, body))
     except ApiError as error:
         if error.status != 403:
             raise

@@ -13,7 +13,7 @@ from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
 from gpumend.cli.oncall.session import Session, explain_error
 from gpumend.cli.oncall.snapshot import GpuNode, Snapshot, gather
-from gpumend.cli.oncall.views import local_data
+from gpumend.cli.oncall.views import fragile_jobs, local_data
 from gpumend.cli.oncall.views.node_summary import PLUGIN, missing_permissions, notices
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.cli.oncall.views.status import show_errors
@@ -23,12 +23,10 @@ from gpumend.observe.text import counted, some
 from gpumend.plan import preview, triage, windows
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import SHORTFALL
-from gpumend.plan.job.grouping import ends_on_eviction
 from gpumend.plan.node.drain import monitors, scope
 from gpumend.plan.snapshot import Policy
 
 MOST = 5
-_JOB_NAME = "batch.kubernetes.io/job-name"
 _VOLUMES_NOT_CHECKED = "Local volumes were not looked for, because you may not list PersistentVolumes."
 
 
@@ -48,10 +46,15 @@ CHECKS = {
     "DrainBlocked": (Level.BLOCKER, "A disruption budget would refuse the eviction. Add replicas, or loosen it."),
     "PodWouldReturn": (Level.BLOCKER, "These tolerate the cordon, so an evicted pod may come straight back."),
     SHORTFALL: (Level.BLOCKER, "So many nodes have less than the policy expects that none is cordoned. A typo?"),
-    "EvictionEndsJob": (
+    fragile_jobs.EVICTION: (
         Level.WARNING,
         "One eviction ends these Jobs for good. Raise backoffLimit, or add a podFailurePolicy that ignores the"
         f" conditions DisruptionTarget and {keys.POD_CONDITION}.",
+    ),
+    fragile_jobs.RESTART: (
+        Level.WARNING,
+        "The restart after a hang, or a repair's eviction, can end these for good. The manual's page on jobs has a"
+        " recipe for each kind.",
     ),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
@@ -185,25 +188,6 @@ def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) 
         yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
 
 
-def _fragile_jobs(jobs: Sequence[Json], pods: list[tuple[str, bool, PodFacts]]) -> dict[str, set[str]]:
-    """The unfinished Jobs with GPUs that one eviction would end, each with the nodes that it runs on."""
-    nodes = defaultdict(set)
-    for node, _, pod in pods:
-        if (pod.gpus or pod.claims) and not pod.finished:
-            nodes[pod.namespace, pod.labels.get(_JOB_NAME)].add(node)
-    fragile = {}
-    for job in jobs:
-        meta, conditions = job["metadata"], (job.get("status") or {}).get("conditions") or []
-        if any(each["type"] in ("Complete", "Failed") and each["status"] == "True" for each in conditions):
-            continue
-        running_on = nodes[meta["namespace"], meta["name"]]
-        wants_gpus = running_on or PodFacts.of({"metadata": meta, "spec": job["spec"]["template"]["spec"]}).gpus
-        is_check = keys.REMEDIATION in (meta.get("labels") or {})
-        if wants_gpus and not is_check and ends_on_eviction(job):
-            fragile[f"{meta['namespace']}/Job/{meta['name']}"] = running_on
-    return fragile
-
-
 async def _list_if_allowed(session: Session, where: Collection) -> list[Json] | None:
     """None if that is forbidden, as it is to the viewer role of an older chart."""
     try:
@@ -222,12 +206,12 @@ def judge(
     snapshot: Snapshot,
     pods: list[tuple[str, bool, PodFacts]],
     budgets: list[Json],
-    jobs: Sequence[Json] | None = (),
+    fragile: Sequence[fragile_jobs.Finding] = (),
     at_risk: Sequence[tuple[str, str, str]] = (),
 ) -> Preflight:
     """Finds the blockers and warnings.
 
-    Each pod comes with its node, and whether it is pending. `jobs` is None if they could not be listed.
+    Each pod comes with its node, and whether it is pending. `fragile` has the findings about jobs.
     `at_risk` has the findings about local data, as node, reason and message.
     """
     found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
@@ -252,9 +236,8 @@ def judge(
                 found[key].add(name)
     for name, reason, message in at_risk:
         found[reason, message].add(name)
-    if jobs is None:
-        found["Attention", "Jobs were not checked, because you may not list them."] = set()
-    found |= {("EvictionEndsJob", job): nodes for job, nodes in _fragile_jobs(jobs or [], pods).items()}
+    for reason, message, nodes in fragile:
+        found[reason, message] |= nodes
     findings = [
         PreflightFinding(level=CHECKS[reason][0], reason=reason, message=message, nodes=sorted(nodes))
         for (reason, message), nodes in found.items()
@@ -270,7 +253,7 @@ async def preflight(session: Session) -> Preflight:
     snapshot = await gather(session)
     covered = {node.name for node in snapshot.present if node.policy}
     pods, budgets = [], []
-    jobs: list[Json] | None = []
+    fragile: list[fragile_jobs.Finding] = []
     at_risk: list[tuple[str, str, str]] = []
     try:
         volumes = await _list_if_allowed(session, PERSISTENT_VOLUMES)
@@ -285,9 +268,10 @@ async def preflight(session: Session) -> Preflight:
                         at_risk.append((node, "Attention", _VOLUMES_NOT_CHECKED))
         budgets = await session.api.list(DISRUPTION_BUDGETS)
         jobs = await _list_if_allowed(session, JOBS)
+        fragile = await fragile_jobs.find(session.api, jobs, [(node, pod) for node, _, pod in pods])
     except ApiError as error:
         snapshot.errors.append(explain_error(error))
-    return judge(snapshot, pods, budgets, jobs, at_risk)
+    return judge(snapshot, pods, budgets, fragile, at_risk)
 
 
 def render(found: Preflight, screen: Screen, *, everything: bool) -> None:
