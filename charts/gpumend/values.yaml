@@ -37,6 +37,8 @@ agent:
   forceRebootAfter: 10m
   # Read GPM counters on Hopper and later. Older cards are never asked.
   gpm: true
+  # Read the Python stacks of pods whose GPUs stand still. Without them, fewer hangs are found or proven.
+  readStacks: true
   # When stuck utilization is reported. The policy says when it is acted on.
   stuckAfter: 5m
   # Set one to false to switch that check off, which also drops its faults.

@@ -91,10 +91,10 @@ def test_a_sweep_loses_only_its_stuck_pod(cluster, pool):
     pool.policy(timers=QUICK)
     job = Training(pool, 3)
     pool.strike(job.nodes[0], Symptom.SPIN, Cure.EVICTION)
-    record = cluster.record(job.nodes[0].name, "Succeeded")
-    assert [pod.name for pod in record.status.evicted_pods] == [job.pods[job.nodes[0].name]]
-    assert all(job.running()[node.name] == job.pods[node.name] for node in job.nodes[1:])
-    assert job.incidents() == []
+    status = job.incident("Restarted").status
+    assert (status.members.pods, status.stacks[0].pod) == (1, job.pods[job.nodes[0].name])
+    assert [node for node in job.nodes if job.running().get(node.name) != job.pods[node.name]] == job.nodes[:1]
+    job.assert_no_node_was_touched()
 
 
 def test_a_jobs_restart_does_not_call_off_the_repair_of_a_stuck_gpu_elsewhere(cluster, pool):

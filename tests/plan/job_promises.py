@@ -1,12 +1,19 @@
 """The promise that a job is one thing, checked against a World at each eviction and at any other moment."""
 
-from collections import Counter
-from datetime import datetime
+from collections import Counter, defaultdict
+from datetime import datetime, timedelta
 
 from gpumend.kube.resources import HEALTHS, INCIDENTS, NODES, REMEDIATIONS
 
 STALLS = ("hang", "evaluation", "crash", "deletion", "dead GPU")
 """What the rank that the others wait for does: sleeps, works, fails, is deleted, or loses its GPU."""
+SEEN_STALLS = ("checkpoint", "deadlock", "polling", "idle")
+"""Those that only an agent which sees ranks tells from a hang. In the last, every rank sleeps."""
+_DOING = {"evaluation": "working", "checkpoint": "saving", "deadlock": "barrier", "polling": "polling"}
+AT_WORK = ("working", "saving")
+STUCK_AFTER = timedelta(minutes=8)
+_LEAST_WAITS = {"barrier": timedelta(minutes=2), "sleeping": STUCK_AFTER, "polling": 3 * STUCK_AFTER}
+"""How long a job is left alone in which all wait for a rank that does this."""
 
 
 class JobPromises:
@@ -22,18 +29,28 @@ class JobPromises:
         self.forbids = None
         """The node and the pod of a member that forbids its job's restart, for as long as that pod runs."""
         self.may_be_held = set()
-        """The nodes that have had a hardware fault, or a stuck pod that waits for no other."""
+        """The nodes that have had a hardware fault."""
+        self.odd = {}
+        """By namespace, the rank that the others wait for."""
+        self.slow_starts = defaultdict(set)
+        """The stalls after which new pods have waited longer than stuckAfter to join, which is told of too."""
+        self.turns = Counter()
+        """How often such a rank has gone on to something else, which may end one incident and begin another."""
 
     def stall(self, job, name, how):
         world, pod = self.world, job.ranks[name]
         self.stalls[job.namespace] += 1
         if job.independent:
-            self.may_be_held.add(name)
+            self.hangs[job.namespace] += 1
             world.set_doing(pod, "waiting")
             return
-        self.hangs[job.namespace] += how != "evaluation"
-        world.wait_for(job, name, "working" if how == "evaluation" else "sleeping")
-        if how == "crash":
+        self.hangs[job.namespace] += how not in ("evaluation", "checkpoint", "idle")
+        self.odd[job.namespace] = pod
+        world.wait_for(job, name, _DOING.get(how, "sleeping"))
+        if how == "idle":
+            for rank in job.stalled:
+                world.set_doing(rank, "sleeping")
+        elif how == "crash":
             pod.failed_at = world.now
         elif how == "deletion":
             world.boxes[name].pods.remove(pod)
@@ -41,12 +58,32 @@ class JobPromises:
             self.may_be_held.add(name)
             world.fault(name, job.gpu)
 
+    def odd_rank_turns_to(self, job, doing):
+        self.world.set_doing(self.odd[job.namespace], doing)
+        self.turns[job.namespace] += 1
+
+    def is_whole(self, job):
+        """Whether the attempt that stalled still has all of its pods and GPUs."""
+        boxes = self.world.boxes.values()
+        there = [pod for box in boxes for pod in box.pods if not (pod.dies_at or pod.failed_at)]
+        healthy = all(box.broken.get(job.gpu) != "ResetGPU" for box in boxes)
+        return bool(job.stalled) and healthy and all(pod in there for pod in job.stalled)
+
     def evicted(self, name, pod):
         (job,) = (job for job in self.world.jobs if job.namespace == pod.namespace)
-        assert pod.doing != "working", "a pod that was making progress was evicted"
-        if job.independent or self.world.boxes[name].broken.get(pod.gpu) == "ResetGPU":
+        on_dead_gpu = self.world.boxes[name].broken.get(pod.gpu) == "ResetGPU"
+        assert on_dead_gpu or pod.doing not in AT_WORK, "a pod that was making progress was evicted"
+        if job.independent or on_dead_gpu:
             return
-        assert all(rank.doing != "working" for rank in job.stalled), "a rank that waited for a working one was evicted"
+        assert all(rank.doing not in AT_WORK for rank in job.stalled), (
+            "a rank that waited for a working one was evicted"
+        )
+        assert any(rank.doing != "sleeping" for rank in job.stalled), "an idle job was restarted unasked"
+        if self.is_whole(job):
+            odd = self.odd[job.namespace]
+            assert self.world.now >= odd.changed_at + _LEAST_WAITS[odd.doing], (
+                f"too early for a rank that is {odd.doing}"
+            )
         assert not self._is_forbidden(job), "a job was restarted though a member forbids it"
         statuses = [incident.get("status", {}) for incident in self.world.incidents(job)]
         (restart,) = (status["restart"] for status in statuses if status.get("phase") == "Restarting")
@@ -71,10 +108,20 @@ class JobPromises:
     def a_job_is_one_thing(self):
         world = self.world
         for job in world.jobs:
-            phases = [incident.get("status", {}).get("phase") for incident in world.incidents(job)]
-            assert sum(phase not in ("Restarted", "Ended") for phase in phases) <= 1
-            assert len(phases) <= self.stalls[job.namespace], "one stall became two incidents"
-            assert self.restarts(job) <= self.hangs[job.namespace], "a job was restarted more often than it hung"
+            statuses = [each.get("status", {}) for each in world.incidents(job)]
+            about = [status.get("podUID") for status in statuses if status.get("phase") in ("Open", "Restarting")]
+            assert len(about) == len(set(about))
+            turns = self.turns[job.namespace]
+            for pod in job.ranks.values():
+                if pod.doing == "joining" and world.now >= pod.created + STUCK_AFTER:
+                    self.slow_starts[job.namespace].add(self.stalls[job.namespace])
+            slow_starts = len(self.slow_starts[job.namespace])
+            # While its agents are late, a sweep can be reported as a whole before its stuck pod is judged alone.
+            counted = [status for status in statuses if status.get("podUID") or not job.independent]
+            assert len(counted) <= self.stalls[job.namespace] + turns + slow_starts, "one stall became two incidents"
+            assert self.restarts(job) <= self.hangs[job.namespace] + turns, (
+                "a job was restarted more often than it hung"
+            )
         for incident in world.store[INCIDENTS].values():
             if began := incident.get("status", {}).get("restart", {}).get("startedAt"):
                 assert self.restarted_at.setdefault(incident["metadata"]["uid"], began) == began, "a second restart"

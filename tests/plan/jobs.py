@@ -10,7 +10,22 @@ from tests.plan.other_controllers import OtherControllers
 
 REPORTED_AFTER = timedelta(minutes=5)
 """How long a GPU spins before its agent calls it stuck."""
-_USES = {"working": "Working", "waiting": "Stuck", "sleeping": "Idle"}
+LISTED_AFTER, IDLE_AFTER = timedelta(seconds=45), timedelta(minutes=10)
+"""How long a rank waits, or does nothing, before an agent that sees ranks lists its pod."""
+_USES = {"working": "Working", "waiting": "Stuck"}
+_RANKS = {
+    "waiting": {"state": "Waiting", "spins": True, "stackDigest": "train.py:212"},
+    "sleeping": {"state": "Still", "stackDigest": "data.py:88"},
+    "saving": {"state": "Working"},
+    "polling": {"state": "Busy"},
+    "barrier": {"state": "Waiting", "waitsIn": "Collective", "call": "barrier", "stackDigest": "train.py:231"},
+    "joining": {
+        "state": "Waiting",
+        "waitsIn": "Rendezvous",
+        "call": "init_process_group",
+        "stackDigest": "train.py:31",
+    },
+}
 
 
 @dataclass
@@ -22,6 +37,8 @@ class Job:
     """Each of its pods has this GPU of its node."""
     independent: bool = False
     """It is a sweep: no pod waits for another."""
+    numbered: bool = True
+    """Its launcher tells each rank its number and the size of its world."""
     labels: dict = field(default_factory=dict)
     ranks: dict = field(default_factory=dict)
     """The latest pod on each node."""
@@ -50,13 +67,15 @@ class Jobs(OtherControllers):
             labels=job.labels,
             namespace=job.namespace,
             doing=doing,
+            changed_at=self.now,
+            index=job.nodes.index(name),
         )
         self.boxes[name].pods.append(pod)
 
     def set_doing(self, pod, doing):
         if pod.doing == "working":
             pod.worked_at = self.now
-        pod.doing = doing
+        pod.doing, pod.changed_at = doing, self.now
 
     def wait_for(self, job, name, doing):
         """Every rank waits for the one on this node."""
@@ -79,7 +98,7 @@ class Jobs(OtherControllers):
         pod = job.ranks[name]
         gone = pod.failed_at or pod not in self.boxes[name].pods
         if gone and name in self.store[NODES] and not self.node(name).get("spec", {}).get("unschedulable"):
-            self._start_rank(job, name, "working" if job.independent else "sleeping")
+            self._start_rank(job, name, "working" if job.independent else "joining")
             if not job.independent and not any(rank in job.stalled for rank in job.ranks.values()):
                 self.resume(job)
 
@@ -89,6 +108,7 @@ class Jobs(OtherControllers):
         box = self.boxes[name]
         if box.agent_alive and self.jobs:
             self._find_stuck_gpus(name)
+            self._list_stalls(name)
         super().agent(name)
         if box.agent_alive:
             self._answer_queries(name)
@@ -97,19 +117,62 @@ class Jobs(OtherControllers):
         box = self.boxes[name]
         for job in (job for job in self.jobs if name in job.nodes):
             pod = job.ranks[name]
-            if pod.doing != "waiting" or pod not in box.pods:
+            excused = self._sees_ranks(name) and any(query.get("jobWorks") for query in self._queries_about(name, pod))
+            if pod.doing != "waiting" or pod not in box.pods or excused:
                 self._cure(name, "RestartWorkload", [pod.gpu])
             elif pod.gpu not in box.broken and self.now >= pod.worked_at + REPORTED_AFTER:
                 self.fault(name, pod.gpu, "RestartWorkload", firstSeen=timestamp(pod.worked_at))
 
-    def _activity(self, name, uid):
+    def _sees_ranks(self, name):
+        return "Stalls" in self.boxes[name].features
+
+    def _queries_about(self, name, pod):
+        queries = self.store[HEALTHS].get(name, {}).get("spec", {}).get("queries", {}).values()
+        return [query for query in queries if any(each["uid"] == pod.uid(name) for each in query.get("pods", []))]
+
+    def _stall(self, job, name):
+        pod = job.ranks[name]
+        since = pod.worked_at or pod.created
+        if (
+            pod.doing == "working"
+            or pod.failed_at
+            or pod not in self.boxes[name].pods
+            or self.now < since + LISTED_AFTER
+        ):
+            return None
+        idle = pod.doing == "sleeping" and pod.worked_at is not None and self.now >= pod.changed_at + IDLE_AFTER
+        if not (idle or _RANKS[pod.doing]["state"] == "Waiting" or self._queries_about(name, pod)):
+            return None
+        place = {"rank": 0, "worldSize": 1} if job.independent else {"rank": pod.index, "worldSize": len(job.nodes)}
+        return {
+            "pod": pod.path,
+            "since": timestamp(since),
+            **dict.fromkeys(("quietSince", "unchangedSince"), timestamp(pod.changed_at)),
+            "worked": pod.worked_at is not None,
+            "idle": idle,
+            "standalone": job.independent and job.numbered,
+            "stuckGpus": [pod.gpu] if pod.doing == "waiting" else [],
+            "ranks": [{"pid": 4, "gpu": pod.gpu, **_RANKS[pod.doing], **(place if job.numbered else {})}],
+        }
+
+    def _list_stalls(self, name):
+        if self._sees_ranks(name):
+            stalls = {job.ranks[name].uid(name): self._stall(job, name) for job in self.jobs if name in job.nodes}
+            stored = self.store[HEALTHS].get(name, {}).get("status", {}).get("stalls", {})
+            self.report(name, stalls=dict.fromkeys(stored) | stalls)
+
+    def _activity(self, name, asked):
+        uid = asked["uid"]
         pod = next((pod for pod in self.boxes[name].pods if pod.uid(name) == uid and not pod.failed_at), None)
         if pod is None:
             return {"uid": uid, "processes": []}
-        gpu = {"pci": pod.gpu, "use": _USES[pod.doing], "watchedSeconds": 86400}
+        gpu = {"pci": pod.gpu, "use": _USES.get(pod.doing, "Idle"), "watchedSeconds": 86400}
         if worked_at := self.now if pod.doing == "working" else pod.worked_at:
             gpu["workedSecondsAgo"] = int((self.now - worked_at).total_seconds())
-        return {"uid": uid, "gpus": [gpu], "processes": [{"pid": 4, "gpus": [pod.gpu]}]}
+        answer = {"uid": uid, "gpus": [gpu], "processes": [{"pid": 4, "gpus": [pod.gpu]}]}
+        place = _RANKS.get(pod.doing, {}).get("stackDigest", "train.py:228")
+        stacks = [{"pid": pid, "stack": {"place": place, "frames": [place]}} for pid in asked.get("stacksOf", [])]
+        return answer | ({"watched": True, "stacks": stacks} if self._sees_ranks(name) else {})
 
     def _answer_queries(self, name):
         """Answers each query once, and drops the answers to those that were withdrawn."""
@@ -117,9 +180,11 @@ class Jobs(OtherControllers):
         queries, stored = health.get("spec", {}).get("queries", {}), health["status"].get("activity", {})
         answers = dict.fromkeys(stored.keys() - queries.keys())
         for key, query in queries.items():
-            if stored.get(key, {}).get("id") != query["id"]:
+            if not query["id"] and key in stored:
+                answers[key] = None
+            elif query["id"] and stored.get(key, {}).get("id") != query["id"]:
                 nccl = {"problem": "no status port is open"} if query.get("askNccl") else None
-                pods = [self._activity(name, pod["uid"]) for pod in query.get("pods", [])]
+                pods = [self._activity(name, pod) for pod in query.get("pods", [])]
                 answers[key] = {"id": query["id"], "pods": pods, "nccl": nccl}
         if answers:
             self.report(name, activity=answers)

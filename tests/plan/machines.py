@@ -47,7 +47,11 @@ class Pod:
     """If set, the pod uses all of it."""
     namespace: str = "team"
     doing: str = "working"
-    """Or waiting, which spins its GPU; or sleeping."""
+    """Or waiting, which spins its GPU; or sleeping, saving, polling, barrier or joining, which leave it idle."""
+    changed_at: datetime | None = None
+    """When it began to do that."""
+    index: int | None = None
+    annotations: dict = field(default_factory=dict)
     worked_at: datetime | None = None
     """When it stopped working."""
     failed_at: datetime | None = None
@@ -72,8 +76,9 @@ class Pod:
             kind, name = self.owner.split("/")
             owner = {"apiVersion": _API_VERSIONS.get(kind, "apps/v1"), "kind": kind, "name": name, "controller": True}
             meta["ownerReferences"] = [{**owner, "uid": f"{self.namespace}-{name}"}]
-        if self.annotation:
-            meta["annotations"] = {keys.STUCK_AFTER: self.annotation}
+        meta["annotations"] = self.annotations | ({keys.STUCK_AFTER: self.annotation} if self.annotation else {})
+        if self.index is not None:
+            meta["annotations"]["batch.kubernetes.io/job-completion-index"] = str(self.index)
         if self.dies_at:
             meta["deletionTimestamp"] = timestamp(self.dies_at)
         container = {"resources": {"limits": {"nvidia.com/gpu": "1"} if self.gpu else {}}}
@@ -111,6 +116,9 @@ class Box:
     """When each load test began."""
     last_test: dict | None = None
     features: tuple = (Feature.ACTIVITY.value,)
+
+    def can_see_ranks(self):
+        self.features += (Feature.STALLS.value,)
 
     def can_test(self):
         self.features += (Feature.LOAD_TEST.value, Feature.VERIFY_BY_CHECK.value)

@@ -13,7 +13,7 @@ from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
 from tests.plan.helpers import die_after_each_write
-from tests.plan.job_promises import STALLS, JobPromises
+from tests.plan.job_promises import AT_WORK, SEEN_STALLS, STALLS, JobPromises
 from tests.plan.jobs import Job
 from tests.plan.world import GPUS, KINDS, World
 
@@ -37,39 +37,61 @@ class JobModel(RuleBasedStateMachine):
         self.promises = JobPromises(self.world)
         self.frozen = None
 
-    @initialize(sweep=st.booleans(), labelled=st.booleans(), how=st.sampled_from(STALLS), protected=st.booleans())
-    def begin(self, sweep, labelled, how, protected):
-        self.start_jobs(sweep, labelled)
+    @initialize(
+        kind=st.tuples(st.booleans(), st.booleans(), st.booleans()),
+        agents=st.sampled_from(["new", "new", "old", "mixed"]),
+        how=st.sampled_from(STALLS + SEEN_STALLS),
+        protected=st.booleans(),
+        minutes=st.sampled_from([1, 7]),
+    )
+    def begin(self, kind, agents, how, protected, minutes):
+        self.start_jobs(*kind, agents=agents)
         self.disruption_budget_changes(0, "n2", protected)
-        self.stall(0, "n2", how, 7)
+        self.stall(0, "n2", how, minutes)
 
-    def start_jobs(self, sweep, labelled):
+    def start_jobs(self, sweep, labelled, numbered=True, agents="old"):
+        self.sees_ranks = agents == "new"
+        for name in {"new": NODE_NAMES, "mixed": NODE_NAMES[1:3], "old": []}[agents]:
+            self.world.boxes[name].can_see_ranks()
         labels = {keys.JOB: "train"} if labelled else {}
         self.world.start_job(Job("train", "team", NODE_NAMES, GPUS[0], labels=labels))
-        self.world.start_job(Job("train", "other", NODE_NAMES, GPUS[1], independent=sweep, labels=labels))
+        self.world.start_job(
+            Job("train", "other", NODE_NAMES, GPUS[1], independent=sweep, numbered=numbered, labels=labels)
+        )
         self.world.now += timedelta(minutes=30)
 
     # What happens to the jobs.
 
-    @rule(number=jobs, name=nodes, how=st.sampled_from(STALLS), minutes=st.sampled_from([0, 5, 9]))
+    @rule(number=jobs, name=nodes, how=st.sampled_from(STALLS + SEEN_STALLS), minutes=st.sampled_from([0, 1, 5, 9]))
     def stall(self, number, name, how, minutes):
         job = self.world.jobs[number]
         if progresses(job):
             self.everything_runs(1)  # So that this stall is not taken for the end of the last.
-            self.promises.stall(job, name, how)
+            self.promises.stall(job, name, how if self.sees_ranks or how in STALLS else "hang")
             self.time_passes(minutes)
 
     @rule(number=jobs)
     def job_goes_on(self, number):
         """By itself, if it still has all its ranks. The operator cannot know until the agents have told it."""
         world, job = self.world, self.world.jobs[number]
-        there = [pod for box in world.boxes.values() for pod in box.pods if not (pod.dies_at or pod.failed_at)]
-        healthy = all(box.broken.get(job.gpu) != "ResetGPU" for box in world.boxes.values())
-        if job.stalled and healthy and all(pod in there for pod in job.stalled):
+        if self.promises.is_whole(job):
             world.resume(job)
             for name in NODE_NAMES:
                 world.agent(name)
             self.watches_catch_up()
+
+    @rule(number=jobs, doing=st.sampled_from(["saving", "saving", "sleeping", "polling"]), reported=st.booleans())
+    def odd_rank_turns_to(self, number, doing, reported):
+        """Unless its agent reports that at once, only a new look can tell, and the last one gets too old to act on."""
+        world, job = self.world, self.world.jobs[number]
+        if self.sees_ranks and self.promises.is_whole(job) and any(pod.doing == "waiting" for pod in job.stalled):
+            self.promises.odd_rank_turns_to(job, doing)
+            if reported:
+                for name in NODE_NAMES:
+                    world.agent(name)
+                self.watches_catch_up()
+            else:
+                self.time_passes(0.5)
 
     @rule(number=jobs, name=nodes, protected=st.booleans())
     def disruption_budget_changes(self, number, name, protected):
@@ -168,7 +190,7 @@ class JobModel(RuleBasedStateMachine):
         for job in world.jobs:
             for pod in job.ranks.values():
                 pod.protected = False
-            if any(pod.doing == "working" for pod in job.stalled):
+            if any(pod.doing in AT_WORK for pod in job.stalled) or all(pod.doing == "sleeping" for pod in job.stalled):
                 self.job_goes_on(world.jobs.index(job))
         for _ in range(8):
             self.promises.run(2)
@@ -189,10 +211,10 @@ JobModel.TestCase.settings = settings(
 TestJobModel = JobModel.TestCase
 
 
-def stalled(how, *, number=0, crashes=False, forbidden=None):
+def stalled(how, *, number=0, crashes=False, forbidden=None, agents="old", numbered=True):
     """The model a quarter of an hour after a stall on n2."""
     model = JobModel()
-    model.start_jobs(sweep=True, labelled=False)
+    model.start_jobs(sweep=True, labelled=False, numbered=numbered, agents=agents)
     model.member_forbids_a_restart("n1", forbidden)
     job = model.world.jobs[number]
     before = dict(job.ranks)
@@ -202,14 +224,18 @@ def stalled(how, *, number=0, crashes=False, forbidden=None):
     for minutes in (5, 4):
         model.everything_runs(1)
         model.time_passes(minutes)
-    model.everything_runs(5)
+    # A new leader takes a step to settle, so a look stays fresh across a crash only if the steps are short.
+    model.world.run(5, 60 if crashes else 15, model.a_job_is_one_thing)
     return model, job, [name for name, pod in before.items() if pod.dies_at]
 
 
 @pytest.mark.parametrize("crashes", [False, True], ids=["undisturbed", "crashing"])
-@pytest.mark.parametrize("how", [how for how in STALLS if how != "evaluation"])
-def test_a_hung_job_is_one_incident_and_one_restart(how, crashes):
-    model, job, _ = stalled(how, crashes=crashes)
+@pytest.mark.parametrize(
+    ("how", "agents"),
+    [*((how, a) for how in STALLS if how != "evaluation" for a in ("old", "new")), ("deadlock", "new")],
+)
+def test_a_hung_job_is_one_incident_and_one_restart(how, agents, crashes):
+    model, job, _ = stalled(how, crashes=crashes, agents=agents)
     (incident,) = model.world.incidents(job)
     assert incident["status"]["phase"] == "Restarted" and progresses(job)
     assert {suspect["node"] for suspect in incident["status"]["suspects"]} == {"n2"}
@@ -232,8 +258,9 @@ def test_a_job_that_works_or_is_protected_is_only_reported(how, forbidden, reaso
 
 
 @pytest.mark.promise(13)
-def test_a_sweep_loses_only_its_stuck_pod():
-    _, job, evicted = stalled("hang", number=1)
+@pytest.mark.parametrize(("agents", "numbered"), [("old", False), ("new", False), ("new", True)])
+def test_a_sweep_loses_only_its_stuck_pod(agents, numbered):
+    _, job, evicted = stalled("hang", number=1, agents=agents, numbered=numbered)
     assert evicted == ["n2"] and progresses(job)
 
 

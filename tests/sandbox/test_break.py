@@ -124,7 +124,7 @@ def test_a_break_that_does_not_fit_the_node_says_why_and_changes_nothing(cluster
         ({"what": "xid", "detail": "79", "cured_by": "reset"}, "no reset reaches"),
         ({"what": "port-down"}, "it has no InfiniBand port"),
         ({"what": "stuck"}, "no pod runs on its GPUs"),
-        ({"what": "hung-job"}, "no job of several nodes"),
+        ({"what": "hung-job"}, "no job of several ranks"),
     ]:
         answer = ask(node, **asked)
         assert not answer.done and why in answer.message

@@ -188,7 +188,8 @@ spec:
                 additionalProperties:
                   properties:
                     id:
-                      description: A new value asks again.
+                      description: A new value asks again. An empty one asks nothing,
+                        and only tells the agent what the other fields say.
                       type: string
                     pods:
                       description: The job's pods on this node.
@@ -204,6 +205,13 @@ spec:
                             description: The pod's UID, by which its processes are
                               found.
                             type: string
+                          stacksOf:
+                            items:
+                              type: integer
+                            maxItems: 16
+                            type: array
+                            description: The ranks whose Python stacks are wanted,
+                              by their pids inside the pod.
                         required:
                         - namespace
                         - name
@@ -223,6 +231,16 @@ spec:
                       type: boolean
                       description: Also ask NCCL's status port, once, in the first
                         of these pods that has one.
+                    jobWorks:
+                      type: boolean
+                      description: A rank of the job works, so it is no fault that
+                        these pods' GPUs wait for it.
+                    stuckAfter:
+                      maxLength: 40
+                      pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                      type: string
+                      description: The longest that the agent may put off reporting
+                        these pods because they have paused before.
                   required:
                   - id
                   type: object
@@ -741,6 +759,84 @@ spec:
                             type: array
                             description: Its processes that have a GPU open. Empty
                               if there is none, and absent if the agent cannot tell.
+                          watched:
+                            type: boolean
+                            description: The agent sees its ranks, so `status.stalls`
+                              lists it for as long as it is asked about and makes
+                              no progress.
+                          stacks:
+                            items:
+                              properties:
+                                pid:
+                                  description: The rank's process id inside its pod.
+                                  type: integer
+                                stack:
+                                  properties:
+                                    place:
+                                      description: The innermost line of the owner's
+                                        own code, as FILE:LINE.
+                                      maxLength: 256
+                                      type: string
+                                    frames:
+                                      description: The owner's own frames, innermost
+                                        first.
+                                      items:
+                                        maxLength: 256
+                                        type: string
+                                      maxItems: 12
+                                      type: array
+                                    libraryFrames:
+                                      description: The frames of the libraries that
+                                        `place` has called, innermost first.
+                                      items:
+                                        maxLength: 256
+                                        type: string
+                                      maxItems: 12
+                                      type: array
+                                  required:
+                                  - place
+                                  type: object
+                                  description: The stack of its main thread, or of
+                                    the worker that the main thread waits for.
+                                others:
+                                  description: Its other threads and children that
+                                    are in the owner's code.
+                                  items:
+                                    properties:
+                                      place:
+                                        description: The innermost line of the owner's
+                                          own code, as FILE:LINE.
+                                        maxLength: 256
+                                        type: string
+                                      frames:
+                                        description: The owner's own frames, innermost
+                                          first.
+                                        items:
+                                          maxLength: 256
+                                          type: string
+                                        maxItems: 12
+                                        type: array
+                                      libraryFrames:
+                                        description: The frames of the libraries that
+                                          `place` has called, innermost first.
+                                        items:
+                                          maxLength: 256
+                                          type: string
+                                        maxItems: 12
+                                        type: array
+                                    required:
+                                    - place
+                                    type: object
+                                  maxItems: 3
+                                  type: array
+                              required:
+                              - pid
+                              - stack
+                              type: object
+                            maxItems: 16
+                            type: array
+                            description: The stacks that were asked for. They are
+                              erased with the query, or after a minute.
                         required:
                         - uid
                         type: object
@@ -786,6 +882,106 @@ spec:
                 type: object
                 description: The answers to `spec.queries`, under the same keys. An
                   answer goes when its query does.
+              stalls:
+                additionalProperties:
+                  properties:
+                    pod:
+                      description: The pod, as namespace/name.
+                      type: string
+                    since:
+                      description: When its GPUs stopped making progress, on the node's
+                        clock.
+                      format: date-time
+                      type: string
+                    quietSince:
+                      description: When a rank last began or ceased to be Working
+                        or Busy.
+                      format: date-time
+                      type: string
+                    unchangedSince:
+                      description: When anything about a rank last changed.
+                      format: date-time
+                      type: string
+                    worked:
+                      type: boolean
+                      description: Whether its GPUs have worked for it before. Absent
+                        if the agent has not watched it from its start.
+                    idle:
+                      type: boolean
+                      description: It has worked before, and no rank has done anything
+                        for long enough to tell its owner.
+                    standalone:
+                      type: boolean
+                      description: Its ranks are a whole world, and so wait for no
+                        other pod.
+                    stuckGpus:
+                      description: Those of its GPUs that are busy without progress.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    ranks:
+                      description: A rank is a process with a GPU open, and its descendants.
+                      items:
+                        properties:
+                          state:
+                            description: Gone, Waiting, Working, Busy, Still or Unknown.
+                            type: string
+                          pid:
+                            type: integer
+                            description: Its process id inside its pod. Absent for
+                              one that exited before it was looked at.
+                          rank:
+                            type: integer
+                            description: Its number, from RANK or what its launcher
+                              sets instead.
+                          worldSize:
+                            type: integer
+                            description: How many ranks its launcher says there are.
+                          gpu:
+                            type: string
+                            description: The PCI address of its GPU.
+                          spins:
+                            type: boolean
+                            description: Its own kernel neither works nor ends.
+                          waitsIn:
+                            type: string
+                            description: Collective or Rendezvous for torch.distributed,
+                              or OtherLibrary.
+                          call:
+                            maxLength: 256
+                            type: string
+                            description: The function that it waits in, such as all_reduce.
+                          active:
+                            type: boolean
+                            description: It is Waiting, and yet its threads or children
+                              move data or touch new memory.
+                          departure:
+                            type: string
+                            description: 'If it is Gone: Exited, Stopped or MainThreadEnded.'
+                          restartsLeft:
+                            type: boolean
+                            description: Its launcher would start the ranks again
+                              after a failure.
+                          stackDigest:
+                            maxLength: 256
+                            type: string
+                            description: The same for ranks that stand at the same
+                              stack. Absent if the stack moves or cannot be read.
+                        required:
+                        - state
+                        type: object
+                      maxItems: 64
+                      type: array
+                  required:
+                  - pod
+                  - since
+                  - quietSince
+                  - unchangedSince
+                  type: object
+                type: object
+                description: By UID, the pods whose GPUs have stood still while a
+                  rank waits or none does anything. A stall is no fault.
               gpuCount:
                 type: integer
                 description: GPUs that are present.

@@ -123,7 +123,8 @@ spec:
                 description: The generation that this status describes.
                 type: integer
               reason:
-                description: Hung, or HardwareFault.
+                description: Hung, HardwareFault, Idle, or Working for a job that
+                  has waited long for a rank that works.
                 type: string
               phase:
                 enum:
@@ -151,8 +152,8 @@ spec:
                       description: Why it is suspected, for a person.
                       type: string
                     evidence:
-                      description: 'The same in one word: HardwareFault, Gone, NotWaiting
-                        or Nccl.'
+                      description: 'The same in one word: HardwareFault, Gone, NotWaiting,
+                        OtherCall or Nccl.'
                       type: string
                     podUID:
                       type: string
@@ -200,6 +201,14 @@ spec:
                       - pid
                       type: object
                       description: What /proc showed of its process.
+                    place:
+                      type: string
+                      description: The line of its owner's code at which it stands,
+                        as FILE:LINE.
+                    nodeCleared:
+                      type: boolean
+                      description: The cause is known to lie in the job or in an eviction,
+                        so this hang does not count against the node.
                   required:
                   - pod
                   - node
@@ -207,6 +216,112 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              verdict:
+                type: string
+                description: 'What its ranks amount to: Working, Hung, Idle or Unknown.
+                  Absent while they have not stalled.'
+              proven:
+                type: boolean
+                description: Nothing outside the job could end its wait.
+              stacks:
+                items:
+                  properties:
+                    state:
+                      description: 'What these ranks are doing: Gone, Waiting, Working,
+                        Busy, Still or Unknown.'
+                      type: string
+                    count:
+                      description: How many ranks there are in the group.
+                      type: integer
+                    ranks:
+                      maxLength: 256
+                      type: string
+                      description: Their numbers, such as 0-4,6-63.
+                    pod:
+                      type: string
+                      description: The pod of the first.
+                    node:
+                      type: string
+                      description: Its node.
+                    pid:
+                      type: integer
+                      description: Its process id inside its pod.
+                    call:
+                      maxLength: 256
+                      type: string
+                      description: The function that they wait in.
+                    departure:
+                      type: string
+                      description: 'If they are Gone: Exited, Stopped or MainThreadEnded.'
+                    stackDigest:
+                      maxLength: 256
+                      type: string
+                      description: What their stacks have in common.
+                    stack:
+                      properties:
+                        place:
+                          description: The innermost line of the owner's own code,
+                            as FILE:LINE.
+                          maxLength: 256
+                          type: string
+                        frames:
+                          description: The owner's own frames, innermost first.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 12
+                          type: array
+                        libraryFrames:
+                          description: The frames of the libraries that `place` has
+                            called, innermost first.
+                          items:
+                            maxLength: 256
+                            type: string
+                          maxItems: 12
+                          type: array
+                      required:
+                      - place
+                      type: object
+                      description: Where they stand. Absent if it cannot be read,
+                        or stacks are switched off.
+                    others:
+                      items:
+                        properties:
+                          place:
+                            description: The innermost line of the owner's own code,
+                              as FILE:LINE.
+                            maxLength: 256
+                            type: string
+                          frames:
+                            description: The owner's own frames, innermost first.
+                            items:
+                              maxLength: 256
+                              type: string
+                            maxItems: 12
+                            type: array
+                          libraryFrames:
+                            description: The frames of the libraries that `place`
+                              has called, innermost first.
+                            items:
+                              maxLength: 256
+                              type: string
+                            maxItems: 12
+                            type: array
+                        required:
+                        - place
+                        type: object
+                      maxItems: 3
+                      type: array
+                      description: The first one's other threads and children that
+                        are in the owner's code.
+                  required:
+                  - state
+                  - count
+                  type: object
+                maxItems: 16
+                type: array
+                description: Its ranks, grouped by stack, suspects first. They stay
+                  after the restart.
               waiting:
                 properties:
                   reason:
@@ -279,8 +394,11 @@ spec:
                   gpus:
                     description: Their GPUs.
                     type: integer
+                  ranks:
+                    type: integer
+                    description: The ranks that were judged.
                   stuckPods:
-                    description: The pods with a GPU that is stuck.
+                    description: The pods with a rank that waits.
                     type: integer
                   stuckGpus:
                     description: The GPUs that are stuck.
@@ -332,6 +450,9 @@ spec:
                       Later ones are their replacements.
                     format: date-time
                     type: string
+                  pods:
+                    type: integer
+                    description: How many of those were running then.
                   restEvictedAt:
                     format: date-time
                     type: string
@@ -349,6 +470,10 @@ spec:
                 description: Tells this job from any other, also from a later one
                   of the same name.
                 type: string
+              podUID:
+                type: string
+                description: The one pod that this is about, where the job's pods
+                  do not wait for each other.
               selector:
                 type: string
                 description: A label selector that all of the job's pods match.
@@ -356,6 +481,10 @@ spec:
                 format: date-time
                 type: string
                 description: When the operator took it up.
+              stalledSince:
+                format: date-time
+                type: string
+                description: When its first GPU stopped making progress.
               hungSince:
                 format: date-time
                 type: string

@@ -606,11 +606,25 @@ spec:
                 properties:
                   stuckAfter:
                     default: 35m
-                    description: How long utilization must be stuck before acting.
-                      Frameworks' own time-outs should go first.
+                    description: How long a job must hang, or utilization be stuck,
+                      before acting. Frameworks' own time-outs should go first.
                     maxLength: 40
                     pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
                     type: string
+                  deadlockAfter:
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: The same for a hang that is proven. Unset, it is
+                      2m, and nothing after a Critical fault under the job; but a
+                      `stuckAfter` that is shorter, or is above its default, applies
+                      instead.
+                  idleAfter:
+                    maxLength: 40
+                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    type: string
+                    description: A job in which no rank has done anything for this
+                      long, and at least 10m, is restarted. Unset, it never is.
                   jobRestart:
                     default: 30s
                     description: How long a hung job's controller gets, after the
@@ -880,9 +894,17 @@ spec:
                     - BeforeRestart
                     - WhenHung
                     type: string
+                  stacks:
+                    default: Always
+                    description: Whether a stalled job's Python stacks are copied
+                      into its incident. With Never, they stay on its nodes.
+                    enum:
+                    - Always
+                    - Never
+                    type: string
                 type: object
                 default: {}
-                description: Jobs that span several nodes.
+                description: What is gathered of a job that hangs.
               loadTest:
                 properties:
                   duration:

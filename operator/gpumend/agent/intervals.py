@@ -15,10 +15,6 @@ class Intervals:
     """Between two renewals of the agent's Lease."""
     stuck_after: float = 300
     """How long a GPU must look stuck before it is reported."""
-    stall_after: float = 45
-    """How long a pod's GPUs must stand still, while a rank waits, before the pod is listed as stalled."""
-    idle_after: float = 600
-    """The same for a pod that has worked, and in which no rank waits or works."""
     boot_grace: float = 180
     """A driver that is still starting may be slow, and may not list every GPU or link yet."""
     reset_grace: float = 30
@@ -37,3 +33,7 @@ class Intervals:
     """A GPU is slowed down when its clock is cut for most of this."""
     confirm_after: float = 90
     """How long a fault of the fabric, a narrow link or heat must last."""
+    stall_after: float = 45
+    """How long a pod's GPUs must stand still, while a rank waits, before the pod is listed as stalled."""
+    idle_after: float = 600
+    """The same for a pod that has worked, and in which no rank waits or works."""

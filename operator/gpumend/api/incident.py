@@ -8,6 +8,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Conditions, Json, Meta, Model, Resource, Time, cel
+from gpumend.api.ranks import MAX_GROUPS, RankGroup
 from gpumend.api.remediation import Wait
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode
@@ -18,6 +19,8 @@ MAX_SUSPECTS = 16
 class IncidentReason(StrEnum):
     HUNG = "Hung"
     HARDWARE_FAULT = "HardwareFault"
+    IDLE = "Idle"
+    WORKING = "Working"
 
 
 class IncidentPhase(StrEnum):
@@ -35,15 +38,19 @@ class JobWait(StrEnum):
     """What an incident can wait for."""
 
     ASKING_AGENTS = "AskingAgents"
-    """The agents of the job's nodes are being asked what their GPUs do."""
+    """The agents of the job's nodes are being asked what its ranks do."""
     OTHERS_WORKING = "OthersWorking"
-    """A GPU of the job still works, so the job is only reported."""
+    """A rank of the job works, so it is left alone. After three times `timers.stuckAfter`, a person is asked."""
     CANNOT_TELL = "CannotTell"
-    """An agent cannot tell whether its GPU works, as under MIG, so the job is only reported."""
+    """It is not known whether a rank works, as under MIG or in one long native call, so the job is only reported."""
     FEW_STUCK = "FewStuck"
-    """Fewer than half of the job's GPUs are stuck, so the job is only reported."""
+    """Its processes cannot all be seen, and fewer than half of its GPUs are stuck, so the job is only reported."""
+    IDLE = "Idle"
+    """No rank works and none waits for another. It is restarted only under `timers.idleAfter` or its annotation."""
+    NOT_STARTED = "NotStarted"
+    """A pod of the job has not started, so the job is only reported."""
     OWN_TIMEOUTS = "OwnTimeouts"
-    """The job's own time-outs get the first chance, until `timers.stuckAfter`."""
+    """The job may yet go on by itself, until `timers.stuckAfter`. A proven hang gets `timers.deadlockAfter`."""
     OBSERVING = "Observing"
     """A node of the job is in Observe mode."""
     APPROVAL = "Approval"
@@ -55,7 +62,7 @@ class JobWait(StrEnum):
     MAINTENANCE_WINDOW = "MaintenanceWindow"
     """The restart may begin only in one of the policy's windows."""
     WORKLOAD_PROTECTED = "WorkloadProtected"
-    """A pod of the job has no owner, or its annotation forbids the eviction."""
+    """A pod of the job has no owner, hosts other people's work, or has an annotation that forbids the eviction."""
     RESTART_LIMIT = "RestartLimit"
     """The job has been restarted `limits.restarts` times, and is now only reported."""
     JOB_CONTROLLER = "JobController"
@@ -78,6 +85,7 @@ class SuspectEvidence(StrEnum):
     HARDWARE_FAULT = "HardwareFault"
     GONE = "Gone"
     NOT_WAITING = "NotWaiting"
+    OTHER_CALL = "OtherCall"
     NCCL = "Nccl"
 
 
@@ -117,7 +125,7 @@ class SuspectPod(Model):
     reason: str
     """Why it is suspected, for a person."""
     evidence: str = ""
-    """The same in one word: HardwareFault, Gone, NotWaiting or Nccl."""
+    """The same in one word: HardwareFault, Gone, NotWaiting, OtherCall or Nccl."""
     pod_uid: str | None = None
     """The pod's UID."""
     rank: int | None = None
@@ -126,6 +134,10 @@ class SuspectPod(Model):
     """The PCI address of its GPU."""
     process: ProcessInfo | None = None
     """What /proc showed of its process."""
+    place: str | None = None
+    """The line of its owner's code at which it stands, as FILE:LINE."""
+    node_cleared: bool | None = None
+    """The cause is known to lie in the job or in an eviction, so this hang does not count against the node."""
 
 
 class NodeFault(Model):
@@ -148,8 +160,10 @@ class Members(Model):
     """The nodes that they are on."""
     gpus: int = 0
     """Their GPUs."""
+    ranks: int | None = None
+    """The ranks that were judged."""
     stuck_pods: int = 0
-    """The pods with a GPU that is stuck."""
+    """The pods with a rank that waits."""
     stuck_gpus: int = 0
     """The GPUs that are stuck."""
 
@@ -159,6 +173,8 @@ class Restart(Model):
     """When the restart was decided. There is one for each incident at most."""
     created_before: Time
     """Only members that were created before this are evicted. Later ones are their replacements."""
+    pods: int | None = None
+    """How many of those were running then."""
     rest_evicted_at: Time | None = None
     """When the members that the job's controller had left were evicted."""
     approved_by: str | None = None
@@ -169,13 +185,19 @@ class IncidentStatus(Model):
     observed_generation: int = -1
     """The generation that this status describes."""
     reason: str = ""
-    """Hung, or HardwareFault."""
+    """Hung, HardwareFault, Idle, or Working for a job that has waited long for a rank that works."""
     phase: IncidentPhase = IncidentPhase.OPEN
     """For people. Programs should use the conditions."""
     summary: str = ""
     """Who waits for whom, in one line."""
     suspects: Annotated[list[SuspectPod], Field(max_length=MAX_SUSPECTS)] = []
     """Best evidence first. Empty if every rank waits and nothing else is known."""
+    verdict: str | None = None
+    """What its ranks amount to: Working, Hung, Idle or Unknown. Absent while they have not stalled."""
+    proven: bool | None = None
+    """Nothing outside the job could end its wait."""
+    stacks: Annotated[list[RankGroup], Field(max_length=MAX_GROUPS)] | None = None
+    """Its ranks, grouped by stack, suspects first. They stay after the restart."""
     waiting: Wait | None = None
     """What comes next, and what that waits for."""
     warning: str | None = None
@@ -196,10 +218,14 @@ class IncidentStatus(Model):
     """The restart, once it is decided."""
     job_key: str = ""
     """Tells this job from any other, also from a later one of the same name."""
+    pod_uid: str | None = None
+    """The one pod that this is about, where the job's pods do not wait for each other."""
     selector: str | None = None
     """A label selector that all of the job's pods match."""
     started_at: Time | None = None
     """When the operator took it up."""
+    stalled_since: Time | None = None
+    """When its first GPU stopped making progress."""
     hung_since: Time | None = None
     """Since when the job has been hung. Absent if it never was, as far as is known."""
     finished_at: Time | None = None

@@ -163,7 +163,12 @@ class Limits(Model):
 
 class Timers(Model):
     stuck_after: Duration = "35m"
-    """How long utilization must be stuck before acting. Frameworks' own time-outs should go first."""
+    """How long a job must hang, or utilization be stuck, before acting. Frameworks' own time-outs should go first."""
+    deadlock_after: Duration | None = None
+    """The same for a hang that is proven. Unset, it is 2m, and nothing after a Critical fault under the job; but
+    a `stuckAfter` that is shorter, or is above its default, applies instead."""
+    idle_after: Duration | None = None
+    """A job in which no rank has done anything for this long, and at least 10m, is restarted. Unset, it never is."""
     job_restart: Duration = "30s"
     """How long a hung job's controller gets, after the suspect's eviction, before the other members are evicted."""
     shared_within: Duration = "2m"
@@ -255,6 +260,8 @@ class Checks(Model):
 class Jobs(Model):
     ask_nccl: Literal["Never", "BeforeRestart", "WhenHung"] = "BeforeRestart"
     """When NCCL's status port is asked for a hung job's suspects, never in Observe. Asking can crash a job."""
+    stacks: Literal["Always", "Never"] = "Always"
+    """Whether a stalled job's Python stacks are copied into its incident. With Never, they stay on its nodes."""
 
 
 class PolicySpec(Model):
@@ -298,7 +305,7 @@ class PolicySpec(Model):
     checks: Checks = Checks()
     """The site's own checks."""
     jobs: Jobs = Jobs()
-    """Jobs that span several nodes."""
+    """What is gathered of a job that hangs."""
     load_test: LoadTestPolicy = LoadTestPolicy()
     """When GPUs are tested under load."""
     new_nodes: NewNodes | None = None

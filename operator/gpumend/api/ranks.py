@@ -10,6 +10,7 @@ from gpumend.api.base import Model, Time
 Text = Annotated[str, Field(max_length=256)]
 
 MAX_RANKS = 64
+MAX_GROUPS = 16
 MAX_FRAMES = 12
 MAX_OTHER_STACKS = 3
 

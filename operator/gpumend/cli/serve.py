@@ -111,7 +111,6 @@ def agent(
         list[str] | None, typer.Option(help="A word of the command that reboots; repeat it.")
     ] = None,
     gpm: Annotated[bool, typer.Option(help="Read GPM counters on Hopper and newer.")] = True,
-    stacks: Annotated[bool, typer.Option(help="Read the Python stacks of pods whose GPUs stand still.")] = True,
     stuck_after: Annotated[str, typer.Option(help="How long utilization must be stuck before it is reported.")] = "5m",
     simulate: Annotated[
         int, typer.Option(min=0, max=15, help="Report this many simulated GPUs, and touch no real one.")
@@ -123,6 +122,7 @@ def agent(
     ignore_rdma: Annotated[
         list[str] | None, typer.Option(help="An RDMA device that jobs do not use, by name or PCI address; repeat it.")
     ] = None,
+    stacks: Annotated[bool, typer.Option(help="Read the Python stacks of pods whose GPUs stand still.")] = True,
 ) -> None:
     """Run the node agent: report this node's GPUs, and carry out the operator's orders."""
     stuck_seconds, allowed = seconds(stuck_after, "--stuck-after", at_least=1), frozenset(allow or ())

@@ -111,12 +111,14 @@ class Hang:
 
     @classmethod
     def of(cls, incident: GpuJobIncident) -> "Hang | None":
-        """None unless the best evidence points to one node. A hardware fault is counted by its own record."""
+        """None unless the best evidence points to one node, and does not clear it. Hardware faults count apart."""
         status, meta, workload = incident.status, incident.metadata, incident.spec.workload
         began = status.hung_since or status.started_at or meta.creation_timestamp
         if not (began and status.suspects and (status.hung_since or status.reason == IncidentReason.HUNG)):
             return None
         best = [suspect for suspect in status.suspects if suspect.evidence == status.suspects[0].evidence]
+        if any(suspect.node_cleared for suspect in best):
+            return None
         if best[0].evidence == SuspectEvidence.HARDWARE_FAULT or len({suspect.node for suspect in best}) > 1:
             return None
         gpus = tuple(suspect.gpu for suspect in best if suspect.gpu)

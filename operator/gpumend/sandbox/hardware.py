@@ -20,7 +20,7 @@ from gpumend.sandbox.gpus import Throttle as Throttle
 from gpumend.sandbox.load import LoadControls
 from gpumend.sandbox.load import LoadTrouble as LoadTrouble
 from gpumend.sandbox.network import NetworkControls
-from gpumend.sandbox.ranks import RankControls, Ranks
+from gpumend.sandbox.ranks import RankControls, Ranks, host_pid
 
 REPLAY_SPEED = 4
 """Recorded seconds in each real one."""
@@ -260,9 +260,8 @@ class Machine(RankControls, NetworkControls, LoadControls):
             row = replace(row, gpu_util=0, memory_util=0, power_mw=87_000, gpm=dict.fromkeys(row.gpm or {}, 0.0))
         if gpu.mig_enabled:
             row = replace(row, gpu_util=None, memory_util=None, gpm=None)
-        pids = tuple(
-            hash(tenant.path) % 30_000 + 1000 for tenant, how in zip(tenants, doing, strict=True) if how != "gone"
-        )
+        on_it = (tenant for tenant, how in zip(tenants, doing, strict=True) if how not in ("gone", "joining"))
+        pids = tuple(host_pid(tenant.path, gpu.pci) for tenant in on_it)
         return replace(row, t=t, pci=gpu.pci, processes=len(pids), pids=pids, gpm=row.gpm if self._has_gpm else None)
 
     def _reading(self, gpu: SimulatedGpu, t: float) -> GpuReading:

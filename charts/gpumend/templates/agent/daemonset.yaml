@@ -86,6 +86,9 @@ spec:
             {{- if not $agent.gpm }}
             - --no-gpm
             {{- end }}
+            {{- if not $agent.readStacks }}
+            - --no-stacks
+            {{- end }}
             {{- else }}
             - --simulate={{ $agent.simulatedGPUs }}
             {{- end }}

@@ -163,6 +163,22 @@ def approve(
 
 
 @with_flags
+def restart(
+    flags: Flags,
+    job: Annotated[str, typer.Argument(metavar="job/NAME", help="As job/NAME, jobset/NAME, lws/NAME and so on.")],
+    yes: Yes = False,
+) -> None:
+    """Restart a job now, in any mode, with your own right to evict its pods. Disruption budgets hold."""
+    from gpumend.cli.oncall.actions.restart_job import restart_job
+    from gpumend.plan.job.names import parse_job_name
+
+    name = parse_job_name(job)
+    if name is None or not name.name:
+        raise typer.BadParameter("name a job, such as job/train; for a node, see `repair`", param_hint="job/NAME")
+    _request(flags, partial(restart_job, name=name, yes=yes))
+
+
+@with_flags
 def repair(
     flags: Flags,
     node: Node,
@@ -180,7 +196,10 @@ def repair(
 ) -> None:
     """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
     from gpumend.cli.oncall.actions import accept, repair_commands
+    from gpumend.plan.job.names import parse_job_name
 
+    if parse_job_name(node):
+        raise typer.BadParameter("only a node is repaired; for a job, see `restart`", param_hint="NODE")
     if step is StepKind.WAIT_FOR_RECOVERY:
         raise typer.BadParameter("only a fault can be waited out; see `accept`", param_hint="--step")
     limit = _wait_limit(wait, timeout)
@@ -365,4 +384,4 @@ def cleanup(
     session.run(flags, main)
 
 
-ALL = [status, explain, approve, repair, accept, release, pause, resume, drill, report, preflight, cleanup]
+ALL = [status, explain, approve, restart, repair, accept, release, pause, resume, drill, report, preflight, cleanup]

@@ -12,7 +12,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import PODS
-from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.grouping import JobRef, job_of
 from gpumend.plan.job.snapshot import Member
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,8 @@ class JobPods:
         if pod is None:
             if earlier and earlier.deleted_at is None:
                 self.members[uid] = replace(earlier, deleted_at=self._api.now())
-        elif await self.owners.job_of(pod) == self._job:
-            member = Member.of(pod)
+        elif job_of(lineage := await self.owners.lineage(pod)) == self._job:
+            member = Member.of(pod, lineage)
             if member.pod.claims:
                 known = earlier is not None and earlier.pod.claims == member.pod.claims
                 counted = earlier.pod if earlier and known else await with_claimed_gpus(self._api, member.pod)

@@ -5,32 +5,35 @@ import logging
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from gpumend.api.base import Json
-from gpumend.api.incident import GpuJobIncident, Workload
+from gpumend.api.incident import GpuJobIncident, IncidentStatus, Workload
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.failures import failed_at
 from gpumend.controller.job import writes
 from gpumend.controller.job.incidents import Incidents
 from gpumend.controller.job.tracker import JobTracker, TrackedJob
-from gpumend.controller.node.execute import evict, refusal_message, refused_by_budget
 from gpumend.controller.queue import WorkQueue
 from gpumend.kube.client import Api, ApiError
+from gpumend.kube.eviction import evict, refusal_message, refused_by_budget
 from gpumend.kube.resources import HEALTHS, INCIDENTS, PODS
 from gpumend.plan.job.decide import JobDecision, decide
 from gpumend.plan.job.events import JobNotice, job_notices
 from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.marks import Mark
 from gpumend.plan.job.snapshot import JobSnapshot, Member
-from gpumend.plan.node.drain import workloads
+from gpumend.plan.job.status import of_generation
 from gpumend.plan.snapshot import Refusal
 
 log = logging.getLogger(__name__)
 
 SETTLE_AFTER = timedelta(seconds=2)
-"""A job is judged once its set of stuck GPUs has not changed for this long."""
+"""A job is judged once its set of stalled pods and stuck GPUs has not changed for this long."""
 SETTLE_AT_THE_LATEST = timedelta(seconds=45)
 SUMMARIES_AT_ONCE = 5
+NEWS_AT_ONCE = 64
+"""Queries that ask nothing can wait, so a large job's are spread over several passes."""
 
 
 class JobReconciler:
@@ -111,7 +114,9 @@ class JobReconciler:
 
     def _settled(self, tracked: TrackedJob) -> bool:
         now = self._api.now()
-        stuck = frozenset((name, gpu.id) for name, (_, node) in tracked.nodes.items() for gpu in node.stuck)
+        nodes, members = [node for _, node in tracked.nodes.values()], tracked.pods.members
+        stuck = frozenset((node.name, gpu.id) for node in nodes for gpu in node.stuck)
+        stuck |= {(n.name, uid) for n in nodes for uid, stall in n.stalls.items() if uid in members and stall.matters()}
         if stuck != tracked.stuck:
             tracked.stuck, tracked.stuck_changed_at = stuck, now
             tracked.unsettled_since = tracked.unsettled_since or now
@@ -136,7 +141,6 @@ class JobReconciler:
         members = list(tracked.pods.members.values())
         # Nodes may have changed meanwhile. They queue the job again, and until then it counts as unsettled.
         complete = all(member.node in tracked.nodes for member in members if member.node)
-        workload = workloads.key(job.namespace, f"{job.workload.kind}/{job.workload.name}")
         return JobSnapshot(
             job=job,
             now=self._api.now(),
@@ -145,29 +149,29 @@ class JobReconciler:
             incidents=self.incidents.of(job.namespace, job.workload),
             pause=self._fleet.pause,
             settled=self._settled(tracked) and complete,
-            round=tracked.round,
+            rounds=tracked.rounds,
             refusals=tracked.refusals,
             controllers=controllers,
-            node_restarts=list(self._fleet.history.restarts.get(workload, {}).values()),
             refused=failure.message if failure and failure.persistent else None,
         )
 
     async def _pass(self, tracked: TrackedJob) -> None:
         view = await self.snapshot(tracked)
         decision = decide(view)
-        tracked.round = decision.round
+        tracked.rounds = decision.rounds
         self._hand_over(tracked, decision)
         # The pods' condition is in a race with their failure, but a refusal of it holds up nothing else.
-        marking = await asyncio.gather(self._mark(decision), return_exceptions=True)
-        if not await self._write_incident(view, decision):
-            return
-        await self._write_queries(view, decision)
-        await writes.for_each(decision.evict, lambda member: self._evict(tracked, member), self._may_act)
+        marking = await asyncio.gather(self._mark(tracked, decision), return_exceptions=True)
+        for incident, status in decision.incidents:
+            if not await self._write_incident(view, incident, status):
+                return
+        await writes.for_each(decision.evict, lambda each: self._evict(tracked, *each), self._may_act)
+        more = await self._write_queries(view, decision)
         if isinstance(marking[0], Exception):
             raise marking[0]
 
         waits = [(decision.wake_at - self._api.now()).total_seconds()] if decision.wake_at else []
-        waits += [0] if view.refused else []
+        waits += [0] if view.refused or more else []
         waits += [] if view.settled else [SETTLE_AFTER.total_seconds() / 4]
         tracked.failure = None
         if waits:
@@ -177,45 +181,56 @@ class JobReconciler:
 
     def _hand_over(self, tracked: TrackedJob, decision: JobDecision) -> None:
         """Wakes the nodes whose stuck faults have passed to the node planner, or back."""
-        if decision.left_to_nodes is not None:
-            changed, tracked.left_to_nodes = tracked.left_to_nodes ^ decision.left_to_nodes, decision.left_to_nodes
-            for node, _ in changed:
-                self._fleet.touch(node)
+        changed, tracked.left_to_nodes = tracked.left_to_nodes ^ decision.left_to_nodes, decision.left_to_nodes
+        for node, _ in changed:
+            self._fleet.touch(node)
 
-    async def _mark(self, decision: JobDecision) -> None:
-        changes = [*decision.mark, *((member, None) for member in decision.unmark)]
-        await writes.for_each(changes, lambda change: writes.set_pod_condition(self._api, *change), self._may_act)
+    async def _mark(self, tracked: TrackedJob, decision: JobDecision) -> None:
+        async def write(mark: Mark) -> None:
+            await writes.set_pod_condition(self._api, mark)
+            # The watch will say so too, but until then the pod must not be written again.
+            if latest := tracked.pods.members.get(mark.member.pod.uid):
+                marked = mark.reason if mark.holds else None
+                tracked.pods.members[latest.pod.uid] = replace(latest, marked=marked, marked_at=self._api.now())
 
-    async def _write_incident(self, view: JobSnapshot, decision: JobDecision) -> bool:
+        await writes.for_each(decision.mark, write, self._may_act)
+
+    async def _write_incident(self, view: JobSnapshot, incident: GpuJobIncident, status: IncidentStatus) -> bool:
         """Creates the incident if it is new, and stores its status. Returns False if this replica no longer leads."""
-        incident, status = decision.incident, decision.status
-        if incident is None or status is None or status == incident.status:
+        if status == incident.status:
             return True
         if not self._may_act():
             return False
         if not incident.metadata.uid:
             created = await writes.create_incident(self._api, incident)
             incident = self.incidents.put(created["metadata"]["uid"], created) or incident
-            status = decide(replace(view, incidents=[*view.incidents, incident], round=decision.round)).status or status
+            status = of_generation(status, incident.metadata.generation)
         written = await writes.write_status(self._api, incident, status)
         self.incidents.put(incident.metadata.uid, written)
-        for notice in job_notices(incident.status, incident.replace(status=status)):
+        for notice in job_notices(incident.status, incident.replace(status=status), view.now):
             self._tell(notice, _owner_reference(view))
         return True
 
-    async def _write_queries(self, view: JobSnapshot, decision: JobDecision) -> None:
+    async def _write_queries(self, view: JobSnapshot, decision: JobDecision) -> bool:
+        """Brings the nodes' queries up to date. Returns whether some are left for the next pass."""
+
         async def write(change: tuple[str, Json]) -> None:
             name, queries = change
             self._fleet.put(HEALTHS, name, await self._api.patch(HEALTHS, name, {"spec": {"queries": queries}}))
 
-        asked = (node for node in view.nodes.values() if node.queries or node.name in decision.queries)
-        patches = {
-            n.name: writes.queries_patch(view.job.key, n.queries, decision.queries.get(n.name, {})) for n in asked
-        }
-        await writes.for_each((change for change in patches.items() if change[1]), write, self._may_act)
+        questions, news = list[tuple[str, Json]](), list[tuple[str, Json]]()
+        for node in (node for node in view.nodes.values() if node.queries or node.name in decision.queries):
+            wanted = decision.queries.get(node.name, {})
+            if patch := writes.queries_patch(view.job.key, node.queries, wanted):
+                asks = any(query.id for query in (*wanted.values(), *node.queries.values()))
+                (questions if asks else news).append((node.name, patch))
+        await writes.for_each([*questions, *news[:NEWS_AT_ONCE]], write, self._may_act)
+        return len(news) > NEWS_AT_ONCE
 
-    async def _evict(self, tracked: TrackedJob, member: Member) -> None:
+    async def _evict(self, tracked: TrackedJob, member: Member, stale_at: datetime) -> None:
         pod = member.pod
+        if self._api.now() >= stale_at:
+            return  # A large job takes long to evict, so the next pass looks again.
         try:
             await evict(self._api, pod)
         except ApiError as error:

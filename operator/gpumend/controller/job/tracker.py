@@ -1,10 +1,10 @@
-"""Keeps track of the jobs that have a fault under them, and of which stuck faults are theirs.
+"""Keeps track of the jobs that have a fault under them or a stalled pod, and of which stuck faults are theirs.
 
-Nothing is watched for a healthy job. A job is found from the pods on a node that has a fault.
+Nothing is watched for a healthy job. A job is found from the pods on a node that has a fault or a stall.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -17,9 +17,8 @@ from gpumend.controller.job.pods import JobPods
 from gpumend.kube.client import Api
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import HEALTHS, PODS
-from gpumend.plan.job.decide import FAULT_CLEARS_WITHIN
-from gpumend.plan.job.grouping import JobRef
-from gpumend.plan.job.leftovers import EmptyGpu, may_be_leftover
+from gpumend.plan.job.grouping import JobRef, Lineage, job_of
+from gpumend.plan.job.leftovers import FAULT_CLEARS_WITHIN, EmptyGpu, may_be_leftover
 from gpumend.plan.job.members import is_under, stuck_gpus
 from gpumend.plan.job.snapshot import Member, MemberNode, QueryRound, StuckGpu, summarize_node
 from gpumend.plan.snapshot import NodeSnapshot, Refusal
@@ -34,10 +33,11 @@ class TrackedJob:
     pods: JobPods
     nodes: dict[str, tuple[datetime, MemberNode]] = field(default_factory=dict)
     """The summary of each member's node, and when it was made."""
-    round: QueryRound | None = None
+    rounds: Mapping[str, QueryRound] = field(default_factory=dict)
     refusals: dict[str, Refusal] = field(default_factory=dict)
     left_to_nodes: frozenset[tuple[str, str]] = frozenset()
     stuck: frozenset[tuple[str, str]] = frozenset()
+    """Its stuck faults and its stalled pods, each with its node."""
     stuck_changed_at: datetime | None = None
     unsettled_since: datetime | None = None
     failure: Failure | None = None
@@ -54,7 +54,7 @@ class _Look:
     stuck: frozenset[str]
     """The ids of the stuck faults."""
     jobs: dict[str, str] = field(default_factory=dict)
-    """By the id of a stuck fault, the key of the job whose pod is on that GPU."""
+    """By the id of a stuck fault or the UID of a stalled pod, the key of its job."""
     empty: dict[str, EmptyGpu] = field(default_factory=dict)
     """By the id of a stuck fault, its GPU if there is no pod on it."""
 
@@ -99,7 +99,7 @@ class JobTracker:
                 self._fleet.touch(node)
 
     def has_stuck_faults(self, tracked: TrackedJob) -> bool:
-        """Whether one of the job's pods, also one that is leaving, is on a stuck GPU."""
+        """Whether one of the job's pods, also one that is leaving, is stalled or on a stuck GPU."""
         present = {member.node for member in tracked.pods.members.values() if member.present}
         return any(node in self._looks and tracked.job.key in self._looks[node].jobs.values() for node in present)
 
@@ -157,21 +157,27 @@ class JobTracker:
         """Finds the jobs that the node's faults lie under. It makes no call unless the faults or the pods are new."""
         status = view.health.status if view.health else None
         await self._remove_stray_queries(view.name, list(view.health.spec.queries or ()) if view.health else [])
-        node = summarize_node(view) if status and status.faults else None
-        if node is None or not (node.stuck or node.hardware):
+        node = summarize_node(view) if status and (status.faults or status.stalls) else None
+        stalls = {uid: stall for uid, stall in node.stalls.items() if stall.matters()} if node else {}
+        if node is None or not (node.stuck or node.hardware or stalls):
             self._looks.pop(view.name, None)
             return
         earlier = self._looks.get(view.name)
         placement = tuple(node.placed.get(gpu.pci or "") for gpu in node.stuck)
         at = (*((gpu.id, gpu.began) for gpu in node.stuck), *(fault.record for fault in node.hardware), placement)
+        at += tuple((uid, stall.matters(ends=False)) for uid, stall in stalls.items())
         pods = frozenset(path for paths in node.placed.values() for path in paths)
         if earlier and earlier.at == at and pods <= earlier.pods:
             return
-        members = self._tracked_members(node) or await self._read_members(node)
+        members = self._tracked_members(node, [stall.path for stall in stalls.values()]) or await self._read_members(
+            node
+        )
         look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck))
         stuck = stuck_gpus([member for member, _ in members if member.present], node, list(node.stuck))
         for member, job in members:
             faults = {gpu.id for gpu in stuck.get(member.pod.uid, ())}
+            stall = stalls.get(member.pod.uid)
+            faults |= {member.pod.uid} if stall and stall.matters(ends=member.ends) else set()
             look.jobs |= dict.fromkeys(faults, job.key) if job else {}
         in_use = {gpu.id for gpus in stuck.values() for gpu in gpus}
         look.empty = {gpu.id: _empty_gpu(gpu, earlier, view.now) for gpu in node.stuck if gpu.id not in in_use}
@@ -181,12 +187,12 @@ class JobTracker:
                 self.track(job).pods.members.setdefault(member.pod.uid, member)
         self._looks[view.name] = look
 
-    def _tracked_members(self, node: MemberNode) -> list[tuple[Member, JobRef | None]]:
-        """The pods on the node's stuck GPUs, if all of them are known already. That spares a large job many calls."""
+    def _tracked_members(self, node: MemberNode, stalled: list[str]) -> list[tuple[Member, JobRef | None]]:
+        """The node's stalled pods and those on its stuck GPUs, if all are known. That spares a large job many calls."""
         wanted = [node.placed.get(gpu.pci or "") for gpu in node.stuck]
         if node.hardware or not all(wanted):
             return []
-        paths = {path for each in wanted for path in each or ()}
+        paths = {path for each in wanted for path in each or ()}.union(stalled)
         found: list[tuple[Member, JobRef | None]] = [
             (member, self.jobs[key].job)
             for key in self._jobs_on.get(node.name, ())
@@ -200,9 +206,10 @@ class JobTracker:
         owners, found = Owners(self._api), list[tuple[Member, JobRef | None]]()
         async for page in self._api.pages(PODS, fieldSelector=f"spec.nodeName={node.name}", resourceVersion="0"):
             for pod in page["items"]:
-                member = Member.of(pod)
+                member = Member.of(pod, Lineage.of(pod))
                 if member.pod.gpus or node.gpus_of(member):
-                    found.append((member, await owners.job_of(pod)))
+                    lineage = await owners.lineage(pod)
+                    found.append((Member.of(pod, lineage), job_of(lineage)))
         return found
 
     async def _remove_stray_queries(self, name: str, keys: list[str]) -> None:

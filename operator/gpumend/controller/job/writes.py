@@ -10,7 +10,7 @@ from gpumend.api.base import Json, merge_diff, timestamp
 from gpumend.api.incident import GpuJobIncident, IncidentStatus
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import INCIDENTS, PODS
-from gpumend.plan.job.snapshot import Member
+from gpumend.plan.job.marks import Mark
 
 T = TypeVar("T")
 
@@ -35,16 +35,17 @@ async def for_each(items: Iterable[T], call: Callable[[T], Awaitable[None]], may
         raise errors[0]
 
 
-async def set_pod_condition(api: Api, member: Member, message: str | None) -> None:
-    """Sets GpuFault to True with this message, or to False without one. A pod that is gone is no error."""
+async def set_pod_condition(api: Api, mark: Mark) -> None:
+    """Sets a pod's GpuFault condition. A pod that is gone is no error."""
     condition = {
         "type": keys.POD_CONDITION,
-        "status": "True" if message else "False",
-        "reason": "HardwareFault" if message else "IncidentEnded",
-        "message": message or "",
+        "status": "True" if mark.holds else "False",
+        "reason": mark.reason,
+        "message": mark.message,
         "lastTransitionTime": timestamp(api.now().replace(microsecond=0)),
     }
-    pod, patch = member.pod, {"metadata": {"uid": member.pod.uid}, "status": {"conditions": [condition]}}
+    pod = mark.member.pod
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
     where = PODS.within(pod.namespace)
     try:
         await api.patch(where, pod.name, patch, subresource="status", kind="strategic")
@@ -70,4 +71,6 @@ async def write_status(api: Api, incident: GpuJobIncident, status: IncidentStatu
 def queries_patch(job: str, stored: Mapping[str, ActivityQuery], wanted: Mapping[str, ActivityQuery]) -> Json:
     """The merge patch for a GpuHealth's `spec.queries`. It leaves other jobs' questions alone."""
     ours = {key: query.wire() for key, query in stored.items() if key.partition(".")[0] == job}
-    return merge_diff(ours, {key: query.wire() for key, query in wanted.items() if key.partition(".")[0] == job})
+    new = {key: query.wire() for key, query in wanted.items() if key.partition(".")[0] == job}
+    # A changed query is sent whole, so that a late write cannot leave half of one.
+    return {key: change and change | new[key] for key, change in merge_diff(ours, new).items()}

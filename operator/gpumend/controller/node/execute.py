@@ -16,6 +16,7 @@ from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.node.external import Remediators
 from gpumend.controller.node.on_demand import OnDemandReader
 from gpumend.kube.client import Api, ApiError
+from gpumend.kube.eviction import evict, refusal_message, refused_by_budget
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, PODS, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import actions
@@ -26,8 +27,6 @@ from gpumend.plan.snapshot import NodeSnapshot, Refusal
 log = logging.getLogger(__name__)
 
 JOB_KEPT_SECONDS = 86400
-EVICTION_TIMEOUT = 12.0
-"""Just above an admission webhook's default time-out, so that the API server's own answer comes first."""
 
 
 def condition_patch(node: NodeFacts, condition: Condition | None, now: datetime) -> Json:
@@ -93,29 +92,6 @@ def check_job(action: actions.StartJob) -> Json:
             "template": {**template, "spec": pod},
         },
     }
-
-
-def refusal_message(error: ApiError) -> str:
-    """Why an eviction was refused. The error's cause names the disruption budget; its message does not."""
-    causes = [cause["message"] for cause in error.details.get("causes") or [] if cause.get("message")]
-    return (" ".join(causes) or str(error))[:500]
-
-
-def refused_by_budget(error: ApiError) -> bool:
-    """Whether a disruption budget refused an eviction, and not a webhook, a rate limit or a missing right."""
-    by_one = any(cause.get("reason") == "DisruptionBudget" for cause in error.details.get("causes") or [])
-    by_several = error.status == 500 and "more than one PodDisruptionBudget" in str(error)
-    return by_one or by_several
-
-
-async def evict(api: Api, pod: PodFacts, *, past_budget: bool = False) -> None:
-    """Evicts this very pod, and never a later one of the same name. With `past_budget`, deletes it."""
-    where, only_this = PODS.within(pod.namespace), {"preconditions": {"uid": pod.uid}}
-    if past_budget:
-        await api.request("DELETE", where.path(pod.name), only_this, timeout=EVICTION_TIMEOUT)
-        return
-    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": only_this}
-    await api.request("POST", where.path(pod.name, "eviction"), body, timeout=EVICTION_TIMEOUT)
 
 
 class Executor:

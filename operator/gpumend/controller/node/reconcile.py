@@ -13,6 +13,7 @@ from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import Kind
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.failures import Failure, failed
+from gpumend.controller.job.peers import mark_peers
 from gpumend.controller.job.tracker import JobTracker
 from gpumend.controller.node.execute import Executor, condition_patch
 from gpumend.controller.node.external import Remediators
@@ -229,6 +230,8 @@ class Reconciler:
             if not self._may_act():
                 return False
             try:
+                if self._jobs and isinstance(action, Evict):
+                    await mark_peers(self._api, self._jobs, action.pods, self._may_act)
                 await self._executor.run(view, action)
             except Exception as error:
                 raise _WriteFailed(action, error) from error

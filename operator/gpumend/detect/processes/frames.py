@@ -97,7 +97,7 @@ def _shown(frame: Frame) -> str:
     return f"{_tail(file, LONGEST_FILE)}:{frame.line} in {_tail(frame.function, LONGEST_FUNCTION)}"
 
 
-def _own_frames(stack: Frames) -> list[Frame]:
+def own_frames(stack: Frames) -> list[Frame]:
     """The owner's frames. A program that is installed as a package has none by its path, so there it is guessed."""
     installed = [frame for frame in stack if _INSTALLED.match(frame.file) and "-packages/torch/" not in frame.file]
     own = [frame for frame in stack if _library_file(frame) is None]
@@ -105,7 +105,7 @@ def _own_frames(stack: Frames) -> list[Frame]:
 
 
 def _stack(stack: Frames) -> Stack:
-    own = _own_frames(stack)
+    own = own_frames(stack)
     return Stack(
         place=f"{_tail(own[0].file.rpartition('/')[2], LONGEST_FUNCTION)}:{own[0].line}",
         frames=[_shown(frame) for frame in own[:MAX_FRAMES]],

@@ -10,7 +10,7 @@ from gpumend.detect.processes.frames import Call
 from gpumend.detect.processes.readings import Frames, ProcessSample, Threads
 
 PAGE = 4096
-STACKS_KEPT = 10
+STACKS_KEPT = 48
 MOVING_STACKS = 3
 """This many different stacks among those kept are progress. A polling loop shows one or two."""
 
@@ -37,6 +37,8 @@ class ProcessHistory:
         self.latest = sample
         self._uses = deque([(t, _used(ProcessSample(0, 0), sample))] if new else [])
         self._stacks: deque[tuple[float, Frames]] = deque(maxlen=STACKS_KEPT)
+        self._places: deque[int] = deque(maxlen=STACKS_KEPT)
+        """The last stacks however old, since one that a hot loop passes through briefly is seldom caught."""
         self._ran_at = t
         self.read_at = -math.inf
         """When its stacks were last asked for."""
@@ -55,7 +57,10 @@ class ProcessHistory:
         while self._stacks and self._stacks[0][0] <= forget_before:
             self._stacks.popleft()
         if threads:
-            self._stacks.append((t, frames.since_fork(threads[0])))
+            stack = frames.since_fork(threads[0])
+            # The same object again, so that a deep stack is held once.
+            self._stacks.append((t, next((known for _, known in self._stacks if known == stack), stack)))
+            self._places.append(hash(threads))
             self.other_threads = threads[1:]
 
     @property
@@ -74,7 +79,12 @@ class ProcessHistory:
 
     @property
     def stack_moves(self) -> bool:
-        return len({stack for _, stack in self._stacks}) >= MOVING_STACKS
+        return len(set(self._places)) >= MOVING_STACKS
+
+    @property
+    def stays(self) -> bool:
+        """Whether its main thread has been seen at one line of the owner's code only."""
+        return len({frames.own_frames(stack)[0] for _, stack in self._stacks if stack}) == 1
 
     @property
     def call(self) -> Call | None:

@@ -15,6 +15,7 @@ from gpumend.detect.processes.trees import rank_trees
 
 MOST_STACK_READS = 64
 """In one turn. Those that have waited longest go first."""
+READS_OF_A_BUSY_PROCESS = 6
 LONGEST_BETWEEN_READS = 120.0
 _COUNTS_BESIDE_RANKS = (RankState.WORKING, RankState.BUSY, RankState.WAITING)
 _TELLING_FIRST = (RankState.WORKING, RankState.BUSY, RankState.UNKNOWN, RankState.GONE, RankState.STILL)
@@ -42,7 +43,7 @@ def _seen(signs: Signs, gpu: str | None, *, numbered: bool) -> SeenRank:
     launch = (head.latest.launch if numbered else None) or Launch()
     waits = state is RankState.WAITING
     call = head.call if waits else None
-    moves = state is RankState.WORKING or state is RankState.BUSY or head.stack_moves
+    moves = state in (RankState.WORKING, RankState.BUSY) or (waits and not head.stays)
     activity = RankActivity(
         state=state,
         pid=head.latest.inner_pid,
@@ -55,7 +56,7 @@ def _seen(signs: Signs, gpu: str | None, *, numbered: bool) -> SeenRank:
         active=(waits and signs.moves_data) or None,
         departure=departure_of(signs) if state is RankState.GONE else None,
         restarts_left=launch.restarts_left or None,
-        stack_digest=frames.digest(stacks.stack) if stacks and not (moves and state is not RankState.STILL) else None,
+        stack_digest=frames.digest(stacks.stack) if stacks and not moves else None,
     )
     return SeenRank(activity, stacks, head.latest.pid)
 
@@ -168,7 +169,7 @@ class RankWatch:
             due += [each for each in relevant if each.ran_since_read and t - each.read_at >= every]
             computes = state is RankState.BUSY or (state is RankState.WORKING and not signs.moves_data)
             if computes or (signs.maybe_anothers and signs.uses_cpu):
-                due += signs.on_cpu[:2] * 3
+                due += signs.on_cpu[:2] * READS_OF_A_BUSY_PROCESS
         return [each.latest for each in sorted(due, key=lambda each: each.read_at)][:MOST_STACK_READS]
 
     def ranks(self) -> list[SeenRank]:

@@ -1,9 +1,10 @@
 """Chooses one status port among a job's pods, and has a child ask it. Asking can crash a job, so nothing repeats."""
 
 import asyncio
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpumend.api.activity import NcclReport
@@ -17,8 +18,11 @@ from gpumend.node.procfs import inspect
 from gpumend.node.procfs.environment import read_variables
 from gpumend.node.procfs.inspect import PodProcesses
 
-PORT_SECONDS = 9.0
-"""An answer takes milliseconds, but NCCL waits some seconds for a rank that is stopped."""
+PORT_SECONDS = 12.0
+"""An answer takes milliseconds, but NCCL waits up to ten seconds for a rank that is stopped."""
+FACTOR_VARIABLE = "NCCL_RAS_TIMEOUT_FACTOR"
+LARGEST_FACTOR = 2.5
+"""That variable stretches the wait. A restart is not held up for longer than this allows."""
 SPARE_SECONDS = 4.0
 """To find the port, start the child and parse."""
 MOST_CHILDREN = 2
@@ -34,6 +38,12 @@ class Port:
     """A process in its network namespace."""
     address: Address
     listeners: Set[int]
+    patience: float = 1.0
+    """How many times the usual time it may take to answer."""
+
+
+def timeout_factor(setting: str) -> float:
+    return min(max(float(setting), 1.0), LARGEST_FACTOR) if re.fullmatch(r"\d{1,9}(\.\d*)?", setting) else 1.0
 
 
 def choose(ports: Sequence[Port], own: Set[int], stopped: Set[int]) -> Port | str:
@@ -75,9 +85,13 @@ class NcclAsker:
     async def ask(self, uids: Sequence[str], gpus: Sequence[GpuReading]) -> NcclReport:
         deadline = self._port_seconds + SPARE_SECONDS
         try:
-            async with asyncio.timeout(deadline):
-                port = await self._find(uids, gpus)
-                return NcclReport(problem=port) if isinstance(port, str) else await self._ask(port, deadline)
+            async with asyncio.timeout(deadline) as timeout:
+                began, port = asyncio.get_running_loop().time(), await self._find(uids, gpus)
+                if isinstance(port, str):
+                    return NcclReport(problem=port)
+                deadline = self._port_seconds * port.patience + SPARE_SECONDS
+                timeout.reschedule(began + deadline)
+                return await self._ask(port, deadline)
         except TimeoutError:
             return NcclReport(problem=f"the port could not be found and asked within {deadline:g} s")
         except ChildEnded as ending:
@@ -89,12 +103,20 @@ class NcclAsker:
         found = await within(inspect.DEADLINE, lambda: inspect.find_pods(self._proc, uids, gpus))
         pods = [found[uid] for uid in uids if uid in found]
         pids = [process.pid for pod in pods for process in pod.on_gpus[: inspect.MOST_PROCESSES]]
-        variables = await read_variables(self._proc, pids, [ADDRESS_VARIABLE])
+        variables = await read_variables(self._proc, pids, [ADDRESS_VARIABLE, FACTOR_VARIABLE])
         settings = {pid: variables.get(pid, {}).get(ADDRESS_VARIABLE) or DEFAULT_ADDRESS for pid in pids}
-        return await within(inspect.DEADLINE, lambda: _find_port(self._proc, pods, settings))
+        port = await within(inspect.DEADLINE, lambda: _find_port(self._proc, pods, settings))
+        if isinstance(port, str):
+            return port
+        return replace(port, patience=timeout_factor(variables.get(port.pid, {}).get(FACTOR_VARIABLE, "")))
 
     async def _ask(self, port: Port, deadline: float) -> NcclReport:
-        arguments = (f"{self._proc}/{port.pid}/ns/net", *port.address, self._port_seconds, *port.listeners)
+        arguments = (
+            f"{self._proc}/{port.pid}/ns/net",
+            *port.address,
+            self._port_seconds * port.patience,
+            *port.listeners,
+        )
         async with self._children:
             child = Child([sys.executable, "-m", "gpumend.node.nccl.child", *map(str, arguments)])
             try:

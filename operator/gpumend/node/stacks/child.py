@@ -1,4 +1,4 @@
-"""Runs py-spy on some processes, and prints a line of JSON for each. It imports nothing of ours, so that it starts fast.
+"""Runs py-spy on some processes, and prints a line of JSON for each. It imports nothing of ours, to start fast.
 
 A process's memory is its tenant's input, so py-spy runs as that process's user, with no more capabilities, no network
 and no files but /proc. It never pauses the process, and reads no variable.
@@ -121,7 +121,7 @@ def _dump(program: int, pid: int, own: int, null: int) -> bytes:
 
 def _threads(answer: bytes) -> list[list[tuple[str, int, str]]]:
     """The stacks, with the main thread's first. py-spy lists the oldest thread last."""
-    threads = sorted(reversed(json.loads(answer)), key=lambda thread: thread["thread_name"] != "MainThread")
+    threads = sorted(json.loads(answer)[::-1], key=lambda thread: thread["thread_name"] != "MainThread")
     return [
         [
             (str(frame["filename"])[-LONGEST_NAME:], int(frame["line"]), str(frame["name"])[-LONGEST_NAME:])

@@ -9,7 +9,7 @@ from prometheus_client.core import Metric
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait
 from gpumend.observe.metrics import series
 from gpumend.plan.job import events
-from gpumend.plan.job.events import JobNotice
+from gpumend.plan.job.events import JobNotice, is_owners_matter
 
 MOST_JOBS = 100
 
@@ -24,7 +24,7 @@ def stuck_nodes(incidents: Sequence[GpuJobIncident]) -> Counter[str]:
     nodes = Counter[str]()
     for incident in incidents:
         members = incident.status.members
-        if incident.status.phase is IncidentPhase.OPEN and members.stuck_pods:
+        if incident.status.phase is IncidentPhase.OPEN and members.stuck_pods and not is_owners_matter(incident.status):
             nodes[f"{incident.metadata.namespace}/{_workload(incident)}"] += min(members.stuck_pods, members.nodes)
     return nodes
 

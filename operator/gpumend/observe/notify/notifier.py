@@ -103,10 +103,12 @@ class Notifier:
         ended = notice.reason in (job_events.RESTARTED, job_events.ENDED)
         self._alerts[item.subject] = replace(item, resolved=ended)
         self._news.set()
+        if job_events.is_owners_matter(status):
+            return
         # A job that only looks stuck, as it may at each evaluation, is mentioned once an hour, and its end never.
         if notice.reason == job_events.STUCK and not self._first_this_hour(item):
             return
-        if not ended or status.hung_since:
+        if not ended or status.hung_since or status.restart:
             self._pending[item.subject] = item
 
     def on_policy_status(self, policy: str, before: PolicyStatus, after: PolicyStatus) -> None:

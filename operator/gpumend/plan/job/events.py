@@ -1,12 +1,16 @@
 """What is worth telling about a change in an incident. Events, notifications, metrics and logs all tell the same."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, IncidentStatus
+from gpumend.api.ranks import Verdict
+from gpumend.plan.job.status import cost, gpu_hours, summary
 
 HUNG = "GpuJobHung"
 STUCK = "GpuJobStuck"
 """Some GPUs of the job are stuck, and it is not known to be hung."""
+IDLE = "GpuJobIdle"
 HARDWARE_FAULT = "GpuHardwareFault"
 RESTARTING = "GpuJobRestarting"
 RESTARTED = "GpuJobRestarted"
@@ -27,21 +31,38 @@ class JobNotice:
     """It is the first notice of its incident."""
 
 
-def _finding(status: IncidentStatus) -> tuple[str, bool, tuple[str, ...]]:
-    return status.reason, status.hung_since is not None, tuple(suspect.pod for suspect in status.suspects)
+def is_owners_matter(status: IncidentStatus) -> bool:
+    """Whether an incident is about a job that works or is idle, and asks nothing of anyone but its owner."""
+    quiet = status.reason in (IncidentReason.WORKING, IncidentReason.IDLE)
+    return quiet and not (status.restart or status.hung_since or (status.waiting and status.waiting.needs_person))
 
 
-def job_notices(before: IncidentStatus, incident: GpuJobIncident) -> list[JobNotice]:
+def _finding(status: IncidentStatus) -> tuple[object, ...]:
+    return status.reason, status.verdict, status.proven, tuple((each.pod, each.place) for each in status.suspects)
+
+
+def _reason(status: IncidentStatus) -> str:
+    if status.reason == IncidentReason.HARDWARE_FAULT:
+        return HARDWARE_FAULT
+    return IDLE if status.verdict == Verdict.IDLE else HUNG if status.hung_since else STUCK
+
+
+def job_notices(before: IncidentStatus, incident: GpuJobIncident, now: datetime) -> list[JobNotice]:
     """What to tell when an incident's status has changed from `before`."""
     after, wait, told = incident.status, incident.status.waiting, []
+    hours = gpu_hours(after, now)
+    so_far = None if hours is None else f"that has cost {cost(hours)} so far"
     if _finding(after) != _finding(before):
-        hardware = after.reason == IncidentReason.HARDWARE_FAULT
-        reason = HARDWARE_FAULT if hardware else HUNG if after.hung_since else STUCK
-        sentences = (after.summary, wait.message if wait else None, after.warning)
+        sentences = (summary(after, now), so_far, wait.message if wait else None, after.warning)
         message = " ".join(f"{text[0].upper()}{text[1:]}." for text in sentences if text)
-        told.append(JobNotice(incident, reason, message, first=before.started_at is None))
+        told.append(JobNotice(incident, _reason(after), message, first=before.started_at is None))
     if after.restart and not before.restart:
-        told.append(JobNotice(incident, RESTARTING, f"restarting the job: {after.summary}"))
+        what = "one of its pods" if after.pod_uid else "the job"
+        told.append(
+            JobNotice(
+                incident, RESTARTING, "; ".join(filter(None, (f"restarting {what}: {summary(after, now)}", so_far)))
+            )
+        )
     if after.phase.closed and not before.phase.closed:
         reason = RESTARTED if after.phase is IncidentPhase.RESTARTED else ENDED
         told.append(JobNotice(incident, reason, after.message or "", warning=False))

@@ -1,23 +1,23 @@
 """Everything that can say "not now" to a job's restart. Among the members, the most cautious setting applies."""
 
-from datetime import datetime, timedelta
-
 from gpumend.api import keys
 from gpumend.api.base import span, timestamp
-from gpumend.api.incident import GpuJobIncident, JobWait
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait
 from gpumend.api.policy import PolicySpec
+from gpumend.api.ranks import Verdict
 from gpumend.api.remediation import Wait
 from gpumend.api.vocabulary import Mode, StepKind
 from gpumend.plan import windows
-from gpumend.plan.job.members import Membership
+from gpumend.plan.job import timers
+from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.members import Membership, is_for_dead_hardware
 from gpumend.plan.job.snapshot import Member
-from gpumend.plan.node.drain.workloads import episodes
 
 
 def _members(job: Membership) -> list[Member]:
     """The members that a restart would evict, but for those whose Node is gone."""
     replacements = {member.pod.uid for member in job.replacements}
-    return [m for m in job.running if m.pod.uid not in replacements and job.view.node_of(m).exists]
+    return [m for m in job.judged if m.pod.uid not in replacements and job.view.node_of(m).exists]
 
 
 def policies(job: Membership) -> list[PolicySpec]:
@@ -37,6 +37,8 @@ def _member_blocks(job: Membership, member: Member) -> Wait | None:
     node, pod = job.view.node_of(member), member.pod
     if pod.stuck_after == "never":
         return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} has {keys.STUCK_AFTER}: never")
+    if member.hosts and not pod.stuck_after:
+        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} is {member.hosts}, so it is only reported")
     if node.policy is None:
         return Wait(reason=JobWait.NO_POLICY, message=f"no policy selects node {node.name}, so it is only reported")
     if node.policy.problem:
@@ -67,26 +69,17 @@ def blocking_reason(job: Membership) -> Wait | None:
     return None
 
 
-def _timer(job: Membership, member: Member) -> timedelta:
-    policy = job.view.node_of(member).policy
-    return span(member.pod.stuck_after or (policy.spec if policy else PolicySpec()).timers.stuck_after)
-
-
-def due_at(job: Membership, hung_since: datetime) -> datetime:
-    """When the job's own time-outs have had their chance. Raises ValueError for an annotation that is no duration."""
-    longest = max((_timer(job, member) for member in _members(job)), default=timedelta(0))
-    hopeless = bool(job.lost or job.replacements) and not job.not_stuck
-    return hung_since if hopeless else hung_since + longest
-
-
-def _over_limit(job: Membership, hung_since: datetime) -> Wait | None:
+def _over_limit(job: Membership) -> Wait | None:
+    """A restart for dead hardware is not the job's doing, so it is neither counted nor refused."""
     view = job.view
-    restarts = [each.status.restart.started_at for each in view.incidents if each.status.restart]
+    if job.has_dead_hardware and all(policy.limits.restarts for policy in policies(job)):
+        return None
+    done = (each.status for each in view.job_incidents if each.status.phase is not IncidentPhase.ENDED)
+    restarts = [status.restart.started_at for status in done if status.restart and not is_for_dead_hardware(status)]
     for limits in (policy.limits for policy in policies(job)):
-        since = view.now - span(limits.restarts_within)
-        done = sum(at > since for at in restarts) + episodes(view.node_restarts, since, hung_since)
-        if done >= limits.restarts:
-            message = f"it was restarted {done} times in {limits.restarts_within}, and is now only reported"
+        count = sum(at > view.now - span(limits.restarts_within) for at in restarts)
+        if count >= limits.restarts:
+            message = f"it was restarted {count} times in {limits.restarts_within}, and is now only reported"
             return Wait(reason=JobWait.RESTART_LIMIT, message=message, needs_person=True)
     return None
 
@@ -105,23 +98,25 @@ def _window(job: Membership) -> Wait | None:
     return Wait(reason=JobWait.MAINTENANCE_WINDOW, message=message, until=opens)
 
 
-def before_restart(job: Membership, incident: GpuJobIncident | None, hung_since: datetime) -> Wait | None:
+def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Finding) -> Wait | None:
     """Why a hung job is not restarted now, or None if it may be."""
     view = job.view
     if wait := blocking_reason(job):
         return wait
     if mode(job) is Mode.OBSERVE:
         return observing()
-    if wait := _over_limit(job, hung_since):
+    if wait := _over_limit(job):
         return wait
     try:
-        due = due_at(job, hung_since)
+        due = timers.due_at(job, finding)
     except ValueError as error:
-        message = f"{keys.STUCK_AFTER} on one of its pods: {str(error)[:300]}"
+        annotation = keys.IDLE_AFTER if finding.verdict is Verdict.IDLE else keys.STUCK_AFTER
+        message = f"{annotation} on one of its pods: {str(error)[:300]}"
         return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
     if due > view.now:
         at = timestamp(due.replace(microsecond=0))
-        message = f"its own time-outs get the first chance, and it is due for a restart at {at}"
+        why = "nothing outside it could end this wait" if finding.judgement.proven else "it may yet go on by itself"
+        message = f"{why}, and it is due for a restart at {at}"
         return Wait(reason=JobWait.OWN_TIMEOUTS, message=message, until=due)
     if mode(job) is Mode.APPROVE and not (incident and incident.spec.approval):
         summary = "the restart needs approval"
@@ -137,3 +132,9 @@ def may_ask_nccl(job: Membership, *, before_a_restart: bool) -> bool:
     if "Never" in settings or "never" in annotations or mode(job) is Mode.OBSERVE or blocking_reason(job):
         return False
     return before_a_restart or "WhenHung" in settings or "when-hung" in annotations
+
+
+def shows_stacks(job: Membership) -> bool:
+    """Whether the job's Python stacks may leave its nodes."""
+    forbidden = any(member.stacks not in (None, "always") for member in job.running)
+    return not forbidden and all(policy.jobs.stacks != "Never" for policy in policies(job))

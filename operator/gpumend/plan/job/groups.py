@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from gpumend.api.ranks import Departure, RankGroup, RankStacks, RankState
+from gpumend.api.ranks import MAX_GROUPS, Departure, RankGroup, RankStacks, RankState
 from gpumend.plan.job.verdict import Judgement, Rank
 
-MAX_GROUPS = 16
 LONGEST_RANGES = 200
 
 _DEPARTURES: dict[str | None, tuple[str, str]] = {

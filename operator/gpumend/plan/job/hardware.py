@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 
 from gpumend.api.incident import IncidentStatus, JobWait, NodeFault
 from gpumend.api.remediation import Wait
-from gpumend.plan.job.members import Membership
+from gpumend.plan.job.marks import HARDWARE_FAULT, Mark
+from gpumend.plan.job.members import LOST_BEFORE_HANG_WITHIN, Membership
 from gpumend.plan.job.snapshot import Member
 
 MOST_FAULTS = 32
@@ -21,16 +22,22 @@ def new_faults(job: Membership) -> list[NodeFault]:
 
     One failure often shows as several faults. One that comes after the pod and its incident have ended is no news.
     """
+    if job.view.alone:
+        return []
     recorded = {_key(fault) for incident in job.view.own_incidents for fault in incident.status.faults}
-    closed = (incident.status for incident in job.view.own_incidents if incident.status.phase.closed)
+    closed = [incident.status for incident in job.view.own_incidents if incident.status.phase.closed]
+    # An incident that had no room for more faults stands for all that began before it ended.
+    covered = max((s.finished_at for s in closed if s.finished_at and len(s.faults) >= MOST_FAULTS), default=None)
     named = {suspect.pod_uid for status in closed if status.faults for suspect in status.suspects}
 
     def dealt_with(member: Member) -> bool:
         # The agent no longer places a pod that a restart removed, so it would seem to have been on any idle GPU.
-        restarted = job.last_restart is not None and job.was_there_at(member, job.last_restart)
+        restarted = job.last_restart is not None and member.pod.created < job.last_restart.created_before
         return not member.present and (restarted or member.pod.uid in named)
 
-    news = (fault for member, fault in job.under_faults if not dealt_with(member))
+    news = (
+        fault for member, fault in job.under_faults if not (dealt_with(member) or (covered and fault.began <= covered))
+    )
     found = {_key(fault.record): fault.record for fault in news}
     return [fault for key, fault in found.items() if key not in recorded]
 
@@ -41,28 +48,43 @@ def recorded_faults(job: Membership, status: IncidentStatus) -> list[NodeFault]:
     return list(faults.values())[:MOST_FAULTS]
 
 
-def pods_to_mark(job: Membership, started_at: datetime) -> list[tuple[Member, str]]:
-    """The pods that lack the GpuFault condition and should have it, each with its message. The nearest go first."""
-    found: dict[str, tuple[Member, str]] = {}
+def pods_to_mark(job: Membership, status: IncidentStatus | None) -> list[Mark]:
+    """The marks that the pods of a job with this incident lack. The nearest to the fault go first."""
+    if status is None or job.view.alone:
+        return []
+    found: dict[str, Mark] = {}
     acted_on = [(member, fault) for member, fault in job.under_faults if fault.acted_on]
     critical = next((fault for _, fault in acted_on if fault.critical), None)
     everyone = [(member, critical) for member in job.view.members] if critical else []
     for member, fault in (*acted_on, *everyone):
         # A pod that came later is a replacement, and its own failure should count.
-        old = job.was_there_at(member, max(started_at, fault.began))
+        old = job.was_there_at(member, max(status.started_at or job.view.now, fault.began))
         if old and not (member.marked or member.deleted_at) and (member.present or member.failed):
-            found.setdefault(member.pod.uid, (member, f"{fault.record.title} on node {fault.record.node}"))
+            found.setdefault(
+                member.pod.uid, Mark(member, HARDWARE_FAULT, f"{fault.record.title} on node {fault.record.node}")
+            )
     return list(found.values())
 
 
 def still_matters(job: Membership, status: IncidentStatus) -> bool:
     """Whether the incident's hardware faults are a reason to keep it open."""
-    if any(member.present for member, _ in job.under_faults):
+    if not job.view.alone and any(member.present for member, _ in job.under_faults):
         return True
     if not status.faults or status.hung_since or status.started_at is None:
         return False
     survivors = any(member.present and job.was_there_at(member, status.started_at) for member in job.with_gpus)
     return survivors and job.view.now < status.started_at + STAYS_OPEN
+
+
+def is_behind_it(job: Membership, status: IncidentStatus) -> bool:
+    """Whether a job that stalls now had got over the incident's faults, so that the stall is another matter."""
+    if not status.faults or status.started_at is None or job.began is None:
+        return False
+    named = {suspect.pod_uid for suspect in status.suspects}
+    if named & {member.pod.uid for member in job.view.members}:
+        return named.isdisjoint(member.pod.uid for member in (*job.gone, *job.ranks))
+    # A new leader does not know of pods that were deleted before its time.
+    return job.began > status.started_at + LOST_BEFORE_HANG_WITHIN
 
 
 def what_comes_next(job: Membership) -> Wait:

@@ -1,11 +1,24 @@
-"""Whether a stuck GPU with no pod may only be showing the last seconds of a job's pod."""
+"""Which stuck GPUs a job's restart has not freed, and which may only be showing the last seconds of its pods."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from gpumend.api.incident import IncidentStatus
-from gpumend.plan.job.decide import FAULT_CLEARS_WITHIN
+from gpumend.plan.job.members import Membership
+
+FAULT_CLEARS_WITHIN = timedelta(seconds=30)
+"""An agent needs a few seconds to notice that a GPU is no longer stuck."""
+
+
+def left_to_nodes(job: Membership) -> frozenset[tuple[str, str]]:
+    """The stuck faults, by node and id, for which the job is not to blame, or whose pod cannot be killed."""
+    view = job.view
+    found = job.stuck_gpus_of([member for member in job.with_gpus if job.has_outlived_grace(member)])
+    last_end = max((each.status.finished_at for each in view.job_incidents if each.status.finished_at), default=None)
+    if last_end and view.now >= last_end + FAULT_CLEARS_WITHIN:
+        found += job.still_stuck_after_restart
+    return frozenset((member.node, gpu.id) for member, gpu in found if view.node_of(member).has_agent)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from gpumend.api.incident import GpuJobIncident
+from gpumend.api.incident import GpuJobIncident, Workload
 
 BATCH = "batch"
 VOLCANO = "batch.volcano.sh"
@@ -24,8 +24,8 @@ _KINDS = {*_SHORT_NAMES.values(), "label", "raycluster", "rayservice", "skypilot
 _VERSION = re.compile(r"^v\d+((alpha|beta)\d+)?\.")
 
 
-def _group_of(incident: GpuJobIncident) -> str:
-    return incident.spec.workload.api_version.rpartition("/")[0]
+def _group_of(workload: Workload) -> str:
+    return workload.api_version.rpartition("/")[0]
 
 
 @dataclass(frozen=True)
@@ -43,20 +43,25 @@ class JobName:
     def may_be_batch_job(self) -> bool:
         return self.kind == "job" and self.group in ("", BATCH)
 
-    def select(self, incidents: list[GpuJobIncident]) -> list[GpuJobIncident]:
-        """The incidents that this names. A bare `job/NAME` is a batch Job or, failing that, a job of any kind."""
-        if self.kind == INCIDENT:
-            return [each for each in incidents if each.name == self.name]
-        named = [each for each in incidents if each.spec.workload.name == self.name]
+    def among(self, workloads: list[Workload]) -> list[Workload]:
+        """The workloads that this names. A bare `job/NAME` is a batch Job or, failing that, a job of any kind."""
+        named = [each for each in workloads if each.name == self.name]
         if self.kind == "trainjob" and self.group in ("", _TRAINER):
             # A TrainJob runs as a JobSet of the same name.
-            return JobName("jobset", self.name).select(named)
-        of_kind = [each for each in named if each.spec.workload.kind.lower() == self.kind]
+            return JobName("jobset", self.name).among(named)
+        of_kind = [each for each in named if each.kind.lower() == self.kind]
         if self.group:
             return [each for each in of_kind if _group_of(each) == self.group]
         if self.kind == "job":
             return [each for each in of_kind if _group_of(each) == BATCH] or named
         return of_kind
+
+    def select(self, incidents: list[GpuJobIncident]) -> list[GpuJobIncident]:
+        """The incidents that this names."""
+        if self.kind == INCIDENT:
+            return [each for each in incidents if each.name == self.name]
+        named = set(self.among([each.spec.workload for each in incidents]))
+        return [each for each in incidents if each.spec.workload in named]
 
 
 def parse_job_name(text: str) -> JobName | None:
@@ -77,8 +82,8 @@ def parse_job_name(text: str) -> JobName | None:
 def command_arguments(incident: GpuJobIncident) -> str:
     """The words that make `explain` and `approve` find this incident's job."""
     workload = incident.spec.workload
-    kind = _VOLCANO_NAMES[0] if _group_of(incident) == VOLCANO else workload.kind.lower()
+    kind = _VOLCANO_NAMES[0] if _group_of(workload) == VOLCANO else workload.kind.lower()
     name = f"{kind}/{workload.name}"
-    if workload.group or parse_job_name(name) is None:
+    if workload.group or incident.status.pod_uid or parse_job_name(name) is None:
         name = f"{INCIDENT}/{incident.name}"
     return f"{name} -n {incident.metadata.namespace}"

@@ -5,20 +5,20 @@ from datetime import timedelta
 from gpumend.api.activity import ActivityQuery, NcclReport
 from gpumend.api.base import timestamp
 from gpumend.api.incident import IncidentStatus
-from gpumend.plan.job import diagnosis, gates, suspects
+from gpumend.plan.job import gates, rounds, suspects
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import JobSnapshot, Member
 
-ANSWER_WITHIN = timedelta(seconds=20)
+ANSWER_WITHIN = timedelta(seconds=40)
 
 
 def key(view: JobSnapshot) -> str:
     """The question's key in a GpuHealth. It is apart from the job's rounds, so that a new round does not repeat it."""
-    return f"{view.job.key}.nccl"
+    return f"{view.key}.nccl"
 
 
 def _askable(job: Membership) -> list[Member]:
-    waiting = ((member, job.view.node_of(member)) for member in job.ranks if member.pod.uid in job.stuck)
+    waiting = ((member, job.view.node_of(member)) for member in job.ranks if job.stuck_count(member))
     return [member for member, node in waiting if node.has_agent and node.answers_queries]
 
 
@@ -61,4 +61,4 @@ def query(job: Membership, status: IncidentStatus) -> tuple[str, ActivityQuery] 
         if (stored := node.queries.get(key(job.view))) and stored.id == query_id:
             return node.name, stored
     askable = _askable(job)
-    return (askable[0].node, diagnosis.query_for(askable[:1], query_id, ask_nccl=True)) if askable else None
+    return (askable[0].node, rounds.query_for(askable[:1], query_id).replace(ask_nccl=True)) if askable else None

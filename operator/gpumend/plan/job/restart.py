@@ -1,31 +1,42 @@
-"""A job's one restart: the suspects are evicted, the job's controller gets its turn, and then the rest go."""
+"""A job's one restart: the suspects are evicted, the job's controller gets its turn, and then the rest go.
 
-from datetime import datetime, timedelta
+Each eviction rests on a new look at the job's ranks.
+"""
+
+from datetime import timedelta
 
 from gpumend.api.base import span
 from gpumend.api.incident import IncidentPhase, IncidentStatus, JobWait, Restart
+from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait
 from gpumend.api.vocabulary import Mode
-from gpumend.plan.job import gates
+from gpumend.plan.job import gates, rounds, timers
+from gpumend.plan.job.evidence import Finding, Unjudged
 from gpumend.plan.job.members import Membership
-from gpumend.plan.job.snapshot import Member
+from gpumend.plan.job.snapshot import Member, QueryRound
 
 EVICTION_RETRY = timedelta(seconds=5)
 _SECOND = timedelta(seconds=1)
 
 
-def created_before(job: Membership) -> datetime:
-    """A time after the creation of every old member. Creation times are whole seconds."""
-    replacements = {member.pod.uid for member in job.replacements}
-    return max(member.pod.created for member in job.running if member.pod.uid not in replacements) + _SECOND
+def decided(job: Membership, approver: str | None) -> Restart:
+    """The restart that would begin now. It may do so only once its `created_before` has come."""
+    now, old = job.view.now, [member for member in (*job.ranks, *job.lost) if member.running]
+    # Creation times are whole seconds.
+    newest = max(member.pod.created for member in old) + _SECOND
+    before = max(newest, now.replace(microsecond=0)) if job.view.alone else newest
+    pods = sum(member.pod.created < before for member in job.judged)
+    return Restart(started_at=now, created_before=before, pods=pods, approved_by=approver)
 
 
 def _old_members(job: Membership, restart: Restart) -> list[Member]:
-    return [m for m in job.with_gpus if m.node and m.present and m.pod.created < restart.created_before]
+    old = (member for member in job.with_gpus if member.pod.created < restart.created_before)
+    return [member for member in old if member.node and member.present and member.pod.uid not in job.view.apart]
 
 
-def _finished(job: Membership, status: IncidentStatus, message: str) -> IncidentStatus:
-    return status.replace(phase=IncidentPhase.RESTARTED, message=message, waiting=None, finished_at=job.view.now)
+def _finished(job: Membership, status: IncidentStatus, message: str, *, begun: bool = True) -> IncidentStatus:
+    phase = IncidentPhase.RESTARTED if begun else IncidentPhase.ENDED
+    return status.replace(phase=phase, message=message, waiting=None, finished_at=job.view.now)
 
 
 def _refusal(job: Membership, status: IncidentStatus, asked: list[Member]) -> Wait | None:
@@ -41,10 +52,9 @@ def _refusal(job: Membership, status: IncidentStatus, asked: list[Member]) -> Wa
 
 
 def _leaving(job: Membership, old: list[Member]) -> Wait:
-    margin = max(span(policy.drain.termination_margin) for policy in gates.policies(job))
-    deadlines = [(member.pod.dies_at + margin + 5 * _SECOND, member.pod.name) for member in old if member.pod.dies_at]
-    if late := [name for deadline, name in deadlines if deadline <= job.view.now]:
-        return Wait(reason=JobWait.PODS_LEAVING, message=f"{late[0]} has outlived its grace period", needs_person=True)
+    if late := [member for member in old if job.has_outlived_grace(member)]:
+        message = f"{late[0].pod.name} has outlived its grace period"
+        return Wait(reason=JobWait.PODS_LEAVING, message=message, needs_person=True)
     return Wait(reason=JobWait.PODS_LEAVING, message="its old pods are leaving")
 
 
@@ -53,20 +63,10 @@ def _due(job: Membership, members: list[Member]) -> list[Member]:
     return [m for m in members if m.pod.uid not in refusals or refusals[m.pod.uid].at + EVICTION_RETRY <= now]
 
 
-def carry_on(job: Membership, status: IncidentStatus, restart: Restart) -> tuple[IncidentStatus, list[Member]]:
-    """The next status of a restart under way, and the members to evict now."""
-    now, old = job.view.now, _old_members(job, restart)
-    running = [member for member in old if member.running]
-    if not old:
-        return _finished(job, status, "the job was restarted: none of its old pods is left"), []
-    if not running:
-        return status.replace(waiting=_leaving(job, old)), []
-    if not any(member.pod.uid in job.stuck for member in running):
-        message = "its other pods are no longer stuck, so they were not evicted"
-        return _finished(job, status, message) if job.view.settled else status, []
-    if wait := gates.blocking_reason(job) or (gates.observing() if gates.mode(job) is Mode.OBSERVE else None):
-        return status.replace(waiting=wait), []
-
+def _next_to_evict(
+    job: Membership, status: IncidentStatus, restart: Restart, old: list[Member]
+) -> tuple[IncidentStatus, list[Member]]:
+    now, running = job.view.now, [member for member in old if member.running]
     if restart.rest_evicted_at is None:
         suspected = {suspect.pod_uid for suspect in status.suspects}
         first = [member for member in running if member.pod.uid in suspected]
@@ -75,13 +75,70 @@ def carry_on(job: Membership, status: IncidentStatus, restart: Restart) -> tuple
         # Its turn starts again after a refusal or a pause, since the suspect has only just left.
         turn = status.waiting if status.waiting and status.waiting.reason == JobWait.JOB_CONTROLLER else None
         longest = max(span(policy.timers.job_restart) for policy in gates.policies(job))
-        until = turn.until if turn and turn.until else now + longest
-        if first or (turn and now < until):
+        # A plain Job's controller restarts no peer.
+        until = None if job.view.is_plain_job else turn.until if turn and turn.until else now + longest
+        if first or (turn and until and now < until):
             message = "the suspect is evicted first, so that the job's controller can restart the rest"
             return status.replace(waiting=Wait(reason=JobWait.JOB_CONTROLLER, message=message, until=until)), first
-        if turn and not job.view.settled:
-            return status, []  # Ranks are coming unstuck.
-        if turn and 2 * sum(member.pod.uid in job.stuck for member in running) < len(running):
-            return _finished(job, status, "most of its other pods are no longer stuck, so none was evicted"), []
         status = status.replace(restart=restart.replace(rest_evicted_at=now))
     return status.replace(waiting=_refusal(job, status, running) or _leaving(job, old)), _due(job, running)
+
+
+def _carries_on(finding: Finding | Unjudged) -> bool:
+    """Whether the GPUs of the old pods make progress again, as an elastic job's do without the suspect."""
+    if not isinstance(finding, Finding):
+        return finding is not Unjudged.ASKING
+    too_few = finding.verdict is Verdict.UNKNOWN and not finding.judgement.suspects and not _unclear(finding)
+    return too_few or any(not rank.seen for rank in finding.judgement.having(RankState.WORKING))
+
+
+def _unclear(finding: Finding) -> bool:
+    return bool(finding.judgement.having(RankState.UNKNOWN) or finding.judgement.having(RankState.BUSY))
+
+
+def _still_due(job: Membership, finding: Finding, restart: Restart) -> bool:
+    """Whether the job still stands as it did when its restart was decided."""
+    return timers.ends_in_restart(job, finding) and not restart.started_at < finding.quiet_since <= job.view.now
+
+
+def _holds_up(finding: Finding, old: list[Member]) -> Wait | None:
+    """The wait for an old pod that may be doing something, such as saving a checkpoint after its peer has left."""
+    uids = {member.pod.uid for member in old}
+    for rank in (rank for rank in finding.judgement.ranks if rank.pod_uid in uids):
+        if rank.state is RankState.WORKING:
+            return Wait(reason=JobWait.OTHERS_WORKING, message=f"{rank.pod} works, so the restart waits for it")
+        if rank.state is RankState.UNKNOWN:
+            return Wait(reason=JobWait.CANNOT_TELL, message=f"it is not known whether {rank.pod} works")
+    return None
+
+
+def carry_on(
+    job: Membership, status: IncidentStatus, restart: Restart, finding: Finding | Unjudged, asked: QueryRound | None
+) -> tuple[IncidentStatus, list[Member], QueryRound | None]:
+    """The next status of a restart under way, the members to evict now, and the look that this rests on."""
+    old = _old_members(job, restart)
+    running = [member for member in old if member.running]
+    if not old:
+        return _finished(job, status, "the job was restarted: none of its old pods is left"), [], None
+    if not running:
+        if any(map(job.has_joined, job.stalled)):  # The next hang needs an incident of its own.
+            return _finished(job, status, f"the job was restarted, though {old[0].pod.name} has not left"), [], None
+        return status.replace(waiting=_leaving(job, old)), [], None
+    begun = len(running) < (restart.pods or len(old))
+    if _carries_on(finding):
+        message = "its other pods work again, so they were not evicted" if begun else "the job carried on"
+        return _finished(job, status, message, begun=begun), [], None
+    if not isinstance(finding, Finding) or asked is None:
+        return status, [], asked
+    if wait := gates.blocking_reason(job) or (gates.observing() if gates.mode(job) is Mode.OBSERVE else None):
+        return status.replace(waiting=wait), [], asked
+    if (wait := _holds_up(finding, running)) and (begun or wait.reason == JobWait.CANNOT_TELL):
+        return status.replace(waiting=wait), [], asked
+    if not (begun or _still_due(job, finding, restart)):
+        return _finished(job, status, "the job has moved since its restart was decided", begun=False), [], None
+    next_status, evict = _next_to_evict(job, status, restart, old)
+    if evict and not rounds.is_fresh(job, asked):
+        asked = rounds.final_round(job)
+        if asked.pods:
+            return status, [], asked
+    return next_status, evict, asked

@@ -1,8 +1,10 @@
 """What a decision for one job is made from. A job can have a thousand nodes, so each is only a summary."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from gpumend.api import keys
 from gpumend.api.activity import ActivityQuery, ActivityReport
@@ -12,14 +14,20 @@ from gpumend.api.incident import GpuJobIncident, NodeFault, Workload
 from gpumend.api.nodes import optional_time
 from gpumend.api.pause import FleetPause, Pause, node_pause
 from gpumend.api.pods import PodFacts
+from gpumend.api.ranks import RankState, Stall
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, shared
-from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.job.grouping import JobRef, Lineage, hosts_work_of_others, meant_to_end
 from gpumend.plan.job.retries import Controllers
+from gpumend.plan.job.verdict import Rank
 from gpumend.plan.snapshot import NodeSnapshot, Policy, Refusal
 
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+def is_batch_job(workload: Workload) -> bool:
+    return (workload.api_version.partition("/")[0], workload.kind) == ("batch", "Job")
 
 
 def _ended_at(status: Json) -> datetime | None:
@@ -43,16 +51,29 @@ class Member:
     """When its containers ended, on its node's clock."""
     deleted_at: datetime | None = None
     """When the pod was seen to be gone."""
-    marked: bool = False
-    """It has the GpuFault condition."""
+    marked: str | None = None
+    """The reason of its GpuFault condition, while that holds."""
+    marked_at: datetime | None = None
+    started: bool = True
+    """False while it has no node, or its kubelet says that its containers are not running yet."""
+    disrupted: bool = False
+    """It was evicted or preempted."""
+    ends: bool = True
+    """Its work is meant to end, unlike a server's."""
+    hosts: str | None = None
+    """What it is, if people start their own programs in it."""
+    idle_after: str | None = None
+    stacks: str | None = None
     ask_nccl: str | None = None
     index: int | None = None
 
     @classmethod
-    def of(cls, pod: Json) -> "Member":
+    def of(cls, pod: Json, lineage: Lineage) -> "Member":
         status, annotations = pod.get("status") or {}, pod["metadata"].get("annotations") or {}
         facts, index = PodFacts.of(pod), annotations.get(_COMPLETION_INDEX, "")
-        conditions = status.get("conditions") or []
+        conditions = {each["type"]: each for each in status.get("conditions") or [] if each["status"] == "True"}
+        mark = conditions.get(keys.POD_CONDITION, {})
+        starting = status.get("phase") == "Pending" and ("startTime" in status or "containerStatuses" in status)
         return cls(
             pod=facts,
             node=pod["spec"].get("nodeName", ""),
@@ -60,10 +81,27 @@ class Member:
             addresses=tuple(each["ip"] for each in status.get("podIPs") or []),
             failed=status.get("phase") == "Failed",
             ended_at=_ended_at(status) if facts.finished else None,
-            marked=any(each["type"] == keys.POD_CONDITION and each["status"] == "True" for each in conditions),
+            marked=mark.get("reason", "True") if mark else None,
+            marked_at=optional_time(mark.get("lastTransitionTime")),
+            started=bool(pod["spec"].get("nodeName")) and not starting,
+            disrupted="DisruptionTarget" in conditions,
+            ends=meant_to_end(lineage),
+            hosts=hosts_work_of_others(lineage),
+            idle_after=annotations.get(keys.IDLE_AFTER),
+            stacks=annotations.get(keys.STACKS),
             ask_nccl=annotations.get(keys.ASK_NCCL),
             index=int(index) if index.isdecimal() and len(index) < 9 else None,
         )
+
+    @property
+    def identity(self) -> tuple[str, int | None]:
+        """Its place in the job, which a pod that replaces it has too: its index, or else its name."""
+        return (self.owner.name, self.index) if self.owner and self.index is not None else (self.pod.name, None)
+
+    @property
+    def has_failure_policy(self) -> bool:
+        """Whether its owner is a batch Job, which alone can tell failures apart by a pod's conditions."""
+        return self.owner is not None and is_batch_job(self.owner)
 
     @property
     def present(self) -> bool:
@@ -85,6 +123,42 @@ class StuckGpu:
     """On the cluster's clock, like every time here but a fault's `first_seen`."""
     mode: Mode | None
     """None if the node's policy only reports it."""
+
+
+@dataclass(frozen=True, slots=True)
+class PodStall:
+    """A `Stall`, with its times on the cluster's clock."""
+
+    path: str
+    since: datetime
+    quiet_since: datetime
+    unchanged_since: datetime
+    worked: bool | None
+    idle: bool
+    standalone: bool
+    stuck_gpus: int
+    ranks: tuple[Rank, ...]
+
+    @classmethod
+    def of(cls, uid: str, stall: Stall, view: NodeSnapshot) -> "PodStall":
+        name = stall.pod.partition("/")[2]
+        return cls(
+            stall.pod,
+            stall.since - view.clock_skew,
+            stall.quiet_since - view.clock_skew,
+            stall.unchanged_since - view.clock_skew,
+            stall.worked,
+            bool(stall.idle),
+            bool(stall.standalone),
+            len(stall.stuck_gpus),
+            tuple(Rank.of(rank, stall.stuck_gpus, uid, name, view.name) for rank in stall.ranks),
+        )
+
+    def matters(self, *, ends: bool = True) -> bool:
+        """Whether it is a reason to look at the pod's job, and not listed only because the operator has asked."""
+        return any(rank.spins or (ends and rank.state is RankState.WAITING) for rank in self.ranks) or (
+            ends and self.idle
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +192,8 @@ class MemberNode:
     placed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The pods that the agent sees on each GPU, as namespace/name."""
     stuck: tuple[StuckGpu, ...] = ()
+    stalls: Mapping[str, PodStall] = field(default_factory=dict)
+    """By pod UID. What an agent listed before it fell silent is left out."""
     stuck_mode: Mode | None = None
     """The mode that a stuck GPU would have here."""
     hardware: tuple[HardwareFault, ...] = ()
@@ -155,13 +231,14 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
     reported = {fault.key for fault in status.faults} if status and view.policy else set()
     faults = [fault for fault in queries.current_faults(view) if fault.key in reported] if reported else []
     stuck = [fault for fault in faults if fault.kind == Kind.STUCK_UTILIZATION]
+    stalls = (status.stalls if status and view.policy and view.agent_answers else None) or {}
     would_be_stuck = Fault(
         id="any",
         kind=Kind.STUCK_UTILIZATION,
         severity=Severity.CRITICAL,
         remedy=Remedy.RESTART_WORKLOAD,
         source=Source.PROBE,
-        first_seen=view.now + view.clock_skew,
+        first_seen=min((stall.since for stall in stalls.values()), default=view.now + view.clock_skew),
     )
     agent = status.agent if status else None
     return MemberNode(
@@ -174,6 +251,7 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         answers_queries=agent is not None and Feature.ACTIVITY in (agent.features or ()),
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
         stuck=tuple(StuckGpu(f.id, f.pci, queries.began(f, view.now, view.clock_skew), _mode(f, view)) for f in stuck),
+        stalls={uid: PodStall.of(uid, stall, view) for uid, stall in stalls.items() if stall.ranks},
         stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, view),
         hardware=tuple(filter(None, (_hardware(fault, view) for fault in worst_first(faults) if fault not in stuck))),
         in_shared_incident=any(shared.incident_id(fault) in view.shared_incidents for fault in faults),
@@ -185,11 +263,12 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
 
 @dataclass(frozen=True)
 class QueryRound:
-    """One round of questions to the agents of the members that are not known to be stuck."""
+    """One round of questions to the agents of some members."""
 
     id: str
     started_at: datetime
-    nodes: frozenset[str]
+    pods: frozenset[str]
+    """The UIDs of the members that are asked about."""
     final: bool = False
     """It is the last look before a restart."""
 
@@ -207,25 +286,42 @@ class JobSnapshot:
     """Those of this workload, also of earlier objects with its name."""
     pause: FleetPause = FleetPause()  # noqa: RUF009
     settled: bool = True
-    """The set of stuck GPUs has stopped changing. The nodes of a job report within seconds of each other."""
-    round: QueryRound | None = None
+    """Its stalled pods and stuck GPUs have stopped changing. Its nodes report within seconds of each other."""
+    rounds: Mapping[str, QueryRound] = field(default_factory=dict)
+    """By `key`."""
     refusals: Mapping[str, Refusal] = field(default_factory=dict)
     """The last refused eviction of each pod, by UID."""
     controllers: Controllers = field(default_factory=dict)
     """The objects that decide whether it outlives an eviction."""
-    node_restarts: Sequence[tuple[datetime, datetime]] = ()
-    """Restarts of the workload by repairs of single nodes, as (fault began, evicted)."""
     refused: str | None = None
     """A call for this job that keeps failing, and the API server's answer."""
+    alone: str | None = None
+    """The UID of the one pod that this snapshot is narrowed to, because it waits for no other."""
+    apart: frozenset[str] = frozenset()
+    """The UIDs of the pods that are left out of the job's verdict for that reason."""
 
     def node_of(self, member: Member) -> MemberNode:
         return self.nodes.get(member.node) or MemberNode(member.node)
 
-    @property
-    def own_incidents(self) -> list[GpuJobIncident]:
-        return [incident for incident in self.incidents if incident.status.job_key == self.job.key]
+    @cached_property
+    def key(self) -> str:
+        """The key of its queries in a GpuHealth."""
+        return self.job.key + (f".{hashlib.sha256(self.alone.encode()).hexdigest()[:12]}" if self.alone else "")
 
     @property
+    def is_plain_job(self) -> bool:
+        return is_batch_job(self.job.workload)
+
+    @cached_property
+    def job_incidents(self) -> list[GpuJobIncident]:
+        """Those of this very job, and of its pods that were judged alone."""
+        return [incident for incident in self.incidents if incident.status.job_key == self.job.key]
+
+    @cached_property
+    def own_incidents(self) -> list[GpuJobIncident]:
+        return [incident for incident in self.job_incidents if incident.status.pod_uid == self.alone]
+
+    @cached_property
     def incident(self) -> GpuJobIncident | None:
         """The open one."""
         return next((incident for incident in self.own_incidents if not incident.status.phase.closed), None)

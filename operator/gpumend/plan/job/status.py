@@ -1,50 +1,81 @@
 """The parts of an incident's status that are there only for the reader."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal
 
 from gpumend.api.base import Condition, span, stamped
-from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, JobWait, Members
+from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, JobWait, Members, SuspectEvidence
+from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait
-from gpumend.plan.job import gates
+from gpumend.api.vocabulary import format_duration
+from gpumend.plan.job import gates, groups
+from gpumend.plan.job.evidence import Finding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.retries import restart_warning
 
 LONGEST_WAIT = timedelta(days=1)
 """A job that has been hung for this long asks for a person, unless it is only to be reported."""
-_ONLY_REPORTED = (JobWait.OBSERVING, JobWait.WORKLOAD_PROTECTED, JobWait.NO_POLICY, JobWait.OTHERS_WORKING)
+_REASONS: dict[str | None, IncidentReason] = {
+    Verdict.WORKING: IncidentReason.WORKING,
+    Verdict.IDLE: IncidentReason.IDLE,
+}
+_ONLY_REPORTED = (JobWait.OBSERVING, JobWait.WORKLOAD_PROTECTED, JobWait.NO_POLICY, JobWait.IDLE)
 
 
-def count_members(job: Membership) -> Members:
-    members = {member.pod.uid: member for member in (*job.ranks, *job.lost)}.values()
+def count_members(job: Membership, finding: Finding | None = None) -> Members:
+    members = {member.pod.uid: member for member in (*job.ranks, *job.lost, *job.unexplained_replacements)}.values()
     return Members(
         pods=len(members),
         nodes=len({member.node for member in members}),
         gpus=sum(map(job.gpus, members)),
-        stuck_pods=len(job.stuck),
-        stuck_gpus=sum(map(job.stuck_count, job.running)),
+        ranks=len(finding.judgement.ranks) if finding else None,
+        stuck_pods=len({rank.pod_uid for rank in finding.judgement.having(RankState.WAITING)}) if finding else 0,
+        stuck_gpus=sum(map(job.stuck_count, job.ranks)),
     )
 
 
-def _summary(status: IncidentStatus) -> str:
+def summary(status: IncidentStatus, now: datetime | None = None) -> str:
+    """Who waits for whom, in one line. With `now`, it also says for how long."""
     members, first = status.members, status.suspects[0] if status.suspects else None
+    since = status.hung_since or status.stalled_since
+    lasted = format_duration((now - since).total_seconds()) if now and since else ""
+    by_ranks = (
+        status.stacks and status.stacks[0].pid and not (first and first.evidence == SuspectEvidence.HARDWARE_FAULT)
+    )
+    if status.stacks and (by_ranks or not first):
+        return groups.summary(status.stacks, members.ranks or 0, lasted)
     others = f" and {len(status.suspects) - 1} more" if len(status.suspects) > 1 else ""
     where = f" on node {first.node}" if first and first.node else ""
     who = f"pod {first.pod}{where}{others}: {first.reason}" if first else ""
-    if status.hung_since and first:
-        return f"{members.stuck_pods} of {members.pods} pods wait for {who}"
+    waiting = next((group.stack for group in status.stacks or () if group.state == RankState.WAITING), None)
+    wait = f"{members.stuck_pods} of {members.pods} pods wait" + (f" at {waiting.place}" if waiting else "")
     if status.hung_since:
-        return f"{members.stuck_pods} of {members.pods} pods wait, and nothing shows for which rank"
+        return f"{wait} for {who}" if first else f"{wait}, and nothing shows for which rank"
     if first:
         return f"a hardware fault lies under {who}"
     return f"{members.stuck_gpus} of {members.gpus} GPUs are stuck"
 
 
+def gpu_hours(status: IncidentStatus, now: datetime) -> float | None:
+    """What a hang or an idle spell has cost so far. None for a job that works."""
+    since = status.hung_since or (status.stalled_since if status.verdict == Verdict.IDLE else None)
+    if since is None:
+        return None
+    return max(0, ((status.finished_at or now) - since).total_seconds()) / 3600 * status.members.gpus
+
+
+def cost(hours: float) -> str:
+    """Such as `4.3 GPU-hours`."""
+    return f"{hours:,.1f} GPU-hours" if hours >= 1 else f"{hours * 60:.0f} GPU-minutes"
+
+
 def _warning(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> str | None:
     if status.phase.closed or stored.restart:
         return status.warning
+    if status.verdict == Verdict.WORKING:
+        return None
     members = {member.pod.uid: member for member in (*job.ranks, *job.lost)}.values()
-    return restart_warning([member.owner for member in members], job.view.controllers, whole=bool(status.hung_since))
+    return restart_warning([member.owner for member in members], job.view.controllers, whole=bool(status.verdict))
 
 
 def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wait | None:
@@ -55,7 +86,9 @@ def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wa
         return None
     since = earlier.since if earlier and earlier.since and earlier.reason == wait.reason else now
     overdue = (
-        status.hung_since and wait.reason not in _ONLY_REPORTED and now - (status.started_at or now) >= LONGEST_WAIT
+        (status.hung_since or status.restart)
+        and wait.reason not in _ONLY_REPORTED
+        and now - (status.started_at or now) >= LONGEST_WAIT
     )
     return wait.replace(since=since, needs_person=wait.needs_person or bool(overdue))
 
@@ -80,13 +113,20 @@ def with_conditions(job: Membership, incident: GpuJobIncident, status: IncidentS
         span(each) for spec in gates.policies(job) for each in (spec.timers.retention, spec.limits.restarts_within)
     )
     return status.replace(
-        reason=IncidentReason.HARDWARE_FAULT if status.faults else IncidentReason.HUNG,
-        summary=_summary(status),
+        reason=IncidentReason.HARDWARE_FAULT if status.faults else _REASONS.get(status.verdict, IncidentReason.HUNG),
+        summary=summary(status),
         warning=_warning(job, incident.status, status),
         waiting=wait,
         job_key=job.view.job.key,
+        pod_uid=job.view.alone,
         selector=job.view.job.selector,
         observed_generation=generation,
         expires_at=status.finished_at + max(kept_for) if status.finished_at else None,
         conditions=stamped(incident.status.conditions, _conditions(status, wait, generation), job.view.now),
     )
+
+
+def of_generation(status: IncidentStatus, generation: int) -> IncidentStatus:
+    """A status that was made before its incident, for the incident as it was then created."""
+    conditions = [condition.replace(observed_generation=generation) for condition in status.conditions]
+    return status.replace(observed_generation=generation, conditions=conditions)

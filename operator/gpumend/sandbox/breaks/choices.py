@@ -21,6 +21,9 @@ class What(StrEnum):
     NOTICE = "notice"
     HUNG_JOB = "hung-job"
     LOST_RANK = "lost-rank"
+    BUSY_RANK = "busy-rank"
+    DEADLOCK = "deadlock"
+    IDLE_JOB = "idle-job"
 
 
 class CuredBy(StrEnum):
@@ -47,4 +50,7 @@ MEANINGS = {
     What.NOTICE: "the cloud gives notice of maintenance",
     What.HUNG_JOB: "the node's rank sleeps, and the rest of its job waits",
     What.LOST_RANK: "a rank's GPU falls off the bus, and its job waits",
+    What.BUSY_RANK: "rank 0 saves a checkpoint here, and its job waits",
+    What.DEADLOCK: "the node's rank enters a barrier that no other does",
+    What.IDLE_JOB: "every rank of the node's job waits for storage",
 }

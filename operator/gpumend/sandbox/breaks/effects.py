@@ -10,6 +10,7 @@ from gpumend.sandbox.breaks.target import Rank, Refused, Target
 from gpumend.sandbox.gpus import THROTTLED_MHZ, Cure, Symptom, Throttle
 from gpumend.sandbox.incidents import OLD_PTX
 from gpumend.sandbox.load import LoadTrouble
+from gpumend.sandbox.ranks import How
 
 GSP_TIMEOUT_XID = 119
 _CURES = {CuredBy.RESET: Cure.RESET, CuredBy.REBOOT: Cure.REBOOT, CuredBy.PERSON: Cure.NOTHING}
@@ -121,11 +122,19 @@ def _nic_firmware(target: Target) -> str:
     return f"the firmware of {target.machine.ports[index].name} is dead. {_CURE_SENTENCES[Cure.REBOOT]}"
 
 
-def _ranks_on_several_nodes(target: Target) -> list[Rank]:
+def _ranks_of_job(target: Target, at_least: int = 2) -> list[Rank]:
+    """The ranks of the job on this node, each with its number and the size of its world."""
     ranks = target.ranks_of_job()
-    if all(rank.machine is target.machine for rank in ranks):
-        raise Refused("no job of several nodes runs on it. To find one: kubectl get pods -A -o wide")
+    if len(ranks) < at_least:
+        what = "job" if at_least < 2 else "job of several ranks"
+        raise Refused(f"no {what} runs on it. To find one: kubectl get pods -A -o wide")
+    _number(ranks)
     return ranks
+
+
+def _number(ranks: list[Rank]) -> None:
+    for number, rank in enumerate(ranks):
+        rank.machine.number_rank(rank.gpu, number, len(ranks))
 
 
 def _make_wait(ranks: list[Rank]) -> str:
@@ -135,15 +144,39 @@ def _make_wait(ranks: list[Rank]) -> str:
     return f"{counted(len(ranks), 'other GPU')} of job/{ranks[0].job.workload.name} wait for it."
 
 
+def _hold_up_job(target: Target, how: How, words: str) -> str:
+    """Has one rank of this node do something else, while the rest of its job waits."""
+    ranks = _ranks_of_job(target)
+    here = [rank for rank in ranks if rank.machine is target.machine]
+    odd = next((rank for rank in here if rank.gpu == target.gpu_index()), here[0])
+    others = [rank for rank in ranks if rank is not odd]
+    if how == "saving":
+        _number([odd, *others])
+    target.machine.idle_rank(odd.gpu, how)
+    return f"{words} {_make_wait(others)}"
+
+
 def _hung_job(target: Target) -> str:
-    ranks = _ranks_on_several_nodes(target)
-    sleeper = next(rank for rank in ranks if rank.machine is target.machine)
-    target.machine.idle_rank(sleeper.gpu)
-    return f"a rank sleeps. {_make_wait([rank for rank in ranks if rank is not sleeper])}"
+    return _hold_up_job(target, "sleeping", "a rank sleeps.")
+
+
+def _busy_rank(target: Target) -> str:
+    return _hold_up_job(target, "saving", "rank 0 saves a checkpoint, until --mend.")
+
+
+def _deadlock(target: Target) -> str:
+    return _hold_up_job(target, "barrier", "a rank is alone in a barrier.")
+
+
+def _idle_job(target: Target) -> str:
+    ranks = _ranks_of_job(target, at_least=1)
+    for rank in ranks:
+        rank.machine.idle_rank(rank.gpu)
+    return f"job/{ranks[0].job.workload.name} waits for storage on {counted(len(ranks), 'GPU')}, until --mend."
 
 
 def _lost_rank(target: Target) -> str:
-    ranks = _ranks_on_several_nodes(target)
+    ranks = _ranks_of_job(target)
     here = [rank for rank in ranks if rank.machine is target.machine]
     lost = next((rank for rank in here if rank.gpu == target.gpu_index()), here[0])
     cure = _CURES[target.request.cured_by or CuredBy.REBOOT]
@@ -169,5 +202,8 @@ EFFECTS: dict[What, Callable[[Target], str]] = {
     What.NIC_FIRMWARE: _nic_firmware,
     What.HUNG_JOB: _hung_job,
     What.LOST_RANK: _lost_rank,
+    What.BUSY_RANK: _busy_rank,
+    What.DEADLOCK: _deadlock,
+    What.IDLE_JOB: _idle_job,
 }
 """A notice is no part of the machine: it is a condition of the Node."""

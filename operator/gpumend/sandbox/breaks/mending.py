@@ -10,7 +10,8 @@ from gpumend.sandbox.gpus import Cure, Symptom, Throttle
 def _job(target: Target) -> Iterator[str]:
     ranks = target.ranks_of_job()
     waiting = [rank for rank in ranks if rank.machine.gpus[rank.gpu].symptom is Symptom.SPIN]
-    if all(rank.machine is target.machine for rank in waiting):
+    paused = any(rank.machine.is_paused(rank.gpu) for rank in ranks)
+    if not paused and all(rank.machine is target.machine for rank in waiting):
         return
     for rank in ranks:
         rank.machine.resume_rank(rank.gpu)
@@ -57,7 +58,7 @@ def _ports(target: Target) -> Iterator[str]:
 
 # A job goes first: it is known to hang by its GPUs, which `_cards` would mend.
 _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
-    _job: (What.HUNG_JOB, What.LOST_RANK),
+    _job: (What.HUNG_JOB, What.LOST_RANK, What.BUSY_RANK, What.DEADLOCK, What.IDLE_JOB),
     _cards: (What.XID, What.HANG, What.FAILING_RESET, What.STUCK, What.LAG, What.LOST_RANK),
     _canaries: (What.CANARY,),
     _weak_cards: (What.MISCALCULATE, What.SLOW),

@@ -1,4 +1,4 @@
-"""A training Job on sixteen nodes that hangs, and one whose ranks wait for a GPU that fell off the bus."""
+"""Training Jobs on sixteen nodes that wait for a rank: one at work, one asleep, one deadlocked and one lost."""
 
 import asyncio
 from collections.abc import Collection, Sequence
@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import ClassVar
 
-from gpumend.api import keys
 from gpumend.api.health import GpuHealth
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, read_incident
+from gpumend.detect.processes.stalls import WORKED_SAMPLES
 from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, Story, poll, records_of, seconds_between
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from gpumend.sandbox.jobs import training_job
+from gpumend.sandbox.ranks import How
 
 NODES = [f"node-{index}" for index in range(16)]
 POOL = {"pool": "training"}
@@ -27,12 +28,33 @@ class Hang:
     story: str
     culprit: str
     reason: IncidentReason
+    how: How | None = "sleeping"
+    """What the culprit's rank does. None if its GPU falls off the bus."""
+    proven: bool = False
 
 
 HANGS = (
+    Hang(
+        "busy-rank", "save", "15 ranks wait while rank 0 saves a checkpoint", NODES[0], IncidentReason.WORKING, "saving"
+    ),
     Hang("hung-job", "train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
     Hang(
-        "lost-rank", "tune", "15 ranks wait for one whose GPU fell off the bus", NODES[5], IncidentReason.HARDWARE_FAULT
+        "deadlock",
+        "lock",
+        "One rank is in a barrier that the other 15 skip",
+        NODES[7],
+        IncidentReason.HUNG,
+        "barrier",
+        proven=True,
+    ),
+    Hang(
+        "lost-rank",
+        "tune",
+        "15 ranks wait for one whose GPU fell off the bus",
+        NODES[5],
+        IncidentReason.HARDWARE_FAULT,
+        None,
+        proven=True,
     ),
 )
 
@@ -50,9 +72,6 @@ async def _pod_uids(sandbox: Sandbox, job: str) -> set[str]:
 
 async def _start(sandbox: Sandbox, hang: Hang) -> None:
     manifest = training_job(hang.job, len(NODES), POOL)
-    if hang.reason is IncidentReason.HARDWARE_FAULT:
-        # With a rank lost, the restart must not wait for this.
-        manifest["spec"]["template"]["metadata"] = {"annotations": {keys.STUCK_AFTER: "35m"}}
     await sandbox.api.create(JOBS.within(TEAM), manifest)
 
     async def running() -> bool:
@@ -63,17 +82,25 @@ async def _start(sandbox: Sandbox, hang: Hang) -> None:
         return True
 
     await poll(running)
+    await asyncio.sleep((WORKED_SAMPLES + 2) * sandbox.pace.probe)  # Only a job that has worked can be proven hung.
 
 
 def _strike(sandbox: Sandbox, hang: Hang) -> None:
-    for node in NODES:
+    for rank, node in enumerate(NODES):
         machine = sandbox.nodes[node].machine
+        machine.number_rank(0, rank, len(NODES))
         if node != hang.culprit:
             machine.break_gpu(0, Symptom.SPIN, Cure.EVICTION)
-        elif hang.reason is IncidentReason.HUNG:
-            machine.idle_rank(0)
+        elif hang.how:
+            machine.idle_rank(0, hang.how)
         else:
             machine.break_gpu(0, Symptom.LOST, Cure.REBOOT)
+
+
+def _resume(sandbox: Sandbox) -> None:
+    for machine in (sandbox.nodes[node].machine for node in NODES):
+        machine.resume_rank(0)
+        machine.treat(Cure.EVICTION)
 
 
 async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
@@ -83,24 +110,28 @@ async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
     status, job = incidents[0].status, await sandbox.api.get(JOBS.within(TEAM), hang.job) or {}
     evicted = len(old_pods - await _pod_uids(sandbox, hang.job))
     repaired = [node for node in NODES if await records_of(sandbox, node)]
+    works = hang.reason is IncidentReason.WORKING
     compared = {
         "incidents": (len(incidents), 1),
         "reason": (status.reason, hang.reason),
-        "phase": (status.phase, IncidentPhase.RESTARTED),
-        "suspects": ([suspect.node for suspect in status.suspects], [hang.culprit]),
-        "pods evicted": (evicted, len(NODES)),
+        "phase": (status.phase, IncidentPhase.ENDED if works else IncidentPhase.RESTARTED),
+        "proven": (bool(status.proven), hang.proven),
+        "suspects": ([suspect.node for suspect in status.suspects], [] if works else [hang.culprit]),
+        "pods evicted": (evicted, 0 if works else len(NODES)),
         "repaired nodes": (repaired, [hang.culprit] if hang.reason is IncidentReason.HARDWARE_FAULT else []),
         "failures that the Job counted": (job.get("status", {}).get("failed", 0), 0),
     }
     problems = [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
-    seconds = seconds_between(status.hung_since, status.finished_at)
-    row = Row(hang.job, status.reason, "one restart", str(evicted), seconds, status.phase.lower())
+    seconds = seconds_between(status.stalled_since, status.finished_at)
+    row = Row(
+        hang.job, status.reason, "left alone" if works else "one restart", str(evicted), seconds, status.phase.lower()
+    )
     return Result(row, problems, note=status.summary)
 
 
 @dataclass
 class HungJobs:
-    """The two jobs take turns on the same nodes."""
+    """The jobs take turns on the same nodes."""
 
     name: ClassVar[str] = "job"
     title: ClassVar[str] = "Jobs that hang"
@@ -115,7 +146,7 @@ class HungJobs:
         return HungJobs([hang for hang in self.hangs if hang.name in names])
 
     async def set_up(self, sandbox: Sandbox) -> None:
-        timers = {**manifests.SHORT_TIMERS["timers"], "jobRestart": "2s"}
+        timers = {**manifests.SHORT_TIMERS["timers"], "deadlockAfter": "1s"}
         spec = {**POLICY, "timers": timers, "priority": 1, "nodeSelector": {"matchLabels": POOL}}
         await sandbox.api.create(POLICIES, manifests.policy("training", spec))
         await asyncio.gather(*(sandbox.add_node(node, Machine(1), POOL) for node in NODES))
@@ -127,9 +158,15 @@ class HungJobs:
             repairs = await records_of(sandbox, hang.culprit)
             return any(status.phase.closed for status in statuses) and all(r.status.finished_at for r in repairs)
 
+        async def told() -> bool:
+            return any(each.status.verdict for each in await _incidents(sandbox, hang.job))
+
         old_pods = await _pod_uids(sandbox, hang.job)
         _strike(sandbox, hang)
         try:
+            if hang.reason is IncidentReason.WORKING:
+                await poll(told)  # It has outlasted stuckAfter.
+                _resume(sandbox)
             await poll(over)
         finally:
             self._results[hang.job] = await asyncio.shield(_result(sandbox, hang, old_pods))

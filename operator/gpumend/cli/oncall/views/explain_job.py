@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Model, Time
 from gpumend.api.incident import (
@@ -13,17 +15,22 @@ from gpumend.api.incident import (
     SuspectEvidence,
     SuspectPod,
 )
+from gpumend.api.ranks import RankGroup
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.oncall.incidents import FoundJob
+from gpumend.cli.oncall.views import stacks
 from gpumend.cli.oncall.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.oncall.views.node_summary import State
 from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
 from gpumend.observe.text import counted, sentence, some
+from gpumend.plan.job.status import cost, gpu_hours, summary
 
 MOST = 3
 _FINDINGS: dict[str, tuple[str, str]] = {
     IncidentReason.HUNG: ("is hung", "it was hung"),
     IncidentReason.HARDWARE_FAULT: ("has met a hardware fault", "it met a hardware fault"),
+    IncidentReason.IDLE: ("is idle", "it was idle"),
+    IncidentReason.WORKING: ("waits for a rank that works", "it waited for a rank that worked"),
 }
 _ONLY_STUCK = ("has GPUs that look stuck", "some of its GPUs looked stuck")
 _STATES = {
@@ -40,6 +47,13 @@ class IncidentDetails(JobSummary):
     nccl_problem: str | None
     restart: Restart | None
     finished_at: Time | None
+    verdict: str | None
+    proven: bool
+    stacks: list[RankGroup]
+    gpu_hours: float | None
+    """What it has cost so far."""
+    headline: str = Field(exclude=True)
+    """The summary, with how long it has been so."""
 
 
 class JobExplanation(Model):
@@ -54,7 +68,7 @@ class JobExplanation(Model):
     """If this job has no incident, the jobs that have an open one."""
 
 
-def _details(incident: GpuJobIncident) -> IncidentDetails:
+def _details(incident: GpuJobIncident, now: datetime) -> IncidentDetails:
     status = incident.status
     return IncidentDetails(
         **dict(summarize_job(incident)),
@@ -64,11 +78,16 @@ def _details(incident: GpuJobIncident) -> IncidentDetails:
         nccl_problem=status.nccl_problem,
         restart=status.restart,
         finished_at=status.finished_at,
+        verdict=status.verdict,
+        proven=bool(status.proven),
+        stacks=status.stacks or [],
+        gpu_hours=None if (hours := gpu_hours(status, now)) is None else round(hours, 3),
+        headline=summary(status, now) if status.stacks and not status.phase.closed else status.summary,
     )
 
 
 def explain_job(found: FoundJob) -> JobExplanation:
-    incidents = [_details(incident) for incident in found.incidents]
+    incidents = [_details(incident, found.now) for incident in found.incidents]
     current = max(1, sum(not each.phase.closed for each in incidents))
     return JobExplanation(
         time=found.now,
@@ -90,8 +109,8 @@ def _headline(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
         state, style = _STATES.get(incident.state, ("", WARN))
         screen.say((f"{incident.job} {present}{state}.", style))
     members = incident.members
-    if not incident.suspects:
-        screen.say(sentence(incident.summary))
+    if incident.stacks or not incident.suspects:
+        screen.say(sentence(incident.headline))
     elif incident.finding == IncidentReason.HUNG:
         wait = "waited" if incident.phase.closed else "waits" if members.stuck_pods == 1 else "wait"
         whom = some([suspect.pod for suspect in incident.suspects], 1)
@@ -100,6 +119,11 @@ def _headline(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
     if members.pods:
         size = f"{counted(members.pods, 'pod')} on {counted(members.nodes, 'node')}, {counted(members.gpus, 'GPU')}"
         facts.append(size + (f", {members.stuck_gpus:,} of them stuck." if members.stuck_gpus else "."))
+    if incident.gpu_hours is not None:
+        spent = cost(incident.gpu_hours)
+        facts.append(f"That cost {spent}." if incident.phase.closed else f"That has cost {spent} so far.")
+    if incident.proven:
+        facts.append("The hang is proven: nothing outside the job could end its wait.")
     for fact in facts:
         screen.say(fact)
 
@@ -118,8 +142,8 @@ def _suspect(suspect: SuspectPod, screen: Screen, *, everything: bool) -> None:
     screen.say((suspect.pod, "bold"), node, rank, gpu, indent=2)
     screen.say(sentence(suspect.reason), indent=4)
     if suspect.process:
-        # For a member that does not wait, the reason is what its process does.
-        if suspect.evidence != SuspectEvidence.NOT_WAITING:
+        # For a member that does not wait and whose line is not known, the reason is what its process does.
+        if suspect.place or suspect.evidence != SuspectEvidence.NOT_WAITING:
             screen.say(_process(suspect.process), indent=4)
         for frame in (suspect.process.kernel_stack or []) if everything else []:
             screen.say((f"> {frame}", FAINT), indent=4)
@@ -134,6 +158,7 @@ def _evidence(incident: IncidentDetails, screen: Screen, *, everything: bool) ->
         _suspect(suspect, screen, everything=everything)
     if incident.nccl_problem:
         screen.say(f"NCCL's status port was asked in vain: {incident.nccl_problem}", indent=2)
+    stacks.render(incident.stacks, screen, everything=everything)
     shown = {suspect.node for suspect in suspects[:most]}
     faults = [fault for fault in incident.faults if everything or fault.node not in shown]
     if faults:
@@ -168,8 +193,8 @@ def _no_incident(found: JobExplanation, screen: Screen) -> None:
     where = f"namespace {found.namespace}" if found.namespace else "any namespace"
     screen.say((f"{found.job} has no incident in {where}.", GOOD))
     screen.say(
-        "One is opened for a hardware fault under a job's pod, and when the GPUs of a job on several nodes have"
-        " been stuck for some minutes. A stuck pod on its own gets the Event GpuStuck."
+        "One is opened for a hardware fault under a job's pod, and when its ranks have hung for a minute or been"
+        " idle for ten. A stuck pod that is part of no job gets the Event GpuStuck."
     )
     if found.other_jobs:
         screen.heading(f"These have an open incident: {some(found.other_jobs)}.", "")

@@ -12,14 +12,20 @@ _ONLY_REPORTED = (
     JobWait.OTHERS_WORKING,
     JobWait.CANNOT_TELL,
     JobWait.FEW_STUCK,
+    JobWait.IDLE,
+    JobWait.NOT_STARTED,
     JobWait.WORKLOAD_PROTECTED,
     JobWait.NO_POLICY,
 )
-_BY_HAND = "If it does hang, its owner has to restart it."
+_RESTART = PLUGIN + " restart {job}"
+_BY_HAND = "If you have seen enough, restart it yourself."
+_OFFERS_RESTART = (JobWait.OBSERVING, JobWait.OWN_TIMEOUTS, JobWait.IDLE, JobWait.CANNOT_TELL, JobWait.FEW_STUCK)
 _ADVICE: dict[str, tuple[str, str | None]] = {
     JobWait.APPROVAL: ("Approve the restart, or leave the job as it is.", PLUGIN + " approve {job}"),
-    JobWait.OBSERVING: (f"gpumend will not restart it. {_BY_HAND}", None),
-    JobWait.WORKLOAD_PROTECTED: (f"gpumend will not restart it. {_BY_HAND}", None),
+    **dict.fromkeys(_OFFERS_RESTART, (f"gpumend will not restart it. {_BY_HAND}", _RESTART)),
+    JobWait.OWN_TIMEOUTS: (_BY_HAND, _RESTART),
+    JobWait.OTHERS_WORKING: ("Ask its owner whether that rank should take this long. If not, restart it.", _RESTART),
+    JobWait.WORKLOAD_PROTECTED: ("gpumend will not restart it. If it does hang, its owner has to.", None),
     JobWait.NO_POLICY: ("Let a policy cover all of the job's nodes, or have its owner restart it.", None),
     JobWait.PAUSED: ("Lift the pause, if its reason is gone.", None),
     JobWait.RESTART_LIMIT: ("Restarts do not cure it. Its owner has to look at the suspect.", None),
@@ -42,7 +48,7 @@ class JobSummary(Model):
     state: State
     phase: IncidentPhase
     finding: str
-    """Hung; Stuck, if some of its GPUs are and it is not known to be hung; or HardwareFault."""
+    """Hung, Idle, Working or HardwareFault; or Stuck, if some of its GPUs are and it is not known to be hung."""
     summary: str
     suspects: list[SuspectPod]
     members: Members
@@ -69,14 +75,16 @@ def _finding(incident: GpuJobIncident) -> str:
     status = incident.status
     if status.hung_since:
         return IncidentReason.HUNG
-    return IncidentReason.HARDWARE_FAULT if status.reason == IncidentReason.HARDWARE_FAULT else "Stuck"
+    return "Stuck" if status.reason in ("", IncidentReason.HUNG) else status.reason
 
 
 def _advice(incident: GpuJobIncident) -> Advice | None:
     wait = incident.status.waiting
     if wait is None or wait.reason not in _ADVICE or incident.status.phase.closed:
         return None
-    if not wait.needs_person and not (wait.reason == JobWait.OBSERVING and incident.status.hung_since):
+    if not wait.needs_person and not (
+        wait.reason in _OFFERS_RESTART and (incident.status.verdict or incident.status.hung_since)
+    ):
         return None
     text, command = _ADVICE[wait.reason]
     if command:
@@ -100,7 +108,7 @@ def summarize_job(incident: GpuJobIncident) -> JobSummary:
         members=status.members,
         reason=wait.reason if wait else status.phase,
         message=(wait.summary or wait.message) if wait else status.message or "",
-        since=status.hung_since or status.started_at or incident.metadata.creation_timestamp,
+        since=status.hung_since or status.stalled_since or status.started_at or incident.metadata.creation_timestamp,
         until=wait.until if wait else None,
         advice=_advice(incident),
     )

@@ -7,6 +7,7 @@ from gpumend.api import keys
 from gpumend.api.base import span
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import Wait, WaitReason
+from gpumend.plan.job.grouping import Lineage, hosts_work_of_others
 from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.triage import FaultResponse
@@ -37,6 +38,8 @@ def _protection(repair: Repair, pod: PodFacts, treatment: FaultResponse) -> Wait
 
     if treatment.stuck and pod.stuck_after == "never":
         return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} has {keys.STUCK_AFTER}: never")
+    if treatment.stuck and not pod.stuck_after and (host := hosts_work_of_others(Lineage.of_facts(pod))):
+        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} is {host}, so it is only reported")
     if pod.owner is None:
         message = f"{pod.path} looks stuck, and has no owner that would start it again"
         return ask(WaitReason.WORKLOAD_PROTECTED, message) if treatment.stuck else None
