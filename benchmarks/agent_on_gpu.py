@@ -2,8 +2,10 @@
 
 usage: python -m benchmarks.agent_on_gpu     (needs an idle NVIDIA GPU and PyTorch; takes eight minutes)
        python -m benchmarks.agent_on_gpu --full-power     (six minutes; exits 1 on a fault, or above a target)
+       python -m benchmarks.agent_on_gpu --cost-only     (two minutes; leaves out the training's speed)
 
-The agent runs against the sandbox's API server and is allowed no action, so it only reads.
+The agent runs against the sandbox's API server and is allowed no action, so it only reads. A stand-in for the kubelet
+says that a pod has the GPU.
 """
 
 import asyncio
@@ -26,6 +28,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.resources import HEALTHS, NODES
 from gpumend.sandbox.control_plane import ControlPlane
 from gpumend.sandbox.processes import free_port
+from tests.node import kubelet
 
 GPUMEND = [sys.executable, "-c", "from gpumend.cli.main import main; main()"]
 # It logs in as in a pod, with HOME standing in for the service account's directory.
@@ -76,6 +79,11 @@ def _cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # clock_getcpuclockid: exact, and includes threads that have ended
 
 
+def _ticks_of_ended_children(pid: int) -> int:
+    """Reading a stack starts a child, and nothing else does while a GPU works."""
+    return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[13:15]))
+
+
 def _megabytes(pid: int) -> float:
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith("Rss:")) * 1024 / 1e6
@@ -83,13 +91,19 @@ def _megabytes(pid: int) -> float:
 
 @asynccontextmanager
 async def _agent(plane: ControlPlane, api: Api, options: list[str]) -> AsyncIterator[list[int]]:
-    """Its pid and its NVML child's, once it has reported a GPU."""
+    """Its pid and its NVML child's, once it has reported the pod on its GPU."""
     command = [*AGENT, "--node", NODE, "--metrics-address", f"127.0.0.1:{free_port()}", *options]
     in_pod = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": plane.server.rpartition(":")[2]}
-    with subprocess.Popen(command, env=os.environ | plane.environment | in_pod | {"KUBECONFIG": ""}) as process:
+    command += ["--kubelet-root", str(plane.directory)]
+    with (
+        kubelet.serving(plane.directory) as pods,
+        subprocess.Popen(command, env=os.environ | plane.environment | in_pod | {"KUBECONFIG": ""}) as process,
+    ):
+        listed = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
+        pods.append(kubelet.pod("training", "nvidia.com/gpu", listed.split()[0]))
         try:
             async with asyncio.timeout(60):
-                while not ((await api.get(HEALTHS, NODE) or {}).get("status", {}).get("gpus")):
+                while not ((await api.get(HEALTHS, NODE) or {}).get("status", {}).get("gpus") or [{}])[0].get("pods"):
                     if process.poll() is not None:
                         raise RuntimeError("the agent stopped")
                     await asyncio.sleep(0.5)
@@ -143,9 +157,11 @@ async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str
             await asyncio.sleep(1)
     async with _agent(plane, api, options) as family:
         before = {pid: _cpu_seconds(pid) for pid in family}
+        ticks = _ticks_of_ended_children(family[0])
         await asyncio.sleep(COST_SECONDS)
+        ticks = _ticks_of_ended_children(family[0]) - ticks
         cpu = [round(100 * (_cpu_seconds(pid) - before[pid]) / COST_SECONDS, 3) for pid in family]
-        slowdowns = await _slowdowns(steps, family)
+        slowdowns = [] if "--cost-only" in sys.argv else await _slowdowns(steps, family)
         rss = [round(_megabytes(pid), 1) for pid in family]
         status = (await api.get(HEALTHS, NODE) or {})["status"]
     return {
@@ -154,8 +170,10 @@ async def _compare(plane: ControlPlane, api: Api, steps: Path, options: list[str
         "faults": [fault["id"] for fault in status.get("faults", [])],
         "rss_megabytes_agent_and_child": rss,
         "percent_of_a_core_agent_and_child": cpu,
-        "training_slowdown_percent": round(statistics.mean(slowdowns), 3),
-        "two_standard_errors": round(2 * statistics.stdev(slowdowns) / len(slowdowns) ** 0.5, 3),
+        "ticks_of_stack_readers": ticks,
+        "stalls": list(status.get("stalls", {})),
+        "training_slowdown_percent": round(statistics.mean(slowdowns), 3) if slowdowns else None,
+        "two_standard_errors": round(2 * statistics.stdev(slowdowns) / len(slowdowns) ** 0.5, 3) if slowdowns else None,
     }
 
 
@@ -218,7 +236,7 @@ async def measure(agent_options: list[str], *, full_power: bool = False) -> dict
 
 
 if __name__ == "__main__":
-    options = [word for word in sys.argv[1:] if word != "--full-power"]
+    options = [word for word in sys.argv[1:] if word not in ("--full-power", "--cost-only")]
     result = asyncio.run(measure(options, full_power="--full-power" in sys.argv))
     print(json.dumps(result, indent=2))
     sys.exit(not result.get("passed", True))

@@ -75,7 +75,7 @@ FIGURES = [
         "repairAtATenth.operatorCpuMs",
     ),
     Figure("A hang of a fifth of the fleet", "hang.incidents", "incident", 1),
-    Figure("Its last fault to its named suspect", "hang.lastFaultToIncidentSeconds", "s", 10),
+    Figure("Its last report to its grouped stacks", "hang.lastFaultToIncidentSeconds", "s", 10),
     Figure("Its incident", "hang.incidentWrites", "writes", 20),
     Figure("Its nodes", "hang.cordonedMembers", "cordoned", 0),
     Figure("An Xid elsewhere meanwhile, slowest cordon", "hang.slowestCordonElsewhereSeconds", "s", 1),

@@ -1,4 +1,4 @@
-"""A job on many of the bulk nodes hangs, and meanwhile GPUs fail elsewhere."""
+"""A job with eight ranks on each of many bulk nodes hangs, and meanwhile GPUs fail elsewhere."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from benchmarks import bulk
 from gpumend.api.base import timestamp
-from gpumend.kube.resources import INCIDENTS, JOBS, NODES, PODS
+from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, NODES, PODS
 from gpumend.sandbox import manifests
 from gpumend.sandbox.jobs import training_job
 
@@ -16,7 +16,7 @@ WATCHED_FOR = 35
 
 
 async def _start_job(api, nodes):
-    """One pod with eight GPUs on each node. They are made here, since the Job controller would take minutes."""
+    """One pod on each node, made here since the Job controller would take minutes. Returns their UIDs by node."""
     manifest = training_job("training", len(nodes), {}, 8, managedBy="gpumend.dev/benchmark")
     job = await api.create(JOBS.within("team"), manifest)
     owner = {"apiVersion": "batch/v1", "kind": "Job", **{key: job["metadata"][key] for key in ("name", "uid")}}
@@ -27,15 +27,52 @@ async def _start_job(api, nodes):
 
     async def add_pod(node):
         pod = {"metadata": {"name": f"training-{node}-0", **shared}, "spec": manifests.pod_spec(8, nodeName=node)}
-        await api.create(PODS.within("team"), pod)
+        uids[node] = (await api.create(PODS.within("team"), pod))["metadata"]["uid"]
+        agent = {"version": "bench", "features": ["Activity", "Stalls"]}
+        await api.patch(HEALTHS, node, {"status": {"agent": agent}}, subresource="status")
 
+    uids = {}
     await bulk.each(add_pod, nodes)
+    return uids
 
 
-def _stuck(node, began):
-    fault = {"kind": "StuckUtilization", "severity": "Critical", "remedy": "RestartWorkload", "source": "Probe"}
-    fault |= {"bootID": f"boot-{node}", "firstSeen": began, "message": "busy for 5m without progress"}
-    return [{**fault, "id": f"{pci}/StuckUtilization", "pci": pci} for pci in bulk.GPUS]
+def _stall(node, number, size, began):
+    """What the agent of the job's node of this number lists. The job's last rank sleeps, and all others wait."""
+    waits, sleeps = (
+        {"state": "Waiting", "spins": True, "stackDigest": "a" * 12},
+        {"state": "Still", "stackDigest": "b" * 12},
+    )
+    numbers = enumerate(range(8 * number, 8 * number + 8))
+    ranks = [
+        {"pid": 10 + local, "rank": rank, "worldSize": size, "gpu": bulk.GPUS[local]}
+        | (sleeps if rank == size - 1 else waits)
+        for local, rank in numbers
+    ]
+    times = dict.fromkeys(("since", "quietSince", "unchangedSince"), began)
+    stuck = [rank["gpu"] for rank in ranks if rank.get("spins")]
+    return {"pod": f"team/training-{node}-0", **times, "worked": True, "stuckGpus": stuck, "ranks": ranks}
+
+
+def _stacks(pid, *, sleeps):
+    place = "data.py:88" if sleeps else "train.py:212"
+    frames = [f"/app/{place} in step", *(f"/app/trainer/module_{depth}.py:{depth} in run" for depth in range(11))]
+    return {"pid": pid, "stack": {"place": place, "frames": frames, "libraryFrames": frames}}
+
+
+async def _answer_queries(api, version, last_node):
+    """Stands in for the agents of the job's nodes."""
+    async for event in api.watch(HEALTHS, version):
+        body = event["object"]
+        node, stored = body["metadata"].get("name"), body.get("status", {}).get("activity", {})
+        queries = {key: query for key, query in body.get("spec", {}).get("queries", {}).items() if query["id"]}
+        answers = dict.fromkeys(stored.keys() - queries.keys())
+        for key, query in queries.items():
+            if stored.get(key, {}).get("id") != query["id"]:
+                (pod,) = query["pods"]
+                stacks = [_stacks(pid, sleeps=(node, pid) == (last_node, 17)) for pid in pod.get("stacksOf", [])]
+                answers[key] = {"id": query["id"], "pods": [{"uid": pod["uid"], "watched": True, "stacks": stacks}]}
+        if answers:
+            await api.patch(HEALTHS, node, {"status": {"activity": answers}}, subresource="status")
 
 
 async def _note_writes(api, version, writes):
@@ -44,14 +81,17 @@ async def _note_writes(api, version, writes):
             writes.append((time.perf_counter(), event["object"]))
 
 
-async def _hang(api, witness, nodes, elsewhere):
-    """All but the last of `nodes` wait for it. The GPUs of `elsewhere` fail at even steps of that, and just after."""
+async def _hang(api, witness, uids, elsewhere):
+    """The job's nodes report their stalls. The GPUs of `elsewhere` fail at even steps of that, and just after."""
+    nodes = sorted(uids)
     writes, cordons = [], []
     version = (await api.request("GET", INCIDENTS.path(), params={"limit": "1"}))["metadata"]["resourceVersion"]
     watch = asyncio.create_task(_note_writes(api, version, writes))
+    version = (await api.request("GET", HEALTHS.path(), params={"limit": "1"}))["metadata"]["resourceVersion"]
+    agents = asyncio.create_task(_answer_queries(api, version, nodes[-1]))
     await witness.start(NODES)
-    started, began = time.perf_counter(), timestamp(datetime.now(UTC) - timedelta(minutes=5))
-    waiting, failing = nodes[:-1], iter(elsewhere)
+    started, began = time.perf_counter(), timestamp(datetime.now(UTC) - timedelta(seconds=45))
+    waiting, failing = nodes, iter(elsewhere)
     moments = set(waiting[:: -(len(waiting) // XIDS_MEANWHILE + 1)])
 
     async def fail_elsewhere(node):
@@ -61,7 +101,8 @@ async def _hang(api, witness, nodes, elsewhere):
         return await witness.first(node, "cordoned", struck) - struck, written - struck
 
     async def get_stuck(node):
-        await bulk.write_faults(api, node, _stuck(node, began))
+        stall = _stall(node, nodes.index(node), 8 * len(nodes), began)
+        await api.patch(HEALTHS, node, {"status": {"stalls": {uids[node]: stall}}}, subresource="status")
         if node in moments:
             cordons.append(asyncio.create_task(fail_elsewhere(next(failing))))
 
@@ -69,8 +110,13 @@ async def _hang(api, witness, nodes, elsewhere):
     last_fault = time.perf_counter()
 
     def named_at():
-        named = (at for at, body in writes if [s["node"] for s in body["status"].get("suspects", [])] == nodes[-1:])
-        return next(named, None)
+        for at, body in writes:
+            groups = [
+                (each["count"], each.get("stack", {}).get("place")) for each in body.get("status", {}).get("stacks", [])
+            ]
+            if groups == [(1, "data.py:88"), (8 * len(nodes) - 1, "train.py:212")]:
+                return at
+        return None
 
     async with asyncio.timeout(100):
         while named_at() is None:
@@ -78,6 +124,7 @@ async def _hang(api, witness, nodes, elsewhere):
     slowest, its_write = max(await asyncio.gather(*cordons))
     await asyncio.sleep(WATCHED_FOR)
     watch.cancel()
+    agents.cancel()
     return {
         "nodes": len(nodes),
         "incidents": len({body["metadata"]["uid"] for _, body in writes}),
@@ -92,7 +139,7 @@ async def _hang(api, witness, nodes, elsewhere):
 async def measure(bench, count):
     await bench.need_operator()
     nodes, elsewhere = bench.take(count), bench.take(XIDS_MEANWHILE)
-    await _start_job(bench.api, nodes)
+    uids = await _start_job(bench.api, nodes)
     await bench.quiet(bench.operator)
     await bench.quiet_control_plane()
-    return await _hang(bench.api, bench.witness, nodes, elsewhere)
+    return await _hang(bench.api, bench.witness, uids, elsewhere)

@@ -12,14 +12,14 @@ from gpumend.sandbox.jobs import training_job
 
 RANKS = 2
 """A Job's controller waits ten seconds before it replaces one pod, and twice as long for each further one."""
-STUCK_AFTER, JOB_RESTART = 8, 1
-"""The policy's timers, in seconds. As by default, the first is well over the agent's own time to see a hang."""
+STUCK_AFTER = 8
+"""The policy's timer, in seconds. As by default, it is well over the agent's own time to see a hang."""
 
 
 async def _start_job(bench):
     """On nodes of its own, whose agents see a hang in seconds."""
     box = bench.box
-    timers = {"stuckAfter": f"{STUCK_AFTER}s", "jobRestart": f"{JOB_RESTART}s"}
+    timers = {"stuckAfter": f"{STUCK_AFTER}s"}
     await bench.add_policy("ranks", mode="Enforce", timers=timers)
     await bench.witness.start(PODS)
     usual, box.pace = box.pace, QUICK
@@ -44,10 +44,9 @@ async def _reported_start(bench, node):
     """When the node's hang began by its agent's report, which is what the policy's timer runs from."""
 
     async def reported():
-        faults = (await _health(bench, node)).faults
-        return faults if len(faults) == len(node.machine.gpus) else None
+        return (await _health(bench, node)).stalls
 
-    began = max(fault.first_seen for fault in await until("the stuck GPUs", reported))
+    began = max(stall.quiet_since for stall in (await until("the stalled pod", reported)).values())
     return time.perf_counter() - (datetime.now(UTC) - began).total_seconds()
 
 
@@ -63,8 +62,7 @@ async def measure(bench):
     began = max([await _reported_start(bench, node) for node in waiting])
     gone = {node.name: await bench.witness.first(node.name, "pod gone", struck) for node in nodes}
     running = max([await bench.witness.first(name, "job running", after) for name, after in gone.items()])
-    timers = STUCK_AFTER + JOB_RESTART
     return {
-        "ownShareMs": round(1000 * (max(gone.values()) - began - timers)),
-        "faultToRunningMs": round(1000 * (running - began - timers)),
+        "ownShareMs": round(1000 * (max(gone.values()) - began - STUCK_AFTER)),
+        "faultToRunningMs": round(1000 * (running - began - STUCK_AFTER)),
     }

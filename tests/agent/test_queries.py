@@ -1,9 +1,11 @@
 """The agent's answers to the operator's queries, against the real API server."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 
+from gpumend.agent import activity
 from gpumend.agent.activity import Answerer
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import HealthStatus, read_health
@@ -88,6 +90,18 @@ def test_gpus_are_unknown_while_nvml_hangs(node):
     node.cluster.call(node.machine.break_gpu, 0, Symptom.HANG, Cure.RESET)
     node.until(lambda status: status.driver.state == "Unavailable")
     assert uses(ask(node, "1")) == ["Unknown", "Unknown"]
+
+
+def test_stacks_are_sent_only_when_asked_for_and_erased_if_nobody_collects_them(node, monkeypatch):
+    monkeypatch.setattr(activity, "STACKS_STAY_SECONDS", 3)
+    node.machine.idle_rank(0, "barrier")
+    node.start(pace=replace(PACE, stall_after=0.6))
+    assert list(node.until(lambda status: status.stalls).stalls) == ["uid-0"]
+    ask(node, "1")
+    assert "train.py" not in str(node.raw())
+    (stacks,) = ask(node, "2", pods=[PODS[0] | {"stacksOf": [4]}]).pods[0].stacks
+    assert stacks.stack.place == "train.py:231"
+    assert node.until(lambda status: not status.activity["job"].pods[0].stacks).activity["job"].id == "2"
 
 
 def answer_of(host, *, may_connect=True, let_go=None):

@@ -5,11 +5,9 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import grpc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,24 +17,10 @@ from gpumend.node import podresources
 from gpumend.node.deadline import within
 from gpumend.node.host import GpuWorkload
 from gpumend.node.procfs import processes
+from tests.node.kubelet import pod, serving
 from tests.node.machine import POD, Machine, gpu
 
 A, B = gpu(0), gpu(1, mig_uuids=("MIG-77",))
-
-
-def field(number: int, value: str | bytes) -> bytes:
-    data = value.encode() if isinstance(value, str) else value
-    length = [len(data)] if len(data) < 128 else [len(data) & 127 | 128, len(data) >> 7]
-    return bytes([number << 3 | 2, *length]) + data
-
-
-def pod(name: str, resource: str, device: str) -> bytes:
-    if resource.endswith(".com"):
-        given = field(5, field(2, "claim") + field(4, field(2, resource) + field(3, "pool") + field(4, device)))
-    else:
-        given = field(2, field(1, resource) + field(2, device))
-    unknown_fields = bytes([9 << 3, 0x96, 1, 10 << 3 | 5, 0, 0, 0, 0])
-    return field(1, field(1, name) + field(2, "ns") + field(3, field(1, "c" * 130) + unknown_fields + given))
 
 
 @pytest.fixture
@@ -50,17 +34,8 @@ def machine() -> Iterator[Machine]:
 @pytest.fixture
 def kubelet(machine) -> Iterator[list[bytes]]:
     """The pods that it lists. It is where k0s has it."""
-    pods: list[bytes] = []
-    methods = {"List": grpc.unary_unary_rpc_method_handler(lambda request, context: b"".join(pods))}
-    server = grpc.server(
-        ThreadPoolExecutor(1), [grpc.method_handlers_generic_handler("v1.PodResourcesLister", methods)]
-    )
-    directory = machine.root / "var/lib/k0s/kubelet/pod-resources"
-    directory.mkdir(parents=True)
-    server.add_insecure_port(f"unix:{directory}/kubelet.sock")
-    server.start()
-    yield pods
-    server.stop(0).wait()
+    with serving(machine.root / "var/lib/k0s/kubelet") as pods:
+        yield pods
 
 
 def usage(host) -> Usage:

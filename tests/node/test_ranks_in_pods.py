@@ -173,3 +173,11 @@ def test_a_bad_port_costs_only_that_evidence(job, behaviour, answer, seconds, wo
     assert words in report.problem
     assert report.suspects == []
     assert peak < 8 << 20
+
+
+@pytest.mark.parametrize(("factor", "seconds"), [("", 12), ("2", 24), ("1000", 30), ("0.1", 12), ("nan", 12)])
+def test_the_port_gets_as_long_as_nccl_may_take(job, monkeypatch, factor, seconds):
+    started, child = [], ask.Child
+    monkeypatch.setattr(ask, "Child", lambda command: started.append(command) or child(command))
+    job.ask(job.start("new", recorded("two-ranks-asleep.json"), NCCL_RAS_TIMEOUT_FACTOR=factor))
+    assert f"{seconds:.1f}" in started[0]

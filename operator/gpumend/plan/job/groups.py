@@ -101,7 +101,7 @@ def doing(group: RankGroup, lasted: str = "") -> str:
 
 def summary(groups: Sequence[RankGroup], total: int, lasted: str = "") -> str:
     """Who waits for whom, in one line. `total` is the number of ranks, and `lasted` how long this has been so."""
-    first, rest = groups[0], max(groups[1:], key=lambda group: group.count, default=None)
+    first, rest = groups[0], max(groups[1:], key=lambda g: (g.state == RankState.WAITING, g.count), default=None)
     timed = bool(lasted) and first.state == RankState.STILL and first.stack is not None
     everyone = first.count == total > 1
     parts = [f"{f'all {total:,} ranks' if everyone else who(first)} {doing(first, lasted)}"]

@@ -210,8 +210,8 @@ class Membership:
 
     @cached_property
     def half_stalled(self) -> bool:
-        stalled = sum(self._reported_gpus.get(member.pod.uid, 0) for member in self.ranks)
-        return stalled > 0 and 2 * stalled >= sum(map(self.gpus, self.ranks))
+        stalled, alive = sum(self._reported_gpus.values()), (m for m in self.judged if m.pod.uid not in self._dead)
+        return stalled > 0 and 2 * stalled >= sum(map(self.gpus, alive))
 
     # Who is gone.
 

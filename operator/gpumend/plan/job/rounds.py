@@ -15,6 +15,8 @@ FRESH_FOR = timedelta(seconds=30)
 """No pod is evicted on an older look."""
 ASK_AGAIN_AFTER = timedelta(minutes=5)
 """For an answer that does not stay current by itself, as an older agent's does not."""
+LISTED_WITHIN = timedelta(minutes=1)
+"""By then an agent has listed a pod that it was asked about and that makes no progress."""
 SAMPLED_NODES = 8
 MOST_PODS = 64
 
@@ -38,9 +40,12 @@ def answer_for(view: JobSnapshot, asked: QueryRound, member: Member) -> PodActiv
 
 
 def gpu_works(job: Membership, asked: QueryRound, member: Member) -> bool:
+    """Whether a GPU of the member worked when its agent answered, or has since."""
     answer = answer_for(job.view, asked, member)
-    works = answer is not None and any(gpu.use == GpuUse.WORKING for gpu in answer.gpus)
-    return works and member.pod.uid not in job.stalls
+    if answer is None or member.pod.uid in job.stalls:
+        return False
+    would_be_listed = bool(answer.watched) and job.view.now >= asked.started_at + LISTED_WITHIN
+    return would_be_listed or any(gpu.use == GpuUse.WORKING for gpu in answer.gpus)
 
 
 def awaited(job: Membership, asked: QueryRound) -> bool:
