@@ -71,8 +71,9 @@ def test_a_name_plays_its_incident_or_its_group():
     assert played() == (names, names[:1])
     for name in names:
         assert played(name) == ([name], [name])
-    assert played("job") == (["hung-job", "lost-rank"], ["hung-job"])
-    assert played("job", "heat") == (["heat", "hung-job", "lost-rank"], ["heat"])
+    jobs = ["busy-rank", "hung-job", "deadlock", "lost-rank"]
+    assert played("job") == (jobs, jobs[:1])
+    assert played("job", "heat") == (["heat", *jobs], ["heat"])
 
 
 @pytest.mark.parametrize(("wrong", "meant"), [("haet", "heat"), ("gpu-2", "stuck")])

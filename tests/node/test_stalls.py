@@ -179,7 +179,8 @@ int main(int count, char **words, char **environment) {
     printf("[{\"thread_name\":\"MainThread\",\"frames\":[");
     tell_lines("/proc/self/status");
     tell_lines("/proc/self/net/dev");
-    tell(access("/etc", F_OK) && access("/run", F_OK) && access("/proc/1/root/etc", F_OK) ? "Files: none" : "Files: some");
+    int none = access("/etc", F_OK) && access("/run", F_OK) && access("/proc/1/root/etc", F_OK);
+    tell(none ? "Files: none" : "Files: some");
     tell(*environment ? "Variables: some" : "Variables: none");
     getrlimit(RLIMIT_DATA, &limit);
     tell(limit.rlim_cur < 1 << 30 ? "Memory: capped" : "Memory: unlimited");

@@ -1,6 +1,7 @@
 """Metrics of what spans nodes or lies beyond the GPUs: jobs, shared incidents, `expect`, ports and checks."""
 
 import urllib.request
+from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
@@ -64,11 +65,16 @@ def test_a_job_counts_as_stuck_until_its_restart_begins_and_its_cost_once():
     registry, before = CollectorRegistry(), IncidentStatus()
     counters = job_metrics.JobMetrics(registry)
     for incident in (waits, restarting, ended):
-        for notice in job_notices(before, incident):
+        for notice in job_notices(before, incident, datetime.now(UTC)):
             counters.on_job_notice(notice)
         before = incident.status
     found = list(registry.collect())
-    assert samples(found, "job_incidents_total", "reason") == {("Hung",): 1, ("HardwareFault",): 0}
+    assert samples(found, "job_incidents_total", "reason") == {
+        ("Hung",): 1,
+        ("HardwareFault",): 0,
+        ("Idle",): 0,
+        ("Working",): 0,
+    }
     assert samples(found, "job_restarts_total") == {(): 1}
     assert round(samples(found, "hung_gpu_seconds_total")[()] / 8192) == 1800
 

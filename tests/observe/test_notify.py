@@ -126,10 +126,10 @@ def test_a_job_of_a_thousand_nodes_is_one_line_that_names_the_suspect(receiver, 
     ended = read_incident(hung("ml", phase="Restarted", finishedAt=ago(seconds=0), message="evicted", waiting=None))
 
     async def scene(tell, until):
-        for each in job_notices(IncidentStatus(), waits):
+        for each in job_notices(IncidentStatus(), waits, datetime.now(UTC)):
             tell(each)
         await until(lambda count: count("sent") == 2)
-        for each in job_notices(waits.status, ended):
+        for each in job_notices(waits.status, ended, datetime.now(UTC)):
             tell(each)
         await until(lambda count: count("sent") == 3)
 

@@ -42,7 +42,7 @@ policies = some(
     drain=every_field_of(
         Drain, onTimeout=st.sampled_from(["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"])
     ),
-    timers=every_field_of(Timers),
+    timers=every_field_of(Timers, deadlockAfter=durations, idleAfter=durations),
     limits=every_field_of(Limits, hardwareEpisodes=st.sampled_from([2, LARGEST_COUNT])),
     maintenanceWindows=st.lists(
         st.fixed_dictionaries(

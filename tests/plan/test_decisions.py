@@ -113,7 +113,7 @@ def test_the_reset_limit_is_for_one_gpu_and_one_day():
 def test_a_stuck_workload_waits_uncordoned_for_35_minutes_or_its_own_annotation():
     world = World(budget=ROOMY)
     for node, annotation in (("n0", None), ("n1", "10m"), ("n2", "ten minutes")):
-        world.boxes[node].pods = [Pod("job", GPUS[0], annotation=annotation, owner=f"Job/{node}")]
+        world.boxes[node].pods = [Pod("job", GPUS[0], annotation=annotation, owner=f"Deployment/{node}")]
         world.fault(node, cure="RestartWorkload")
     world.run(34, 34)
     assert (waiting(world), cordoned(world), steps(world, "n1")) == (

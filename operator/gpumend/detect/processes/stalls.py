@@ -153,8 +153,10 @@ class PodTracker:
 
     @property
     def waits_for_own_rank(self) -> bool:
-        """Whether its world has a rank here that works."""
-        return any(rank.activity.state == RankState.WORKING and rank.activity.world_size for rank in self.ranks)
+        """Whether a numbered rank here works, and not just a server's front end that has its engine's number."""
+        ranks = [rank.activity for rank in self.ranks if rank.activity.rank is not None]
+        spinning = {rank.rank for rank in ranks if rank.spins}
+        return any(rank.state == RankState.WORKING and rank.rank not in spinning for rank in ranks)
 
     def _patience(self) -> float:
         # The operator must hear of a spin before it is a fault, to say whether another pod of the job works.

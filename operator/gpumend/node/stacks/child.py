@@ -121,7 +121,8 @@ def _dump(program: int, pid: int, own: int, null: int) -> bytes:
 
 def _threads(answer: bytes) -> list[list[tuple[str, int, str]]]:
     """The stacks, with the main thread's first. py-spy lists the oldest thread last."""
-    threads = sorted(json.loads(answer)[::-1], key=lambda thread: thread["thread_name"] != "MainThread")
+    oldest_first = json.loads(answer)[::-1]
+    threads = sorted(oldest_first, key=lambda thread: thread["thread_name"] != "MainThread")
     return [
         [
             (str(frame["filename"])[-LONGEST_NAME:], int(frame["line"]), str(frame["name"])[-LONGEST_NAME:])

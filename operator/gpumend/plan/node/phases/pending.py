@@ -116,7 +116,7 @@ def _reason_to_cancel(repair: Repair) -> tuple[str, str] | None:
     if not repair.responses:
         return "NothingToRepair", "no fault calls for a repair any more"
     if all(fault.id in view.job_faults for fault in status.faults):
-        return "PartOfJob", "its pod is part of a job on several nodes, which is dealt with as a whole"
+        return "PartOfJob", "its pod is part of a job, which has an incident of its own"
     # A reboot, or a GpuHealth that was deleted, hides a fault without curing it.
     hidden = view.health is None or (status.boot_id != view.boot_id and repair.urgency is not Urgency.WORKLOAD)
     hidden = hidden and not all(fault.source in node_faults.SOURCES for fault in status.faults)
