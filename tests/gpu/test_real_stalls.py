@@ -10,6 +10,7 @@ import pytest
 
 from gpumend.agent.intervals import Intervals
 from gpumend.api.ranks import Verdict
+from gpumend.api.vocabulary import Kind
 from gpumend.cli.check import find_libraries
 from gpumend.node.nvml.prober import Prober
 from tests.gpu.torchrun import line_of, torchrun
@@ -56,7 +57,7 @@ def test_three_minutes_of_work_on_rank_0_are_no_fault_and_never_a_hang(case, tmp
                 verdicts += [watched.judged()[0].verdict] if watched.stall else []
             print(watched.judged()[1], len(watched.stack_reads), "stacks were read")
             # This is what keeps the spinning GPU from becoming a fault after five minutes.
-            assert watched.monitor.stalls.excused_gpus == set(watched.stall.stuck_gpus) != set()
+            assert (Kind.STUCK_UTILIZATION, watched.stall.stuck_gpus[0]) in watched.monitor.stalls.excused
         return verdicts
 
     verdicts = asyncio.run(scenario())

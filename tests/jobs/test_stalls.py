@@ -30,8 +30,8 @@ def probes(job, count):
         eventually(lambda m=monitors, b=before: all(x.last_probe is not y for x, y in zip(m, b, strict=True)))
 
 
-def working(pool, ranks):
-    job = Training(pool, ranks)
+def working(pool, ranks, gpus=1):
+    job = Training(pool, ranks, gpus=gpus)
     probes(job, 5)
     return job
 
@@ -57,7 +57,7 @@ def test_a_deadlock_is_proven_and_its_stacks_outlive_the_restart(cluster, pool):
 @pytest.mark.promise(13)
 def test_a_checkpoint_is_no_fault_and_costs_no_write_when_it_recurs(cluster, pool):
     pool.policy(timers={"stuckAfter": "35m"})
-    job = working(pool, 3)
+    job = working(pool, 3, gpus=2)
 
     def told():
         return all(any(q.get("jobWorks") for q in each["spec"].get("queries", {}).values()) for each in healths(job))

@@ -9,10 +9,10 @@ from tests.cluster import eventually, turns
 
 
 class Training:
-    def __init__(self, pool, ranks, *, agent=True, **spec):
+    def __init__(self, pool, ranks, *, agent=True, gpus=1, **spec):
         self.pool, self.cluster, self.api = pool, pool.cluster, pool.api
-        self.nodes = pool.add(ranks, gpus=1, agent=agent)
-        manifest = training_job("train", ranks, {"pool": pool.name}, **spec)
+        self.nodes = pool.add(ranks, gpus=gpus, agent=agent)
+        manifest = training_job("train", ranks, {"pool": pool.name}, gpus, **spec)
         self.uid = self.api.create(JOBS.within(pool.namespace), manifest)["metadata"]["uid"]
         eventually(lambda: len(self.running()) == ranks)
         self.pods = self.running()

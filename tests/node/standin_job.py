@@ -70,6 +70,10 @@ def main_thread_ends():
     threading.Thread(target=signal.pause).start()
 
 
+def main_thread_ends_before_its_child():
+    multiprocessing.Process(target=time.sleep, args=(LIFETIME,)).start()
+
+
 def main_thread_ends_and_upload_goes_on():
     threading.Thread(target=_write_slowly, args=("shard", 1 << 20)).start()
 

@@ -75,6 +75,7 @@ CASES = {
     "rendezvous": ("Hung", False, [1]),
     "stopped": ("Hung", True, [1]),
     "main_thread_ends": ("Hung", True, [1]),
+    "main_thread_ends_before_its_child": ("Hung", True, [1]),
     "pool_worker_everywhere": ("Idle", False, []),
     "polling": ("Unknown", False, [1]),
     "checkpoint": ("Working", False, [1]),

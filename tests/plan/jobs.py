@@ -1,6 +1,6 @@
 """Multi-node jobs in the model: what their ranks do, their controller, and what an agent says of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from gpumend.api.base import timestamp
@@ -98,9 +98,15 @@ class Jobs(OtherControllers):
         pod = job.ranks[name]
         gone = pod.failed_at or pod not in self.boxes[name].pods
         if gone and name in self.store[NODES] and not self.node(name).get("spec", {}).get("unschedulable"):
+            self.pending.pop((job.namespace, name), None)
             self._start_rank(job, name, "working" if job.independent else "joining")
             if not job.independent and not any(rank in job.stalled for rank in job.ranks.values()):
                 self.resume(job)
+        elif gone:
+            new = replace(
+                pod, name=f"{pod.name}-pending", created=self.now, dies_at=None, failed_at=None, conditions=[]
+            )
+            self.pending.setdefault((job.namespace, name), new)
 
     # The agent.
 

@@ -133,6 +133,8 @@ class Machines(ApiServer):
         self.on_run = self.on_evict = self.on_test = lambda *_: None
         self.unbound = []
         """Pods that wait for a node."""
+        self.pending = {}
+        """The same for jobs' pods, by namespace and the node that each waits for."""
         self.create(NODES, "cpu", {})
         for name in self.boxes:
             self.register(name)
@@ -149,7 +151,9 @@ class Machines(ApiServer):
             return [pod.body("") for pod in self.unbound]
         node = fields.removeprefix("spec.nodeName=")
         names = [node] if node in self.boxes else self.boxes
-        return selected((pod.body(name) for name in names for pod in self.boxes[name].pods), namespace, fields, labels)
+        bound = [pod.body(name) for name in names for pod in self.boxes[name].pods]
+        pending = [pod.body("") | {"status": {"phase": "Pending"}} for pod in self.pending.values()]
+        return selected(bound + pending, namespace, fields, labels)
 
     def serve(self, request):
         if request.kind != PODS or not request.name:

@@ -365,3 +365,26 @@ def test_every_member_is_marked_before_any_is_evicted_and_only_for_a_while(cause
     assert scene.run(4) and marked[0] == [True] * 4
     survivors = [pod for pod in scene.run(25).pods.values() if not pod.dies_at]
     assert [pod.conditions[0]["status"] for pod in survivors] == ["False"] * (0 if cause == "a hang" else 3)
+
+
+def test_a_restart_that_a_budget_has_held_up_goes_back_to_the_long_timer_if_its_proof_falls_away():
+    scene = Scene()
+    scene.pods["n1"].protected = True
+    assert scene.wait_for("n1", "barrier", 4).status.waiting.reason == "EvictionRefused"
+    scene.pods["n1"].doing = "sleeping"
+    scene.run(0.5).pods["n1"].protected = False
+    assert (scene.run(20).status.waiting.reason, scene.evicted) == ("OwnTimeouts", [])
+    assert len(scene.run(14).evicted) == 4
+
+
+def test_a_hang_that_ends_by_itself_keeps_its_stacks_and_its_cost_while_its_nodes_resume_one_by_one():
+    scene = Scene(policy={"mode": "Observe"}).wait_for("n1", "sleeping", 40)
+    for pod in scene.pods.values():
+        pod.doing = "working"
+        scene.run(0.5)
+    assert (scene.status.phase, scene.status.verdict, scene.status.stacks[0].stack.place) == (
+        "Ended",
+        "Hung",
+        "data.py:88",
+    )
+    assert scene.status.hung_since

@@ -240,7 +240,7 @@ class HostMonitor:
 
     def _feed_stalls(self) -> None:
         self.stalls.feed_gpus(self.usage if self._usage_read else None)
-        self._nvml_rule.excused = self.stalls.excused_gpus
+        self._nvml_rule.excused = self.stalls.excused
         self._new_probe.set()
 
     def _judge_probe(self, probe: Probe) -> None:

@@ -11,6 +11,7 @@ from gpumend.agent.intervals import Intervals
 from gpumend.api.activity import ActivityQuery
 from gpumend.api.base import span
 from gpumend.api.ranks import RankStacks, Stall
+from gpumend.api.vocabulary import Kind
 from gpumend.detect.gpu.activity import ActivityTracker
 from gpumend.detect.processes.readings import PodSample
 from gpumend.detect.processes.stalls import PodTracker, StallTimers
@@ -106,15 +107,19 @@ class StallMonitor:
         return dict(sorted(found, key=lambda pair: pair[0] not in self._asked)[:MOST_STALLS])
 
     @property
-    def excused_gpus(self) -> set[str]:
-        """The stuck GPUs that are no fault: a rank of their job works, or it has come back from longer pauses."""
+    def excused(self) -> set[tuple[Kind, str]]:
+        """The kinds of finding, each with its GPU, that a pod's ranks explain.
 
-        def is_excused(pod: PodTracker) -> bool:
+        A GPU may spin while a rank of its job works, or for as long as its pod has paused before. One that idles while
+        another of its pod spins does not lag.
+        """
+        t, found = self._host.uptime(), set[tuple[Kind, str]]()
+        for pod in (pod for pod in self._pods.values() if pod.stuck_gpus):
+            found |= {(Kind.STALLED_UTILIZATION, pci) for pci in pod.gpus}
             has_time = pod.longest_wait is not None and bool(pod.ranks) and pod.stall(t, asked=False) is None
-            return pod.uid in self._job_works or pod.waits_for_own_rank or has_time
-
-        t = self._host.uptime()
-        return {pci for pod in self._pods.values() if pod.stuck_gpus and is_excused(pod) for pci in pod.stuck_gpus}
+            if pod.uid in self._job_works or pod.waits_for_own_rank or has_time:
+                found |= {(Kind.STUCK_UTILIZATION, pci) for pci in pod.stuck_gpus}
+        return found
 
     def watches(self, path: str, uid: str) -> bool:
         """Whether this pod is among the stalls for as long as it is asked about and stands still."""

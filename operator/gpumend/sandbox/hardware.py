@@ -177,6 +177,11 @@ class Machine(RankControls, NetworkControls, LoadControls):
         self._note("broke", [gpu.pci], f"{symptom.name} until {cure.name}")
         self._show(gpu)
 
+    def wait_in_collective(self, index: int) -> None:
+        """The GPU spins from this moment, without the recording's last steps of training, until its pod leaves."""
+        self.break_gpu(index, Symptom.SPIN, Cure.EVICTION)
+        self.gpus[index].since -= (TRAINING_ROWS + 1) / REPLAY_SPEED
+
     def _show(self, gpu: SimulatedGpu) -> None:
         gpu.since = time.monotonic()
         if gpu.symptom in (Symptom.GSP_TIMEOUT, Symptom.XID_119):

@@ -21,9 +21,9 @@ class NvmlRule(Rule[Probe]):
         self._had_passthrough = False
         self.grace_until = pace.boot_grace
         """The uptime until which the GPUs may still be starting, after a boot or a reset."""
-        self.excused: Collection[str] = ()
-        """The GPUs that spin for a reason which is known to pass."""
-        self._excused_at: dict[str | None, float] = {}
+        self.excused: Collection[tuple[Kind, str]] = ()
+        """The kinds of finding, each with its GPU, for which a harmless reason is known."""
+        self._excused_at: dict[tuple[Kind, str | None], float] = {}
         self.gpus = [
             gpu.replace(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus
         ]
@@ -42,10 +42,10 @@ class NvmlRule(Rule[Probe]):
         return Outcome(findings, problem=problem, complete=complete)
 
     def _without_excused(self, findings: Iterable[Finding], t: float) -> Iterator[Finding]:
-        """Times a stuck GPU from when it was last excused."""
+        """Times a finding from when it was last excused."""
         self._excused_at |= dict.fromkeys(self.excused, t)
         for finding in findings:
-            excused_at = self._excused_at.get(finding.pci) if finding.kind is Kind.STUCK_UTILIZATION else None
+            excused_at = self._excused_at.get((finding.kind, finding.pci))
             if excused_at is None:
                 yield finding
             elif t - excused_at >= self._pace.stuck_after:

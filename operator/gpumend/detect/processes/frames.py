@@ -30,6 +30,7 @@ _WAITING_FILES = {
     "horovod/torch/mpi_ops.py": WaitKind.OTHER_LIBRARY,
     "ray/util/collective/": WaitKind.OTHER_LIBRARY,
 }
+_AT_EXIT = (("threading.py", "_shutdown"), ("multiprocessing/util.py", "_exit_function"))
 _POOLS = ("torch/utils/data/dataloader.py", "multiprocessing/pool.py", "concurrent/futures/")
 _LOADS_A_BATCH = "torch/utils/data/_utils/fetch.py"
 
@@ -70,8 +71,8 @@ def waiting_call(stack: Frames) -> Call | None:
 
 
 def has_ended(main: Frames) -> bool:
-    """Whether a main thread has left its program, and only waits for other threads to end."""
-    return bool(main) and main[-1].file.endswith("/threading.py") and _function(main[-1]) == "_shutdown"
+    """Whether a main thread has left its program, and only waits for other threads or for children to end."""
+    return bool(main) and (_library_file(main[-1]), _function(main[-1])) in _AT_EXIT
 
 
 def since_fork(stack: Frames) -> Frames:

@@ -83,7 +83,7 @@ class PodTracker:
         self._worked_samples, self._worked_at = 0, t
         self._ranks_at_work: set[int] = set()
         self._longest_pause = 0.0
-        self._gpus: Mapping[str, GpuProgress] = {}
+        self.gpus: Mapping[str, GpuProgress] = {}
         self._pause: _Pause | None = None
         self.uid: str | None = None
         self.blind = False
@@ -96,7 +96,7 @@ class PodTracker:
         return True if self._worked_samples >= WORKED_SAMPLES else False if self._from_start else None
 
     def feed_gpus(self, t: float, now: datetime, gpus: Mapping[str, GpuProgress]) -> None:
-        self._gpus, since, timers = gpus, _still_since(gpus, self._appeared), self._timers
+        self.gpus, since, timers = gpus, _still_since(gpus, self._appeared), self._timers
         worked_at = max(gpu.worked_at or 0 for gpu in gpus.values())
         if self._pause and (since is None or since > self._pause.since):
             if self._worked and worked_at > self._worked_at:
@@ -122,7 +122,7 @@ class PodTracker:
         held = {pci for process in sample.processes for pci in process.gpus} if sample else set()
         self.blind = sample is None or not held.issuperset(self.stuck_gpus)
         if self._pause and sample and not self.blind:
-            self._pause.watch.feed(t, sample.processes, self._gpus)
+            self._pause.watch.feed(t, sample.processes, self.gpus)
         elif self._pause:
             self._pause = None
 
@@ -143,12 +143,12 @@ class PodTracker:
 
     @property
     def stuck_gpus(self) -> list[str]:
-        return sorted(pci for pci, gpu in self._gpus.items() if gpu.use is GpuUse.STUCK)
+        return sorted(pci for pci, gpu in self.gpus.items() if gpu.use is GpuUse.STUCK)
 
     @property
     def watched(self) -> bool:
         """Whether it would be reported if it stood still."""
-        known = bool(self.stuck_gpus) or all(gpu.use is not GpuUse.UNKNOWN for gpu in self._gpus.values())
+        known = bool(self.stuck_gpus) or all(gpu.use is not GpuUse.UNKNOWN for gpu in self.gpus.values())
         return known and not self.blind
 
     @property

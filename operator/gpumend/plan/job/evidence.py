@@ -117,7 +117,9 @@ def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
         return Unjudged.INDEPENDENT
     # A replacement has no part in the hang, but it is not evicted while it works.
     starting = (rank for new in job.replacements if new.running for rank in _ranks_of(job, asked, new, job.view.now))
-    ranks += [rank for rank in starting if rank.state is RankState.WORKING]
+    # Nor is one that saves what it can on dead hardware.
+    dying = (rank for uid in job.on_dead_gpus & job.stalls.keys() for rank in job.stalls[uid].ranks)
+    ranks += [rank for rank in (*starting, *dying) if rank.state is RankState.WORKING]
     stalls = [job.stalls[member.pod.uid] for member in job.ranks if member.pod.uid in job.stalls]
     faults = [gpu.began for m in job.ranks if m.pod.uid not in job.stalls for gpu in job.stuck.get(m.pod.uid, ())]
     worked = bool(faults) or any(stall.worked for stall in stalls)

@@ -98,6 +98,22 @@ def _window(job: Membership) -> Wait | None:
     return Wait(reason=JobWait.MAINTENANCE_WINDOW, message=message, until=opens)
 
 
+def not_due(job: Membership, finding: Finding) -> Wait | None:
+    """The wait for the timer of a verdict that ends in a restart, if it is still running."""
+    try:
+        due = timers.due_at(job, finding)
+    except ValueError as error:
+        annotation = keys.IDLE_AFTER if finding.verdict is Verdict.IDLE else keys.STUCK_AFTER
+        message = f"{annotation} on one of its pods: {str(error)[:300]}"
+        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
+    if due > job.view.now:
+        at = timestamp(due.replace(microsecond=0))
+        why = "nothing outside it could end this wait" if finding.judgement.proven else "it may yet go on by itself"
+        message = f"{why}, and it is due for a restart at {at}"
+        return Wait(reason=JobWait.OWN_TIMEOUTS, message=message, until=due)
+    return None
+
+
 def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Finding) -> Wait | None:
     """Why a hung job is not restarted now, or None if it may be."""
     view = job.view
@@ -107,17 +123,8 @@ def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Fi
         return observing()
     if wait := _over_limit(job):
         return wait
-    try:
-        due = timers.due_at(job, finding)
-    except ValueError as error:
-        annotation = keys.IDLE_AFTER if finding.verdict is Verdict.IDLE else keys.STUCK_AFTER
-        message = f"{annotation} on one of its pods: {str(error)[:300]}"
-        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
-    if due > view.now:
-        at = timestamp(due.replace(microsecond=0))
-        why = "nothing outside it could end this wait" if finding.judgement.proven else "it may yet go on by itself"
-        message = f"{why}, and it is due for a restart at {at}"
-        return Wait(reason=JobWait.OWN_TIMEOUTS, message=message, until=due)
+    if wait := not_due(job, finding):
+        return wait
     if mode(job) is Mode.APPROVE and not (incident and incident.spec.approval):
         summary = "the restart needs approval"
         command = f"kubectl gpumend approve job/{view.job.workload.name} -n {view.job.namespace}"

@@ -32,8 +32,10 @@ def told_at(job: Membership, finding: Finding) -> datetime | None:
         return None
     # To wait for a rank at work, or for one that is still starting, is what jobs do.
     starting = not finding.worked and (_not_started(job, finding) or not finding.judgement.suspects)
-    usual = finding.verdict is Verdict.WORKING or starting
-    return finding.since + span(timers.stuck_after(job)) if usual else job.view.now
+    if finding.verdict is not Verdict.WORKING and not starting:
+        return job.view.now
+    last_told = (incident.status.finished_at for incident in job.view.own_incidents)
+    return max((finding.since, *filter(None, last_told))) + span(timers.stuck_after(job))
 
 
 def is_worth_telling(job: Membership, finding: Finding | Unjudged) -> bool:
@@ -80,11 +82,13 @@ def _with_finding(
 ) -> IncidentStatus:
     """Records the verdict with its stacks and suspects.
 
-    What a hang showed first stands, since the job's own time-out will soon make every rank look gone.
+    What was seen while the most ranks waited stands, since the job's own time-out will soon make them all look gone.
     """
     members, judgement, now = count_members(job, finding), finding.judgement, job.view.now
+    same = status.hung_since or finding.verdict == status.verdict
     status = status.replace(verdict=finding.verdict, proven=judgement.proven or None)
-    if status.hung_since and finding.verdict is not Verdict.WORKING and members.stuck_pods < status.members.stuck_pods:
+    fades = same and members.stuck_pods < status.members.stuck_pods
+    if fades or (status.hung_since and finding.verdict is Verdict.WORKING):
         return status
     hung = finding.verdict is Verdict.HUNG
     return status.replace(
@@ -124,6 +128,13 @@ def ended(job: Membership, status: IncidentStatus, message: str) -> IncidentStat
     return status.replace(phase=IncidentPhase.ENDED, message=message, waiting=None, finished_at=job.view.now)
 
 
+def _works_again(job: Membership, stored: IncidentStatus, finding: Finding) -> bool:
+    """Whether a job that was hung or idle has a rank at work, other than a new pod that is only starting."""
+    working = {rank.pod_uid for rank in finding.judgement.having(RankState.WORKING)}
+    old = (member for member in job.ranks if job.was_there_at(member, stored.started_at or job.view.now))
+    return bool(stored.hung_since or stored.verdict == Verdict.IDLE) and any(m.pod.uid in working for m in old)
+
+
 def _why_it_ends(job: Membership, status: IncidentStatus, finding: Finding | Unjudged) -> str:
     if finding is Unjudged.INDEPENDENT or (job.view.apart and not status.faults):
         return "its pods run independently, so each stalled one is judged alone"
@@ -151,6 +162,8 @@ def advance(
     if isinstance(finding, Finding) and asked and (stored.verdict or is_worth_telling(job, finding)):
         if not stored.verdict and hardware.is_behind_it(job, status):
             return ended(job, status, "the job carried on"), asked
+        if _works_again(job, stored, finding) and not hardware.still_matters(job, status):
+            return ended(job, status, "a rank works again"), asked
         groups = stacks.groups(job, finding, stored.stacks or [])
         if groups is None:
             return status, asked

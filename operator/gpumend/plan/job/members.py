@@ -275,12 +275,13 @@ class Membership:
         """The pods that take the places of members that have ended. Pods with no index are interchangeable."""
         missing = {member.identity for member in self.ended}
         found = [member for member in self._alive if member.identity in missing]
-        missing -= {member.identity for member in found}
+        filled = {member.identity for member in found}
+        missing -= filled
         vacant = Counter(member.owner for member in self.ended if member.identity in missing and member.index is None)
         for member in self._alive:
             stall = self.stalls.get(member.pod.uid)
             is_new = not member.started or (stall is not None and stall.worked is False and not stall.stuck_gpus)
-            if is_new and member.index is None and vacant[member.owner] and member not in found:
+            if is_new and member.index is None and vacant[member.owner] and member.identity not in filled:
                 vacant[member.owner] -= 1
                 found.append(member)
         return found
@@ -293,8 +294,9 @@ class Membership:
             stall = self.stalls.get(member.pod.uid)
             waiting = [rank for rank in stall.ranks if rank.state is RankState.WAITING] if stall else []
             at_rendezvous = bool(waiting) and all(rank.waits_in == WaitKind.RENDEZVOUS for rank in waiting)
-            return at_rendezvous and stall is not None and stall.worked is False and member not in self._successors
+            return at_rendezvous and stall is not None and stall.worked is False and member.pod.uid not in explained
 
+        explained = {member.pod.uid for member in self._successors}
         has_worked = any(stall.worked for stall in self.stalls.values())
         return list(filter(waits_to_join, self.judged)) if has_worked and self._world_is_short else []
 
@@ -322,4 +324,5 @@ class Membership:
     @cached_property
     def not_started(self) -> list[Member]:
         """The members that the job is still waiting to begin with."""
-        return [member for member in self._alive if not member.started and member not in self.replacements]
+        replacing = {member.pod.uid for member in self.replacements}
+        return [member for member in self._alive if not member.started and member.pod.uid not in replacing]

@@ -136,6 +136,8 @@ def carry_on(
         return status.replace(waiting=wait), [], asked
     if not (begun or _still_due(job, finding, restart)):
         return _finished(job, status, "the job has moved since its restart was decided", begun=False), [], None
+    if not begun and finding.quiet_since <= job.view.now and (wait := gates.not_due(job, finding)):
+        return status.replace(waiting=wait), [], asked  # As when its proof has fallen away.
     next_status, evict = _next_to_evict(job, status, restart, old)
     if evict and not rounds.is_fresh(job, asked):
         asked = rounds.final_round(job)

@@ -140,7 +140,7 @@ def _number(ranks: list[Rank]) -> None:
 def _make_wait(ranks: list[Rank]) -> str:
     """Has these ranks spin, as they do in a collective, and says so."""
     for rank in ranks:
-        rank.machine.break_gpu(rank.gpu, Symptom.SPIN, Cure.EVICTION)
+        rank.machine.wait_in_collective(rank.gpu)
     return f"{counted(len(ranks), 'other GPU')} of job/{ranks[0].job.workload.name} wait for it."
 
 

@@ -90,7 +90,7 @@ def _strike(sandbox: Sandbox, hang: Hang) -> None:
         machine = sandbox.nodes[node].machine
         machine.number_rank(0, rank, len(NODES))
         if node != hang.culprit:
-            machine.break_gpu(0, Symptom.SPIN, Cure.EVICTION)
+            machine.wait_in_collective(0)
         elif hang.how:
             machine.idle_rank(0, hang.how)
         else:
