@@ -388,3 +388,15 @@ def test_a_hang_that_ends_by_itself_keeps_its_stacks_and_its_cost_while_its_node
         "data.py:88",
     )
     assert scene.status.hung_since
+
+
+@pytest.mark.promise(13)
+@pytest.mark.parametrize("agent", ["has just died", "is rolled back"])
+def test_a_stall_that_nobody_keeps_current_evicts_nothing(agent):
+    scene = Scene(1, policy={"timers": {"stuckAfter": "3m"}}).wait_for("none", "waiting", 2)
+    if agent == "has just died":  # Its Lease has not run out yet.
+        scene.world.agent = lambda name: None
+    else:
+        scene.world.boxes["n0"].features = ("Activity",)
+    scene.world.resume(scene.job)
+    assert scene.run(4).evicted == []

@@ -72,7 +72,8 @@ def _unseen(member: Member, use: GpuUse, pci: str | None = None) -> Rank:
 def _ranks_of(job: Membership, asked: QueryRound, member: Member, began: datetime) -> list[Rank]:
     node, uid = job.view.node_of(member), member.pod.uid
     if stall := job.stalls.get(uid):
-        return list(stall.ranks)
+        silent = asked.final and uid in asked.pods and rounds.answer_for(job.view, asked, member) is None
+        return [*stall.ranks, _unseen(member, GpuUse.UNKNOWN)] if silent else list(stall.ranks)
     stuck = [_unseen(member, GpuUse.STUCK, gpu.pci) for gpu in job.stuck.get(uid, ())][: job.gpus(member)]
     answer, others = rounds.answer_for(job.view, asked, member), job.gpus(member) - len(stuck)
     if not others or (node.answers_queries and uid not in asked.pods):

@@ -231,7 +231,10 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
     reported = {fault.key for fault in status.faults} if status and view.policy else set()
     faults = [fault for fault in queries.current_faults(view) if fault.key in reported] if reported else []
     stuck = [fault for fault in faults if fault.kind == Kind.STUCK_UTILIZATION]
-    stalls = (status.stalls if status and view.policy and view.agent_answers else None) or {}
+    agent = status.agent if status else None
+    # An agent of an earlier release leaves the field as it finds it.
+    keeps_stalls = view.agent_answers and agent is not None and Feature.STALLS in (agent.features or ())
+    stalls = (status.stalls if status and view.policy and keeps_stalls else None) or {}
     would_be_stuck = Fault(
         id="any",
         kind=Kind.STUCK_UTILIZATION,
@@ -240,7 +243,6 @@ def summarize_node(view: NodeSnapshot) -> MemberNode:
         source=Source.PROBE,
         first_seen=min((stall.since for stall in stalls.values()), default=view.now + view.clock_skew),
     )
-    agent = status.agent if status else None
     return MemberNode(
         name=view.name,
         exists=view.node is not None,
