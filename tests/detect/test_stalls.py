@@ -27,6 +27,7 @@ class Pod:
         self.gpus = ["a", "a" if shared else "b"]
         self.ranks = [ProcessSample(10 + n, n, launch=Launch(n, world_size=4), gpus=(self.gpus[n],)) for n in range(2)]
         self.worked_at, self.stacks = 0, [STACK, STACK]
+        self.strangers, self.beside_another_pod = (), False
 
     def run(self, seconds, *doing, asked=False):
         """Each rank trains, spins, saves, sleeps or has exited. Returns the stall after each probe."""
@@ -39,9 +40,8 @@ class Pod:
                 rank = self.ranks[n]
                 self.ranks[n] = replace(rank, cpu_seconds=rank.cpu_seconds + cpu, moved_bytes=rank.moved_bytes + moved)
             alive = [rank for rank, what in zip(self.ranks, doing, strict=True) if what != "exited"]
-            self.tracker.feed_gpus(
-                self.t, BOOT + timedelta(seconds=self.t), {g: self._gpu(g, doing, alive) for g in self.gpus}
-            )
+            gpus = {pci: self._gpu(pci, doing, alive) for pci in self.gpus}
+            self.tracker.feed_gpus(self.t, BOOT + timedelta(seconds=self.t), gpus, shared=self.beside_another_pod)
             if self.tracker.paused:
                 self.tracker.feed_processes(self.t, PodSample("uid", tuple(alive)))
             if watch := self.tracker.watch_for_stacks(self.t):
@@ -55,7 +55,8 @@ class Pod:
     def _gpu(self, pci, doing, alive):
         here = [what for gpu, what in zip(self.gpus, doing, strict=True) if gpu == pci]
         use = GpuUse.WORKING if "trains" in here else GpuUse.STUCK if "spins" in str(here) else GpuUse.IDLE
-        return GpuProgress(use, self.worked_at, tuple(rank.pid for rank in alive if pci in rank.gpus), self.busy_pids)
+        pids = (*(rank.pid for rank in alive if pci in rank.gpus), *self.strangers)
+        return GpuProgress(use, self.worked_at, pids, self.busy_pids)
 
 
 def trained(**options):
@@ -114,6 +115,15 @@ def test_on_a_shared_gpu_only_the_rank_whose_kernel_spins_waits(busy_pids, doing
         "Waiting",
         state,
     ]
+
+
+@pytest.mark.parametrize("stranger", ["stays", "was another pod's, and ends"])
+def test_a_process_from_outside_the_pod_is_never_a_rank_that_has_gone(stranger):
+    pod = Pod()
+    pod.strangers, pod.beside_another_pod = (99,), stranger != "stays"
+    pod.run(60, "trains", "trains")
+    pod.strangers, pod.beside_another_pod = (99,) if stranger == "stays" else (), False
+    assert [rank.state for rank in pod.run(60, "sleeps", "sleeps", asked=True)[-1].ranks] == ["Still", "Still"]
 
 
 def test_a_rank_that_exits_as_the_job_stalls_is_gone():

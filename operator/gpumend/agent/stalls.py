@@ -62,13 +62,16 @@ class StallMonitor:
     def feed_gpus(self, usage: Usage | None) -> None:
         """Takes the GPUs' latest probe. `usage` is None until it is known which pods were there before the agent."""
         t, now, gpus = self._host.uptime(), self._clock(), defaultdict(list)
+        shared = set[str]()
         for pci, paths in usage.pods.items() if usage else ():
+            shared.update(paths if len(set(paths)) > 1 else ())
             for path in paths:
                 gpus[path].append(pci)
         earlier, self._pods = self._pods, {}
         for path, addresses in gpus.items():
             tracker = earlier.get(path) or PodTracker(path, t, self._timers, from_start=self._knows_pods)
-            tracker.feed_gpus(t, now, {pci: self._activity.progress(pci, t) for pci in addresses})
+            progress = {pci: self._activity.progress(pci, t) for pci in addresses}
+            tracker.feed_gpus(t, now, progress, shared=path in shared)
             self._pods[path] = tracker
         # An empty mapping may be an unknown one, after which old pods would pass for new.
         self._knows_pods = usage is not None and (bool(gpus) or not self._activity.has_processes)

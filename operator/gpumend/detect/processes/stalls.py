@@ -95,7 +95,8 @@ class PodTracker:
     def _worked(self) -> bool | None:
         return True if self._worked_samples >= WORKED_SAMPLES else False if self._from_start else None
 
-    def feed_gpus(self, t: float, now: datetime, gpus: Mapping[str, GpuProgress]) -> None:
+    def feed_gpus(self, t: float, now: datetime, gpus: Mapping[str, GpuProgress], *, shared: bool = False) -> None:
+        """Takes what its GPUs do. If they are `shared` with another pod, a process on them need not be its own."""
         self.gpus, since, timers = gpus, _still_since(gpus, self._appeared), self._timers
         worked_at = max(gpu.worked_at or 0 for gpu in gpus.values())
         if self._pause and (since is None or since > self._pause.since):
@@ -104,7 +105,8 @@ class PodTracker:
             self._pause = None
         if worked_at > self._worked_at:
             self._worked_samples, self._worked_at = self._worked_samples + 1, worked_at
-            self._ranks_at_work = {pid for gpu in gpus.values() for pid in gpu.pids} if since is None else set()
+            own = since is None and not shared
+            self._ranks_at_work = {pid for gpu in gpus.values() for pid in gpu.pids} if own else set()
         if self._pause is None and since is not None and t - since >= timers.sample_after:
             self._pause = _Pause(since, t, now, RankWatch(timers.window, self._ranks_at_work))
             # Nobody saw what its processes did before.

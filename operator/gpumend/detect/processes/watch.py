@@ -105,6 +105,9 @@ class RankWatch:
             elif sample.launch and sample.launch.identity and sample.gpus and sample.pid not in self._known:
                 told = {"rank": sample.launch.rank, "world_size": sample.launch.world_size}
                 self._known[sample.pid] = RankActivity(state=RankState.GONE, pid=sample.inner_pid).replace(**told)
+        # A process that still has the GPU and is none of these, such as an MPS server, was never a rank.
+        for pid in {pid for gpu in gpus.values() for pid in gpu.pids} - self._processes.keys() if first else ():
+            self._known.pop(pid, None)
 
     def feed_stacks(self, process: ProcessSample, threads: Threads | None) -> None:
         """Takes one reading of a process's stacks, made since the last sample. None is a reading that failed."""
