@@ -40,7 +40,7 @@ class JobModel(RuleBasedStateMachine):
     @initialize(
         kind=st.tuples(st.booleans(), st.booleans(), st.booleans()),
         agents=st.sampled_from(["new", "new", "old", "mixed"]),
-        how=st.sampled_from(STALLS + SEEN_STALLS),
+        how=st.sampled_from(("checkpoint", *STALLS, *SEEN_STALLS)),
         protected=st.booleans(),
         minutes=st.sampled_from([1, 7]),
     )
@@ -190,8 +190,17 @@ class JobModel(RuleBasedStateMachine):
         for job in world.jobs:
             for pod in job.ranks.values():
                 pod.protected = False
-            if any(pod.doing in AT_WORK for pod in job.stalled) or all(pod.doing == "sleeping" for pod in job.stalled):
-                self.job_goes_on(world.jobs.index(job))
+        unhung = [
+            number
+            for number, job in enumerate(world.jobs)
+            if any(pod.doing in AT_WORK for pod in job.stalled) or {pod.doing for pod in job.stalled} == {"sleeping"}
+        ]
+        if unhung:  # They go on only after every timer has run out.
+            for minutes in (9, 20):
+                self.time_passes(minutes)
+                self.everything_runs(1)
+        for number in unhung:
+            self.job_goes_on(number)
         for _ in range(8):
             self.promises.run(2)
             if all(map(progresses, world.jobs)) and not self.promises.left_open():
@@ -243,16 +252,19 @@ def test_a_hung_job_is_one_incident_and_one_restart(how, agents, crashes):
 
 
 @pytest.mark.parametrize(
-    ("how", "forbidden", "reason"),
+    ("how", "agents", "forbidden", "reason"),
     [
-        ("evaluation", None, "OthersWorking"),
-        ("hang", "never", "WorkloadProtected"),
-        ("hang", "Observe", "Observing"),
-        ("hang", "paused", "Paused"),
+        ("evaluation", "old", None, "OthersWorking"),
+        ("evaluation", "new", None, "OthersWorking"),
+        ("checkpoint", "new", None, "OthersWorking"),
+        ("hang", "old", "never", "WorkloadProtected"),
+        ("deadlock", "new", "never", "WorkloadProtected"),
+        ("hang", "old", "Observe", "Observing"),
+        ("hang", "old", "paused", "Paused"),
     ],
 )
-def test_a_job_that_works_or_is_protected_is_only_reported(how, forbidden, reason):
-    model, job, evicted = stalled(how, forbidden=forbidden)
+def test_a_job_that_works_or_is_protected_is_only_reported(how, agents, forbidden, reason):
+    model, job, evicted = stalled(how, forbidden=forbidden, agents=agents)
     (incident,) = model.world.incidents(job)
     assert (incident["status"]["waiting"]["reason"], evicted) == (reason, [])
 
