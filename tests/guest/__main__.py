@@ -43,8 +43,8 @@ DEVICE_PLUGIN = shutil.which("nvidia-device-plugin")
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
-        *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.reboot, scenarios.forced),
-        *(scenarios.uninstall, releases.upgrade, scenarios.rdma, releases.rollback),
+        *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.stalled, scenarios.reboot),
+        *(scenarios.forced, scenarios.uninstall, releases.upgrade, scenarios.rdma, releases.rollback),
     )
 }
 

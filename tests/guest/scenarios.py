@@ -4,9 +4,10 @@ from string import Template
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.incident import GpuJobIncident
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
-from gpumend.kube.resources import CONFIG_MAPS, EVENTS, PODS
+from gpumend.kube.resources import CONFIG_MAPS, EVENTS, INCIDENTS, PODS
 from tests.guest.build import IMAGE, NODE
 from tests.guest.cluster import HERE, PLUGIN_LABEL, XID_94, XID_119, Cluster, check, say
 from tests.guest.machine import wait_for
@@ -139,6 +140,39 @@ def withdrawn(cluster: Cluster) -> None:
     untouched = (status.cordoned_at, cluster.guest.parameter("resets"), cluster.trainer()) == (None, resets, pod)
     check("nothing was cordoned, reset or evicted", untouched)
     wait_for("the node is healthy again", lambda: cluster.condition() == ("True", "NoFault"))
+
+
+def stalled(cluster: Cluster) -> None:
+    """One rank of a restricted pod sleeps while the other waits, and Yama lets only a process's parent read it."""
+
+    def with_stacks() -> GpuJobIncident | None:
+        incidents = map(GpuJobIncident.model_validate, cluster.items(INCIDENTS))
+        return next((each for each in incidents if any(group.stack for group in each.status.stacks or ())), None)
+
+    def job_pod() -> str | None:
+        pod = cluster.running("tenant", "app=stalled")
+        return pod and pod["metadata"]["name"]
+
+    cluster.guest.shell("sysctl kernel.yama.ptrace_scope=1")
+    cluster.kubectl("--namespace=tenant", "scale", "deployment/trainer", "--replicas=0")
+    wait_for("the GPU is free", lambda: not cluster.items(PODS, "app=trainer"))
+    cluster.apply(Template((HERE / "stalled_job.yaml").read_text()).substitute(IMAGE=IMAGE))
+    pod = wait_for("the job runs", job_pod)
+    say("the job runs")
+    status = wait_for("an incident has the ranks' stacks", with_stacks).status
+    say(f"    {status.summary}")
+    suspects = [(suspect.rank, suspect.place) for suspect in status.suspects]
+    check("the rank that sleeps is named with its line", suspects == [(1, "train.py:4")], status)
+    check("it is not proven, and nothing was evicted", not status.proven and job_pod() == pod, status)
+
+    cluster.shell("kubectl gpumend restart job/stalled --namespace tenant --yes")
+    wait_for("a restart brings a new pod", lambda: job_pod() not in (None, pod))
+    check("the stacks outlive the restart", with_stacks())
+    check("the node was never held", not cluster.held())
+    cluster.kubectl("--namespace=tenant", "delete", "job/stalled", "--cascade=foreground")
+    say("the job is deleted")
+    cluster.kubectl("--namespace=tenant", "scale", "deployment/trainer", "--replicas=1")
+    say(f"ok  the agent maps pod {cluster.trainer()} to the GPU")
 
 
 def rdma(cluster: Cluster) -> None:
