@@ -312,3 +312,23 @@ def test_a_restarted_job_gets_no_incident_for_a_dead_gpu_beside_its_old_pod():
     model.everything_runs(1)
     model.teardown()
     assert [incident["status"]["reason"] for incident in model.world.incidents(model.world.jobs[1])] == ["Hung"]
+
+
+def test_a_pod_that_only_a_stale_cache_still_shows_on_its_stuck_gpu_cordons_no_node():
+    model = JobModel()
+    model.start_jobs(sweep=False, labelled=False)
+    model.stall(0, "n2", "hang", 9)
+    ranks = list(model.world.jobs[0].ranks.values())
+    for _ in range(10):
+        for name in NODE_NAMES:
+            model.world.agent(name)
+        model.world.calm_down()
+        model.world.now += timedelta(seconds=1)
+    assert all(pod.dies_at for pod in ranks)
+    model.time_passes(5)
+    model.world.deliver(HEALTHS)
+    model.world.reconcile_jobs()
+    for name in NODE_NAMES * 2:
+        model.world.reconcile(name)
+        model.a_job_is_one_thing()
+    model.teardown()

@@ -62,6 +62,12 @@ class JobPods:
                 await asyncio.sleep(0)  # A cordon elsewhere must not wait for a large job.
         self.listed = True
 
+    async def drop_if_gone(self, member: Member) -> None:
+        """Asks the API server whether a pod is still there, since the watch may be behind."""
+        pod = await self._api.get(PODS.within(self._job.namespace), member.pod.name)
+        if pod is None or pod["metadata"]["uid"] != member.pod.uid:
+            await self.take(member.pod.uid, None)
+
     def forget_old(self) -> None:
         since = self._api.now() - DELETED_KEPT_FOR
         deleted = sorted((member.deleted_at, uid) for uid, member in self.members.items() if member.deleted_at)

@@ -158,6 +158,12 @@ class JobReconciler:
     async def _pass(self, tracked: TrackedJob) -> None:
         view = await self.snapshot(tracked)
         decision = decide(view)
+        # A node is cordoned for a pod that will not die, and the watch may still show one that has.
+        if nodes := {node for node, _ in decision.left_to_nodes - tracked.left_to_nodes}:
+            leaving = [each for each in view.members if each.node in nodes and each.present and each.pod.dies_at]
+            await writes.for_each(leaving, tracked.pods.drop_if_gone, self._may_act)
+            view = await self.snapshot(tracked)
+            decision = decide(view)
         tracked.rounds = decision.rounds
         self._hand_over(tracked, decision)
         # The pods' condition is in a race with their failure, but a refusal of it holds up nothing else.
