@@ -134,7 +134,10 @@ class JobModel(RuleBasedStateMachine):
     def time_passes(self, minutes):
         """Evicted pods go first, and orders are answered. Either one, if overdue, would rightly lead to a reboot."""
         for name in NODE_NAMES:
+            leaving = any(pod.dies_at for pod in self.world.boxes[name].pods)
             self.world.kubelet(name)
+            if leaving:
+                self.world.agent(name)  # It sees that the GPU is free.
             if "order" in self.world.store[HEALTHS][name].get("spec", {}):
                 self.world.agent(name)  # It begins the order,
                 self.world.agent(name)  # and ends it.
@@ -314,7 +317,8 @@ def test_a_restarted_job_gets_no_incident_for_a_dead_gpu_beside_its_old_pod():
     assert [incident["status"]["reason"] for incident in model.world.incidents(model.world.jobs[1])] == ["Hung"]
 
 
-def test_a_pod_that_only_a_stale_cache_still_shows_on_its_stuck_gpu_cordons_no_node():
+@pytest.mark.parametrize("behind", ["the watch of pods", "the watch of GpuHealths"])
+def test_a_stuck_gpu_that_its_pods_end_has_freed_cordons_no_node(behind):
     model = JobModel()
     model.start_jobs(sweep=False, labelled=False)
     model.stall(0, "n2", "hang", 9)
@@ -325,10 +329,17 @@ def test_a_pod_that_only_a_stale_cache_still_shows_on_its_stuck_gpu_cordons_no_n
         model.world.calm_down()
         model.world.now += timedelta(seconds=1)
     assert all(pod.dies_at for pod in ranks)
-    model.time_passes(5)
-    model.world.deliver(HEALTHS)
-    model.world.reconcile_jobs()
-    for name in NODE_NAMES * 2:
-        model.world.reconcile(name)
-        model.a_job_is_one_thing()
+    world = model.world
+    for _ in range(5 if behind == "the watch of GpuHealths" else 1):
+        if behind == "the watch of pods":  # The pods have only just gone, and no agent has seen it.
+            for name in NODE_NAMES:
+                world.kubelet(name)
+            world.now += timedelta(minutes=5)
+        else:
+            model.time_passes(5)
+        world.deliver(HEALTHS if behind == "the watch of pods" else PODS)
+        world.reconcile_jobs()
+        for name in NODE_NAMES * 3:
+            world.reconcile(name)
+            model.a_job_is_one_thing()
     model.teardown()

@@ -138,7 +138,9 @@ def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, Rem
         return Decision((CreateRecord(record.name),), claims.stored_claim(view)), status
     # A cache that lags may lack the GpuMaintenance, or still have the deadline that was taken off it.
     rests_on_maintenance = repair.planned and (status.reason == PlannedEnd.CALLED_OFF or _evicts_or_ends_hold(repair))
-    if not view.fresh and (rests_on_maintenance or any(map(_irreversible, actions))):
+    # Or it may still show a stuck GPU that the end of its pod has freed.
+    rests_on_pod = cordon_now and repair.urgency is Urgency.WORKLOAD
+    if not view.fresh and (rests_on_maintenance or rests_on_pod or any(map(_irreversible, actions))):
         return Decision(needs_fresh=True), status
     decision = Decision(
         tuple(actions),
