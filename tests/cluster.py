@@ -20,7 +20,7 @@ from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.verdict import HEALTHY
 from gpumend.cli.main import app
-from gpumend.cli.oncall.options import command_first
+from gpumend.cli.options import command_first
 from gpumend.kube.resources import (
     DEPLOYMENTS,
     DISRUPTION_BUDGETS,

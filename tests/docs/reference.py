@@ -11,8 +11,8 @@ import yaml
 from gpumend.api import crds, keys
 from gpumend.api.incident import JobWait
 from gpumend.api.remediation import WaitReason
+from gpumend.cli import completion, options
 from gpumend.cli.main import app
-from gpumend.cli.oncall import completion, options
 from gpumend.observe.metrics import series
 from tests.docs.chart_reference import alerts, rights, values
 from tests.docs.fault_reference import checks, faults

@@ -7,10 +7,10 @@ import pytest
 from gpumend.api.health import GpuHealth
 from gpumend.api.incident import read_incident
 from gpumend.api.remediation import GpuRemediation
-from gpumend.cli.oncall.incidents import FoundJob, JobOnNode
-from gpumend.cli.oncall.snapshot import GpuNode, Snapshot
-from gpumend.cli.oncall.views import explain_job, report, status
-from gpumend.cli.oncall.views.screen import Screen
+from gpumend.cli.incidents import FoundJob, JobOnNode
+from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.views import explain_job, report, status
+from gpumend.cli.views.screen import Screen
 from gpumend.plan.job.names import JobName
 from tests.oncall.incidents import SUSPECT, hung
 

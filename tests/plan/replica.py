@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.job.reconcile import JobReconciler
+from gpumend.controller.maintenance import PlannedWorkReconciler
 from gpumend.controller.node.reconcile import Reconciler
-from gpumend.controller.planned import PlannedWorkReconciler
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection

@@ -6,7 +6,7 @@ import pytest
 
 from gpumend.api import keys
 from gpumend.api.pause import Pause, node_pause, read_pause, stored_end
-from gpumend.cli.oncall.actions.pause_store import entries
+from gpumend.cli.commands.pause_store import entries
 from gpumend.kube.resources import CONFIG_MAPS, NODES
 from tests.plan.helpers import cordoned, waiting
 from tests.plan.test_planned import finished, fleet, names, run_until

@@ -509,7 +509,7 @@ def test_periodic_tests_that_fail_everywhere_stop_until_a_person_resumes():
     world.run(20, 20)
     world.run(60 * 48, 20)
     assert sum(len(box.tested) for box in world.boxes.values()) == 3
-    assert world.fleet.room(world.fleet.policies["p"], world.now).failed_tests == ("n0", "n1", "n2")
+    assert world.fleet.budget_usage(world.fleet.policies["p"], world.now).failed_tests == ("n0", "n1", "n2")
     world.boxes["n3"].under_load = "Passed"
     resume(world)
     run_until(world, lambda: world.boxes["n3"].tested)

@@ -65,7 +65,7 @@ def test_a_typo_cordons_no_node_when_the_policy_arrives_or_the_operator_starts()
     world.run(1, 2)
     assert [(each.resource, each.nodes) for each in shortfalls(world)] == [("gpus", 5)]
     assert held(world) == [] and not world.store[REMEDIATIONS]
-    assert [each.steps for each in preview.consequences(world.fleet.view("n0", world.now))] == [()]
+    assert [each.steps for each in preview.consequences(world.fleet.snapshot("n0", world.now))] == [()]
 
 
 def test_a_typo_cordons_no_node_while_the_agents_begin_to_count_one_by_one():
@@ -178,7 +178,7 @@ def test_a_port_that_was_down_before_the_upgrade_is_only_reported_until_it_is_ac
     raise_on(world, PORT_DOWN | {"preexisting": True}, *world.boxes)
     world.run(10, 4)
     assert (held(world), verdict(world)) == ([], ("True", "PreexistingFault"))
-    (foreseen,) = preview.consequences(world.fleet.view("n0", world.now))
+    (foreseen,) = preview.consequences(world.fleet.snapshot("n0", world.now))
     assert (foreseen.steps, foreseen.needs_acceptance) == (("WaitForRecovery",), True)
     world.patch(NODES, "n0", {"metadata": {"annotations": {keys.ACCEPT: accepted}}})
     world.run(4, 6)

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import seconds
-from gpumend.cli.oncall.completion import complete_node
-from gpumend.cli.oncall.options import Flags, with_flags
+from gpumend.cli.options import Flags, with_flags
 from gpumend.sandbox.breaks.choices import MEANINGS, CuredBy, What
 
 if TYPE_CHECKING:
-    from gpumend.cli.oncall.views.screen import Screen
+    from gpumend.cli.views.screen import Screen
     from gpumend.sandbox.breaks.request import Answer
 
 HELP = "\n".join(
@@ -26,7 +26,7 @@ _NO_SANDBOX = "no sandbox answers. Start one with `gpumend sandbox`, and export 
 
 
 def _render(answer: "Answer", screen: "Screen") -> None:
-    from gpumend.cli.oncall.views.screen import BAD
+    from gpumend.cli.views.screen import BAD
 
     for each in answer.nodes:
         if each.done:
@@ -56,7 +56,7 @@ def break_node(
 ) -> None:
     from pydantic import ValidationError
 
-    from gpumend.cli.oncall import session
+    from gpumend.cli import session
     from gpumend.sandbox.breaks.request import Request
     from gpumend.sandbox.breaks.sender import NotDelivered, send
 

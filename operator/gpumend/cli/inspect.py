@@ -89,8 +89,8 @@ def _as_json(judgement: "Judgement", by_stack: list["RankGroup"], summary: str) 
 def _print(
     judgement: "Judgement", by_stack: list["RankGroup"], summary: str, *, everything: bool, unread: bool
 ) -> None:
-    from gpumend.cli.oncall.views import stacks
-    from gpumend.cli.oncall.views.screen import BAD, FAINT, GOOD, WARN, Screen
+    from gpumend.cli.views import stacks
+    from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen
     from gpumend.observe.text import sentence
 
     screen, style = Screen(), {"Hung": BAD, "Working": GOOD}.get(judgement.verdict, WARN)

@@ -8,8 +8,20 @@ from typing import Annotated
 import typer
 
 import gpumend
-from gpumend.cli import analyze, break_node, check, inspect, install, record, sandbox, serve
-from gpumend.cli.oncall import commands, completion, maintain_command, options
+from gpumend.cli import (
+    analyze,
+    break_node,
+    check,
+    cluster_commands,
+    completion,
+    inspect,
+    install,
+    maintain_command,
+    options,
+    record,
+    sandbox,
+    serve,
+)
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -35,7 +47,7 @@ def _options(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "On call": commands.ALL,
+    "On call": cluster_commands.ALL,
     "Planned work": [maintain_command.maintain],
     "Without a cluster": [analyze.analyze, check.check, inspect.inspect, record.record, sandbox.demo, sandbox.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],

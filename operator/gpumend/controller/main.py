@@ -17,8 +17,8 @@ from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.cache.reflector import Reflectors
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
+from gpumend.controller.maintenance import PlannedWorkReconciler
 from gpumend.controller.node.reconcile import Reconciler
-from gpumend.controller.planned import PlannedWorkReconciler
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
@@ -305,7 +305,7 @@ class Operator:
             shared_incidents=fleet.across.shared.incidents(shared_within(policy), name, fleet.policy_of) or None,
             shortfalls=fleet.across.census.shortfalls(name, policy.spec.expect) or None,
         )
-        status = policies.status_of(policy, base, fleet.room(policy, now), fleet.pause, now)
+        status = policies.status_of(policy, base, fleet.budget_usage(policy, now), fleet.pause, now)
         pressing = any(getattr(status, field) != getattr(stored, field) for field in _PRESSING)
         if status != stored and (pressing or time.monotonic() > self._policy_written.get(name, 0) + COUNTS_EVERY):
             patch = {"status": merge_diff(body.get("status") or {}, status.wire())}

@@ -219,7 +219,7 @@ class Ledger:
         """Whether a faulty node, or planned work, waits for budget."""
         return bool(self.queued(policy) or self._totals[policy, f"repair{Urgency.PLANNED}"])
 
-    def room(
+    def budget_usage(
         self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = ""
     ) -> BudgetUsage:
         own = self._entries(self.claims.get(without))

@@ -231,20 +231,20 @@ class HardwareHistory:
         return [tally for tally in machine.tallies(entries, hangs, now) if tally.keeps_failing or tally.hangs_jobs]
 
 
-def over_limit(view: NodeSnapshot, record: GpuRemediation) -> str | None:
+def over_limit(snapshot: NodeSnapshot, record: GpuRemediation) -> str | None:
     """Why the policy keeps a machine that has passed its checks. Only a new episode can be the one too many."""
-    limit = view.policy_spec.limits.hardware_episodes
+    limit = snapshot.policy_spec.limits.hardware_episodes
     own = Entry.of(record) if limit else None
     if not (limit and own and own.failures):
         return None
-    machine = Machine(view.name, slots_of(view.health.status.gpus if view.health else ()))
-    others = (entry for entry in view.hardware_history if entry.record != own.record)
-    count = len(next(machine.tallies([*others, own], (), view.now)).episodes)
+    machine = Machine(snapshot.name, slots_of(snapshot.health.status.gpus if snapshot.health else ()))
+    others = (entry for entry in snapshot.hardware_history if entry.record != own.record)
+    count = len(next(machine.tallies([*others, own], (), snapshot.now)).episodes)
     if count < limit:
         return None
     return f"it passes its checks, but has had {count} hardware episodes in {PERIOD.days} days"
 
 
-def kept_for(view: NodeSnapshot, record: GpuRemediation) -> timedelta:
+def kept_for(snapshot: NodeSnapshot, record: GpuRemediation) -> timedelta:
     """How long `limits.hardwareEpisodes` needs a finished record."""
-    return PERIOD if view.policy_spec.limits.hardware_episodes and Entry.of(record) else timedelta(0)
+    return PERIOD if snapshot.policy_spec.limits.hardware_episodes and Entry.of(record) else timedelta(0)

@@ -49,12 +49,12 @@ def choose(policies: Iterable[Policy], node: NodeFacts) -> Policy | None:
     return min(selecting, key=lambda policy: (-policy.spec.priority, policy.name), default=None)
 
 
-def _readiness(policy: Policy, room: BudgetUsage, pause: FleetPause) -> Condition:
+def _readiness(policy: Policy, usage: BudgetUsage, pause: FleetPause) -> Condition:
     stops = {
         "Invalid": policy.problem,
         "Suspended": policy.spec.suspend and "spec.suspend is set",
         "Paused": "; ".join(pause.reasons),
-        "FailureBrake": room.failed_in_a_row and brake_message(room.failed_in_a_row),
+        "FailureBrake": usage.failed_in_a_row and brake_message(usage.failed_in_a_row),
     }
     for reason, message in stops.items():
         if message:
@@ -75,19 +75,19 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
     return sorted(name for name in denied if needed.get(name))
 
 
-def status_of(policy: Policy, base: PolicyStatus, room: BudgetUsage, pause: FleetPause, now: datetime) -> PolicyStatus:
+def status_of(policy: Policy, base: PolicyStatus, usage: BudgetUsage, pause: FleetPause, now: datetime) -> PolicyStatus:
     """`base` has the stored conditions, and the facts that are not the budget's."""
-    ready = _readiness(policy, room, pause).replace(observed_generation=base.observed_generation)
+    ready = _readiness(policy, usage, pause).replace(observed_generation=base.observed_generation)
     conditions = [ready]
-    if room.failed_tests:
-        message = stopped_tests_message(room.failed_tests)
+    if usage.failed_tests:
+        message = stopped_tests_message(usage.failed_tests)
         conditions.append(Condition(type=TESTING, status="False", reason="TestsStopped", message=message))
     return base.replace(
-        cordoned=room.cordoned,
-        max_cordoned=room.allowed.cordoned,
-        repairing=room.repairing,
-        max_repairing=room.allowed.repairing,
-        quarantined=room.quarantined,
+        cordoned=usage.cordoned,
+        max_cordoned=usage.allowed.cordoned,
+        repairing=usage.repairing,
+        max_repairing=usage.allowed.repairing,
+        quarantined=usage.quarantined,
         acting_since=policy.acting_since,
         conditions=stamped(base.conditions, conditions, now),
     )

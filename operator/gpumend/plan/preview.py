@@ -21,8 +21,8 @@ class Consequence:
     """It is preexisting, so the steps follow only once a person accepts it."""
 
 
-def _of_fault(fault: Fault, view: NodeSnapshot) -> Consequence:
-    response = queries.response_to(fault.replace(preexisting=None), view)
+def _of_fault(fault: Fault, snapshot: NodeSnapshot) -> Consequence:
+    response = queries.response_to(fault.replace(preexisting=None), snapshot)
     return Consequence(
         finding=f"{fault.title}: {fault.message}",
         fault=fault,
@@ -32,11 +32,11 @@ def _of_fault(fault: Fault, view: NodeSnapshot) -> Consequence:
     )
 
 
-def consequences(view: NodeSnapshot) -> list[Consequence]:
+def consequences(snapshot: NodeSnapshot) -> list[Consequence]:
     """One entry for each finding above Info that 0.1.0 would not have had."""
-    new = (f for f in queries.current_faults(view) if triage.is_whole_node(f) or f.preexisting)
-    found = [_of_fault(f, view) for f in new if f.severity is not Severity.INFO or queries.response_to(f, view)]
-    for resource, each in view.expectations.items():
+    new = (f for f in queries.current_faults(snapshot) if triage.is_whole_node(f) or f.preexisting)
+    found = [_of_fault(f, snapshot) for f in new if f.severity is not Severity.INFO or queries.response_to(f, snapshot)]
+    for resource, each in snapshot.expectations.items():
         if each.short and each.pool.in_doubt:
             finding = f"the node has {each.counted} {expect.NOUNS[resource]}, and the policy expects {each.expected}"
             found.append(Consequence(finding))

@@ -29,30 +29,30 @@ _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
 # Records
 
 
-def open_records(view: NodeSnapshot) -> list[GpuRemediation]:
+def open_records(snapshot: NodeSnapshot) -> list[GpuRemediation]:
     """The node's open records: first the one that holds the node, then a request, then a fault's, then the oldest."""
-    hold = view.node.hold if view.node else None
+    hold = snapshot.node.hold if snapshot.node else None
     return sorted(
-        (record for record in view.records if not record.status.phase.closed),
+        (record for record in snapshot.records if not record.status.phase.closed),
         key=lambda record: (
             record.status.phase is Phase.PENDING,
             not (hold and hold.remediation == record.name),
             record.spec.trigger != "Request",
             record.spec.planned is not None,
-            record.metadata.creation_timestamp or view.now,
+            record.metadata.creation_timestamp or snapshot.now,
             record.name,
         ),
     )
 
 
-def active_record(view: NodeSnapshot) -> GpuRemediation | None:
+def active_record(snapshot: NodeSnapshot) -> GpuRemediation | None:
     """The one repair that may act on the node."""
-    return next(iter(open_records(view)), None)
+    return next(iter(open_records(snapshot)), None)
 
 
-def open_request(view: NodeSnapshot) -> GpuRemediation | None:
+def open_request(snapshot: NodeSnapshot) -> GpuRemediation | None:
     """A repair that a person has asked for, and that has not ended."""
-    return next((record for record in open_records(view) if record.spec.trigger == "Request"), None)
+    return next((record for record in open_records(snapshot) if record.spec.trigger == "Request"), None)
 
 
 def planned_work(record: GpuRemediation | None, status: RemediationStatus | None = None) -> PlannedWork | None:
@@ -108,59 +108,59 @@ def stuck_workloads(status: RemediationStatus) -> list[WorkloadRef]:
 # Faults
 
 
-def _resolved_keys(view: NodeSnapshot) -> set[tuple[str, datetime]]:
-    return {fault.key for record in view.records if record.status.answered for fault in record.status.faults}
+def _resolved_keys(snapshot: NodeSnapshot) -> set[tuple[str, datetime]]:
+    return {fault.key for record in snapshot.records if record.status.answered for fault in record.status.faults}
 
 
-def accepted_ids(view: NodeSnapshot) -> set[str]:
+def accepted_ids(snapshot: NodeSnapshot) -> set[str]:
     """The words in the Node's annotation that accepts preexisting faults."""
-    text = view.node.annotations.get(keys.ACCEPT, "") if view.node else ""
+    text = snapshot.node.annotations.get(keys.ACCEPT, "") if snapshot.node else ""
     return {word.strip() for word in text.split(",")} - {""}
 
 
-def _is_accepted(fault: Fault, view: NodeSnapshot) -> bool:
+def _is_accepted(fault: Fault, snapshot: NodeSnapshot) -> bool:
     """Whether a person has accepted a preexisting fault: on the Node, or by asking for a repair that covers it."""
-    if accepted_ids(view) & {"all", fault.id}:
+    if accepted_ids(snapshot) & {"all", fault.id}:
         return True
-    begun = (r for r in open_records(view) if r.spec.trigger == "Request" or r.status.cordoned_at)
+    begun = (r for r in open_records(snapshot) if r.spec.trigger == "Request" or r.status.cordoned_at)
     return any(recorded.id == fault.id for record in begun for recorded in record.status.faults)
 
 
-def _reported_faults(view: NodeSnapshot) -> list[Fault]:
+def _reported_faults(snapshot: NodeSnapshot) -> list[Fault]:
     """The GpuHealth's faults of this boot. One that is accepted is no longer marked as preexisting."""
-    reported = faults_of_boot(view.health.status, view.boot_id) if view.health else []
-    return [f.replace(preexisting=None) if f.preexisting and _is_accepted(f, view) else f for f in reported]
+    reported = faults_of_boot(snapshot.health.status, snapshot.boot_id) if snapshot.health else []
+    return [f.replace(preexisting=None) if f.preexisting and _is_accepted(f, snapshot) else f for f in reported]
 
 
-def listed_faults(view: NodeSnapshot) -> list[Fault]:
+def listed_faults(snapshot: NodeSnapshot) -> list[Fault]:
     """Every fault of the Node's current boot, also those that a repair has resolved."""
-    reported = _reported_faults(view)
-    listed = [*reported, *node_faults.listed(view)]
-    fault = withdrawn.withdrawn_fault(view)
+    reported = _reported_faults(snapshot)
+    listed = [*reported, *node_faults.listed(snapshot)]
+    fault = withdrawn.withdrawn_fault(snapshot)
     if fault is None:
         return listed
     # A GPU that is broken was rightly withdrawn, and must not be offered again.
-    resolved = _resolved_keys(view)
-    broken = any(f.key not in resolved and counts_against_node(_graded(f, view)) for f in reported)
+    resolved = _resolved_keys(snapshot)
+    broken = any(f.key not in resolved and counts_against_node(_graded(f, snapshot)) for f in reported)
     return listed if broken else [*listed, fault]
 
 
-def current_faults(view: NodeSnapshot) -> list[Fault]:
+def current_faults(snapshot: NodeSnapshot) -> list[Fault]:
     """The faults of the Node's current boot that no repair has resolved."""
-    listed = listed_faults(view)
-    resolved = _resolved_keys(view) if listed else set()
+    listed = listed_faults(snapshot)
+    resolved = _resolved_keys(snapshot) if listed else set()
     return [fault for fault in listed if fault.key not in resolved]
 
 
-def unaccepted_faults(view: NodeSnapshot) -> list[Fault]:
+def unaccepted_faults(snapshot: NodeSnapshot) -> list[Fault]:
     """The preexisting faults that the policy would act on, if a person accepted them."""
-    preexisting = (fault for fault in current_faults(view) if fault.preexisting)
-    return [fault for fault in preexisting if response_to(fault.replace(preexisting=None), view)]
+    preexisting = (fault for fault in current_faults(snapshot) if fault.preexisting)
+    return [fault for fault in preexisting if response_to(fault.replace(preexisting=None), snapshot)]
 
 
-def observed(view: NodeSnapshot) -> set[tuple[str, datetime]]:
+def observed(snapshot: NodeSnapshot) -> set[tuple[str, datetime]]:
     """The keys of the faults that were recorded in Observe."""
-    return {f.key for record in view.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
+    return {f.key for record in snapshot.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
 
 
 def began(fault: Fault, now: datetime, skew: timedelta) -> datetime:
@@ -180,102 +180,106 @@ def recorded_start(status: RemediationStatus, fault: Fault) -> datetime:
     return began(fault, status.finished_at or status.cordoned_at or status.started_at or fault.first_seen, skew)
 
 
-def _now_for(fault: Fault, view: NodeSnapshot) -> datetime:
+def _now_for(fault: Fault, snapshot: NodeSnapshot) -> datetime:
     """The present on the clock that dated this fault."""
-    return view.now + (fault.first_seen - began(fault, view.now, view.clock_skew))
+    return snapshot.now + (fault.first_seen - began(fault, snapshot.now, snapshot.clock_skew))
 
 
-def _graded(fault: Fault, view: NodeSnapshot) -> Fault:
+def _graded(fault: Fault, snapshot: NodeSnapshot) -> Fault:
     """The fault with the severity that the policy gives it."""
-    if view.policy is None or not view.policy.spec.rules:
+    if snapshot.policy is None or not snapshot.policy.spec.rules:
         return fault
-    return fault.replace(severity=triage.severity_of(fault, view.policy.spec, _now_for(fault, view)))
+    return fault.replace(severity=triage.severity_of(fault, snapshot.policy.spec, _now_for(fault, snapshot)))
 
 
-def severity(fault: Fault, view: NodeSnapshot) -> Severity:
+def severity(fault: Fault, snapshot: NodeSnapshot) -> Severity:
     """The severity that the node's policy gives a fault."""
-    return _graded(fault, view).severity
+    return _graded(fault, snapshot).severity
 
 
-def names_no_gpu(fault: Fault, view: NodeSnapshot) -> bool:
+def names_no_gpu(fault: Fault, snapshot: NodeSnapshot) -> bool:
     """Whether another probe's fault has an address at which the node has no GPU."""
-    known = view.health.status.gpus if view.health else []
+    known = snapshot.health.status.gpus if snapshot.health else []
     if not known or fault.pci is None or not fault.is_gpu or fault.source in _AGENT_SOURCES:
         return False
     return all(gpu.pci != fault.pci for gpu in known)
 
 
-def response_to(fault: Fault, view: NodeSnapshot) -> FaultResponse | None:
+def response_to(fault: Fault, snapshot: NodeSnapshot) -> FaultResponse | None:
     """What the node's policy prescribes for a fault, or None if it is only reported."""
-    if names_no_gpu(fault, view):
+    if names_no_gpu(fault, snapshot):
         return None
-    return triage.choose_response(fault, view.policy_spec, _now_for(fault, view))
+    return triage.choose_response(fault, snapshot.policy_spec, _now_for(fault, snapshot))
 
 
-def responses(view: NodeSnapshot) -> list[FaultResponse]:
+def responses(snapshot: NodeSnapshot) -> list[FaultResponse]:
     """What there is to act on; or else, what there is to record in Observe."""
-    if view.policy is None or view.node is None:
+    if snapshot.policy is None or snapshot.node is None:
         return []
-    faults = (fault for fault in current_faults(view) if fault.id not in view.job_faults)
-    found = [treatment for fault in faults if (treatment := response_to(fault, view))]
-    if acted_on := [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]:
+    faults = (fault for fault in current_faults(snapshot) if fault.id not in snapshot.job_faults)
+    found = [response for fault in faults if (response := response_to(fault, snapshot))]
+    if acted_on := [response for response in found if response.mode is not Mode.OBSERVE]:
         return acted_on
-    recorded = observed(view) if found else set()
-    return [treatment for treatment in found if treatment.fault.key not in recorded]
+    recorded = observed(snapshot) if found else set()
+    return [response for response in found if response.fault.key not in recorded]
 
 
-def needs_recheck(fault: Fault, view: NodeSnapshot) -> bool:
+def needs_recheck(fault: Fault, snapshot: NodeSnapshot) -> bool:
     """Whether a fault is so old that it counts only if the GPU fails a check now."""
     polled = fault.source in (Source.PROBE, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
     if polled or fault.kind == Kind.STUCK_UTILIZATION or fault.remedy is Remedy.WAIT_FOR_RECOVERY:
         return False  # These are listed only while they last, which is that check.
-    if fault.stale or fault.key in observed(view):
+    if fault.stale or fault.key in observed(snapshot):
         return True
     # Where no agent has ever run nothing could check, so a fault that someone wrote is taken at its word.
-    acting_since = view.policy.acting_since if view.policy else None
-    if view.agent is AgentLiveness.NEVER or acting_since is None:
+    acting_since = snapshot.policy.acting_since if snapshot.policy else None
+    if snapshot.agent is AgentLiveness.NEVER or acting_since is None:
         return False
     # The skew is known only to a second or two, and a new fault must not be dated too early by that.
-    margin = timedelta(seconds=3 if view.clock_skew else 0)
-    return began(fault, view.now, view.clock_skew) + margin < acting_since
+    margin = timedelta(seconds=3 if snapshot.clock_skew else 0)
+    return began(fault, snapshot.now, snapshot.clock_skew) + margin < acting_since
 
 
-def next_rule_change(view: NodeSnapshot) -> datetime | None:
+def next_rule_change(snapshot: NodeSnapshot) -> datetime | None:
     """When a fault will next be old enough for a rule's `minDuration`."""
-    durations = [span(rule.match.min_duration) for rule in view.policy_spec.rules]
-    starts = [began(fault, view.now, view.clock_skew) for fault in current_faults(view)] if any(durations) else []
+    durations = [span(rule.match.min_duration) for rule in snapshot.policy_spec.rules]
+    starts = (
+        [began(fault, snapshot.now, snapshot.clock_skew) for fault in current_faults(snapshot)]
+        if any(durations)
+        else []
+    )
     times = (start + duration for start in starts for duration in durations)
-    return min((time for time in times if time > view.now), default=None)
+    return min((time for time in times if time > snapshot.now), default=None)
 
 
-def is_dead(treatment: FaultResponse) -> bool:
+def is_dead(response: FaultResponse) -> bool:
     """Whether the fault shows that one particular GPU is unusable, and the policy agrees."""
-    fault = treatment.fault
-    critical = fault.severity is Severity.CRITICAL and treatment.severity is Severity.CRITICAL
-    return critical and fault.is_gpu and fault.pci is not None and not treatment.stuck and fault.source != Source.DRILL
+    fault = response.fault
+    critical = fault.severity is Severity.CRITICAL and response.severity is Severity.CRITICAL
+    return critical and fault.is_gpu and fault.pci is not None and not response.stuck and fault.source != Source.DRILL
 
 
 # Health
 
 
-def _why_unknown(view: NodeSnapshot, misplaced: list[Fault]) -> tuple[str, str] | None:
-    if view.unreadable:
-        return "UnreadableFault", f"this release cannot understand fault {view.unreadable[0]}"
-    if not view.agent_answers:
-        never = view.agent is AgentLiveness.NEVER
+def _why_unknown(snapshot: NodeSnapshot, misplaced: list[Fault]) -> tuple[str, str] | None:
+    if snapshot.unreadable:
+        return "UnreadableFault", f"this release cannot understand fault {snapshot.unreadable[0]}"
+    if not snapshot.agent_answers:
+        never = snapshot.agent is AgentLiveness.NEVER
         return AGENT_SILENT, "no agent has run on this node" if never else "the agent is not reporting"
     if misplaced:
         return "NoSuchGPU", f"fault {misplaced[0].id} names {misplaced[0].pci}, where the node has no GPU"
-    short = withdrawn.shortfall(view)
-    if short and withdrawn.withdrawn_fault(view) is None:
+    short = withdrawn.shortfall(snapshot)
+    if short and withdrawn.withdrawn_fault(snapshot) is None:
         return withdrawn.NONE_ALLOCATABLE, short
     return None
 
 
-def doubt(view: NodeSnapshot) -> tuple[str, str] | None:
+def doubt(snapshot: NodeSnapshot) -> tuple[str, str] | None:
     """Why the node's health would be unknown if it had no fault, as reason and message."""
-    driver = view.health.status.driver if view.health else None
-    verdict = health_verdict(HealthFacts(driver=driver, unknown=_why_unknown(view, [])))
+    driver = snapshot.health.status.driver if snapshot.health else None
+    verdict = health_verdict(HealthFacts(driver=driver, unknown=_why_unknown(snapshot, [])))
     return (verdict.reason, verdict.message) if verdict.status == "Unknown" else None
 
 
@@ -284,34 +288,34 @@ def _stored_refusal(status: RemediationStatus | None) -> str | None:
     return wait.message if wait and wait.reason == WaitReason.WRITE_REFUSED else None
 
 
-def health(view: NodeSnapshot, status: RemediationStatus | None = None) -> Condition:
+def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> Condition:
     """The node's health verdict. `status` is its active repair's, if that is newer than the stored one."""
-    record = active_record(view)
+    record = active_record(snapshot)
     if status is None and record:
         status = record.status
     holding = status if status and status.phase in HOLDING else None
     planned = planned_work(record, holding) if holding else None
-    graded = [_graded(fault, view) for fault in listed_faults(view)]
-    resolved = _resolved_keys(view) if graded else set()
+    graded = [_graded(fault, snapshot) for fault in listed_faults(snapshot)]
+    resolved = _resolved_keys(snapshot) if graded else set()
     if status and status.answered:
         resolved |= {fault.key for fault in status.faults}
     current = [fault for fault in graded if fault.key not in resolved]
-    misplaced = [fault for fault in current if names_no_gpu(fault, view) and counts_against_node(fault)]
+    misplaced = [fault for fault in current if names_no_gpu(fault, snapshot) and counts_against_node(fault)]
     verdict = health_verdict(
         HealthFacts(
             faults=[fault for fault in current if fault not in misplaced],
-            driver=view.health.status.driver if view.health else None,
+            driver=snapshot.health.status.driver if snapshot.health else None,
             held_for=holding.faults if holding and not planned else None,
             resolved=[fault for fault in graded if fault.key in resolved],
-            unknown=_why_unknown(view, misplaced),
-            checks=(view.health.status.checks or ()) if view.health else (),
+            unknown=_why_unknown(snapshot, misplaced),
+            checks=(snapshot.health.status.checks or ()) if snapshot.health else (),
         )
     )
     if holding and planned and verdict.status != "False":
         reason = WaitReason.NEW_NODE if planned.cause == "NewNode" else WaitReason.IN_MAINTENANCE
         doubt = f"; {verdict.message}" if verdict.status == "Unknown" else ""
         verdict = verdict.replace(reason=reason, message=holding.summary + doubt)
-    refused = view.refused or _stored_refusal(status)
+    refused = snapshot.refused or _stored_refusal(status)
     if refused:
         return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
     wait = status.waiting if status else None

@@ -94,7 +94,7 @@ class NodeSnapshot:
     policy: Policy | None
     records: Sequence[GpuRemediation]
     agent: AgentLiveness
-    room: BudgetUsage
+    budget: BudgetUsage
     namespace: str
     unreadable: Sequence[str] = ()
     pause: FleetPause = FleetPause()  # noqa: RUF009

@@ -27,12 +27,12 @@ def short_resources(node: NodeFacts) -> list[str]:
     return [name for name in offered or gpus if node.allocatable.get(name, 0) < node.capacity[name]]
 
 
-def shortfall(view: NodeSnapshot) -> str | None:
+def shortfall(snapshot: NodeSnapshot) -> str | None:
     """How many GPUs are allocatable, if that is too few and nothing else explains it."""
-    node = view.node
+    node = snapshot.node
     if node is None or not node.ready or node.hold or not (short := short_resources(node)):
         return None
-    driver = view.health.status.driver if view.health else None
+    driver = snapshot.health.status.driver if snapshot.health else None
     if other_controllers.driver_work(node) or (driver and driver.state != "Ready"):
         return None
     return ", ".join(
@@ -40,28 +40,28 @@ def shortfall(view: NodeSnapshot) -> str | None:
     )
 
 
-def suspect_gpus(view: NodeSnapshot) -> list[str]:
+def suspect_gpus(snapshot: NodeSnapshot) -> list[str]:
     """The GPUs with an Xid that makes the plugin withdraw them."""
-    faults = faults_of_boot(view.health.status, view.boot_id) if view.health else []
+    faults = faults_of_boot(snapshot.health.status, snapshot.boot_id) if snapshot.health else []
     return sorted({f.pci for f in faults if f.pci and f.xid is not None and f.xid not in _XIDS_THE_PLUGIN_IGNORES})
 
 
-def plugin_overdue_at(view: NodeSnapshot) -> datetime | None:
+def plugin_overdue_at(snapshot: NodeSnapshot) -> datetime | None:
     """When a plugin that offers no GPU has had its time to start."""
-    node = view.node
+    node = snapshot.node
     if not (node and node.condition and node.condition[1] == NONE_ALLOCATABLE and node.condition_since):
         return None
-    timers = view.policy.spec.timers if view.policy else Timers()
+    timers = snapshot.policy.spec.timers if snapshot.policy else Timers()
     return node.condition_since + span(timers.monitors)
 
 
-def _recorded_episode(view: NodeSnapshot, node: NodeFacts) -> Fault | None:
+def _recorded_episode(snapshot: NodeSnapshot, node: NodeFacts) -> Fault | None:
     """The fault as an earlier decision recorded it, unless the GPUs have been back since."""
-    episodes = [(f, r.status) for r in view.records for f in r.status.faults if f.source == Source.DEVICE_PLUGIN]
+    episodes = [(f, r.status) for r in snapshot.records for f in r.status.faults if f.source == Source.DEVICE_PLUGIN]
     if not episodes:
         return None
     fault, status = max(episodes, key=lambda episode: episode[0].first_seen)
-    if fault.boot_id != view.boot_id:
+    if fault.boot_id != snapshot.boot_id:
         return None
     if not status.phase.closed:
         return fault
@@ -69,17 +69,17 @@ def _recorded_episode(view: NodeSnapshot, node: NodeFacts) -> Fault | None:
     return fault if (status.phase is Phase.OBSERVED or status.answered) and not back_since else None
 
 
-def withdrawn_fault(view: NodeSnapshot) -> Fault | None:
+def withdrawn_fault(snapshot: NodeSnapshot) -> Fault | None:
     """The fault for GPUs that are not allocatable. It is worked out from the Node, and stored only in a record."""
-    node, message = view.node, shortfall(view)
+    node, message = snapshot.node, shortfall(snapshot)
     if node is None or message is None:
         return None
-    if recorded := _recorded_episode(view, node):
+    if recorded := _recorded_episode(snapshot, node):
         return recorded
     some_offered = any(count for name, count in node.allocatable.items() if is_gpu_resource(name))
     reported = node.condition is not None and node.condition[1] == WITHDRAWN
-    overdue_at = plugin_overdue_at(view)
-    if not (some_offered or reported or suspect_gpus(view) or (overdue_at and overdue_at <= view.now)):
+    overdue_at = plugin_overdue_at(snapshot)
+    if not (some_offered or reported or suspect_gpus(snapshot) or (overdue_at and overdue_at <= snapshot.now)):
         return None
     return Fault(
         id="node/Other/Withdrawn",
@@ -87,7 +87,7 @@ def withdrawn_fault(view: NodeSnapshot) -> Fault | None:
         severity=Severity.DEGRADED,
         remedy=Remedy.NONE,
         source=Source.DEVICE_PLUGIN,
-        boot_id=view.boot_id,
-        first_seen=view.now,
+        boot_id=snapshot.boot_id,
+        first_seen=snapshot.now,
         message=message,
     )

@@ -311,9 +311,9 @@ class Fleet:
             AgentLiveness.SILENT if health and (health.body().get("status") or {}).get("agent") else AgentLiveness.NEVER
         )
 
-    def room(self, policy: Policy | None, now: datetime, node: str = "", repair: str = "") -> BudgetUsage:
+    def budget_usage(self, policy: Policy | None, now: datetime, node: str = "", repair: str = "") -> BudgetUsage:
         name, budget = (policy.name, policy.spec.budget) if policy else ("", Budget())
-        room = self.ledger.room(name, allowance(budget, self.covered[name]), now, without=node, repair=repair)
+        usage = self.ledger.budget_usage(name, allowance(budget, self.covered[name]), now, without=node, repair=repair)
         since = (
             max(now - span(policy.spec.timers.retention), self.pause.resumed_at or datetime.min.replace(tzinfo=UTC))
             if policy
@@ -325,7 +325,7 @@ class Fleet:
         else:
             last_node = None if len(self._schedulable) > (node in self._schedulable) else "no other node is schedulable"
         return replace(
-            room,
+            usage,
             failed_in_a_row=self.history.brake(name, budget.max_failures_in_a_row, since),
             failed_tests=self.planned.failed_tests(name, budget.max_failures_in_a_row, since),
             last_node=last_node,
@@ -337,7 +337,7 @@ class Fleet:
         for name in self.nodes.keys() | self.records.keys():
             if self.has_open_record(name) or (name in self.nodes and _held(self.nodes[name])):
                 try:
-                    ledger.enter(name, stored_claim(self.view(name, now)))
+                    ledger.enter(name, stored_claim(self.snapshot(name, now)))
                 except Exception:  # Unreadable, so it is assumed to use all that one node can.
                     ledger.enter(name, BudgetClaim(self.policy_of.get(name, ""), held=True, repairing=True))
         for repair, (policy, at) in self.history.admitted.items():
@@ -359,7 +359,7 @@ class Fleet:
         name = self.history.unfinished(gpu.uuid for gpu in health.status.gpus if gpu.uuid) if health else None
         return record_of(self.records[self._node_of_record[name]][name]) if name else None
 
-    def view(
+    def snapshot(
         self, name: str, now: datetime, details: OnDemandState | None = None, *, fresh: bool = False
     ) -> NodeSnapshot:
         packed = self.healths.get(name)
@@ -378,7 +378,7 @@ class Fleet:
             policy=policy,
             records=records,
             agent=self.presence(name, now),
-            room=self.room(policy, now, name, active.name if active else ""),
+            budget=self.budget_usage(policy, now, name, active.name if active else ""),
             namespace=self.namespace,
             pause=self.pause,
             restarts=self.history.restarts,

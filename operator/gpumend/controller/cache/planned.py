@@ -10,9 +10,9 @@ from gpumend.api.maintenance import GpuMaintenance, PlannedWork
 from gpumend.api.pods import WaitingPod
 from gpumend.api.remediation import read_remediation
 from gpumend.plan.budget import failed_together
-from gpumend.plan.planned import schedule
-from gpumend.plan.planned.rollout import Turn
-from gpumend.plan.planned.schedule import GpuUse
+from gpumend.plan.maintenance import schedule
+from gpumend.plan.maintenance.rollout import Turn
+from gpumend.plan.maintenance.schedule import GpuUse
 
 _IDLE, _BUSY = GpuUse(), GpuUse(busy=True)
 

@@ -156,29 +156,29 @@ class JobReconciler:
         )
 
     async def _pass(self, tracked: TrackedJob) -> None:
-        view = await self.snapshot(tracked)
-        decision = decide(view)
+        snapshot = await self.snapshot(tracked)
+        decision = decide(snapshot)
         # A node is cordoned for a pod that will not die, and the watch may still show one that has.
         if nodes := {node for node, _ in decision.left_to_nodes - tracked.left_to_nodes}:
-            leaving = [each for each in view.members if each.node in nodes and each.present and each.pod.dies_at]
+            leaving = [each for each in snapshot.members if each.node in nodes and each.present and each.pod.dies_at]
             await writes.for_each(leaving, tracked.pods.drop_if_gone, self._may_act)
-            view = await self.snapshot(tracked)
-            decision = decide(view)
+            snapshot = await self.snapshot(tracked)
+            decision = decide(snapshot)
         tracked.rounds = decision.rounds
         self._hand_over(tracked, decision)
         # The pods' condition is in a race with their failure, but a refusal of it holds up nothing else.
         marking = await asyncio.gather(self._mark(tracked, decision), return_exceptions=True)
         for incident, status in decision.incidents:
-            if not await self._write_incident(view, incident, status):
+            if not await self._write_incident(snapshot, incident, status):
                 return
         await writes.for_each(decision.evict, lambda each: self._evict(tracked, *each), self._may_act)
-        more = await self._write_queries(view, decision)
+        more = await self._write_queries(snapshot, decision)
         if isinstance(marking[0], Exception):
             raise marking[0]
 
         waits = [(decision.wake_at - self._api.now()).total_seconds()] if decision.wake_at else []
-        waits += [0] if view.refused or more else []
-        waits += [] if view.settled else [SETTLE_AFTER.total_seconds() / 4]
+        waits += [0] if snapshot.refused or more else []
+        waits += [] if snapshot.settled else [SETTLE_AFTER.total_seconds() / 4]
         tracked.failure = None
         if waits:
             self._queue.wake(tracked.job.key, min(waits))
@@ -201,7 +201,7 @@ class JobReconciler:
 
         await writes.for_each(decision.mark, write, self._may_act)
 
-    async def _write_incident(self, view: JobSnapshot, incident: GpuJobIncident, status: IncidentStatus) -> bool:
+    async def _write_incident(self, snapshot: JobSnapshot, incident: GpuJobIncident, status: IncidentStatus) -> bool:
         """Creates the incident if it is new, and stores its status. Returns False if this replica no longer leads."""
         if status == incident.status:
             return True
@@ -213,11 +213,11 @@ class JobReconciler:
             status = of_generation(status, incident.metadata.generation)
         written = await writes.write_status(self._api, incident, status)
         self.incidents.put(incident.metadata.uid, written)
-        for notice in job_notices(incident.status, incident.replace(status=status), view.now):
-            self._tell(notice, _owner_reference(view))
+        for notice in job_notices(incident.status, incident.replace(status=status), snapshot.now):
+            self._tell(notice, _owner_reference(snapshot))
         return True
 
-    async def _write_queries(self, view: JobSnapshot, decision: JobDecision) -> bool:
+    async def _write_queries(self, snapshot: JobSnapshot, decision: JobDecision) -> bool:
         """Brings the nodes' queries up to date. Returns whether some are left for the next pass."""
 
         async def write(change: tuple[str, Json]) -> None:
@@ -225,9 +225,9 @@ class JobReconciler:
             self._fleet.put(HEALTHS, name, await self._api.patch(HEALTHS, name, {"spec": {"queries": queries}}))
 
         questions, news = list[tuple[str, Json]](), list[tuple[str, Json]]()
-        for node in (node for node in view.nodes.values() if node.queries or node.name in decision.queries):
+        for node in (node for node in snapshot.nodes.values() if node.queries or node.name in decision.queries):
             wanted = decision.queries.get(node.name, {})
-            if patch := writes.queries_patch(view.job.key, node.queries, wanted):
+            if patch := writes.queries_patch(snapshot.job.key, node.queries, wanted):
                 asks = any(query.id for query in (*wanted.values(), *node.queries.values()))
                 (questions if asks else news).append((node.name, patch))
         await writes.for_each([*questions, *news[:NEWS_AT_ONCE]], write, self._may_act)
@@ -254,11 +254,11 @@ class JobReconciler:
             tracked.pods.members[pod.uid] = replace(latest, pod=replace(latest.pod, dies_at=self._api.now()))
 
 
-def _owner_reference(view: JobSnapshot) -> Json:
+def _owner_reference(snapshot: JobSnapshot) -> Json:
     """The object that the job's owner created. For a job that only a label holds together, a member's owner."""
-    workload = view.job.workload
-    if workload.uid is None and view.members:
-        first = min(view.members, key=lambda member: member.pod.name)
+    workload = snapshot.job.workload
+    if workload.uid is None and snapshot.members:
+        first = min(snapshot.members, key=lambda member: member.pod.name)
         workload = first.owner or Workload(api_version="v1", kind="Pod", name=first.pod.name, uid=first.pod.uid)
     reference = {"apiVersion": workload.api_version, "kind": workload.kind, "name": workload.name, "uid": workload.uid}
-    return {**reference, "namespace": view.job.namespace}
+    return {**reference, "namespace": snapshot.job.namespace}

@@ -117,7 +117,7 @@ class JobTracker:
 
     def summarize(self, tracked: TrackedJob, name: str) -> None:
         now = self._api.now()
-        tracked.nodes[name] = now, summarize_node(self._fleet.view(name, now))
+        tracked.nodes[name] = now, summarize_node(self._fleet.snapshot(name, now))
         self._jobs_on[name].add(tracked.job.key)
 
     def node_changed(self, name: str) -> None:
@@ -129,40 +129,42 @@ class JobTracker:
 
     # Nodes
 
-    def job_faults(self, view: NodeSnapshot) -> frozenset[str]:
+    def job_faults(self, snapshot: NodeSnapshot) -> frozenset[str]:
         """The ids of the node's stuck faults that the node planner must leave alone."""
-        faults = view.health.status.faults if view.health else []
+        faults = snapshot.health.status.faults if snapshot.health else []
         stuck = [fault for fault in faults if fault.kind == Kind.STUCK_UTILIZATION]
         if not stuck:
             return frozenset()
-        look = self._looks.get(view.name)
-        return frozenset(fault.id for fault in stuck if look is None or self._is_a_jobs(view, look, fault.id))
+        look = self._looks.get(snapshot.name)
+        return frozenset(fault.id for fault in stuck if look is None or self._is_a_jobs(snapshot, look, fault.id))
 
-    def _is_a_jobs(self, view: NodeSnapshot, look: _Look, fault: str) -> bool:
+    def _is_a_jobs(self, snapshot: NodeSnapshot, look: _Look, fault: str) -> bool:
         if fault not in look.stuck:
             return True  # Until it has been looked at.
         if key := look.jobs.get(fault):
-            return key not in self.jobs or (view.name, fault) not in self.jobs[key].left_to_nodes
+            return key not in self.jobs or (snapshot.name, fault) not in self.jobs[key].left_to_nodes
         if fault not in look.empty:
             return False
         incidents = (incident.status for incident in self._incidents.all())
-        return may_be_leftover(look.empty[fault], incidents, view.now, agent_answers=view.agent_answers)
+        return may_be_leftover(look.empty[fault], incidents, snapshot.now, agent_answers=snapshot.agent_answers)
 
-    def needs_another_look(self, view: NodeSnapshot) -> bool:
+    def needs_another_look(self, snapshot: NodeSnapshot) -> bool:
         """Whether something on the node changes with time alone."""
-        look = self._looks.get(view.name)
-        return view.name in self._stray_since or bool(view.job_faults and look and look.empty)
+        look = self._looks.get(snapshot.name)
+        return snapshot.name in self._stray_since or bool(snapshot.job_faults and look and look.empty)
 
-    async def look_at(self, view: NodeSnapshot) -> None:
+    async def look_at(self, snapshot: NodeSnapshot) -> None:
         """Finds the jobs that the node's faults lie under. It makes no call unless the faults or the pods are new."""
-        status = view.health.status if view.health else None
-        await self._remove_stray_queries(view.name, list(view.health.spec.queries or ()) if view.health else [])
-        node = summarize_node(view) if status and (status.faults or status.stalls) else None
+        status = snapshot.health.status if snapshot.health else None
+        await self._remove_stray_queries(
+            snapshot.name, list(snapshot.health.spec.queries or ()) if snapshot.health else []
+        )
+        node = summarize_node(snapshot) if status and (status.faults or status.stalls) else None
         stalls = {uid: stall for uid, stall in node.stalls.items() if stall.matters()} if node else {}
         if node is None or not (node.stuck or node.hardware or stalls):
-            self._looks.pop(view.name, None)
+            self._looks.pop(snapshot.name, None)
             return
-        earlier = self._looks.get(view.name)
+        earlier = self._looks.get(snapshot.name)
         placement = tuple(node.placed.get(gpu.pci or "") for gpu in node.stuck)
         at = (*((gpu.id, gpu.began) for gpu in node.stuck), *(fault.record for fault in node.hardware), placement)
         at += tuple((uid, stall.matters(ends=False)) for uid, stall in stalls.items())
@@ -180,12 +182,12 @@ class JobTracker:
             faults |= {member.pod.uid} if stall and stall.matters(ends=member.ends) else set()
             look.jobs |= dict.fromkeys(faults, job.key) if job else {}
         in_use = {gpu.id for gpus in stuck.values() for gpu in gpus}
-        look.empty = {gpu.id: _empty_gpu(gpu, earlier, view.now) for gpu in node.stuck if gpu.id not in in_use}
+        look.empty = {gpu.id: _empty_gpu(gpu, earlier, snapshot.now) for gpu in node.stuck if gpu.id not in in_use}
         for member, job in members:
             if job and (job.key in look.jobs.values() or any(is_under(member, node, f) for f in node.hardware)):
                 # The pod may be gone before the job's own listing is in.
                 self.track(job).pods.members.setdefault(member.pod.uid, member)
-        self._looks[view.name] = look
+        self._looks[snapshot.name] = look
 
     def _tracked_members(self, node: MemberNode, stalled: list[str]) -> list[tuple[Member, JobRef | None]]:
         """The node's stalled pods and those on its stuck GPUs, if all are known. That spares a large job many calls."""

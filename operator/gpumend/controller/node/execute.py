@@ -107,21 +107,21 @@ class Executor:
         self._api, self._fleet, self._details = api, fleet, details
         self._remediators, self._events, self._tell = remediators, events, tell
 
-    async def run(self, view: NodeSnapshot, action: actions.Action) -> None:
-        api, fleet, name = self._api, self._fleet, view.name
+    async def run(self, snapshot: NodeSnapshot, action: actions.Action) -> None:
+        api, fleet, name = self._api, self._fleet, snapshot.name
         match action:
-            case actions.PatchNode(patch) if view.node:
-                fleet.put(NODES, name, await api.patch(NODES, name, patch, if_version=view.node.version))
-            case actions.SetCondition(condition) if view.node:
-                patch = condition_patch(view.node, condition, view.now)
+            case actions.PatchNode(patch) if snapshot.node:
+                fleet.put(NODES, name, await api.patch(NODES, name, patch, if_version=snapshot.node.version))
+            case actions.SetCondition(condition) if snapshot.node:
+                patch = condition_patch(snapshot.node, condition, snapshot.now)
                 fleet.put(NODES, name, await api.patch(NODES, name, patch, subresource="status", kind="strategic"))
-            case actions.WriteSpec(spec) if view.health:
-                patch = {"spec": merge_diff(view.health.spec.wire(), spec.wire())}
-                version = view.health.metadata.resource_version
+            case actions.WriteSpec(spec) if snapshot.health:
+                patch = {"spec": merge_diff(snapshot.health.spec.wire(), spec.wire())}
+                version = snapshot.health.metadata.resource_version
                 fleet.put(HEALTHS, name, await api.patch(HEALTHS, name, patch, if_version=version))
-            case actions.SetHealthCondition(healthy) if view.health:
-                patch = health_condition_patch(view.health.status, healthy, view.now)
-                version = view.health.metadata.resource_version
+            case actions.SetHealthCondition(healthy) if snapshot.health:
+                patch = health_condition_patch(snapshot.health.status, healthy, snapshot.now)
+                version = snapshot.health.metadata.resource_version
                 fleet.put(
                     HEALTHS, name, await api.patch(HEALTHS, name, patch, subresource="status", if_version=version)
                 )
@@ -144,9 +144,9 @@ class Executor:
             case actions.StopExternal():
                 await self._remediators.stop(action)
             case actions.StartJob():
-                await self._start_job(view, action)
+                await self._start_job(snapshot, action)
             case actions.DeleteJob(job):
-                await api.delete(JOBS.within(view.namespace), job.name, uid=job.uid, propagationPolicy="Background")
+                await api.delete(JOBS.within(snapshot.namespace), job.name, uid=job.uid, propagationPolicy="Background")
             case _:
                 assert_never(action)
 
@@ -186,12 +186,12 @@ class Executor:
         why = action.why + (", past its disruption budget" if action.past_budget else "")
         self._events.on_pod(pod.namespace, pod.name, pod.uid, "GpuRepairEviction", why)
 
-    async def _start_job(self, view: NodeSnapshot, action: actions.StartJob) -> None:
+    async def _start_job(self, snapshot: NodeSnapshot, action: actions.StartJob) -> None:
         try:
-            await self._api.create(JOBS.within(view.namespace), check_job(action))
-            self._details.job_problems.pop(view.name, None)
+            await self._api.create(JOBS.within(snapshot.namespace), check_job(action))
+            self._details.job_problems.pop(snapshot.name, None)
         except ApiError as error:
             if error.status in (400, 422):
-                self._details.job_problems[view.name] = str(error)[:500]
-            elif error.status != 409 or not await self._api.get(JOBS.within(view.namespace), action.name):
+                self._details.job_problems[snapshot.name] = str(error)[:500]
+            elif error.status != 409 or not await self._api.get(JOBS.within(snapshot.namespace), action.name):
                 raise

@@ -120,53 +120,57 @@ class OnDemandReader:
         self._claimed[node] = {pod.uid: known[pod.uid] for pod in pods if pod.uid in known}
         return [replace(pod, gpus=known.get(pod.uid, pod.gpus)) for pod in pods]
 
-    async def _lock_holder(self, view: NodeSnapshot, fresh: bool) -> str | None:
-        read_at, holder = self._locks.get(view.name, (None, None))
-        if fresh or read_at is None or abs((view.now - read_at).total_seconds()) > LOCK_CACHE_SECONDS:
+    async def _lock_holder(self, snapshot: NodeSnapshot, fresh: bool) -> str | None:
+        read_at, holder = self._locks.get(snapshot.name, (None, None))
+        if fresh or read_at is None or abs((snapshot.now - read_at).total_seconds()) > LOCK_CACHE_SECONDS:
             kured, lease = await asyncio.gather(
                 self._if_allowed(DAEMON_SETS.within("kube-system"), "kured"),
-                self._if_allowed(MEDIK8S_LEASES, f"node-{view.name}"),
+                self._if_allowed(MEDIK8S_LEASES, f"node-{snapshot.name}"),
             )
-            by_kured = kured_holds(kured, view.name, view.now + view.clock_skew)
-            holder = "kured" if by_kured else lease_holder(lease, view.now)
-            self._locks[view.name] = (view.now, holder)
+            by_kured = kured_holds(kured, snapshot.name, snapshot.now + snapshot.clock_skew)
+            holder = "kured" if by_kured else lease_holder(lease, snapshot.now)
+            self._locks[snapshot.name] = (snapshot.now, holder)
         return holder
 
-    async def _job(self, view: NodeSnapshot, record: GpuRemediation | None) -> ChildStatus | None:
-        if not (record and record.status.phase is Phase.VERIFYING and view.policy and view.policy.spec.checks.job):
+    async def _job(self, snapshot: NodeSnapshot, record: GpuRemediation | None) -> ChildStatus | None:
+        if not (
+            record and record.status.phase is Phase.VERIFYING and snapshot.policy and snapshot.policy.spec.checks.job
+        ):
             return None
-        job = await self._if_allowed(JOBS.within(view.namespace), checks.job_name(Repair(view, record, record.status)))
+        job = await self._if_allowed(
+            JOBS.within(snapshot.namespace), checks.job_name(Repair(snapshot, record, record.status))
+        )
         return (
             job_status(job) if job and job["metadata"]["labels"].get(keys.REMEDIATION) == record.metadata.uid else None
         )
 
-    async def read(self, view: NodeSnapshot, *, fresh: bool = False) -> OnDemandState:
-        record = queries.active_record(view)
+    async def read(self, snapshot: NodeSnapshot, *, fresh: bool = False) -> OnDemandState:
+        record = queries.active_record(snapshot)
         verifying = record is not None and record.status.phase is Phase.VERIFYING
         may_release = (
-            verifying and record is not None and checks.answer(Repair(view, record, record.status)) is not None
+            verifying and record is not None and checks.answer(Repair(snapshot, record, record.status)) is not None
         )
-        template = view.policy.spec.escalation.external if view.policy else None
+        template = snapshot.policy.spec.escalation.external if snapshot.policy else None
         pods, holder, job, external = await asyncio.gather(
-            self._pods(view.name, fresh),
-            self._lock_holder(view, fresh or may_release),
-            self._job(view, record),
-            self._remediators.look(view.name, record, template),
+            self._pods(snapshot.name, fresh),
+            self._lock_holder(snapshot, fresh or may_release),
+            self._job(snapshot, record),
+            self._remediators.look(snapshot.name, record, template),
         )
-        refusals = self.refusals.get(view.name, {})
+        refusals = self.refusals.get(snapshot.name, {})
         for uid in refusals.keys() - {pod.uid for pod in pods}:
             del refusals[uid]
         if record and record.spec.planned:
-            owners = self._owners.setdefault(view.name, Owners(self._api))
+            owners = self._owners.setdefault(snapshot.name, Owners(self._api))
             pods = [await owners.with_gangs(pod) for pod in pods]
         else:
-            self._owners.pop(view.name, None)
+            self._owners.pop(snapshot.name, None)
         return OnDemandState(
-            pods=await self._with_claims(view.name, pods),
+            pods=await self._with_claims(snapshot.name, pods),
             refusals=refusals,
             lock_holder=holder or external.other_owner,
             template_problem=external.template_problem,
             external=external.ours,
             job=job,
-            job_problem=self.job_problems.get(view.name),
+            job_problem=self.job_problems.get(snapshot.name),
         )

@@ -41,8 +41,8 @@ WOKEN_AT_ONCE = 3
 """How many queued nodes are looked at when the budget has room again."""
 
 
-def _has_stuck_gpu(view: NodeSnapshot) -> bool:
-    return view.health is not None and any(f.kind == Kind.STUCK_UTILIZATION for f in view.health.status.faults)
+def _has_stuck_gpu(snapshot: NodeSnapshot) -> bool:
+    return snapshot.health is not None and any(f.kind == Kind.STUCK_UTILIZATION for f in snapshot.health.status.faults)
 
 
 class _WriteFailed(Exception):
@@ -96,7 +96,7 @@ class Reconciler:
             await self._failed(name, None, error)
 
     async def _pass(self, name: str) -> None:
-        view, decision = await self._decide(name)
+        snapshot, decision = await self._decide(name)
         ledger = self._fleet.ledger
         earlier = ledger.claims.get(name)
         self._claim(name, (decision.claim or BudgetClaim()).covering(earlier) if earlier else decision.claim)
@@ -107,21 +107,21 @@ class Reconciler:
         chores = decision.housekeeping or ()
         for_repair = decision.actions[: len(decision.actions) - len(chores)]
         todo = [action for action in for_repair if not self._puts_off(name, action)]
-        if not await self._write(view, todo):
+        if not await self._write(snapshot, todo):
             return
         self._claim(name, decision.claim)
         if not decision.still_blocked:
             self._clear_failure(name, decision.claim, todo)
-        waits = [0.0] if view.refused and not decision.still_blocked else []
+        waits = [0.0] if snapshot.refused and not decision.still_blocked else []
         if decision.housekeeping is not None:
-            waits += await self._keep_house(view, chores)
+            waits += await self._keep_house(snapshot, chores)
 
-        if view.node and not view.node.hold and any(isinstance(action, PatchNode) for action in todo):
+        if snapshot.node and not snapshot.node.hold and any(isinstance(action, PatchNode) for action in todo):
             self._queue.cordoned()
         elif self._jobs:
-            waits += await self._look_for_jobs(self._jobs, view)
-        if view.health and view.policy and not view.job_faults:
-            self._events.on_slow_pods(name, view.health.status)
+            waits += await self._look_for_jobs(self._jobs, snapshot)
+        if snapshot.health and snapshot.policy and not snapshot.job_faults:
+            self._events.on_slow_pods(name, snapshot.health.status)
         if not self._fleet.has_open_record(name):
             self._details.forget(name)
         waits += self._waits(name, decision, todo, put_off=len(todo) < len(for_repair))
@@ -130,11 +130,11 @@ class Reconciler:
     # Reading and deciding
 
     def _view(self, name: str, details: OnDemandState | None = None, *, fresh: bool = False) -> NodeSnapshot:
-        view = self._fleet.view(name, self._api.now(), details, fresh=fresh)
-        if self._jobs and (job_faults := self._jobs.job_faults(view)):
-            view = replace(view, job_faults=job_faults)
+        snapshot = self._fleet.snapshot(name, self._api.now(), details, fresh=fresh)
+        if self._jobs and (job_faults := self._jobs.job_faults(snapshot)):
+            snapshot = replace(snapshot, job_faults=job_faults)
         failure = self._failures.get(name)
-        return replace(view, refused=failure.message) if failure and failure.persistent else view
+        return replace(snapshot, refused=failure.message) if failure and failure.persistent else snapshot
 
     async def _read_lease(self, name: str) -> None:
         if lease := await self._api.get(LEASES.within(self._fleet.namespace), name):
@@ -146,16 +146,16 @@ class Reconciler:
         for name in known | listed.keys():
             self._fleet.put(POLICIES, name, listed.get(name))
 
-    async def _refresh(self, view: NodeSnapshot) -> None:
+    async def _refresh(self, snapshot: NodeSnapshot) -> None:
         """Reads everything that a decision for this node rests on from the API server again."""
-        names = {record.name for record in queries.open_records(view)} | {records.draft(view).name}
-        planned = (record.spec.planned for record in queries.open_records(view))
+        names = {record.name for record in queries.open_records(snapshot)} | {records.draft(snapshot).name}
+        planned = (record.spec.planned for record in queries.open_records(snapshot))
         maintenances = {work.maintenance for work in planned if work and work.maintenance}
         await asyncio.gather(
             *(self._fleet.reread(self._api, MAINTENANCES, name) for name in maintenances),
-            self._fleet.reread(self._api, NODES, view.name),
-            self._fleet.reread(self._api, HEALTHS, view.name),
-            self._fleet.reread(self._api, CONFIG_MAPS.within(view.namespace), keys.PAUSE_CONFIG_MAP),
+            self._fleet.reread(self._api, NODES, snapshot.name),
+            self._fleet.reread(self._api, HEALTHS, snapshot.name),
+            self._fleet.reread(self._api, CONFIG_MAPS.within(snapshot.namespace), keys.PAUSE_CONFIG_MAP),
             self._read_policies(),
             *(self._fleet.reread(self._api, REMEDIATIONS, name) for name in names),
         )
@@ -165,31 +165,31 @@ class Reconciler:
 
         There is no await between the last view and the return, so the budget in that view still stands.
         """
-        fleet, view = self._fleet, self._view(name)
+        fleet, snapshot = self._fleet, self._view(name)
         # The periodic listing of Leases may be behind, but a cordon does not wait to find out.
         urgent = fleet.priority(name) is Priority.CORDON and not fleet.has_open_record(name)
-        if view.agent is not AgentLiveness.LIVE and view.health and not urgent:
+        if snapshot.agent is not AgentLiveness.LIVE and snapshot.health and not urgent:
             await self._read_lease(name)
-            view = self._view(name)
-        if self._jobs and not urgent and _has_stuck_gpu(view):
-            await self._jobs.look_at(view)
-            view = self._view(name)
+            snapshot = self._view(name)
+        if self._jobs and not urgent and _has_stuck_gpu(snapshot):
+            await self._jobs.look_at(snapshot)
+            snapshot = self._view(name)
         if name in self._failures:
             decision = Decision(needs_fresh=True)  # It is not known what was written.
         elif self._details.watching(name):
             decision = Decision(needs_details=True)
         else:
-            decision = decide(view)
+            decision = decide(snapshot)
         while decision.needs_details or decision.needs_fresh:
-            fresh = view.fresh or decision.needs_fresh
+            fresh = snapshot.fresh or decision.needs_fresh
             if decision.needs_fresh:
-                await self._refresh(view)
-                view = self._view(name)
-            wants_details = decision.needs_details or (view.records and name not in self._failures)
-            details = await self._details.read(view, fresh=fresh) if wants_details else None
-            view = self._view(name, details, fresh=fresh)
-            decision = decide(view)
-        return view, decision
+                await self._refresh(snapshot)
+                snapshot = self._view(name)
+            wants_details = decision.needs_details or (snapshot.records and name not in self._failures)
+            details = await self._details.read(snapshot, fresh=fresh) if wants_details else None
+            snapshot = self._view(name, details, fresh=fresh)
+            decision = decide(snapshot)
+        return snapshot, decision
 
     # Acting
 
@@ -200,12 +200,12 @@ class Reconciler:
         policy = self._fleet.policies.get(earlier.policy) if earlier else None
         if not ledger.enter(name, claim) or policy is None or not ledger.anyone_waits(policy.name):
             return
-        room = self._fleet.room(policy, self._api.now())
+        usage = self._fleet.budget_usage(policy, self._api.now())
         claims = [(other.urgency, node, other) for node, other in ledger.claims.items() if other.policy == policy.name]
         queues = []
-        if room.cordoned < room.allowed.cordoned:
+        if usage.cordoned < usage.allowed.cordoned:
             queues.append([(urgency, node) for urgency, node, other in claims if other.wants_cordon])
-        if room.repairing < room.allowed.repairing:
+        if usage.repairing < usage.allowed.repairing:
             queues.append([(urgency, node) for urgency, node, other in claims if other.wants_repair])
         for queue in queues:
             for _, node in heapq.nsmallest(WOKEN_AT_ONCE, queue, key=lambda entry: entry[0]):
@@ -224,7 +224,7 @@ class Reconciler:
             self._put_off[name] = since
         return name in self._put_off
 
-    async def _write(self, view: NodeSnapshot, todo: Sequence[Action]) -> bool:
+    async def _write(self, snapshot: NodeSnapshot, todo: Sequence[Action]) -> bool:
         """Runs the actions in order. Returns False if this replica stopped leading before the last."""
         for action in todo:
             if not self._may_act():
@@ -232,39 +232,39 @@ class Reconciler:
             try:
                 if self._jobs and isinstance(action, Evict):
                     await mark_peers(self._api, self._jobs, action.pods, self._may_act)
-                await self._executor.run(view, action)
+                await self._executor.run(snapshot, action)
             except Exception as error:
                 raise _WriteFailed(action, error) from error
         if todo:
             done = [type(action).__name__ for action in todo]
-            log.debug("%s: %s", view.name, ", ".join(done), extra={"node": view.name, "actions": done})
+            log.debug("%s: %s", snapshot.name, ", ".join(done), extra={"node": snapshot.name, "actions": done})
         return True
 
-    async def _keep_house(self, view: NodeSnapshot, chores: Sequence[Action]) -> list[float]:
+    async def _keep_house(self, snapshot: NodeSnapshot, chores: Sequence[Action]) -> list[float]:
         """Runs each write whatever becomes of the others. Returns the seconds until they are tried again, if any."""
-        earlier, failure = self._housekeeping_failures.pop(view.name, None), None
+        earlier, failure = self._housekeeping_failures.pop(snapshot.name, None), None
         for chore in chores:
             try:
-                await self._write(view, [chore])
+                await self._write(snapshot, [chore])
             except _WriteFailed as refused:
-                failure = self._count_failure(view.name, earlier, chore, refused.error)
+                failure = self._count_failure(snapshot.name, earlier, chore, refused.error)
         if failure is None:
             return []
-        self._housekeeping_failures[view.name] = failure
+        self._housekeeping_failures[snapshot.name] = failure
         if failure.persistent and not (earlier and earlier.persistent):
-            self._tell_without_record(view, failure)
+            self._tell_without_record(snapshot, failure)
         return [failure.backoff]
 
-    async def _look_for_jobs(self, jobs: JobTracker, view: NodeSnapshot) -> list[float]:
+    async def _look_for_jobs(self, jobs: JobTracker, snapshot: NodeSnapshot) -> list[float]:
         """Finds the jobs that a fault lies under. That comes after the cordon, and never holds up a repair."""
         try:
-            await jobs.look_at(view)
+            await jobs.look_at(snapshot)
         except ApiError as error:
-            log.warning("%s: cannot look for jobs: %s", view.name, error, extra={"node": view.name})
+            log.warning("%s: cannot look for jobs: %s", snapshot.name, error, extra={"node": snapshot.name})
             return [LOOK_FOR_JOBS_AGAIN]
-        if jobs.job_faults(view) != view.job_faults:
+        if jobs.job_faults(snapshot) != snapshot.job_faults:
             return [0]
-        return [LOOK_FOR_JOBS_AGAIN] if jobs.needs_another_look(view) else []
+        return [LOOK_FOR_JOBS_AGAIN] if jobs.needs_another_look(snapshot) else []
 
     def _waits(self, name: str, decision: Decision, done: Sequence[Action], *, put_off: bool) -> list[float]:
         """The seconds after which each reason to look again falls due."""
@@ -311,12 +311,12 @@ class Reconciler:
 
     async def _report(self, name: str, failure: Failure) -> None:
         """Gives the node's budget back, and says on the Node and in its record what keeps failing."""
-        view = self._view(name)
-        decision = report_refusal(view)
+        snapshot = self._view(name)
+        decision = report_refusal(snapshot)
         self._claim(name, decision.claim)
         for action in decision.actions:
             try:
-                await self._write(view, [action])
+                await self._write(snapshot, [action])
             except _WriteFailed as refused:
                 log.debug("%s: %s", name, refused.error, extra={"node": name})
                 if (
@@ -324,7 +324,7 @@ class Reconciler:
                     and 400 <= refused.error.status < 500
                     and not refused.error.stale
                 ):
-                    self._tell_without_record(view, failure)
+                    self._tell_without_record(snapshot, failure)
 
     async def _report_on_node_alone(self, name: str, failure: Failure) -> None:
         """The last resort when the node's other objects cannot even be read."""
@@ -341,9 +341,9 @@ class Reconciler:
             except ApiError as error:
                 log.warning("%s: %s", name, error, extra={"node": name})
 
-    def _tell_without_record(self, view: NodeSnapshot, failure: Failure) -> None:
+    def _tell_without_record(self, snapshot: NodeSnapshot, failure: Failure) -> None:
         """Sends the Event and the notification that a status write would have sent, once for each failure."""
-        if self._told.get(view.name) != failure.since:
-            self._told[view.name] = failure.since
-            record = queries.active_record(view) or records.draft(view)
+        if self._told.get(snapshot.name) != failure.since:
+            self._told[snapshot.name] = failure.since
+            record = queries.active_record(snapshot) or records.draft(snapshot)
             self._tell(Notice(record, WaitReason.WRITE_REFUSED, failure.message, warning=True, needs_person=True))

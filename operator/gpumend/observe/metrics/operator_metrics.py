@@ -74,7 +74,7 @@ class FleetView(Protocol):
     def history(self) -> lemon_metrics.HistoryView: ...
     @property
     def planned(self) -> PlannedView: ...
-    def room(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
+    def budget_usage(self, policy: Policy | None, now: datetime) -> BudgetUsage: ...
 
 
 class Erring(Protocol):
@@ -178,24 +178,24 @@ class FleetMetrics(Collector):
 
 
 def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
-    rooms = {name: fleet.room(policy, now) for name, policy in fleet.policies.items()}
+    usages = {name: fleet.budget_usage(policy, now) for name, policy in fleet.policies.items()}
     stopped: dict[Key, float] = {}
     used: dict[Key, float] = {}
     limits: dict[Key, float] = {}
     for name, policy in fleet.policies.items():
-        room = rooms[name]
-        reasons = {"Invalid": policy.problem, "Suspended": policy.spec.suspend, "FailureBrake": room.failed_in_a_row}
+        usage = usages[name]
+        reasons = {"Invalid": policy.problem, "Suspended": policy.spec.suspend, "FailureBrake": usage.failed_in_a_row}
         stopped |= {(name, reason): bool(holds) for reason, holds in reasons.items()}
-        used |= {(name, "cordoned"): room.cordoned, (name, "repairing"): room.repairing}
-        limits |= {(name, "cordoned"): room.allowed.cordoned, (name, "repairing"): room.allowed.repairing}
+        used |= {(name, "cordoned"): usage.cordoned, (name, "repairing"): usage.repairing}
+        limits |= {(name, "cordoned"): usage.allowed.cordoned, (name, "repairing"): usage.allowed.repairing}
     yield series.POLICY.family({(name, policy.spec.mode): 1 for name, policy in fleet.policies.items()})
     yield series.STOPPED.family(stopped)
     yield series.BUDGET_USED.family(used)
     yield series.BUDGET_LIMIT.family(limits)
-    yield series.HELD.family({(name,): room.held for name, room in rooms.items()})
-    yield series.QUARANTINED.family({(name,): room.quarantined for name, room in rooms.items()})
-    yield series.TESTS_STOPPED.family({(name,): bool(room.failed_tests) for name, room in rooms.items()})
-    yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in rooms})
+    yield series.HELD.family({(name,): usage.held for name, usage in usages.items()})
+    yield series.QUARANTINED.family({(name,): usage.quarantined for name, usage in usages.items()})
+    yield series.TESTS_STOPPED.family({(name,): bool(usage.failed_tests) for name, usage in usages.items()})
+    yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in usages})
     shortfalls: dict[Key, float] = {
         (name, each.resource): each.nodes
         for name, policy in fleet.policies.items()

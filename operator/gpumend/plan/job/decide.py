@@ -41,36 +41,36 @@ class JobDecision:
     """None if there is nothing more to watch."""
 
 
-def draft(view: JobSnapshot) -> GpuJobIncident:
+def draft(snapshot: JobSnapshot) -> GpuJobIncident:
     """The incident that would be opened now. Its name follows from the earlier ones, so it cannot be made twice."""
-    taken = sorted(incident.name for incident in view.own_incidents)
-    digest = hashlib.sha256(" ".join((view.key, *taken)).encode()).hexdigest()[:6]
-    stem = re.sub(r"[^a-z0-9]+", "-", view.job.workload.name.lower())[:200].strip("-") or "job"
+    taken = sorted(incident.name for incident in snapshot.own_incidents)
+    digest = hashlib.sha256(" ".join((snapshot.key, *taken)).encode()).hexdigest()[:6]
+    stem = re.sub(r"[^a-z0-9]+", "-", snapshot.job.workload.name.lower())[:200].strip("-") or "job"
     name = f"{stem}-{digest}"
     # The operator may have died between creating it and writing its status.
-    created = next((incident for incident in view.incidents if incident.name == name), None)
-    meta = NamespacedMeta(name=name, namespace=view.job.namespace)
-    return created or GpuJobIncident(metadata=meta, spec=IncidentSpec(workload=view.job.workload))
+    created = next((incident for incident in snapshot.incidents if incident.name == name), None)
+    meta = NamespacedMeta(name=name, namespace=snapshot.job.namespace)
+    return created or GpuJobIncident(metadata=meta, spec=IncidentSpec(workload=snapshot.job.workload))
 
 
 def _wake_at(
     job: Membership, finding: Finding | Unjudged, asked: QueryRound | None, status: IncidentStatus | None
 ) -> datetime | None:
-    view = job.view
+    snapshot = job.snapshot
     if status and status.phase.closed:
-        return view.now
-    if not (status or job.stalled or job.still_stuck_after_restart or not view.settled):
+        return snapshot.now
+    if not (status or job.stalled or job.still_stuck_after_restart or not snapshot.settled):
         return None
-    times = [view.now + LOOK_AGAIN]
+    times = [snapshot.now + LOOK_AGAIN]
     if asked:
         times += [asked.started_at + rounds.SILENT_AGENT_ANSWERS_WITHIN, asked.started_at + rounds.ANSWER_WITHIN]
     if isinstance(finding, Finding):
-        times += [told_at(job, finding) or view.now]
-        times += [view.now + stacks.ANSWER_WITHIN] if not status or not status.verdict else []
+        times += [told_at(job, finding) or snapshot.now]
+        times += [snapshot.now + stacks.ANSWER_WITHIN] if not status or not status.verdict else []
     times += [status.waiting.until] if status and status.waiting and status.waiting.until else []
     times += [status.nccl_asked_at + nccl.ANSWER_WITHIN] if status and status.nccl_asked_at else []
-    times += [view.now + restart.EVICTION_RETRY] if status and status.restart else []
-    return min(time for time in times if time > view.now)
+    times += [snapshot.now + restart.EVICTION_RETRY] if status and status.restart else []
+    return min(time for time in times if time > snapshot.now)
 
 
 def _has_its_evidence(job: Membership, finding: Finding | Unjudged) -> bool:
@@ -80,10 +80,10 @@ def _has_its_evidence(job: Membership, finding: Finding | Unjudged) -> bool:
 
 def _decide_for(job: Membership, finding: Finding | Unjudged, asked: QueryRound | None) -> JobDecision:
     """The next writes for the pods that are judged together: all of the job, or one pod that is judged alone."""
-    view, tells = job.view, is_worth_telling(job, finding)
-    incident, status, evict = view.incident, None, list[Member]()
+    snapshot, tells = job.snapshot, is_worth_telling(job, finding)
+    incident, status, evict = snapshot.incident, None, list[Member]()
     if incident or hardware.new_faults(job) or (tells and _has_its_evidence(job, finding)):
-        incident = incident or draft(view)
+        incident = incident or draft(snapshot)
         status = incident.status
         if incident.unreadable:
             status = ended(job, status, "it holds a value that this release does not know")
@@ -97,14 +97,17 @@ def _decide_for(job: Membership, finding: Finding | Unjudged, asked: QueryRound 
         incidents=((incident, status),) if incident and status else (),
         queries=wanted_queries(job, finding, asked, status, tells=tells or bool(status and status.verdict)),
         evict=tuple((member, asked.started_at + rounds.FRESH_FOR) for member in evict if asked),
-        rounds={view.key: asked} if asked else {},
+        rounds={snapshot.key: asked} if asked else {},
         wake_at=_wake_at(job, finding, asked, status),
     )
 
 
-def _standalone(view: JobSnapshot) -> frozenset[str]:
+def _standalone(snapshot: JobSnapshot) -> frozenset[str]:
     """The pods whose launchers say that they wait for no other pod, and those that are being restarted alone."""
-    whole, open_ones = Membership(view), (each.status for each in view.job_incidents if not each.status.phase.closed)
+    whole, open_ones = (
+        Membership(snapshot),
+        (each.status for each in snapshot.job_incidents if not each.status.phase.closed),
+    )
     alone = {status.pod_uid: status.restart is not None for status in open_ones if status.pod_uid}
     several = sum(member.present for member in whole.with_gpus) > 1
     listed = (uid for uid, stall in whole.stalls.items() if stall.standalone and several)
@@ -126,22 +129,22 @@ def _joined(decisions: list[JobDecision]) -> JobDecision:
     )
 
 
-def decide(view: JobSnapshot) -> JobDecision:
+def decide(snapshot: JobSnapshot) -> JobDecision:
     """The next writes for one job."""
-    job = Membership(replace(view, apart=_standalone(view)))
+    job = Membership(replace(snapshot, apart=_standalone(snapshot)))
     finding, asked = evidence.look(job)
-    decisions, alone = [_decide_for(job, finding, asked)], set(job.view.apart)
+    decisions, alone = [_decide_for(job, finding, asked)], set(job.snapshot.apart)
     alone |= {member.pod.uid for member in job.stalled} if finding is Unjudged.INDEPENDENT else set()
-    had_incident = {each.status.pod_uid for each in view.job_incidents if not each.status.phase.closed}
-    members = {member.pod.uid: member for member in view.members}
+    had_incident = {each.status.pod_uid for each in snapshot.job_incidents if not each.status.phase.closed}
+    members = {member.pod.uid: member for member in snapshot.members}
     for uid in sorted(alone.union(filter(None, had_incident))):
-        part = Membership(replace(view, alone=uid, members=[members[uid]] if uid in members else []))
+        part = Membership(replace(snapshot, alone=uid, members=[members[uid]] if uid in members else []))
         if uid in alone:
             decisions.append(_decide_for(part, *evidence.look(part)))
         else:
             decisions.append(_decide_for(part, finding if finding is Unjudged.ASKING else Unjudged.NOT_STALLED, None))
     decision = _joined(decisions)
-    expiring, next_expiry = ([], None) if decision.incidents else marks.expiring(view.members, view.now)
+    expiring, next_expiry = ([], None) if decision.incidents else marks.expiring(snapshot.members, snapshot.now)
     return replace(
         decision,
         mark=(*decision.mark, *expiring),

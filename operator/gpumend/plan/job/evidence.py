@@ -70,12 +70,12 @@ def _unseen(member: Member, use: GpuUse, pci: str | None = None) -> Rank:
 
 
 def _ranks_of(job: Membership, asked: QueryRound, member: Member, began: datetime) -> list[Rank]:
-    node, uid = job.view.node_of(member), member.pod.uid
+    node, uid = job.snapshot.node_of(member), member.pod.uid
     if stall := job.stalls.get(uid):
-        silent = asked.final and uid in asked.pods and rounds.answer_for(job.view, asked, member) is None
+        silent = asked.final and uid in asked.pods and rounds.answer_for(job.snapshot, asked, member) is None
         return [*stall.ranks, _unseen(member, GpuUse.UNKNOWN)] if silent else list(stall.ranks)
     stuck = [_unseen(member, GpuUse.STUCK, gpu.pci) for gpu in job.stuck.get(uid, ())][: job.gpus(member)]
-    answer, others = rounds.answer_for(job.view, asked, member), job.gpus(member) - len(stuck)
+    answer, others = rounds.answer_for(job.snapshot, asked, member), job.gpus(member) - len(stuck)
     if not others or (node.answers_queries and uid not in asked.pods):
         return stuck
     if answer is None:
@@ -101,7 +101,7 @@ def _is_independent(job: Membership, asked: QueryRound, ranks: list[Rank]) -> bo
     if job.half_stalled or any(rank.world_size for rank in ranks):
         return False
     # Actors that wait for work are idle too, so only the trials of a plain Job are.
-    if not (job.view.is_plain_job or any(rank.state is RankState.WAITING for rank in ranks)):
+    if not (job.snapshot.is_plain_job or any(rank.state is RankState.WAITING for rank in ranks)):
         return False
     stalled = {member.pod.uid for member in job.stalled}
     spinning = {rank.pod_uid for rank in ranks if rank.spins} - stalled
@@ -112,12 +112,14 @@ def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
     """What a stalled job's ranks amount to, given the answers to this round of questions."""
     if rounds.awaited(job, asked):
         return Unjudged.ASKING
-    began = job.began or job.view.now
+    began = job.began or job.snapshot.now
     ranks = [rank for member in job.ranks for rank in _ranks_of(job, asked, member, began)]
     if _is_independent(job, asked, ranks):
         return Unjudged.INDEPENDENT
     # A replacement has no part in the hang, but it is not evicted while it works.
-    starting = (rank for new in job.replacements if new.running for rank in _ranks_of(job, asked, new, job.view.now))
+    starting = (
+        rank for new in job.replacements if new.running for rank in _ranks_of(job, asked, new, job.snapshot.now)
+    )
     # Nor is one that saves what it can on dead hardware.
     dying = (rank for uid in job.on_dead_gpus & job.stalls.keys() for rank in job.stalls[uid].ranks)
     ranks += [rank for rank in (*starting, *dying) if rank.state is RankState.WORKING]
@@ -136,14 +138,14 @@ def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
 
 def look(job: Membership) -> tuple[Finding | Unjudged, QueryRound | None]:
     """The job's verdict, and the round of questions that it rests on."""
-    view = job.view
+    snapshot = job.snapshot
     if not (job.stalled or any(map(job.is_being_restarted, job.judged))):
-        return Unjudged.NOT_STALLED if view.settled else Unjudged.ASKING, None
+        return Unjudged.NOT_STALLED if snapshot.settled else Unjudged.ASKING, None
     few_to_ask = job.half_stalled and len({member.node for member in rounds.askable(job)}) <= rounds.SAMPLED_NODES
-    if not (view.settled or few_to_ask):
-        return Unjudged.ASKING, view.rounds.get(view.key)
+    if not (snapshot.settled or few_to_ask):
+        return Unjudged.ASKING, snapshot.rounds.get(snapshot.key)
     asked = rounds.current_round(job)
     finding = find(job, asked)
     # No later report can undo that a rank works.
     works = isinstance(finding, Finding) and finding.verdict is Verdict.WORKING
-    return finding if view.settled or works else Unjudged.ASKING, asked
+    return finding if snapshot.settled or works else Unjudged.ASKING, asked

@@ -17,24 +17,24 @@ from gpumend.plan.job.snapshot import Member
 def _members(job: Membership) -> list[Member]:
     """The members that a restart would evict, but for those whose Node is gone."""
     replacements = {member.pod.uid for member in job.replacements}
-    return [m for m in job.judged if m.pod.uid not in replacements and job.view.node_of(m).exists]
+    return [m for m in job.judged if m.pod.uid not in replacements and job.snapshot.node_of(m).exists]
 
 
 def policies(job: Membership) -> list[PolicySpec]:
     """The policies of the members' nodes; or the defaults, if there is none."""
-    found = (job.view.node_of(member).policy for member in job.with_gpus)
+    found = (job.snapshot.node_of(member).policy for member in job.with_gpus)
     return list({policy.name: policy.spec for policy in found if policy}.values()) or [PolicySpec()]
 
 
 def mode(job: Membership) -> Mode:
     """The weakest mode among the members. A node that only reports a stuck GPU counts as Observe."""
-    modes = [job.view.node_of(member).stuck_mode for member in _members(job)]
+    modes = [job.snapshot.node_of(member).stuck_mode for member in _members(job)]
     modes += [gpu.mode for gpus in job.stuck.values() for gpu in gpus]
     return min((each or Mode.OBSERVE for each in modes), key=lambda each: each.rank, default=Mode.OBSERVE)
 
 
 def _member_blocks(job: Membership, member: Member) -> Wait | None:
-    node, pod = job.view.node_of(member), member.pod
+    node, pod = job.snapshot.node_of(member), member.pod
     if pod.stuck_after == "never":
         return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} has {keys.STUCK_AFTER}: never")
     if member.hosts and not pod.stuck_after:
@@ -44,7 +44,7 @@ def _member_blocks(job: Membership, member: Member) -> Wait | None:
     if node.policy.problem:
         message = f"policy {node.policy.name} is invalid: {node.policy.problem}"
         return Wait(reason=JobWait.NO_POLICY, message=message, needs_person=True)
-    if node.pause and node.pause.holds(job.view.now):
+    if node.pause and node.pause.holds(job.snapshot.now):
         return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused", until=node.pause.until)
     if node.policy.spec.suspend:
         return Wait(reason=JobWait.PAUSED, message=f"policy {node.policy.name} is suspended")
@@ -63,21 +63,21 @@ def blocking_reason(job: Membership) -> Wait | None:
     for member in _members(job):
         if wait := _member_blocks(job, member):
             return wait
-    if job.view.pause.reasons:
-        message = "the fleet is paused: " + "; ".join(job.view.pause.reasons)[:1000]
-        return Wait(reason=JobWait.PAUSED, message=message, until=job.view.pause.until)
+    if job.snapshot.pause.reasons:
+        message = "the fleet is paused: " + "; ".join(job.snapshot.pause.reasons)[:1000]
+        return Wait(reason=JobWait.PAUSED, message=message, until=job.snapshot.pause.until)
     return None
 
 
 def _over_limit(job: Membership) -> Wait | None:
     """A restart for dead hardware is not the job's doing, so it is neither counted nor refused."""
-    view = job.view
+    snapshot = job.snapshot
     if job.has_dead_hardware and all(policy.limits.restarts for policy in policies(job)):
         return None
-    done = (each.status for each in view.job_incidents if each.status.phase is not IncidentPhase.ENDED)
+    done = (each.status for each in snapshot.job_incidents if each.status.phase is not IncidentPhase.ENDED)
     restarts = [status.restart.started_at for status in done if status.restart and not is_for_dead_hardware(status)]
     for limits in (policy.limits for policy in policies(job)):
-        count = sum(at > view.now - span(limits.restarts_within) for at in restarts)
+        count = sum(at > snapshot.now - span(limits.restarts_within) for at in restarts)
         if count >= limits.restarts:
             message = f"it was restarted {count} times in {limits.restarts_within}, and is now only reported"
             return Wait(reason=JobWait.RESTART_LIMIT, message=message, needs_person=True)
@@ -90,7 +90,7 @@ def observing() -> Wait:
 
 def _window(job: Membership) -> Wait | None:
     listed = [policy.maintenance_windows for policy in policies(job)]
-    openings = [windows.closed_until(each, StepKind.RESTART_WORKLOAD, job.view.now) for each in listed]
+    openings = [windows.closed_until(each, StepKind.RESTART_WORKLOAD, job.snapshot.now) for each in listed]
     opens = max(filter(None, openings), default=None)
     if opens is None:
         return None
@@ -106,7 +106,7 @@ def not_due(job: Membership, finding: Finding) -> Wait | None:
         annotation = keys.IDLE_AFTER if finding.verdict is Verdict.IDLE else keys.STUCK_AFTER
         message = f"{annotation} on one of its pods: {str(error)[:300]}"
         return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
-    if due > job.view.now:
+    if due > job.snapshot.now:
         at = timestamp(due.replace(microsecond=0))
         why = "nothing outside it could end this wait" if finding.judgement.proven else "it may yet go on by itself"
         message = f"{why}, and it is due for a restart at {at}"
@@ -116,7 +116,7 @@ def not_due(job: Membership, finding: Finding) -> Wait | None:
 
 def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Finding) -> Wait | None:
     """Why a hung job is not restarted now, or None if it may be."""
-    view = job.view
+    snapshot = job.snapshot
     if wait := blocking_reason(job):
         return wait
     if mode(job) is Mode.OBSERVE:
@@ -127,7 +127,7 @@ def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Fi
         return wait
     if mode(job) is Mode.APPROVE and not (incident and incident.spec.approval):
         summary = "the restart needs approval"
-        command = f"kubectl gpumend approve job/{view.job.workload.name} -n {view.job.namespace}"
+        command = f"kubectl gpumend approve job/{snapshot.job.workload.name} -n {snapshot.job.namespace}"
         return Wait(reason=JobWait.APPROVAL, message=f"{summary}: `{command}`", summary=summary, needs_person=True)
     return _window(job)
 

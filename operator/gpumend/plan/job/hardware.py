@@ -22,10 +22,10 @@ def new_faults(job: Membership) -> list[NodeFault]:
 
     One failure often shows as several faults. One that comes after the pod and its incident have ended is no news.
     """
-    if job.view.alone:
+    if job.snapshot.alone:
         return []
-    recorded = {_key(fault) for incident in job.view.own_incidents for fault in incident.status.faults}
-    closed = [incident.status for incident in job.view.own_incidents if incident.status.phase.closed]
+    recorded = {_key(fault) for incident in job.snapshot.own_incidents for fault in incident.status.faults}
+    closed = [incident.status for incident in job.snapshot.own_incidents if incident.status.phase.closed]
     # An incident that had no room for more faults stands for all that began before it ended.
     covered = max((s.finished_at for s in closed if s.finished_at and len(s.faults) >= MOST_FAULTS), default=None)
     named = {suspect.pod_uid for status in closed if status.faults for suspect in status.suspects}
@@ -50,15 +50,15 @@ def recorded_faults(job: Membership, status: IncidentStatus) -> list[NodeFault]:
 
 def pods_to_mark(job: Membership, status: IncidentStatus | None) -> list[Mark]:
     """The marks that the pods of a job with this incident lack. The nearest to the fault go first."""
-    if status is None or job.view.alone:
+    if status is None or job.snapshot.alone:
         return []
     found: dict[str, Mark] = {}
     acted_on = [(member, fault) for member, fault in job.under_faults if fault.acted_on]
     critical = next((fault for _, fault in acted_on if fault.critical), None)
-    everyone = [(member, critical) for member in job.view.members] if critical else []
+    everyone = [(member, critical) for member in job.snapshot.members] if critical else []
     for member, fault in (*acted_on, *everyone):
         # A pod that came later is a replacement, and its own failure should count.
-        old = job.was_there_at(member, max(status.started_at or job.view.now, fault.began))
+        old = job.was_there_at(member, max(status.started_at or job.snapshot.now, fault.began))
         if old and not (member.marked or member.deleted_at) and (member.present or member.failed):
             found.setdefault(
                 member.pod.uid, Mark(member, HARDWARE_FAULT, f"{fault.record.title} on node {fault.record.node}")
@@ -68,12 +68,12 @@ def pods_to_mark(job: Membership, status: IncidentStatus | None) -> list[Mark]:
 
 def still_matters(job: Membership, status: IncidentStatus) -> bool:
     """Whether the incident's hardware faults are a reason to keep it open."""
-    if not job.view.alone and any(member.present for member, _ in job.under_faults):
+    if not job.snapshot.alone and any(member.present for member, _ in job.under_faults):
         return True
     if not status.faults or status.hung_since or status.started_at is None:
         return False
     survivors = any(member.present and job.was_there_at(member, status.started_at) for member in job.with_gpus)
-    return survivors and job.view.now < status.started_at + STAYS_OPEN
+    return survivors and job.snapshot.now < status.started_at + STAYS_OPEN
 
 
 def is_behind_it(job: Membership, status: IncidentStatus) -> bool:
@@ -81,7 +81,7 @@ def is_behind_it(job: Membership, status: IncidentStatus) -> bool:
     if not status.faults or status.started_at is None or job.began is None:
         return False
     named = {suspect.pod_uid for suspect in status.suspects}
-    if named & {member.pod.uid for member in job.view.members}:
+    if named & {member.pod.uid for member in job.snapshot.members}:
         return named.isdisjoint(member.pod.uid for member in (*job.gone, *job.ranks))
     # A new leader does not know of pods that were deleted before its time.
     return job.began > status.started_at + LOST_BEFORE_HANG_WITHIN
@@ -94,7 +94,7 @@ def what_comes_next(job: Membership) -> Wait:
         message = "its pod has left the faulty hardware; if the other ranks hang, the job is restarted"
     elif not faults[0].acted_on:
         message = "the fault is only reported, and nothing is evicted for it"
-    elif any(job.view.node_of(member).in_shared_incident for member in job.running):
+    elif any(job.snapshot.node_of(member).in_shared_incident for member in job.running):
         message = "other nodes have the same fault, so nothing is evicted for it"
         return Wait(reason=JobWait.SHARED_INCIDENT, message=message)
     elif faults[0].critical:

@@ -27,20 +27,20 @@ def told_at(job: Membership, finding: Finding) -> datetime | None:
     """When this verdict, if it lasts, is worth an incident. None if it never is."""
     waits = bool(finding.judgement.having(RankState.WAITING))
     if finding.verdict is Verdict.IDLE:
-        return job.view.now if finding.idle or job.stuck else None
+        return job.snapshot.now if finding.idle or job.stuck else None
     if not waits:
         return None
     # To wait for a rank at work, or for one that is still starting, is what jobs do.
     starting = not finding.worked and (_not_started(job, finding) or not finding.judgement.suspects)
     if finding.verdict is not Verdict.WORKING and not starting:
-        return job.view.now
-    last_told = (incident.status.finished_at for incident in job.view.own_incidents)
+        return job.snapshot.now
+    last_told = (incident.status.finished_at for incident in job.snapshot.own_incidents)
     return max((finding.since, *filter(None, last_told))) + span(timers.stuck_after(job))
 
 
 def is_worth_telling(job: Membership, finding: Finding | Unjudged) -> bool:
     at = told_at(job, finding) if isinstance(finding, Finding) else None
-    return at is not None and at <= job.view.now
+    return at is not None and at <= job.snapshot.now
 
 
 def _others_working(job: Membership, finding: Finding) -> Wait:
@@ -49,7 +49,7 @@ def _others_working(job: Membership, finding: Finding) -> Wait:
     if any(member.pod.stuck_after == "never" for member in job.ranks) or not finding.judgement.suspects:
         return Wait(reason=JobWait.OTHERS_WORKING, message=message)
     asks_at = finding.since + timers.IN_DOUBT_FACTOR * span(timers.stuck_after(job))
-    overdue = job.view.now >= asks_at
+    overdue = job.snapshot.now >= asks_at
     return Wait(
         reason=JobWait.OTHERS_WORKING, message=message, until=None if overdue else asks_at, needs_person=overdue
     )
@@ -68,7 +68,7 @@ def only_reported(job: Membership, finding: Finding, asked: QueryRound) -> Wait 
     if unknown := finding.judgement.having(RankState.UNKNOWN):
         member = next(member for member in job.ranks if member.pod.uid == unknown[0].pod_uid)
         who = f"{member.pod.name} on node {member.node}"
-        late = member.pod.uid in asked.pods and rounds.answer_for(job.view, asked, member) is None
+        late = member.pod.uid in asked.pods and rounds.answer_for(job.snapshot, asked, member) is None
         doubt = f"has not answered for {who}" if late else f"cannot tell whether {who} works"
         return Wait(reason=JobWait.CANNOT_TELL, message=f"the agent {doubt}, so it is left alone")
     if busy := finding.judgement.having(RankState.BUSY):
@@ -84,7 +84,7 @@ def _with_finding(
 
     What was seen while the most ranks waited stands, since the job's own time-out will soon make them all look gone.
     """
-    members, judgement, now = count_members(job, finding), finding.judgement, job.view.now
+    members, judgement, now = count_members(job, finding), finding.judgement, job.snapshot.now
     same = status.hung_since or finding.verdict == status.verdict
     status = status.replace(verdict=finding.verdict, proven=judgement.proven or None)
     fades = same and members.stuck_pods < status.members.stuck_pods
@@ -104,7 +104,7 @@ def _towards_restart(
     job: Membership, incident: GpuJobIncident, status: IncidentStatus, finding: Finding, asked: QueryRound
 ) -> tuple[IncidentStatus, QueryRound]:
     """Takes a job towards its restart: the gates, a last look at its ranks, NCCL's word, and the decision."""
-    now = job.view.now
+    now = job.snapshot.now
     if finding.quiet_since > now:  # A fault that is dated in the future counts from the incident's start.
         finding = replace(finding, quiet_since=status.started_at or now, unchanged_since=status.started_at or now)
     status = nccl.with_answer(job, status)
@@ -125,20 +125,20 @@ def _towards_restart(
 
 
 def ended(job: Membership, status: IncidentStatus, message: str) -> IncidentStatus:
-    return status.replace(phase=IncidentPhase.ENDED, message=message, waiting=None, finished_at=job.view.now)
+    return status.replace(phase=IncidentPhase.ENDED, message=message, waiting=None, finished_at=job.snapshot.now)
 
 
 def _works_again(job: Membership, stored: IncidentStatus, finding: Finding) -> bool:
     """Whether a job that was hung or idle has a rank at work, other than a new pod that is only starting."""
     working = {rank.pod_uid for rank in finding.judgement.having(RankState.WORKING)}
-    old = (member for member in job.ranks if job.was_there_at(member, stored.started_at or job.view.now))
+    old = (member for member in job.ranks if job.was_there_at(member, stored.started_at or job.snapshot.now))
     return bool(stored.hung_since or stored.verdict == Verdict.IDLE) and any(m.pod.uid in working for m in old)
 
 
 def _why_it_ends(job: Membership, status: IncidentStatus, finding: Finding | Unjudged) -> str:
-    if finding is Unjudged.INDEPENDENT or (job.view.apart and not status.faults):
+    if finding is Unjudged.INDEPENDENT or (job.snapshot.apart and not status.faults):
         return "its pods run independently, so each stalled one is judged alone"
-    began = status.started_at or job.view.now
+    began = status.started_at or job.snapshot.now
     if any(job.was_there_at(member, began) for member in job.running):
         return "the job carried on"
     return "none of the pods that it had is running any more"
@@ -150,7 +150,7 @@ def advance(
     """The incident's next status, and the round of questions that should stand."""
     stored = incident.status
     status = stored.replace(
-        started_at=stored.started_at or job.view.now,
+        started_at=stored.started_at or job.snapshot.now,
         faults=hardware.recorded_faults(job, stored),
         suspects=suspects.merged([*stored.suspects, *([] if stored.verdict else suspects.on_faulty_hardware(job))]),
         mode=gates.mode(job) if job.running else stored.mode,

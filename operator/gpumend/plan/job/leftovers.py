@@ -13,12 +13,14 @@ FAULT_CLEARS_WITHIN = timedelta(seconds=30)
 
 def left_to_nodes(job: Membership) -> frozenset[tuple[str, str]]:
     """The stuck faults, by node and id, for which the job is not to blame, or whose pod cannot be killed."""
-    view = job.view
+    snapshot = job.snapshot
     found = job.stuck_gpus_of([member for member in job.with_gpus if job.has_outlived_grace(member)])
-    last_end = max((each.status.finished_at for each in view.job_incidents if each.status.finished_at), default=None)
-    if last_end and view.now >= last_end + FAULT_CLEARS_WITHIN:
+    last_end = max(
+        (each.status.finished_at for each in snapshot.job_incidents if each.status.finished_at), default=None
+    )
+    if last_end and snapshot.now >= last_end + FAULT_CLEARS_WITHIN:
         found += job.still_stuck_after_restart
-    return frozenset((member.node, gpu.id) for member, gpu in found if view.node_of(member).has_agent)
+    return frozenset((member.node, gpu.id) for member, gpu in found if snapshot.node_of(member).has_agent)
 
 
 @dataclass(frozen=True, slots=True)

@@ -68,19 +68,21 @@ def is_for_dead_hardware(status: IncidentStatus) -> bool:
 class Membership:
     """A job's members, sorted. Each answer is worked out once."""
 
-    view: JobSnapshot
+    snapshot: JobSnapshot
 
     def gpus(self, member: Member) -> int:
         return self._gpus[member.pod.uid]
 
     @cached_property
     def _gpus(self) -> dict[str, int]:
-        return {member.pod.uid: gpu_count(member, self.view.node_of(member)) for member in self.view.members}
+        return {member.pod.uid: gpu_count(member, self.snapshot.node_of(member)) for member in self.snapshot.members}
 
     @cached_property
     def with_gpus(self) -> list[Member]:
         """The members that count. Pods without a GPU are never evicted."""
-        return sorted((member for member in self.view.members if self.gpus(member)), key=lambda member: member.pod.name)
+        return sorted(
+            (member for member in self.snapshot.members if self.gpus(member)), key=lambda member: member.pod.name
+        )
 
     @cached_property
     def running(self) -> list[Member]:
@@ -96,9 +98,9 @@ class Membership:
     @cached_property
     def _name_freed_at(self) -> dict[str, datetime]:
         """For each pod that has taken a deleted member's name: when that one was gone."""
-        deleted = sorted((each.deleted_at, each.pod.name) for each in self.view.members if each.deleted_at)
+        deleted = sorted((each.deleted_at, each.pod.name) for each in self.snapshot.members if each.deleted_at)
         freed = {name: at for at, name in deleted}
-        return {m.pod.uid: freed[m.pod.name] for m in self.view.members if not m.deleted_at and m.pod.name in freed}
+        return {m.pod.uid: freed[m.pod.name] for m in self.snapshot.members if not m.deleted_at and m.pod.name in freed}
 
     @cached_property
     def judged(self) -> list[Member]:
@@ -109,11 +111,11 @@ class Membership:
     def _alive(self) -> list[Member]:
         """The members that run or will, but for those that are judged alone, and the new ones while old ones remain."""
         present = (member for member in self.with_gpus if member.present and member.pod.dies_at is None)
-        alive = [member for member in present if member.pod.uid not in self.view.apart]
+        alive = [member for member in present if member.pod.uid not in self.snapshot.apart]
         return [member for member in alive if self.is_being_restarted(member)] or alive
 
     def is_being_restarted(self, member: Member) -> bool:
-        restart = self.view.incident.status.restart if self.view.incident else None
+        restart = self.snapshot.incident.status.restart if self.snapshot.incident else None
         return restart is not None and bool(member.node) and member.pod.created < restart.created_before
 
     @cached_property
@@ -122,16 +124,16 @@ class Membership:
         return all(member.ends for member in self.with_gpus)
 
     def has_outlived_grace(self, member: Member) -> bool:
-        policy = self.view.node_of(member).policy
+        policy = self.snapshot.node_of(member).policy
         margin = span((policy.spec.drain if policy else Drain()).termination_margin) + _KUBELET_DELAY
-        return member.present and member.pod.dies_at is not None and member.pod.dies_at + margin <= self.view.now
+        return member.present and member.pod.dies_at is not None and member.pod.dies_at + margin <= self.snapshot.now
 
     # What the agents report.
 
     @cached_property
     def last_restart(self) -> Restart | None:
         """The job's last finished restart."""
-        done = (each.status for each in self.view.job_incidents if each.status.phase is IncidentPhase.RESTARTED)
+        done = (each.status for each in self.snapshot.job_incidents if each.status.phase is IncidentPhase.RESTARTED)
         return max(filter(None, (each.restart for each in done)), key=lambda each: each.started_at, default=None)
 
     def _is_left_over(self, member: Member, gpu: StuckGpu) -> bool:
@@ -145,7 +147,7 @@ class Membership:
             by_node[member.node].append(member)
         found = []
         for here in by_node.values():
-            node = self.view.node_of(here[0])
+            node = self.snapshot.node_of(here[0])
             stuck = stuck_gpus(here, node, list(node.stuck)) if node.stuck else {}
             found += [(member, gpu) for member in here for gpu in stuck.get(member.pod.uid, ())]
         return found
@@ -171,11 +173,11 @@ class Membership:
     @cached_property
     def stalls(self) -> dict[str, PodStall]:
         """What the agents list of the judged members, by pod UID."""
-        listed = ((member.pod.uid, self.view.node_of(member).stalls) for member in self.judged)
+        listed = ((member.pod.uid, self.snapshot.node_of(member).stalls) for member in self.judged)
         return {uid: stalls[uid] for uid, stalls in listed if uid in stalls}
 
     def _is_stalled(self, member: Member) -> bool:
-        stall, incident = self.stalls.get(member.pod.uid), self.view.incident
+        stall, incident = self.stalls.get(member.pod.uid), self.snapshot.incident
         if member.pod.uid in self.stuck or (stall and stall.matters(ends=self.ends)):
             return True
         # A job that was hung has not carried on just because its ranks have given up waiting.
@@ -218,7 +220,7 @@ class Membership:
     @cached_property
     def under_faults(self) -> list[tuple[Member, HardwareFault]]:
         """Each member that a hardware fault affects, with the fault. Critical faults come first."""
-        nodes = ((member, self.view.node_of(member)) for member in self.with_gpus)
+        nodes = ((member, self.snapshot.node_of(member)) for member in self.with_gpus)
         found = [(member, f) for member, node in nodes for f in node.hardware if is_under(member, node, f)]
         return sorted(found, key=lambda pair: not pair[1].critical)
 
@@ -230,12 +232,14 @@ class Membership:
     @property
     def has_dead_hardware(self) -> bool:
         """Whether a member is on dead hardware, or was when the open incident began."""
-        incident = self.view.incident
+        incident = self.snapshot.incident
         return bool(self.on_dead_gpus) or (incident is not None and is_for_dead_hardware(incident.status))
 
     @cached_property
     def _dead(self) -> set[str]:
-        return self.on_dead_gpus | {member.pod.uid for member in self.running if not self.view.node_of(member).exists}
+        return self.on_dead_gpus | {
+            member.pod.uid for member in self.running if not self.snapshot.node_of(member).exists
+        }
 
     def has_joined(self, member: Member) -> bool:
         """Whether a pod is known to have taken its part in the job: its GPUs have worked, or wait for the others."""
@@ -261,7 +265,7 @@ class Membership:
         taken = {member.identity for member in self._alive if self.has_joined(member)}
 
         def is_missed(member: Member) -> bool:
-            left = left_at(member, self.view.node_of(member)) or member.pod.dies_at
+            left = left_at(member, self.snapshot.node_of(member)) or member.pod.dies_at
             restarted = self.last_restart is not None and member.pod.created < self.last_restart.created_before
             return left is not None and left >= since and not restarted and member.identity not in taken
 

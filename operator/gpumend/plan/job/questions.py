@@ -28,7 +28,7 @@ def _news(job: Membership, finding: Finding | Unjudged) -> ActivityQuery | None:
     if not isinstance(finding, Finding):
         return None if finding is Unjudged.ASKING else ActivityQuery(id="")
     works = finding.verdict is Verdict.WORKING
-    may_recur = works or (not finding.judgement.proven and job.view.now >= finding.since + TELL_AGENTS_AFTER)
+    may_recur = works or (not finding.judgement.proven and job.snapshot.now >= finding.since + TELL_AGENTS_AFTER)
     return ActivityQuery(id="", job_works=works or None, stuck_after=timers.stuck_after(job) if may_recur else None)
 
 
@@ -41,31 +41,31 @@ def wanted_queries(
     tells: bool,
 ) -> Queries:
     """The queries that should stand. `tells` says that the job has an incident, or is about to."""
-    view = job.view
+    snapshot = job.snapshot
     if status and status.phase.closed:
         return {}
     if finding is Unjudged.ASKING and asked is None:
         # An earlier leader's questions stay until it is known whether they are still needed.
-        ours = (view.key, stacks.key(view), nccl.key(view))
-        return {name: {k: q for k, q in node.queries.items() if k in ours} for name, node in view.nodes.items()}
+        ours = (snapshot.key, stacks.key(snapshot), nccl.key(snapshot))
+        return {name: {k: q for k, q in node.queries.items() if k in ours} for name, node in snapshot.nodes.items()}
     found: defaultdict[str, dict[str, ActivityQuery]] = defaultdict(dict)
     by_node: defaultdict[str, list[Member]] = defaultdict(list)
     for member in job.judged if asked else ():
         by_node[member.node].append(member)
     news = _news(job, finding)
     for node, members in by_node.items():
-        stored = view.node_of(members[0]).queries.get(view.key)
+        stored = snapshot.node_of(members[0]).queries.get(snapshot.key)
         if asked and any(member.pod.uid in asked.pods for member in members):
             query = rounds.query_for(members, asked.id).replace(asked_at=asked.started_at, final=asked.final or None)
-            found[node][view.key] = _with_news(query, stored, news)
+            found[node][snapshot.key] = _with_news(query, stored, news)
         elif any(member.pod.uid in job.stalls for member in members):
             told = _with_news(rounds.query_for(members, ""), stored, news)
-            found[node] |= {view.key: told} if told.stuck_after else {}
-    for name, summary in view.nodes.items() if finding is Unjudged.ASKING else ():
-        found[name] |= {key: query for key, query in summary.queries.items() if key == stacks.key(view)}
+            found[node] |= {snapshot.key: told} if told.stuck_after else {}
+    for name, summary in snapshot.nodes.items() if finding is Unjudged.ASKING else ():
+        found[name] |= {key: query for key, query in summary.queries.items() if key == stacks.key(snapshot)}
     if isinstance(finding, Finding) and tells and not (status and status.restart):
         for node, query in stacks.queries(job, finding, (status.stacks if status else None) or []).items():
-            found[node][stacks.key(view)] = query
+            found[node][stacks.key(snapshot)] = query
     if status and (question := nccl.query(job, status)):
-        found[question[0]][nccl.key(view)] = question[1]
+        found[question[0]][nccl.key(snapshot)] = question[1]
     return dict(found)

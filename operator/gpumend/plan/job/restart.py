@@ -21,32 +21,32 @@ _SECOND = timedelta(seconds=1)
 
 def decided(job: Membership, approver: str | None) -> Restart:
     """The restart that would begin now. It may do so only once its `created_before` has come."""
-    now, old = job.view.now, [member for member in (*job.ranks, *job.lost) if member.running]
+    now, old = job.snapshot.now, [member for member in (*job.ranks, *job.lost) if member.running]
     # Creation times are whole seconds.
     newest = max(member.pod.created for member in old) + _SECOND
-    before = max(newest, now.replace(microsecond=0)) if job.view.alone else newest
+    before = max(newest, now.replace(microsecond=0)) if job.snapshot.alone else newest
     pods = sum(member.pod.created < before for member in job.judged)
     return Restart(started_at=now, created_before=before, pods=pods, approved_by=approver)
 
 
 def _old_members(job: Membership, restart: Restart) -> list[Member]:
     old = (member for member in job.with_gpus if member.pod.created < restart.created_before)
-    return [member for member in old if member.node and member.present and member.pod.uid not in job.view.apart]
+    return [member for member in old if member.node and member.present and member.pod.uid not in job.snapshot.apart]
 
 
 def _finished(job: Membership, status: IncidentStatus, message: str, *, begun: bool = True) -> IncidentStatus:
     phase = IncidentPhase.RESTARTED if begun else IncidentPhase.ENDED
-    return status.replace(phase=phase, message=message, waiting=None, finished_at=job.view.now)
+    return status.replace(phase=phase, message=message, waiting=None, finished_at=job.snapshot.now)
 
 
 def _refusal(job: Membership, status: IncidentStatus, asked: list[Member]) -> Wait | None:
-    refused = [member for member in asked if member.pod.uid in job.view.refusals]
+    refused = [member for member in asked if member.pod.uid in job.snapshot.refusals]
     if not refused:
         return None
-    refusal = job.view.refusals[refused[0].pod.uid]
+    refusal = job.snapshot.refusals[refused[0].pod.uid]
     earlier = status.waiting if status.waiting and status.waiting.reason == JobWait.EVICTION_REFUSED else None
     patience = min(span(policy.drain.blocked_after) for policy in gates.policies(job))
-    overdue = earlier is not None and earlier.since is not None and job.view.now >= earlier.since + patience
+    overdue = earlier is not None and earlier.since is not None and job.snapshot.now >= earlier.since + patience
     message = earlier.message if earlier else f"cannot evict {refused[0].pod.name}: {refusal.message}"
     return Wait(reason=JobWait.EVICTION_REFUSED, message=message, needs_person=overdue or not refusal.by_budget)
 
@@ -59,14 +59,14 @@ def _leaving(job: Membership, old: list[Member]) -> Wait:
 
 
 def _due(job: Membership, members: list[Member]) -> list[Member]:
-    refusals, now = job.view.refusals, job.view.now
+    refusals, now = job.snapshot.refusals, job.snapshot.now
     return [m for m in members if m.pod.uid not in refusals or refusals[m.pod.uid].at + EVICTION_RETRY <= now]
 
 
 def _next_to_evict(
     job: Membership, status: IncidentStatus, restart: Restart, old: list[Member]
 ) -> tuple[IncidentStatus, list[Member]]:
-    now, running = job.view.now, [member for member in old if member.running]
+    now, running = job.snapshot.now, [member for member in old if member.running]
     if restart.rest_evicted_at is None:
         suspected = {suspect.pod_uid for suspect in status.suspects}
         first = [member for member in running if member.pod.uid in suspected]
@@ -76,7 +76,7 @@ def _next_to_evict(
         turn = status.waiting if status.waiting and status.waiting.reason == JobWait.JOB_CONTROLLER else None
         longest = max(span(policy.timers.job_restart) for policy in gates.policies(job))
         # A plain Job's controller restarts no peer.
-        until = None if job.view.is_plain_job else turn.until if turn and turn.until else now + longest
+        until = None if job.snapshot.is_plain_job else turn.until if turn and turn.until else now + longest
         if first or (turn and until and now < until):
             message = "the suspect is evicted first, so that the job's controller can restart the rest"
             return status.replace(waiting=Wait(reason=JobWait.JOB_CONTROLLER, message=message, until=until)), first
@@ -98,7 +98,7 @@ def _unclear(finding: Finding) -> bool:
 
 def _still_due(job: Membership, finding: Finding, restart: Restart) -> bool:
     """Whether the job still stands as it did when its restart was decided."""
-    return timers.ends_in_restart(job, finding) and not restart.started_at < finding.quiet_since <= job.view.now
+    return timers.ends_in_restart(job, finding) and not restart.started_at < finding.quiet_since <= job.snapshot.now
 
 
 def _holds_up(finding: Finding, old: list[Member]) -> Wait | None:
@@ -136,7 +136,7 @@ def carry_on(
         return status.replace(waiting=wait), [], asked
     if not (begun or _still_due(job, finding, restart)):
         return _finished(job, status, "the job has moved since its restart was decided", begun=False), [], None
-    if not begun and finding.quiet_since <= job.view.now and (wait := gates.not_due(job, finding)):
+    if not begun and finding.quiet_since <= job.snapshot.now and (wait := gates.not_due(job, finding)):
         return status.replace(waiting=wait), [], asked  # As when its proof has fallen away.
     next_status, evict = _next_to_evict(job, status, restart, old)
     if evict and not rounds.is_fresh(job, asked):

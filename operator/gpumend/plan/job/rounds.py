@@ -29,40 +29,40 @@ def _sample(members: list[Member]) -> list[Member]:
 
 def askable(job: Membership) -> list[Member]:
     """The members of which nothing is known unless their agents are asked."""
-    return [member for member in job.unreported if job.view.node_of(member).answers_queries]
+    return [member for member in job.unreported if job.snapshot.node_of(member).answers_queries]
 
 
-def answer_for(view: JobSnapshot, asked: QueryRound, member: Member) -> PodActivity | None:
+def answer_for(snapshot: JobSnapshot, asked: QueryRound, member: Member) -> PodActivity | None:
     """What the member's agent said of it in this round."""
-    report = view.node_of(member).activity.get(view.key)
+    report = snapshot.node_of(member).activity.get(snapshot.key)
     pods = report.pods if report and report.id == asked.id else []
     return next((pod for pod in pods if pod.uid == member.pod.uid), None)
 
 
 def gpu_works(job: Membership, asked: QueryRound, member: Member) -> bool:
     """Whether a GPU of the member worked when its agent answered, or has since."""
-    answer = answer_for(job.view, asked, member)
+    answer = answer_for(job.snapshot, asked, member)
     if answer is None or member.pod.uid in job.stalls:
         return False
-    would_be_listed = bool(answer.watched) and job.view.now >= asked.started_at + LISTED_WITHIN
+    would_be_listed = bool(answer.watched) and job.snapshot.now >= asked.started_at + LISTED_WITHIN
     return would_be_listed or any(gpu.use == GpuUse.WORKING for gpu in answer.gpus)
 
 
 def awaited(job: Membership, asked: QueryRound) -> bool:
     """Whether an answer may still come."""
-    view = job.view
+    snapshot = job.snapshot
 
     def may_come(member: Member) -> bool:
-        node = view.node_of(member)
-        report, patient = node.activity.get(view.key), node.has_agent or asked.final
-        in_time = view.now < asked.started_at + (ANSWER_WITHIN if patient else SILENT_AGENT_ANSWERS_WITHIN)
+        node = snapshot.node_of(member)
+        report, patient = node.activity.get(snapshot.key), node.has_agent or asked.final
+        in_time = snapshot.now < asked.started_at + (ANSWER_WITHIN if patient else SILENT_AGENT_ANSWERS_WITHIN)
         return in_time and not (report and report.id == asked.id)
 
     return any(may_come(member) for member in job.judged if member.pod.uid in asked.pods)
 
 
 def _round(job: Membership, members: list[Member], *, final: bool = False) -> QueryRound:
-    now = job.view.now
+    now = job.snapshot.now
     return QueryRound(f"{int(now.timestamp() * 1000):x}", now, frozenset(each.pod.uid for each in members), final)
 
 
@@ -78,12 +78,12 @@ def final_round(job: Membership) -> QueryRound:
 
 def is_fresh(job: Membership, asked: QueryRound) -> bool:
     """Whether an eviction may rest on this round now."""
-    return asked.final and asked.started_at <= job.view.now < asked.started_at + FRESH_FOR
+    return asked.final and asked.started_at <= job.snapshot.now < asked.started_at + FRESH_FOR
 
 
 def _stored_round(job: Membership) -> QueryRound | None:
     """The round that an earlier leader began, from the questions that it left."""
-    stored = (node.queries.get(job.view.key) for node in job.view.nodes.values())
+    stored = (node.queries.get(job.snapshot.key) for node in job.snapshot.nodes.values())
     latest = max(((q.asked_at, q.id, bool(q.final)) for q in stored if q and q.id and q.asked_at), default=None)
     if latest is None:
         return None
@@ -96,14 +96,14 @@ def current_round(job: Membership) -> QueryRound:
 
     With few pods stalled, a sample of the others is asked first. If one of them works, that is enough.
     """
-    view, everyone = job.view, askable(job)
-    earlier = view.rounds.get(view.key) or _stored_round(job)
+    snapshot, everyone = job.snapshot, askable(job)
+    earlier = snapshot.rounds.get(snapshot.key) or _stored_round(job)
     first = everyone if job.half_stalled else _sample(everyone)
     if earlier is None:
         return _round(job, first)
     asked = [member for member in everyone if member.pod.uid in earlier.pods]
-    answers = (answer_for(view, earlier, member) for member in asked)
-    if view.now >= earlier.started_at + ASK_AGAIN_AFTER and not all(each and each.watched for each in answers):
+    answers = (answer_for(snapshot, earlier, member) for member in asked)
+    if snapshot.now >= earlier.started_at + ASK_AGAIN_AFTER and not all(each and each.watched for each in answers):
         return _round(job, first)
     if len(asked) == len(everyone):
         return earlier

@@ -140,18 +140,18 @@ class PodStall:
     ranks: tuple[Rank, ...]
 
     @classmethod
-    def of(cls, uid: str, stall: Stall, view: NodeSnapshot) -> "PodStall":
+    def of(cls, uid: str, stall: Stall, snapshot: NodeSnapshot) -> "PodStall":
         name = stall.pod.partition("/")[2]
         return cls(
             stall.pod,
-            stall.since - view.clock_skew,
-            stall.quiet_since - view.clock_skew,
-            stall.unchanged_since - view.clock_skew,
+            stall.since - snapshot.clock_skew,
+            stall.quiet_since - snapshot.clock_skew,
+            stall.unchanged_since - snapshot.clock_skew,
             stall.worked,
             bool(stall.idle),
             bool(stall.standalone),
             len(stall.stuck_gpus),
-            tuple(Rank.of(rank, stall.stuck_gpus, uid, name, view.name) for rank in stall.ranks),
+            tuple(Rank.of(rank, stall.stuck_gpus, uid, name, snapshot.name) for rank in stall.ranks),
         )
 
     def matters(self, *, ends: bool = True) -> bool:
@@ -207,59 +207,64 @@ class MemberNode:
         return [pci for pci, paths in self.placed.items() if member.pod.path in paths]
 
 
-def _mode(fault: Fault, view: NodeSnapshot) -> Mode | None:
-    response = queries.response_to(fault, view) if view.policy else None
+def _mode(fault: Fault, snapshot: NodeSnapshot) -> Mode | None:
+    response = queries.response_to(fault, snapshot) if snapshot.policy else None
     return response.mode if response else None
 
 
-def _hardware(fault: Fault, view: NodeSnapshot) -> HardwareFault | None:
-    severity = queries.severity(fault, view)
-    if severity is Severity.INFO or fault.stale or fault.preexisting or queries.names_no_gpu(fault, view):
+def _hardware(fault: Fault, snapshot: NodeSnapshot) -> HardwareFault | None:
+    severity = queries.severity(fault, snapshot)
+    if severity is Severity.INFO or fault.stale or fault.preexisting or queries.names_no_gpu(fault, snapshot):
         return None
-    mode = _mode(fault, view) or view.policy_spec.mode
+    mode = _mode(fault, snapshot) or snapshot.policy_spec.mode
     return HardwareFault(
-        NodeFault(node=view.name, id=fault.id, first_seen=fault.first_seen, title=fault.title, severity=severity),
+        NodeFault(node=snapshot.name, id=fault.id, first_seen=fault.first_seen, title=fault.title, severity=severity),
         pci=fault.pci if fault.is_gpu else None,
-        began=min(queries.began(fault, view.now, view.clock_skew), view.now),
-        acted_on=mode is not Mode.OBSERVE and not queries.needs_recheck(fault, view),
+        began=min(queries.began(fault, snapshot.now, snapshot.clock_skew), snapshot.now),
+        acted_on=mode is not Mode.OBSERVE and not queries.needs_recheck(fault, snapshot),
     )
 
 
-def summarize_node(view: NodeSnapshot) -> MemberNode:
+def summarize_node(snapshot: NodeSnapshot) -> MemberNode:
     """The part of a node's snapshot that the job planner needs."""
-    status, spec = (view.health.status, view.health.spec) if view.health else (None, None)
-    reported = {fault.key for fault in status.faults} if status and view.policy else set()
-    faults = [fault for fault in queries.current_faults(view) if fault.key in reported] if reported else []
+    status, spec = (snapshot.health.status, snapshot.health.spec) if snapshot.health else (None, None)
+    reported = {fault.key for fault in status.faults} if status and snapshot.policy else set()
+    faults = [fault for fault in queries.current_faults(snapshot) if fault.key in reported] if reported else []
     stuck = [fault for fault in faults if fault.kind == Kind.STUCK_UTILIZATION]
     agent = status.agent if status else None
     # An agent of an earlier release leaves the field as it finds it.
-    keeps_stalls = view.agent_answers and agent is not None and Feature.STALLS in (agent.features or ())
-    stalls = (status.stalls if status and view.policy and keeps_stalls else None) or {}
+    keeps_stalls = snapshot.agent_answers and agent is not None and Feature.STALLS in (agent.features or ())
+    stalls = (status.stalls if status and snapshot.policy and keeps_stalls else None) or {}
     would_be_stuck = Fault(
         id="any",
         kind=Kind.STUCK_UTILIZATION,
         severity=Severity.CRITICAL,
         remedy=Remedy.RESTART_WORKLOAD,
         source=Source.PROBE,
-        first_seen=min((stall.since for stall in stalls.values()), default=view.now + view.clock_skew),
+        first_seen=min((stall.since for stall in stalls.values()), default=snapshot.now + snapshot.clock_skew),
     )
     return MemberNode(
-        name=view.name,
-        exists=view.node is not None,
-        policy=view.policy,
-        pause=node_pause(view.node.annotations, view.now) if view.node else None,
-        has_agent=agent is not None and view.agent_answers,
+        name=snapshot.name,
+        exists=snapshot.node is not None,
+        policy=snapshot.policy,
+        pause=node_pause(snapshot.node.annotations, snapshot.now) if snapshot.node else None,
+        has_agent=agent is not None and snapshot.agent_answers,
         had_agent=agent is not None,
         answers_queries=agent is not None and Feature.ACTIVITY in (agent.features or ()),
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
-        stuck=tuple(StuckGpu(f.id, f.pci, queries.began(f, view.now, view.clock_skew), _mode(f, view)) for f in stuck),
-        stalls={uid: PodStall.of(uid, stall, view) for uid, stall in stalls.items() if stall.ranks},
-        stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, view),
-        hardware=tuple(filter(None, (_hardware(fault, view) for fault in worst_first(faults) if fault not in stuck))),
-        in_shared_incident=any(shared.incident_id(fault) in view.shared_incidents for fault in faults),
+        stuck=tuple(
+            StuckGpu(f.id, f.pci, queries.began(f, snapshot.now, snapshot.clock_skew), _mode(f, snapshot))
+            for f in stuck
+        ),
+        stalls={uid: PodStall.of(uid, stall, snapshot) for uid, stall in stalls.items() if stall.ranks},
+        stuck_mode=_mode(stuck[0] if stuck else would_be_stuck, snapshot),
+        hardware=tuple(
+            filter(None, (_hardware(fault, snapshot) for fault in worst_first(faults) if fault not in stuck))
+        ),
+        in_shared_incident=any(shared.incident_id(fault) in snapshot.shared_incidents for fault in faults),
         queries=(spec.queries if spec else None) or {},
         activity=(status.activity if status else None) or {},
-        clock_skew=view.clock_skew,
+        clock_skew=snapshot.clock_skew,
     )
 
 

@@ -17,9 +17,9 @@ from gpumend.plan.job.verdict import Rank
 ANSWER_WITHIN = timedelta(seconds=5)
 
 
-def key(view: JobSnapshot) -> str:
+def key(snapshot: JobSnapshot) -> str:
     """The question's key in a GpuHealth. It is apart from the job's rounds, so that it can be withdrawn alone."""
-    return f"{view.key}.stacks"
+    return f"{snapshot.key}.stacks"
 
 
 def _copied(rank: Rank, stored: Sequence[RankGroup]) -> RankStacks | None:
@@ -43,21 +43,23 @@ def queries(job: Membership, finding: Finding, stored: Sequence[RankGroup]) -> d
         members = [member for member in job.judged if any(member.pod.uid == uid for uid, *_ in asked)]
         query = rounds.query_for(members, hashlib.sha256(repr(asked).encode()).hexdigest()[:12])
         pods = [pod.replace(stacks_of=[pid for uid, pid, _ in asked if uid == pod.uid]) for pod in query.pods]
-        earlier = job.view.nodes[node].queries.get(key(job.view))
-        found[node] = earlier if earlier and earlier.id == query.id else query.replace(pods=pods, asked_at=job.view.now)
+        earlier = job.snapshot.nodes[node].queries.get(key(job.snapshot))
+        found[node] = (
+            earlier if earlier and earlier.id == query.id else query.replace(pods=pods, asked_at=job.snapshot.now)
+        )
     return found
 
 
 def groups(job: Membership, finding: Finding, stored: Sequence[RankGroup]) -> list[RankGroup] | None:
     """The job's ranks grouped by stack. None while a stack may still come."""
-    view, answered = job.view, dict[tuple[str, int | None], RankStacks]()
+    snapshot, answered = job.snapshot, dict[tuple[str, int | None], RankStacks]()
     if not any(rank.seen for rank in finding.judgement.ranks):
         return []
     for node, query in queries(job, finding, stored).items():
-        report = view.nodes[node].activity.get(key(view))
+        report = snapshot.nodes[node].activity.get(key(snapshot))
         if report and report.id == query.id:
             answered |= {(pod.uid, stacks.pid): stacks for pod in report.pods for stacks in pod.stacks or ()}
-        elif view.now < (query.asked_at or view.now) + ANSWER_WITHIN:
+        elif snapshot.now < (query.asked_at or snapshot.now) + ANSWER_WITHIN:
             return None
     kept = stored if gates.shows_stacks(job) else ()
     return rank_groups(finding.judgement, lambda rank: _copied(rank, kept) or answered.get((rank.pod_uid, rank.pid)))

@@ -75,13 +75,13 @@ def _warning(job: Membership, stored: IncidentStatus, status: IncidentStatus) ->
     if status.verdict == Verdict.WORKING:
         return None
     members = {member.pod.uid: member for member in (*job.ranks, *job.lost)}.values()
-    return restart_warning([member.owner for member in members], job.view.controllers, whole=bool(status.verdict))
+    return restart_warning([member.owner for member in members], job.snapshot.controllers, whole=bool(status.verdict))
 
 
 def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wait | None:
-    wait, earlier, now = status.waiting, stored.waiting, job.view.now
-    if job.view.refused and not status.phase.closed:
-        wait = Wait(reason=JobWait.WRITE_REFUSED, message=job.view.refused, needs_person=True)
+    wait, earlier, now = status.waiting, stored.waiting, job.snapshot.now
+    if job.snapshot.refused and not status.phase.closed:
+        wait = Wait(reason=JobWait.WRITE_REFUSED, message=job.snapshot.refused, needs_person=True)
     if wait is None:
         return None
     since = earlier.since if earlier and earlier.since and earlier.reason == wait.reason else now
@@ -117,12 +117,12 @@ def with_conditions(job: Membership, incident: GpuJobIncident, status: IncidentS
         summary=summary(status),
         warning=_warning(job, incident.status, status),
         waiting=wait,
-        job_key=job.view.job.key,
-        pod_uid=job.view.alone,
-        selector=job.view.job.selector,
+        job_key=job.snapshot.job.key,
+        pod_uid=job.snapshot.alone,
+        selector=job.snapshot.job.selector,
         observed_generation=generation,
         expires_at=status.finished_at + max(kept_for) if status.finished_at else None,
-        conditions=stamped(incident.status.conditions, _conditions(status, wait, generation), job.view.now),
+        conditions=stamped(incident.status.conditions, _conditions(status, wait, generation), job.snapshot.now),
     )
 
 

@@ -45,7 +45,7 @@ def _under(faults: Iterable[tuple[Member, HardwareFault]]) -> list[SuspectPod]:
 
 def on_faulty_hardware(job: Membership) -> list[SuspectPod]:
     """The members with a hardware or network fault under them."""
-    return [] if job.view.alone else _under(job.under_faults)
+    return [] if job.snapshot.alone else _under(job.under_faults)
 
 
 def _gone(member: Member) -> SuspectPod:
@@ -61,7 +61,7 @@ def _gone(member: Member) -> SuspectPod:
 def _idle_gpu(job: Membership, member: Member, idle: list[str], answer: PodActivity | None) -> SuspectPod:
     """The suspect for a member of which only its GPUs are known."""
     if answer is None:
-        why = "its node's agent does not answer" if job.view.node_of(member).had_agent else "its node has no agent"
+        why = "its node's agent does not answer" if job.snapshot.node_of(member).had_agent else "its node has no agent"
         return _suspect(member, SuspectEvidence.NOT_WAITING, f"no GPU of it is reported stuck, and {why}")
     on_idle_gpu = [process for process in answer.processes or [] if set(process.gpus) & set(idle)]
     # A process may have a context on several GPUs. The one that has no stuck GPU is the likelier.
@@ -78,8 +78,8 @@ def _idle_gpu(job: Membership, member: Member, idle: list[str], answer: PodActiv
 
 def _process_of(job: Membership, member: Member, rank: Rank, earlier: Sequence[SuspectPod]) -> ProcessInfo | None:
     """What /proc showed of a rank, in any answer about its pod."""
-    activity = job.view.node_of(member).activity
-    reports = filter(None, map(activity.get, (job.view.key, stacks.key(job.view))))
+    activity = job.snapshot.node_of(member).activity
+    reports = filter(None, map(activity.get, (job.snapshot.key, stacks.key(job.snapshot))))
     answered = (
         each for report in reports for pod in report.pods if pod.uid == rank.pod_uid for each in pod.processes or ()
     )
@@ -116,7 +116,7 @@ def _by_ranks(
             by_pod.setdefault(rank.pod_uid, []).append(rank)
     found = []
     for member in [member for member in job.ranks if member.pod.uid in by_pod][:MAX_SUSPECTS]:
-        ranks, answer = by_pod[member.pod.uid], rounds.answer_for(job.view, asked, member)
+        ranks, answer = by_pod[member.pod.uid], rounds.answer_for(job.snapshot, asked, member)
         if ranks[0].seen:
             found.append(_seen_rank(member, ranks[0], _process_of(job, member, ranks[0], earlier), groups))
         # If every pod has an idle GPU, the job just does not use them all.
@@ -140,7 +140,7 @@ def of_finding(
     named = {suspect.pod_uid for suspect in found} | job.on_dead_gpus
     # A fault under a member that waits like all the others explains the hang only if nothing else does.
     faulty = _under(pair for pair in job.under_faults if pair[0].pod.uid in named or (pair[0].present and not named))
-    cleared = {member.pod.uid for member in job.view.members} - named
+    cleared = {member.pod.uid for member in job.snapshot.members} - named
     repaired = [e for e in earlier if e.evidence == SuspectEvidence.HARDWARE_FAULT and e.pod_uid not in cleared]
     return merged([*faulty, *repaired, *found, *(each for each in earlier if each.evidence == SuspectEvidence.NCCL)])
 

@@ -17,7 +17,7 @@ _DEFAULTS = Timers()
 
 
 def _timers(job: Membership, member: Member) -> Timers:
-    policy = job.view.node_of(member).policy
+    policy = job.snapshot.node_of(member).policy
     return policy.spec.timers if policy else _DEFAULTS
 
 

@@ -18,6 +18,7 @@ from gpumend.plan.actions import (
     WriteStatus,
 )
 from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node import claims, phases, records
 from gpumend.plan.node.output import conditions, cordon
 from gpumend.plan.node.output.housekeeping import housekeeping
@@ -27,7 +28,6 @@ from gpumend.plan.node.phases.pending import observe
 from gpumend.plan.node.planned import phases as planned
 from gpumend.plan.node.planned.reasons import goes_before_new_node
 from gpumend.plan.node.repair import OnDemandStateNeeded, Repair
-from gpumend.plan.planned import questions
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.transitions import HOLDING
 from gpumend.plan.triage import FaultResponse
@@ -81,7 +81,7 @@ def _needs_polling(repair: Repair, claim: BudgetClaim) -> bool:
     if status.phase is Phase.QUARANTINED:
         return False
     waits_for_job = status.phase is Phase.VERIFYING and repair.policy.checks.job is not None
-    waits_for_agent = claim.repairing and not repair.view.agent_answers
+    waits_for_agent = claim.repairing and not repair.snapshot.agent_answers
     return waits_for_job or waits_for_agent or status.external is not None
 
 
@@ -113,18 +113,18 @@ def _waits_on_pods(repair: Repair) -> bool:
 
 def _lost_its_slot(repair: Repair, claim: BudgetClaim) -> bool:
     """Whether a repair that gave up its slot for a refused write finds it taken."""
-    view = repair.view
-    if not (claim.repairing and claims.gave_budget_back(view)) or claims.step_is_out(view):
+    snapshot = repair.snapshot
+    if not (claim.repairing and claims.gave_budget_back(snapshot)) or claims.step_is_out(snapshot):
         return False
-    return view.room.refuse_repair(Urgency.CRITICAL, first=False, control_plane=claim.control_plane) is not None
+    return snapshot.budget.refuse_repair(Urgency.CRITICAL, first=False, control_plane=claim.control_plane) is not None
 
 
-def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, RemediationStatus]:
+def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, RemediationStatus]:
     """The decision for one record, which may be a draft that does not exist yet, and its new status."""
-    advanced = _advance(Repair(view, record, record.status))
+    advanced = _advance(Repair(snapshot, record, record.status))
     claim = claims.claim_of(advanced)
     if _lost_its_slot(advanced, claim):
-        return Decision((), claims.stored_claim(view), view.now + POLL, still_blocked=True), record.status
+        return Decision((), claims.stored_claim(snapshot), snapshot.now + POLL, still_blocked=True), record.status
     repair = conditions.with_conditions(advanced)
     status, exists = repair.status, bool(record.metadata.uid)
     cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
@@ -135,12 +135,12 @@ def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, Rem
     elif exists:
         actions = writes_for(repair)
     else:
-        return Decision((CreateRecord(record.name),), claims.stored_claim(view)), status
+        return Decision((CreateRecord(record.name),), claims.stored_claim(snapshot)), status
     # A cache that lags may lack the GpuMaintenance, or still have the deadline that was taken off it.
     rests_on_maintenance = repair.planned and (status.reason == PlannedEnd.CALLED_OFF or _evicts_or_ends_hold(repair))
     # Or it may still show a stuck GPU that the end of its pod has freed.
     rests_on_pod = cordon_now and repair.urgency is Urgency.WORKLOAD
-    if not view.fresh and (rests_on_maintenance or rests_on_pod or any(map(_irreversible, actions))):
+    if not snapshot.fresh and (rests_on_maintenance or rests_on_pod or any(map(_irreversible, actions))):
         return Decision(needs_fresh=True), status
     decision = Decision(
         tuple(actions),
@@ -153,75 +153,75 @@ def _carry_on(view: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, Rem
     return decision, status
 
 
-def _extend_observation(view: NodeSnapshot, found: list[FaultResponse]) -> Decision | None:
+def _extend_observation(snapshot: NodeSnapshot, found: list[FaultResponse]) -> Decision | None:
     """Adds faults to an Observed record whose own fault is still there: they are the same episode."""
     joining = [t.fault for t in found if t.mode is Mode.OBSERVE and not (t.stuck or t.withdrawn)]
-    observed = (record for record in view.records if record.status.phase is Phase.OBSERVED)
+    observed = (record for record in snapshot.records if record.status.phase is Phase.OBSERVED)
     for record in observed if joining else ():
-        repair = Repair(view, record, record.status)
+        repair = Repair(snapshot, record, record.status)
         if repair.fault_remains and not (repair.is_for_withdrawn_gpu or record.unreadable):
             repair = conditions.with_conditions(observe(repair.add_faults(joining)))
             return Decision((WriteStatus(record, repair.status),))
     return None
 
 
-def _turn_away(view: NodeSnapshot, record: GpuRemediation, active: GpuRemediation) -> Action:
+def _turn_away(snapshot: NodeSnapshot, record: GpuRemediation, active: GpuRemediation) -> Action:
     message = f"GpuRemediation {active.name} has this node, and is {active.status.phase}"
-    repair = Repair(view, record, record.status).end(Phase.CANCELLED, "AlreadyActive", message)
+    repair = Repair(snapshot, record, record.status).end(Phase.CANCELLED, "AlreadyActive", message)
     return WriteStatus(record, conditions.with_conditions(repair).status)
 
 
-def _hand_over(view: NodeSnapshot, active: GpuRemediation, request: GpuRemediation) -> Decision:
+def _hand_over(snapshot: NodeSnapshot, active: GpuRemediation, request: GpuRemediation) -> Decision:
     """Ends a wait for recovery, and leaves the node cordoned for a person's request, which takes up its faults."""
     message = f"GpuRemediation {request.name} was asked for"
-    repair = Repair(view, active, active.status)
+    repair = Repair(snapshot, active, active.status)
     ended = conditions.with_conditions(repair.end(Phase.CANCELLED, "Superseded", message))
     inherited = request.status.replace(
         faults=[response.fault for response in repair.awaited], cordoned_at=active.status.cordoned_at
     )
-    return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(view))
+    return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(snapshot))
 
 
-def _for_repair(view: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
+def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
-    if still_open := queries.open_records(view):
+    if still_open := queries.open_records(snapshot):
         active, *others = still_open
         request = next((other for other in others if other.spec.trigger == "Request"), None)
         if request and queries.yields_to_request(active) and active.status.phase is Phase.WAITING:
-            return _hand_over(view, active, request), None
-        decision, status = _carry_on(view, active)
+            return _hand_over(snapshot, active, request), None
+        decision, status = _carry_on(snapshot, active)
         if queries.makes_way(active):
             others = [other for other in others if other is not request]
-        turned_away = tuple(_turn_away(view, other, active) for other in others)
+        turned_away = tuple(_turn_away(snapshot, other, active) for other in others)
         return replace(decision, actions=decision.actions + turned_away), status
-    found = queries.responses(view)
-    if view.node and view.node.hold:
+    found = queries.responses(snapshot)
+    if snapshot.node and snapshot.node.hold:
         # With no fault to show for it, this may be a cache that has not seen the release yet.
-        if not (found or view.fresh):
+        if not (found or snapshot.fresh):
             return Decision(needs_fresh=True), None
-        return Decision((CreateRecord(records.draft(view).name),), claims.stored_claim(view)), None
-    unfinished = bool(view.unfinished and view.node and view.policy)
-    if questions.has_startup_taint(view) and not (unfinished or any(map(goes_before_new_node, found))):
+        return Decision((CreateRecord(records.draft(snapshot).name),), claims.stored_claim(snapshot)), None
+    unfinished = bool(snapshot.unfinished and snapshot.node and snapshot.policy)
+    if questions.has_startup_taint(snapshot) and not (unfinished or any(map(goes_before_new_node, found))):
         work = PlannedWork(cause="NewNode", step=PlannedStep.TEST)
-        return Decision((CreateRecord(records.draft(view).name, work),)), None
+        return Decision((CreateRecord(records.draft(snapshot).name, work),)), None
     if not (found or unfinished):
         return Decision(), None
-    if extended := _extend_observation(view, found):
+    if extended := _extend_observation(snapshot, found):
         return extended, None
-    return _carry_on(view, records.draft(view))
+    return _carry_on(snapshot, records.draft(snapshot))
 
 
-def decide(view: NodeSnapshot) -> Decision:
+def decide(snapshot: NodeSnapshot) -> Decision:
     """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
     try:
-        decision, status = _for_repair(view)
+        decision, status = _for_repair(snapshot)
     except OnDemandStateNeeded:
         return Decision(needs_details=True)
     if decision.needs_fresh:
         return Decision(needs_fresh=True)
     if not all(isinstance(action, WriteStatus) for action in decision.actions):
         return decision
-    chores, next_chore = housekeeping(view, status)
+    chores, next_chore = housekeeping(snapshot, status)
     written = {action.record.name for action in decision.actions if isinstance(action, WriteStatus)}
     chores = [chore for chore in chores if not (isinstance(chore, WriteStatus) and chore.record.name in written)]
     wake_at = min(filter(None, (decision.wake_at, next_chore)), default=None)

@@ -12,7 +12,7 @@ from gpumend.plan.steps import STEPS, Scope, Start
 
 
 def node_paused(repair: Repair) -> Wait | None:
-    pause = node_pause(repair.view.node.annotations, repair.now) if repair.view.node else None
+    pause = node_pause(repair.snapshot.node.annotations, repair.now) if repair.snapshot.node else None
     if pause is None:
         return None
     return Wait(reason=WaitReason.PAUSED, message=f"the node is paused: {pause.reason[:500]}", until=pause.until)
@@ -20,22 +20,22 @@ def node_paused(repair: Repair) -> Wait | None:
 
 def blocking_reason(repair: Repair) -> Wait | None:
     """Whatever stops a cordon as well as a step: no usable policy, a pause, or another controller at work."""
-    view = repair.view
-    if view.policy is None or repair.mode is Mode.OBSERVE:
+    snapshot = repair.snapshot
+    if snapshot.policy is None or repair.mode is Mode.OBSERVE:
         message = "no policy allows a repair any more; the node stays held until `kubectl gpumend release`"
         return Wait(reason=WaitReason.NO_POLICY, message=message, needs_person=True)
-    if view.policy.problem:
-        message = f"policy {view.policy.name} is invalid: {view.policy.problem}"
+    if snapshot.policy.problem:
+        message = f"policy {snapshot.policy.name} is invalid: {snapshot.policy.problem}"
         return Wait(reason=WaitReason.INVALID_POLICY, message=message, needs_person=True)
     if paused := node_paused(repair):
         return paused
-    if view.pause.reasons:
-        message = "the fleet is paused: " + "; ".join(view.pause.reasons)[:1000]
-        return Wait(reason=WaitReason.PAUSED, message=message, until=view.pause.until)
-    if view.policy.spec.suspend:
-        return Wait(reason=WaitReason.PAUSED, message=f"policy {view.policy.name} is suspended")
-    if view.node and (
-        work := other_controllers.at_work(view.node, external_is_ours=repair.status.external is not None)
+    if snapshot.pause.reasons:
+        message = "the fleet is paused: " + "; ".join(snapshot.pause.reasons)[:1000]
+        return Wait(reason=WaitReason.PAUSED, message=message, until=snapshot.pause.until)
+    if snapshot.policy.spec.suspend:
+        return Wait(reason=WaitReason.PAUSED, message=f"policy {snapshot.policy.name} is suspended")
+    if snapshot.node and (
+        work := other_controllers.at_work(snapshot.node, external_is_ours=repair.status.external is not None)
     ):
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=work)
     return None
@@ -54,7 +54,7 @@ def approver(repair: Repair, rung: StepKind) -> str | None:
 
 
 def ask_for_approval(repair: Repair, summary: str) -> Wait:
-    message = f"{summary}: `kubectl gpumend approve {repair.view.name}`"
+    message = f"{summary}: `kubectl gpumend approve {repair.snapshot.name}`"
     return Wait(reason=WaitReason.APPROVAL, message=message, summary=summary, needs_person=True)
 
 
@@ -62,7 +62,7 @@ def approval(repair: Repair, rung: StepKind) -> Wait | None:
     """The wait for approval, in mode Approve or for a node that the cluster cannot spare."""
     step, given = STEPS[rung], repair.record.spec.approval
     asks_for_last_node = repair.policy.escalation.last_node == "Approve" and step.scope is Scope.NODE
-    last_node = repair.view.room.last_node if asks_for_last_node else None
+    last_node = repair.snapshot.budget.last_node if asks_for_last_node else None
     if not (last_node or repair.mode is Mode.APPROVE) or approver(repair, rung):
         return None
     # A quarantine is where an approved repair ends when it fails, and evicts no more than the approved step did.
@@ -89,19 +89,21 @@ def _window(repair: Repair, rung: StepKind) -> Wait | None:
 
 def before_step(repair: Repair, rung: StepKind) -> Wait | None:
     """Whatever stops this step and its drain, but for budgets and locks."""
-    view = repair.view
+    snapshot = repair.snapshot
     if wait := blocking_reason(repair) or approval(repair, rung):
         return wait
     # The agent hears that an upgrade is over a moment after we do.
-    driver = view.health.status.driver if view.health and view.agent_answers else None
+    driver = snapshot.health.status.driver if snapshot.health and snapshot.agent_answers else None
     if STEPS[rung].needs_driver_free and driver and driver.state == "LetGo":
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=f"the agent has let go of the driver: {driver.message}")
     yield_for = span(repair.policy.timers.yield_for)
-    if view.node and (until := other_controllers.eks_repair_until(view.node, view.now + view.clock_skew, yield_for)):
+    if snapshot.node and (
+        until := other_controllers.eks_repair_until(snapshot.node, snapshot.now + snapshot.clock_skew, yield_for)
+    ):
         return Wait(
             reason=WaitReason.OTHER_CONTROLLER,
             message="EKS auto repair may be about to act",
-            until=until - view.clock_skew,
+            until=until - snapshot.clock_skew,
         )
     return _window(repair, rung)
 
@@ -114,13 +116,13 @@ def locked(repair: Repair) -> Wait | None:
 
 def repair_slot(repair: Repair) -> Wait | None:
     """The wait for room in the repair budgets."""
-    node = repair.view.node
+    node = repair.snapshot.node
     if repair.planned:
-        return repair.view.room.refuse_planned(control_plane=bool(node and node.control_plane))
+        return repair.snapshot.budget.refuse_planned(control_plane=bool(node and node.control_plane))
     restart = repair.urgency is Urgency.WORKLOAD
     # A workload's node was cordoned on the promise of a slot, and does not lose it to a later arrival.
     urgency = Urgency.CRITICAL if restart and repair.held else repair.urgency
-    return repair.view.room.refuse_repair(
+    return repair.snapshot.budget.refuse_repair(
         urgency,
         first=repair.status.admitted_at is None,
         control_plane=bool(node and node.control_plane),

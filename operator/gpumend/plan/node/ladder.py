@@ -27,7 +27,7 @@ def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
     Planned work counts against no limit.
     """
     own = repair.record.replace(status=repair.status)
-    others = [record for record in repair.view.records if record.name != own.name]
+    others = [record for record in repair.snapshot.records if record.name != own.name]
     since = repair.now - within
     for record in others:
         if record.spec.release and record.spec.release.replaced and record.status.answered:
@@ -61,7 +61,7 @@ def _over_limit(repair: Repair, rung: StepKind) -> str | None:
 
 def _cannot_reset(repair: Repair, rung: StepKind) -> str | None:
     covered = scope.gpus_for(repair, rung)
-    for gpu in repair.view.health.status.gpus if repair.view.health else []:
+    for gpu in repair.snapshot.health.status.gpus if repair.snapshot.health else []:
         if (not covered or gpu.pci in covered) and (gpu.resettable is False or gpu.state is GpuState.MISSING):
             return f"{gpu.pci} cannot be reset: {gpu.not_resettable_because or 'it is missing'}"
     if monitors.resets_mig_gpu(repair) and not monitors.mig_layout_returns(repair):
@@ -72,7 +72,7 @@ def _cannot_reset(repair: Repair, rung: StepKind) -> str | None:
 def cannot_work(repair: Repair, rung: StepKind) -> str | None:
     """Why a step cannot be carried out on this node."""
     step_type = STEPS[rung]
-    agent = repair.view.health.status.agent if repair.view.health else None
+    agent = repair.snapshot.health.status.agent if repair.snapshot.health else None
     if agent and step_type.action and step_type.action not in agent.actions:
         return f"the agent was installed without the {rung} action"
     if step_type.scope is Scope.RESET_GROUP:

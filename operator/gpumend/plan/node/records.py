@@ -9,11 +9,11 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import lemons, queries
+from gpumend.plan.maintenance import schedule
 from gpumend.plan.node import ladder
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
-from gpumend.plan.planned import schedule
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import ORDERED, STEPS, End, Start
 
@@ -22,18 +22,20 @@ MOST_MINOR_RECORDS = 50
 """How many finished records a node keeps that count for no limit. A flapping probe could make any number."""
 
 
-def draft(view: NodeSnapshot) -> GpuRemediation:
+def draft(snapshot: NodeSnapshot) -> GpuRemediation:
     """The record that a new repair would have.
 
     Its name follows from the node's earlier records, so creating it twice from a stale cache is a conflict.
     """
-    taken = sorted(record.name for record in view.records)
-    hold = view.node.hold if view.node else None
-    digest = hashlib.sha256(" ".join((view.name, view.node.uid if view.node else "", *taken)).encode()).hexdigest()
-    name = f"{view.name[:240].rstrip('.-')}-{digest[:6]}"
+    taken = sorted(record.name for record in snapshot.records)
+    hold = snapshot.node.hold if snapshot.node else None
+    digest = hashlib.sha256(
+        " ".join((snapshot.name, snapshot.node.uid if snapshot.node else "", *taken)).encode()
+    ).hexdigest()
+    name = f"{snapshot.name[:240].rstrip('.-')}-{digest[:6]}"
     if hold and hold.remediation and hold.remediation not in taken:
         name = hold.remediation
-    return GpuRemediation(metadata=Meta(name=name), spec=RemediationSpec(node_name=view.name, trigger="Fault"))
+    return GpuRemediation(metadata=Meta(name=name), spec=RemediationSpec(node_name=snapshot.name, trigger="Fault"))
 
 
 def left_unfinished(status: RemediationStatus) -> bool:
@@ -44,19 +46,19 @@ def left_unfinished(status: RemediationStatus) -> bool:
 
 def _take_over(repair: Repair, hold: Hold) -> Repair:
     """Picks up where the deleted record of a node that is still held left off."""
-    view = repair.view
-    order = view.health.spec.order if view.health else None
+    snapshot = repair.snapshot
+    order = snapshot.health.spec.order if snapshot.health else None
     running = next((rung for rung, action in ORDERED.items() if order and order.action is action), None)
     if hold.tried is None and running is None:
         return repair
     lost = "before its GpuRemediation was deleted"
-    repair = repair.add_faults(treatment.fault for treatment in repair.new_faults)
-    repair = repair.replace(cordoned_at=view.now, admitted_at=view.now)
+    repair = repair.add_faults(response.fault for response in repair.new_faults)
+    repair = repair.replace(cordoned_at=snapshot.now, admitted_at=snapshot.now)
     if hold.tried and STEPS[hold.tried].start is Start.HOLD:
         return quarantine(repair, "NoStepLeft", f"it was quarantined {lost}")
     if hold.tried:
         repair = repair.add_step(hold.tried, Outcome.FAILED, f"tried {lost}")
-    if not (order and running and view.health) or running is hold.tried:
+    if not (order and running and snapshot.health) or running is hold.tried:
         return repair.enter(Phase.WAITING)
     repair = repair.add_step(
         running,
@@ -64,7 +66,7 @@ def _take_over(repair: Repair, hold: Hold) -> Repair:
         gpus=order.gpus,
         order_id=order.id,
         boot_id=order.boot_id,
-        target_uid=view.health.metadata.uid,
+        target_uid=snapshot.health.metadata.uid,
         deadline=order.expires or repair.after(repair.policy.timers.reboot),
     )
     return repair.enter(Phase.REPAIRING, rung=running, boot_id=order.boot_id)
@@ -72,15 +74,17 @@ def _take_over(repair: Repair, hold: Hold) -> Repair:
 
 def begin(repair: Repair) -> Repair:
     """Fills in a new record: when it began, and the state that its checks will compare the node with."""
-    view = repair.view
-    skew = round(view.clock_skew.total_seconds()) or None
-    repair = repair.replace(started_at=view.now, boot_id=view.boot_id, baseline=baseline(view), clock_skew_seconds=skew)
+    snapshot = repair.snapshot
+    skew = round(snapshot.clock_skew.total_seconds()) or None
+    repair = repair.replace(
+        started_at=snapshot.now, boot_id=snapshot.boot_id, baseline=baseline(snapshot), clock_skew_seconds=skew
+    )
     if repair.planned:
         return repair
-    if view.unfinished and not repair.requested:
-        earlier = view.unfinished.status
-        repair = repair.replace(continues=view.unfinished.name, faults=earlier.faults, baseline=earlier.baseline)
-    hold = view.node.hold if view.node else None
+    if snapshot.unfinished and not repair.requested:
+        earlier = snapshot.unfinished.status
+        repair = repair.replace(continues=snapshot.unfinished.name, faults=earlier.faults, baseline=earlier.baseline)
+    hold = snapshot.node.hold if snapshot.node else None
     return _take_over(repair, hold) if hold else repair
 
 
@@ -89,7 +93,7 @@ def unreadable(repair: Repair) -> Repair | None:
     if not repair.record.unreadable or repair.was_quarantined:
         return None
     message = "its GpuRemediation holds a value that this release does not know"
-    hold = repair.view.node.hold if repair.view.node else None
+    hold = repair.snapshot.node.hold if repair.snapshot.node else None
     repair = repair.finish_step(Outcome.INTERRUPTED, message)
     if hold and hold.remediation in ("", repair.record.name):
         return quarantine(repair.replace(cordoned_at=repair.status.cordoned_at or repair.now), "Unreadable", message)
@@ -103,25 +107,25 @@ def _replaced(repair: Repair) -> Repair:
 
 def node_changed(repair: Repair) -> Repair | None:
     """What follows when the Node is gone, or is another machine. None while it is the same one."""
-    view, status, step, step_type = repair.view, repair.status, repair.running, repair.running_type
+    snapshot, status, step, step_type = repair.snapshot, repair.status, repair.running, repair.running_type
     before = ladder.uuids(repair.record.replace(status=status))
-    present = {gpu.uuid for gpu in view.health.status.gpus if gpu.uuid} if view.health else set()
+    present = {gpu.uuid for gpu in snapshot.health.status.gpus if gpu.uuid} if snapshot.health else set()
     # A held node is the one that we hold, even after every card in it was swapped.
     other_machine = bool(before and present and not before & present) and not repair.held
     deleting = step is not None and step_type is not None and step_type.end is End.NODE_GONE
-    if step and deleting and (view.node is None or view.node.uid != step.target_uid or other_machine):
+    if step and deleting and (snapshot.node is None or snapshot.node.uid != step.target_uid or other_machine):
         return _replaced(repair)
-    if view.node and not other_machine:
+    if snapshot.node and not other_machine:
         return None
 
     deadline = repair.waiting_since(WaitReason.NODE_GONE) + span(repair.policy.timers.node_return)
-    gone_for_good = other_machine or view.now >= deadline
+    gone_for_good = other_machine or snapshot.now >= deadline
     if step and step.target_uid and step_type and step_type.start is Start.EXTERNAL_OBJECT:
         deletes_machine = status.external is not None and status.external.kind == "MachineDeletionRemediation"
         if gone_for_good or deletes_machine:
             return _replaced(repair)
     if gone_for_good or not (status.faults or status.cordoned_at):
-        message = "another machine has the node's name" if other_machine else f"there is no Node {view.name}"
+        message = "another machine has the node's name" if other_machine else f"there is no Node {snapshot.name}"
         return repair.finish_step(Outcome.INTERRUPTED, message).end(Phase.CANCELLED, NODE_GONE, message)
     if status.phase in (Phase.WAITING, Phase.DRAINING):
         repair = repair.enter(Phase.PENDING, drain=None)
@@ -133,13 +137,14 @@ def _counts_for_limits(status: RemediationStatus) -> bool:
     return ran_steps or status.cordoned_at is not None or status.device_plugin is not None
 
 
-def expiry(view: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> datetime | None:
+def expiry(snapshot: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> datetime | None:
     """When a record may be deleted. None while it is open, or keeps a listed fault from starting again."""
     status, limits = record.status, spec.limits
     if not (status.phase.closed and status.finished_at):
         return None
     listed = {
-        fault.key for fault in (*(view.health.status.faults if view.health else ()), *queries.listed_faults(view))
+        fault.key
+        for fault in (*(snapshot.health.status.faults if snapshot.health else ()), *queries.listed_faults(snapshot))
     }
     if (status.answered or status.phase is Phase.OBSERVED) and any(fault.key in listed for fault in status.faults):
         return None
@@ -147,9 +152,9 @@ def expiry(view: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> date
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
-        return status.finished_at + max(*map(span, periods), lemons.kept_for(view, record))
-    if len(view.records) > MOST_MINOR_RECORDS:
-        finished = (other.status.finished_at for other in view.records if not _counts_for_limits(other.status))
+        return status.finished_at + max(*map(span, periods), lemons.kept_for(snapshot, record))
+    if len(snapshot.records) > MOST_MINOR_RECORDS:
+        finished = (other.status.finished_at for other in snapshot.records if not _counts_for_limits(other.status))
         if sum(time > status.finished_at for time in finished if time) >= MOST_MINOR_RECORDS:
             return status.finished_at
-    return status.finished_at + max(span(spec.timers.retention), lemons.kept_for(view, record))
+    return status.finished_at + max(span(spec.timers.retention), lemons.kept_for(snapshot, record))

@@ -14,7 +14,7 @@ from gpumend.api.remediation import GpuRemediation, Outcome, Release, Remediatio
 from gpumend.api.vocabulary import CheckState, Mode, OrderAction, OrderState, Phase, Severity, Source, StepKind
 from gpumend.plan import node_faults, queries, shared, triage
 from gpumend.plan.budget import Urgency
-from gpumend.plan.planned import questions
+from gpumend.plan.maintenance import questions
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, shared_within
 from gpumend.plan.steps import STEPS, Start, StepType
 from gpumend.plan.transitions import check_transition
@@ -38,7 +38,7 @@ def _bounded(fault: Fault, *, with_evidence: bool) -> Fault:
 class Repair:
     """Immutable. Each method that changes the status returns a new Repair."""
 
-    view: NodeSnapshot
+    snapshot: NodeSnapshot
     record: GpuRemediation
     status: RemediationStatus
 
@@ -71,7 +71,7 @@ class Repair:
             "finished_at": self.now,
         }
         if changes.get("answered"):
-            ending["faults"] = node_faults.with_ends(self.view, self.status.faults)
+            ending["faults"] = node_faults.with_ends(self.snapshot, self.status.faults)
         return self.enter(phase, reason=reason, message=message, **(ending | changes))
 
     def add_faults(self, faults: Iterable[Fault]) -> "Repair":
@@ -88,7 +88,7 @@ class Repair:
             recorded.append(_bounded(fault, with_evidence=with_evidence))
         if len(recorded) > MAX_FAULTS:
             # Those that are no longer listed go first: a listed fault that is not recorded would count as new.
-            listed = {fault.key for fault in queries.listed_faults(self.view)}
+            listed = {fault.key for fault in queries.listed_faults(self.snapshot)}
             recorded = sorted(recorded, key=lambda fault: fault.key in listed)[-MAX_FAULTS:]
         return self.replace(faults=recorded)
 
@@ -109,7 +109,7 @@ class Repair:
 
     @property
     def now(self) -> datetime:
-        return self.view.now
+        return self.snapshot.now
 
     def after(self, duration: str) -> datetime:
         return self.now + span(duration)
@@ -122,7 +122,7 @@ class Repair:
     def began(self, fault: Fault) -> datetime:
         """When a fault began on the cluster's clock. One that is dated in the future began with this repair."""
         stored = self.status.clock_skew_seconds
-        skew = self.view.clock_skew if stored is None else timedelta(seconds=stored)
+        skew = self.snapshot.clock_skew if stored is None else timedelta(seconds=stored)
         began = queries.began(fault, self.now, skew)
         started = self.status.started_at or self.now
         return began if began <= self.now else started
@@ -139,19 +139,19 @@ class Repair:
 
     @property
     def policy(self) -> PolicySpec:
-        return self.view.policy_spec
+        return self.snapshot.policy_spec
 
     @property
     def details(self) -> OnDemandState:
         """The node's pods and locks. If they were not read, the decision is abandoned and made again with them."""
-        if self.view.details is None:
+        if self.snapshot.details is None:
             raise OnDemandStateNeeded
-        return self.view.details
+        return self.snapshot.details
 
     @property
     def held(self) -> bool:
         """Whether gpumend has cordoned the node."""
-        return self.view.node is not None and self.view.node.hold is not None
+        return self.snapshot.node is not None and self.snapshot.node.hold is not None
 
     @property
     def requested(self) -> bool:
@@ -165,7 +165,7 @@ class Repair:
     @property
     def maintenance(self) -> GpuMaintenance | None:
         work = self.record.spec.planned
-        return questions.maintenance_of(work, self.view) if work else None
+        return questions.maintenance_of(work, self.snapshot) if work else None
 
     @property
     def planned_rung(self) -> StepKind | None:
@@ -208,36 +208,38 @@ class Repair:
 
     def answer(self, order_id: str | None) -> OrderResult | None:
         """The agent's answer to this order, if it has given one."""
-        answer = self.view.health.status.order if self.view.health else None
+        answer = self.snapshot.health.status.order if self.snapshot.health else None
         return answer if answer and answer.id == order_id else None
 
     @property
     def order_in_flight(self) -> bool:
         """Whether a reset or reboot was started in this boot, and nothing more is known of it."""
-        answer = self.view.health.status.order if self.view.health else None
+        answer = self.snapshot.health.status.order if self.snapshot.health else None
         if answer is None or answer.state is not OrderState.STARTED or answer.action is OrderAction.VERIFY:
             return False
         ordered_in = next((step.boot_id for step in self.status.steps if step.order_id == answer.id), None)
-        return (answer.boot_id or ordered_in) == self.view.boot_id
+        return (answer.boot_id or ordered_in) == self.snapshot.boot_id
 
     # Faults, and what the policy prescribes for them
 
     @cached_property
     def present(self) -> list[triage.FaultResponse]:
         """The node's current faults that call for action, recorded or not."""
-        return queries.responses(self.view)
+        return queries.responses(self.snapshot)
 
     @cached_property
     def new_faults(self) -> list[triage.FaultResponse]:
         """Hardware faults that came after the recorded ones."""
         recorded = {fault.key for fault in self.status.faults}
         hardware = (t for t in self.present if not (t.stuck or t.withdrawn or t.mode is Mode.OBSERVE))
-        return [t for t in hardware if t.fault.key not in recorded and not queries.needs_recheck(t.fault, self.view)]
+        return [
+            t for t in hardware if t.fault.key not in recorded and not queries.needs_recheck(t.fault, self.snapshot)
+        ]
 
     @property
     def fault_remains(self) -> bool:
         """Whether a recorded fault is still listed."""
-        current = {fault.key for fault in queries.current_faults(self.view)}
+        current = {fault.key for fault in queries.current_faults(self.snapshot)}
         return any(fault.key in current for fault in self.status.faults)
 
     @property
@@ -247,10 +249,10 @@ class Repair:
     @cached_property
     def responses(self) -> list[triage.FaultResponse]:
         """What the policy, as it is now, prescribes for the recorded faults."""
-        latest = {fault.key: fault for fault in queries.current_faults(self.view)}
+        latest = {fault.key: fault for fault in queries.current_faults(self.snapshot)}
         recorded = (latest.get(fault.key, fault) for fault in self.status.faults)
-        found = [treatment for fault in recorded if (treatment := queries.response_to(fault, self.view))]
-        acted_on = [treatment for treatment in found if treatment.mode is not Mode.OBSERVE]
+        found = [response for fault in recorded if (response := queries.response_to(fault, self.snapshot))]
+        acted_on = [response for response in found if response.mode is not Mode.OBSERVE]
         return acted_on if acted_on or self.requested else found
 
     @property
@@ -258,7 +260,7 @@ class Repair:
         """The weakest mode among the faults. A request, or planned work, needs approval unless the policy enforces."""
         if self.planned:
             return Mode.ENFORCE if self.policy.mode is Mode.ENFORCE else Mode.APPROVE
-        modes = [treatment.mode for treatment in self.responses]
+        modes = [response.mode for response in self.responses]
         if self.requested:
             modes.append(Mode.ENFORCE if self.policy.mode is Mode.ENFORCE else Mode.APPROVE)
         elif not self.status.faults:
@@ -304,23 +306,23 @@ class Repair:
 
     def is_listed(self, fault: Fault) -> bool:
         """Whether some episode of a recorded fault is there, or its source cannot say that it has gone."""
-        view = self.view
+        snapshot = self.snapshot
         if fault.source in node_faults.SOURCES:
-            can_tell = view.policy is not None and view.policy.problem is None
-            return not can_tell or any(other.id == fault.id for other in node_faults.listed(view))
+            can_tell = snapshot.policy is not None and snapshot.policy.problem is None
+            return not can_tell or any(other.id == fault.id for other in node_faults.listed(snapshot))
         # Also of an earlier boot: a probe has cleared its fault only when it has removed it.
-        return view.health is None or any(other.id == fault.id for other in view.health.status.faults)
+        return snapshot.health is None or any(other.id == fault.id for other in snapshot.health.status.faults)
 
     @property
     def in_shared_incident(self) -> bool:
         """Whether the node is one of three or more that still have the same fault."""
-        return not self.requested and bool(self.view.shared_incidents & set(self.status.shared_incidents or ()))
+        return not self.requested and bool(self.snapshot.shared_incidents & set(self.status.shared_incidents or ()))
 
     def is_shared(self, fault: Fault) -> bool:
         """Whether a fault is put down to a shared incident. A person's request overrules that."""
         if self.requested:
             return False
-        incidents = {*(self.status.shared_incidents or ()), *self.view.shared_incidents}
+        incidents = {*(self.status.shared_incidents or ()), *self.snapshot.shared_incidents}
         return shared.may_be_shared(fault) and shared.incident_id(fault) in incidents
 
     def may_be_shared_until(self, fault: Fault) -> datetime | None:
@@ -328,7 +330,7 @@ class Repair:
         if self.requested or not (self.status.cordoned_at and shared.may_be_shared(fault)):
             return None
         first = min(self.began(episode) for episode in self.status.faults if episode.id == fault.id)
-        until = max(first, self.status.started_at or first) + shared_within(self.view.policy)
+        until = max(first, self.status.started_at or first) + shared_within(self.snapshot.policy)
         return until if until > self.now else None
 
     def _waited_in_vain(self, response: triage.FaultResponse) -> bool:
@@ -336,11 +338,11 @@ class Repair:
         fault, since = response.fault, self.status.cordoned_at
         if since is None or not response.after_wait.ladder:
             return False
-        checks = (self.view.health.status.checks or ()) if self.view.health else ()
+        checks = (self.snapshot.health.status.checks or ()) if self.snapshot.health else ()
         if any(check.name == fault.check and check.state is not CheckState.OK for check in checks):
             return False
         overdue = self.now >= max(since, self.began(fault)) + span(self.policy.timers.recovery)
-        return overdue and any(other.key == fault.key for other in queries.current_faults(self.view))
+        return overdue and any(other.key == fault.key for other in queries.current_faults(self.snapshot))
 
     def _is_awaited(self, response: triage.FaultResponse) -> bool:
         fault = response.fault

@@ -22,19 +22,19 @@ _PLUGIN_PODS = [
 
 def resets_mig_gpu(repair: Repair) -> bool:
     """Whether a reset would cover a GPU with MIG on."""
-    view = repair.view
+    snapshot = repair.snapshot
     covered = scope.reset_group(repair)
-    gpus = view.health.status.gpus if view.health else []
+    gpus = snapshot.health.status.gpus if snapshot.health else []
     if any(gpu.mig_enabled is not None for gpu in gpus):
         return any(gpu.mig_enabled for gpu in gpus if not covered or gpu.pci in covered)
     # An older agent does not say, but the Node's resources do.
-    capacity = view.node.capacity if view.node else {}
+    capacity = snapshot.node.capacity if snapshot.node else {}
     return any(count for name, count in capacity.items() if name.startswith("nvidia.com/mig-"))
 
 
 def monitors(repair: Repair) -> list[MonitorLabel]:
     """The monitors that this node has, and that a node label stops."""
-    labels = repair.view.node.labels if repair.view.node else {}
+    labels = repair.snapshot.node.labels if repair.snapshot.node else {}
     policy = repair.policy.reset
     listed = [*policy.monitors, *policy.extra_monitors]
     # The API server stored the default list in each policy, so later additions to it are made here.
@@ -47,7 +47,7 @@ def monitors(repair: Repair) -> list[MonitorLabel]:
 
 def mig_layout_returns(repair: Repair) -> bool:
     """Whether mig-manager runs on the node and is restarted by a reset."""
-    node, label = repair.view.node, MIG_MANAGER.node_label
+    node, label = repair.snapshot.node, MIG_MANAGER.node_label
     if node is None or all(monitor.node_label != label for monitor in monitors(repair)):
         return False
     paused_by_us = node.hold.monitors.get(label) if node.hold else None

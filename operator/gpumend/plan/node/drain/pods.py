@@ -9,9 +9,9 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import AffectedPod
 from gpumend.api.vocabulary import StepKind
 from gpumend.plan.budget import Urgency
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.planned import questions
 
 MAX_RECORDED = 500
 LEAST_TERMINATION_MARGIN = timedelta(seconds=5)

@@ -15,7 +15,7 @@ from gpumend.plan.steps import STEPS, Scope, Start
 def reset_group(repair: Repair) -> list[str]:
     """The faulty GPUs, and those that can only be reset together with them. Empty means all."""
     faulty = repair.gpus
-    known = repair.view.health.status.gpus if repair.view.health else []
+    known = repair.snapshot.health.status.gpus if repair.snapshot.health else []
     peers = (peer for gpu in known if gpu.pci in faulty for peer in gpu.resets_with or [])
     return sorted({*faulty, *peers})
 
@@ -43,12 +43,12 @@ def is_ours(pod: PodFacts, namespace: str) -> bool:
 def evictable(repair: Repair) -> list[PodFacts]:
     """The node's pods but finished ones, mirror pods and gpumend's own."""
     pods = repair.details.pods
-    return [pod for pod in pods if not (pod.finished or pod.mirror or is_ours(pod, repair.view.namespace))]
+    return [pod for pod in pods if not (pod.finished or pod.mirror or is_ours(pod, repair.snapshot.namespace))]
 
 
 def placed_on(repair: Repair, gpus: Sequence[str] = ()) -> set[str]:
     """The pods that the agent sees on these GPUs, or on any, as namespace/name."""
-    known = repair.view.health.status.gpus if repair.view.health else []
+    known = repair.snapshot.health.status.gpus if repair.snapshot.health else []
     return {path for gpu in known if not gpus or gpu.pci in gpus for path in gpu.pods or []}
 
 
@@ -81,7 +81,7 @@ def in_scope(repair: Repair, rung: StepKind | None) -> list[PodFacts]:
 
 def on_dead_gpus(repair: Repair) -> list[PodFacts]:
     """The pods that the agent has placed on a dead GPU. A guess is not enough to go past a disruption budget."""
-    current = {fault.key for fault in queries.current_faults(repair.view)}
+    current = {fault.key for fault in queries.current_faults(repair.snapshot)}
     dead = [t.fault.pci for t in repair.responses if t.fault.pci and t.fault.key in current and queries.is_dead(t)]
     placed = placed_on(repair, dead) if dead else set()
     return [pod for pod in evictable(repair) if pod.path in placed]

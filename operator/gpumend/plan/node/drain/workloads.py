@@ -30,36 +30,36 @@ def episodes(restarts: Iterable[tuple[datetime, datetime]], since: datetime, beg
     return count
 
 
-def _protection(repair: Repair, pod: PodFacts, treatment: FaultResponse) -> Wait | None:
+def _protection(repair: Repair, pod: PodFacts, response: FaultResponse) -> Wait | None:
     """Why this pod may not be restarted at all."""
 
     def ask(reason: WaitReason, message: str) -> Wait:
         return Wait(reason=reason, message=message, needs_person=True, workloads=[pod.workload])
 
-    if treatment.stuck and pod.stuck_after == "never":
+    if response.stuck and pod.stuck_after == "never":
         return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} has {keys.STUCK_AFTER}: never")
-    if treatment.stuck and not pod.stuck_after and (host := hosts_work_of_others(Lineage.of_facts(pod))):
+    if response.stuck and not pod.stuck_after and (host := hosts_work_of_others(Lineage.of_facts(pod))):
         return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} is {host}, so it is only reported")
     if pod.owner is None:
         message = f"{pod.path} looks stuck, and has no owner that would start it again"
-        return ask(WaitReason.WORKLOAD_PROTECTED, message) if treatment.stuck else None
+        return ask(WaitReason.WORKLOAD_PROTECTED, message) if response.stuck else None
     limits, workload = repair.policy.limits, key(pod.namespace, pod.owner)
-    restarts = repair.view.restarts.get(workload, {}).values()
-    done = episodes(restarts, repair.now - span(limits.restarts_within), repair.began(treatment.fault))
+    restarts = repair.snapshot.restarts.get(workload, {}).values()
+    done = episodes(restarts, repair.now - span(limits.restarts_within), repair.began(response.fault))
     if done >= limits.restarts:
         message = f"{workload} was restarted {done} times in {limits.restarts_within}, and is now only reported"
         return ask(WaitReason.RESTART_LIMIT, message)
     return None
 
 
-def restart_blocker(repair: Repair, treatment: FaultResponse) -> Wait | None:
+def restart_blocker(repair: Repair, response: FaultResponse) -> Wait | None:
     """Why the pods on a fault's GPU may not be restarted now, or None if they may."""
-    fault = treatment.fault
+    fault = response.fault
     on_gpu = scope.on_gpus(repair, [fault.pci] if fault.pci else [], cautious=False)
     for pod in on_gpu:
-        if protected := _protection(repair, pod, treatment):
+        if protected := _protection(repair, pod, response):
             return protected
-    if not treatment.stuck:
+    if not response.stuck:
         return None
     default = repair.policy.timers.stuck_after
     try:

@@ -23,28 +23,28 @@ _RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_
 NEEDS_PERSON = "NeedsPerson"
 
 
-def node_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
+def node_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
     """The Node's GpuHealthy condition. A node that no policy selects has none."""
-    return queries.health(view, status).replace(type=keys.NODE_CONDITION) if view.policy else None
+    return queries.health(snapshot, status).replace(type=keys.NODE_CONDITION) if snapshot.policy else None
 
 
 def _same(one: Condition | None, other: Condition) -> bool:
     return one is not None and (one.status, one.reason, one.message) == (other.status, other.reason, other.message)
 
 
-def health_condition(view: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
+def health_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
     """The Healthy condition to write into the GpuHealth, or None if it is right or the agent will see to it."""
-    if view.health is None or view.node is None:
+    if snapshot.health is None or snapshot.node is None:
         return None
-    reported = view.health.status
+    reported = snapshot.health.status
     if reported.agent and Feature.SHARED_VERDICT not in (reported.agent.features or ()):
         return None  # An older agent would overwrite it, again and again.
-    verdict, stored = queries.health(view, status), find_condition(reported.conditions, HEALTHY)
+    verdict, stored = queries.health(snapshot, status), find_condition(reported.conditions, HEALTHY)
     if reported.agent and _same(agent_verdict(reported), verdict):
         return verdict if is_operators(stored) else None
     if _same(stored, verdict) or (stored is None and verdict.reason == NO_FAULT):
         return None
-    return verdict.replace(observed_generation=view.health.metadata.generation)
+    return verdict.replace(observed_generation=snapshot.health.metadata.generation)
 
 
 def _planned_summary(repair: Repair, work: PlannedWork) -> str:
@@ -87,20 +87,27 @@ def _overdue(repair: Repair, wait: Wait) -> bool:
 
 def _wait(repair: Repair) -> Wait | None:
     wait, stored = repair.status.waiting, repair.record.status.waiting
-    if repair.view.refused and stored and stored.reason == WaitReason.WRITE_REFUSED and not repair.status.phase.closed:
+    if (
+        repair.snapshot.refused
+        and stored
+        and stored.reason == WaitReason.WRITE_REFUSED
+        and not repair.status.phase.closed
+    ):
         return stored
     return wait.replace(needs_person=True) if wait and _overdue(repair, wait) else wait
 
 
 def observed_fault_in_service(repair: Repair) -> bool:
     """Whether a fault that was only observed is still there, on a node that still takes pods."""
-    view, status = repair.view, repair.status
-    if status.phase is not Phase.OBSERVED or view.node is None or view.node.cordoned:
+    snapshot, status = repair.snapshot, repair.status
+    if status.phase is not Phase.OBSERVED or snapshot.node is None or snapshot.node.cordoned:
         return False
-    if any(record.name != repair.record.name for record in queries.open_records(view)):
+    if any(record.name != repair.record.name for record in queries.open_records(snapshot)):
         return False
     serious = {f.key for f in status.faults if counts_against_node(f) and f.source != Source.DRILL}
-    return any(t.fault.key in serious for f in queries.current_faults(view) if (t := queries.response_to(f, view)))
+    return any(
+        t.fault.key in serious for f in queries.current_faults(snapshot) if (t := queries.response_to(f, snapshot))
+    )
 
 
 def _conditions(repair: Repair, wait: Wait | None) -> list[Condition]:
@@ -128,7 +135,7 @@ def _conditions(repair: Repair, wait: Wait | None) -> list[Condition]:
 
 def with_conditions(repair: Repair) -> Repair:
     """The repair with its summary, scope and conditions, which all follow from its other fields."""
-    status, policy, wait = repair.status, repair.view.policy, _wait(repair)
+    status, policy, wait = repair.status, repair.snapshot.policy, _wait(repair)
     ended = status.phase.closed or status.phase is Phase.QUARANTINED
     return repair.replace(
         waiting=wait,

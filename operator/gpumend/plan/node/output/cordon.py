@@ -116,7 +116,7 @@ def _admitted(repair: Repair, node: NodeFacts, patch: Json) -> Json:
 
 def node_patch(repair: Repair) -> Json:
     """The patch that brings the Node in line with the repair's phase. Empty if it is in line already."""
-    node, status = repair.view.node, repair.status
+    node, status = repair.snapshot.node, repair.status
     if node is None or passes_hold_on(repair):
         return {}
     if status.phase not in HOLDING:

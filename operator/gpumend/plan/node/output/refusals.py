@@ -19,20 +19,22 @@ def _filled_in(repair: Repair) -> Repair:
     return take_faults(repair) if lacks_faults else repair
 
 
-def report_refusal(view: NodeSnapshot) -> Decision:
+def report_refusal(snapshot: NodeSnapshot) -> Decision:
     """The writes that tell of `view.refused`. Each is worth trying even if another is refused too."""
     actions: list[Action] = []
-    record = queries.active_record(view)
+    record = queries.active_record(snapshot)
     if record:
-        repair = _filled_in(Repair(view, record, record.status))
-        repair = repair.wait(WaitReason.WRITE_REFUSED, view.refused or "", person=True)
+        repair = _filled_in(Repair(snapshot, record, record.status))
+        repair = repair.wait(WaitReason.WRITE_REFUSED, snapshot.refused or "", person=True)
         # The refusal replaces an earlier one, which `described` would keep.
-        status = conditions.with_conditions(Repair(view, record.replace(status=repair.status), repair.status)).status
+        status = conditions.with_conditions(
+            Repair(snapshot, record.replace(status=repair.status), repair.status)
+        ).status
         if status != record.status:
             actions.append(WriteStatus(record, status))
-    elif view.node and (view.node.hold or queries.responses(view)):
-        actions.append(CreateRecord(records.draft(view).name))
-    condition = conditions.node_condition(view, None)
-    if view.node and not view.node.shows(condition):
+    elif snapshot.node and (snapshot.node.hold or queries.responses(snapshot)):
+        actions.append(CreateRecord(records.draft(snapshot).name))
+    condition = conditions.node_condition(snapshot, None)
+    if snapshot.node and not snapshot.node.shows(condition):
         actions.append(SetCondition(condition))
-    return Decision(tuple(actions), claims.stored_claim(view))
+    return Decision(tuple(actions), claims.stored_claim(snapshot))

@@ -63,7 +63,7 @@ def _must_withdraw_order(repair: Repair, order: Order | None) -> bool:
 
 def _fence(repair: Repair) -> HealthSpec | None:
     """The GpuHealth's spec with the order withdrawn and a new fence, if that is needed."""
-    health, status = repair.view.health, repair.status
+    health, status = repair.snapshot.health, repair.status
     if health is None or not _must_withdraw_order(repair, health.spec.order):
         return None
     resolved = [FaultRef(id=f.id, first_seen=f.first_seen) for f in status.faults] if status.answered else []
@@ -96,12 +96,12 @@ def _only_tests(repair: Repair) -> bool:
 
 def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
     """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
-    view, progress, step_type = repair.view, repair.status.checks, repair.running_type
-    if progress is None or view.node is None or repair.status.boot_id != view.boot_id or _only_tests(repair):
+    snapshot, progress, step_type = repair.snapshot, repair.status.checks, repair.running_type
+    if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or _only_tests(repair):
         return []
     if step_type and step_type.needs_driver_free:
         plugins = monitors.pods_to_stop(repair)
-    elif step_type is None and withdrawn.short_resources(view.node) and not gates.blocking_reason(repair):
+    elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
         plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).mark is CheckOutcome.PASSED else []
     else:
         plugins = []
@@ -128,7 +128,9 @@ def _evictions(repair: Repair) -> list[Action]:
     status, refusals, retry = repair.status, repair.details.refusals, eviction_retry(repair)
     step = repair.planned.step if repair.planned else status.rung
     purpose = "a restart of the device plugin" if status.device_plugin else step
-    why = f"{status.summary} on node {repair.view.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
+    why = (
+        f"{status.summary} on node {repair.snapshot.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
+    )
     due = [pod for pod in asked if pod.uid not in refusals or refusals[pod.uid].at + retry <= repair.now]
     deleted = tuple(pod for pod in due if may_delete(repair, pod))
     evicted = tuple(pod for pod in due if pod not in deleted)
@@ -138,7 +140,7 @@ def _evictions(repair: Repair) -> list[Action]:
 
 def _start(repair: Repair) -> list[Action]:
     """The write that sets off the running step or the next check, unless it has been made."""
-    health, status, step = repair.view.health, repair.status, repair.running
+    health, status, step = repair.snapshot.health, repair.status, repair.running
     order = _order(repair)
     if health and order and not (health.spec.order and health.spec.order.id == order.id):
         return [WriteSpec(health.spec.replace(order=order))]
@@ -188,11 +190,11 @@ def writes_for(repair: Repair) -> list[Action]:
         actions.append(PatchNode(patch))
     if repair.status != repair.record.status:
         actions.append(WriteStatus(repair.record, repair.status))
-    job = repair.view.details.job if repair.view.details else None
+    job = repair.snapshot.details.job if repair.snapshot.details else None
     checks_ended = repair.record.status.phase is Phase.VERIFYING and repair.status.phase is not Phase.VERIFYING
     # A Job that failed is kept for its logs, until its time to live is over.
     if job and job.succeeded is None and checks_ended:
         actions.append(DeleteJob(job))
-    if fence or repair.view.node is None:
+    if fence or repair.snapshot.node is None:
         return actions  # The fence changes the GpuHealth, so anything more takes another pass.
     return [*actions, *_start(repair), *_evictions(repair)]

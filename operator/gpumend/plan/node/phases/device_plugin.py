@@ -15,7 +15,7 @@ from gpumend.plan.node.verify.baseline import CheckOutcome
 
 
 def _gone(repair: Repair) -> Repair:
-    back = repair.view.node is not None and not withdrawn.short_resources(repair.view.node)
+    back = repair.snapshot.node is not None and not withdrawn.short_resources(repair.snapshot.node)
     if repair.status.device_plugin and back:
         message = "the device plugin was restarted, and offers every GPU again"
         return repair.end(Phase.SUCCEEDED, "DevicePluginRestarted", message)
@@ -25,7 +25,7 @@ def _gone(repair: Repair) -> Repair:
 def _over_limit(repair: Repair) -> Wait | None:
     limits = repair.policy.limits
     since = repair.now - span(limits.restarts_within)
-    restarts = (record.status.device_plugin for record in repair.view.records)
+    restarts = (record.status.device_plugin for record in repair.snapshot.records)
     done = sum(restart.started_at > since for restart in restarts if restart)
     if done < limits.restarts:
         return None
@@ -62,7 +62,7 @@ def _check_and_restart(repair: Repair) -> Repair:
         )
     if result.mark is not CheckOutcome.PASSED:
         repair, again = checks.renew_if_inconclusive(repair, progress)
-        overdue = repair.now >= checks.deadline(repair, progress) or not repair.view.agent_answers
+        overdue = repair.now >= checks.deadline(repair, progress) or not repair.snapshot.agent_answers
         return repair.wait(WaitReason.CHECKS, result.message, result.until or again, person=overdue)
     plugins = monitors.device_plugin_pods(repair)
     if not plugins:

@@ -115,7 +115,7 @@ def pods_remain(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) 
 
 def _stop_monitors(repair: Repair, progress: DrainProgress) -> tuple[Repair, bool]:
     """Tells the monitors to stop. Also returns whether the reset may begin."""
-    labels = repair.view.node.labels if repair.view.node else {}
+    labels = repair.snapshot.node.labels if repair.snapshot.node else {}
     paused_at = progress.monitors_paused_at or repair.now
     to_stop = monitors.pods_to_stop(repair)
     evicted_daemon = any(is_daemon_set(pod.owner) for pod in repair.status.evicted_pods)
@@ -138,7 +138,7 @@ def _no_step_left(repair: Repair) -> Repair:
 
 def _start_step(repair: Repair, rung: StepKind) -> Repair:
     """Records the step as running. The write that sets it off follows from that record."""
-    view, step, template = repair.view, STEPS[rung], repair.policy.escalation.external
+    snapshot, step, template = repair.snapshot, STEPS[rung], repair.policy.escalation.external
     if step.start is Start.HOLD:
         return _no_step_left(repair)
     if step.start is Start.WAIT:
@@ -146,15 +146,15 @@ def _start_step(repair: Repair, rung: StepKind) -> Repair:
     gpus, approver = scope.gpus_for(repair, rung), gates.approver(repair, rung)
     deadline = repair.after(step.timeout(repair.policy.timers)) if step.timeout else None
     repair = repair.add_step(
-        rung, Outcome.RUNNING, gpus=gpus, boot_id=view.boot_id, approved_by=approver, deadline=deadline
+        rung, Outcome.RUNNING, gpus=gpus, boot_id=snapshot.boot_id, approved_by=approver, deadline=deadline
     )
     match step.start:
         case Start.EVICTION:
             return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None, checks_failed=None)
-        case Start.ORDER if view.health:
-            repair = repair.update_step(order_id=repair.new_id(rung), target_uid=view.health.metadata.uid)
-        case Start.NODE_DELETION if view.node:
-            repair = repair.update_step(target_uid=view.node.uid)
+        case Start.ORDER if snapshot.health:
+            repair = repair.update_step(order_id=repair.new_id(rung), target_uid=snapshot.health.metadata.uid)
+        case Start.NODE_DELETION if snapshot.node:
+            repair = repair.update_step(target_uid=snapshot.node.uid)
         case Start.EXTERNAL_OBJECT if template:
             kind = template.kind.removesuffix("Template")
             made = External(api_version=template.api_version, kind=kind, namespace=template.namespace)
@@ -165,7 +165,7 @@ def _start_step(repair: Repair, rung: StepKind) -> Repair:
 def _restart_took_effect(repair: Repair, rung: StepKind) -> bool:
     """Whether the fault went because its pod was evicted. It ends with the process, just before the pod is gone."""
     restarting = STEPS[rung].start is Start.EVICTION and bool(repair.status.evicted_pods) and not repair.release
-    return restarting and repair.status.boot_id == repair.view.boot_id and not pods.judge(repair, rung).evict
+    return restarting and repair.status.boot_id == repair.snapshot.boot_id and not pods.judge(repair, rung).evict
 
 
 def _called_off(repair: Repair, rung: StepKind) -> bool:
@@ -186,7 +186,7 @@ def _wait_for_agent(repair: Repair, progress: DrainProgress, rung: StepKind) -> 
 
 def drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
     """No pod is in the way. Makes sure that it stays so, and starts the step."""
-    node = repair.view.node
+    node = repair.snapshot.node
     if not (node and node.cordoned and repair.held):
         return repair.wait(WaitReason.PODS_LEAVING, "putting the cordon back")
     if any(pod.may_return for pod in repair.status.evicted_pods):

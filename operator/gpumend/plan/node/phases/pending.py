@@ -29,7 +29,7 @@ def _covered_by_request(repair: Repair, fault: Fault) -> bool:
     spec = repair.record.spec
     if fault.severity is Severity.INFO or fault.source in (Source.DEVICE_PLUGIN, *node_faults.SOURCES):
         return False
-    if queries.names_no_gpu(fault, repair.view):
+    if queries.names_no_gpu(fault, repair.snapshot):
         return False
     strong_enough = fault.remedy is Remedy.NONE or StepKind(fault.remedy).rank <= spec.step.rank
     on_its_gpus = triage.reset_reaches(fault) and (not spec.gpus or fault.pci in spec.gpus)
@@ -37,21 +37,23 @@ def _covered_by_request(repair: Repair, fault: Fault) -> bool:
 
 
 def _faults_of_request(repair: Repair, hardware: list[FaultResponse]) -> list[Fault]:
-    acted_on = [treatment.fault for treatment in hardware if treatment.mode is not Mode.OBSERVE]
-    current = queries.current_faults(repair.view)
-    left_alone = (f for f in current if (t := queries.response_to(f, repair.view)) is None or t.mode is Mode.OBSERVE)
+    acted_on = [response.fault for response in hardware if response.mode is not Mode.OBSERVE]
+    current = queries.current_faults(repair.snapshot)
+    left_alone = (
+        f for f in current if (t := queries.response_to(f, repair.snapshot)) is None or t.mode is Mode.OBSERVE
+    )
     return [*acted_on, *(fault for fault in left_alone if _covered_by_request(repair, fault))]
 
 
 def _chosen_faults(repair: Repair) -> list[Fault]:
     """New hardware faults; or else old ones; or else stuck workloads. What is left out gets a repair of its own."""
-    present = [treatment for treatment in repair.present if not treatment.withdrawn]
-    new = [treatment for treatment in present if not queries.needs_recheck(treatment.fault, repair.view)]
-    new_hardware = [treatment for treatment in new if not treatment.stuck]
+    present = [response for response in repair.present if not response.withdrawn]
+    new = [response for response in present if not queries.needs_recheck(response.fault, repair.snapshot)]
+    new_hardware = [response for response in new if not response.stuck]
     if repair.requested:
         return _faults_of_request(repair, new_hardware)
-    any_hardware = [treatment for treatment in present if not treatment.stuck]
-    return [treatment.fault for treatment in new_hardware or any_hardware or new]
+    any_hardware = [response for response in present if not response.stuck]
+    return [response.fault for response in new_hardware or any_hardware or new]
 
 
 def take_faults(repair: Repair) -> Repair:
@@ -74,7 +76,7 @@ def _check_in_service(repair: Repair) -> Repair:
         return repair.end(Phase.CANCELLED, "PassedChecks", message, answered=True, handled_release=handled)
     if result.mark is CheckOutcome.FAILED:
         return repair.replace(
-            checks=None, handled_release=handled, checks_failed=result.message, boot_id=repair.view.boot_id
+            checks=None, handled_release=handled, checks_failed=result.message, boot_id=repair.snapshot.boot_id
         )
     repair, again = checks.renew_if_inconclusive(repair, progress)
     overdue = repair.now >= checks.deadline(repair, progress)
@@ -91,14 +93,14 @@ def _in_doubt(repair: Repair) -> bool:
         return False
     if repair.mode is Mode.OBSERVE:
         return False
-    return not repair.fault_remains or all(queries.needs_recheck(fault, repair.view) for fault in status.faults)
+    return not repair.fault_remains or all(queries.needs_recheck(fault, repair.snapshot) for fault in status.faults)
 
 
 def _due(repair: Repair) -> tuple[Repair, Wait | None]:
     """Keeps the faults whose workloads may be restarted now. If there is none, also returns the shortest wait."""
     if repair.urgency is not Urgency.WORKLOAD:
         return repair, None
-    waits = [(treatment.fault, workloads.restart_blocker(repair, treatment)) for treatment in repair.needing_step]
+    waits = [(response.fault, workloads.restart_blocker(repair, response)) for response in repair.needing_step]
     if due := {fault.key for fault, wait in waits if wait is None}:
         due |= {response.fault.key for response in repair.awaited}
         return repair.replace(faults=[fault for fault in repair.status.faults if fault.key in due]), None
@@ -106,19 +108,19 @@ def _due(repair: Repair) -> tuple[Repair, Wait | None]:
 
 
 def _reason_to_cancel(repair: Repair) -> tuple[str, str] | None:
-    view, status = repair.view, repair.status
-    if view.policy is None:
+    snapshot, status = repair.snapshot, repair.status
+    if snapshot.policy is None:
         return "NoPolicy", "no policy selects this node"
     if repair.requested:
-        known = {gpu.pci for gpu in view.health.status.gpus} if view.health else set()
+        known = {gpu.pci for gpu in snapshot.health.status.gpus} if snapshot.health else set()
         unknown = sorted(set(repair.record.spec.gpus) - known)
         return ("NoSuchGPU", f"the node has no GPU at {', '.join(unknown)}") if known and unknown else None
     if not repair.responses:
         return "NothingToRepair", "no fault calls for a repair any more"
-    if all(fault.id in view.job_faults for fault in status.faults):
+    if all(fault.id in snapshot.job_faults for fault in status.faults):
         return "PartOfJob", "its pod is part of a job, which has an incident of its own"
     # A reboot, or a GpuHealth that was deleted, hides a fault without curing it.
-    hidden = view.health is None or (status.boot_id != view.boot_id and repair.urgency is not Urgency.WORKLOAD)
+    hidden = snapshot.health is None or (status.boot_id != snapshot.boot_id and repair.urgency is not Urgency.WORKLOAD)
     hidden = hidden and not all(fault.source in node_faults.SOURCES for fault in status.faults)
     if not (repair.fault_remains or hidden or status.checks_failed or status.cordoned_at or status.continues):
         return "FaultGone", "the fault went away by itself"
@@ -126,7 +128,7 @@ def _reason_to_cancel(repair: Repair) -> tuple[str, str] | None:
 
 
 def _no_room(repair: Repair) -> Wait | None:
-    no_cordon = repair.view.room.refuse_cordon(repair.urgency)
+    no_cordon = repair.snapshot.budget.refuse_cordon(repair.urgency)
     if repair.urgency is not Urgency.WORKLOAD:
         return no_cordon
     # It needs both budgets at once. One reason for either saves a write each time that they take turns being full.
@@ -139,10 +141,10 @@ def _no_room(repair: Repair) -> Wait | None:
 def _for_withdrawn_gpu(repair: Repair) -> Repair | None:
     """The next move if this repair is for a withdrawn GPU, which it is while no other fault is due. Or else None."""
     status = repair.status
-    fault = next((treatment.fault for treatment in repair.present if treatment.withdrawn), None)
+    fault = next((response.fault for response in repair.present if response.withdrawn), None)
     if fault is None and not repair.is_for_withdrawn_gpu:
         return None
-    if repair.requested or repair.release or repair.view.policy is None or status.cordoned_at or status.continues:
+    if repair.requested or repair.release or repair.snapshot.policy is None or status.cordoned_at or status.continues:
         return None
     others = take_faults(repair.replace(faults=[]))
     if others.status.faults and _due(others)[1] is None:

@@ -26,8 +26,8 @@ def quarantined(repair: Repair) -> Repair:
     """Waits for a release, and then starts the checks."""
     if repair.release:
         # A person has looked, so what is listed now is put to the checks rather than taken for a new fault.
-        repair = repair.add_faults(treatment.fault for treatment in repair.new_faults)
+        repair = repair.add_faults(response.fault for response in repair.new_faults)
         return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), finished_at=None)
     summary = repair.status.message or ""
-    message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+    message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
     return repair.waits(Wait(reason=WaitReason.RELEASE, message=message, summary=summary, needs_person=True))

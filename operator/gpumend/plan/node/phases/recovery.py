@@ -8,12 +8,12 @@ from gpumend.api.remediation import RecoveryProgress, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan import shared
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks, confirm
 from gpumend.plan.node.verify import load as load_test
-from gpumend.plan.planned import questions
 
 LEAST_BETWEEN_LOAD_TESTS = timedelta(seconds=5)
 
@@ -21,7 +21,7 @@ LEAST_BETWEEN_LOAD_TESTS = timedelta(seconds=5)
 def join_incidents(repair: Repair) -> Repair:
     """Records the shared incidents that the node is part of. It stays a member while the others recover."""
     ours = {shared.incident_id(fault) for fault in repair.status.faults if shared.may_be_shared(fault)}
-    joined = {*(repair.status.shared_incidents or ()), *(ours & repair.view.shared_incidents)}
+    joined = {*(repair.status.shared_incidents or ()), *(ours & repair.snapshot.shared_incidents)}
     return repair.replace(shared_incidents=sorted(joined)) if joined else repair
 
 
@@ -94,7 +94,7 @@ def _wait_with_others(repair: Repair, fault: Fault) -> Wait:
     if not (confirm.needs_word(fault) or shared.needs_release(shared.incident_id(fault))):
         return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
     summary = f"{message}. The node does not return by itself. Mend the cause"
-    message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+    message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
     return Wait(reason=WaitReason.SHARED_INCIDENT, message=message, summary=summary)
 
 
@@ -109,7 +109,7 @@ def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
         return Wait(reason=WaitReason.MAY_BE_SHARED, message=message, until=min(windows))
     if slow := next(filter(confirm.needs_word, faults), None):
         summary = f"{slow.title} cannot be seen on an idle GPU. Mend its cause"
-        message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+        message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
         return Wait(reason=WaitReason.RECOVERY, message=message, summary=summary, needs_person=True)
     overdue_at = _progress(repair).started_at + span(repair.policy.timers.recovery)
     return Wait(reason=WaitReason.RECOVERY, message=f"waiting for {fault.title} to go away", until=overdue_at)
@@ -130,7 +130,7 @@ def needs_drain(repair: Repair) -> bool:
 
 def _load_test_at(repair: Repair, faults: list[Fault]) -> datetime | None:
     """When a load test is next to show whether a slowdown has gone. None if none can."""
-    if remaining(repair, load=True) or questions.cannot_test(repair.view):
+    if remaining(repair, load=True) or questions.cannot_test(repair.snapshot):
         return None
     # A power brake on a whole rack is not helped by more load.
     if any(repair.is_shared(fault) or repair.may_be_shared_until(fault) for fault in faults):

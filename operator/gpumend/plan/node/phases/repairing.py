@@ -24,21 +24,21 @@ def _fail(repair: Repair, message: str) -> Repair:
 
 def not_begun(repair: Repair, step: Step) -> bool:
     """Whether the step has certainly not begun, so that it can still be called off."""
-    view = repair.view
+    snapshot = repair.snapshot
     match STEPS[step.rung].start:
         case Start.EXTERNAL_OBJECT:
             return step.target_uid is None and repair.details.external is None
         case Start.NODE_DELETION:
-            return view.node is not None and not view.node.deleting
+            return snapshot.node is not None and not snapshot.node.deleting
         case _:
-            same_object = view.health is not None and view.health.metadata.uid == step.target_uid
+            same_object = snapshot.health is not None and snapshot.health.metadata.uid == step.target_uid
             return same_object and repair.answer(step.order_id) is None
 
 
 def _still_wanted(repair: Repair, step: Step) -> bool:
     """Whether a step that has not begun would be chosen again now."""
-    view = repair.view
-    fence = view.health.spec.fence if view.health else None
+    snapshot = repair.snapshot
+    fence = snapshot.health.spec.fence if snapshot.health else None
     if fence and fence.id == repair.fence_id:
         return False  # It was called off, and the operator died before it stored that.
     overtaken = reasons.to_end(repair) is not None if repair.planned else may_be_cured(repair)
@@ -49,7 +49,7 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
         return False
     verdicts = pods.judge(repair, step.rung)
     ruled_out = verdicts.cannot_die and STEPS[step.rung].needs_pods_dead
-    return verdicts.clear and not ruled_out and bool(view.node and view.node.cordoned and repair.held)
+    return verdicts.clear and not ruled_out and bool(snapshot.node and snapshot.node.cordoned and repair.held)
 
 
 def _inconclusive(repair: Repair, answer: OrderResult) -> Repair:
@@ -65,7 +65,7 @@ def _inconclusive(repair: Repair, answer: OrderResult) -> Repair:
 
 
 def _order_outcome(repair: Repair, step: Step) -> Repair | None:
-    health, answer = repair.view.health, repair.answer(step.order_id)
+    health, answer = repair.snapshot.health, repair.answer(step.order_id)
     ends_with_answer = STEPS[step.rung].end is End.ORDER_ANSWERED
     if answer and answer.evidence:
         repair = repair.update_step(evidence=answer.evidence)
@@ -83,7 +83,7 @@ def _order_outcome(repair: Repair, step: Step) -> Repair | None:
 
 
 def _external_outcome(repair: Repair, step: Step) -> Repair | None:
-    made, view = repair.details.external, repair.view
+    made, snapshot = repair.details.external, repair.snapshot
     if made is None:
         return _fail(repair, "someone deleted the external remediation") if step.target_uid else None
     if made.succeeded is None:
@@ -91,7 +91,7 @@ def _external_outcome(repair: Repair, step: Step) -> Repair | None:
     if not made.succeeded:
         return _fail(repair, made.message or "the external remediation failed")
     repair = _verify(repair)
-    if repair.status.checks is None or (view.agent_answers and view.boot_id != step.boot_id):
+    if repair.status.checks is None or (snapshot.agent_answers and snapshot.boot_id != step.boot_id):
         return repair
     # Success may mean only that the power command was sent, so the boot gets its own time before the checks do.
     timers = repair.policy.timers
@@ -116,7 +116,7 @@ def _overdue(repair: Repair, step: Step) -> Repair:
     if not not_begun(repair, step):
         silence = "the node did not come back" if step_type.end is End.NEW_BOOT else "there was no answer"
         return _fail(repair, f"{silence} by the deadline")
-    if repair.view.refused and step_type.timeout:
+    if repair.snapshot.refused and step_type.timeout:
         return repair.update_step(deadline=repair.after(step_type.timeout(repair.policy.timers)))
     # A step that never began has not failed, so it is no reason for a stronger one.
     repair = repair.finish_step(Outcome.NOT_RUN, "it had not begun by the deadline")

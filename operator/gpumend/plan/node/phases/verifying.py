@@ -38,7 +38,7 @@ def _with_awaited_news(repair: Repair) -> Repair:
 
 def _new_fault(repair: Repair) -> Repair:
     step = repair.running
-    news = [treatment.fault for treatment in repair.new_faults]
+    news = [response.fault for response in repair.new_faults]
     repair = repair.add_faults(news)
     if step and step.gpus:
         news = [fault for fault in news if fault.is_gpu and fault.pci in (None, *step.gpus)]
@@ -71,7 +71,7 @@ def _passed(repair: Repair, note: str) -> Repair:
     step = repair.running
     repair = repair.finish_step(Outcome.SUCCEEDED, note)
     released = repair.status.checks is not None and repair.status.checks.release_id is not None
-    if not released and (why := lemons.over_limit(repair.view, repair.record.replace(status=repair.status))):
+    if not released and (why := lemons.over_limit(repair.snapshot, repair.record.replace(status=repair.status))):
         # The repair has worked, so it does not count towards the failure brake.
         return quarantine(repair, lemons.LEMON, why).replace(failed_at=None)
     if step:
@@ -105,7 +105,7 @@ def _out_of_time(repair: Repair, result: CheckResult) -> Repair:
 def concluded(repair: Repair, progress: CheckProgress) -> Repair:
     """The repair as it is once these checks have an outcome, whichever that is."""
     return repair.replace(
-        boot_id=repair.view.boot_id, handled_release=progress.release_id or repair.status.handled_release
+        boot_id=repair.snapshot.boot_id, handled_release=progress.release_id or repair.status.handled_release
     )
 
 
@@ -119,7 +119,7 @@ def current_checks(repair: Repair) -> CheckProgress:
 
 def other_controller(repair: Repair) -> Wait | None:
     """Another controller may be about to reboot the node or unload its driver, so nothing can be concluded."""
-    if repair.view.node and (work := other_controllers.driver_work(repair.view.node)):
+    if repair.snapshot.node and (work := other_controllers.driver_work(repair.snapshot.node)):
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=work)
     return gates.locked(repair)
 
@@ -130,7 +130,7 @@ def _with_time_made_up(repair: Repair, progress: CheckProgress) -> CheckProgress
     if (
         stored
         and stored.reason in (WaitReason.OTHER_CONTROLLER, WaitReason.PAUSED, WaitReason.WRITE_REFUSED)
-        and not repair.view.refused
+        and not repair.snapshot.refused
     ):
         whole = max(repair.after(repair.policy.timers.verify), checks.deadline(repair, progress))
         return progress.replace(deadline=whole)
@@ -156,7 +156,7 @@ def waiting_for_checks(repair: Repair, progress: CheckProgress, result: CheckRes
     """The repair as it waits for checks that have no outcome yet, and whether their time is up."""
     progress = _with_time_made_up(repair, progress)
     deadline = checks.deadline(repair, progress)
-    if result.mark is not CheckOutcome.SETTLING and repair.now >= deadline and not repair.view.refused:
+    if result.mark is not CheckOutcome.SETTLING and repair.now >= deadline and not repair.snapshot.refused:
         return repair, True
     repair, again = checks.renew_if_inconclusive(repair.replace(checks=progress), progress)
     until = result.until if result.mark is CheckOutcome.SETTLING else min(result.until or again or deadline, deadline)

@@ -25,7 +25,7 @@ NEEDS_NO_SLOT = (
 
 def add_new_faults(repair: Repair) -> Repair:
     """Adds the hardware faults that have come since to this repair."""
-    return repair.add_faults(treatment.fault for treatment in repair.new_faults)
+    return repair.add_faults(response.fault for response in repair.new_faults)
 
 
 def _judged_by_node(repair: Repair) -> bool:
@@ -37,20 +37,20 @@ def _judged_by_node(repair: Repair) -> bool:
 
 def may_be_cured(repair: Repair) -> bool:
     """Whether something has happened that calls for the checks before any further step."""
-    view, status = repair.view, repair.status
+    snapshot, status = repair.snapshot, repair.status
     if repair.release:
         return True
     if repair.only_waits:
         return not repair.drained_for
     if repair.order_in_flight:
         return False
-    current = {fault.key for fault in queries.current_faults(view)}
+    current = {fault.key for fault in queries.current_faults(snapshot)}
     remains = any(fault.key in current for fault in repair.faults_for_step)
     if _judged_by_node(repair):
         return not (remains or status.checks_failed)
-    if view.health is None:
+    if snapshot.health is None:
         return False
-    if status.boot_id != view.boot_id:
+    if status.boot_id != snapshot.boot_id:
         return True
     asked_for = repair.request_is_open and not repair.unmet_request
     return not (asked_for or remains or status.checks_failed)
@@ -61,7 +61,7 @@ def spare_protected_workloads(repair: Repair) -> Repair:
 
     A pod's owner can change its annotation up to the moment of the eviction.
     """
-    stuck = [treatment for treatment in repair.needing_step if treatment.stuck]
+    stuck = [response for response in repair.needing_step if response.stuck]
     if not stuck or repair.status.steps or repair.requested:
         return repair
     waits = {t.fault.key: workloads.restart_blocker(repair, t) for t in stuck}
@@ -75,7 +75,7 @@ def spare_protected_workloads(repair: Repair) -> Repair:
 
 
 def needs_silent_agent(repair: Repair, rung: StepKind) -> bool:
-    return STEPS[rung].start is Start.ORDER and not repair.view.agent_answers
+    return STEPS[rung].start is Start.ORDER and not repair.snapshot.agent_answers
 
 
 def jobs_finishing(verdicts: PodVerdicts) -> Wait | None:
@@ -98,9 +98,9 @@ def pods_terminating(repair: Repair, progress: DrainProgress, verdicts: PodVerdi
 
 
 def _check_first(repair: Repair) -> Repair:
-    view, status = repair.view, repair.status
-    untouched = not (repair.release or status.steps or status.continues) and status.boot_id == view.boot_id
-    if view.agent is AgentLiveness.NEVER and untouched:
+    snapshot, status = repair.snapshot, repair.status
+    untouched = not (repair.release or status.steps or status.continues) and status.boot_id == snapshot.boot_id
+    if snapshot.agent is AgentLiveness.NEVER and untouched:
         if paused := gates.node_paused(repair):
             return repair.waits(paused)
         if repair.awaited:

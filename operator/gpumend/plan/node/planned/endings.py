@@ -19,7 +19,7 @@ def give_up(repair: Repair, ending: Ending) -> Repair:
     """Ends the work unfinished. A faulty node passes to its repair still cordoned, so the cordon budget must allow."""
     reason, message = ending
     if reason is PlannedEnd.SUPERSEDED and repair.held and repair.new_faults:
-        if no_room := repair.view.room.refuse_cordon(Urgency.CRITICAL):
+        if no_room := repair.snapshot.budget.refuse_cordon(Urgency.CRITICAL):
             return back_to_waiting(repair).waits(no_room.replace(message=f"{message}; {no_room.message}"))
     elif repair.held and (paused := gates.node_paused(repair)):
         return back_to_waiting(repair).waits(paused)

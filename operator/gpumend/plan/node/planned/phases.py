@@ -91,7 +91,7 @@ def _in_maintenance(repair: Repair) -> Repair:
         ending = reasons.to_end(repair)
         return give_up(repair, ending) if ending and ending[0] is PlannedEnd.SUPERSEDED else _check(repair)
     summary = "in maintenance" + (f": {reason}" if (reason := repair.maintenance.spec.reason) else "")
-    message = f"{summary}. Then: `kubectl gpumend release {repair.view.name}`"
+    message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
     return repair.waits(Wait(reason=WaitReason.IN_MAINTENANCE, message=message, summary=summary))
 
 
@@ -104,7 +104,7 @@ def _before_test(repair: Repair) -> Repair:
         if retry_at and retry_at > repair.now:
             wait = reasons.new_node_wait(repair, repair.status.checks_failed or "")
             return repair.waits(wait.replace(until=retry_at))
-        return _check(repair.replace(baseline=baseline(repair.view), checks_failed=None))
+        return _check(repair.replace(baseline=baseline(repair.snapshot), checks_failed=None))
     if why := checks.not_ready(repair):
         return give_up(repair, (PlannedEnd.SKIPPED, why))
     return _check(repair)
@@ -173,7 +173,7 @@ def _with_open_gates(repair: Repair) -> Repair:
         return repair.wait(WaitReason.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", person=True)
     if no_slot:
         return repair.waits(no_slot)
-    return start_drain(repair.replace(boot_id=repair.view.boot_id), verdicts)
+    return start_drain(repair.replace(boot_id=repair.snapshot.boot_id), verdicts)
 
 
 def _draining(repair: Repair) -> Repair:

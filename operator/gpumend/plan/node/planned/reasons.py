@@ -7,10 +7,10 @@ from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Severity, Source
 from gpumend.plan import expect, queries
 from gpumend.plan.budget import brake_message, stopped_tests_message
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
-from gpumend.plan.planned import questions
 from gpumend.plan.triage import FaultResponse
 
 Ending = tuple[PlannedEnd, str]
@@ -43,23 +43,23 @@ def faults_to_yield_to(repair: Repair) -> list[FaultResponse]:
 def _superseded(repair: Repair) -> Ending | None:
     if fault := worst_fault(response.fault for response in faults_to_yield_to(repair)):
         return PlannedEnd.SUPERSEDED, f"{fault.title} goes first"
-    if request := queries.open_request(repair.view):
+    if request := queries.open_request(repair.snapshot):
         return PlannedEnd.SUPERSEDED, f"GpuRemediation {request.name} was asked for"
     return None
 
 
 def called_off(repair: Repair) -> Ending | None:
     """Why the work is no longer asked for."""
-    view, spec = repair.view, repair.policy
-    if view.policy is None:
+    snapshot, spec = repair.snapshot, repair.policy
+    if snapshot.policy is None:
         return PlannedEnd.CALLED_OFF, "no policy selects this node"
     if is_new_node(repair):
-        gated = view.policy.problem or questions.has_startup_taint(view)
+        gated = snapshot.policy.problem or questions.has_startup_taint(snapshot)
         return None if gated else (PlannedEnd.CALLED_OFF, "the node has no start-up taint that the policy names")
     if is_periodic(repair):
-        if spec.load_test.every is None or spec.mode is Mode.OBSERVE or view.room.failed_tests:
+        if spec.load_test.every is None or spec.mode is Mode.OBSERVE or snapshot.budget.failed_tests:
             return PlannedEnd.CALLED_OFF, "periodic tests have stopped"
-        pod = questions.arrived_pod(view, repair.status.started_at or repair.now)
+        pod = questions.arrived_pod(snapshot, repair.status.started_at or repair.now)
         return (PlannedEnd.GAVE_WAY, f"{pod.path} waits for a node") if pod else None
     if repair.maintenance is None:
         return PlannedEnd.CALLED_OFF, "its GpuMaintenance was deleted"
@@ -81,7 +81,7 @@ def cannot_run(repair: Repair) -> str | None:
     """Why the step can never run on this node as it is set up."""
     if repair.planned_rung:
         return ladder.cannot_work(repair, repair.planned_rung)
-    return questions.cannot_test(repair.view) if is_step(repair, PlannedStep.TEST) else None
+    return questions.cannot_test(repair.snapshot) if is_step(repair, PlannedStep.TEST) else None
 
 
 def _approval_without_rung(repair: Repair) -> Wait | None:
@@ -95,26 +95,28 @@ def _approval_without_rung(repair: Repair) -> Wait | None:
 
 def to_wait(repair: Repair) -> Wait | None:
     """Whatever stops the cordon, the drain and the step for now, but for the repair slot and for locks."""
-    room = repair.view.room
+    usage = repair.snapshot.budget
     if rung := repair.planned_rung:
-        if room.failed_in_a_row:
-            return Wait(reason=WaitReason.FAILURE_BRAKE, message=brake_message(room.failed_in_a_row))
+        if usage.failed_in_a_row:
+            return Wait(reason=WaitReason.FAILURE_BRAKE, message=brake_message(usage.failed_in_a_row))
         return gates.before_step(repair, rung)
-    if is_new_node(repair) and room.failed_tests:
-        return Wait(reason=WaitReason.FAILURE_BRAKE, message=stopped_tests_message(room.failed_tests))
+    if is_new_node(repair) and usage.failed_tests:
+        return Wait(reason=WaitReason.FAILURE_BRAKE, message=stopped_tests_message(usage.failed_tests))
     return gates.blocking_reason(repair) or _approval_without_rung(repair)
 
 
 def new_node_lacks(repair: Repair) -> str | None:
     """What keeps a new node from service, whatever a test shows. No fault is taken for preexisting here."""
-    view = repair.view
-    for resource, each in view.expectations.items():
+    snapshot = repair.snapshot
+    for resource, each in snapshot.expectations.items():
         if each.counted is None or each.short:
             count = "an unknown number of" if each.counted is None else each.counted
             return f"it has {count} {expect.NOUNS[resource]}, and the policy expects {each.expected}"
     recorded = {fault.key for fault in repair.status.faults}
-    faults = (f for f in queries.current_faults(view) if f.key not in recorded and f.source != Source.DEVICE_PLUGIN)
-    serious = (f for f in faults if queries.severity(f, view) is not Severity.INFO and f.kind != Kind.STUCK_UTILIZATION)
+    faults = (f for f in queries.current_faults(snapshot) if f.key not in recorded and f.source != Source.DEVICE_PLUGIN)
+    serious = (
+        f for f in faults if queries.severity(f, snapshot) is not Severity.INFO and f.kind != Kind.STUCK_UTILIZATION
+    )
     fault = worst_fault(serious)
     return f"it has {fault.title}" if fault else None
 
@@ -129,4 +131,4 @@ def new_node_wait(repair: Repair, why: str) -> Wait:
 
 def new_node_unready(repair: Repair) -> str | None:
     """Why a new node cannot be tested yet."""
-    return checks.not_ready(repair) or new_node_lacks(repair) or questions.cannot_test(repair.view)
+    return checks.not_ready(repair) or new_node_lacks(repair) or questions.cannot_test(repair.snapshot)

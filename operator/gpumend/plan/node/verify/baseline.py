@@ -40,11 +40,11 @@ class CheckResult:
     until: datetime | None = None
 
 
-def baseline(view: NodeSnapshot) -> Baseline:
+def baseline(snapshot: NodeSnapshot) -> Baseline:
     """The node's state now. A GPU that the device plugin has withdrawn already still counts in `devices`."""
-    status = view.health.status if view.health else None
-    allocatable = view.node.allocatable if view.node else {}
-    capacity = view.node.capacity if view.node else {}
+    status = snapshot.health.status if snapshot.health else None
+    allocatable = snapshot.node.allocatable if snapshot.node else {}
+    capacity = snapshot.node.capacity if snapshot.node else {}
     devices = allocatable | {name: count for name, count in capacity.items() if is_gpu_resource(name)}
     devices = {name: count for name, count in devices.items() if count}
     return Baseline(
@@ -77,7 +77,7 @@ def _gpu_problem(gpu: Gpu) -> str | None:
 
 
 def _compare_gpus(repair: Repair, before: Baseline, progress: CheckProgress) -> CheckResult | None:
-    listed = repair.view.health.status.gpus if repair.view.health else []
+    listed = repair.snapshot.health.status.gpus if repair.snapshot.health else []
     present = [gpu for gpu in listed if gpu.state is not GpuState.MISSING]
     expected = [gpu for gpu in before.gpus if gpu.state is not GpuState.MISSING or _concerns(repair, gpu.pci)]
     if len(present) < len(expected) and not replaced(repair):
@@ -103,7 +103,7 @@ def _compare_gpus(repair: Repair, before: Baseline, progress: CheckProgress) -> 
 
 def _compare_device(repair: Repair, before: Baseline, progress: CheckProgress, name: str) -> CheckResult | None:
     step, step_type = repair.running, repair.running_type
-    allocatable = repair.view.node.allocatable.get(name, 0) if repair.view.node else 0
+    allocatable = repair.snapshot.node.allocatable.get(name, 0) if repair.snapshot.node else 0
     expected = 1 if replaced(repair) and is_gpu_resource(name) else before.devices[name]
     if allocatable >= expected:
         return None

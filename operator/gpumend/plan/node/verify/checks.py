@@ -35,7 +35,7 @@ def deadline(repair: Repair, progress: CheckProgress) -> datetime:
 
 def _order_id(repair: Repair) -> str:
     """The Verify order's id. It names the boot, since checks from before a reboot prove nothing."""
-    return f"{repair.status.checks.order_id if repair.status.checks else ''}-{repair.view.boot_id[:8]}"
+    return f"{repair.status.checks.order_id if repair.status.checks else ''}-{repair.snapshot.boot_id[:8]}"
 
 
 def answer(repair: Repair) -> OrderResult | None:
@@ -51,21 +51,21 @@ def job_name(repair: Repair) -> str:
 
 def _unready(repair: Repair) -> CheckResult | None:
     """Why the agent cannot be asked yet."""
-    view, step, progress = repair.view, repair.running, repair.status.checks
+    snapshot, step, progress = repair.snapshot, repair.running, repair.status.checks
     started = progress.started_at if progress else repair.now
     external = repair.running_type is not None and repair.running_type.end is End.OBJECT_REPORTS
-    if not (view.health and view.node and view.agent_answers):
-        node_down = external or (view.node is not None and not view.node.ready)
+    if not (snapshot.health and snapshot.node and snapshot.agent_answers):
+        node_down = external or (snapshot.node is not None and not snapshot.node.ready)
         return CheckResult(
             CheckOutcome.FAILING if node_down else CheckOutcome.UNKNOWN, "the agent has not reported in this boot"
         )
     if repair.order_in_flight:
         return CheckResult(CheckOutcome.FAILING, "an earlier order is still running")
-    if not view.node.ready:
+    if not snapshot.node.ready:
         return CheckResult(CheckOutcome.FAILING, "the Node is not Ready")
-    if external and step and step.boot_id == view.boot_id and repair.now < started + POWER_DELAY:
+    if external and step and step.boot_id == snapshot.boot_id and repair.now < started + POWER_DELAY:
         return CheckResult(CheckOutcome.UNKNOWN, "the node may be about to restart", started + POWER_DELAY)
-    driver = view.health.status.driver
+    driver = snapshot.health.status.driver
     if driver and driver.state != "Ready" and (driver.state == "LetGo" or repair.now < started + DRIVER_START):
         until = None if driver.state == "LetGo" else started + DRIVER_START
         return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}", until)
@@ -78,19 +78,19 @@ def not_ready(repair: Repair) -> str | None:
     return unready.message if unready else None
 
 
-def can_verify(view: NodeSnapshot) -> bool:
+def can_verify(snapshot: NodeSnapshot) -> bool:
     """Whether the agent was installed with the right to run checks."""
-    agent = view.health.status.agent if view.health else None
+    agent = snapshot.health.status.agent if snapshot.health else None
     return agent is None or OrderAction.VERIFY in agent.actions
 
 
 def _needs_no_agent(repair: Repair) -> bool:
     """Whether awaited faults are judged by their own sources alone, because no agent here can run checks."""
-    if repair.running or not repair.only_waits or repair.view.node is None or not repair.view.node.ready:
+    if repair.running or not repair.only_waits or repair.snapshot.node is None or not repair.snapshot.node.ready:
         return False
-    if repair.view.agent is AgentLiveness.NEVER:
+    if repair.snapshot.agent is AgentLiveness.NEVER:
         return True
-    return not can_verify(repair.view) and not any(map(confirm.is_agents, confirm.subjects(repair)))
+    return not can_verify(repair.snapshot) and not any(map(confirm.is_agents, confirm.subjects(repair)))
 
 
 def can_begin(repair: Repair) -> bool:
@@ -104,20 +104,20 @@ def _gpus_to_check(repair: Repair) -> list[str]:
     if repair.running or not (repair.is_for_withdrawn_gpu or (repair.only_waits and not repair.gpus)):
         return repair.running.gpus if repair.running else repair.gpus
     # A GPU under a stuck workload fails its check, and that says nothing about a port or a withdrawn GPU.
-    stuck = {fault.pci for fault in queries.current_faults(repair.view) if fault.kind == Kind.STUCK_UTILIZATION}
-    known = repair.view.health.status.gpus if repair.view.health and stuck else []
+    stuck = {fault.pci for fault in queries.current_faults(repair.snapshot) if fault.kind == Kind.STUCK_UTILIZATION}
+    known = repair.snapshot.health.status.gpus if repair.snapshot.health and stuck else []
     return [gpu.pci for gpu in known if gpu.pci not in stuck]
 
 
 def order(repair: Repair) -> Order | None:
     """The Verify order that should be out now, if any."""
-    if repair.status.checks is None or _unready(repair) or answer(repair) or not can_verify(repair.view):
+    if repair.status.checks is None or _unready(repair) or answer(repair) or not can_verify(repair.snapshot):
         return None
     return Order(
         id=_order_id(repair),
         action=OrderAction.VERIFY,
         gpus=_gpus_to_check(repair),
-        boot_id=repair.view.boot_id,
+        boot_id=repair.snapshot.boot_id,
         new_baseline=replaced(repair) or None,
         checks=confirm.checks_to_run(repair) or None,
         vouched=confirm.vouched(repair) or None,
@@ -127,7 +127,7 @@ def order(repair: Repair) -> Order | None:
 
 def _while_checking(repair: Repair) -> str:
     """What to say until the agent answers. After a renewal, that includes why its last answer was of no use."""
-    last = repair.view.health.status.order if repair.view.health else None
+    last = repair.snapshot.health.status.order if repair.snapshot.health else None
     renewed = repair.status.checks is not None and repair.status.checks.ordered_at is not None
     if renewed and last and last.state is OrderState.INCONCLUSIVE:
         return f"the agent is checking the GPUs again, after: {last.message[:1000]}"
@@ -139,7 +139,7 @@ def hardware(repair: Repair) -> CheckResult:
     """The result of the agent's own checks, which disturb no workload."""
     if _needs_no_agent(repair):
         return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, "the fault is gone")
-    if not can_verify(repair.view):
+    if not can_verify(repair.snapshot):
         if repair.running_type and repair.running_type.end is End.PODS_GONE and not repair.fault_remains:
             return CheckResult(CheckOutcome.PASSED, "the fault is gone")
         return CheckResult(CheckOutcome.INCONCLUSIVE, "the agent was installed to watch only, and runs no checks")
@@ -152,7 +152,7 @@ def hardware(repair: Repair) -> CheckResult:
         return CheckResult(CheckOutcome.UNKNOWN, _while_checking(repair))
     if reply.state is OrderState.INCONCLUSIVE:
         return CheckResult(CheckOutcome.INCONCLUSIVE, reply.message[:1000])
-    driver = repair.view.health.status.driver if repair.view.health else None
+    driver = repair.snapshot.health.status.driver if repair.snapshot.health else None
     if driver and driver.state != "Ready":
         return CheckResult(CheckOutcome.UNKNOWN, f"the driver is not ready: {driver.message}")
     note = reply.message[:1000] or "the checks passed"

@@ -31,8 +31,8 @@ def subjects(repair: Repair) -> list[Fault]:
 def checks_to_run(repair: Repair) -> list[str]:
     """The agent's checks that raised those faults. After planned work, also those of the network and the fabric."""
     names = {fault.check for fault in subjects(repair) if fault.check}
-    if repair.planned and repair.view.health:
-        running = (check.name for check in repair.view.health.status.checks or () if check.state is CheckState.OK)
+    if repair.planned and repair.snapshot.health:
+        running = (check.name for check in repair.snapshot.health.status.checks or () if check.state is CheckState.OK)
         names |= set(running) & _SLOW_TO_COME_UP
     return sorted(names)
 
@@ -58,7 +58,7 @@ def _clears_itself(repair: Repair, fault: Fault) -> bool:
 
 def objection(repair: Repair) -> CheckResult | None:
     """Why a node whose GPUs pass their checks is not yet known to be cured. None if it is."""
-    agent = repair.view.health.status.agent if repair.view.health else None
+    agent = repair.snapshot.health.status.agent if repair.snapshot.health else None
     by_check = agent is not None and Feature.VERIFY_BY_CHECK in (agent.features or ())
     for fault in subjects(repair):
         if _clears_itself(repair, fault) and repair.is_listed(fault):

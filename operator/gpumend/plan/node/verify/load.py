@@ -5,8 +5,8 @@ from gpumend.api.load import LoadOrder, load_seconds
 from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import CheckName, OrderReason, Phase, Source
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.planned import questions
 
 _WILL_NOT_RUN = (OrderReason.WORKLOAD_PRESENT, OrderReason.LOAD_TEST_UNSUPPORTED)
 
@@ -44,18 +44,18 @@ def added_to(progress: CheckProgress, repair: Repair) -> CheckProgress:
     """A new round of checks, with the load test if the work, a fault or the policy asks for it."""
     if not _is_asked_for(repair):
         return progress
-    if why := questions.cannot_test(repair.view):
+    if why := questions.cannot_test(repair.snapshot):
         return progress.replace(load_skipped=why)
     return progress.replace(load_seconds=seconds(repair))
 
 
 def order(repair: Repair) -> LoadOrder | None:
     """The load test that the Verify order carries."""
-    progress, view = repair.status.checks, repair.view
-    if progress is None or not progress.load_seconds or view.health is None:
+    progress, snapshot = repair.status.checks, repair.snapshot
+    if progress is None or not progress.load_seconds or snapshot.health is None:
         return None
-    models = {gpu.model for gpu in view.health.status.gpus}
-    usual = {model: speeds for model, speeds in view.usual_speeds.items() if model in models}
+    models = {gpu.model for gpu in snapshot.health.status.gpus}
+    usual = {model: speeds for model, speeds in snapshot.usual_speeds.items() if model in models}
     return LoadOrder(seconds=progress.load_seconds, usual_speeds=usual or None)
 
 

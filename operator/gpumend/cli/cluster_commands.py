@@ -1,0 +1,387 @@
+"""Arguments and help. Each command imports its work only when it runs."""
+
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpumend.api.vocabulary import Kind, Remedy, StepKind
+from gpumend.cli.completion import complete_node
+from gpumend.cli.durations import past_moment, seconds
+from gpumend.cli.options import Flags, with_flags
+
+if TYPE_CHECKING:
+    from gpumend.api.policy import Selector
+    from gpumend.cli.commands.many_nodes import CommandResults
+    from gpumend.cli.commands.repair_commands import CommandResult
+    from gpumend.cli.session import Session
+
+Node = Annotated[
+    str, typer.Argument(metavar="NODE", help="A node, or one of its repairs.", autocompletion=complete_node)
+]
+NodeOrJob = Annotated[
+    str,
+    typer.Argument(
+        metavar="NODE|job/NAME",
+        help="A node or one of its repairs; or a job, as job/NAME, jobset/NAME, lws/NAME and so on.",
+        autocompletion=complete_node,
+    ),
+]
+NodeOrFleet = Annotated[
+    str | None, typer.Argument(metavar="[NODE]", help="Without one, the fleet.", autocompletion=complete_node)
+]
+Nodes = Annotated[
+    list[str] | None, typer.Argument(metavar="NODE...", help="Nodes, or their repairs.", autocompletion=complete_node)
+]
+NodesOrJob = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="NODE...|job/NAME",
+        help="Nodes or their repairs; or one job, as job/NAME, jobset/NAME, lws/NAME and so on.",
+        autocompletion=complete_node,
+    ),
+]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+All = Annotated[bool, typer.Option("--all", "-A", help="Shorten no list.")]
+Wait = Annotated[bool, typer.Option(help="Follow it to its end, and exit 1 unless the node returns.")]
+Timeout = Annotated[str, typer.Option(help="How long to follow it.")]
+Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_default=False)]
+
+
+def _request(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]) -> None:
+    """Runs a command that asks the operator for something, and shows its result."""
+    from gpumend.cli import session
+    from gpumend.cli.commands import repair_commands
+
+    async def main(at: "Session") -> bool:
+        at.show(result := await work(at), repair_commands.render)
+        return result.ok
+
+    session.run(flags, main)
+
+
+def _requests(flags: Flags, work: Callable[["Session"], Awaitable["CommandResults"]]) -> None:
+    """The same for several nodes. It exits 1 if that did not work for all of them."""
+    from gpumend.cli import session
+    from gpumend.cli.commands import many_nodes
+
+    async def main(at: "Session") -> bool:
+        at.show(results := await work(at), many_nodes.render)
+        return results.ok
+
+    session.run(flags, main)
+
+
+def selector_option(text: str) -> Any:
+    return typer.Option("--selector", "-l", help=text, show_default=False)
+
+
+def chosen_nodes(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
+    """The nodes' names, each once, or the selector."""
+    from gpumend.cli.selectors import parse_selector
+
+    if bool(names) == (selector is not None):
+        raise typer.BadParameter("give either nodes or --selector", param_hint="NODE")
+    if selector is not None:
+        return parse_selector(selector)
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+
+
+def _wait_limit(wait: bool, timeout: str) -> float | None:
+    limit = seconds(timeout, "--timeout")
+    return limit if wait else None
+
+
+@with_flags
+def status(
+    flags: Flags,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep it up to date.")] = False,
+    everything: All = False,
+) -> None:
+    """Show whether anything needs a person, which nodes are out, which jobs hang, and what each waits for."""
+    from gpumend.cli import session, snapshot
+    from gpumend.cli.views import status
+
+    async def main(at: "Session") -> bool:
+        if watch:
+            await status.watch(at, everything=everything)
+        at.show(status.summarize(await snapshot.gather(at)), partial(status.render, everything=everything))
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
+    """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next."""
+    from gpumend.cli import incidents, session, snapshot
+    from gpumend.cli.views import explain, explain_job
+    from gpumend.plan.job.names import parse_job_name
+
+    async def main(at: "Session") -> bool:
+        if job := parse_job_name(node):
+            found = await incidents.find_job(at, job)
+            at.show(explain_job.explain_job(found), partial(explain_job.render, everything=everything))
+        else:
+            fleet, one = await snapshot.gather_node(at, node)
+            at.show(explain.explain(fleet, one), partial(explain.render, everything=everything))
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def approve(
+    flags: Flags,
+    node: NodesOrJob = None,
+    up_to: Annotated[
+        StepKind | None, typer.Option(help="The strongest step to allow. By default, the one that it waits for.")
+    ] = None,
+    wait: Wait = False,
+    timeout: Timeout = "1h",
+    yes: Yes = False,
+    *,
+    selector: Annotated[str | None, selector_option("Each node with these labels that waits for approval.")] = None,
+) -> None:
+    """Let a repair, or the restart of a hung job, that waits for approval go on."""
+    from gpumend.cli.commands import approve_job, many_nodes, repair_commands
+    from gpumend.plan.job.names import parse_job_name
+
+    chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
+    if not isinstance(chosen, list) or len(chosen) > 1:
+        if isinstance(chosen, list) and any(map(parse_job_name, chosen)):
+            raise typer.BadParameter("approve a job in a command of its own", param_hint="NODE")
+        _requests(flags, partial(many_nodes.approve, chosen=chosen, up_to=up_to, yes=yes, wait=limit))
+    elif (job := parse_job_name(chosen[0])) is None:
+        _request(flags, partial(repair_commands.approve, name=chosen[0], up_to=up_to, yes=yes, wait=limit))
+    elif up_to in (None, StepKind.RESTART_WORKLOAD):
+        _request(flags, partial(approve_job.approve_job, name=job, yes=yes, wait=limit))
+    else:
+        raise typer.BadParameter("a job is only restarted; approve a stronger step for its node", param_hint="--up-to")
+
+
+@with_flags
+def restart(
+    flags: Flags,
+    job: Annotated[str, typer.Argument(metavar="job/NAME", help="As job/NAME, jobset/NAME, lws/NAME and so on.")],
+    yes: Yes = False,
+) -> None:
+    """Restart a job now, in any mode, with your own right to evict its pods. Disruption budgets hold."""
+    from gpumend.cli.commands.restart_job import restart_job
+    from gpumend.plan.job.names import parse_job_name
+
+    name = parse_job_name(job)
+    if name is None or not name.name:
+        raise typer.BadParameter("name a job, such as job/train; for a node, see `repair`", param_hint="job/NAME")
+    _request(flags, partial(restart_job, name=name, yes=yes))
+
+
+@with_flags
+def repair(
+    flags: Flags,
+    node: Node,
+    step: Annotated[
+        StepKind | None,
+        typer.Option(help="The step to start at. By default ResetGPU, or a preexisting fault's own."),
+    ] = None,
+    gpu: Annotated[
+        list[str] | None, typer.Option(metavar="PCI", help="An address or a UUID; repeat it. By default, every GPU.")
+    ] = None,
+    reason: Reason = "",
+    wait: Wait = False,
+    timeout: Timeout = "1h",
+    yes: Yes = False,
+) -> None:
+    """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
+    from gpumend.cli.commands import accept, repair_commands
+    from gpumend.plan.job.names import parse_job_name
+
+    if parse_job_name(node):
+        raise typer.BadParameter("only a node is repaired; for a job, see `restart`", param_hint="NODE")
+    if step is StepKind.WAIT_FOR_RECOVERY:
+        raise typer.BadParameter("only a fault can be waited out; see `accept`", param_hint="--step")
+    limit = _wait_limit(wait, timeout)
+    if step is None and not gpu:
+        _request(flags, partial(accept.repair_by_default, name=node, reason=reason, yes=yes, wait=limit))
+        return
+    chosen = partial(repair_commands.repair, step=step or StepKind.RESET_GPU, gpus=gpu or [])
+    _request(flags, partial(chosen, name=node, reason=reason, yes=yes, wait=limit))
+
+
+@with_flags
+def accept(
+    flags: Flags,
+    node: Node,
+    fault: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="A fault's id; repeat it. By default, each that is there.")
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Let the policy act on a fault that was there before its check first ran, as after an upgrade."""
+    from gpumend.cli.commands import accept
+
+    _request(flags, partial(accept.accept, name=node, ids=fault or [], yes=yes))
+
+
+@with_flags
+def release(
+    flags: Flags,
+    node: Nodes = None,
+    replaced: Annotated[
+        bool, typer.Option("--replaced", help="A card was swapped or removed: start a new baseline and record.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Skip the checks.")] = False,
+    wait: Wait = True,
+    timeout: Timeout = "20m",
+    yes: Yes = False,
+    *,
+    selector: Annotated[
+        str | None,
+        selector_option("Each node with these labels that is quarantined, held, or waits for recovery."),
+    ] = None,
+) -> None:
+    """Check a held node, and give it back if it passes."""
+    from gpumend.cli.commands import many_nodes, repair_commands
+
+    if replaced and force:
+        raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
+    chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
+    if isinstance(chosen, list) and len(chosen) == 1:
+        one = partial(repair_commands.release, name=chosen[0])
+        _request(flags, partial(one, replaced=replaced, force=force, yes=yes, wait=limit))
+    else:
+        _requests(
+            flags, partial(many_nodes.release, chosen=chosen, replaced=replaced, force=force, yes=yes, wait=limit)
+        )
+
+
+@with_flags
+def pause(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    reason: Reason = "",
+    *,
+    duration: Annotated[
+        str | None, typer.Option("--for", help="End it by itself after this long. By default it lasts until resume.")
+    ] = None,
+) -> None:
+    """Begin no more cordons, evictions or steps. A paused node is not given back either."""
+    from gpumend.cli.commands import pause
+
+    lasts = None if duration is None else timedelta(seconds=seconds(duration, "--for", at_least=1))
+    if node is None:
+        _request(flags, partial(pause.pause_fleet, reason=reason, lasts=lasts))
+    else:
+        _request(flags, partial(pause.pause_node, name=node, reason=reason, lasts=lasts))
+
+
+@with_flags
+def resume(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    everyones: Annotated[bool, typer.Option("--all", help="Also lift other people's pauses of the fleet.")] = False,
+) -> None:
+    """Lift your pause. For the fleet, this also restarts the repairs and planned work that failures stopped."""
+    from gpumend.cli.commands import pause
+
+    _request(
+        flags, lambda at: pause.resume_fleet(at, everyones=everyones) if node is None else pause.resume_node(at, node)
+    )
+
+
+@with_flags
+def drill(
+    flags: Flags,
+    node: Node,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="PCI", help="An address or a UUID. By default, the first GPU.")
+    ] = None,
+    kind: Annotated[Kind | None, typer.Option(help="The kind of fault. By default the Xid's, or GspTimeout.")] = None,
+    xid: Annotated[
+        int | None, typer.Option(min=0, max=9999, help="An Xid code. It is judged as a real one would be.")
+    ] = None,
+    remedy: Annotated[
+        Remedy | None, typer.Option(help="Where the ladder starts. By default the Xid's, or ResetGPU.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Take the drill's fault back.")] = False,
+    yes: Yes = False,
+) -> None:
+    """Rehearse with a fault that is marked as fake. The repair is real, as far as the policy allows."""
+    from gpumend.cli.commands import drill as actions
+
+    if clear:
+        _request(flags, partial(actions.clear_drill, name=node))
+    else:
+        _request(flags, partial(actions.drill, name=node, kind=kind, remedy=remedy, xid=xid, gpu=gpu, yes=yes))
+
+
+@with_flags
+def report(
+    flags: Flags,
+    node: NodeOrFleet = None,
+    since: Annotated[str, typer.Option(help="How far back to look: a duration, or a date or time in UTC.")] = "30d",
+    everything: All = False,
+) -> None:
+    """Sum up repairs, lemons, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
+    from gpumend.cli import session, snapshot
+    from gpumend.cli.views import report, ticket
+    from gpumend.kube.resources import NODES
+
+    asked = past_moment(since, "--since")
+
+    def start(now: datetime) -> datetime:
+        return now - asked if isinstance(asked, timedelta) else asked
+
+    async def main(at: "Session") -> bool:
+        if node is None:
+            fleet = await snapshot.gather(at)
+            at.show(report.report(fleet, start(fleet.now)), partial(report.render, everything=everything))
+        else:
+            read, one = await snapshot.gather_node(at, node)
+            body = await at.api.get(NODES, one.name) if one.facts else None
+            at.show(ticket.ticket(read, one, body or {}, start(read.now)), ticket.render)
+        return True
+
+    session.run(flags, main)
+
+
+@with_flags
+def preflight(flags: Flags, everything: All = False) -> None:
+    """Before Enforce: find what would stop a drain or a reset. Exits 1 if something would block a repair."""
+    from gpumend.cli import session
+    from gpumend.cli.views import preflight
+
+    async def main(at: "Session") -> bool:
+        at.show(found := await preflight.preflight(at), partial(preflight.render, everything=everything))
+        return found.ready
+
+    session.run(flags, main)
+
+
+@with_flags
+def cleanup(
+    flags: Flags,
+    uninstall: Annotated[bool, typer.Option("--uninstall", help="Stop the running operator first.")] = False,
+    release: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Only return this node to service, unchecked; repeat it.")
+    ] = None,
+    yes: Yes = False,
+) -> None:
+    """Undo what gpumend changed, except its cordons. `helm uninstall` runs this."""
+    from gpumend.cli import session
+    from gpumend.cli.commands import cleanup
+
+    if uninstall and release:
+        raise typer.BadParameter("it cannot be combined with --uninstall", param_hint="--release")
+
+    async def main(at: "Session") -> bool:
+        work = cleanup.release(at, release, yes=yes) if release else cleanup.cleanup(at, uninstall=uninstall, yes=yes)
+        at.show(done := await work, cleanup.render)
+        return not done.errors
+
+    session.run(flags, main)
+
+
+ALL = [status, explain, approve, restart, repair, accept, release, pause, resume, drill, report, preflight, cleanup]

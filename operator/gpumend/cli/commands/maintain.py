@@ -1,0 +1,212 @@
+"""`maintain`: asks for planned work, shows how far it has come, and cancels it."""
+
+import asyncio
+import difflib
+import time
+from collections.abc import Sequence
+
+from gpumend.api import keys
+from gpumend.api.base import Json, Model
+from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceSpec, PlannedStep
+from gpumend.api.remediation import read_remediation
+from gpumend.cli.commands import prompts
+from gpumend.cli.commands.repair_commands import NO_OPERATOR
+from gpumend.cli.incidents import is_served
+from gpumend.cli.maintenances import read_maintenance
+from gpumend.cli.session import Problem, Session
+from gpumend.cli.snapshot import GpuNode, Snapshot, gather
+from gpumend.cli.views import maintenance_plan, maintenance_progress
+from gpumend.cli.views.maintenance_plan import MaintenancePlan
+from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
+from gpumend.cli.views.node_summary import PLUGIN
+from gpumend.cli.views.screen import FAINT, GOOD, WARN, Screen
+from gpumend.kube.client import ApiError
+from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
+from gpumend.observe.text import counted, some
+
+POLL_SECONDS = 1.0
+
+
+class MaintenanceResult(Model):
+    ok: bool = True
+    maintenance: str | None = None
+    """The GpuMaintenance's name. A dry run has none."""
+    dry_run: bool = False
+    message: str = ""
+    warnings: list[str] = []
+    plan: MaintenancePlan | None = None
+    progress: MaintenanceProgress | None = None
+    command: str | None = None
+    """What to run next."""
+
+
+def _show_warnings(warnings: Sequence[str], screen: Screen) -> None:
+    for warning in warnings:
+        screen.say((f"! {warning}", WARN))
+
+
+def render(result: MaintenanceResult, screen: Screen, *, everything: bool) -> None:
+    if result.dry_run and result.plan:
+        maintenance_plan.render(result.plan, screen, everything=everything)
+    if result.progress:
+        maintenance_progress.show_nodes(result.progress, screen, everything=everything)
+        screen.gap()
+    _show_warnings(result.warnings, screen)
+    if result.message:
+        screen.say((result.message, GOOD))
+    if result.command:
+        screen.command(result.command)
+
+
+async def _require_resource(session: Session) -> None:
+    if not await is_served(session.api, MAINTENANCES):
+        raise Problem("this cluster has no GpuMaintenances. Check --context, or upgrade the chart.")
+
+
+def _covered(snapshot: Snapshot, spec: MaintenanceSpec) -> tuple[list[GpuNode], list[str]]:
+    """The nodes that the work is for, and a warning about those that a selector matches in vain."""
+    if spec.node_selector:
+        asked = snapshot.select(spec.node_selector)
+    else:
+        asked = [snapshot.find(name) for name in spec.nodes or ()]
+    if gone := [node.name for node in asked if node.facts is None]:
+        raise Problem(snapshot.errors[0] if snapshot.errors else f"there is no Node {gone[0]} any more.")
+    covered = list({node.name: node for node in asked if node.policy}.values())
+    left_out = some([node.name for node in asked if node.policy is None])
+    if left_out and not (spec.node_selector and covered):
+        raise Problem(f"no GpuRemediationPolicy selects {left_out}, so gpumend may do nothing there.")
+    return covered, [f"Left out, because no GpuRemediationPolicy selects them: {left_out}."] if left_out else []
+
+
+async def _create(session: Session, spec: MaintenanceSpec, name: str | None) -> GpuMaintenance:
+    meta = {"name": name} if name else {"generateName": f"{spec.step.lower()}-"}
+    body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuMaintenance.KIND, "metadata": meta, "spec": spec.wire()}
+    return read_maintenance(await session.api.create(MAINTENANCES, body))
+
+
+async def start(
+    session: Session,
+    spec: MaintenanceSpec,
+    name: str | None,
+    *,
+    dry_run: bool,
+    everything: bool,
+    yes: bool,
+    wait: float | None,
+) -> MaintenanceResult:
+    await _require_resource(session)
+    snapshot = await gather(session)
+    if any(other.name == name for other in snapshot.maintenances or ()):
+        raise Problem(
+            f"there is a GpuMaintenance {name} already. Choose another name, or: {PLUGIN} maintain --cancel {name}"
+        )
+    nodes, warnings = _covered(snapshot, spec)
+    if spec.nodes:
+        spec = spec.replace(nodes=[node.name for node in nodes])
+    details = await prompts.read_pods_of(session, [node.name for node in nodes])
+    plan = maintenance_plan.plan(snapshot, spec, nodes, details or {})
+    warnings += [*maintenance_plan.warnings(snapshot, nodes, plan), *snapshot.errors]
+    if details is None:
+        warnings.append("Only the pods with GPUs are shown, because you may not list pods.")
+    if dry_run:
+        return MaintenanceResult(dry_run=True, plan=plan, warnings=warnings, message="A dry run: nothing was changed.")
+    if not yes:
+        screen = Screen(stderr=True)
+        maintenance_plan.render(plan, screen, everything=everything)
+        _show_warnings(warnings, screen)
+        screen.show()
+        session.confirm("", yes=False)
+    made = await _create(session, spec, name)
+    result = MaintenanceResult(maintenance=made.name, plan=plan, warnings=warnings)
+    if wait is not None and snapshot.leader is not None:
+        session.tell(f"Asked, as {made.name}. It goes on if you stop waiting.", FAINT)
+        return await _followed(session, result, made, wait)
+    asked = f"Asked for {spec.step} on {counted(len(nodes), 'node')}, as {made.name}."
+    message = f"{asked} --cancel {made.name} calls it off. To follow it:"
+    return result.replace(ok=wait is None, message=message, command=f"{PLUGIN} maintain --progress {made.name}")
+
+
+async def _find(session: Session, name: str) -> GpuMaintenance:
+    await _require_resource(session)
+    name = name.rpartition("/")[2]
+    if name and (body := await session.api.get(MAINTENANCES, name)):
+        return read_maintenance(body)
+    known = sorted(await session.api.names(MAINTENANCES))
+    near = difflib.get_close_matches(name, known, 1)
+    hint = f" Did you mean {near[0]}?" if near else f" There is {some(known)}." if known else ""
+    raise Problem(f"there is no GpuMaintenance {name}.{hint}")
+
+
+async def _all_are_held(session: Session, maintenance: GpuMaintenance) -> bool:
+    """Whether a Hold has drained all of its nodes. That is as far as it comes by itself."""
+    status = maintenance.status
+    if maintenance.spec.step is not PlannedStep.HOLD or status.waiting or not status.active:
+        return False
+    records = map(read_remediation, await session.api.at_least(REMEDIATIONS, "status.phase=Waiting"))
+    held = {
+        record.spec.node_name
+        for record in records
+        if record.status.in_maintenance_since
+        and record.spec.planned
+        and record.spec.planned.maintenance_uid == maintenance.metadata.uid
+    }
+    return all(entry.node in held for entry in status.active)
+
+
+async def _read_again(session: Session, maintenance: GpuMaintenance) -> GpuMaintenance:
+    try:
+        body = await session.api.get(MAINTENANCES, maintenance.name)
+    except ApiError as error:
+        if 0 < error.status < 500:
+            raise
+        return maintenance  # The node that is rebooting may be the API server's.
+    if body is None or body["metadata"]["uid"] != maintenance.metadata.uid:
+        raise Problem(f"someone cancelled GpuMaintenance {maintenance.name}.")
+    return read_maintenance(body)
+
+
+async def _followed(
+    session: Session, result: MaintenanceResult, maintenance: GpuMaintenance, seconds: float
+) -> MaintenanceResult:
+    """Waits until the work has finished, needs a person, or holds every node that it is to hold."""
+    deadline, last_shown = time.monotonic() + seconds, ""
+    while True:
+        found = progress_of(maintenance)
+        result = result.replace(progress=found)
+        if found.phase.finished or found.needs_person:
+            return result.replace(ok=found.phase is MaintenancePhase.SUCCEEDED and not found.skipped)
+        if await _all_are_held(session, maintenance):
+            message = "Its nodes are drained and held. To give one back:"
+            return result.replace(
+                ok=not (found.failed or found.skipped), message=message, command=f"{PLUGIN} release NODE"
+            )
+        if time.monotonic() > deadline:
+            raise Problem(f"it is not over yet, and goes on without you: {PLUGIN} maintain --progress {found.name}")
+        if (
+            found.active
+            and (line := f"{found.progress}: now {some([each.node for each in found.active])}") != last_shown
+        ):
+            session.tell(last_shown := line, FAINT)
+        await asyncio.sleep(POLL_SECONDS)
+        maintenance = await _read_again(session, maintenance)
+
+
+async def progress(session: Session, name: str, wait: float | None) -> MaintenanceResult:
+    maintenance = await _find(session, name)
+    result = MaintenanceResult(maintenance=maintenance.name, progress=progress_of(maintenance))
+    if not maintenance.status.phase.finished and await session.leader() is None:
+        return result.replace(ok=wait is None, warnings=[NO_OPERATOR.strip()])
+    return result if wait is None else await _followed(session, result, maintenance, wait)
+
+
+async def cancel(session: Session, name: str, *, yes: bool) -> MaintenanceResult:
+    maintenance = await _find(session, name)
+    name, status = maintenance.name, maintenance.status
+    held = some([entry.node for entry in status.active], 5)
+    returns = f" {held} will return to service, after any step that has begun and its checks." if held else ""
+    untouched = f" {counted(status.waiting, 'node')} will have no turn." if status.waiting else ""
+    session.confirm(f"This deletes {name} ({maintenance.spec.step}, {status.phase}).{untouched}{returns}", yes=yes)
+    warnings = [NO_OPERATOR.strip()] if held and await session.leader() is None else []
+    await session.api.delete(MAINTENANCES, name, uid=maintenance.metadata.uid)
+    done = "Deleted the finished" if status.phase.finished else "Cancelled"
+    return MaintenanceResult(maintenance=name, message=f"{done} {name}.{returns}", warnings=warnings)

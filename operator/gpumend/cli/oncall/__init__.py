@@ -1,1 +1,0 @@
-"""The commands for the person on call. Only `commands` and `options` are imported before one of them runs."""

@@ -1,0 +1,354 @@
+"""`explain`: what happened on one node, and what comes next."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import Field
+
+from gpumend.api.base import Model, Time
+from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
+from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
+from gpumend.api.verdict import worst_first
+from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
+from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.views import hardware
+from gpumend.cli.views.job_summary import JobSummary, summarize_job
+from gpumend.cli.views.node_summary import (
+    PLUGIN,
+    SIMULATED,
+    FleetNotice,
+    NodeSummary,
+    State,
+    label,
+    notices,
+    summarize_node,
+    title,
+)
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
+from gpumend.cli.views.status import show_errors, show_notices
+from gpumend.observe.text import sentence, some
+from gpumend.plan import queries
+from gpumend.plan.expect import SHORTFALL
+
+T = TypeVar("T")
+
+MOST = 8
+ALIKE = 3
+"""This many GPUs with the same fault are shown as one."""
+_VERDICTS = {
+    State.NEEDS_PERSON: ("needs a person", BAD),
+    State.REPAIRING: ("is being repaired; nothing needs a person", WARN),
+    State.WAITING: ("is waiting; nothing needs a person yet", WARN),
+    State.IN_MAINTENANCE: ("is in maintenance", WARN),
+    State.NEW: ("is new, and takes no work until it has passed its test", WARN),
+    State.UNKNOWN: ("is of unknown health", WARN),
+    State.REPORTED: ("has a fault that is only reported", WARN),
+    State.HEALTHY: ("is healthy", GOOD),
+}
+
+
+class Moment(Model):
+    time: Time
+    event: str
+    message: str = ""
+    fault_label: str | None = Field(default=None, exclude=True)
+    """For a GPU's fault: the fault without its place, by which moments are grouped."""
+    pci: str | None = Field(default=None, exclude=True)
+
+
+class PastRepair(Model):
+    name: str
+    started_at: Time | None
+    phase: Phase
+    fault: str
+    process: str | None
+    steps: list[str]
+
+
+class Explanation(Model):
+    time: Time
+    standing: NodeSummary
+    policy: str | None
+    mode: Mode | None
+    notices: list[FleetNotice]
+    faults: list[Fault]
+    jobs: list[JobSummary] = []
+    """The jobs with an open incident that have pods here."""
+    job_faults: list[str] = []
+    """The ids of the faults that only show that such a job waits."""
+    plan: list[StepKind]
+    remediation: str | None
+    """The open repair, or else the last. `timeline` and `pods` are its."""
+    timeline: list[Moment]
+    pods: list[AffectedPod]
+    gpus: list[Gpu]
+    rdma_ports: list[RdmaPort] = []
+    checks: list[CheckStatus] = []
+    earlier_repairs: list[PastRepair]
+    earlier_planned_work: list[PastRepair] = []
+    errors: list[str]
+
+
+def _fault_moment(fault: Fault, began: datetime) -> Moment:
+    moment = Moment(time=began, event="Fault", message=title(fault))
+    return moment.replace(fault_label=label(fault), pci=fault.pci) if fault.is_gpu and fault.pci else moment
+
+
+def timeline(record: GpuRemediation) -> list[Moment]:
+    status = record.status
+    moments = [_fault_moment(fault, queries.recorded_start(status, fault)) for fault in status.faults]
+    found: list[tuple[datetime | None, str, str]] = []
+    if record.spec.trigger == "Request":
+        found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
+    if record.spec.planned:
+        found.append((status.started_at, "Planned", status.summary))
+    found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
+    found.append((status.in_maintenance_since, "InMaintenance", "it is drained, and held for a person"))
+    for step in status.steps:
+        if step.rung is StepKind.QUARANTINE:
+            found.append((step.started_at, "Quarantined", step.message))
+            continue
+        if step.outcome is not Outcome.SKIPPED:
+            approved = f", approved by {step.approved_by}" if step.approved_by else ""
+            found.append((step.started_at, step.rung, f"began on {', '.join(step.gpus) or 'the node'}{approved}"))
+        found.append((step.finished_at, step.rung, f"{step.outcome}: {step.message}"))
+    if status.device_plugin:
+        found.append((status.device_plugin.started_at, "DevicePlugin", "its pod was evicted, to restart it"))
+    if status.checks:
+        found.append((status.checks.started_at, "Verifying", "the checks began"))
+    if status.phase.closed:
+        found.append((status.finished_at, status.phase, status.message or ""))
+    moments += [Moment(time=time, event=event, message=message) for time, event, message in found if time]
+    return sorted(moments, key=lambda moment: moment.time)
+
+
+def past(record: GpuRemediation) -> PastRepair:
+    status = record.status
+    return PastRepair(
+        name=record.name,
+        started_at=status.started_at,
+        phase=status.phase,
+        fault=status.summary,
+        process=next((fault.process for fault in status.faults if fault.process), None),
+        steps=[f"{step.rung} {step.outcome}" for step in status.steps if step.rung is not StepKind.QUARANTINE],
+    )
+
+
+def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[FleetNotice]:
+    """What is said of the fleet, as far as it bears on this node."""
+    left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET}
+    if not any(map(node.shared_incident, faults)):
+        left_out.add(WaitReason.SHARED_INCIDENT)
+    if not any(each.short for each in node.expectations.values()):
+        left_out.add(SHORTFALL)
+    own = node.policy.name if node.policy else None
+    found = [notice for notice in notices(snapshot) if notice.policy in (None, own) and notice.reason not in left_out]
+    found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
+    if node.pause:
+        message, resume = f"The node is paused: {node.pause.reason}", f"{PLUGIN} resume {node.name}"
+        found.append(FleetNotice(reason="NodePaused", message=message, until=node.pause.until, command=resume))
+    return found
+
+
+def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
+    repairs = [record for record in reversed(node.records) if not queries.planned_work(record)]
+    planned = [record for record in reversed(node.records) if queries.planned_work(record)]
+    record = node.active or next(iter(repairs), None)
+    recorded = node.active.status.faults if node.active else []
+    faults = list({fault.key: fault for fault in (*recorded, *node.faults)}.values())
+    return Explanation(
+        time=snapshot.now,
+        standing=summarize_node(node, snapshot.now),
+        policy=node.policy.name if node.policy else None,
+        mode=node.policy.spec.mode if node.policy else None,
+        notices=_notices(snapshot, node, faults),
+        faults=worst_first(faults),
+        jobs=[summarize_job(job.incident) for job in node.jobs],
+        job_faults=sorted(node.job_faults),
+        plan=node.active.status.plan if node.active else [],
+        remediation=record.name if record else None,
+        timeline=timeline(record) if record else [],
+        pods=record.status.evicted_pods if record else [],
+        gpus=node.seen.gpus,
+        rdma_ports=node.seen.rdma_ports or [],
+        checks=node.seen.checks or [],
+        earlier_repairs=[past(other) for other in repairs if other is not record],
+        earlier_planned_work=[past(other) for other in planned if other is not record],
+        errors=snapshot.errors,
+    )
+
+
+def _next(explanation: Explanation, screen: Screen) -> None:
+    now = explanation.standing
+    if now.state is State.HEALTHY and not now.reason:
+        return
+    screen.heading("Now")
+    if now.work:
+        asked_by = f", from GpuMaintenance {now.planned.maintenance}" if now.planned and now.planned.maintenance else ""
+        screen.say(f"{now.work}{asked_by}.", indent=2)
+    screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)
+    if now.until and now.until > explanation.time:
+        screen.say(f"This ends, or is looked at again, in {age(now.until, explanation.time)}.", indent=2)
+    if explanation.plan:
+        later = f"; if that fails, {', then '.join(explanation.plan[1:])}" if explanation.plan[1:] else ""
+        screen.say(
+            f"{'Step' if now.state is State.REPAIRING or now.planned else 'Next step'}: {explanation.plan[0]}{later}.",
+            indent=2,
+        )
+    if now.advice:
+        screen.heading("What to do")
+        screen.say(now.advice.text, indent=2)
+        if now.phase is Phase.QUARANTINED:
+            screen.command(f"{PLUGIN} report {now.node} > ticket.txt", 4)
+        if now.advice.command:
+            screen.command(now.advice.command, 4)
+
+
+def _notes(fault: Fault) -> Iterator[str]:
+    """Where a fault came from and how it clears, unless that is as for any GPU's."""
+    if fault.source == Source.NODE_SIGNAL:
+        yield "It comes from the policy's nodeSignals, and lasts while the Node shows it."
+    elif fault.source == Source.EXPECT:
+        yield "It comes from the policy's expect. No pod is evicted for it."
+    elif not fault.is_gpu:
+        yield f"Component: {fault.component}. It marks no GPU as faulty."
+    if fault.preexisting:
+        yield f"It is only reported until it is accepted. Its id is {fault.id}."
+    if fault.needs_load:
+        yield "An idle GPU cannot show it, so it stays until the GPU runs well under load, or the node is released."
+
+
+def _grouped(things: Iterable[T], key: Callable[[T], Hashable], pci: Callable[[T], str | None]) -> list[list[T]]:
+    """Those with the same key share a group, if they are on enough GPUs. A group stands where its first was."""
+    things, alike = list(things), defaultdict(list)
+    for thing in filter(pci, things):
+        alike[key(thing)].append(thing)
+    groups = []
+    for thing in things:
+        same = alike[key(thing)] if pci(thing) else []
+        if len(set(map(pci, same))) < ALIKE:
+            groups.append([thing])
+        elif thing is same[0]:
+            groups.append(same)
+    return groups
+
+
+def _fault_groups(explanation: Explanation, most: int | None) -> list[list[Fault]]:
+    if most is None:
+        return [[fault] for fault in explanation.faults]
+    own = (fault for fault in explanation.faults if fault.id not in explanation.job_faults)
+    # A preexisting fault is shown alone, with the id that `accept` takes.
+    return _grouped(
+        own, lambda f: (f.severity, f.label, f.source), lambda f: f.pci if f.is_gpu and not f.preexisting else None
+    )
+
+
+def _timeline_rows(moments: list[Moment], most: int | None) -> Iterator[tuple[str, str, str]]:
+    for first, *rest in _grouped(moments, lambda m: m.fault_label, lambda m: m.pci if most else None):
+        on_many = f"{first.fault_label} on {len({moment.pci for moment in (first, *rest)})} GPUs"
+        yield clock(first.time), first.event, on_many if rest else first.message
+
+
+def _faults(explanation: Explanation, screen: Screen, most: int | None) -> None:
+    for group in _fault_groups(explanation, most)[:most]:
+        fault, gpus = group[0], sorted({each.pci or "" for each in group})
+        what = f"{label(fault)} on {len(gpus)} GPUs" if len(group) > 1 else title(fault)
+        screen.heading(f"{fault.severity}: {what}", "bold" if fault.severity is Severity.INFO else BAD)
+        count = sum(each.count for each in group)
+        times = f", seen {count:,} times" if count > len(group) else ""
+        process = f"; the first line names process {fault.process}" if fault.process else ""
+        if len(group) > 1:
+            screen.say(f"{', '.join(gpus)}. --all shows each.", indent=2)
+        differ = any(each.message != fault.message for each in group)
+        screen.say(f"The first, on {fault.pci}: " * differ, fault.message, indent=2)
+        screen.say(f"Began {age(fault.first_seen, explanation.time)} ago{times}{process}.", indent=2)
+        for note in _notes(fault):
+            screen.say(note, indent=2)
+        for line in (fault.evidence or [])[: most and 2]:
+            screen.say((f"> {line}", FAINT), indent=2)
+
+
+def _jobs(explanation: Explanation, screen: Screen) -> None:
+    for job in explanation.jobs:
+        screen.heading(f"Job {job.job}: {job.finding}", WARN)
+        suspects = [suspect for suspect in job.suspects if suspect.node == explanation.standing.node]
+        for suspect in suspects:
+            screen.say(f"Its pod {suspect.pod} on this node is a suspect: {suspect.reason}", indent=2)
+        if not suspects:
+            screen.say(sentence(job.summary), " No pod on this node is a suspect.", indent=2)
+        screen.command(f"{PLUGIN} explain {job.arguments}", 4)
+
+
+def _gpu_row(gpu: Gpu, *, waits_in_job: bool) -> list[str]:
+    notes = [some(gpu.pods or []), f"held open by {some(gpu.holders)}" if gpu.holders else ""]
+    notes.append(f"cannot be reset: {gpu.not_resettable_because}" if gpu.resettable is False else "")
+    return [
+        gpu.pci,
+        "Waiting" if waits_in_job else gpu.state,
+        gpu.model or "",
+        "; ".join(filter(None, notes)) or "no pod",
+    ]
+
+
+def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
+    return [
+        [
+            clock(each.started_at),
+            each.phase,
+            f"{each.fault}{f' in {each.process}' if each.process else ''}: {', '.join(each.steps) or 'no step'}",
+        ]
+        for each in repairs
+    ]
+
+
+def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
+    verdict, style = _VERDICTS[explanation.standing.state]
+    if explanation.standing.shared_incident:
+        verdict = "shares its fault with other nodes"
+    elif explanation.standing.state is State.HEALTHY and any(n.reason == SHORTFALL for n in explanation.notices):
+        verdict, style = "has no fault, but less than its policy expects", WARN
+    screen.say((f"{explanation.standing.node} {verdict}.", style))
+    policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
+    screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
+    show_notices(explanation.notices, screen, explanation.time)
+    _next(explanation, screen)
+    _jobs(explanation, screen)
+    _faults(explanation, screen, most)
+    if explanation.timeline:
+        standing = explanation.standing
+        kind = "Planned work" if standing.planned else "Repair" if standing.remediation else "Last repair"
+        screen.heading(f"{kind} {explanation.remediation} (UTC)")
+        screen.table((), _timeline_rows(explanation.timeline, most))
+    if explanation.pods:
+        screen.heading(f"Pods hit ({len(explanation.pods)})")
+        screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
+    if explanation.gpus:
+        named = {fault.pci for fault in explanation.faults if fault.is_gpu and fault.id not in explanation.job_faults}
+        well = (
+            g for g in explanation.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named
+        )
+        quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(well)
+        screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
+        waiting = {fault.pci for fault in explanation.faults if fault.id in explanation.job_faults} - named
+        rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting) for gpu in explanation.gpus if gpu not in quiet]
+        alike = _grouped(rows, lambda row: tuple(row[1:]), lambda row: row[0] if most else None)
+        screen.table((), [[f"{len(same)} GPUs", *same[0][1:]] if same[1:] else same[0] for same in alike])
+    hardware.show_load_tests(explanation.gpus, explanation.time, screen)
+    hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
+    hardware.show_checks(explanation.checks, screen, everything=most is None)
+    if explanation.earlier_repairs:
+        screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
+        screen.table((), past_rows(explanation.earlier_repairs[:most]))
+    if done := explanation.earlier_planned_work:
+        screen.heading(f"Earlier planned work ({len(done)})")
+        screen.table((), [(clock(each.started_at), each.phase, each.fault) for each in done[:most]])
+    lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs, done)
+    if most and max(map(len, lists)) > most:
+        screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
+    show_errors(explanation.errors, screen)
+
+
+def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
+    _render(story, screen, None if everything else MOST)

@@ -1,0 +1,92 @@
+"""How far a GpuMaintenance has come, as `status` and `maintain` show it. No I/O."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from gpumend.api.base import Model, Time, find_condition
+from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, NodeProgress, PlannedStep
+from gpumend.cli.views.node_summary import PLUGIN
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
+from gpumend.observe.text import some
+
+MOST = 8
+_STYLES = {MaintenancePhase.SUCCEEDED: GOOD, MaintenancePhase.FAILED: BAD, MaintenancePhase.STOPPED: BAD}
+
+
+class MaintenanceProgress(Model):
+    name: str
+    step: PlannedStep
+    reason: str
+    phase: MaintenancePhase
+    needs_person: bool
+    message: str
+    """The tally, or else what a person has to see to."""
+    since: Time | None
+    finished_at: Time | None
+    progress: str
+    total: int
+    waiting: int
+    active: list[NodeProgress]
+    blocked: list[NodeProgress]
+    done: list[str]
+    failed: list[NodeProgress]
+    skipped: list[NodeProgress]
+
+
+def progress_of(maintenance: GpuMaintenance) -> MaintenanceProgress:
+    status = maintenance.status
+    person, tally = (find_condition(status.conditions, kind) for kind in ("NeedsPerson", "Succeeded"))
+    call = person if person and person.status == "True" else None
+    shown = call or tally
+    return MaintenanceProgress(
+        name=maintenance.name,
+        step=maintenance.spec.step,
+        reason=maintenance.spec.reason,
+        phase=status.phase,
+        needs_person=call is not None or status.phase is MaintenancePhase.STOPPED,
+        message=shown.message if shown else "the operator has not taken it up",
+        since=maintenance.metadata.creation_timestamp,
+        finished_at=status.finished_at,
+        progress=status.progress,
+        total=status.total,
+        waiting=status.waiting,
+        active=status.active,
+        blocked=status.blocked,
+        done=status.done,
+        failed=status.failed,
+        skipped=status.skipped,
+    )
+
+
+def _row(each: MaintenanceProgress, now: datetime) -> list[Part]:
+    why = f"{each.step}{f' ({each.reason})' if each.reason else ''}: {each.message.replace('`', '')}"
+    return [(each.name, BAD if each.needs_person else "bold"), each.phase, each.progress, age(each.since, now), why]
+
+
+def show_list(found: Sequence[MaintenanceProgress], now: datetime, screen: Screen, *, everything: bool) -> None:
+    """One row for each."""
+    if not found:
+        return
+    shown = found[: None if everything else MOST]
+    screen.heading(f"Planned work ({len(found):,})")
+    screen.table(("NAME", "PHASE", "DONE", "AGE", "WORK"), (_row(each, now) for each in shown))
+    more = f"{len(found) - len(shown):,} more; --all shows them. " if len(shown) < len(found) else ""
+    screen.say((f"{more}More about one: {PLUGIN} maintain --progress NAME", FAINT), indent=2)
+
+
+def show_nodes(found: MaintenanceProgress, screen: Screen, *, everything: bool) -> None:
+    """Where each of its nodes stands."""
+    reason, finished = f" ({found.reason})" if found.reason else "", f", {found.progress}" if found.progress else ""
+    style = BAD if found.needs_person else _STYLES.get(found.phase, WARN)
+    screen.say((f"{found.name}: {found.step}{reason}: {found.phase}{finished}.", style))
+    screen.say(found.message.replace("`", ""), indent=2)
+    parts = {"Failed": found.failed, "Now": found.active, "Cannot be taken": found.blocked, "Skipped": found.skipped}
+    for heading, entries in parts.items():
+        if shown := entries[: None if everything else MOST]:
+            screen.heading(f"{heading} ({len(entries):,})")
+            screen.table((), [(entry.node, entry.message.replace("`", "")) for entry in shown])
+        if len(shown) < len(entries):
+            screen.say((f"{len(entries) - len(shown):,} more; --all shows them.", FAINT), indent=2)
+    if found.done:
+        screen.heading(f"Done ({len(found.done):,})")
+        screen.say(some(found.done, len(found.done) if everything else MOST), indent=2)

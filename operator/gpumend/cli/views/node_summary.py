@@ -1,0 +1,399 @@
+"""Where a node and the fleet stand, and what a person should do about it. No I/O."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import Field
+
+from gpumend.api.base import Model, Time, find_condition
+from gpumend.api.health import Fault
+from gpumend.api.maintenance import PlannedWork
+from gpumend.api.remediation import GpuRemediation, WaitReason
+from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
+from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind, format_duration
+from gpumend.cli import across_nodes
+from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.observe.text import counted, some
+from gpumend.plan import queries, shared
+from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.node.verify import confirm
+from gpumend.plan.policies import TESTING
+from gpumend.plan.snapshot import NodeSnapshot
+
+PLUGIN = "kubectl gpumend"
+NODE = "NODE"
+NOT_TAKEN_UP = "NotTakenUp"
+OBSERVED = "Observed"
+SIMULATED = "Simulated"
+
+
+class State(StrEnum):
+    """Most pressing first."""
+
+    NEEDS_PERSON = "NeedsPerson"
+    REPAIRING = "Repairing"
+    WAITING = "Waiting"
+    IN_MAINTENANCE = "InMaintenance"
+    NEW = "NewNode"
+    UNKNOWN = "Unknown"
+    REPORTED = "Reported"
+    HEALTHY = "Healthy"
+
+
+class Advice(Model):
+    text: str
+    command: str | None = None
+
+
+class NodeSummary(Model):
+    node: str
+    state: State
+    cordoned: bool = False
+    fault: str | None = None
+    fault_label: str | None = Field(default=None, exclude=True)
+    """The fault without its place, by which nodes are grouped."""
+    reason: str = ""
+    message: str = ""
+    since: Time | None = None
+    until: Time | None = None
+    remediation: str | None = None
+    phase: Phase | None = None
+    rung: StepKind | None = None
+    advice: Advice | None = None
+    shared_incident: str | None = None
+    """The id of the shared incident that is all that the node waits for."""
+    planned: PlannedWork | None = None
+    work: str | None = None
+    """The planned work and its reason, for a person. Such a node has no `fault`."""
+
+
+class FleetNotice(Model):
+    """About the fleet as a whole."""
+
+    reason: str
+    message: str
+    needs_person: bool = False
+    command: str | None = None
+    policy: str | None = Field(default=None, exclude=True)
+    """The one policy that it is about, if it is about one."""
+    nodes: int | None = None
+    """How many nodes it is about, if it is about hardware and not about gpumend."""
+    incident: str | None = None
+    """The id of the shared incident that it is about."""
+    until: Time | None = None
+    """When it ends by itself."""
+
+
+_BUDGET = "Wait for other repairs to end, or raise the policy's budget."
+_ADVICE: dict[str, tuple[str, str | None]] = {
+    WaitReason.APPROVAL: ("Approve the step, or leave the node as it is.", f"{PLUGIN} approve {NODE}"),
+    WaitReason.RELEASE: (
+        "Have the hardware looked at, then give the node back. After a card swap add --replaced.",
+        f"{PLUGIN} release {NODE}",
+    ),
+    WaitReason.FAILURE_BRAKE: ("Find what the failed repairs have in common, then lift the brake.", f"{PLUGIN} resume"),
+    WaitReason.EVICTION_REFUSED: (
+        "Give the workload room elsewhere, or loosen its disruption budget.",
+        "kubectl get poddisruptionbudgets --all-namespaces",
+    ),
+    WaitReason.POD_KEEPS_RETURNING: ("Scale that workload down, or take away its toleration of the cordon.", None),
+    WaitReason.PODS_LEAVING: ("Look for a finalizer or a long grace period on those pods.", None),
+    WaitReason.WORKLOAD_PRESENT: ("Stop the process that is named. No eviction can reach it.", None),
+    WaitReason.AGENT_SILENT: (
+        "See whether the node is up, and why its agent is not.",
+        f"kubectl get pods --all-namespaces --field-selector spec.nodeName={NODE} -l app.kubernetes.io/name=gpumend",
+    ),
+    WaitReason.WORKLOAD_PROTECTED: ("Ask the pod's owner whether it hangs. gpumend will not evict it.", None),
+    WaitReason.RESTART_LIMIT: ("Tell the workload's owner: restarts do not cure it.", None),
+    WaitReason.NO_POLICY: ("Let a policy cover the node again, or give it back.", f"{PLUGIN} release {NODE}"),
+    WaitReason.INVALID_POLICY: ("Correct the policy.", "kubectl get gpuremediationpolicies"),
+    WaitReason.CORDON_BUDGET: (_BUDGET, None),
+    WaitReason.REPAIR_BUDGET: (_BUDGET, None),
+    WaitReason.OTHER_CONTROLLER: ("See why the other controller has not finished.", f"kubectl describe node {NODE}"),
+    WaitReason.OLD_NEWS: ("The agent cannot run its check. See what it reports.", f"kubectl describe gpuhealth {NODE}"),
+    WaitReason.CHECKS: ("Mend what keeps the checks from running.", f"kubectl describe gpuhealth {NODE}"),
+    WaitReason.DEVICE_PLUGIN: (
+        f"If the GPU is well, restart the node's device plugin. If it is not: {PLUGIN} repair",
+        f"kubectl get pods --all-namespaces --field-selector spec.nodeName={NODE}",
+    ),
+    WaitReason.WRITE_REFUSED: ("Let the operator make that call: look for an admission rule or a missing right.", None),
+    WaitReason.MAINTENANCE_WINDOW: ("Correct the policy's maintenance windows.", "kubectl get gpuremediationpolicies"),
+    WaitReason.RECOVERY: (
+        "Mend the cause, such as a cable or the cooling. The node then returns by itself. For a ticket:",
+        f"{PLUGIN} report {NODE}",
+    ),
+    CHECK_UNAVAILABLE: ("Mend what keeps the check from running, or switch it off in the chart.", None),
+    WaitReason.IN_MAINTENANCE: (
+        "When the work is done, have the node checked and given back.",
+        f"{PLUGIN} release {NODE}",
+    ),
+    WaitReason.NEW_NODE: (
+        "Mend what it lacks, and it is tested by itself. To admit it untested:",
+        f"{PLUGIN} release {NODE} --force",
+    ),
+    WaitReason.PAUSED: ("Lift the pause, if its reason is gone.", None),
+}
+_NOT_THE_HARDWARE = ("ChecksInconclusive", "DrainTimedOut", "Unreadable")
+"""Reasons for a quarantine that say nothing against the GPU."""
+_PART_OF_SHARED = (*shared.MEMBERS_WAIT_FOR, NOT_TAKEN_UP, OBSERVED)
+_UNDER_WAY = (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
+
+
+def _advice(reason: str, node: str) -> Advice | None:
+    text, command = _ADVICE.get(reason, ("", None))
+    return Advice(text=text, command=command and command.replace(NODE, node)) if text else None
+
+
+def title(fault: Fault) -> str:
+    return ("Drill: " if fault.source == Source.DRILL else "") + fault.title
+
+
+def label(fault: Fault) -> str:
+    return ("Drill: " if fault.source == Source.DRILL else "") + fault.label
+
+
+def _quarantine_advice(reason: str | None, node: str) -> Advice | None:
+    if reason not in _NOT_THE_HARDWARE:
+        return _advice(WaitReason.RELEASE, node)
+    text = "The hardware may be well. Mend what is named, then give the node back."
+    return Advice(text=text, command=f"{PLUGIN} release {node}")
+
+
+def _budget_advice(budgets: Sequence[str]) -> Advice:
+    """The command is for the first budget, and for any other in its namespace."""
+    namespace = budgets[0].partition("/")[0]
+    names = [name for space, _, name in (budget.partition("/") for budget in budgets) if space == namespace]
+    command = f"kubectl -n {namespace} describe poddisruptionbudget {' '.join(names)}"
+    return Advice(text=_ADVICE[WaitReason.EVICTION_REFUSED][0], command=command)
+
+
+def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> NodeSummary:
+    status, wait = record.status, record.status.waiting
+    quarantined = status.phase is Phase.QUARANTINED
+    person = quarantined or bool(wait and wait.needs_person)
+    if quarantined:
+        reason, message = Phase.QUARANTINED.value, status.message or ""
+    elif wait:
+        reason, message = wait.reason, wait.summary or wait.message
+    else:
+        reason, message = status.phase, f"for {status.rung}" if status.rung else "the operator has not taken it up"
+    advice = _quarantine_advice(status.reason, base.node) if quarantined else _advice(reason, base.node)
+    if reason == WaitReason.RECOVERY and any(map(confirm.needs_word, status.faults)):
+        text = "Mend the cooling or the power, then give the node back."
+        advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
+        advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.EVICTION_REFUSED and node.blocking_budgets:
+        advice = _budget_advice(node.blocking_budgets)
+    fault = worst_fault(status.faults)
+    return base.replace(
+        fault_label=label(fault) if fault else status.summary or None,
+        state=State.NEEDS_PERSON if person else State.REPAIRING if status.phase in _UNDER_WAY else State.WAITING,
+        fault=status.summary or None,
+        reason=reason,
+        message=message,
+        since=status.cordoned_at or status.started_at or record.metadata.creation_timestamp,
+        until=wait.until if wait else None,
+        remediation=record.name,
+        phase=status.phase,
+        rung=status.rung,
+        advice=advice if person else None,
+    )
+
+
+def _in_planned_work(found: NodeSummary, work: PlannedWork) -> NodeSummary:
+    """A repair's summary, put right for a node that has no fault."""
+    found = found.replace(planned=work, work=found.fault, fault=None)
+    if found.state is State.NEEDS_PERSON:
+        return found
+    advice = _advice(found.reason, found.node) if found.reason == WaitReason.IN_MAINTENANCE else None
+    return found.replace(state=State.NEW if work.cause == "NewNode" else State.IN_MAINTENANCE, advice=advice)
+
+
+def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
+    """A node whose fault is only reported until a person accepts it."""
+    advice = Advice(
+        text="If the fault is real, accept it, and the policy applies. If the node is meant to be so, leave it.",
+        command=f"{PLUGIN} accept {base.node}",
+    )
+    return base.replace(
+        state=State.REPORTED,
+        fault=title(fault),
+        fault_label=label(fault),
+        since=fault.first_seen,
+        reason=PREEXISTING,
+        message="it was there before its check first ran",
+        advice=advice,
+    )
+
+
+def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapshot) -> NodeSummary:
+    """A node with a fault and no open repair."""
+    base = base.replace(fault=title(fault), fault_label=label(fault), since=fault.first_seen)
+    response = queries.response_to(fault, view) if node.policy else None
+    if response and response.mode is not Mode.OBSERVE:
+        return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message="the operator has not taken it up")
+    if node.policy is None:
+        reason, message = "NoPolicy", "still in service: no policy selects the node"
+    elif response:
+        reason, message = OBSERVED, f"still in service: policy {node.policy.name} only observes"
+    else:
+        return base.replace(state=State.REPORTED, reason="ReportOnly", message=fault.message)
+    if fault.source == Source.DRILL:
+        advice = Advice(text="End the drill.", command=f"{PLUGIN} drill {node.name} --clear")
+        return base.replace(state=State.REPORTED, reason=reason, message=message, advice=advice)
+    if fault.severity is Severity.INFO or fault.kind == Kind.STUCK_UTILIZATION:
+        return base.replace(state=State.REPORTED, reason=reason, message=fault.message)
+    if fault.source == Source.DEVICE_PLUGIN:
+        message, advice = f"{fault.message}; {message}", Advice(text="Restart the node's device plugin.")
+    elif response and not response.waits_first:
+        gpu = f" --gpu {fault.pci}" if fault.pci and fault.is_gpu else ""
+        ask = f"{PLUGIN} repair {node.name} --step {response.ladder[0]}{gpu}"
+        advice = Advice(text="gpumend will not act unless you ask.", command=ask)
+    else:
+        advice = Advice(text="Take it out of service yourself.", command=f"kubectl cordon {node.name}")
+    if node.is_new:
+        return base.replace(
+            state=State.NEEDS_PERSON, reason=reason, message="it keeps its start-up taint", advice=advice
+        )
+    if node.facts and node.facts.cordoned:
+        return base.replace(state=State.REPORTED, reason=reason, message="someone else has cordoned it", advice=advice)
+    return base.replace(state=State.NEEDS_PERSON, reason=reason, message=message, advice=advice)
+
+
+def _is_serious(fault: Fault) -> bool:
+    return fault.severity is not Severity.INFO and not fault.preexisting
+
+
+def _main_fault(node: GpuNode, view: NodeSnapshot) -> Fault | None:
+    """The fault that the node's summary is about: its repair's worst, or else its own."""
+    if node.active:
+        return worst_fault(node.active.status.faults)
+    own = [f for f in node.faults if f.id not in node.job_faults and not queries.names_no_gpu(f, view)]
+    return worst_fault(filter(_is_serious, own)) or worst_fault(own)
+
+
+def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
+    base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
+    if node.active:
+        found = _in_repair(base, node, node.active)
+        return _in_planned_work(found, node.planned) if node.planned else found
+    view = node.view(now)
+    fault = _main_fault(node, view)
+    if node.held:
+        message = "gpumend holds it, and its GpuRemediation is gone"
+        base = base.replace(fault=title(fault), fault_label=label(fault)) if fault else base
+        return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message=message)
+    verdict = queries.health(view)
+    if fault and _is_serious(fault):
+        return _left_alone(base, node, fault, view)
+    if node.is_new:
+        return base.replace(
+            state=State.NEW, reason=NOT_TAKEN_UP, message="it has its start-up taint, and no test has begun"
+        )
+    if fault and verdict.status != "Unknown":
+        unaccepted = worst_fault(queries.unaccepted_faults(view))
+        return _unaccepted(base, unaccepted) if unaccepted else _left_alone(base, node, fault, view)
+    if node.facts is None and node.health is None:
+        return base.replace(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
+    if verdict.status == "Unknown":
+        advice = _advice(verdict.reason, node.name)
+        return base.replace(state=State.UNKNOWN, reason=verdict.reason, message=verdict.message, advice=advice)
+    return base if verdict.reason == NO_FAULT else base.replace(reason=verdict.reason, message=verdict.message)
+
+
+def summarize_node(node: GpuNode, now: datetime) -> NodeSummary:
+    """Where one node stands."""
+    found = _unblocked(node, now)
+    fault = _main_fault(node, node.view(now)) if found.reason in _PART_OF_SHARED else None
+    if fault and (incident := node.shared_incident(fault)):
+        # The incident asks for a person, once. Its members do not.
+        found = found.replace(state=State.WAITING, shared_incident=incident.id, advice=None)
+    if node.blocked is None:
+        return found
+    advice = _advice(WaitReason.WRITE_REFUSED, node.name)
+    found = found.replace(state=State.NEEDS_PERSON, shared_incident=None, advice=advice)
+    return found.replace(reason=WaitReason.WRITE_REFUSED, message=node.blocked)
+
+
+def _faulty_and_queued(node: GpuNode) -> bool:
+    status = node.active.status if node.active else None
+    return bool(
+        status
+        and status.waiting
+        and status.waiting.reason == WaitReason.CORDON_BUDGET
+        and not queries.only_stuck(status)
+        and not (status.faults and all(map(node.shared_incident, status.faults)))
+    )
+
+
+def _is_silent(node: GpuNode) -> bool:
+    """A node that is down for planned work, or is still starting, is meant to be."""
+    expected = node.planned is not None and (node.held or node.planned.cause == "NewNode")
+    return not expected and bool(node.doubt and node.doubt[0] == WaitReason.AGENT_SILENT)
+
+
+def missing_permissions(policy: str, missing: list[str]) -> str:
+    values = {"agent.actions" if name in ("cordon", "evict") else f"operator.permissions.{name}" for name in missing}
+    return f"Policy {policy} needs rights that the operator lacks. Set the chart's {' and '.join(sorted(values))}."
+
+
+def _about_many_nodes(snapshot: Snapshot) -> Iterator[FleetNotice]:
+    """One notice for each shared incident, and one for each pool that falls short of `expect`."""
+    for each in across_nodes.shared_incidents(status for _, status in snapshot.policies):
+        lasted = format_duration(max(0, (snapshot.now - each.since).total_seconds()))
+        message = f"{each.message}. It began {lasted} ago, on {some(each.members, total=each.nodes)}."
+        yield FleetNotice(
+            reason=WaitReason.SHARED_INCIDENT, message=message, needs_person=True, nodes=each.nodes, incident=each.id
+        )
+    for policy, status in snapshot.policies:
+        for short in status.shortfalls or []:
+            message = f"{short.message}. They are {some(short.members, total=short.nodes)}."
+            yield FleetNotice(
+                reason=SHORTFALL, message=message, needs_person=True, policy=policy.name, nodes=short.nodes
+            )
+
+
+def notices(snapshot: Snapshot) -> list[FleetNotice]:
+    """What is to be said of the fleet as a whole."""
+    found, nodes = list(_about_many_nodes(snapshot)), snapshot.present
+    if snapshot.leader is None:
+        message = f"No operator holds the Lease in namespace {snapshot.namespace}: nothing is repaired or released."
+        command = f"kubectl -n {snapshot.namespace} get pods"
+        found.append(FleetNotice(reason="NoOperator", message=message, needs_person=True, command=command))
+    if snapshot.pauses:
+        message = f"The fleet is paused: {'; '.join(snapshot.pauses)}"
+        found.append(
+            FleetNotice(reason="Paused", message=message, until=snapshot.paused_until, command=f"{PLUGIN} resume")
+        )
+    if not snapshot.policies:
+        found.append(
+            FleetNotice(reason="NoPolicy", message="There is no GpuRemediationPolicy: faults are only reported.")
+        )
+    for policy, status in snapshot.policies:
+        ready = find_condition(status.conditions, "Ready")
+        if ready and ready.status == "False" and ready.reason != "Paused":
+            message = f"Policy {policy.name} starts no repair: {ready.message.replace('`', '')}"
+            person = ready.reason != "Suspended"
+            found.append(FleetNotice(reason=ready.reason, message=message, needs_person=person, policy=policy.name))
+        if (testing := find_condition(status.conditions, TESTING)) and testing.status == "False":
+            message = f"Policy {policy.name} tests no node: {testing.message.replace('`', '')}"
+            found.append(FleetNotice(reason=testing.reason, message=message, needs_person=True, policy=policy.name))
+        if status.missing_permissions and policy.spec.acts:
+            message = missing_permissions(policy.name, status.missing_permissions)
+            found.append(
+                FleetNotice(reason="MissingPermission", message=message, needs_person=True, policy=policy.name)
+            )
+    if queued := sum(map(_faulty_and_queued, nodes)):
+        message = f"The cordon budget is used up, so {counted(queued, 'faulty node')} can still be given pods."
+        found.append(FleetNotice(reason=WaitReason.CORDON_BUDGET, message=message))
+    if snapshot.maintenances is None and any(node.planned and node.planned.maintenance for node in nodes):
+        message = "The progress of planned work is not shown, because its GpuMaintenance could not be listed."
+        found.append(FleetNotice(reason="MaintenancesUnread", message=message))
+    if silent := sum(map(_is_silent, nodes)):
+        message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
+        found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
+    if simulated := sum(bool(node.seen.agent and node.seen.agent.simulated) for node in nodes):
+        found.append(FleetNotice(reason=SIMULATED, message=f"The GPUs of {counted(simulated, 'node')} are simulated."))
+    return found

@@ -1,0 +1,59 @@
+"""The part of `report` about planned work, which is no repair and no time lost to faults. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from gpumend.api.base import Model
+from gpumend.api.maintenance import PlannedEnd, PlannedStep
+from gpumend.api.remediation import GpuRemediation
+from gpumend.cli.views.screen import Screen
+
+_CAUSES = {"Maintenance": "maintenance", "NewNode": "new node", "Schedule": "periodic"}
+
+
+class PlannedCost(Model):
+    cause: str
+    step: PlannedStep
+    turns: int
+    """A node that gave way and was taken again counts twice."""
+    completed: int
+    failed: int
+    evicted_pods: int
+    gpu_hours: float
+    """Hours cordoned, times all of the node's GPUs. A job that was left to finish still ran in that time."""
+
+
+def planned_costs(turns: Iterable[tuple[GpuRemediation, float]]) -> list[PlannedCost]:
+    """Each record comes with its GPU-hours."""
+    by_work = defaultdict(list)
+    for record, hours in turns:
+        if work := record.spec.planned:
+            by_work[work.cause, work.step].append((record.status, hours))
+    return [
+        PlannedCost(
+            cause=cause,
+            step=step,
+            turns=len(alike),
+            completed=sum(status.reason == PlannedEnd.COMPLETED and not status.failed_at for status, _ in alike),
+            failed=sum(status.failed_at is not None for status, _ in alike),
+            evicted_pods=sum(pod.state != "Evicting" for status, _ in alike for pod in status.evicted_pods),
+            gpu_hours=round(sum(hours for _, hours in alike), 3),
+        )
+        for (cause, step), alike in sorted(by_work.items())
+    ]
+
+
+def render(costs: list[PlannedCost], screen: Screen) -> None:
+    if costs:
+        screen.heading("Planned work, counted apart")
+        screen.table(
+            ("TURNS", "DONE", "FAILED", "EVICTED", "GPU-HOURS", "WORK"),
+            [
+                (
+                    *(f"{count:,}" for count in (each.turns, each.completed, each.failed, each.evicted_pods)),
+                    f"{each.gpu_hours:,.1f}",
+                    f"{each.step} ({_CAUSES[each.cause]})",
+                )
+                for each in costs
+            ],
+        )

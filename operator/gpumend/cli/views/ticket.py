@@ -1,0 +1,147 @@
+"""`report NODE`: what a hardware vendor asks for. It leaves the cluster, so tenants' pod names stay out."""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+
+from gpumend.api.base import Json, Model, Time
+from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
+from gpumend.api.remediation import GpuRemediation
+from gpumend.api.vocabulary import Phase, Source
+from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.views import hardware
+from gpumend.cli.views.explain import Moment, timeline
+from gpumend.cli.views.report import past_the_records, within
+from gpumend.cli.views.screen import WARN, Screen, clock
+from gpumend.cli.views.status import show_errors
+from gpumend.plan.queries import is_drill, planned_work
+
+
+class Episode(Model):
+    name: str
+    phase: Phase
+    driver_version: str | None
+    gpus: list[Gpu]
+    """The faulty GPUs as they were then: a card may have been swapped since."""
+    faults: list[Fault]
+    timeline: list[Moment]
+    kernel_lines: list[str]
+    nvml: list[str]
+
+
+class Ticket(Model):
+    time: Time
+    node: str
+    simulated: bool
+    system: dict[str, str]
+    gpus: list[Gpu]
+    rdma_ports: list[RdmaPort] = []
+    checks: list[CheckStatus] = []
+    current_faults: list[Fault]
+    episodes: list[Episode]
+    warnings: list[str] = []
+    errors: list[str]
+
+
+def _redactor(node: GpuNode) -> Callable[[str], str]:
+    """A function that takes pods' names out of a text. It knows them by the namespaces that were seen on this node."""
+    statuses = [record.status for record in node.records]
+    gpus = [*node.seen.gpus, *(gpu for status in statuses if status.baseline for gpu in status.baseline.gpus)]
+    namespaces = {path.partition("/")[0] for gpu in gpus for path in gpu.pods or []}
+    namespaces |= {pod.namespace for status in statuses for pod in status.evicted_pods}
+    pattern = re.compile(rf"(?<![\w.-])(?:{'|'.join(map(re.escape, namespaces))})/[\w./-]*\w")
+    return lambda text: pattern.sub("(a pod)", text) if namespaces else text
+
+
+def _card(gpu: Gpu, redact: Callable[[str], str]) -> Gpu:
+    test = gpu.load_test
+    return gpu.replace(pods=None, load_test=test.replace(message=redact(test.message)) if test else None)
+
+
+def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
+    status, baseline = record.status, record.status.baseline
+    saved = [step.evidence for step in status.steps if step.evidence]
+    lines = [*(x for e in saved for x in e.kernel_lines), *(x for f in status.faults for x in f.evidence or [])]
+    faulty = {fault.pci for fault in status.faults if fault.is_gpu}
+    return Episode(
+        name=record.name,
+        phase=status.phase,
+        driver_version=baseline.driver_version if baseline else None,
+        gpus=[_card(gpu, redact) for gpu in baseline.gpus if gpu.pci in faulty] if baseline else [],
+        faults=[fault.replace(message=redact(fault.message)) for fault in status.faults],
+        timeline=[moment.replace(message=redact(moment.message)) for moment in timeline(record)],
+        kernel_lines=list(dict.fromkeys(lines)),
+        nvml=saved[0].nvml if saved else [],
+    )
+
+
+def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ticket:
+    """Gathers one node's ticket. `body` is the Node, or empty if it is gone."""
+    info, driver = (body.get("status") or {}).get("nodeInfo") or {}, node.seen.driver
+    system = {
+        "driverVersion": driver.version if driver else None,
+        "instanceType": node.facts.labels.get("node.kubernetes.io/instance-type") if node.facts else None,
+        "providerID": (body.get("spec") or {}).get("providerID"),
+        **{key: info.get(key) for key in ("systemUUID", "osImage", "kernelVersion", "architecture")},
+    }
+    redact = _redactor(node)
+    real = (record for record in reversed(node.records) if not (is_drill(record.status) or planned_work(record)))
+    records = [record for record in real if within(record.status, since)]
+    return Ticket(
+        time=snapshot.now,
+        node=node.name,
+        simulated=bool(node.seen.agent and node.seen.agent.simulated),
+        system={key: value for key, value in system.items() if value},
+        gpus=[_card(gpu, redact) for gpu in node.seen.gpus],
+        rdma_ports=node.seen.rdma_ports or [],
+        checks=node.seen.checks or [],
+        current_faults=[f.replace(message=redact(f.message)) for f in node.faults if f.source != Source.DRILL],
+        episodes=[_episode(record, redact) for record in records],
+        warnings=past_the_records([node.policy], since, snapshot.now),
+        errors=snapshot.errors,
+    )
+
+
+def _cards(gpus: list[Gpu], screen: Screen, *, state: bool) -> None:
+    for gpu in gpus:
+        screen.say((gpu.pci, "bold"), f"  {gpu.model or 'model unknown'}", f"  {gpu.state}" * state, indent=2)
+        screen.verbatim(f"serial {gpu.serial or 'not reported'}, VBIOS {gpu.vbios or 'not reported'}", indent=4)
+        screen.verbatim(gpu.uuid or "UUID not reported", indent=4)
+
+
+def _faults(faults: list[Fault], screen: Screen) -> None:
+    screen.table((), [(clock(f.first_seen), f"{f.title}, {f.count:,}x: {f.message}") for f in faults])
+
+
+def render(found: Ticket, screen: Screen) -> None:
+    screen.say((f"GPU report for node {found.node}, {clock(found.time)}. Times are UTC.", "bold"))
+    if found.simulated:
+        screen.say(("! These GPUs are simulated.", WARN))
+    for warning in found.warnings:
+        screen.say((f"! {warning}", WARN))
+    screen.table((), found.system.items())
+    screen.heading(f"GPUs now ({len(found.gpus)})")
+    _cards(found.gpus, screen, state=True)
+    hardware.show_load_tests(found.gpus, found.time, screen)
+    every_fault = [*found.current_faults, *(fault for episode in found.episodes for fault in episode.faults)]
+    hardware.show_ports(found.rdma_ports, every_fault, screen, everything=True)
+    hardware.show_checks(found.checks, screen, everything=False)
+    screen.heading("Faults now" if found.current_faults else "No fault is listed now.")
+    _faults(found.current_faults, screen)
+    in_episodes = {line for episode in found.episodes for line in episode.kernel_lines}
+    for line in (line for fault in found.current_faults for line in fault.evidence or [] if line not in in_episodes):
+        screen.verbatim(line, indent=4)
+    for episode in found.episodes:
+        screen.heading(f"Episode {episode.name}: {episode.phase}, driver {episode.driver_version or 'unknown'}")
+        _cards(episode.gpus, screen, state=False)
+        _faults(episode.faults, screen)
+        screen.table((), [(clock(m.time), m.event, m.message) for m in episode.timeline if m.event != "Fault"])
+        for heading, lines in (
+            ("Kernel log and readings:", episode.kernel_lines),
+            ("NVML before the first step:", episode.nvml),
+        ):
+            if lines:
+                screen.say(heading, indent=2)
+            for line in lines:
+                screen.verbatim(line, indent=4)
+    show_errors(found.errors, screen)

@@ -1,0 +1,220 @@
+"""Gives nodes their turn in planned work, by creating their GpuRemediation. The node's reconciler does the rest."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import aclosing
+from datetime import datetime, timedelta
+
+from gpumend.api.base import merge_diff
+from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus, PlannedStep, PlannedWork
+from gpumend.api.pods import WaitingPod
+from gpumend.api.policy import Budget
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.node.execute import new_record
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.resources import MAINTENANCES, PODS, REMEDIATIONS
+from gpumend.plan.actions import CreateRecord
+from gpumend.plan.maintenance import questions, rollout, schedule
+from gpumend.plan.maintenance.questions import Obstacle
+from gpumend.plan.maintenance.rollout import Candidate
+from gpumend.plan.maintenance.schedule import GpuUse
+from gpumend.plan.node import records
+from gpumend.plan.snapshot import Policy
+
+log = logging.getLogger(__name__)
+
+SHORTEST_REST = 0.2
+LOOK_AGAIN = 2.0
+"""Seconds between passes while no record changes. A node may have become idle or free meanwhile."""
+RETRY_REFUSED_AFTER = timedelta(seconds=15)
+_UNBOUND = "spec.nodeName=,status.phase=Pending"
+
+
+class PlannedWorkReconciler:
+    def __init__(
+        self,
+        api: Api,
+        fleet: Fleet,
+        may_act: Callable[[], bool],
+        tell: Callable[[GpuMaintenance, MaintenanceStatus], None],
+    ) -> None:
+        """`tell` gets a GpuMaintenance as it was, and the status that has just been written."""
+        self._api, self._fleet, self._may_act, self._tell = api, fleet, may_act, tell
+        self.deletion_listeners: list[Callable[[GpuMaintenance], None]] = []
+        """Each gets a GpuMaintenance that has been deleted, as it last was."""
+        self._last_seen: dict[str, GpuMaintenance] = {}
+        """By UID."""
+        self._refused: dict[str, tuple[datetime, str]] = {}
+        """For each node whose record could not be created: when, and why."""
+        self._pod_watch: asyncio.Task[None] | None = None
+        self._pods_known = False
+
+    def blocked(self) -> dict[str, str]:
+        """For each node whose turn cannot begin because a write is refused: why."""
+        since = self._api.now() - 2 * RETRY_REFUSED_AFTER
+        self._refused = {name: entry for name, entry in self._refused.items() if entry[0] > since}
+        return {name: message for name, (_, message) in self._refused.items()}
+
+    async def run(self) -> None:
+        """Makes a pass after each change, and now and then. It rests in proportion to a pass's length."""
+        seen, last = -1, 0.0
+        try:
+            while True:
+                began = time.monotonic()
+                if self._fleet.planned.changes != seen or began >= last + LOOK_AGAIN:
+                    seen, last = self._fleet.planned.changes, began
+                    await self.reconcile()
+                await asyncio.sleep(SHORTEST_REST + min(5 * (time.monotonic() - began), 30))
+        finally:
+            self._follow_waiting_pods(False)
+
+    async def reconcile(self) -> None:
+        """One pass over every GpuMaintenance and every schedule. It never raises."""
+        fleet = self._fleet
+        self._tell_of_deletions()
+        testing = [policy for policy in fleet.policies.values() if policy.spec.load_test.every]
+        self._follow_waiting_pods(bool(testing) and self._may_act())
+        passes = [(f"GpuMaintenance {name}", self._roll, name) for name in sorted(fleet.planned.maintenances)]
+        passes += [(f"the tests of policy {policy.name}", self._schedule, policy.name) for policy in testing]
+        for what, make_pass, name in passes:
+            try:
+                if self._may_act():
+                    await make_pass(name)
+            except ApiError as error:
+                log.log(logging.DEBUG if error.stale else logging.WARNING, "%s: %s", what, error)
+            except Exception:
+                log.exception("%s: cannot go on", what)
+
+    def _refusal(self, node: str) -> Obstacle | None:
+        at, message = self._refused.get(node, (None, ""))
+        return Obstacle(message, needs_person=True) if at and self._api.now() < at + RETRY_REFUSED_AFTER else None
+
+    def _obstacle(self, node: str, step: PlannedStep) -> Obstacle | None:
+        try:
+            return self._refusal(node) or questions.obstacle(self._fleet.snapshot(node, self._api.now()), step)
+        except ValueError:
+            return Obstacle("its objects cannot be read", needs_person=True)
+
+    async def _begin(self, node: str, work: PlannedWork) -> None:
+        if not self._may_act() or self._obstacle(node, work.step):
+            return
+        # The name follows from the node's records, so one that this cache lacks makes the creation a conflict.
+        action = CreateRecord(records.draft(self._fleet.snapshot(node, self._api.now())).name, work)
+        try:
+            self._fleet.put(REMEDIATIONS, action.name, await self._api.create(REMEDIATIONS, new_record(node, action)))
+        except ApiError as error:
+            if not 400 <= error.status < 500 or error.stale:
+                await self._fleet.reread(self._api, REMEDIATIONS, action.name)  # It may be there.
+            if not self._fleet.has_open_record(node):
+                self._refused[node] = (self._api.now(), f"cannot create a GpuRemediation: {str(error)[:300]}")
+
+    # GpuMaintenances
+
+    def _tell_of_deletions(self) -> None:
+        present = {each.metadata.uid: each for each in self._fleet.planned.maintenances.values()}
+        deleted = [each for uid, each in self._last_seen.items() if uid not in present]
+        self._last_seen = present
+        if not self._may_act():
+            return
+        for maintenance in deleted:
+            for listener in self.deletion_listeners:
+                listener(maintenance)
+
+    def _candidates(self, maintenance: GpuMaintenance) -> list[Candidate]:
+        fleet, spec = self._fleet, maintenance.spec
+        asked_at = maintenance.metadata.creation_timestamp or self._api.now()
+        if spec.nodes:
+            names = set(spec.nodes) & fleet.nodes.keys()
+        else:
+            names = {name for name in fleet.policy_of if rollout.covers(spec, fleet.nodes[name], asked_at)}
+        uses = fleet.planned.uses
+        return [Candidate(name, fleet.policy_of.get(name, ""), name in uses and uses[name].busy) for name in names]
+
+    async def _roll(self, name: str) -> None:
+        fleet = self._fleet
+        maintenance = fleet.planned.maintenances.get(name)
+        if maintenance is None or maintenance.status.phase.finished:
+            return
+        uid, step, candidates = maintenance.metadata.uid, maintenance.spec.step, self._candidates(maintenance)
+        budgets = [fleet.policies[pool].spec.budget for pool in {each.pool for each in candidates} if pool]
+        move = rollout.roll(
+            maintenance,
+            candidates,
+            [each.turn for each in fleet.planned.records.values() if each.work.maintenance_uid == uid],
+            pool_sizes=fleet.covered,
+            obstacle=lambda node: self._obstacle(node, step),
+            failure_limit=min(budget.max_failures_in_a_row for budget in budgets or [Budget()]),
+            resumed_at=fleet.pause.resumed_at,
+            now=self._api.now(),
+        )
+        # Outcomes are stored before more nodes are taken, so that work whose progress cannot be kept goes no further.
+        if move.status != maintenance.status:
+            await self._write_status(maintenance, move.status)
+        for node in move.start:
+            await self._begin(node, PlannedWork(cause="Maintenance", step=step, maintenance=name, maintenance_uid=uid))
+
+    async def _write_status(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
+        # A new object has none of the fields stored, though the model shows their defaults.
+        stored = maintenance.status.wire() if maintenance.status.conditions else {}
+        patch = {"status": merge_diff(stored, status.wire())}
+        name, version = maintenance.name, maintenance.metadata.resource_version
+        try:
+            body = await self._api.patch(MAINTENANCES, name, patch, subresource="status", if_version=version)
+        except ApiError as error:
+            if not error.stale:
+                message = f"cannot write the status of GpuMaintenance {name}: {str(error)[:300]}"
+                for candidate in rollout.in_order(self._candidates(maintenance))[:1]:
+                    self._refused[candidate.name] = (self._api.now() - RETRY_REFUSED_AFTER, message)
+            raise
+        self._fleet.put(MAINTENANCES, name, body)
+        self._last_seen[maintenance.metadata.uid] = maintenance.replace(status=status)
+        self._tell(maintenance, status)
+
+    # Periodic tests
+
+    def _is_free(self, node: str) -> bool:
+        return not self._obstacle(node, PlannedStep.TEST) and schedule.is_free(
+            self._fleet.snapshot(node, self._api.now())
+        )
+
+    def _may_test(self, policy: Policy) -> bool:
+        usage = self._fleet.budget_usage(policy, self._api.now())
+        stopped = policy.problem or policy.spec.suspend or self._fleet.pause.reasons or usage.failed_tests
+        return self._pods_known and not stopped
+
+    async def _schedule(self, name: str) -> None:
+        fleet = self._fleet
+        policy = fleet.policies.get(name)
+        if policy is None or not self._may_test(policy):
+            return
+        pool = {node: fleet.planned.uses.get(node, GpuUse()) for node, of in fleet.policy_of.items() if of == name}
+        ours = [each for each in fleet.planned.records.values() if each.turn.node in pool]
+        turns = [each.turn for each in ours if each.work.cause == "Schedule"]
+        held = Counter(each.work.cause for each in ours if each.turn.open)
+        out = held["Schedule"] + held["Maintenance"]
+        due = schedule.due_for_test(policy.spec, pool, turns, held=out, is_free=self._is_free, now=self._api.now())
+        for node in due:
+            await self._begin(node, PlannedWork(cause="Schedule", step=PlannedStep.TEST))
+
+    def _follow_waiting_pods(self, wanted: bool) -> None:
+        if wanted and (self._pod_watch is None or self._pod_watch.done()):
+            self._pod_watch = asyncio.create_task(self._watch_pods())
+        elif self._pod_watch and not wanted:
+            self._pod_watch.cancel()
+            self._pod_watch, self._pods_known, self._fleet.planned.waiting_pods = None, False, []
+
+    async def _watch_pods(self) -> None:
+        index, waiting = self._fleet.planned, dict[str, WaitingPod]()
+        async with aclosing(self._api.changes(PODS, fields=_UNBOUND)) as changes:
+            async for batch in changes:
+                new = {uid: pod for uid, body in batch.items() if body and (pod := WaitingPod.of(body))}
+                arrived = new.keys() - waiting.keys()
+                for uid in batch.keys() - new.keys():
+                    waiting.pop(uid, None)
+                waiting |= new
+                index.waiting_pods, self._pods_known = list(waiting.values()), True
+                for turn in index.open_turns("Schedule") if arrived else ():
+                    self._fleet.touch(turn.node)

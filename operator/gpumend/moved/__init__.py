@@ -1,1 +1,0 @@
-"""Keeps every released Python name importable from where it was, with a DeprecationWarning."""

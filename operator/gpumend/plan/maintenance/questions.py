@@ -1,0 +1,79 @@
+"""Questions about one node that both the choice of nodes and a node's own turn ask."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gpumend.api.maintenance import GpuMaintenance, PlannedStep, PlannedWork
+from gpumend.api.pause import node_pause
+from gpumend.api.pods import PodFacts, WaitingPod
+from gpumend.api.vocabulary import Feature, OrderAction, Phase
+from gpumend.plan import other_controllers, queries
+from gpumend.plan.job import grouping
+from gpumend.plan.snapshot import NodeSnapshot
+
+NEW_WORK_WITHIN = timedelta(minutes=1)
+"""A pod that has waited longer than this beside an idle node evidently cannot use that node."""
+
+
+def maintenance_of(work: PlannedWork, snapshot: NodeSnapshot) -> GpuMaintenance | None:
+    """The GpuMaintenance that asked for this work, unless it has been deleted."""
+    found = snapshot.maintenances.get(work.maintenance or "")
+    return found if found and found.metadata.uid == work.maintenance_uid else None
+
+
+def has_startup_taint(snapshot: NodeSnapshot) -> bool:
+    """Whether the node has the taint that its policy's `newNodes` names."""
+    new_nodes = snapshot.policy.spec.new_nodes if snapshot.policy else None
+    return bool(new_nodes and snapshot.node and snapshot.node.has_taint(new_nodes.taint))
+
+
+def may_be_in_job(pod: PodFacts) -> bool:
+    """Whether a pod without a GPU may be part of a job that has some, as a launcher or a Ray head is."""
+    return grouping.may_be_in_job(grouping.Lineage.of_facts(pod))
+
+
+def arrived_pod(snapshot: NodeSnapshot, since: datetime) -> WaitingPod | None:
+    """A GPU pod that has come about then or later, has no node, and may fit this one."""
+    labels = snapshot.node.labels.items() if snapshot.node else {}.items()
+    new = (pod for pod in snapshot.waiting_pods if pod.created >= since - NEW_WORK_WITHIN)
+    return next((pod for pod in new if pod.node_selector.items() <= labels), None)
+
+
+def cannot_test(snapshot: NodeSnapshot) -> str | None:
+    """Why the load test cannot run on this node as it is set up."""
+    agent = snapshot.health.status.agent if snapshot.health else None
+    if snapshot.health is None or agent is None:
+        return "no agent has run on this node"
+    if OrderAction.VERIFY not in agent.actions:
+        return "the agent was installed to watch only"
+    if Feature.LOAD_TEST not in (agent.features or ()):
+        return "the node's agent has no load test, or has it switched off"
+    if any(gpu.mig_enabled for gpu in snapshot.health.status.gpus):
+        return "the load test cannot run while MIG is on"
+    return None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    message: str
+    needs_person: bool = False
+
+
+def obstacle(snapshot: NodeSnapshot, step: PlannedStep) -> Obstacle | None:
+    """Why a node cannot have its turn now."""
+    if snapshot.node is None or snapshot.policy is None:
+        return Obstacle("no policy selects it", needs_person=True)
+    if record := queries.active_record(snapshot):
+        quarantined = record.status.phase is Phase.QUARANTINED
+        return Obstacle("it is quarantined" if quarantined else f"GpuRemediation {record.name} has it", quarantined)
+    if snapshot.node.hold or queries.responses(snapshot):
+        return Obstacle("a fault goes first")
+    if has_startup_taint(snapshot):
+        return Obstacle("it has not passed its test as a new node")
+    if node_pause(snapshot.node.annotations, snapshot.now):
+        return Obstacle("it is paused")
+    if work := other_controllers.at_work(snapshot.node):
+        return Obstacle(work)
+    if step is not PlannedStep.HOLD and not snapshot.agent_answers:
+        return Obstacle("its agent is not reporting", needs_person=True)
+    return None
