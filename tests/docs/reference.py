@@ -7,16 +7,17 @@ from enum import Enum
 
 import typer
 import yaml
+from pydantic.alias_generators import to_camel
 
 from gpumend.api import crds, keys
-from gpumend.api.incident import JobWait
 from gpumend.api.remediation import WaitReason
 from gpumend.cli import completion, options
 from gpumend.cli.main import app
 from gpumend.observe.metrics import series
+from gpumend.plan.waits import AT_ONCE, LONGEST_WAIT, WAITS
 from tests.docs.chart_reference import alerts, rights, values
 from tests.docs.fault_reference import checks, faults
-from tests.docs.markdown import code, docstrings, members, page, table
+from tests.docs.markdown import code, docstrings, page, table
 
 
 def _type(schema):
@@ -110,14 +111,21 @@ def commands():
     return page("Commands", *blocks)
 
 
+def _asks_after(row):
+    if row.asks_after == AT_ONCE:
+        return "at once"
+    return row.asks_after if row.asks_after[0].isdigit() else code(".".join(map(to_camel, row.asks_after.split("."))))
+
+
 def waits():
+    rows = [(code(reason), WAITS[reason].meaning, _asks_after(WAITS[reason])) for reason in sorted(WaitReason)]
     return page(
         "Waits",
-        "These are the `WHY` of `kubectl gpumend status`, and a record's `status.waiting.reason`.",
-        "## What a repair waits for",
-        table(("Reason", "Meaning"), sorted(members(WaitReason))),
-        "## What a hung job waits for",
-        table(("Reason", "Meaning"), sorted(members(JobWait))),
+        "These are the `WHY` of `kubectl gpumend status`, and the `status.waiting.reason` of a repair or of a job's"
+        " incident. `kubectl gpumend explain` says what to do about one that asks for a person.",
+        f"A repair that has begun no step for {LONGEST_WAIT} asks for a person, even if its waits take turns."
+        " So does a hung job after a day, unless it is only reported.",
+        table(("Reason", "Meaning", "Asks for a person after"), rows),
     )
 
 

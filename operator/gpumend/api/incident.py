@@ -9,7 +9,7 @@ from pydantic.json_schema import SkipJsonSchema
 from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Conditions, Json, Meta, Model, Resource, Time, cel
 from gpumend.api.ranks import MAX_GROUPS, RankGroup
-from gpumend.api.remediation import Wait
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode
 
@@ -34,49 +34,7 @@ class IncidentPhase(StrEnum):
         return self in (IncidentPhase.RESTARTED, IncidentPhase.ENDED)
 
 
-class JobWait(StrEnum):
-    """What an incident can wait for."""
-
-    ASKING_AGENTS = "AskingAgents"
-    """The agents of the job's nodes are being asked what its ranks do."""
-    OTHERS_WORKING = "OthersWorking"
-    """A rank of the job works, so it is left alone. After three times `timers.stuckAfter`, a person is asked."""
-    CANNOT_TELL = "CannotTell"
-    """It is not known whether a rank works, as under MIG or in one long native call, so the job is only reported."""
-    FEW_STUCK = "FewStuck"
-    """Its processes cannot all be seen, and fewer than half of its GPUs are stuck, so the job is only reported."""
-    IDLE = "Idle"
-    """No rank works and none waits for another. It is restarted only under `timers.idleAfter` or its annotation."""
-    NOT_STARTED = "NotStarted"
-    """A pod of the job has not started, so the job is only reported."""
-    OWN_TIMEOUTS = "OwnTimeouts"
-    """The job may yet go on by itself, until `timers.stuckAfter`. A proven hang gets `timers.deadlockAfter`."""
-    OBSERVING = "Observing"
-    """A node of the job is in Observe mode."""
-    APPROVAL = "Approval"
-    """A node of the job is in Approve mode. `approve job/NAME` allows the restart."""
-    PAUSED = "Paused"
-    """The fleet or a node of the job is paused."""
-    NO_POLICY = "NoPolicy"
-    """A node of the job is under no policy that allows the restart."""
-    MAINTENANCE_WINDOW = "MaintenanceWindow"
-    """The restart may begin only in one of the policy's windows."""
-    WORKLOAD_PROTECTED = "WorkloadProtected"
-    """A pod of the job has no owner, hosts other people's work, or has an annotation that forbids the eviction."""
-    RESTART_LIMIT = "RestartLimit"
-    """The job has been restarted `limits.restarts` times, and is now only reported."""
-    JOB_CONTROLLER = "JobController"
-    """The suspect was evicted, and the job's controller has `timers.jobRestart` to restart the rest."""
-    PODS_LEAVING = "PodsLeaving"
-    """The old pods are shutting down."""
-    EVICTION_REFUSED = "EvictionRefused"
-    """A disruption budget or a webhook refuses an eviction. Remove it, or restart the job yourself."""
-    WRITE_REFUSED = "WriteRefused"
-    """The API server keeps refusing the call that the message names."""
-    NODE_REPAIR = "NodeRepair"
-    """The cause is a hardware fault, which the node's own repair deals with."""
-    SHARED_INCIDENT = "SharedIncident"
-    """A fault that several nodes share, such as a failed switch, has to be mended first."""
+JobWait = WaitReason
 
 
 class SuspectEvidence(StrEnum):

@@ -204,6 +204,9 @@ class Source(StrEnum):
     """The operator, for a node that has less than the policy's `expect`."""
 
 
+AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
+
+
 class GpuState(StrEnum):
     OK = "OK"
     FAULTY = "Faulty"

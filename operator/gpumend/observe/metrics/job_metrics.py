@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason
+from gpumend.api.remediation import WaitReason
 from gpumend.observe.metrics import series
 from gpumend.plan.job import events
 from gpumend.plan.job.events import JobNotice, is_owners_matter
@@ -34,7 +35,7 @@ def incident_gauges(incidents: Sequence[GpuJobIncident]) -> Iterator[Metric]:
     opened = Counter[tuple[str, ...]]()
     for incident in sorted(incidents, key=lambda each: -each.status.members.gpus)[:MOST_JOBS]:
         status, wait = incident.status, incident.status.waiting
-        reason = wait.reason if wait and wait.reason in set(JobWait) else "None"
+        reason = wait.reason if wait and wait.reason in set(WaitReason) else "None"
         person = "true" if wait and wait.needs_person else "false"
         opened[incident.metadata.namespace, _workload(incident), status.phase, reason, person] += 1
     yield series.OPEN_INCIDENTS.family(opened)

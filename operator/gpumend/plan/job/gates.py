@@ -2,10 +2,10 @@
 
 from gpumend.api import keys
 from gpumend.api.base import span, timestamp
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait
+from gpumend.api.incident import GpuJobIncident, IncidentPhase
 from gpumend.api.policy import PolicySpec
 from gpumend.api.ranks import Verdict
-from gpumend.api.remediation import Wait
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import Mode, StepKind
 from gpumend.plan import windows
 from gpumend.plan.job import timers
@@ -36,25 +36,27 @@ def mode(job: Membership) -> Mode:
 def _member_blocks(job: Membership, member: Member) -> Wait | None:
     node, pod = job.snapshot.node_of(member), member.pod
     if pod.stuck_after == "never":
-        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} has {keys.STUCK_AFTER}: never")
+        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.name} has {keys.STUCK_AFTER}: never")
     if member.hosts and not pod.stuck_after:
-        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=f"{pod.name} is {member.hosts}, so it is only reported")
+        return Wait(
+            reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.name} is {member.hosts}, so it is only reported"
+        )
     if node.policy is None:
-        return Wait(reason=JobWait.NO_POLICY, message=f"no policy selects node {node.name}, so it is only reported")
+        return Wait(reason=WaitReason.NO_POLICY, message=f"no policy selects node {node.name}, so it is only reported")
     if node.policy.problem:
         message = f"policy {node.policy.name} is invalid: {node.policy.problem}"
-        return Wait(reason=JobWait.NO_POLICY, message=message, needs_person=True)
+        return Wait(reason=WaitReason.NO_POLICY, message=message, needs_person=True)
     if node.pause and node.pause.holds(job.snapshot.now):
-        return Wait(reason=JobWait.PAUSED, message=f"node {node.name} is paused", until=node.pause.until)
+        return Wait(reason=WaitReason.PAUSED, message=f"node {node.name} is paused", until=node.pause.until)
     if node.policy.spec.suspend:
-        return Wait(reason=JobWait.PAUSED, message=f"policy {node.policy.name} is suspended")
+        return Wait(reason=WaitReason.PAUSED, message=f"policy {node.policy.name} is suspended")
     if node.in_shared_incident:
         # New pods would hang for the same cause, and use up the job's restarts.
         message = f"node {node.name} shares a fault with other nodes, and the restart waits until that has gone"
-        return Wait(reason=JobWait.SHARED_INCIDENT, message=message)
+        return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
     if pod.owner is None:
         message = f"{pod.name} has no owner that would start it again"
-        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
+        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=message, needs_person=True)
     return None
 
 
@@ -65,7 +67,7 @@ def blocking_reason(job: Membership) -> Wait | None:
             return wait
     if job.snapshot.pause.reasons:
         message = "the fleet is paused: " + "; ".join(job.snapshot.pause.reasons)[:1000]
-        return Wait(reason=JobWait.PAUSED, message=message, until=job.snapshot.pause.until)
+        return Wait(reason=WaitReason.PAUSED, message=message, until=job.snapshot.pause.until)
     return None
 
 
@@ -80,12 +82,14 @@ def _over_limit(job: Membership) -> Wait | None:
         count = sum(at > snapshot.now - span(limits.restarts_within) for at in restarts)
         if count >= limits.restarts:
             message = f"it was restarted {count} times in {limits.restarts_within}, and is now only reported"
-            return Wait(reason=JobWait.RESTART_LIMIT, message=message, needs_person=True)
+            return Wait(reason=WaitReason.RESTART_LIMIT, message=message, needs_person=True)
     return None
 
 
 def observing() -> Wait:
-    return Wait(reason=JobWait.OBSERVING, message="it is only reported, since a policy of its nodes does not act on it")
+    return Wait(
+        reason=WaitReason.OBSERVING, message="it is only reported, since a policy of its nodes does not act on it"
+    )
 
 
 def _window(job: Membership) -> Wait | None:
@@ -95,7 +99,7 @@ def _window(job: Membership) -> Wait | None:
     if opens is None:
         return None
     message = f"the restart waits for the maintenance window at {timestamp(opens)}"
-    return Wait(reason=JobWait.MAINTENANCE_WINDOW, message=message, until=opens)
+    return Wait(reason=WaitReason.MAINTENANCE_WINDOW, message=message, until=opens)
 
 
 def not_due(job: Membership, finding: Finding) -> Wait | None:
@@ -105,12 +109,12 @@ def not_due(job: Membership, finding: Finding) -> Wait | None:
     except ValueError as error:
         annotation = keys.IDLE_AFTER if finding.verdict is Verdict.IDLE else keys.STUCK_AFTER
         message = f"{annotation} on one of its pods: {str(error)[:300]}"
-        return Wait(reason=JobWait.WORKLOAD_PROTECTED, message=message, needs_person=True)
+        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=message, needs_person=True)
     if due > job.snapshot.now:
         at = timestamp(due.replace(microsecond=0))
         why = "nothing outside it could end this wait" if finding.judgement.proven else "it may yet go on by itself"
         message = f"{why}, and it is due for a restart at {at}"
-        return Wait(reason=JobWait.OWN_TIMEOUTS, message=message, until=due)
+        return Wait(reason=WaitReason.OWN_TIMEOUTS, message=message, until=due)
     return None
 
 
@@ -128,7 +132,7 @@ def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Fi
     if mode(job) is Mode.APPROVE and not (incident and incident.spec.approval):
         summary = "the restart needs approval"
         command = f"kubectl gpumend approve job/{snapshot.job.workload.name} -n {snapshot.job.namespace}"
-        return Wait(reason=JobWait.APPROVAL, message=f"{summary}: `{command}`", summary=summary, needs_person=True)
+        return Wait(reason=WaitReason.APPROVAL, message=f"{summary}: `{command}`", summary=summary, needs_person=True)
     return _window(job)
 
 

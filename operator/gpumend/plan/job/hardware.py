@@ -2,8 +2,8 @@
 
 from datetime import datetime, timedelta
 
-from gpumend.api.incident import IncidentStatus, JobWait, NodeFault
-from gpumend.api.remediation import Wait
+from gpumend.api.incident import IncidentStatus, NodeFault
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan.job.marks import HARDWARE_FAULT, Mark
 from gpumend.plan.job.members import LOST_BEFORE_HANG_WITHIN, Membership
 from gpumend.plan.job.snapshot import Member
@@ -96,9 +96,9 @@ def what_comes_next(job: Membership) -> Wait:
         message = "the fault is only reported, and nothing is evicted for it"
     elif any(job.snapshot.node_of(member).in_shared_incident for member in job.running):
         message = "other nodes have the same fault, so nothing is evicted for it"
-        return Wait(reason=JobWait.SHARED_INCIDENT, message=message)
+        return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
     elif faults[0].critical:
         message = f"node {faults[0].record.node} is repaired as its policy allows, which evicts the pod"
     else:
         message = f"the pod may finish first; then node {faults[0].record.node} is dealt with as its policy allows"
-    return Wait(reason=JobWait.NODE_REPAIR, message=message)
+    return Wait(reason=WaitReason.NODE_REPAIR, message=message)

@@ -4,9 +4,9 @@ from dataclasses import replace
 from datetime import datetime
 
 from gpumend.api.base import span
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus, JobWait
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus
 from gpumend.api.ranks import RankGroup, RankState, Verdict
-from gpumend.api.remediation import Wait
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan.job import gates, hardware, nccl, restart, rounds, stacks, suspects, timers
 from gpumend.plan.job.evidence import Finding, Unjudged
 from gpumend.plan.job.members import Membership
@@ -47,11 +47,11 @@ def _others_working(job: Membership, finding: Finding) -> Wait:
     first = finding.judgement.having(RankState.WORKING)[0]
     message = f"{first.pod} on node {first.node} works, so the job is left alone"
     if any(member.pod.stuck_after == "never" for member in job.ranks) or not finding.judgement.suspects:
-        return Wait(reason=JobWait.OTHERS_WORKING, message=message)
+        return Wait(reason=WaitReason.OTHERS_WORKING, message=message)
     asks_at = finding.since + timers.IN_DOUBT_FACTOR * span(timers.stuck_after(job))
     overdue = job.snapshot.now >= asks_at
     return Wait(
-        reason=JobWait.OTHERS_WORKING, message=message, until=None if overdue else asks_at, needs_person=overdue
+        reason=WaitReason.OTHERS_WORKING, message=message, until=None if overdue else asks_at, needs_person=overdue
     )
 
 
@@ -60,21 +60,21 @@ def only_reported(job: Membership, finding: Finding, asked: QueryRound) -> Wait 
     if finding.verdict is Verdict.WORKING:
         return _others_working(job, finding)
     if missing := _not_started(job, finding):
-        return Wait(reason=JobWait.NOT_STARTED, message=f"{missing}, so the job is left alone")
+        return Wait(reason=WaitReason.NOT_STARTED, message=f"{missing}, so the job is left alone")
     if timers.ends_in_restart(job, finding):
         return None
     if finding.verdict is Verdict.IDLE:
-        return Wait(reason=JobWait.IDLE, message="it may be waiting for storage or a server, so it is left alone")
+        return Wait(reason=WaitReason.IDLE, message="it may be waiting for storage or a server, so it is left alone")
     if unknown := finding.judgement.having(RankState.UNKNOWN):
         member = next(member for member in job.ranks if member.pod.uid == unknown[0].pod_uid)
         who = f"{member.pod.name} on node {member.node}"
         late = member.pod.uid in asked.pods and rounds.answer_for(job.snapshot, asked, member) is None
         doubt = f"has not answered for {who}" if late else f"cannot tell whether {who} works"
-        return Wait(reason=JobWait.CANNOT_TELL, message=f"the agent {doubt}, so it is left alone")
+        return Wait(reason=WaitReason.CANNOT_TELL, message=f"the agent {doubt}, so it is left alone")
     if busy := finding.judgement.having(RankState.BUSY):
         message = f"{busy[0].pod} on node {busy[0].node} may be in one long call, so the job is left alone"
-        return Wait(reason=JobWait.CANNOT_TELL, message=message)
-    return Wait(reason=JobWait.FEW_STUCK, message="fewer than half of its GPUs are stuck, so it is left alone")
+        return Wait(reason=WaitReason.CANNOT_TELL, message=message)
+    return Wait(reason=WaitReason.FEW_STUCK, message="fewer than half of its GPUs are stuck, so it is left alone")
 
 
 def _with_finding(
@@ -110,7 +110,7 @@ def _towards_restart(
     status = nccl.with_answer(job, status)
     if wait := gates.before_restart(job, incident, finding):
         return nccl.ask(job, status, before_a_restart=False).replace(waiting=wait), asked
-    about_to = Wait(reason=JobWait.ASKING_AGENTS, message="its ranks are looked at once more before the restart")
+    about_to = Wait(reason=WaitReason.ASKING_AGENTS, message="its ranks are looked at once more before the restart")
     if not rounds.is_fresh(job, asked):
         asked = rounds.final_round(job)
         if asked.pods:

@@ -6,9 +6,9 @@ Each eviction rests on a new look at the job's ranks.
 from datetime import timedelta
 
 from gpumend.api.base import span
-from gpumend.api.incident import IncidentPhase, IncidentStatus, JobWait, Restart
+from gpumend.api.incident import IncidentPhase, IncidentStatus, Restart
 from gpumend.api.ranks import RankState, Verdict
-from gpumend.api.remediation import Wait
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import Mode
 from gpumend.plan.job import gates, rounds, timers
 from gpumend.plan.job.evidence import Finding, Unjudged
@@ -44,18 +44,18 @@ def _refusal(job: Membership, status: IncidentStatus, asked: list[Member]) -> Wa
     if not refused:
         return None
     refusal = job.snapshot.refusals[refused[0].pod.uid]
-    earlier = status.waiting if status.waiting and status.waiting.reason == JobWait.EVICTION_REFUSED else None
+    earlier = status.waiting if status.waiting and status.waiting.reason == WaitReason.EVICTION_REFUSED else None
     patience = min(span(policy.drain.blocked_after) for policy in gates.policies(job))
     overdue = earlier is not None and earlier.since is not None and job.snapshot.now >= earlier.since + patience
     message = earlier.message if earlier else f"cannot evict {refused[0].pod.name}: {refusal.message}"
-    return Wait(reason=JobWait.EVICTION_REFUSED, message=message, needs_person=overdue or not refusal.by_budget)
+    return Wait(reason=WaitReason.EVICTION_REFUSED, message=message, needs_person=overdue or not refusal.by_budget)
 
 
 def _leaving(job: Membership, old: list[Member]) -> Wait:
     if late := [member for member in old if job.has_outlived_grace(member)]:
         message = f"{late[0].pod.name} has outlived its grace period"
-        return Wait(reason=JobWait.PODS_LEAVING, message=message, needs_person=True)
-    return Wait(reason=JobWait.PODS_LEAVING, message="its old pods are leaving")
+        return Wait(reason=WaitReason.PODS_LEAVING, message=message, needs_person=True)
+    return Wait(reason=WaitReason.PODS_LEAVING, message="its old pods are leaving")
 
 
 def _due(job: Membership, members: list[Member]) -> list[Member]:
@@ -73,13 +73,13 @@ def _next_to_evict(
         if refusal := _refusal(job, status, first):
             return status.replace(waiting=refusal), _due(job, first)
         # Its turn starts again after a refusal or a pause, since the suspect has only just left.
-        turn = status.waiting if status.waiting and status.waiting.reason == JobWait.JOB_CONTROLLER else None
+        turn = status.waiting if status.waiting and status.waiting.reason == WaitReason.JOB_CONTROLLER else None
         longest = max(span(policy.timers.job_restart) for policy in gates.policies(job))
         # A plain Job's controller restarts no peer.
         until = None if job.snapshot.is_plain_job else turn.until if turn and turn.until else now + longest
         if first or (turn and until and now < until):
             message = "the suspect is evicted first, so that the job's controller can restart the rest"
-            return status.replace(waiting=Wait(reason=JobWait.JOB_CONTROLLER, message=message, until=until)), first
+            return status.replace(waiting=Wait(reason=WaitReason.JOB_CONTROLLER, message=message, until=until)), first
         status = status.replace(restart=restart.replace(rest_evicted_at=now))
     return status.replace(waiting=_refusal(job, status, running) or _leaving(job, old)), _due(job, running)
 
@@ -106,9 +106,9 @@ def _holds_up(finding: Finding, old: list[Member]) -> Wait | None:
     uids = {member.pod.uid for member in old}
     for rank in (rank for rank in finding.judgement.ranks if rank.pod_uid in uids):
         if rank.state is RankState.WORKING:
-            return Wait(reason=JobWait.OTHERS_WORKING, message=f"{rank.pod} works, so the restart waits for it")
+            return Wait(reason=WaitReason.OTHERS_WORKING, message=f"{rank.pod} works, so the restart waits for it")
         if rank.state is RankState.UNKNOWN:
-            return Wait(reason=JobWait.CANNOT_TELL, message=f"it is not known whether {rank.pod} works")
+            return Wait(reason=WaitReason.CANNOT_TELL, message=f"it is not known whether {rank.pod} works")
     return None
 
 
@@ -132,7 +132,7 @@ def carry_on(
         return status, [], asked
     if wait := gates.blocking_reason(job) or (gates.observing() if gates.mode(job) is Mode.OBSERVE else None):
         return status.replace(waiting=wait), [], asked
-    if (wait := _holds_up(finding, running)) and (begun or wait.reason == JobWait.CANNOT_TELL):
+    if (wait := _holds_up(finding, running)) and (begun or wait.reason == WaitReason.CANNOT_TELL):
         return status.replace(waiting=wait), [], asked
     if not (begun or _still_due(job, finding, restart)):
         return _finished(job, status, "the job has moved since its restart was decided", begun=False), [], None

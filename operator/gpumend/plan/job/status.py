@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from gpumend.api.base import Condition, span, stamped
-from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, JobWait, Members, SuspectEvidence
+from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, Members, SuspectEvidence
 from gpumend.api.ranks import RankState, Verdict
-from gpumend.api.remediation import Wait
+from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import format_duration
 from gpumend.plan.job import gates, groups
 from gpumend.plan.job.evidence import Finding
@@ -19,7 +19,7 @@ _REASONS: dict[str | None, IncidentReason] = {
     Verdict.WORKING: IncidentReason.WORKING,
     Verdict.IDLE: IncidentReason.IDLE,
 }
-_ONLY_REPORTED = (JobWait.OBSERVING, JobWait.WORKLOAD_PROTECTED, JobWait.NO_POLICY, JobWait.IDLE)
+_ONLY_REPORTED = (WaitReason.OBSERVING, WaitReason.WORKLOAD_PROTECTED, WaitReason.NO_POLICY, WaitReason.IDLE)
 
 
 def count_members(job: Membership, finding: Finding | None = None) -> Members:
@@ -81,7 +81,7 @@ def _warning(job: Membership, stored: IncidentStatus, status: IncidentStatus) ->
 def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wait | None:
     wait, earlier, now = status.waiting, stored.waiting, job.snapshot.now
     if job.snapshot.refused and not status.phase.closed:
-        wait = Wait(reason=JobWait.WRITE_REFUSED, message=job.snapshot.refused, needs_person=True)
+        wait = Wait(reason=WaitReason.WRITE_REFUSED, message=job.snapshot.refused, needs_person=True)
     if wait is None:
         return None
     since = earlier.since if earlier and earlier.since and earlier.reason == wait.reason else now
