@@ -77,18 +77,19 @@ spec:
                   rule: self == oldSelf
               trigger:
                 default: Request
-                description: 'Request: a person asks for this repair. Fault: the operator
-                  made it.'
+                description: 'Request: a person asks for this repair. The operator
+                  makes the others, for a fault or planned work.'
                 enum:
                 - Request
                 - Fault
+                - Planned
                 type: string
                 x-kubernetes-validations:
                 - message: trigger cannot be changed
                   rule: self == oldSelf
               step:
                 default: ResetGPU
-                description: For a request, the rung to start at.
+                description: For a request, the step to start at.
                 enum:
                 - RestartWorkload
                 - ResetGPU
@@ -138,13 +139,12 @@ spec:
                 - step
                 type: object
                 description: This is planned work, and no repair. Only the operator
-                  sets it, with the trigger Fault.
+                  sets it.
               approval:
                 properties:
                   upTo:
-                    description: The strongest rung that is approved. A stronger one
-                      asks again.
                     enum:
+                    - WaitForRecovery
                     - RestartWorkload
                     - ResetGPU
                     - RebootNode
@@ -152,6 +152,8 @@ spec:
                     - ReplaceNode
                     - Quarantine
                     type: string
+                    description: The strongest step that is approved. A stronger one
+                      asks again.
                   by:
                     description: Who approves. The admission policy requires the caller's
                       own user name, and the verb `approve`.
@@ -196,6 +198,9 @@ spec:
             required:
             - nodeName
             type: object
+            x-kubernetes-validations:
+            - message: the trigger Planned needs planned
+              rule: self.trigger != 'Planned' || has(self.planned)
             description: What is asked.
           status:
             properties:
@@ -411,9 +416,10 @@ spec:
                   type: object
                 type: array
               plan:
-                description: The rungs that are left, the next one first.
+                description: The steps that are left, the next one first.
                 items:
                   enum:
+                  - WaitForRecovery
                   - RestartWorkload
                   - ResetGPU
                   - RebootNode
@@ -424,6 +430,7 @@ spec:
                 type: array
               rung:
                 enum:
+                - WaitForRecovery
                 - RestartWorkload
                 - ResetGPU
                 - RebootNode
@@ -431,7 +438,7 @@ spec:
                 - ReplaceNode
                 - Quarantine
                 type: string
-                description: The current rung.
+                description: The current step.
               scope:
                 properties:
                   wholeNode:
@@ -444,14 +451,14 @@ spec:
                       type: string
                     type: array
                 type: object
-                description: What the current rung covers.
+                description: What the current step covers.
               steps:
                 description: What was tried or skipped, in order.
                 items:
                   properties:
                     rung:
-                      description: What was tried.
                       enum:
+                      - WaitForRecovery
                       - RestartWorkload
                       - ResetGPU
                       - RebootNode
@@ -459,6 +466,7 @@ spec:
                       - ReplaceNode
                       - Quarantine
                       type: string
+                      description: What was tried.
                     outcome:
                       enum:
                       - Running
@@ -590,6 +598,11 @@ spec:
                     format: date-time
                     type: string
                     description: When a drain that gave up its slot is tried again.
+                  podsLeavingUntil:
+                    format: date-time
+                    type: string
+                    description: Until when the evicted pods may take to leave. So
+                      long the drain counts against `budget.maxRepairing`.
                   monitorsPausedAt:
                     format: date-time
                     type: string
@@ -601,7 +614,7 @@ spec:
                 required:
                 - startedAt
                 type: object
-                description: The drain for the current rung.
+                description: The drain for the current step.
               checks:
                 properties:
                   startedAt:
@@ -685,7 +698,7 @@ spec:
               waitForRecovery:
                 properties:
                   rung:
-                    description: It is the current rung.
+                    description: It is the current step.
                     type: boolean
                   plan:
                     description: It comes before the rungs in `plan`.
@@ -697,8 +710,8 @@ spec:
                       type: string
                     type: array
                 type: object
-                description: Where WaitForRecovery belongs in this status. It is stored
-                  apart, so that 0.1.0 can read the record.
+                description: No longer written. In a record from 0.2.0, it says where
+                  WaitForRecovery belongs.
               sharedIncidents:
                 items:
                   type: string
@@ -916,7 +929,29 @@ spec:
               continues:
                 type: string
                 description: An earlier repair of this machine, which ended when its
-                  Node was deleted.
+                  Node was deleted or a Hold took it over.
+              carriedOver:
+                properties:
+                  quarantine:
+                    type: string
+                    description: Why the node was in quarantine. Only a release ends
+                      that.
+                  failedLoadTest:
+                    type: boolean
+                    description: The node had failed a load test, so its checks include
+                      one.
+                type: object
+                description: What that repair had against the machine, beside its
+                  faults.
+              healthUID:
+                type: string
+                description: The GpuHealth that listed the agent's faults. One that
+                  is made anew may have forgotten them.
+              retestAt:
+                format: date-time
+                type: string
+                description: When a new node whose test came to no verdict is tested
+                  again.
               clockSkewSeconds:
                 type: integer
                 description: How far the node's clock, which dates its faults, was
@@ -945,7 +980,7 @@ spec:
               failedAt:
                 format: date-time
                 type: string
-                description: When it ran out of rungs after trying a reset or more;
+                description: When it ran out of steps after trying a reset or more;
                   or when planned work failed.
               finishedAt:
                 format: date-time

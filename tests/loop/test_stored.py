@@ -22,6 +22,20 @@ def contains(whole, part):
     return whole == part
 
 
+def with_true_values(content):
+    """0.2.0 kept WaitForRecovery out of a record's steps and remedies, and said in another field where it belongs."""
+    status = content["status"]
+    if not (wait := status.get("waitForRecovery")):
+        return content
+    true = {
+        "plan": ["WaitForRecovery"] * wait["plan"] + status["plan"],
+        "faults": [
+            each | {"remedy": "WaitForRecovery"} if each["id"] in wait["faults"] else each for each in status["faults"]
+        ],
+    }
+    return content | {"status": status | true | ({"rung": "WaitForRecovery"} if wait["rung"] else {})}
+
+
 @pytest.fixture(scope="module")
 def schemas(cluster):
     """The CRDs again in a group of their own, where no operator acts on the objects."""
@@ -49,7 +63,7 @@ def test_objects_and_annotations_lose_nothing(cluster, schemas, path):
     for index, body in enumerate(stored["objects"]):
         definition, content = schemas[body["kind"]], {"spec": body["spec"], "status": body["status"]}
         read = definition.model.model_validate(body)
-        assert contains({"spec": read.spec.wire(), "status": read.status.wire()}, content)
+        assert contains({"spec": read.spec.wire(), "status": read.status.wire()}, with_true_values(content))
 
         where, name = Collection(f"stored.test/{keys.VERSION}", definition.plural + "copy"), f"{path.stem}-{index}"
         copy = {"apiVersion": where.api_version, "kind": body["kind"] + "Copy", "metadata": {"name": name}}

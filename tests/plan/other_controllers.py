@@ -1,5 +1,7 @@
 """The controllers that gpumend hands work to: an external remediator, an autoscaler, Jobs and DaemonSets."""
 
+from datetime import timedelta
+
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, Collection
@@ -41,6 +43,19 @@ class OtherControllers(Machines):
         self.boxes[name] = Box(boot=f"{serial}-boot", serial=serial)
         self.delete(HEALTHS, name)
         self.register(name)
+
+    def register_again(self, name, after=timedelta(0), meanwhile=lambda: None):
+        """The same machine's Node is deleted and comes back. Its GpuHealth goes with it, and the agent starts anew."""
+        box, taints = self.boxes[name], self.node(name).get("spec", {}).get("taints", [])
+        probes = [fault for fault in self.faults(name) if fault["source"] != "Probe" or fault.get("pci") in box.broken]
+        self.delete(NODES, name)
+        self.delete(HEALTHS, name)
+        box.cordoned_by_person, box.testing = False, None
+        meanwhile()
+        self.now += after
+        meanwhile()
+        self.register(name, [taint for taint in taints if taint["key"] != keys.TAINT])
+        self.report(name, faults=probes)
 
     def remediator(self, name):
         """Cycles the node's power, which cures a fault whose cure is External."""

@@ -44,10 +44,10 @@ def test_a_probe_that_keeps_rewriting_its_faults_cannot_make_a_record_too_large(
 
 def test_a_flapping_probe_leaves_a_bounded_number_of_records():
     world = World(nodes=1, mode="Observe")
-    for _ in range(60):
+    for index in range(60):
         world.now += timedelta(seconds=1)
         world.report("n0", faults=[])
-        world.fault("n0", source="my-probe")
+        world.fault("n0", source="my-probe", id=f"my-probe/{index}")
         world.calm_down()
     assert 40 < len(world.records("n0")) <= 51
 

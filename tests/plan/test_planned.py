@@ -371,8 +371,10 @@ def test_a_held_node_is_left_to_its_person_and_checked_before_it_returns(ends_by
 
     world.fault("n0", cure="RebootNode")
     world.fault("n1")
-    world.run(60 * 24 * 10, 20)
+    world.run(60 * 24 * 7, 20)
     assert not ran(world) and not needs_person(world) and world.status("n1")["phase"] == "Succeeded"
+    world.run(60 * 24 * 2, 2)
+    assert not ran(world) and needs_person(world), "a hold that is forgotten"
 
     world.reboot("n0")
     release(world) if ends_by == "release" else world.delete(MAINTENANCES, "m")

@@ -8,6 +8,7 @@ from gpumend.api import keys
 from gpumend.api.remediation import read_remediation
 from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from tests.plan.helpers import cordoned, needs_person, ran, steps, waiting
+from tests.plan.test_planned import run_until
 from tests.plan.whole_node import (
     CRITICAL,
     DEAD_NIC,
@@ -84,14 +85,13 @@ def test_a_passing_gpu_check_does_not_cure_a_port():
 
 
 @pytest.mark.promise(12)
-def test_an_agent_without_the_check_that_raised_a_fault_cannot_confirm_its_cure():
+def test_the_check_that_raised_a_fault_is_asked_to_confirm_its_cure():
     world = busy_world()
     raise_on(world, PORT_DOWN | {"check": "rdma"})
     world.run(1, 2)
     clear_on(world, PORT_DOWN)
-    world.run(5)
-    assert world.store[HEALTHS]["n0"]["spec"]["order"]["checks"] == ["rdma"]
-    assert cordoned(world) and "no rdma check" in world.status("n0")["waiting"]["message"]
+    run_until(world, lambda: world.status("n0")["phase"] == "Verifying")
+    assert world.store[HEALTHS]["n0"]["spec"]["order"]["checks"] == ["rdma"] and cordoned(world)
 
 
 @pytest.mark.promise(12)
@@ -265,10 +265,29 @@ def test_a_release_does_not_return_a_node_whose_accepted_port_is_still_down():
     assert cordoned(world) and "still there" in world.status("n0")["recovery"]["checksFailed"]
 
 
-def test_a_record_stores_no_value_that_the_first_release_lacks():
+def test_a_record_stores_the_wait_as_it_is():
     world = busy_world()
     raise_on(world, NO_FABRIC)
     world.run(1, 2)
-    stored, read = world.status("n0"), read_remediation(world.records("n0")[0]).status
-    assert (stored.get("rung"), stored["plan"][0], stored["faults"][0]["remedy"]) == (None, "RebootNode", "None")
-    assert (read.rung, read.plan[0], read.faults[0].remedy) == ("WaitForRecovery",) * 3
+    for status in (world.status("n0"), read_remediation(world.records("n0")[0]).wire()["status"]):
+        assert (status["rung"], status["plan"][0], status["faults"][0]["remedy"]) == ("WaitForRecovery",) * 3
+        assert "waitForRecovery" not in status
+
+
+def test_a_wait_that_an_earlier_release_stored_apart_goes_on_and_is_stored_as_it_is():
+    world = busy_world()
+    raise_on(world, NO_FABRIC)
+    world.run(1, 2)
+    before, name = world.status("n0"), world.records("n0")[0]["metadata"]["name"]
+    as_it_was_stored = {
+        "rung": None,
+        "plan": before["plan"][1:],
+        "faults": [fault | {"remedy": "None"} for fault in before["faults"]],
+        "waitForRecovery": {"rung": True, "plan": True, "faults": ["fabric"]},
+    }
+    world.patch(REMEDIATIONS, name, {"status": as_it_was_stored})
+    world.restart_operator()
+    world.calm_down()
+    assert world.status("n0") == before
+    world.run(40, 20)
+    assert world.status("n0")["rung"] == "RebootNode"

@@ -152,7 +152,7 @@ def test_a_dismissed_signal_counts_again_only_once_it_has_been_away():
     world.run(1, 2)
     change_record(world, release={"id": "1", "force": True})
     world.run(5, 4)
-    assert (held(world), verdict(world)) == ([], ("True", "FaultStillListed"))
+    assert (held(world), verdict(world)) == ([], ("True", "FaultAccepted"))
     for status in ("False", "True"):
         set_condition(world, "Due", status)
         world.run(1, 1)

@@ -18,7 +18,7 @@ class Hold(Model):
     remediation: str
     was_cordoned: bool = False
     tried: StepKind | None = None
-    """The strongest rung so far, so that deleting the GpuRemediation does not start the ladder again."""
+    """The strongest step so far, so that deleting the GpuRemediation does not start the ladder again."""
     labels: dict[str, Change] = {}
     """Labels that keep other controllers off."""
     annotations: dict[str, Change] = {}

@@ -3,10 +3,10 @@
 from enum import StrEnum
 from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, ValidationError, WithJsonSchema, model_validator
+from pydantic import ConfigDict, Field, ValidationError, WithJsonSchema, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel
+from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel, merge_diff
 from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.tolerant import validate_tolerantly
@@ -16,7 +16,7 @@ _WAIT = StepKind.WAIT_FOR_RECOVERY
 StoredStep = Annotated[
     StepKind, WithJsonSchema({"type": "string", "enum": [step.value for step in StepKind if step is not _WAIT]})
 ]
-"""A step that a record may name. 0.1.0 cannot read a record that names any other, and then stops guarding its node."""
+"""A step that a person can ask for."""
 
 
 class WaitReason(StrEnum):
@@ -49,6 +49,7 @@ class WaitReason(StrEnum):
     OLD_NEWS = "OldNews"
     OTHERS_WORKING = "OthersWorking"
     OTHER_CONTROLLER = "OtherController"
+    OTHER_REPAIR = "OtherRepair"
     OWN_TIMEOUTS = "OwnTimeouts"
     PAUSED = "Paused"
     PODS_LEAVING = "PodsLeaving"
@@ -75,8 +76,8 @@ class Outcome(StrEnum):
 
 
 class Approval(Model):
-    up_to: StoredStep
-    """The strongest rung that is approved. A stronger one asks again."""
+    up_to: StepKind
+    """The strongest step that is approved. A stronger one asks again."""
     by: Annotated[str, Field(min_length=1)]
     """Who approves. The admission policy requires the caller's own user name, and the verb `approve`."""
     gpus: list[str] | None = None
@@ -95,23 +96,27 @@ class Release(Model):
 
 
 class RemediationSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=cel(("self.trigger != 'Planned' || has(self.planned)", "the trigger Planned needs planned"))
+    )
     node_name: Annotated[
         str,
         Field(min_length=1, max_length=253, json_schema_extra=cel(("self == oldSelf", "nodeName cannot be changed"))),
     ]
     """The node to repair."""
     trigger: Annotated[
-        Literal["Request", "Fault"], Field(json_schema_extra=cel(("self == oldSelf", "trigger cannot be changed")))
+        Literal["Request", "Fault", "Planned"],
+        Field(json_schema_extra=cel(("self == oldSelf", "trigger cannot be changed"))),
     ] = "Request"
-    """Request: a person asks for this repair. Fault: the operator made it."""
+    """Request: a person asks for this repair. The operator makes the others, for a fault or planned work."""
     step: StoredStep = StepKind.RESET_GPU
-    """For a request, the rung to start at."""
+    """For a request, the step to start at."""
     gpus: list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]] = []
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
     reason: str = ""
     """For a request, why."""
     planned: PlannedWork | None = None
-    """This is planned work, and no repair. Only the operator sets it, with the trigger Fault."""
+    """This is planned work, and no repair. Only the operator sets it."""
     approval: Approval | None = None
     """Lets a repair that waits for approval go on."""
     release: Release | None = None
@@ -155,7 +160,7 @@ class Wait(Model):
 
 
 class Step(Model):
-    rung: StoredStep
+    rung: StepKind
     """What was tried."""
     outcome: Outcome = Outcome.RUNNING
     """Succeeded means that the checks passed too. NotRun and Interrupted steps are tried again."""
@@ -209,6 +214,8 @@ class DrainProgress(Model):
     """Since when no pod has been in the way."""
     retry_at: Time | None = None
     """When a drain that gave up its slot is tried again."""
+    pods_leaving_until: Time | None = None
+    """Until when the evicted pods may take to leave. So long the drain counts against `budget.maxRepairing`."""
     monitors_paused_at: Time | None = None
     """When monitors were told to stop."""
     keep_taint: bool | None = None
@@ -258,11 +265,18 @@ class RecoveryProgress(Model):
 
 class StoredWait(Model):
     rung: bool = False
-    """It is the current rung."""
+    """It is the current step."""
     plan: bool = False
     """It comes before the rungs in `plan`."""
     faults: list[str] = []
     """The ids of the faults whose remedy it is. They are stored with the remedy None."""
+
+
+class CarriedOver(Model):
+    quarantine: str | None = None
+    """Why the node was in quarantine. Only a release ends that."""
+    failed_load_test: bool | None = None
+    """The node had failed a load test, so its checks include one."""
 
 
 class Baseline(Model):
@@ -304,24 +318,24 @@ class RemediationStatus(Model):
     """The mode that applies."""
     faults: list[Fault] = []
     """The faults that this repair answers."""
-    plan: list[StoredStep] = []
-    """The rungs that are left, the next one first."""
-    rung: StoredStep | None = None
-    """The current rung."""
+    plan: list[StepKind] = []
+    """The steps that are left, the next one first."""
+    rung: StepKind | None = None
+    """The current step."""
     scope: StepScope | None = None
-    """What the current rung covers."""
+    """What the current step covers."""
     steps: list[Step] = []
     """What was tried or skipped, in order."""
     evicted_pods: list[AffectedPod] = []
     """Pods that had to leave."""
     drain: DrainProgress | None = None
-    """The drain for the current rung."""
+    """The drain for the current step."""
     checks: CheckProgress | None = None
     """The checks under way."""
     recovery: RecoveryProgress | None = None
     """The wait for faults to go by themselves."""
     wait_for_recovery: StoredWait | None = None
-    """Where WaitForRecovery belongs in this status. It is stored apart, so that 0.1.0 can read the record."""
+    """No longer written. In a record from 0.2.0, it says where WaitForRecovery belongs."""
     shared_incidents: list[str] | None = None
     """The ids of the shared incidents that the node is or was a member of. The policy's status describes them."""
     checks_failed: str | None = None
@@ -333,7 +347,13 @@ class RemediationStatus(Model):
     device_plugin: DevicePluginRestart | None = None
     """The restart of a device plugin that had withdrawn a GPU."""
     continues: str | None = None
-    """An earlier repair of this machine, which ended when its Node was deleted."""
+    """An earlier repair of this machine, which ended when its Node was deleted or a Hold took it over."""
+    carried_over: CarriedOver | None = None
+    """What that repair had against the machine, beside its faults."""
+    health_uid: str | None = None
+    """The GpuHealth that listed the agent's faults. One that is made anew may have forgotten them."""
+    retest_at: Time | None = None
+    """When a new node whose test came to no verdict is tested again."""
     clock_skew_seconds: int | None = None
     """How far the node's clock, which dates its faults, was ahead of the cluster's."""
     boot_id: str | None = None
@@ -347,7 +367,7 @@ class RemediationStatus(Model):
     admitted_at: Time | None = None
     """When it first got a repair slot."""
     failed_at: Time | None = None
-    """When it ran out of rungs after trying a reset or more; or when planned work failed."""
+    """When it ran out of steps after trying a reset or more; or when planned work failed."""
     finished_at: Time | None = None
     """When it ended."""
     answered: bool | None = None
@@ -357,32 +377,25 @@ class RemediationStatus(Model):
     conditions: Conditions = []
     """Succeeded is Unknown while it runs. NeedsPerson is True when someone has to act."""
 
-    def wire(self) -> Json:
-        """The JSON that the API server stores, with WaitForRecovery moved to a field that 0.1.0 ignores."""
-        waiting = {fault.id for fault in self.faults if fault.remedy is Remedy.WAIT_FOR_RECOVERY}
-        if not (waiting or self.rung is _WAIT or _WAIT in self.plan):
-            return super().wire()
-        stored = self.replace(
-            wait_for_recovery=StoredWait(rung=self.rung is _WAIT, plan=_WAIT in self.plan, faults=sorted(waiting)),
-            rung=None if self.rung is _WAIT else self.rung,
-            plan=[step for step in self.plan if step is not _WAIT],
-            faults=[f.replace(remedy=Remedy.NONE) if f.remedy is Remedy.WAIT_FOR_RECOVERY else f for f in self.faults],
-        )
-        return Model.wire(stored)
-
     @model_validator(mode="after")
-    def _with_wait_put_back(self) -> Self:
-        """Undoes `wire`."""
+    def _with_stored_wait(self) -> Self:
+        """Puts WaitForRecovery where it belongs, in a status that 0.2.0 stored."""
         stored = self.wait_for_recovery
         if stored is None:
             return self
         waiting = [fault for fault in self.faults if fault.id in stored.faults and fault.remedy is Remedy.NONE]
         return self.replace(
-            wait_for_recovery=None,
             rung=self.rung or (_WAIT if stored.rung else None),
-            plan=[_WAIT, *self.plan] if stored.plan else self.plan,
+            plan=[_WAIT, *self.plan] if stored.plan and _WAIT not in self.plan else self.plan,
             faults=[f.replace(remedy=Remedy.WAIT_FOR_RECOVERY) if f in waiting else f for f in self.faults],
         )
+
+    def patch_to(self, new: "RemediationStatus") -> Json:
+        """The merge patch that stores `new` in place of this status."""
+        before, after = self.wire(), new.wire()
+        # The model shows values that are not stored: a new record's phase, and what `wait_for_recovery` stands for.
+        implied = ("phase", "rung", "plan", "faults") if self.wait_for_recovery else ("phase",)
+        return merge_diff(before, after) | {key: after.get(key) for key in implied}
 
 
 class GpuRemediation(Resource):

@@ -17,6 +17,7 @@ HEALTHY = "Healthy"
 """The type of the condition on a GpuHealth."""
 NO_FAULT = "NoFault"
 PREEXISTING = "PreexistingFault"
+ACCEPTED = "FaultAccepted"
 CHECK_UNAVAILABLE = "CheckUnavailable"
 
 
@@ -29,6 +30,8 @@ class HealthFacts:
     """The faults of the repair that holds the node. None if no repair does."""
     resolved: Sequence[Fault] = ()
     """Faults that a repair has resolved, and that their probe still lists."""
+    forced: Sequence[tuple[Fault, str]] = ()
+    """Those of them that a person forced back into service, each with that person."""
     unknown: tuple[str, str] | None = None
     """The reason and the message, if the agent's report cannot be relied on."""
     checks: Sequence[CheckStatus] = ()
@@ -77,6 +80,9 @@ def health_verdict(facts: HealthFacts) -> Condition:
     if fault := worst_fault(f for f in facts.faults if f.preexisting and f.severity is not Severity.INFO):
         message = f"{fault.title} was there before its check first ran, and is only reported until it is accepted"
         return _condition("True", PREEXISTING, message)
+    if fault := worst_fault(fault for fault, _ in facts.forced if counts_against_node(fault)):
+        person = next(person for forced, person in facts.forced if forced is fault) or "a person"
+        return _condition("True", ACCEPTED, f"{fault.title} was accepted by {person}, who released it by force")
     if fault := worst_fault(filter(counts_against_node, facts.resolved)):
         message = f"{fault.title} was answered by a repair or a release, and is still listed as {fault.id}"
         return _condition("True", "FaultStillListed", message)

@@ -32,7 +32,7 @@ from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS, Collection
-from gpumend.plan import policies, queries
+from gpumend.plan import policies, queries, remediations
 from gpumend.plan.budget import BudgetUsage, allowance
 from gpumend.plan.expect import Expectation
 from gpumend.plan.maintenance import questions
@@ -138,7 +138,7 @@ class GpuNode:
     @property
     def planned(self) -> PlannedWork | None:
         """The planned work that has the node now."""
-        return queries.planned_work(self.active)
+        return remediations.planned_work(self.active)
 
     @property
     def is_new(self) -> bool:

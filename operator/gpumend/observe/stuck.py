@@ -1,7 +1,7 @@
 """Names the workloads behind a repair of stuck GPUs, so that each is reported once and not for each node."""
 
 from gpumend.api.remediation import RemediationStatus, WorkloadRef
-from gpumend.plan import queries
+from gpumend.plan import remediations
 
 
 def _name(workload: WorkloadRef) -> str:
@@ -15,4 +15,4 @@ def waiting_workloads(status: RemediationStatus) -> list[str]:
 
 def workloads(status: RemediationStatus) -> list[str]:
     """The workloads that a repair waits on or has restarted, in the same form."""
-    return [_name(workload) for workload in queries.stuck_workloads(status)]
+    return [_name(workload) for workload in remediations.stuck_workloads(status)]

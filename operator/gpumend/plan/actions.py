@@ -15,7 +15,7 @@ from gpumend.plan.snapshot import ChildStatus
 
 @dataclass(frozen=True)
 class PatchNode:
-    """Only if the Node is unchanged since the view."""
+    """Only if the Node is unchanged since the snapshot."""
 
     patch: Json
 
@@ -27,14 +27,14 @@ class SetCondition:
 
 @dataclass(frozen=True)
 class SetHealthCondition:
-    """Sets the GpuHealth's Healthy condition, only if the object is unchanged since the view."""
+    """Sets the GpuHealth's Healthy condition, only if the object is unchanged since the snapshot."""
 
     condition: Condition
 
 
 @dataclass(frozen=True)
 class WriteSpec:
-    """Only if the GpuHealth is unchanged since the view."""
+    """Only if the GpuHealth is unchanged since the snapshot."""
 
     spec: HealthSpec
 
@@ -47,7 +47,7 @@ class CreateRecord:
 
 @dataclass(frozen=True)
 class WriteStatus:
-    """Only if the record is unchanged since the view."""
+    """Only if the record is unchanged since the snapshot."""
 
     record: GpuRemediation
     status: RemediationStatus
@@ -83,7 +83,7 @@ class StopExternal:
 
     record: GpuRemediation
     external: External
-    errand: ChildStatus | None
+    child: ChildStatus | None
     delete: bool
 
 
@@ -123,9 +123,9 @@ class Decision:
     """What the node uses of the budget once the actions are done."""
     wake_at: datetime | None = None
     needs_details: bool = False
-    """Nothing was decided: ask again with the node's Details."""
+    """Nothing was decided: ask again with the node's OnDemandState."""
     needs_fresh: bool = False
-    """Nothing was decided: what comes next cannot be undone, so ask again with a view that no cache has touched."""
+    """Nothing was decided: what comes next cannot be undone, so ask again with a snapshot that no cache has touched."""
     watch_pods: bool = False
     admitted: tuple[str, datetime] | None = None
     """The repair and the time at which it first got a slot, for the hourly budget."""

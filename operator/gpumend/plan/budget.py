@@ -1,15 +1,16 @@
 """Admission to the fleet's budgets.
 
-The caller asks for a node's Room, decides, and enters the resulting Claim before it asks for any other node's. That
-entry is the reservation.
+The caller asks for the usage as one node finds it, decides, and enters the resulting claim before it asks for any other
+node's. That entry is the reservation.
 """
 
+import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 
 from gpumend.api.policy import Budget
 from gpumend.api.remediation import Wait, WaitReason
@@ -25,6 +26,17 @@ class Urgency(IntEnum):
     PLANNED = 3
 
 
+class Shortage(Enum):
+    """What a queued node lacks. Each has a queue of its own."""
+
+    CORDON = auto()
+    SLOT = auto()
+    DRAIN = auto()
+    """A slot is free, but its drain would evict a working pod while other nodes' pods are still leaving."""
+    OTHER = auto()
+    """The hourly budget, or the one slot of the control plane."""
+
+
 @dataclass(frozen=True, slots=True)
 class BudgetClaim:
     """What one node uses of its policy's budget, or waits for."""
@@ -33,27 +45,42 @@ class BudgetClaim:
     held: bool = False
     quarantined: bool = False
     repairing: bool = False
+    draining: bool = False
+    """It has given up its slot, and the pods that it evicted are still leaving."""
     control_plane: bool = False
-    wants_cordon: bool = False
-    wants_repair: bool = False
+    waits_for: Shortage | None = None
     urgency: Urgency = Urgency.CRITICAL
+    can_give_way: bool = False
+    """It can be uncordoned and queued again, for a Critical fault."""
     blocked: bool = False
     """It is held, and cannot go on because a write is refused. It counts like a quarantined node."""
 
     def covering(self, other: "BudgetClaim") -> "BudgetClaim":
         """A claim that is as large as both, for while it is not known which of them is true."""
         holding = [claim for claim in (self, other) if claim.held]
-        return BudgetClaim(
-            self.policy or other.policy,
-            bool(holding),
-            bool(holding) and all(claim.quarantined for claim in holding),
-            self.repairing or other.repairing,
-            self.control_plane or other.control_plane,
-            self.wants_cordon,
-            self.wants_repair,
-            self.urgency,
-            other.blocked and self.held,
+        return replace(
+            self,
+            policy=self.policy or other.policy,
+            held=bool(holding),
+            quarantined=bool(holding) and all(claim.quarantined for claim in holding),
+            repairing=self.repairing or other.repairing,
+            draining=self.draining or other.draining,
+            control_plane=self.control_plane or other.control_plane,
+            can_give_way=bool(holding) and holding[0].can_give_way,
+            blocked=other.blocked and self.held,
         )
+
+
+@dataclass(frozen=True, slots=True)
+class SlotRequest:
+    urgency: Urgency
+    first: bool = False
+    """It counts in the hourly budget, since this repair has not had a slot before."""
+    control_plane: bool = False
+    restart: bool = False
+    """It only restarts a workload."""
+    evicts: bool = False
+    """Its drain evicts a working pod."""
 
 
 @dataclass(frozen=True)
@@ -84,9 +111,16 @@ class BudgetUsage:
     quarantined: int = 0
     repairing: int = 0
     begun_this_hour: int = 0
-    cordon_queue: tuple[int, ...] = (0, 0, 0)
-    """Waiting nodes, by urgency."""
-    repair_queue: tuple[int, ...] = (0, 0, 0)
+    draining: int = 0
+    planned: int = 0
+    """The slots that planned work has."""
+    milder: int = 0
+    """The held nodes that have no Critical fault."""
+    can_give_way: int = 0
+    giving_way: int = 0
+    """Those of them whose uncordon is being written."""
+    queues: Mapping[Shortage, tuple[int, ...]] = field(default_factory=dict)
+    """Waiting nodes, by what they lack and by urgency."""
     control_plane_busy: bool = False
     failed_in_a_row: tuple[str, ...] = ()
     """The nodes that set off the failure brake."""
@@ -103,37 +137,62 @@ class BudgetUsage:
         """The nodes that count against maxCordoned."""
         return self.held - min(self.quarantined + self.blocked, self.allowed.quarantined)
 
+    def _ahead(self, shortage: Shortage, urgency: Urgency) -> int:
+        return sum(self.queues.get(shortage, ())[:urgency])
+
     def refuse_cordon(self, urgency: Urgency) -> Wait | None:
-        if self.cordoned + sum(self.cordon_queue[:urgency]) < self.allowed.cordoned:
+        """The wait for a cordon, or None if there is room for it."""
+        limit = self.allowed.cordoned
+        if self.cordoned + self._ahead(Shortage.CORDON, urgency) < limit:
             return None
-        return Wait(
-            reason=WaitReason.CORDON_BUDGET, message=f"queued: budget.maxCordoned allows {self.allowed.cordoned}"
+        behind_milder = urgency is Urgency.CRITICAL and self.cordoned - self.milder < limit
+        cannot_pass = behind_milder and self.cordoned - self.can_give_way >= limit
+        why = ", and milder faults that have those places cannot make way" if cannot_pass else ""
+        message = f"queued: budget.maxCordoned allows {limit}{why}"
+        return Wait(reason=WaitReason.CORDON_BUDGET, message=message, needs_person=cannot_pass)
+
+    @property
+    def needs_cordon_back(self) -> bool:
+        """Whether a Critical fault would get its cordon sooner if the node that is left out here gave way."""
+        critical, limit = self._ahead(Shortage.CORDON, Urgency.DEGRADED), self.allowed.cordoned
+        return (
+            bool(critical) and self.cordoned - self.can_give_way < limit <= self.cordoned - self.giving_way + critical
         )
 
-    def refuse_repair(
-        self, urgency: Urgency, *, first: bool, control_plane: bool, restart: bool = False
-    ) -> Wait | None:
-        """The wait for a repair slot, or None if there is one. `first`: this repair has not had a slot before."""
-        this_hour = self.restarts_this_hour if restart else self.begun_this_hour
-        if first and self.failed_in_a_row:
-            return Wait(reason=WaitReason.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
-        if self.repairing + sum(self.repair_queue[:urgency]) >= self.allowed.repairing:
-            message = f"queued: budget.maxRepairing allows {self.allowed.repairing} at once"
-        elif first and this_hour >= self.allowed.per_hour:
-            message = f"queued: budget.maxRepairsPerHour allows {self.allowed.per_hour}"
-        elif control_plane and self.control_plane_busy:
-            message = "queued: another control-plane node is being repaired"
-        else:
-            return None
-        return Wait(reason=WaitReason.REPAIR_BUDGET, message=message)
+    def _slots(self, urgency: Urgency) -> int:
+        """Planned work leaves repairs a slot if it can."""
+        return self.allowed.repairing - (urgency is Urgency.PLANNED and self.allowed.repairing > 1)
 
-    def refuse_planned(self, *, control_plane: bool) -> Wait | None:
-        """The wait of planned work for a repair slot. It comes after every repair, and leaves them a slot if it can."""
-        slots = self.allowed.repairing - (self.allowed.repairing > 1)
-        if self.repairing + sum(self.repair_queue[: Urgency.PLANNED]) >= slots:
-            message = f"queued: repairs go first, and budget.maxRepairing leaves {slots} at once for planned work"
-            return Wait(reason=WaitReason.REPAIR_BUDGET, message=message)
-        return self.refuse_repair(Urgency.PLANNED, first=False, control_plane=control_plane)
+    def _hour_is_used_up(self, request: SlotRequest) -> bool:
+        begun = self.restarts_this_hour if request.restart else self.begun_this_hour
+        return request.first and begun >= self.allowed.per_hour
+
+    def shortage(self, request: SlotRequest) -> Shortage | None:
+        """What a request for a slot lacks."""
+        if self._hour_is_used_up(request) or (request.control_plane and self.control_plane_busy):
+            return Shortage.OTHER
+        free = self._slots(request.urgency) - self.repairing - self._ahead(Shortage.SLOT, request.urgency)
+        if free <= 0:
+            return Shortage.SLOT
+        drains = self.draining + self._ahead(Shortage.DRAIN, request.urgency)
+        return Shortage.DRAIN if request.evicts and free <= drains else None
+
+    def refuse_slot(self, request: SlotRequest) -> Wait | None:
+        """The wait for a repair slot, or None if there is one."""
+        if request.first and self.failed_in_a_row:
+            return Wait(reason=WaitReason.FAILURE_BRAKE, message=brake_message(self.failed_in_a_row), needs_person=True)
+        shortage, slots = self.shortage(request), self._slots(request.urgency)
+        if shortage is None:
+            return None
+        if self._hour_is_used_up(request):
+            why = f"budget.maxRepairsPerHour allows {self.allowed.per_hour}"
+        elif shortage is Shortage.OTHER:
+            why = "another control-plane node is being repaired"
+        elif request.urgency is Urgency.PLANNED:
+            why = f"repairs go first, and budget.maxRepairing leaves {slots} at once for planned work"
+        else:
+            why = f"budget.maxRepairing allows {slots} at once"
+        return Wait(reason=WaitReason.REPAIR_BUDGET, message=f"queued: {why}")
 
 
 def stopped_tests_message(nodes: Iterable[str]) -> str:
@@ -164,6 +223,9 @@ def failed_in_a_row(outcomes: Iterable[tuple[datetime, str, bool]], limit: int) 
     return ()
 
 
+_QUEUES = {shortage: [f"{shortage.name} {urgency.name}" for urgency in Urgency] for shortage in Shortage}
+
+
 class Ledger:
     """Every node's claim, with running totals so that an answer costs the same in any fleet."""
 
@@ -177,16 +239,25 @@ class Ledger:
     def _entries(claim: BudgetClaim | None) -> list[tuple[str, str]]:
         if claim is None:
             return []
+        policy, urgency, waits_for = claim.policy, claim.urgency, claim.waits_for
         counted = {
-            (claim.policy, "held"): claim.held,
-            (claim.policy, "quarantined"): claim.quarantined,
-            (claim.policy, "blocked"): claim.blocked and not claim.quarantined,
-            (claim.policy, "repairing"): claim.repairing,
-            (claim.policy, "queued"): claim.wants_cordon or (claim.wants_repair and claim.urgency < Urgency.PLANNED),
-            (claim.policy, f"cordon{claim.urgency}"): claim.wants_cordon,
-            (claim.policy, f"repair{claim.urgency}"): claim.wants_repair,
+            (policy, "held"): claim.held,
+            (policy, "quarantined"): claim.quarantined,
+            (policy, "blocked"): claim.blocked and not claim.quarantined,
+            (policy, "milder"): claim.held
+            and urgency is not Urgency.CRITICAL
+            and not (claim.quarantined or claim.blocked),
+            (policy, "can give way"): claim.can_give_way,
+            (policy, "giving way"): claim.can_give_way and waits_for is Shortage.CORDON,
+            (policy, "repairing"): claim.repairing,
+            (policy, "draining"): claim.draining and not claim.repairing,
+            (policy, "planned"): (claim.repairing or claim.draining) and urgency is Urgency.PLANNED,
+            (policy, "waiting"): waits_for is not None,
+            (policy, "queued"): waits_for is not None and urgency is not Urgency.PLANNED,
             ("", "control-plane"): claim.repairing and claim.control_plane,
         }
+        if waits_for:
+            counted[policy, _QUEUES[waits_for][urgency]] = True
         return [entry for entry, counts in counted.items() if counts]
 
     def enter(self, node: str, claim: BudgetClaim | None) -> bool:
@@ -217,7 +288,30 @@ class Ledger:
 
     def anyone_waits(self, policy: str) -> bool:
         """Whether a faulty node, or planned work, waits for budget."""
-        return bool(self.queued(policy) or self._totals[policy, f"repair{Urgency.PLANNED}"])
+        return bool(self._totals[policy, "waiting"])
+
+    def anyone_can_give_way(self, policy: str) -> bool:
+        return bool(self._totals[policy, "can give way"])
+
+    def next_to_move(self, policy: str, usage: BudgetUsage, most: int) -> list[str]:
+        """The first nodes of each queue that has room, and the mildest ones that a Critical fault waits for."""
+        free = usage.allowed.repairing - usage.repairing
+        has_room = {
+            Shortage.CORDON: usage.cordoned < usage.allowed.cordoned,
+            Shortage.SLOT: free > 0,
+            Shortage.OTHER: free > 0,
+            Shortage.DRAIN: free > usage.draining,
+        }
+        queues: defaultdict[Shortage | None, list[tuple[int, str]]] = defaultdict(list)
+        displaces = usage.needs_cordon_back
+        for node, claim in self.claims.items():
+            if claim.policy != policy:
+                continue
+            if claim.waits_for and has_room[claim.waits_for]:
+                queues[claim.waits_for].append((claim.urgency, node))
+            if displaces and claim.can_give_way:
+                queues[None].append((-claim.urgency, node))
+        return [node for queue in queues.values() for _, node in heapq.nsmallest(most, queue, key=lambda each: each[0])]
 
     def budget_usage(
         self, policy: str, allowed: Allowance, now: datetime, *, without: str = "", repair: str = ""
@@ -235,7 +329,13 @@ class Ledger:
             blocked=total("blocked"),
             begun_this_hour=self._begun_this_hour(policy, False, now, repair),
             restarts_this_hour=self._begun_this_hour(policy, True, now, repair),
-            cordon_queue=tuple(total(f"cordon{urgency}") for urgency in Urgency),
-            repair_queue=tuple(total(f"repair{urgency}") for urgency in Urgency),
+            draining=total("draining"),
+            planned=total("planned"),
+            milder=total("milder"),
+            can_give_way=total("can give way"),
+            giving_way=total("giving way"),
+            queues={
+                shortage: tuple(map(total, names)) for shortage, names in _QUEUES.items() if self.anyone_waits(policy)
+            },
             control_plane_busy=total("control-plane", "") > 0,
         )

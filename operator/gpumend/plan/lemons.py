@@ -13,8 +13,7 @@ from gpumend.api.incident import GpuJobIncident, IncidentReason, SuspectEvidence
 from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import GpuRemediation, RemediationStatus
 from gpumend.api.vocabulary import Kind, Source
-from gpumend.plan import queries, shared
-from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan import remediations, shared
 
 PERIOD = timedelta(days=28)
 LEAST_EPISODES = 3
@@ -56,7 +55,7 @@ class Failure:
 def _failed_test(record: GpuRemediation) -> tuple[Failure, ...]:
     """A load test that ended in a quarantine with no fault. One that raises a fault is counted by that fault."""
     work, failed_at = record.spec.planned, record.status.failed_at
-    if work and work.step is PlannedStep.TEST and failed_at and not queries.planned_work(record):
+    if work and work.step is PlannedStep.TEST and failed_at and not remediations.planned_work(record):
         return (Failure((record.name, failed_at), "failed load test", failed_at, None),)
     return ()
 
@@ -80,7 +79,9 @@ class Entry:
         if slots is None:
             slots = slots_of(status.baseline.gpus if status.baseline else ())
         failures = tuple(
-            Failure(f.key, f.label, queries.recorded_start(status, f), slots.get(f.pci or "") if f.is_gpu else None)
+            Failure(
+                f.key, f.label, remediations.recorded_start(status, f), slots.get(f.pci or "") if f.is_gpu else None
+            )
             for f in status.faults
             if blames_hardware(f, status)
         )
@@ -231,20 +232,10 @@ class HardwareHistory:
         return [tally for tally in machine.tallies(entries, hangs, now) if tally.keeps_failing or tally.hangs_jobs]
 
 
-def over_limit(snapshot: NodeSnapshot, record: GpuRemediation) -> str | None:
-    """Why the policy keeps a machine that has passed its checks. Only a new episode can be the one too many."""
-    limit = snapshot.policy_spec.limits.hardware_episodes
-    own = Entry.of(record) if limit else None
-    if not (limit and own and own.failures):
-        return None
-    machine = Machine(snapshot.name, slots_of(snapshot.health.status.gpus if snapshot.health else ()))
-    others = (entry for entry in snapshot.hardware_history if entry.record != own.record)
-    count = len(next(machine.tallies([*others, own], (), snapshot.now)).episodes)
-    if count < limit:
-        return None
-    return f"it passes its checks, but has had {count} hardware episodes in {PERIOD.days} days"
-
-
-def kept_for(snapshot: NodeSnapshot, record: GpuRemediation) -> timedelta:
-    """How long `limits.hardwareEpisodes` needs a finished record."""
-    return PERIOD if snapshot.policy_spec.limits.hardware_episodes and Entry.of(record) else timedelta(0)
+def episodes_with(record: GpuRemediation, machine: Machine, history: Iterable[Entry], now: datetime) -> int:
+    """How many hardware episodes a machine has had, if this record is one of them. Or else 0."""
+    own = Entry.of(record)
+    if not (own and own.failures):
+        return 0
+    others = (entry for entry in history if entry.record != own.record)
+    return len(next(machine.tallies([*others, own], (), now)).episodes)

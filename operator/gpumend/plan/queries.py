@@ -8,41 +8,24 @@ from datetime import datetime, timedelta
 from gpumend.api import keys
 from gpumend.api.base import Condition, span
 from gpumend.api.health import Fault
-from gpumend.api.maintenance import PlannedWork
-from gpumend.api.pods import workload_of
-from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason, WorkloadRef
+from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
-from gpumend.api.vocabulary import Kind, Mode, Phase, Remedy, Severity, Source, StepKind
-from gpumend.plan import node_faults, triage, withdrawn
+from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Mode, Phase, Remedy, Severity, Source
+from gpumend.plan import node_faults, precedence, remediations, triage, withdrawn
+from gpumend.plan.remediations import began, planned_work
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
-from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
 from gpumend.plan.triage import FaultResponse
+from gpumend.plan.waits import wait_type
 
 AGENT_SILENT = "AgentSilent"
 UNREADABLE = "Unreadable"
-_CANNOT_GO_ON = (WaitReason.EVICTION_REFUSED, WaitReason.INVALID_POLICY, WaitReason.DEVICE_PLUGIN, WaitReason.CHECKS)
-"""Waits that mean that gpumend is unable to do something, and so are shown on the Node."""
-_AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
-_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *node_faults.SOURCES)
-
 # Records
 
 
 def open_records(snapshot: NodeSnapshot) -> list[GpuRemediation]:
-    """The node's open records: first the one that holds the node, then a request, then a fault's, then the oldest."""
-    hold = snapshot.node.hold if snapshot.node else None
-    return sorted(
-        (record for record in snapshot.records if not record.status.phase.closed),
-        key=lambda record: (
-            record.status.phase is Phase.PENDING,
-            not (hold and hold.remediation == record.name),
-            record.spec.trigger != "Request",
-            record.spec.planned is not None,
-            record.metadata.creation_timestamp or snapshot.now,
-            record.name,
-        ),
-    )
+    """The node's open records, the active one first."""
+    return precedence.in_order(snapshot.records, snapshot.node)
 
 
 def active_record(snapshot: NodeSnapshot) -> GpuRemediation | None:
@@ -50,66 +33,34 @@ def active_record(snapshot: NodeSnapshot) -> GpuRemediation | None:
     return next(iter(open_records(snapshot)), None)
 
 
-def open_request(snapshot: NodeSnapshot) -> GpuRemediation | None:
-    """A repair that a person has asked for, and that has not ended."""
-    return next((record for record in open_records(snapshot) if record.spec.trigger == "Request"), None)
-
-
-def planned_work(record: GpuRemediation | None, status: RemediationStatus | None = None) -> PlannedWork | None:
-    """The planned work that a record is for, unless its node was quarantined. `status` replaces the stored one."""
-    if record is None:
-        return None
-    steps = (status or record.status).steps
-    return None if steps and STEPS[steps[-1].rung].start is Start.HOLD else record.spec.planned
-
-
-def yields_to_request(record: GpuRemediation) -> bool:
-    """Whether a person's request may take this repair's place: it has not begun, or only waits for recovery."""
-    status = record.status
-    waits = status.phase is Phase.WAITING and status.rung is StepKind.WAIT_FOR_RECOVERY
-    return record.spec.trigger == "Fault" and not record.spec.planned and (status.phase is Phase.PENDING or waits)
-
-
-def makes_way(record: GpuRemediation) -> bool:
-    """Whether this is planned work that will end for a person's request, since it has done nothing to the node yet."""
-    status = record.status
-    begun = status.steps or status.in_maintenance_since or status.failed_at
-    return record.spec.planned is not None and not begun
-
-
-def is_drill(status: RemediationStatus) -> bool:
-    return bool(status.faults) and all(fault.source == Source.DRILL for fault in status.faults)
-
-
-def only_stuck(status: RemediationStatus) -> bool:
-    """Whether the repair is for nothing but a stuck workload."""
-    return bool(status.faults) and all(fault.kind == Kind.STUCK_UTILIZATION for fault in status.faults)
-
-
-def only_restarts(status: RemediationStatus) -> bool:
-    """Whether the repair has come no further than restarting a workload."""
-    return status.rung is not None and STEPS[status.rung].start is Start.EVICTION
-
-
-def hardware_step_had(status: RemediationStatus, *outcomes: Outcome) -> bool:
-    """Whether a real fault met a reset or a stronger step with one of these outcomes."""
-    real = bool(status.faults) and not is_drill(status)
-    return real and any(STEPS[step.rung].repairs_hardware and step.outcome in outcomes for step in status.steps)
-
-
-def stuck_workloads(status: RemediationStatus) -> list[WorkloadRef]:
-    """The workloads that a repair waits on; or else, those whose GPU pods it evicted."""
-    if status.waiting and status.waiting.workloads:
-        return status.waiting.workloads
-    evicted = {workload_of(pod.namespace, pod.name, pod.owner) for pod in status.evicted_pods if pod.gpus}
-    return sorted(evicted, key=str)
-
-
 # Faults
 
 
+def _logged_again(fault: Fault, since: RemediationStatus, snapshot: NodeSnapshot) -> bool:
+    last, ended = fault.last_seen, since.finished_at
+    return fault.source == Source.KERNEL_LOG and bool(last and ended and last - snapshot.clock_skew > ended)
+
+
 def _resolved_keys(snapshot: NodeSnapshot) -> set[tuple[str, datetime]]:
-    return {fault.key for record in snapshot.records if record.status.answered for fault in record.status.faults}
+    """A fault that a person forced back into service counts again when the kernel logs it again."""
+    resolved = set[tuple[str, datetime]]()
+    for record in (record for record in snapshot.records if record.status.answered):
+        listed = snapshot.health.status.faults if snapshot.health and remediations.was_forced(record) else ()
+        again = {fault.key for fault in listed if _logged_again(fault, record.status, snapshot)}
+        resolved |= {fault.key for fault in record.status.faults} - again
+    return resolved
+
+
+def forced_faults(snapshot: NodeSnapshot) -> list[tuple[Fault, str]]:
+    """The listed faults that a person has accepted with `release --force`, each with that person."""
+    forced = {
+        fault.key: record.spec.release.by
+        for record in snapshot.records
+        if record.spec.release and remediations.was_forced(record)
+        for fault in record.status.faults
+    }
+    resolved = _resolved_keys(snapshot) & forced.keys() if forced else set()
+    return [(fault, forced[fault.key]) for fault in listed_faults(snapshot) if fault.key in resolved] if forced else []
 
 
 def accepted_ids(snapshot: NodeSnapshot) -> set[str]:
@@ -163,23 +114,6 @@ def observed(snapshot: NodeSnapshot) -> set[tuple[str, datetime]]:
     return {f.key for record in snapshot.records if record.status.phase is Phase.OBSERVED for f in record.status.faults}
 
 
-def began(fault: Fault, now: datetime, skew: timedelta) -> datetime:
-    """When a fault began on the cluster's clock, given how far its node's clock is ahead."""
-    if not skew or fault.source in _CLUSTER_SOURCES:
-        return fault.first_seen
-    if fault.source in _AGENT_SOURCES:
-        return fault.first_seen - skew
-    # Another probe may run on the node or elsewhere. The later of the possible times is the cautious one.
-    earlier, later = sorted((fault.first_seen, fault.first_seen - skew))
-    return later if later <= now + timedelta(seconds=5) else earlier
-
-
-def recorded_start(status: RemediationStatus, fault: Fault) -> datetime:
-    """When a recorded fault began on the cluster's clock."""
-    skew = timedelta(seconds=status.clock_skew_seconds or 0)
-    return began(fault, status.finished_at or status.cordoned_at or status.started_at or fault.first_seen, skew)
-
-
 def _now_for(fault: Fault, snapshot: NodeSnapshot) -> datetime:
     """The present on the clock that dated this fault."""
     return snapshot.now + (fault.first_seen - began(fault, snapshot.now, snapshot.clock_skew))
@@ -200,7 +134,7 @@ def severity(fault: Fault, snapshot: NodeSnapshot) -> Severity:
 def names_no_gpu(fault: Fault, snapshot: NodeSnapshot) -> bool:
     """Whether another probe's fault has an address at which the node has no GPU."""
     known = snapshot.health.status.gpus if snapshot.health else []
-    if not known or fault.pci is None or not fault.is_gpu or fault.source in _AGENT_SOURCES:
+    if not known or fault.pci is None or not fault.is_gpu or fault.source in AGENT_SOURCES:
         return False
     return all(gpu.pci != fault.pci for gpu in known)
 
@@ -305,8 +239,9 @@ def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> C
         HealthFacts(
             faults=[fault for fault in current if fault not in misplaced],
             driver=snapshot.health.status.driver if snapshot.health else None,
-            held_for=holding.faults if holding and not planned else None,
+            held_for=holding.faults if holding and (holding.faults or not planned) else None,
             resolved=[fault for fault in graded if fault.key in resolved],
+            forced=[(_graded(fault, snapshot), person) for fault, person in forced_faults(snapshot)],
             unknown=_why_unknown(snapshot, misplaced),
             checks=(snapshot.health.status.checks or ()) if snapshot.health else (),
         )
@@ -319,6 +254,6 @@ def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> C
     if refused:
         return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
     wait = status.waiting if status else None
-    if wait and wait.needs_person and wait.reason in _CANNOT_GO_ON:
+    if wait and wait.needs_person and wait_type(wait.reason).shown_on_node:
         return verdict.replace(message=f"{verdict.message}; {wait.message}")
     return verdict

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from gpumend.api.base import span
 from gpumend.api.health import GpuHealth
 from gpumend.api.load import Speeds
-from gpumend.api.maintenance import GpuMaintenance
+from gpumend.api.maintenance import GpuMaintenance, PlannedWork
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import FleetPause
 from gpumend.api.pods import PodFacts, WaitingPod
@@ -17,9 +16,7 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
 from gpumend.plan.expect import Expectation
-
-if TYPE_CHECKING:
-    from gpumend.plan.lemons import Entry
+from gpumend.plan.lemons import Entry
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -110,7 +107,9 @@ class NodeSnapshot:
     unfinished: GpuRemediation | None = None
     """A repair of a machine with these GPUs, which ended only because its Node was deleted."""
     job_faults: frozenset[str] = frozenset()
-    """The ids of the stuck faults that belong to a job on several nodes. They are the job planner's to deal with."""
+    """The ids of the stuck faults that belong to a job. They are the job planner's to deal with."""
+    jobs_judged: bool = True
+    """False while some of `job_faults` are there only because their pods or their job have not been looked at yet."""
     expectations: Mapping[str, Expectation] = field(default_factory=dict)
     """How the node and its pool compare with the policy's `expect`, by resource."""
     shared_incidents: frozenset[str] = frozenset()
@@ -121,13 +120,18 @@ class NodeSnapshot:
     """GPU pods that have no node yet. They are followed only while a policy has periodic tests."""
     usual_speeds: Mapping[str, Speeds] = field(default_factory=dict)
     """The median results of the fleet's load tests, by GPU model."""
-    hardware_history: Sequence["Entry"] = ()
+    hardware_history: Sequence[Entry] = ()
     """What the records say of this machine and its cards, also under other node names."""
 
     @property
     def policy_spec(self) -> PolicySpec:
         """The node's policy. Without one, the defaults see a step through that is under way."""
         return self.policy.spec if self.policy else _DEFAULT_POLICY
+
+    def maintenance_of(self, work: PlannedWork) -> GpuMaintenance | None:
+        """The GpuMaintenance that asked for this work, unless it has been deleted."""
+        found = self.maintenances.get(work.maintenance or "")
+        return found if found and found.metadata.uid == work.maintenance_uid else None
 
     @property
     def boot_id(self) -> str:

@@ -7,6 +7,9 @@ from enum import Enum, auto
 from gpumend.api.policy import Limits, PolicySpec, Timers
 from gpumend.api.vocabulary import OrderAction, StepKind
 
+ATTEMPTS = 3
+"""How many tries of one step may come to nothing before it is given up. Arbitrary."""
+
 
 class Scope(Enum):
     """What a step covers, and so which pods must leave before it starts."""
@@ -109,6 +112,5 @@ STEPS = {
     StepKind.QUARANTINE: StepType(Scope.FAULTY_GPUS, Start.HOLD, End.RELEASE),
 }
 
-TAKES_NODE_DOWN = tuple(rung for rung, step in STEPS.items() if step.scope is Scope.NODE)
-ORDERED = {rung: step.action for rung, step in STEPS.items() if step.action}
+ORDERED = {kind: step.action for kind, step in STEPS.items() if step.action}
 """The steps that the agent carries out, with the action that it is ordered to take."""

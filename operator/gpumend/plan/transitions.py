@@ -14,8 +14,8 @@ TRANSITIONS: dict[Phase, dict[Phase, str]] = {
     Phase.WAITING: {
         Phase.DRAINING: "gates open",
         Phase.VERIFYING: "may be cured, or is tested",
-        Phase.PENDING: "Node deleted",
-        Phase.QUARANTINED: "record unreadable",
+        Phase.PENDING: "makes way, or Node deleted",
+        Phase.QUARANTINED: "record unreadable, or Hold deleted",
         Phase.CANCELLED: "called off",
     },
     Phase.DRAINING: {
@@ -37,11 +37,11 @@ TRANSITIONS: dict[Phase, dict[Phase, str]] = {
         Phase.SUCCEEDED: "checks passed",
         Phase.WAITING: "checks failed",
         Phase.QUARANTINED: "inconclusive",
-        Phase.CANCELLED: "forced release",
+        Phase.CANCELLED: "forced release, or a fault goes first",
     },
     Phase.QUARANTINED: {
         Phase.VERIFYING: "release",
-        Phase.CANCELLED: "Node gone",
+        Phase.CANCELLED: "a Hold takes over, or Node gone",
     },
 }
 """For each phase, the phases that may follow it, each with its usual cause."""

@@ -124,6 +124,11 @@ WAITS: dict[str, WaitType] = {
         "The step may begin only in one of the policy's windows.",
         Advice("Correct the policy's maintenance windows.", _POLICIES),
     ),
+    WaitReason.OTHER_REPAIR: WaitType(
+        "Another GpuRemediation has the node. A Hold takes it as soon as the step under way has ended.",
+        Advice("See what that repair waits for.", "kubectl gpumend explain {subject}"),
+        "timers.waiting",
+    ),
     # The budgets
     WaitReason.CORDON_BUDGET: WaitType(
         "`budget.maxCordoned` is used up, so the node still takes pods."
@@ -223,7 +228,7 @@ WAITS: dict[str, WaitType] = {
     ),
     WaitReason.NEW_NODE: WaitType(
         "A new node keeps its start-up taint until its agent, its driver and the hardware in `expect` are there."
-        " Whatever it waits for, it asks for a person after `newNodes.readyWithin`.",
+        " It asks for a person, also if a GPU pod keeps it, after `newNodes.readyWithin`.",
         Advice("Mend what it lacks, and it is tested by itself. To admit it untested:", f"{_RELEASE} --force"),
     ),
     WaitReason.NODE_GONE: WaitType(

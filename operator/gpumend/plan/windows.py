@@ -27,12 +27,12 @@ def problem(windows: Sequence[Window], now: datetime) -> str | None:
     return None
 
 
-def closed_until(windows: Sequence[Window], rung: StepKind, now: datetime) -> datetime | None:
+def closed_until(windows: Sequence[Window], step: StepKind, now: datetime) -> datetime | None:
     """When the next window for this step opens, or None if the step may begin now."""
-    openings = [_first_opening(window, now - span(window.duration)) for window in windows if rung in window.steps]
+    openings = [_first_opening(window, now - span(window.duration)) for window in windows if step in window.steps]
     return min(openings) if openings and min(openings) > now else None
 
 
-def too_short(windows: Sequence[Window], rung: StepKind) -> bool:
+def too_short(windows: Sequence[Window], step: StepKind) -> bool:
     """Whether every window for this step closes before a step could begin in it."""
-    return all(span(window.duration) < timedelta(seconds=1) for window in windows if rung in window.steps)
+    return all(span(window.duration) < timedelta(seconds=1) for window in windows if step in window.steps)

@@ -100,8 +100,9 @@ def describe_step(repair: Repair, rung: StepKind) -> str:
 def describe_first_step(repair: Repair) -> str:
     """The first step that a new repair would really take, and why any before it is skipped."""
     if repair.snapshot.details is None:
-        return describe_step(repair, repair.ladder[0])
-    climbed, rung = ladder.climb(repair)
+        return describe_step(repair, repair.purpose.ladder[0])
+    climbed, _ = ladder.climb(repair)
+    rung = climbed.status.plan[0]
     skipped = "".join(f"{step.rung} is skipped: {step.message}. " for step in climbed.status.steps)
     if skipped and repair.requested:
         return f"{skipped}The node is checked, and only if it fails, {describe_step(climbed, rung)}"

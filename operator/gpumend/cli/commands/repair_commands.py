@@ -26,7 +26,7 @@ from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import REMEDIATIONS
-from gpumend.plan import queries, triage
+from gpumend.plan import precedence, remediations, triage
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.output import events
 from gpumend.plan.node.phases.pending import take_faults
@@ -195,20 +195,19 @@ async def prepare_approval(
     strongest = covered[-1] if covered else rung
     asks = status.waiting if status.waiting and status.waiting.reason == WaitReason.APPROVAL else None
     why = f"{asks.summary or asks.message}. " if asks else ""
-    if repair.planned:
-        what = prompts.describe_planned(repair, repair.planned)
-    elif repair.is_for_withdrawn_gpu:
+    work = remediations.planned_work(record)
+    if work:
+        what = prompts.describe_planned(repair, work)
+    elif repair.faults.are_of_withdrawn_gpu:
         what = f"Only the device plugin's pod on {node.name} is evicted."
     else:
         what = prompts.describe_step(repair, strongest)
-    # A record cannot name WaitForRecovery. RestartWorkload allows the same: an eviction, and nothing more.
-    stored = StepKind.RESTART_WORKLOAD if rung is StepKind.WAIT_FOR_RECOVERY else rung
-    approval = Approval(up_to=stored, by=await session.user(), gpus=scope.gpus_for(repair, strongest))
+    approval = Approval(up_to=rung, by=await session.user(), gpus=scope.gpus_for(repair, strongest))
 
     async def conclude(written: GpuRemediation, prefix: str) -> CommandResult:
         if wait is not None and snapshot.leader is not None:
             return await _to_the_end(session, written, wait, prefix)
-        approved = repair.planned.step if repair.planned else f"up to {rung}"
+        approved = work.step if work else f"up to {rung}"
         return _result(written, f"Approved {approved} on {node.name}.{why_nothing_happens(snapshot)}")
 
     return Request(why + what, lambda: _patch(session, record, {"approval": approval.wire()}), conclude)
@@ -228,9 +227,9 @@ async def repair(
 ) -> CommandResult:
     snapshot, node = await gather_node(session, name)
     policy, gpus, active = _policy(node), pci_addresses(node, gpus), node.active
-    if active and node.planned and not queries.makes_way(active):
+    if active and node.planned and not precedence.admits(precedence.Rank.REQUEST, active):
         raise Problem(f"{node.name} is in planned work ({active.status.summary}): {PLUGIN} explain {node.name}")
-    if active and not (node.planned or queries.yields_to_request(active)):
+    if active and not precedence.admits(precedence.Rank.REQUEST, active):
         raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")
     if step is StepKind.EXTERNAL and policy.spec.escalation.external is None:
         raise Problem(f"policy {policy.name} names no template in escalation.external.")
@@ -260,7 +259,12 @@ def _release_prompt(node: GpuNode, release: Release) -> str:
         what = "The GPUs that are there now count as complete, and earlier repairs no longer count against its limits."
         return f"{node.name}: {what} If the checks fail, it is quarantined."
     held_for = f" ({node.active.status.summary})" if node.active else ""
-    if node.active and node.planned and node.planned.cause != "NewNode" and queries.makes_way(node.active):
+    if (
+        node.active
+        and node.planned
+        and node.planned.cause != "NewNode"
+        and not remediations.needs_checks(node.active.status)
+    ):
         return f"{node.name}{held_for} is left out of that work, and returns to service."
     return f"{node.name}{held_for} is checked, and returns to service if it passes."
 
@@ -268,7 +272,7 @@ def _release_prompt(node: GpuNode, release: Release) -> str:
 def _release_result(node: GpuNode, record: GpuRemediation) -> CommandResult:
     status = record.status
     # Planned work has no fault to answer.
-    returned = status.reason != PlannedEnd.SUPERSEDED if queries.planned_work(record) else status.answered
+    returned = status.reason != PlannedEnd.SUPERSEDED if remediations.planned_work(record) else status.answered
     if not (status.phase.closed and returned):
         unconfirmed = status.recovery.checks_failed if status.recovery else None
         why = status.message or status.checks_failed or unconfirmed or status.phase

@@ -29,7 +29,7 @@ from gpumend.cli.views.node_summary import (
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
 from gpumend.cli.views.status import show_errors, show_notices
 from gpumend.observe.text import sentence, some
-from gpumend.plan import queries
+from gpumend.plan import remediations
 from gpumend.plan.expect import SHORTFALL
 
 T = TypeVar("T")
@@ -98,7 +98,7 @@ def _fault_moment(fault: Fault, began: datetime) -> Moment:
 
 def timeline(record: GpuRemediation) -> list[Moment]:
     status = record.status
-    moments = [_fault_moment(fault, queries.recorded_start(status, fault)) for fault in status.faults]
+    moments = [_fault_moment(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
     found: list[tuple[datetime | None, str, str]] = []
     if record.spec.trigger == "Request":
         found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
@@ -153,8 +153,8 @@ def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[Fle
 
 
 def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
-    repairs = [record for record in reversed(node.records) if not queries.planned_work(record)]
-    planned = [record for record in reversed(node.records) if queries.planned_work(record)]
+    repairs = [record for record in reversed(node.records) if not remediations.planned_work(record)]
+    planned = [record for record in reversed(node.records) if remediations.planned_work(record)]
     record = node.active or next(iter(repairs), None)
     recorded = node.active.status.faults if node.active else []
     faults = list({fault.key: fault for fault in (*recorded, *node.faults)}.values())

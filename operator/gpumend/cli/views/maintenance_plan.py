@@ -16,8 +16,8 @@ from gpumend.plan.budget import allowance
 from gpumend.plan.maintenance import questions, rollout
 from gpumend.plan.maintenance.rollout import Candidate
 from gpumend.plan.maintenance.schedule import GpuUse
+from gpumend.plan.node import ladder
 from gpumend.plan.node.drain import pods
-from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import OnDemandState, Policy
 
@@ -58,7 +58,9 @@ def workloads_in_the_way(repair: Repair) -> tuple[list[str], list[str]]:
         gpus = repair.snapshot.health.status.gpus if repair.snapshot.health else []
         return sorted({pod for gpu in gpus for pod in gpu.pods or []}), []
     # With no GpuMaintenance there is no deadline, and every job counts as finishing.
-    verdicts = pods.judge(replace(repair, snapshot=replace(repair.snapshot, maintenances={})), repair.planned_rung)
+    verdicts = pods.judge(
+        replace(repair, snapshot=replace(repair.snapshot, maintenances={})), repair.purpose.first_step
+    )
     jobs = {str(pod.workload) for pod in verdicts.finishing}
     return sorted(jobs), sorted({str(pod.workload) for pod in (*verdicts.evict, *verdicts.held_back)})
 
@@ -100,7 +102,7 @@ def plan(
     )
     work, starting, planned = PlannedWork(cause="Maintenance", step=spec.step), set(first.start), []
     for name in (candidate.name for candidate in rollout.in_order(candidates)):
-        turn = RemediationSpec(node_name=name, trigger="Fault", planned=work)
+        turn = RemediationSpec(node_name=name, trigger="Planned", planned=work)
         repair, obstacle = snapshot.nodes[name].repair_for(turn, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
         planned.append(
@@ -110,7 +112,7 @@ def plan(
                 jobs=jobs,
                 evicted=evicted,
                 blocked=obstacle.message if obstacle else None,
-                skipped=reasons.cannot_run(repair),
+                skipped=ladder.cannot_run(repair),
             )
         )
     planned.sort(key=lambda each: (not each.starts_now, each.blocked is not None))

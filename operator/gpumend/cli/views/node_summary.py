@@ -15,7 +15,7 @@ from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind
 from gpumend.cli import across_nodes
 from gpumend.cli.snapshot import GpuNode, Snapshot
 from gpumend.observe.text import counted, some
-from gpumend.plan import queries, shared
+from gpumend.plan import queries, remediations, shared
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.node.verify import confirm
 from gpumend.plan.policies import TESTING
@@ -179,7 +179,7 @@ def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> Node
     else:
         reason, message = status.phase, f"for {status.rung}" if status.rung else "the operator has not taken it up"
     advice = _quarantine_advice(status.reason, base.node) if quarantined else _advice(reason, base.node)
-    if reason == WaitReason.RECOVERY and any(map(confirm.needs_word, status.faults)):
+    if reason == WaitReason.RECOVERY and any(map(confirm.needs_load, status.faults)):
         text = "Mend the cooling or the power, then give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
@@ -323,7 +323,7 @@ def _faulty_and_queued(node: GpuNode) -> bool:
         status
         and status.waiting
         and status.waiting.reason == WaitReason.CORDON_BUDGET
-        and not queries.only_stuck(status)
+        and not remediations.only_stuck(status)
         and not (status.faults and all(map(node.shared_incident, status.faults)))
     )
 

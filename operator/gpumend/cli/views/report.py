@@ -20,7 +20,7 @@ from gpumend.cli.views.screen import FAINT, WARN, Screen, clock
 from gpumend.cli.views.status import show_errors
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
-from gpumend.plan.queries import is_drill, planned_work
+from gpumend.plan.remediations import is_drill, planned_work
 from gpumend.plan.snapshot import Policy
 
 MOST = 10

@@ -14,7 +14,7 @@ from gpumend.cli.views.explain import Moment, timeline
 from gpumend.cli.views.report import past_the_records, within
 from gpumend.cli.views.screen import WARN, Screen, clock
 from gpumend.cli.views.status import show_errors
-from gpumend.plan.queries import is_drill, planned_work
+from gpumend.plan.remediations import is_drill, planned_work
 
 
 class Episode(Model):

@@ -8,7 +8,7 @@ from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.verdict import faults_of_boot
-from gpumend.plan import queries, shared
+from gpumend.plan import remediations, shared
 from gpumend.plan.expect import AgentCounts, Census
 from gpumend.plan.shared import SharedFaults
 from gpumend.plan.snapshot import Policy
@@ -40,14 +40,14 @@ class AcrossNodes:
         owner, expect = (policy.name, policy.spec.expect) if policy else ("", None)
         return self.census.put(name, node, self._agent_counts.get(name), owner, expect)
 
-    def sight(
+    def note_faults(
         self, name: str, health: GpuHealth | None, records: Iterable[GpuRemediation], now: datetime, skew: timedelta
     ) -> set[str]:
         """Notes a node's faults that may be shared: those that are listed, and those of its open repair."""
         listed = faults_of_boot(health.status, health.status.boot_id) if health else []
-        faults = [(fault, queries.began(fault, now, skew)) for fault in listed]
+        faults = [(fault, remediations.began(fault, now, skew)) for fault in listed]
         joined: list[str] = []
         for status in (record.status for record in records if not record.status.phase.closed):
-            faults += [(fault, queries.recorded_start(status, fault)) for fault in status.faults]
+            faults += [(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
             joined += status.shared_incidents or []
         return self.shared.put(name, shared.sightings(faults, joined))

@@ -26,7 +26,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.kube.versions import older
-from gpumend.plan import policies
+from gpumend.plan import policies, precedence
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy, shared_within
@@ -190,12 +190,12 @@ class Fleet:
         for other in self.across.count(name, node, policy):
             self.touch(other)
 
-    def _sight(self, name: str, changed: Json | None) -> None:
+    def _note_shared_faults(self, name: str, changed: Json | None) -> None:
         """Brings a node's faults that may be shared up to date, after a change of one of its objects."""
         if name in self.across.shared or has_shareable_fault(changed):
             health = health_of(self.healths[name])[0] if name in self.healths else None
             records = [record_of(packed) for packed in self.records.get(name, {}).values() if packed.notable]
-            for other in self.across.sight(name, health, records, self.now(), self.clock_skew(name)):
+            for other in self.across.note_faults(name, health, records, self.now(), self.clock_skew(name)):
                 self.touch(other)
 
     def _put_node(self, name: str, body: Json | None) -> None:
@@ -224,7 +224,7 @@ class Fleet:
         if self.across.put_agent_counts(name, body):
             self._assign(name)
         self.touch(name)
-        self._sight(name, body)
+        self._note_shared_faults(name, body)
         self.planned.put_health(name, body)
 
     def _put_record(self, name: str, body: Json | None) -> None:
@@ -244,7 +244,7 @@ class Fleet:
         self.history.put(name, body)
         self.planned.put_record(name, body)
         if node:
-            self._sight(node, body)
+            self._note_shared_faults(node, body)
 
     def _put_policy(self, name: str, body: Json | None) -> None:
         earlier = self.policy_bodies.get(name)
@@ -286,7 +286,7 @@ class Fleet:
         if name in self.nodes and earlier and earlier.clock_skew != observed.clock_skew:
             self.touch(name)
         if (earlier.clock_skew if earlier else timedelta(0)) != observed.clock_skew:
-            self._sight(name, None)
+            self._note_shared_faults(name, None)
 
     def forget_lease(self, name: str) -> None:
         self.leases.pop(name, None)
@@ -365,7 +365,7 @@ class Fleet:
         packed = self.healths.get(name)
         health, unreadable = health_of(packed) if packed else (None, [])
         records = self.records_of(name)
-        active = next((record for record in records if not record.status.phase.closed), None)
+        active = next(iter(precedence.in_order(records, self.nodes.get(name))), None)
         # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.
         orphaned = active.status.policy if active and name not in self.nodes else None
         policy = self.policies.get(orphaned or self.policy_of.get(name, ""))

@@ -8,10 +8,9 @@ from datetime import datetime
 from gpumend.api.base import Json
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, read_remediation
 from gpumend.api.vocabulary import Phase
-from gpumend.plan import queries
+from gpumend.plan import precedence, remediations
 from gpumend.plan.budget import failed_in_a_row
 from gpumend.plan.lemons import Entry, HardwareHistory, Slots
-from gpumend.plan.node import ladder, records
 from gpumend.plan.node.drain import workloads
 from gpumend.plan.steps import STEPS, Start
 
@@ -64,15 +63,15 @@ class History:
         self.hardware.put(name, Entry.of(record, _slots((body.get("status") or {}).get("baseline"))))
         if status.admitted_at:
             self.admitted[name] = (policy, status.admitted_at)
-        if status.admitted_at and queries.only_restarts(status):
+        if status.admitted_at and remediations.only_restarts(status):
             self.only_restarts.add(name)
         if status.continues:
             self._continues[name] = status.continues
-        if records.left_unfinished(status):
-            self._unfinished[name] = ladder.uuids(read_remediation(body))
-        if not status.faults or queries.is_drill(status) or record.spec.planned:
+        if precedence.left_unfinished(status):
+            self._unfinished[name] = remediations.uuids(read_remediation(body).status)
+        if not status.faults or remediations.is_drill(status) or record.spec.planned:
             return
-        cured = status.phase is Phase.SUCCEEDED and queries.hardware_step_had(status, Outcome.SUCCEEDED)
+        cured = status.phase is Phase.SUCCEEDED and remediations.hardware_step_had(status, Outcome.SUCCEEDED)
         if status.failed_at:
             self._failures[name] = (policy, status.failed_at, record.spec.node_name)
         elif cured and status.finished_at:
@@ -94,7 +93,7 @@ class History:
         restart = next((step for step in evictions if step.outcome is not Outcome.SKIPPED), None)
         if restart is None:
             return
-        began = min(restart.started_at, *(queries.recorded_start(status, fault) for fault in status.faults))
+        began = min(restart.started_at, *(remediations.recorded_start(status, fault) for fault in status.faults))
         evicted = (pod for pod in status.evicted_pods if pod.gpus)
         self._workloads[name] = {workloads.key(pod.namespace, pod.owner) for pod in evicted if pod.owner}
         for workload in self._workloads[name]:

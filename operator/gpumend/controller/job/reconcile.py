@@ -188,6 +188,7 @@ class JobReconciler:
     def _hand_over(self, tracked: TrackedJob, decision: JobDecision) -> None:
         """Wakes the nodes whose stuck faults have passed to the node planner, or back."""
         changed, tracked.left_to_nodes = tracked.left_to_nodes ^ decision.left_to_nodes, decision.left_to_nodes
+        tracked.judged = True
         for node, _ in changed:
             self._fleet.touch(node)
 

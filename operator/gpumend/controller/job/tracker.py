@@ -36,6 +36,7 @@ class TrackedJob:
     rounds: Mapping[str, QueryRound] = field(default_factory=dict)
     refusals: dict[str, Refusal] = field(default_factory=dict)
     left_to_nodes: frozenset[tuple[str, str]] = frozenset()
+    judged: bool = False
     stuck: frozenset[tuple[str, str]] = frozenset()
     """Its stuck faults and its stalled pods, each with its node."""
     stuck_changed_at: datetime | None = None
@@ -137,6 +138,12 @@ class JobTracker:
             return frozenset()
         look = self._looks.get(snapshot.name)
         return frozenset(fault.id for fault in stuck if look is None or self._is_a_jobs(snapshot, look, fault.id))
+
+    def has_judged(self, snapshot: NodeSnapshot) -> bool:
+        """Whether the node's pods, and the jobs among them, have been looked at since this replica took over."""
+        look = self._looks.get(snapshot.name)
+        jobs = (self.jobs.get(key) for key in (look.jobs.values() if look else ()))
+        return look is not None and all(job and job.judged for job in jobs)
 
     def _is_a_jobs(self, snapshot: NodeSnapshot, look: _Look, fault: str) -> bool:
         if fault not in look.stuck:

@@ -48,7 +48,7 @@ def health_condition_patch(status: HealthStatus, healthy: Condition, now: dateti
 
 def new_record(node: str, action: actions.CreateRecord) -> Json:
     """The GpuRemediation that the operator creates for a fault or for planned work."""
-    spec: Json = {"nodeName": node, "trigger": "Fault"}
+    spec: Json = {"nodeName": node, "trigger": "Planned" if action.planned else "Fault"}
     if action.planned:
         spec["planned"] = action.planned.wire()
     return {
@@ -152,8 +152,7 @@ class Executor:
 
     async def _write_status(self, action: actions.WriteStatus) -> None:
         record = action.record
-        # A new record has no phase stored, though the model shows it as Pending.
-        patch = {"status": {**merge_diff(record.status.wire(), action.status.wire()), "phase": action.status.phase}}
+        patch = {"status": record.status.patch_to(action.status)}
         body = await self._api.patch(
             REMEDIATIONS, record.name, patch, subresource="status", if_version=record.metadata.resource_version
         )

@@ -120,17 +120,17 @@ class Remediators:
         await self._api.create(await self._collection(template.api_version, kind, template.namespace), body)
 
     async def stop(self, action: StopExternal) -> None:
-        made, errand = action.external, action.errand
-        if errand is None:
+        made, child = action.external, action.child
+        if child is None:
             name = f"node-{action.record.spec.node_name}"
             lease = await self._api.get(MEDIK8S_LEASES, name)
             if lease and lease["spec"].get("holderIdentity") == keys.APP_NAME:
                 await self._api.delete(MEDIK8S_LEASES, name, uid=lease["metadata"]["uid"])
             return
         where = await self._collection(made.api_version, made.kind, made.namespace)
-        if not (errand.succeeded or errand.timed_out):
+        if not (child.succeeded or child.timed_out):
             await self._api.patch(
-                where, errand.name, {"metadata": {"annotations": {TIMED_OUT: timestamp(self._api.now())}}}
+                where, child.name, {"metadata": {"annotations": {TIMED_OUT: timestamp(self._api.now())}}}
             )
         if action.delete:
-            await self._api.delete(where, errand.name, uid=errand.uid)
+            await self._api.delete(where, child.name, uid=child.uid)

@@ -1,7 +1,6 @@
 """One pass over one node: read, decide, reserve budget, act."""
 
 import asyncio
-import heapq
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -59,9 +58,8 @@ class Reconciler:
         events: Events,
         tell: Callable[[Notice], None],
         may_act: Callable[[], bool],
-        jobs: JobTracker | None = None,
+        jobs: JobTracker,
     ) -> None:
-        """Without `jobs`, every stuck GPU is its own node's business."""
         self._jobs = jobs
         self._api, self._fleet, self._queue, self._events = api, fleet, queue, events
         self._tell, self._may_act = tell, may_act
@@ -118,8 +116,8 @@ class Reconciler:
 
         if snapshot.node and not snapshot.node.hold and any(isinstance(action, PatchNode) for action in todo):
             self._queue.cordoned()
-        elif self._jobs:
-            waits += await self._look_for_jobs(self._jobs, snapshot)
+        else:
+            waits += await self._look_for_jobs(snapshot)
         if snapshot.health and snapshot.policy and not snapshot.job_faults:
             self._events.on_slow_pods(name, snapshot.health.status)
         if not self._fleet.has_open_record(name):
@@ -129,10 +127,10 @@ class Reconciler:
 
     # Reading and deciding
 
-    def _view(self, name: str, details: OnDemandState | None = None, *, fresh: bool = False) -> NodeSnapshot:
+    def _snapshot(self, name: str, details: OnDemandState | None = None, *, fresh: bool = False) -> NodeSnapshot:
         snapshot = self._fleet.snapshot(name, self._api.now(), details, fresh=fresh)
-        if self._jobs and (job_faults := self._jobs.job_faults(snapshot)):
-            snapshot = replace(snapshot, job_faults=job_faults)
+        if job_faults := self._jobs.job_faults(snapshot):
+            snapshot = replace(snapshot, job_faults=job_faults, jobs_judged=self._jobs.has_judged(snapshot))
         failure = self._failures.get(name)
         return replace(snapshot, refused=failure.message) if failure and failure.persistent else snapshot
 
@@ -163,17 +161,17 @@ class Reconciler:
     async def _decide(self, name: str) -> tuple[NodeSnapshot, Decision]:
         """Decides, and reads more for as long as the planner asks for it.
 
-        There is no await between the last view and the return, so the budget in that view still stands.
+        There is no await between the last snapshot and the return, so the budget in that snapshot still stands.
         """
-        fleet, snapshot = self._fleet, self._view(name)
+        fleet, snapshot = self._fleet, self._snapshot(name)
         # The periodic listing of Leases may be behind, but a cordon does not wait to find out.
         urgent = fleet.priority(name) is Priority.CORDON and not fleet.has_open_record(name)
         if snapshot.agent is not AgentLiveness.LIVE and snapshot.health and not urgent:
             await self._read_lease(name)
-            snapshot = self._view(name)
-        if self._jobs and not urgent and _has_stuck_gpu(snapshot):
+            snapshot = self._snapshot(name)
+        if not urgent and _has_stuck_gpu(snapshot):
             await self._jobs.look_at(snapshot)
-            snapshot = self._view(name)
+            snapshot = self._snapshot(name)
         if name in self._failures:
             decision = Decision(needs_fresh=True)  # It is not known what was written.
         elif self._details.watching(name):
@@ -184,10 +182,10 @@ class Reconciler:
             fresh = snapshot.fresh or decision.needs_fresh
             if decision.needs_fresh:
                 await self._refresh(snapshot)
-                snapshot = self._view(name)
+                snapshot = self._snapshot(name)
             wants_details = decision.needs_details or (snapshot.records and name not in self._failures)
             details = await self._details.read(snapshot, fresh=fresh) if wants_details else None
-            snapshot = self._view(name, details, fresh=fresh)
+            snapshot = self._snapshot(name, details, fresh=fresh)
             decision = decide(snapshot)
         return snapshot, decision
 
@@ -197,18 +195,12 @@ class Reconciler:
         """Enters what the node uses of the budget, and wakes the most urgent queued nodes if that made room."""
         ledger = self._fleet.ledger
         earlier = ledger.claims.get(name)
-        policy = self._fleet.policies.get(earlier.policy) if earlier else None
-        if not ledger.enter(name, claim) or policy is None or not ledger.anyone_waits(policy.name):
-            return
-        usage = self._fleet.budget_usage(policy, self._api.now())
-        claims = [(other.urgency, node, other) for node, other in ledger.claims.items() if other.policy == policy.name]
-        queues = []
-        if usage.cordoned < usage.allowed.cordoned:
-            queues.append([(urgency, node) for urgency, node, other in claims if other.wants_cordon])
-        if usage.repairing < usage.allowed.repairing:
-            queues.append([(urgency, node) for urgency, node, other in claims if other.wants_repair])
-        for queue in queues:
-            for _, node in heapq.nsmallest(WOKEN_AT_ONCE, queue, key=lambda entry: entry[0]):
+        displaces = claim if claim and claim.waits_for and ledger.anyone_can_give_way(claim.policy) else None
+        concerned = earlier or displaces
+        policy = self._fleet.policies.get(concerned.policy) if concerned else None
+        if ledger.enter(name, claim) and policy and ledger.anyone_waits(policy.name):
+            usage = self._fleet.budget_usage(policy, self._api.now())
+            for node in ledger.next_to_move(policy.name, usage, WOKEN_AT_ONCE):
                 self._fleet.touch(node)
 
     def _puts_off(self, name: str, action: Action) -> bool:
@@ -230,7 +222,7 @@ class Reconciler:
             if not self._may_act():
                 return False
             try:
-                if self._jobs and isinstance(action, Evict):
+                if isinstance(action, Evict):
                     await mark_peers(self._api, self._jobs, action.pods, self._may_act)
                 await self._executor.run(snapshot, action)
             except Exception as error:
@@ -255,16 +247,16 @@ class Reconciler:
             self._tell_without_record(snapshot, failure)
         return [failure.backoff]
 
-    async def _look_for_jobs(self, jobs: JobTracker, snapshot: NodeSnapshot) -> list[float]:
+    async def _look_for_jobs(self, snapshot: NodeSnapshot) -> list[float]:
         """Finds the jobs that a fault lies under. That comes after the cordon, and never holds up a repair."""
         try:
-            await jobs.look_at(snapshot)
+            await self._jobs.look_at(snapshot)
         except ApiError as error:
             log.warning("%s: cannot look for jobs: %s", snapshot.name, error, extra={"node": snapshot.name})
             return [LOOK_FOR_JOBS_AGAIN]
-        if jobs.job_faults(snapshot) != snapshot.job_faults:
+        if self._jobs.job_faults(snapshot) != snapshot.job_faults:
             return [0]
-        return [LOOK_FOR_JOBS_AGAIN] if jobs.needs_another_look(snapshot) else []
+        return [LOOK_FOR_JOBS_AGAIN] if self._jobs.needs_another_look(snapshot) else []
 
     def _waits(self, name: str, decision: Decision, done: Sequence[Action], *, put_off: bool) -> list[float]:
         """The seconds after which each reason to look again falls due."""
@@ -292,7 +284,7 @@ class Reconciler:
     def _clear_failure(self, name: str, claim: BudgetClaim | None, done: Sequence[Action]) -> None:
         """Ends a run of failures after a good pass. A queued node's run goes on if its next try fails too."""
         failure = self._failures.pop(name, None) or self._untried.pop(name, None)
-        queued = claim is not None and (claim.wants_cordon or claim.wants_repair)
+        queued = claim is not None and claim.waits_for is not None
         if failure and queued and failure.still_stands(done, self._api.now()):
             self._untried[name] = failure
 
@@ -311,7 +303,7 @@ class Reconciler:
 
     async def _report(self, name: str, failure: Failure) -> None:
         """Gives the node's budget back, and says on the Node and in its record what keeps failing."""
-        snapshot = self._view(name)
+        snapshot = self._snapshot(name)
         decision = report_refusal(snapshot)
         self._claim(name, decision.claim)
         for action in decision.actions:

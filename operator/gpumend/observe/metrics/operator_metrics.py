@@ -22,7 +22,7 @@ from gpumend.api.verdict import PREEXISTING
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
 from gpumend.observe.metrics import job_metrics, lemon_metrics, planned_metrics, series
-from gpumend.plan import queries
+from gpumend.plan import remediations
 from gpumend.plan.budget import BudgetUsage, Ledger
 from gpumend.plan.expect import Census
 from gpumend.plan.node.output.events import CORDONED, FAULT_FOUND, Notice
@@ -256,8 +256,8 @@ class RepairMetrics:
         if notice.reason == FAULT_FOUND:
             if notice.fault and notice.fault in real:
                 self._faults.labels(notice.fault.kind).inc()
-        elif notice.reason == CORDONED and real and status.cordoned_at and not queries.only_stuck(status):
-            began = min(queries.recorded_start(status, fault) for fault in real)
+        elif notice.reason == CORDONED and real and status.cordoned_at and not remediations.only_stuck(status):
+            began = min(remediations.recorded_start(status, fault) for fault in real)
             self._to_cordon.observe(max(0, (status.cordoned_at - began).total_seconds()))
         elif notice.reason in _ENDINGS and not _ended_before(status):
             self._count_ending(status)

@@ -12,7 +12,7 @@ from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase
 from gpumend.observe import stuck
 from gpumend.observe.text import counted, plain, some
-from gpumend.plan import queries, shared
+from gpumend.plan import remediations, shared
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
@@ -136,14 +136,14 @@ def _is_routine(notice: Notice, work: PlannedWork) -> bool:
 
 def items(notice: Notice) -> list[Item]:
     status, node = notice.record.status, notice.record.spec.node_name
-    if (work := queries.planned_work(notice.record)) and _is_routine(notice, work):
+    if (work := remediations.planned_work(notice.record)) and _is_routine(notice, work):
         return []
     returned = notice.reason == Phase.CANCELLED and status.cordoned_at is not None
     if not (notice.needs_person or returned or notice.reason in _WORTH_SENDING):
         return []
     text = notice.message if notice.reason in _NAME_THE_FAULT else f"{status.summary}: {notice.message}"
     about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
-    if not queries.only_stuck(status) or about_the_node:
+    if not remediations.only_stuck(status) or about_the_node:
         return [Item(node, notice.reason, inert(text), notice.needs_person, incident=_possible_incident(notice))]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
@@ -167,7 +167,7 @@ def job_item(notice: JobNotice) -> Item:
 def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
     """For a repair that is over: its node, its workloads, and the subjects that were `mentioned` on its way."""
     status = notice.record.status
-    workloads = stuck.workloads(status) if queries.only_stuck(status) else []
+    workloads = stuck.workloads(status) if remediations.only_stuck(status) else []
     subjects = {notice.record.spec.node_name, *workloads, *mentioned}
     return [Item(subject, notice.reason, inert(notice.message), resolved=True) for subject in sorted(subjects)]
 

@@ -19,7 +19,7 @@ from gpumend.api.whole_node import SharedIncident
 from gpumend.observe.metrics import series
 from gpumend.observe.notify import deliver, digest, pagerduty
 from gpumend.observe.notify.digest import Item
-from gpumend.plan import queries
+from gpumend.plan import remediations
 from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import Notice
@@ -154,7 +154,7 @@ class Notifier:
 
     def _note_alerts(self, notice: Notice, items: list[Item]) -> None:
         node = notice.record.spec.node_name
-        work = queries.planned_work(notice.record)
+        work = remediations.planned_work(notice.record)
         if work and work.cause == "Schedule" and not (items or node in self._mentioned):
             return
         if notice.reason in (Phase.SUCCEEDED, Phase.CANCELLED):

@@ -9,7 +9,6 @@ from gpumend.api.base import span
 from gpumend.api.incident import IncidentPhase, IncidentStatus, Restart
 from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
-from gpumend.api.vocabulary import Mode
 from gpumend.plan.job import gates, rounds, timers
 from gpumend.plan.job.evidence import Finding, Unjudged
 from gpumend.plan.job.members import Membership
@@ -45,10 +44,8 @@ def _refusal(job: Membership, status: IncidentStatus, asked: list[Member]) -> Wa
         return None
     refusal = job.snapshot.refusals[refused[0].pod.uid]
     earlier = status.waiting if status.waiting and status.waiting.reason == WaitReason.EVICTION_REFUSED else None
-    patience = min(span(policy.drain.blocked_after) for policy in gates.policies(job))
-    overdue = earlier is not None and earlier.since is not None and job.snapshot.now >= earlier.since + patience
     message = earlier.message if earlier else f"cannot evict {refused[0].pod.name}: {refusal.message}"
-    return Wait(reason=WaitReason.EVICTION_REFUSED, message=message, needs_person=overdue or not refusal.by_budget)
+    return Wait(reason=WaitReason.EVICTION_REFUSED, message=message, needs_person=not refusal.by_budget)
 
 
 def _leaving(job: Membership, old: list[Member]) -> Wait:
@@ -130,7 +127,7 @@ def carry_on(
         return _finished(job, status, message, begun=begun), [], None
     if not isinstance(finding, Finding) or asked is None:
         return status, [], asked
-    if wait := gates.blocking_reason(job) or (gates.observing() if gates.mode(job) is Mode.OBSERVE else None):
+    if wait := gates.blocking_reason(job):
         return status.replace(waiting=wait), [], asked
     if (wait := _holds_up(finding, running)) and (begun or wait.reason == WaitReason.CANNOT_TELL):
         return status.replace(waiting=wait), [], asked

@@ -17,7 +17,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.ranks import RankState, Stall
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
-from gpumend.plan import queries, shared
+from gpumend.plan import queries, remediations, shared
 from gpumend.plan.job.grouping import JobRef, Lineage, hosts_work_of_others, meant_to_end
 from gpumend.plan.job.retries import Controllers
 from gpumend.plan.job.verdict import Rank
@@ -220,7 +220,7 @@ def _hardware(fault: Fault, snapshot: NodeSnapshot) -> HardwareFault | None:
     return HardwareFault(
         NodeFault(node=snapshot.name, id=fault.id, first_seen=fault.first_seen, title=fault.title, severity=severity),
         pci=fault.pci if fault.is_gpu else None,
-        began=min(queries.began(fault, snapshot.now, snapshot.clock_skew), snapshot.now),
+        began=min(remediations.began(fault, snapshot.now, snapshot.clock_skew), snapshot.now),
         acted_on=mode is not Mode.OBSERVE and not queries.needs_recheck(fault, snapshot),
     )
 
@@ -250,10 +250,10 @@ def summarize_node(snapshot: NodeSnapshot) -> MemberNode:
         pause=node_pause(snapshot.node.annotations, snapshot.now) if snapshot.node else None,
         has_agent=agent is not None and snapshot.agent_answers,
         had_agent=agent is not None,
-        answers_queries=agent is not None and Feature.ACTIVITY in (agent.features or ()),
+        answers_queries=agent is not None,
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
         stuck=tuple(
-            StuckGpu(f.id, f.pci, queries.began(f, snapshot.now, snapshot.clock_skew), _mode(f, snapshot))
+            StuckGpu(f.id, f.pci, remediations.began(f, snapshot.now, snapshot.clock_skew), _mode(f, snapshot))
             for f in stuck
         ),
         stalls={uid: PodStall.of(uid, stall, snapshot) for uid, stall in stalls.items() if stall.ranks},

@@ -12,14 +12,14 @@ from gpumend.plan.job import gates, groups
 from gpumend.plan.job.evidence import Finding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.retries import restart_warning
+from gpumend.plan.waits import LONGEST_WAIT, wait_type
 
-LONGEST_WAIT = timedelta(days=1)
+LONGEST_HANG = timedelta(days=1)
 """A job that has been hung for this long asks for a person, unless it is only to be reported."""
 _REASONS: dict[str | None, IncidentReason] = {
     Verdict.WORKING: IncidentReason.WORKING,
     Verdict.IDLE: IncidentReason.IDLE,
 }
-_ONLY_REPORTED = (WaitReason.OBSERVING, WaitReason.WORKLOAD_PROTECTED, WaitReason.NO_POLICY, WaitReason.IDLE)
 
 
 def count_members(job: Membership, finding: Finding | None = None) -> Members:
@@ -85,12 +85,11 @@ def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wa
     if wait is None:
         return None
     since = earlier.since if earlier and earlier.since and earlier.reason == wait.reason else now
-    overdue = (
-        (status.hung_since or status.restart)
-        and wait.reason not in _ONLY_REPORTED
-        and now - (status.started_at or now) >= LONGEST_WAIT
-    )
-    return wait.replace(since=since, needs_person=wait.needs_person or bool(overdue))
+    row, lasted = wait_type(wait.reason), now - (status.started_at or now)
+    hung = (status.hung_since or status.restart) and not row.only_reported
+    overdue = lasted >= (LONGEST_HANG if hung else span(LONGEST_WAIT))
+    overdue = overdue or now - since >= min(map(row.patience, gates.policies(job)))
+    return wait.replace(since=since, needs_person=wait.needs_person or overdue)
 
 
 def _conditions(status: IncidentStatus, wait: Wait | None, generation: int) -> list[Condition]:

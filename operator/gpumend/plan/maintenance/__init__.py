@@ -1,1 +1,1 @@
-"""Planned work across the fleet: whose turn it is. `plan.node.planned` takes one node through its turn."""
+"""Planned work across the fleet: whose turn it is. `plan.node` takes one node through its turn."""

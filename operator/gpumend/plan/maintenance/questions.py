@@ -3,22 +3,16 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gpumend.api.maintenance import GpuMaintenance, PlannedStep, PlannedWork
+from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
-from gpumend.api.vocabulary import Feature, OrderAction, Phase
-from gpumend.plan import other_controllers, queries
+from gpumend.api.vocabulary import CheckName, Feature, OrderAction, Phase
+from gpumend.plan import other_controllers, precedence, queries
 from gpumend.plan.job import grouping
 from gpumend.plan.snapshot import NodeSnapshot
 
 NEW_WORK_WITHIN = timedelta(minutes=1)
 """A pod that has waited longer than this beside an idle node evidently cannot use that node."""
-
-
-def maintenance_of(work: PlannedWork, snapshot: NodeSnapshot) -> GpuMaintenance | None:
-    """The GpuMaintenance that asked for this work, unless it has been deleted."""
-    found = snapshot.maintenances.get(work.maintenance or "")
-    return found if found and found.metadata.uid == work.maintenance_uid else None
 
 
 def has_startup_taint(snapshot: NodeSnapshot) -> bool:
@@ -50,6 +44,9 @@ def cannot_test(snapshot: NodeSnapshot) -> str | None:
         return "the node's agent has no load test, or has it switched off"
     if any(gpu.mig_enabled for gpu in snapshot.health.status.gpus):
         return "the load test cannot run while MIG is on"
+    for fault, _ in queries.forced_faults(snapshot):
+        if fault.check == CheckName.LOAD_TEST:
+            return f"a person has accepted {fault.title}, which it would only report again"
     return None
 
 
@@ -63,12 +60,17 @@ def obstacle(snapshot: NodeSnapshot, step: PlannedStep) -> Obstacle | None:
     """Why a node cannot have its turn now."""
     if snapshot.node is None or snapshot.policy is None:
         return Obstacle("no policy selects it", needs_person=True)
-    if record := queries.active_record(snapshot):
-        quarantined = record.status.phase is Phase.QUARANTINED
-        return Obstacle("it is quarantined" if quarantined else f"GpuRemediation {record.name} has it", quarantined)
-    if snapshot.node.hold or queries.responses(snapshot):
+    rank, record = precedence.rank_of_step(step), queries.active_record(snapshot)
+    if record and not precedence.admits(rank, record):
+        if record.status.phase is Phase.QUARANTINED:
+            return Obstacle("it is quarantined", needs_person=True)
+        wait = record.status.waiting
+        return Obstacle(f"GpuRemediation {record.name} has it", needs_person=bool(wait and wait.needs_person))
+    # Whether a stuck workload goes first depends on its pods, which the node's own turn looks at.
+    faulty = rank is not precedence.Rank.HOLD and any(not each.stuck for each in queries.responses(snapshot))
+    if faulty or (record is None and (snapshot.node.hold or snapshot.unfinished)):
         return Obstacle("a fault goes first")
-    if has_startup_taint(snapshot):
+    if has_startup_taint(snapshot) and rank is not precedence.Rank.HOLD:
         return Obstacle("it has not passed its test as a new node")
     if node_pause(snapshot.node.annotations, snapshot.now):
         return Obstacle("it is paused")

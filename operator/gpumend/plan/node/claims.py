@@ -1,13 +1,14 @@
-"""What a node uses of its policy's budget."""
+"""What a node uses of its policy's budget, and what it has to wait for."""
 
 from dataclasses import replace
 
-from gpumend.api.remediation import WaitReason
-from gpumend.api.vocabulary import OrderAction, Phase
-from gpumend.plan import queries
-from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.api.remediation import Wait, WaitReason
+from gpumend.api.vocabulary import OrderAction, Phase, Severity, StepKind
+from gpumend.plan import precedence, queries, remediations
+from gpumend.plan.budget import BudgetClaim, Shortage, SlotRequest, Urgency
 from gpumend.plan.node import gates
-from gpumend.plan.node.output import cordon
+from gpumend.plan.node.drain import scope
+from gpumend.plan.node.drain.pods import PodVerdicts
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
@@ -15,46 +16,110 @@ from gpumend.plan.transitions import HOLDING
 
 _CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER)
 
+# Asking for the budget
 
-def _claim_of_planned(repair: Repair) -> BudgetClaim:
-    """Planned work takes a repair slot for its drain and its step, and nothing of the cordon budget."""
-    snapshot, status = repair.snapshot, repair.status
-    reason = status.waiting.reason if status.waiting else None
-    stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
-    # An idle node is cordoned only when a slot is free, and keeps that slot on its way to Draining.
-    reserved = repair.record.status.phase is Phase.PENDING and status.phase is Phase.WAITING and reason is None
-    reserved = reserved and repair.planned_rung is not None and gates.repair_slot(repair) is None
-    return BudgetClaim(
-        policy=snapshot.policy.name if snapshot.policy else status.policy or "",
-        held=cordon.passes_hold_on(repair),
-        repairing=reserved or status.phase is Phase.DRAINING or (repair.running is not None and not stalled),
-        control_plane=bool(snapshot.node and snapshot.node.control_plane),
-        wants_cordon=reason == WaitReason.CORDON_BUDGET,
-        wants_repair=reason == WaitReason.REPAIR_BUDGET,
-        urgency=Urgency.PLANNED if reason == WaitReason.REPAIR_BUDGET else Urgency.CRITICAL,
+
+def _evicts_working_pod(repair: Repair, verdicts: PodVerdicts) -> bool:
+    lost = [each.fault.pci for each in repair.purpose.addressed if queries.is_dead(each) or each.blames_workload]
+    victims = scope.on_gpus(repair, [] if None in lost else list(filter(None, lost)), cautious=False) if lost else []
+    return any(pod not in victims for pod in verdicts.evict)
+
+
+def _slot_request(repair: Repair, verdicts: PodVerdicts | None = None) -> SlotRequest:
+    node, purpose = repair.snapshot.node, repair.purpose
+    restart = purpose.urgency is Urgency.WORKLOAD
+    return SlotRequest(
+        # A workload's node was cordoned on the promise of a slot, and does not lose it to a later arrival.
+        urgency=Urgency.CRITICAL if restart and repair.held else purpose.urgency,
+        first=purpose.repairs and repair.status.admitted_at is None,
+        control_plane=bool(node and node.control_plane),
+        restart=restart,
+        evicts=verdicts is not None and _evicts_working_pod(repair, verdicts),
     )
 
 
+def slot_wait(repair: Repair, verdicts: PodVerdicts | None = None) -> Wait | None:
+    """The wait for a repair slot. Without `verdicts`, it is that of a node that has no working pod to evict."""
+    return repair.snapshot.budget.refuse_slot(_slot_request(repair, verdicts))
+
+
+def _cordon_urgency(repair: Repair) -> Urgency:
+    """Planned work asks for the cordon budget only on behalf of the repair that is to take its node over."""
+    if repair.purpose.repairs:
+        return repair.purpose.urgency
+    severities = {response.severity for response in repair.faults.present if not (response.stuck or response.withdrawn)}
+    return Urgency.DEGRADED if severities == {Severity.DEGRADED} else Urgency.CRITICAL
+
+
+def cordon_wait(repair: Repair) -> Wait | None:
+    """The wait for a place in `budget.maxCordoned`."""
+    wait = repair.snapshot.budget.refuse_cordon(_cordon_urgency(repair))
+    # A shared incident raises one alert, and its members none.
+    return wait.replace(needs_person=False) if wait and repair.snapshot.shared_incidents else wait
+
+
+def _may_give_cordon_back(repair: Repair) -> bool:
+    purpose = repair.purpose
+    if not (purpose.repairs and precedence.may_give_cordon_back(repair.status, purpose.urgency)):
+        return False
+    return repair.faults.remain and not (repair.release or repair.order_in_flight or gates.blocking_reason(repair))
+
+
+def must_give_cordon_back(repair: Repair) -> bool:
+    """Whether a Critical fault needs this node's place in `budget.maxCordoned`."""
+    return repair.snapshot.budget.needs_cordon_back and _may_give_cordon_back(repair)
+
+
+def gave_way_wait() -> Wait:
+    return Wait(
+        reason=WaitReason.CORDON_BUDGET, message="uncordoned, so that a node with a Critical fault can be cordoned"
+    )
+
+
+# What is claimed
+
+
+def _shortage(repair: Repair, reason: str | None) -> Shortage | None:
+    """What a queued node lacks. It holds up those behind it only in the queue for that."""
+    budget = repair.snapshot.budget
+    if reason != WaitReason.REPAIR_BUDGET:
+        return Shortage.CORDON if reason == WaitReason.CORDON_BUDGET else None
+    if repair.purpose.repairs and repair.status.phase is Phase.PENDING and cordon_wait(repair):
+        return Shortage.CORDON
+    return budget.shortage(_slot_request(repair)) or (Shortage.DRAIN if budget.draining else Shortage.SLOT)
+
+
+def _slot_is_reserved(repair: Repair) -> bool:
+    """A workload's node, and an idle one for planned work, is cordoned only when a slot is free, and keeps that."""
+    status, purpose = repair.status, repair.purpose
+    if status.phase is not Phase.WAITING or status.waiting:
+        return False
+    if purpose.repairs:
+        return purpose.urgency is Urgency.WORKLOAD
+    return repair.record.status.phase is Phase.PENDING and bool(purpose.ladder) and slot_wait(repair) is None
+
+
 def claim_of(repair: Repair) -> BudgetClaim:
-    """What the node uses, or waits for, with this status."""
-    if repair.planned:
-        return _claim_of_planned(repair)
+    """What the node uses, or waits for, with this status. Planned work uses nothing of the cordon budget."""
     snapshot, status = repair.snapshot, repair.status
     reason = status.waiting.reason if status.waiting else None
-    held = snapshot.node is not None and status.phase in HOLDING
-    # A workload's node is cordoned only when a slot is free, and keeps that slot on its way to Draining.
-    reserved = status.phase is Phase.WAITING and reason is None and repair.urgency is Urgency.WORKLOAD
+    holding = snapshot.node is not None and status.phase in HOLDING
     stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
-    queued = reason in (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET)
+    repairing = _slot_is_reserved(repair) or status.phase is Phase.DRAINING or bool(repair.running and not stalled)
+    leaving_until = status.drain.pods_leaving_until if status.drain else None
+    shortage = _shortage(repair, reason)
     return BudgetClaim(
         policy=snapshot.policy.name if snapshot.policy else status.policy or "",
-        held=held,
-        quarantined=held and repair.was_quarantined,
-        repairing=reserved or status.phase is Phase.DRAINING or (repair.running is not None and not stalled),
+        held=(holding and repair.purpose.repairs) or repair.passes_hold_on,
+        quarantined=holding and repair.was_quarantined,
+        repairing=repairing,
+        draining=not repairing and leaving_until is not None and leaving_until > repair.now,
         control_plane=bool(snapshot.node and snapshot.node.control_plane),
-        wants_cordon=reason == WaitReason.CORDON_BUDGET,
-        wants_repair=reason == WaitReason.REPAIR_BUDGET,
-        urgency=repair.urgency if queued else Urgency.CRITICAL,
+        waits_for=shortage,
+        urgency=_cordon_urgency(repair)
+        if shortage is Shortage.CORDON or repair.passes_hold_on
+        else repair.purpose.urgency,
+        can_give_way=_may_give_cordon_back(repair),
     )
 
 
@@ -83,16 +148,16 @@ def stored_claim(snapshot: NodeSnapshot) -> BudgetClaim | None:
     record = queries.active_record(snapshot)
     claim = claim_of(Repair(snapshot, record, record.status)) if record else None
     # A cordon for planned work is none of the budget's.
-    hold = snapshot.node.hold if snapshot.node and not queries.planned_work(record) else None
+    hold = snapshot.node.hold if snapshot.node and not remediations.planned_work(record) else None
     if snapshot.node and hold and not (claim and claim.held):
         claim = BudgetClaim(
             policy=snapshot.policy.name if snapshot.policy else "",
             held=True,
-            quarantined=hold.tried is not None and STEPS[hold.tried].start is Start.HOLD,
+            quarantined=hold.tried is StepKind.QUARANTINE,
             repairing=snapshot.health is not None and snapshot.health.spec.order is not None,
             control_plane=snapshot.node.control_plane,
         )
     if claim and gave_budget_back(snapshot):
         held, repairing = hold is not None, claim.repairing and step_is_out(snapshot)
-        return replace(claim, held=held, blocked=held, repairing=repairing, wants_cordon=False, wants_repair=False)
+        return replace(claim, held=held, blocked=held, repairing=repairing, waits_for=None, can_give_way=False)
     return claim

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from gpumend.api.base import span
+from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedEnd, PlannedStep, PlannedWork
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
-from gpumend.api.vocabulary import Mode, OrderAction, Phase
-from gpumend.plan import queries
+from gpumend.api.vocabulary import Mode, OrderAction, Phase, StepKind
+from gpumend.plan import precedence, queries, remediations
 from gpumend.plan.actions import (
     Action,
     CreateRecord,
@@ -17,17 +19,17 @@ from gpumend.plan.actions import (
     WriteSpec,
     WriteStatus,
 )
-from gpumend.plan.budget import BudgetClaim, Urgency
+from gpumend.plan.budget import BudgetClaim, SlotRequest, Urgency
 from gpumend.plan.maintenance import questions
-from gpumend.plan.node import claims, phases, records
+from gpumend.plan.node import claims, records
+from gpumend.plan.node.facts import OnDemandStateNeeded
 from gpumend.plan.node.output import conditions, cordon
 from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.pending import observe
-from gpumend.plan.node.planned import phases as planned
-from gpumend.plan.node.planned.reasons import goes_before_new_node
-from gpumend.plan.node.repair import OnDemandStateNeeded, Repair
+from gpumend.plan.node.phases.story import move
+from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.transitions import HOLDING
 from gpumend.plan.triage import FaultResponse
@@ -42,26 +44,28 @@ _MOST_MOVES = 12
 def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
     """Whether this move has to be written before the next is thought of."""
     after = repair.status
-    if before.phase is Phase.PENDING and not repair.held and not cordon.stays_uncordoned(repair):
+    if before.phase is Phase.PENDING and not repair.held and not repair.stays_uncordoned:
         return True  # The cordon comes before anything else.
     if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
         return True  # One order is closed before the next is given.
-    return after.phase.closed
+    return after.phase.closed or (after.phase is Phase.PENDING and before.phase is not Phase.PENDING)
 
 
 def _advance(repair: Repair) -> Repair:
     """Takes a repair through as many phases as the facts allow."""
     if repair.status.started_at is None:
         repair = records.begin(repair)
+    if repair.status.wait_for_recovery:
+        repair = repair.replace(wait_for_recovery=None)  # Reading it has put the true values in place.
     if changed := records.unreadable(repair) or records.node_changed(repair):
         return changed
     for _ in range(_MOST_MOVES):
         before = repair.status
-        repair = planned.step(repair) if repair.planned else phases.step(repair)
+        repair = move(repair)
         at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
         if at_rest or _must_be_stored(before, repair):
             break
-    return recovery.join_incidents(repair)
+    return records.with_health_uid(recovery.join_incidents(repair))
 
 
 def _irreversible(action: Action) -> bool:
@@ -70,10 +74,13 @@ def _irreversible(action: Action) -> bool:
     return isinstance(action, DeleteNode | StartExternal)
 
 
-def _evicts_or_ends_hold(repair: Repair) -> bool:
-    before, after = repair.record.status, repair.status
-    hold_ends = before.in_maintenance_since is not None and before.phase is Phase.WAITING
-    return after.phase is not before.phase and (after.phase is Phase.DRAINING or hold_ends)
+def _rests_on_maintenance(repair: Repair) -> bool:
+    """A cache that lags may lack the GpuMaintenance, or still have the deadline that was taken off it."""
+    before, after, work = repair.record.status, repair.status, remediations.planned_work(repair.record)
+    if work is None or after.phase is before.phase:
+        return False
+    missing = work.maintenance is not None and repair.maintenance is None
+    return missing or after.phase is Phase.DRAINING or after.reason == PlannedEnd.CALLED_OFF
 
 
 def _needs_polling(repair: Repair, claim: BudgetClaim) -> bool:
@@ -106,8 +113,8 @@ def _waits_on_pods(repair: Repair) -> bool:
     status = repair.status
     if status.phase is Phase.WAITING:
         # Planned work follows a job's end at once, since its node stands idle from then on.
-        reasons = (WaitReason.PODS_LEAVING, WaitReason.JOBS_FINISHING) if repair.planned else (WaitReason.PODS_LEAVING,)
-        return status.waiting is not None and status.waiting.reason in reasons
+        reason = status.waiting.reason if status.waiting else None
+        return reason == WaitReason.PODS_LEAVING or (reason == WaitReason.JOBS_FINISHING and not repair.purpose.repairs)
     return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 
@@ -116,7 +123,18 @@ def _lost_its_slot(repair: Repair, claim: BudgetClaim) -> bool:
     snapshot = repair.snapshot
     if not (claim.repairing and claims.gave_budget_back(snapshot)) or claims.step_is_out(snapshot):
         return False
-    return snapshot.budget.refuse_repair(Urgency.CRITICAL, first=False, control_plane=claim.control_plane) is not None
+    return snapshot.budget.shortage(SlotRequest(Urgency.CRITICAL, control_plane=claim.control_plane)) is not None
+
+
+def _with_successor(repair: Repair, actions: list[Action]) -> list[Action]:
+    """The writes of a repair that was superseded. Its successor is provided for first, so a crash loses nothing."""
+    snapshot = repair.snapshot
+    newcomer = precedence.next_in_line(snapshot, repair.record) or precedence.next_in_line(snapshot, repair.current)
+    if newcomer is None:
+        # At once, or planned work could take the node again before the fault has a record.
+        return [*actions, CreateRecord(records.draft(snapshot).name)] if not repair.purpose.repairs else actions
+    status = precedence.inherited(repair.current, newcomer)
+    return actions if status == newcomer.status else [WriteStatus(newcomer, status), *actions]
 
 
 def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision, RemediationStatus]:
@@ -128,19 +146,19 @@ def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision,
     repair = conditions.with_conditions(advanced)
     status, exists = repair.status, bool(record.metadata.uid)
     cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
-    cordon_now = cordon_now and not cordon.stays_uncordoned(repair)
+    cordon_now = cordon_now and not repair.stays_uncordoned
     # A faulty node is cordoned even before its record exists. A workload's node is in no such hurry.
-    if cordon_now and (exists or repair.urgency is not Urgency.WORKLOAD):
+    if cordon_now and (exists or repair.purpose.urgency is not Urgency.WORKLOAD):
         actions: list[Action] = [PatchNode(cordon.node_patch(repair))]
     elif exists:
         actions = writes_for(repair)
+        if status.reason == PlannedEnd.SUPERSEDED:
+            actions = _with_successor(repair, actions)
     else:
         return Decision((CreateRecord(record.name),), claims.stored_claim(snapshot)), status
-    # A cache that lags may lack the GpuMaintenance, or still have the deadline that was taken off it.
-    rests_on_maintenance = repair.planned and (status.reason == PlannedEnd.CALLED_OFF or _evicts_or_ends_hold(repair))
-    # Or it may still show a stuck GPU that the end of its pod has freed.
-    rests_on_pod = cordon_now and repair.urgency is Urgency.WORKLOAD
-    if not snapshot.fresh and (rests_on_maintenance or rests_on_pod or any(map(_irreversible, actions))):
+    # A cache may still show a stuck GPU that the end of its pod has freed.
+    rests_on_pod = cordon_now and repair.purpose.urgency is Urgency.WORKLOAD
+    if not snapshot.fresh and (_rests_on_maintenance(repair) or rests_on_pod or any(map(_irreversible, actions))):
         return Decision(needs_fresh=True), status
     decision = Decision(
         tuple(actions),
@@ -148,52 +166,58 @@ def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision,
         wake_at=None if status.phase.closed else _wake_at(repair, claim),
         watch_pods=_waits_on_pods(repair),
         admitted=(record.name, status.admitted_at) if status.admitted_at else None,
-        restarts_workload=queries.only_restarts(status),
+        restarts_workload=remediations.only_restarts(status),
     )
     return decision, status
 
 
+def _is_same_episode(repair: Repair, joining: list[Fault]) -> bool:
+    """Whether faults belong to an Observed record: its own is still there, or it has a quarantine for these."""
+    status, ids = repair.status, {fault.id for fault in repair.status.faults}
+    if repair.faults.are_of_withdrawn_gpu or repair.record.unreadable:
+        return False
+    recent = status.finished_at is not None and repair.now < status.finished_at + span(
+        repair.policy.limits.resets_within
+    )
+    quarantined = status.rung is StepKind.QUARANTINE and recent and status.boot_id == repair.snapshot.boot_id
+    return repair.faults.remain or (quarantined and all(fault.id in ids for fault in joining))
+
+
 def _extend_observation(snapshot: NodeSnapshot, found: list[FaultResponse]) -> Decision | None:
-    """Adds faults to an Observed record whose own fault is still there: they are the same episode."""
-    joining = [t.fault for t in found if t.mode is Mode.OBSERVE and not (t.stuck or t.withdrawn)]
+    """Adds faults to the Observed record that they belong to, if there is one."""
+    joining = [each.fault for each in found if each.mode is Mode.OBSERVE and not (each.stuck or each.withdrawn)]
     observed = (record for record in snapshot.records if record.status.phase is Phase.OBSERVED)
     for record in observed if joining else ():
         repair = Repair(snapshot, record, record.status)
-        if repair.fault_remains and not (repair.is_for_withdrawn_gpu or record.unreadable):
-            repair = conditions.with_conditions(observe(repair.add_faults(joining)))
+        if _is_same_episode(repair, joining):
+            repair = conditions.with_conditions(recovery.join_incidents(observe(repair.add_faults(joining))))
             return Decision((WriteStatus(record, repair.status),))
     return None
 
 
-def _turn_away(snapshot: NodeSnapshot, record: GpuRemediation, active: GpuRemediation) -> Action:
-    message = f"GpuRemediation {active.name} has this node, and is {active.status.phase}"
-    repair = Repair(snapshot, record, record.status).end(Phase.CANCELLED, "AlreadyActive", message)
-    return WriteStatus(record, conditions.with_conditions(repair).status)
-
-
-def _hand_over(snapshot: NodeSnapshot, active: GpuRemediation, request: GpuRemediation) -> Decision:
-    """Ends a wait for recovery, and leaves the node cordoned for a person's request, which takes up its faults."""
-    message = f"GpuRemediation {request.name} was asked for"
-    repair = Repair(snapshot, active, active.status)
-    ended = conditions.with_conditions(repair.end(Phase.CANCELLED, "Superseded", message))
-    inherited = request.status.replace(
-        faults=[response.fault for response in repair.awaited], cordoned_at=active.status.cordoned_at
-    )
-    return Decision((WriteStatus(request, inherited), WriteStatus(active, ended.status)), claims.stored_claim(snapshot))
+def _for_others(snapshot: NodeSnapshot, active: GpuRemediation, others: list[GpuRemediation]) -> list[Action]:
+    """Tells the record that is next in line what it waits for, and ends any other."""
+    newcomer, actions = precedence.next_in_line(snapshot, active), list[Action]()
+    for record in others:
+        repair, message = Repair(snapshot, record, record.status), f"GpuRemediation {active.name} has this node"
+        if newcomer and record.name == newcomer.name:
+            repair = repair.wait(WaitReason.OTHER_REPAIR, f"{message}, and gives it up as soon as it can")
+        else:
+            repair = repair.end(Phase.CANCELLED, "AlreadyActive", f"{message}, and is {active.status.phase}")
+        if (status := conditions.with_conditions(repair).status) != record.status:
+            actions.append(WriteStatus(record, status))
+    return actions
 
 
 def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
     if still_open := queries.open_records(snapshot):
         active, *others = still_open
-        request = next((other for other in others if other.spec.trigger == "Request"), None)
-        if request and queries.yields_to_request(active) and active.status.phase is Phase.WAITING:
-            return _hand_over(snapshot, active, request), None
         decision, status = _carry_on(snapshot, active)
-        if queries.makes_way(active):
-            others = [other for other in others if other is not request]
-        turned_away = tuple(_turn_away(snapshot, other, active) for other in others)
-        return replace(decision, actions=decision.actions + turned_away), status
+        if others and not status.phase.closed:
+            told = _for_others(snapshot, active.replace(status=status), others)
+            decision = replace(decision, actions=(*decision.actions, *told))
+        return decision, status
     found = queries.responses(snapshot)
     if snapshot.node and snapshot.node.hold:
         # With no fault to show for it, this may be a cache that has not seen the release yet.
@@ -201,7 +225,7 @@ def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | N
             return Decision(needs_fresh=True), None
         return Decision((CreateRecord(records.draft(snapshot).name),), claims.stored_claim(snapshot)), None
     unfinished = bool(snapshot.unfinished and snapshot.node and snapshot.policy)
-    if questions.has_startup_taint(snapshot) and not (unfinished or any(map(goes_before_new_node, found))):
+    if questions.has_startup_taint(snapshot) and not (unfinished or any(map(precedence.goes_before_new_node, found))):
         work = PlannedWork(cause="NewNode", step=PlannedStep.TEST)
         return Decision((CreateRecord(records.draft(snapshot).name, work),)), None
     if not (found or unfinished):

@@ -5,19 +5,13 @@ from datetime import timedelta
 from gpumend.api.base import span
 from gpumend.api.remediation import GpuRemediation, Outcome, Step
 from gpumend.api.vocabulary import GpuState, StepKind
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node.drain import monitors, scope
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.steps import STEPS, Scope, Start
+from gpumend.plan.remediations import uuids
+from gpumend.plan.steps import ATTEMPTS, STEPS, Scope, Start
 
-ATTEMPTS = 3
-"""How many tries of one step may come to nothing before the node is quarantined. Arbitrary."""
 _MAY_HAVE_RUN = (Outcome.RUNNING, Outcome.SUCCEEDED, Outcome.FAILED, Outcome.INTERRUPTED)
-
-
-def uuids(record: GpuRemediation) -> set[str]:
-    """The GPUs that the machine had when this repair began."""
-    gpus = record.status.baseline.gpus if record.status.baseline else []
-    return {gpu.uuid for gpu in gpus if gpu.uuid}
 
 
 def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
@@ -26,41 +20,41 @@ def machine_history(repair: Repair, within: timedelta) -> list[GpuRemediation]:
     A cloud may reuse a node's name for another machine, and a replaced card starts the count again.
     Planned work counts against no limit.
     """
-    own = repair.record.replace(status=repair.status)
+    own = repair.current
     others = [record for record in repair.snapshot.records if record.name != own.name]
     since = repair.now - within
     for record in others:
         if record.spec.release and record.spec.release.replaced and record.status.answered:
             since = max(since, record.status.finished_at or since)
-    ours = uuids(own)
+    ours = uuids(own.status)
     history = []
     for record in (*others, own):
-        same_machine = not (ours and uuids(record)) or ours & uuids(record)
+        same_machine = not (ours and uuids(record.status)) or ours & uuids(record.status)
         if same_machine and (record is own or (record.status.finished_at or repair.now) > since):
             steps = [] if record.spec.planned else [step for step in record.status.steps if step.started_at > since]
             history.append(record.replace(status=record.status.replace(steps=steps)))
     return history
 
 
-def _earlier_runs(repair: Repair, rung: StepKind, within: timedelta) -> list[Step]:
-    steps = (step for record in machine_history(repair, within) for step in record.status.steps)
-    return [step for step in steps if step.rung is rung and step.outcome in _MAY_HAVE_RUN]
+def _earlier_runs(repair: Repair, step: StepKind, within: timedelta) -> list[Step]:
+    steps = (run for record in machine_history(repair, within) for run in record.status.steps)
+    return [run for run in steps if run.rung is step and run.outcome in _MAY_HAVE_RUN]
 
 
-def _over_limit(repair: Repair, rung: StepKind) -> str | None:
-    step_type = STEPS[rung]
-    if step_type.limit is None or repair.planned:
+def _over_limit(repair: Repair, step: StepKind) -> str | None:
+    step_type = STEPS[step]
+    if step_type.limit is None:
         return None
     limit, period = step_type.limit(repair.policy.limits)
-    runs = _earlier_runs(repair, rung, span(period))
+    runs = _earlier_runs(repair, step, span(period))
     # The count is that of the GPU in scope that has had the step most often.
-    addresses = scope.gpus_for(repair, rung) or ["", *(address for run in runs for address in run.gpus)]
+    addresses = scope.gpus_for(repair, step) or ["", *(address for run in runs for address in run.gpus)]
     done = max(sum(not run.gpus or address in run.gpus for run in runs) for address in addresses)
     return f"repeat limit: {done} in {period} already, and the policy allows {limit}" if done >= limit else None
 
 
-def _cannot_reset(repair: Repair, rung: StepKind) -> str | None:
-    covered = scope.gpus_for(repair, rung)
+def _cannot_reset(repair: Repair, step: StepKind) -> str | None:
+    covered = scope.gpus_for(repair, step)
     for gpu in repair.snapshot.health.status.gpus if repair.snapshot.health else []:
         if (not covered or gpu.pci in covered) and (gpu.resettable is False or gpu.state is GpuState.MISSING):
             return f"{gpu.pci} cannot be reset: {gpu.not_resettable_because or 'it is missing'}"
@@ -69,38 +63,53 @@ def _cannot_reset(repair: Repair, rung: StepKind) -> str | None:
     return None
 
 
-def cannot_work(repair: Repair, rung: StepKind) -> str | None:
+def cannot_work(repair: Repair, step: StepKind) -> str | None:
     """Why a step cannot be carried out on this node."""
-    step_type = STEPS[rung]
+    step_type = STEPS[step]
     agent = repair.snapshot.health.status.agent if repair.snapshot.health else None
     if agent and step_type.action and step_type.action not in agent.actions:
-        return f"the agent was installed without the {rung} action"
+        return f"the agent was installed without the {step} action"
     if step_type.scope is Scope.RESET_GROUP:
-        return _cannot_reset(repair, rung)
+        return _cannot_reset(repair, step)
     if step_type.start is Start.EXTERNAL_OBJECT:
         return repair.details.template_problem if repair.policy.escalation.external else "the policy names no template"
     return None
 
 
-def rungs_left(repair: Repair) -> list[StepKind]:
+def cannot_run(repair: Repair) -> str | None:
+    """Why planned work can never be done on this node as it is set up."""
+    step = repair.purpose.first_step
+    if step:
+        return cannot_work(repair, step)
+    return questions.cannot_test(repair.snapshot) if repair.purpose.is_test else None
+
+
+def _steps_left(repair: Repair) -> list[StepKind]:
     """The steps above the strongest one that has failed or was skipped."""
-    if repair.only_waits:
-        return list(repair.ladder)
+    if repair.purpose.only_waits:
+        return list(repair.purpose.ladder)
     steps = repair.status.steps
     passed = max((s.rung.rank for s in steps if s.outcome in (Outcome.FAILED, Outcome.SKIPPED)), default=-1)
     in_vain = [s for s in steps if s.outcome in (Outcome.NOT_RUN, Outcome.INTERRUPTED) and s.rung.rank > passed]
     if len(in_vain) >= ATTEMPTS:
         return [StepKind.QUARANTINE]  # A step that never ran is no reason to try a stronger one.
-    return [rung for rung in repair.ladder if rung.rank > passed] or [StepKind.QUARANTINE]
+    return [step for step in repair.purpose.ladder if step.rank > passed] or [StepKind.QUARANTINE]
 
 
-def climb(repair: Repair) -> tuple[Repair, StepKind]:
-    """The next step that can work, and the repair with the steps before it recorded as skipped."""
+def climb(repair: Repair) -> tuple[Repair, StepKind | None]:
+    """The next step that can work, and the repair with the steps before it recorded as skipped.
+
+    Planned work has one step, or none if it is a test or a hold.
+    """
+    if not repair.purpose.repairs:
+        return repair.replace(
+            plan=list(repair.purpose.ladder), rung=repair.purpose.first_step
+        ), repair.purpose.first_step
     while True:
-        plan = rungs_left(repair)
-        rung = plan[0]
-        reason = cannot_work(repair, rung) or _over_limit(repair, rung)
+        plan = _steps_left(repair)
+        step = plan[0]
+        reason = cannot_work(repair, step) or _over_limit(repair, step)
         if reason is None:
-            drain = repair.status.drain if rung is repair.status.rung else None
-            return repair.replace(plan=plan, rung=rung, drain=drain), rung
-        repair = repair.add_step(rung, Outcome.SKIPPED, reason)
+            drain = repair.status.drain if step is repair.status.rung else None
+            return repair.replace(plan=plan, rung=step, drain=drain), step
+        repair = repair.add_step(step, Outcome.SKIPPED, reason)

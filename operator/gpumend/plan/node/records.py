@@ -1,23 +1,22 @@
 """How a node's GpuRemediation begins, what becomes of it when its Node goes, and when it may be deleted."""
 
 import hashlib
-from datetime import datetime
+from dataclasses import replace
+from datetime import datetime, timedelta
 
 from gpumend.api.base import Meta, span
 from gpumend.api.hold import Hold
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
-from gpumend.api.vocabulary import Phase
-from gpumend.plan import lemons, queries
+from gpumend.api.vocabulary import Phase, Source, StepKind
+from gpumend.plan import lemons, precedence, queries, remediations
 from gpumend.plan.maintenance import schedule
-from gpumend.plan.node import ladder
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
 from gpumend.plan.snapshot import NodeSnapshot
-from gpumend.plan.steps import ORDERED, STEPS, End, Start
+from gpumend.plan.steps import ORDERED, End, Start
 
-NODE_GONE = "NodeGone"
 MOST_MINOR_RECORDS = 50
 """How many finished records a node keeps that count for no limit. A flapping probe could make any number."""
 
@@ -38,23 +37,17 @@ def draft(snapshot: NodeSnapshot) -> GpuRemediation:
     return GpuRemediation(metadata=Meta(name=name), spec=RemediationSpec(node_name=snapshot.name, trigger="Fault"))
 
 
-def left_unfinished(status: RemediationStatus) -> bool:
-    """Whether a repair ended only because its Node went, with the hardware still in doubt."""
-    hardware = bool(status.faults) and not (queries.only_stuck(status) or queries.is_drill(status))
-    return hardware and status.reason == NODE_GONE and status.cordoned_at is not None
-
-
 def _take_over(repair: Repair, hold: Hold) -> Repair:
     """Picks up where the deleted record of a node that is still held left off."""
     snapshot = repair.snapshot
     order = snapshot.health.spec.order if snapshot.health else None
-    running = next((rung for rung, action in ORDERED.items() if order and order.action is action), None)
+    running = next((kind for kind, action in ORDERED.items() if order and order.action is action), None)
     if hold.tried is None and running is None:
         return repair
     lost = "before its GpuRemediation was deleted"
-    repair = repair.add_faults(response.fault for response in repair.new_faults)
+    repair = repair.add_faults(response.fault for response in repair.faults.new)
     repair = repair.replace(cordoned_at=snapshot.now, admitted_at=snapshot.now)
-    if hold.tried and STEPS[hold.tried].start is Start.HOLD:
+    if hold.tried is StepKind.QUARANTINE:
         return quarantine(repair, "NoStepLeft", f"it was quarantined {lost}")
     if hold.tried:
         repair = repair.add_step(hold.tried, Outcome.FAILED, f"tried {lost}")
@@ -76,16 +69,23 @@ def begin(repair: Repair) -> Repair:
     """Fills in a new record: when it began, and the state that its checks will compare the node with."""
     snapshot = repair.snapshot
     skew = round(snapshot.clock_skew.total_seconds()) or None
-    repair = repair.replace(
-        started_at=snapshot.now, boot_id=snapshot.boot_id, baseline=baseline(snapshot), clock_skew_seconds=skew
-    )
-    if repair.planned:
+    before = repair.status.baseline or baseline(snapshot)
+    repair = repair.replace(started_at=snapshot.now, boot_id=snapshot.boot_id, baseline=before, clock_skew_seconds=skew)
+    if snapshot.unfinished and (repair.purpose.for_person or precedence.rank(repair.record) is precedence.Rank.FAULT):
+        repair = replace(repair, status=precedence.inherited(snapshot.unfinished, repair.current))
+    if not repair.purpose.repairs:
         return repair
-    if snapshot.unfinished and not repair.requested:
-        earlier = snapshot.unfinished.status
-        repair = repair.replace(continues=snapshot.unfinished.name, faults=earlier.faults, baseline=earlier.baseline)
     hold = snapshot.node.hold if snapshot.node else None
     return _take_over(repair, hold) if hold else repair
+
+
+def with_health_uid(repair: Repair) -> Repair:
+    """Notes which GpuHealth has listed the agent's faults, once one has listed them all."""
+    health, known = repair.snapshot.health, repair.status.health_uid
+    if health is None or known == health.metadata.uid or any(map(repair.faults.is_forgotten, repair.status.faults)):
+        return repair
+    probed = any(fault.source == Source.PROBE for fault in repair.status.faults)
+    return repair.replace(health_uid=health.metadata.uid) if probed else repair
 
 
 def unreadable(repair: Repair) -> Repair | None:
@@ -108,7 +108,7 @@ def _replaced(repair: Repair) -> Repair:
 def node_changed(repair: Repair) -> Repair | None:
     """What follows when the Node is gone, or is another machine. None while it is the same one."""
     snapshot, status, step, step_type = repair.snapshot, repair.status, repair.running, repair.running_type
-    before = ladder.uuids(repair.record.replace(status=status))
+    before = remediations.uuids(status)
     present = {gpu.uuid for gpu in snapshot.health.status.gpus if gpu.uuid} if snapshot.health else set()
     # A held node is the one that we hold, even after every card in it was swapped.
     other_machine = bool(before and present and not before & present) and not repair.held
@@ -119,14 +119,15 @@ def node_changed(repair: Repair) -> Repair | None:
         return None
 
     deadline = repair.waiting_since(WaitReason.NODE_GONE) + span(repair.policy.timers.node_return)
-    gone_for_good = other_machine or snapshot.now >= deadline
+    awaited = precedence.outlives_its_node(repair.current) and repair.maintenance is not None and not repair.release
+    gone_for_good = other_machine or (snapshot.now >= deadline and not awaited)
     if step and step.target_uid and step_type and step_type.start is Start.EXTERNAL_OBJECT:
         deletes_machine = status.external is not None and status.external.kind == "MachineDeletionRemediation"
         if gone_for_good or deletes_machine:
             return _replaced(repair)
-    if gone_for_good or not (status.faults or status.cordoned_at):
+    if gone_for_good or not (status.faults or status.cordoned_at or remediations.needs_checks(status)):
         message = "another machine has the node's name" if other_machine else f"there is no Node {snapshot.name}"
-        return repair.finish_step(Outcome.INTERRUPTED, message).end(Phase.CANCELLED, NODE_GONE, message)
+        return repair.finish_step(Outcome.INTERRUPTED, message).end(Phase.CANCELLED, WaitReason.NODE_GONE, message)
     if status.phase in (Phase.WAITING, Phase.DRAINING):
         repair = repair.enter(Phase.PENDING, drain=None)
     return repair.wait(WaitReason.NODE_GONE, "the Node was deleted; it may register again", deadline)
@@ -150,11 +151,12 @@ def expiry(snapshot: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> 
         return None
     if record.spec.planned and record.spec.planned.cause == "Schedule" and not status.failed_at:
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
+    as_episode = lemons.PERIOD if limits.hardware_episodes and lemons.Entry.of(record) else timedelta(0)
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
-        return status.finished_at + max(*map(span, periods), lemons.kept_for(snapshot, record))
+        return status.finished_at + max(*map(span, periods), as_episode)
     if len(snapshot.records) > MOST_MINOR_RECORDS:
         finished = (other.status.finished_at for other in snapshot.records if not _counts_for_limits(other.status))
         if sum(time > status.finished_at for time in finished if time) >= MOST_MINOR_RECORDS:
             return status.finished_at
-    return status.finished_at + max(span(spec.timers.retention), lemons.kept_for(snapshot, record))
+    return status.finished_at + max(span(spec.timers.retention), as_episode)

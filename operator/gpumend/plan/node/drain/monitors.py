@@ -27,7 +27,7 @@ def resets_mig_gpu(repair: Repair) -> bool:
     gpus = snapshot.health.status.gpus if snapshot.health else []
     if any(gpu.mig_enabled is not None for gpu in gpus):
         return any(gpu.mig_enabled for gpu in gpus if not covered or gpu.pci in covered)
-    # An older agent does not say, but the Node's resources do.
+    # A driver that hangs does not say, but the Node's resources do.
     capacity = snapshot.node.capacity if snapshot.node else {}
     return any(count for name, count in capacity.items() if name.startswith("nvidia.com/mig-"))
 

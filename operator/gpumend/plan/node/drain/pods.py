@@ -12,6 +12,7 @@ from gpumend.plan.budget import Urgency
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
+from gpumend.plan.steps import STEPS, Scope
 
 MAX_RECORDED = 500
 LEAST_TERMINATION_MARGIN = timedelta(seconds=5)
@@ -62,28 +63,28 @@ def _returned(repair: Repair, alive: list[PodFacts]) -> list[PodFacts]:
     return [pod for pod in new if (pod.namespace, pod.owner) in owners]
 
 
-def _may_finish(repair: Repair, alive: list[PodFacts]) -> tuple[list[PodFacts], datetime | None]:
-    """The pods that may keep running for now, and until when."""
-    since, using_gpus = repair.status.cordoned_at or repair.now, scope.on_gpus(repair, [])
-    if repair.planned:
-        deadline = repair.maintenance.spec.deadline if repair.maintenance else None
-        jobs = [pod for pod in alive if pod in using_gpus or questions.may_be_in_job(pod)]
-        return jobs, since + span(deadline) if deadline else None
-    policy, degraded = repair.policy.drain, repair.urgency is Urgency.DEGRADED
-    may_run_for = policy.degraded_finish_within if degraded else policy.bystanders_finish_within
-    victims = [] if degraded else scope.on_gpus(repair, repair.gpus, cautious=False)
-    return [pod for pod in alive if pod in using_gpus and pod not in victims], since + span(may_run_for)
+def _may_finish(repair: Repair, step: StepKind | None, alive: list[PodFacts]) -> list[PodFacts]:
+    """The pods that may keep running for a time."""
+    purpose, using_gpus = repair.purpose, scope.on_gpus(repair, [])
+    if step and STEPS[step].scope is Scope.NODE:
+        # A DaemonSet's pod is not evicted but goes down with the node. If it has GPUs, it is work like any other.
+        alive = [*alive, *(pod for pod in using_gpus if pod.daemon and not pod.dies_at)]
+    if not purpose.repairs:
+        return [pod for pod in alive if pod in using_gpus or questions.may_be_in_job(pod)]
+    victims = [] if purpose.urgency is Urgency.DEGRADED else scope.on_gpus(repair, purpose.gpus, cautious=False)
+    return [pod for pod in alive if pod in using_gpus and pod not in victims]
 
 
-def judge(repair: Repair, rung: StepKind | None) -> PodVerdicts:
+def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     """Sorts every pod in the step's scope before any is touched."""
-    in_scope = scope.in_scope(repair, rung)
+    in_scope = scope.in_scope(repair, step)
     alive = [pod for pod in in_scope if not pod.dies_at]
     cannot_die = [pod for pod in in_scope if pod.dies_at and given_up_at(repair, pod.dies_at) <= repair.now]
     leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
 
-    bystanders, finish_by = _may_finish(repair, alive)
-    finishing = bystanders if finish_by is None or finish_by > repair.now else []
+    within = repair.purpose.finish_within
+    finish_by = None if within is None else (repair.status.cordoned_at or repair.now) + within
+    finishing = _may_finish(repair, step, alive) if finish_by is None or finish_by > repair.now else []
     not_held_back = [*finishing, *scope.on_gpus(repair, [])]
     held_back = [pod for pod in alive if finishing and pod not in not_held_back]
 
@@ -113,4 +114,11 @@ def account(repair: Repair, asked: Sequence[PodFacts] = (), cannot_die: Sequence
             recorded[uid] = entry.replace(state="Evicted")
     recorded |= {pod.uid: affected(pod) for pod in asked if pod.uid not in recorded}
     recorded |= {pod.uid: affected(pod).replace(state="CannotDie") for pod in cannot_die}
-    return repair.replace(evicted_pods=list(recorded.values())[-MAX_RECORDED:])
+    ends = (given_up_at(repair, pod.dies_at) for pod in repair.details.pods if pod.dies_at and pod.uid in recorded)
+    drain = repair.status.drain and repair.status.drain.replace(pods_leaving_until=max(ends, default=None))
+    return repair.replace(evicted_pods=list(recorded.values())[-MAX_RECORDED:], drain=drain)
+
+
+def account_for_leavers(repair: Repair) -> Repair:
+    """Notes which of the pods that were asked to leave have done so. It reads the pods only if there are any."""
+    return account(repair) if any(pod.state == "Evicting" for pod in repair.status.evicted_pods) else repair

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from gpumend.api import keys
-from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import StepScope
 from gpumend.api.vocabulary import StepKind
@@ -14,25 +13,25 @@ from gpumend.plan.steps import STEPS, Scope, Start
 
 def reset_group(repair: Repair) -> list[str]:
     """The faulty GPUs, and those that can only be reset together with them. Empty means all."""
-    faulty = repair.gpus
+    faulty = repair.purpose.gpus
     known = repair.snapshot.health.status.gpus if repair.snapshot.health else []
     peers = (peer for gpu in known if gpu.pci in faulty for peer in gpu.resets_with or [])
     return sorted({*faulty, *peers})
 
 
-def gpus_for(repair: Repair, rung: StepKind) -> list[str]:
+def gpus_for(repair: Repair, step: StepKind) -> list[str]:
     """The GPUs that a step covers. Empty means all."""
-    match STEPS[rung].scope:
+    match STEPS[step].scope:
         case Scope.FAULTY_GPUS:
-            return repair.gpus
+            return repair.purpose.gpus
         case Scope.RESET_GROUP:
             return reset_group(repair)
         case Scope.NODE:
             return []
 
 
-def step_scope(repair: Repair, rung: StepKind) -> StepScope:
-    return StepScope(whole_node=STEPS[rung].scope is Scope.NODE, gpus=gpus_for(repair, rung))
+def step_scope(repair: Repair, step: StepKind) -> StepScope:
+    return StepScope(whole_node=STEPS[step].scope is Scope.NODE, gpus=gpus_for(repair, step))
 
 
 def is_ours(pod: PodFacts, namespace: str) -> bool:
@@ -66,23 +65,23 @@ def on_gpus(repair: Repair, gpus: Sequence[str], *, cautious: bool = True) -> li
     return [pod for pod in evictable(repair) if counts(pod)]
 
 
-def in_scope(repair: Repair, rung: StepKind | None) -> list[PodFacts]:
-    """The pods that must leave before a step. With no rung: before a planned test or hold."""
-    if rung is None:
-        holds = repair.planned is not None and repair.planned.step is PlannedStep.HOLD
-        return [pod for pod in evictable(repair) if not pod.daemon] if holds else on_gpus(repair, [])
-    step = STEPS[rung]
-    if step.start is Start.WAIT and not repair.drained_for:
+def in_scope(repair: Repair, step: StepKind | None) -> list[PodFacts]:
+    """The pods that must leave before a step. With no step: before a planned test or hold."""
+    if step is None:
+        gpu_pods = on_gpus(repair, [])
+        return [pod for pod in evictable(repair) if pod in gpu_pods or (repair.purpose.for_person and not pod.daemon)]
+    step_type = STEPS[step]
+    if step_type.start is Start.WAIT and not repair.faults.awaited_with_drain:
         return []
-    if step.scope is Scope.NODE:
+    if step_type.scope is Scope.NODE:
         return [pod for pod in evictable(repair) if not pod.daemon]
-    return on_gpus(repair, gpus_for(repair, rung), cautious=step.repairs_hardware)
+    return on_gpus(repair, gpus_for(repair, step), cautious=step_type.repairs_hardware)
 
 
 def on_dead_gpus(repair: Repair) -> list[PodFacts]:
     """The pods that the agent has placed on a dead GPU. A guess is not enough to go past a disruption budget."""
-    current = {fault.key for fault in queries.current_faults(repair.snapshot)}
-    dead = [t.fault.pci for t in repair.responses if t.fault.pci and t.fault.key in current and queries.is_dead(t)]
+    current = (each for each in repair.faults.responses if repair.faults.is_current(each.fault))
+    dead = [each.fault.pci for each in current if each.fault.pci and queries.is_dead(each)]
     placed = placed_on(repair, dead) if dead else set()
     return [pod for pod in evictable(repair) if pod.path in placed]
 

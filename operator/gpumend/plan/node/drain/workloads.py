@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 
 from gpumend.api import keys
 from gpumend.api.base import span
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import Wait, WaitReason
+from gpumend.plan import gates
 from gpumend.plan.job.grouping import Lineage, hosts_work_of_others
 from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
@@ -32,24 +34,22 @@ def episodes(restarts: Iterable[tuple[datetime, datetime]], since: datetime, beg
 
 def _protection(repair: Repair, pod: PodFacts, response: FaultResponse) -> Wait | None:
     """Why this pod may not be restarted at all."""
-
-    def ask(reason: WaitReason, message: str) -> Wait:
-        return Wait(reason=reason, message=message, needs_person=True, workloads=[pod.workload])
-
-    if response.stuck and pod.stuck_after == "never":
-        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} has {keys.STUCK_AFTER}: never")
-    if response.stuck and not pod.stuck_after and (host := hosts_work_of_others(Lineage.of_facts(pod))):
-        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=f"{pod.path} is {host}, so it is only reported")
-    if pod.owner is None:
-        message = f"{pod.path} looks stuck, and has no owner that would start it again"
-        return ask(WaitReason.WORKLOAD_PROTECTED, message) if response.stuck else None
-    limits, workload = repair.policy.limits, key(pod.namespace, pod.owner)
-    restarts = repair.snapshot.restarts.get(workload, {}).values()
-    done = episodes(restarts, repair.now - span(limits.restarts_within), repair.began(response.fault))
-    if done >= limits.restarts:
-        message = f"{workload} was restarted {done} times in {limits.restarts_within}, and is now only reported"
-        return ask(WaitReason.RESTART_LIMIT, message)
-    return None
+    snapshot, workload = repair.snapshot, key(pod.namespace, pod.owner or "")
+    restarts = partial(episodes, snapshot.restarts.get(workload, {}).values(), began=repair.began(response.fault))
+    proposal = gates.Proposal(
+        now=repair.now,
+        action="the restart",
+        subject=snapshot.name,
+        nodes=[gates.AffectedNode(snapshot.name, snapshot.policy, None)],
+        fleet_pause=snapshot.pause,
+        mode=response.mode,
+        holds_node=False,
+        stuck_pods=[gates.StuckPod(pod, hosts_work_of_others(Lineage.of_facts(pod)))] if response.stuck else [],
+        restarts_since=restarts if pod.owner else None,
+        restarted=workload,
+        workloads=[pod.workload],
+    )
+    return gates.first_closed(proposal, (gates.protected, gates.ownerless, gates.restart_limit))
 
 
 def restart_blocker(repair: Repair, response: FaultResponse) -> Wait | None:

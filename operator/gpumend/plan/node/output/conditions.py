@@ -5,19 +5,16 @@ from typing import Literal
 
 from gpumend.api import keys
 from gpumend.api.base import Condition, find_condition, span, stamped
-from gpumend.api.maintenance import PlannedWork
 from gpumend.api.remediation import RemediationStatus, Wait, WaitReason
-from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against_node, is_operators, worst_fault
-from gpumend.api.vocabulary import Feature, Phase, Source
+from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against_node, is_operators
+from gpumend.api.vocabulary import Phase, Source
 from gpumend.plan import queries
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.waits import LONGEST_WAIT, wait_type
 
-LONGEST_PAUSE = timedelta(days=1)
-LONGEST_WAIT = timedelta(days=8)
-"""A repair that has begun no step for this long asks for a person, whatever its timers. A weekly window fits."""
 _QUEUED = (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET, WaitReason.OTHER_CONTROLLER)
 _RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_FINISHING)
 NEEDS_PERSON = "NeedsPerson"
@@ -37,8 +34,6 @@ def health_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -
     if snapshot.health is None or snapshot.node is None:
         return None
     reported = snapshot.health.status
-    if reported.agent and Feature.SHARED_VERDICT not in (reported.agent.features or ()):
-        return None  # An older agent would overwrite it, again and again.
     verdict, stored = queries.health(snapshot, status), find_condition(reported.conditions, HEALTHY)
     if reported.agent and _same(agent_verdict(reported), verdict):
         return verdict if is_operators(stored) else None
@@ -47,42 +42,24 @@ def health_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -
     return verdict.replace(observed_generation=snapshot.health.metadata.generation)
 
 
-def _planned_summary(repair: Repair, work: PlannedWork) -> str:
-    if work.cause != "Maintenance":
-        return "New node: load test" if work.cause == "NewNode" else "Periodic load test"
-    if repair.maintenance is None:
-        return repair.status.summary or f"Maintenance: {work.step}"
-    reason = repair.maintenance.spec.reason
-    return f"Maintenance: {work.step}" + (f" ({reason})" if reason else "")
-
-
-def _summary(repair: Repair) -> str:
-    if work := repair.record.spec.planned:
-        return _planned_summary(repair, work)
-    fault = worst_fault(repair.status.faults)
-    if fault is None:
-        return "Requested" if repair.requested else "Unknown"
-    return ("Drill: " if fault.source == Source.DRILL else "") + fault.title
+def _patience(repair: Repair, wait: Wait) -> timedelta:
+    # A shared incident raises one alert, and its members none. A long roll is no trouble as long as it moves.
+    in_turn = not repair.purpose.repairs and wait.reason == WaitReason.REPAIR_BUDGET and repair.snapshot.budget.planned
+    if in_turn or (wait.reason in _QUEUED and repair.faults.in_shared_incident):
+        return span(LONGEST_WAIT)
+    return wait_type(wait.reason).patience(repair.policy)
 
 
 def _overdue(repair: Repair, wait: Wait) -> bool:
     """Whether a wait has lasted so long that a person should look."""
     status = repair.status
-    waited = repair.now - (wait.since or repair.now)
-    if wait.reason == WaitReason.WORKLOAD_PROTECTED:
-        return False  # The pod's owner has said that this is no hang, and nothing is held.
-    if repair.planned and wait.reason in (WaitReason.REPAIR_BUDGET, WaitReason.IN_MAINTENANCE):
-        return False  # Planned work is in no hurry, and a held node has its person.
-    # A shared incident raises one alert, and its members none.
-    if wait.reason in _QUEUED and waited >= span(repair.policy.timers.waiting) and not repair.in_shared_incident:
+    if repair.purpose.asks_for_person(wait) or (wait.reason in _RECOVERING and recovery.takes_long(repair)):
         return True
-    if wait.reason in _RECOVERING and recovery.takes_long(repair):
-        return True
-    if wait.reason == WaitReason.PAUSED and waited >= LONGEST_PAUSE:
+    if repair.now - (wait.since or repair.now) >= _patience(repair, wait):
         return True
     # Measured from the last step, since two waits that take turns would each stay short.
     last_step = status.steps[-1].started_at if status.steps else status.started_at
-    return last_step is not None and repair.now - last_step >= LONGEST_WAIT
+    return last_step is not None and repair.now - last_step >= span(LONGEST_WAIT)
 
 
 def _wait(repair: Repair) -> Wait | None:
@@ -106,7 +83,7 @@ def observed_fault_in_service(repair: Repair) -> bool:
         return False
     serious = {f.key for f in status.faults if counts_against_node(f) and f.source != Source.DRILL}
     return any(
-        t.fault.key in serious for f in queries.current_faults(snapshot) if (t := queries.response_to(f, snapshot))
+        fault.key in serious and queries.response_to(fault, snapshot) for fault in queries.current_faults(snapshot)
     )
 
 
@@ -139,10 +116,10 @@ def with_conditions(repair: Repair) -> Repair:
     ended = status.phase.closed or status.phase is Phase.QUARANTINED
     return repair.replace(
         waiting=wait,
-        summary=_summary(repair),
+        summary=repair.purpose.summary,
         scope=scope.step_scope(repair, status.rung) if status.rung else None,
         policy=policy.name if policy else status.policy,
-        mode=repair.mode if policy else status.mode,
+        mode=repair.purpose.mode if policy else status.mode,
         reason=status.reason if ended else None,
         message=status.message if ended else None,
         observed_generation=repair.record.metadata.generation,

@@ -7,10 +7,9 @@ from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.pods import is_daemon_set
 from gpumend.api.remediation import Outcome
-from gpumend.api.vocabulary import Phase
+from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan import other_controllers
 from gpumend.plan.node.drain import monitors
-from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
@@ -72,7 +71,7 @@ def _stopping_monitors(repair: Repair) -> bool:
 def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
     """Whether the taint should be on. It keeps away NVIDIA's DaemonSets, which checks and driver upgrades need."""
     status = repair.status
-    if repair.planned and not _stopping_monitors(repair):
+    if not repair.purpose.repairs and not _stopping_monitors(repair):
         # The node is not unhealthy. Only a DaemonSet whose pod had to leave needs more than the cordon.
         evicted_daemon = any(is_daemon_set(pod.owner) for pod in status.evicted_pods)
         return evicted_daemon and status.phase in (Phase.WAITING, Phase.DRAINING)
@@ -85,23 +84,12 @@ def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
 def _keep_off_labels(repair: Repair) -> dict[str, str]:
     """The labels that keep other controllers off the node."""
     labels = dict(other_controllers.KEEP_OFF_LABELS)
-    template, rung = repair.policy.escalation.external, repair.status.rung
+    template, step = repair.policy.escalation.external, repair.status.rung
     # The exclusion label removes self-node-remediation's agent from the node, too early for it to come back in time.
     needs_agent = template is not None and template.kind == "SelfNodeRemediationTemplate"
-    if needs_agent or (rung and STEPS[rung].start is Start.EXTERNAL_OBJECT):
+    if needs_agent or (step and STEPS[step].start is Start.EXTERNAL_OBJECT):
         del labels[other_controllers.MEDIK8S_EXCLUDE]
     return labels
-
-
-def stays_uncordoned(repair: Repair) -> bool:
-    """Whether the start-up taint alone holds the node. An autoscaler would take a cordoned new node for lost."""
-    return reasons.is_new_node(repair) and not repair.held
-
-
-def passes_hold_on(repair: Repair) -> bool:
-    """Whether planned work has ended for a repair that takes the node over, cordon and all."""
-    superseded = repair.planned is not None and repair.status.reason == PlannedEnd.SUPERSEDED
-    return superseded and repair.held and bool(repair.new_faults)
 
 
 def _admitted(repair: Repair, node: NodeFacts, patch: Json) -> Json:
@@ -114,14 +102,25 @@ def _admitted(repair: Repair, node: NodeFacts, patch: Json) -> Json:
     return {**patch, "spec": {**patch.get("spec", {}), "taints": taints or None}}
 
 
+def _strongest_tried(repair: Repair) -> StepKind | None:
+    """What the Node has to remember in case the record is deleted."""
+    status = repair.status
+    if status.carried_over and status.carried_over.quarantine:
+        return StepKind.QUARANTINE
+    done = [step.rung for step in status.steps if step.outcome is Outcome.FAILED or step.rung is StepKind.QUARANTINE]
+    if status.phase is Phase.VERIFYING and repair.running:
+        done.append(repair.running.rung)
+    return max(done, key=lambda step: step.rank, default=None) if repair.purpose.repairs else None
+
+
 def node_patch(repair: Repair) -> Json:
     """The patch that brings the Node in line with the repair's phase. Empty if it is in line already."""
     node, status = repair.snapshot.node, repair.status
-    if node is None or passes_hold_on(repair):
+    if node is None or repair.passes_hold_on:
         return {}
     if status.phase not in HOLDING:
         return _admitted(repair, node, release(node))
-    if stays_uncordoned(repair):
+    if repair.stays_uncordoned:
         return {}
     hold = node.hold or Hold(remediation="", was_cordoned=node.cordoned)
     keep_off = status.phase is not Phase.QUARANTINED
@@ -132,13 +131,10 @@ def node_patch(repair: Repair) -> Json:
     labels, label_patch = _converge(hold.labels, wanted_labels, node.labels)
     paused, monitor_patch = _converge(hold.monitors, wanted_monitors, node.labels)
     annotations, annotation_patch = _converge(hold.annotations, wanted_annotations, node.annotations)
-    done = [s.rung for s in status.steps if s.outcome is Outcome.FAILED or STEPS[s.rung].start is Start.HOLD]
-    if status.phase is Phase.VERIFYING and repair.running:
-        done.append(repair.running.rung)
     hold = Hold(
         remediation=repair.record.name,
         was_cordoned=hold.was_cordoned and node.cordoned,  # Whoever cordoned it first may have let go since.
-        tried=None if repair.planned else max(done, key=lambda rung: rung.rank, default=None),
+        tried=_strongest_tried(repair),
         labels=labels,
         annotations=annotations,
         monitors=paused,

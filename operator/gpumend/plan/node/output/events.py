@@ -6,16 +6,10 @@ from dataclasses import dataclass
 from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
+from gpumend.plan.waits import wait_type
 
 FAULT_FOUND = "FaultFound"
 CORDONED = "Cordoned"
-_ROUTINE = (
-    WaitReason.PODS_LEAVING,
-    WaitReason.MONITORS_STOPPING,
-    WaitReason.STEP_RUNNING,
-    WaitReason.CHECKS,
-    WaitReason.RELEASE,
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,12 @@ def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
 
     wait, was = after.waiting, before.waiting
     changed = wait and (not was or was.reason != wait.reason or (wait.needs_person and not was.needs_person))
-    if wait and changed and wait.reason != WaitReason.RELEASE and (wait.needs_person or wait.reason not in _ROUTINE):
+    if (
+        wait
+        and changed
+        and wait.reason != WaitReason.RELEASE
+        and (wait.needs_person or not wait_type(wait.reason).routine)
+    ):
         told.append(Notice(record, wait.reason, wait.message, wait.needs_person, wait.needs_person))
     return told
 
@@ -70,10 +69,10 @@ def is_routine_change(before: RemediationStatus, after: RemediationStatus) -> bo
 
     def substance(status: RemediationStatus) -> RemediationStatus:
         pods = [pod.replace(state="Evicted") if pod.state == "Evicting" else pod for pod in status.evicted_pods]
-        drain = status.drain and status.drain.replace(monitors_paused_at=None)
+        drain = status.drain and status.drain.replace(monitors_paused_at=None, pods_leaving_until=None)
         return status.replace(waiting=None, conditions=[], evicted_pods=pods, drain=drain)
 
     routine = all(
-        wait and wait.reason in _ROUTINE and not wait.needs_person for wait in (before.waiting, after.waiting)
+        wait and wait_type(wait.reason).routine and not wait.needs_person for wait in (before.waiting, after.waiting)
     )
     return routine and substance(before) == substance(after)

@@ -9,6 +9,7 @@ from gpumend.plan import node_faults, other_controllers, queries, withdrawn
 from gpumend.plan.actions import Action, DeleteRecord, SetCondition, SetHealthCondition, WriteSpec, WriteStatus
 from gpumend.plan.node import records
 from gpumend.plan.node.output import conditions
+from gpumend.plan.node.phases.recovery import join_incidents
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 
@@ -34,6 +35,9 @@ def _kept_up(snapshot: NodeSnapshot, record: GpuRemediation) -> RemediationStatu
     status = record.status.replace(faults=node_faults.with_ends(snapshot, record.status.faults))
     if status.phase is not Phase.OBSERVED:
         return status
+    # The first nodes of a shared incident are recorded before there is one.
+    if snapshot.shared_incidents and Repair(snapshot, record, status).faults.remain:
+        status = join_incidents(Repair(snapshot, record, status)).status
     repair, stored = Repair(snapshot, record, record.status), find_condition(status.conditions, "NeedsPerson")
     if stored and (stored.status == "True") != conditions.observed_fault_in_service(repair):
         return status.replace(conditions=conditions.with_conditions(repair).status.conditions)

@@ -15,18 +15,18 @@ def _filled_in(repair: Repair) -> Repair:
     """The repair with its start and its faults, which a record that was only just created lacks."""
     if repair.status.started_at is None:
         repair = records.begin(repair)
-    lacks_faults = repair.status.phase is Phase.PENDING and not (repair.status.faults or repair.planned)
+    lacks_faults = repair.status.phase is Phase.PENDING and not repair.status.faults
     return take_faults(repair) if lacks_faults else repair
 
 
 def report_refusal(snapshot: NodeSnapshot) -> Decision:
-    """The writes that tell of `view.refused`. Each is worth trying even if another is refused too."""
+    """The writes that tell of `snapshot.refused`. Each is worth trying even if another is refused too."""
     actions: list[Action] = []
     record = queries.active_record(snapshot)
     if record:
         repair = _filled_in(Repair(snapshot, record, record.status))
         repair = repair.wait(WaitReason.WRITE_REFUSED, snapshot.refused or "", person=True)
-        # The refusal replaces an earlier one, which `described` would keep.
+        # The refusal replaces an earlier one, which `with_conditions` would keep.
         status = conditions.with_conditions(
             Repair(snapshot, record.replace(status=repair.status), repair.status)
         ).status

@@ -7,10 +7,9 @@ from datetime import timedelta
 
 from gpumend.api.base import span
 from gpumend.api.health import FaultRef, Fence, HealthSpec, Order
-from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pods import PodFacts
-from gpumend.api.vocabulary import OrderAction, Phase
-from gpumend.plan import withdrawn
+from gpumend.api.vocabulary import OrderAction, Phase, Source
+from gpumend.plan import remediations, withdrawn
 from gpumend.plan.actions import (
     Action,
     DeleteJob,
@@ -28,7 +27,6 @@ from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.output import cordon
 from gpumend.plan.node.phases.draining import may_delete
 from gpumend.plan.node.phases.repairing import not_begun
-from gpumend.plan.node.planned import reasons
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.node.verify.baseline import CheckOutcome
@@ -66,7 +64,10 @@ def _fence(repair: Repair) -> HealthSpec | None:
     health, status = repair.snapshot.health, repair.status
     if health is None or not _must_withdraw_order(repair, health.spec.order):
         return None
-    resolved = [FaultRef(id=f.id, first_seen=f.first_seen) for f in status.faults] if status.answered else []
+    # The agent drops what the fence names. A fault that a person has forced back into service stays listed.
+    forced = remediations.was_forced(repair.record, status)
+    over = (fault for fault in status.faults if status.answered and (not forced or fault.source == Source.DRILL))
+    resolved = [FaultRef(id=fault.id, first_seen=fault.first_seen) for fault in over]
     spec = health.spec.replace(order=None, fence=Fence(id=repair.fence_id, faults=resolved))
     return spec if spec != health.spec else None
 
@@ -90,19 +91,15 @@ def _order(repair: Repair) -> Order | None:
     )
 
 
-def _only_tests(repair: Repair) -> bool:
-    return reasons.is_step(repair, PlannedStep.TEST)
-
-
 def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
     """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
     snapshot, progress, step_type = repair.snapshot, repair.status.checks, repair.running_type
-    if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or _only_tests(repair):
+    if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or repair.purpose.is_test:
         return []
     if step_type and step_type.needs_driver_free:
         plugins = monitors.pods_to_stop(repair)
     elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
-        plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).mark is CheckOutcome.PASSED else []
+        plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).outcome is CheckOutcome.PASSED else []
     else:
         plugins = []
     return [pod for pod in plugins if pod.created < progress.started_at.replace(microsecond=0)]
@@ -110,7 +107,7 @@ def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
 
 def _pods_to_evict(repair: Repair) -> list[PodFacts]:
     status = repair.status
-    if status.phase is Phase.DRAINING and (status.rung or repair.planned) and status.drain:
+    if status.phase is Phase.DRAINING and status.drain:
         if paused_at := status.drain.monitors_paused_at:
             return [pod for pod in monitors.pods_to_stop(repair) if pod.created <= paused_at]
         return pods.judge(repair, status.rung).evict
@@ -126,8 +123,7 @@ def _evictions(repair: Repair) -> list[Action]:
     if not asked:
         return []
     status, refusals, retry = repair.status, repair.details.refusals, eviction_retry(repair)
-    step = repair.planned.step if repair.planned else status.rung
-    purpose = "a restart of the device plugin" if status.device_plugin else step
+    purpose = "a restart of the device plugin" if status.device_plugin else status.rung or repair.purpose.action
     why = (
         f"{status.summary} on node {repair.snapshot.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
     )
@@ -155,7 +151,7 @@ def _start(repair: Repair) -> list[Action]:
         return []
     return (
         [StartJob(repair.record, checks.job_name(repair), job)]
-        if checks.before_job(repair).mark is CheckOutcome.PASSED
+        if checks.before_job(repair).outcome is CheckOutcome.PASSED
         else []
     )
 

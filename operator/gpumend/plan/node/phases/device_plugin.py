@@ -3,10 +3,14 @@
 The node is not cordoned and no workload is evicted, so this takes nothing from any budget.
 """
 
+from dataclasses import replace
+from datetime import datetime
+
 from gpumend.api.base import span
 from gpumend.api.remediation import DevicePluginRestart, Wait, WaitReason
 from gpumend.api.vocabulary import Mode, Phase
 from gpumend.plan import withdrawn
+from gpumend.plan.gates import first_closed
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import monitors
 from gpumend.plan.node.repair import Repair
@@ -22,21 +26,13 @@ def _gone(repair: Repair) -> Repair:
     return repair.end(Phase.CANCELLED, "FaultGone", "the fault went away by itself")
 
 
-def _over_limit(repair: Repair) -> Wait | None:
-    limits = repair.policy.limits
-    since = repair.now - span(limits.restarts_within)
-    restarts = (record.status.device_plugin for record in repair.snapshot.records)
-    done = sum(restart.started_at > since for restart in restarts if restart)
-    if done < limits.restarts:
-        return None
-    message = f"the device plugin was restarted {done} times in {limits.restarts_within}, and withdrew a GPU again"
-    return Wait(reason=WaitReason.RESTART_LIMIT, message=message, needs_person=True)
+def _closed_gate(repair: Repair) -> Wait | None:
+    restarts = [record.status.device_plugin for record in repair.snapshot.records]
 
+    def restarts_since(since: datetime) -> int:
+        return sum(restart.started_at > since for restart in restarts if restart)
 
-def _approval(repair: Repair) -> Wait | None:
-    if repair.mode is Mode.APPROVE and repair.record.spec.approval is None:
-        return gates.ask_for_approval(repair, "restarting the device plugin needs approval")
-    return None
+    return first_closed(replace(gates.proposal(repair), restarts_since=restarts_since, restarted="the device plugin"))
 
 
 def _await_restart(repair: Repair, restart: DevicePluginRestart) -> Repair:
@@ -56,11 +52,11 @@ def _check_and_restart(repair: Repair) -> Repair:
     progress = repair.status.checks or checks.begin(repair)
     repair = repair.replace(checks=progress)
     result = checks.hardware(repair)
-    if result.mark is CheckOutcome.FAILED:
+    if result.outcome is CheckOutcome.FAILED:
         return repair.wait(
             WaitReason.DEVICE_PLUGIN, f"it stays withdrawn, since the check failed: {result.message}", person=True
         )
-    if result.mark is not CheckOutcome.PASSED:
+    if result.outcome is not CheckOutcome.PASSED:
         repair, again = checks.renew_if_inconclusive(repair, progress)
         overdue = repair.now >= checks.deadline(repair, progress) or not repair.snapshot.agent_answers
         return repair.wait(WaitReason.CHECKS, result.message, result.until or again, person=overdue)
@@ -74,13 +70,13 @@ def _check_and_restart(repair: Repair) -> Repair:
 
 def restore_withdrawn_gpu(repair: Repair) -> Repair:
     """Has the GPUs checked and the device plugin restarted, within the policy's mode and limit."""
-    if not repair.fault_remains:
+    if not repair.faults.remain:
         return _gone(repair)
     if restart := repair.status.device_plugin:
         return _await_restart(repair, restart)
-    if repair.mode is Mode.OBSERVE:
+    if repair.purpose.mode is Mode.OBSERVE:
         message = "Enforce would check the GPUs and restart the device plugin, and evict no other pod"
         return repair.end(Phase.OBSERVED, "Observed", message)
-    if wait := gates.blocking_reason(repair) or _over_limit(repair) or _approval(repair):
+    if wait := _closed_gate(repair):
         return repair.replace(checks=None).waits(wait)
     return _check_and_restart(repair)

@@ -10,6 +10,7 @@ from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.drain.pods import PodVerdicts
 from gpumend.plan.node.phases import waiting
+from gpumend.plan.node.phases.endings import reason_to_stop
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
@@ -20,7 +21,7 @@ SHORT_PATIENCE = timedelta(seconds=20)
 LEAST_RETRY = timedelta(seconds=1)
 
 
-def timed_out(repair: Repair) -> bool:
+def _timed_out(repair: Repair) -> bool:
     """Whether the drain has been blocked for `drain.timeout`."""
     since = repair.status.drain.refused_since if repair.status.drain else None
     return since is not None and repair.now >= since + span(repair.policy.drain.timeout)
@@ -31,7 +32,9 @@ def may_delete(repair: Repair, pod: PodFacts) -> bool:
     policy, progress = repair.policy.drain, repair.status.drain
     since = (progress.refused_pods or {}).get(pod.uid) if progress else None
     refusal = repair.details.refusals.get(pod.uid)
-    if repair.planned or not (since and refusal and refusal.by_budget) or repair.now < since + span(policy.timeout):
+    if not (repair.purpose.repairs and since and refusal and refusal.by_budget) or repair.now < since + span(
+        policy.timeout
+    ):
         return False
     if policy.on_timeout == "DeletePodsOnFaultyGPU":
         return pod in scope.on_dead_gpus(repair)
@@ -83,7 +86,7 @@ def _all_were_asked(repair: Repair, progress: DrainProgress, verdicts: PodVerdic
 
 
 def _blocked(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts, wait: Wait, patience: timedelta) -> Repair:
-    if timed_out(repair) and repair.policy.drain.on_timeout == "Quarantine" and not repair.planned:
+    if _timed_out(repair) and repair.policy.drain.on_timeout == "Quarantine" and repair.purpose.repairs:
         return quarantine(repair, "DrainTimedOut", wait.message)
     since = progress.refused_since or repair.now
     give_up = max(since, progress.started_at) + patience
@@ -94,7 +97,7 @@ def _blocked(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts, wai
     return repair.waits(wait.replace(until=retry_at, needs_person=True))
 
 
-def pods_remain(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> Repair:
+def _pods_remain(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> Repair:
     """Waits for the pods. A drain that takes long gives up its slot, so that other nodes go on."""
     progress = _with_refusals(repair, progress, verdicts).replace(empty_since=None, monitors_paused_at=None)
     repair = repair.replace(drain=progress)
@@ -136,23 +139,23 @@ def _no_step_left(repair: Repair) -> Repair:
     return quarantine(repair, "NoStepLeft", repair.status.checks_failed or "no reset or reboot is prescribed for it")
 
 
-def _start_step(repair: Repair, rung: StepKind) -> Repair:
+def _start_step(repair: Repair, step: StepKind) -> Repair:
     """Records the step as running. The write that sets it off follows from that record."""
-    snapshot, step, template = repair.snapshot, STEPS[rung], repair.policy.escalation.external
-    if step.start is Start.HOLD:
+    snapshot, step_type, template = repair.snapshot, STEPS[step], repair.policy.escalation.external
+    if step_type.start is Start.HOLD:
         return _no_step_left(repair)
-    if step.start is Start.WAIT:
+    if step_type.start is Start.WAIT:
         return repair.enter(Phase.WAITING, drain=None)
-    gpus, approver = scope.gpus_for(repair, rung), gates.approver(repair, rung)
-    deadline = repair.after(step.timeout(repair.policy.timers)) if step.timeout else None
+    gpus, approver = scope.gpus_for(repair, step), gates.approver(repair, step)
+    deadline = repair.after(step_type.timeout(repair.policy.timers)) if step_type.timeout else None
     repair = repair.add_step(
-        rung, Outcome.RUNNING, gpus=gpus, boot_id=snapshot.boot_id, approved_by=approver, deadline=deadline
+        step, Outcome.RUNNING, gpus=gpus, boot_id=snapshot.boot_id, approved_by=approver, deadline=deadline
     )
-    match step.start:
+    match step_type.start:
         case Start.EVICTION:
-            return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None, checks_failed=None)
+            return checks.start(repair).replace(checks_failed=None)
         case Start.ORDER if snapshot.health:
-            repair = repair.update_step(order_id=repair.new_id(rung), target_uid=snapshot.health.metadata.uid)
+            repair = repair.update_step(order_id=repair.new_id(step), target_uid=snapshot.health.metadata.uid)
         case Start.NODE_DELETION if snapshot.node:
             repair = repair.update_step(target_uid=snapshot.node.uid)
         case Start.EXTERNAL_OBJECT if template:
@@ -162,29 +165,29 @@ def _start_step(repair: Repair, rung: StepKind) -> Repair:
     return repair.enter(Phase.REPAIRING)
 
 
-def _restart_took_effect(repair: Repair, rung: StepKind) -> bool:
+def _restart_took_effect(repair: Repair, step: StepKind | None) -> bool:
     """Whether the fault went because its pod was evicted. It ends with the process, just before the pod is gone."""
-    restarting = STEPS[rung].start is Start.EVICTION and bool(repair.status.evicted_pods) and not repair.release
-    return restarting and repair.status.boot_id == repair.snapshot.boot_id and not pods.judge(repair, rung).evict
+    restarting = step is StepKind.RESTART_WORKLOAD and bool(repair.status.evicted_pods) and not repair.release
+    return restarting and repair.status.boot_id == repair.snapshot.boot_id and not pods.judge(repair, step).evict
 
 
-def _called_off(repair: Repair, rung: StepKind) -> bool:
+def _called_off(repair: Repair, step: StepKind | None) -> bool:
     """Whether the facts that the drain began on have changed."""
-    if waiting.may_be_cured(repair) and not _restart_took_effect(repair, rung):
+    if reason_to_stop(repair) or (repair.purpose.may_be_cured and not _restart_took_effect(repair, step)):
         return True
-    return bool(gates.before_step(repair, rung) or ladder.climb(repair)[1] is not rung or gates.locked(repair))
+    return bool(gates.before_step(repair, step) or ladder.climb(repair)[1] is not step or gates.locked(repair))
 
 
-def _wait_for_agent(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
+def _wait_for_agent(repair: Repair, progress: DrainProgress, step: StepKind) -> Repair:
     # The slot is kept a while, or silent agents would let the whole queue be drained with nothing repaired.
     give_up = repair.waiting_since(WaitReason.AGENT_SILENT) + span(repair.policy.drain.blocked_after)
     repair = repair.replace(drain=progress.replace(monitors_paused_at=None))
     if repair.now >= give_up:
         return repair.enter(Phase.WAITING)
-    return repair.wait(WaitReason.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", give_up)
+    return repair.wait(WaitReason.AGENT_SILENT, f"{step} needs the node's agent, which is silent", give_up)
 
 
-def drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
+def _drained(repair: Repair, progress: DrainProgress, step: StepKind) -> Repair:
     """No pod is in the way. Makes sure that it stays so, and starts the step."""
     node = repair.snapshot.node
     if not (node and node.cordoned and repair.held):
@@ -196,28 +199,31 @@ def drained(repair: Repair, progress: DrainProgress, rung: StepKind) -> Repair:
         quiet = empty_since + span(repair.policy.drain.quiet_for)
         if quiet > repair.now:
             return repair.wait(WaitReason.PODS_LEAVING, "making sure that no evicted pod comes back", quiet)
-    if waiting.needs_silent_agent(repair, rung):
-        return _wait_for_agent(repair, progress, rung)
-    if STEPS[rung].needs_driver_free:
+    if waiting.needs_silent_agent(repair, step):
+        return _wait_for_agent(repair, progress, step)
+    if STEPS[step].needs_driver_free:
         repair, stopped = _stop_monitors(repair, progress)
         if not stopped:
             return repair
-    return _start_step(repair, rung)
+    return _start_step(repair, step)
 
 
 def draining(repair: Repair) -> Repair:
     """Records which pods must leave, waits until they have, and starts the step. `output.writes` does the evicting."""
-    repair = waiting.spare_protected_workloads(waiting.add_new_faults(repair))
-    progress, rung = repair.status.drain, repair.status.rung
+    repair = waiting.spare_protected_workloads(repair)
+    progress, step = repair.status.drain, repair.status.rung
     if repair.status.phase.closed:
         return repair
-    if progress is None or rung is None or _called_off(repair, rung):
+    if progress is None or _called_off(repair, step):
         return pods.account(repair).enter(Phase.WAITING)
-    verdicts = pods.judge(repair, rung)
+    verdicts = pods.judge(repair, step)
     repair = pods.account(repair, verdicts.evict, verdicts.cannot_die)
-    if verdicts.cannot_die and STEPS[rung].needs_pods_dead:
+    progress = repair.status.drain or progress
+    if step and verdicts.cannot_die and STEPS[step].needs_pods_dead:
         message = f"{pods.names(verdicts.cannot_die)} cannot die"
-        return repair.add_step(rung, Outcome.SKIPPED, message).enter(Phase.WAITING)
+        return repair.add_step(step, Outcome.SKIPPED, message).enter(Phase.WAITING)
     if waiting.jobs_finishing(verdicts):
         return repair.enter(Phase.WAITING, drain=progress.replace(refused_since=None, refused_pods=None))
-    return drained(repair, progress, rung) if verdicts.clear else pods_remain(repair, progress, verdicts)
+    if not verdicts.clear:
+        return _pods_remain(repair, progress, verdicts)
+    return _drained(repair, progress, step) if step else repair.enter(Phase.WAITING, drain=None)

@@ -1,15 +1,15 @@
 """Quarantined: the node stays cordoned until a person releases it."""
 
-from gpumend.api.remediation import Outcome, Wait, WaitReason
+from gpumend.api.remediation import Outcome, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
-from gpumend.plan import queries
+from gpumend.plan import remediations
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 
 
 def tried_hardware(repair: Repair) -> bool:
     """Whether a real fault met a reset or more, so that the ending says something about repairs in this fleet."""
-    return queries.hardware_step_had(repair.status, Outcome.FAILED, Outcome.SUCCEEDED)
+    return remediations.hardware_step_had(repair.status, Outcome.FAILED, Outcome.SUCCEEDED)
 
 
 def quarantine(repair: Repair, reason: str, message: str) -> Repair:
@@ -17,7 +17,7 @@ def quarantine(repair: Repair, reason: str, message: str) -> Repair:
     if not repair.was_quarantined:
         failed = any(step.outcome is Outcome.FAILED for step in repair.status.steps) and tried_hardware(repair)
         repair = repair.replace(failed_at=repair.now if failed else None)
-        repair = repair.add_step(StepKind.QUARANTINE, Outcome.SUCCEEDED, message, gpus=repair.gpus)
+        repair = repair.add_step(StepKind.QUARANTINE, Outcome.SUCCEEDED, message, gpus=repair.purpose.gpus)
     since = repair.status.steps[-1].started_at
     return repair.end(Phase.QUARANTINED, reason, message, rung=StepKind.QUARANTINE, finished_at=since)
 
@@ -26,8 +26,6 @@ def quarantined(repair: Repair) -> Repair:
     """Waits for a release, and then starts the checks."""
     if repair.release:
         # A person has looked, so what is listed now is put to the checks rather than taken for a new fault.
-        repair = repair.add_faults(response.fault for response in repair.new_faults)
-        return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), finished_at=None)
-    summary = repair.status.message or ""
-    message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
-    return repair.waits(Wait(reason=WaitReason.RELEASE, message=message, summary=summary, needs_person=True))
+        repair = repair.add_faults(response.fault for response in repair.faults.new)
+        return checks.start(repair).replace(finished_at=None)
+    return repair.waits(repair.wait_for_release(WaitReason.RELEASE, repair.status.message or "", person=True))

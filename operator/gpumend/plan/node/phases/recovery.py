@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gpumend.api.base import span
-from gpumend.api.health import Fault, FaultRef
+from gpumend.api.health import Fault
 from gpumend.api.remediation import RecoveryProgress, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, StepKind
@@ -11,6 +11,7 @@ from gpumend.plan import shared
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import pods, scope
+from gpumend.plan.node.phases.waiting import waiting
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks, confirm
 from gpumend.plan.node.verify import load as load_test
@@ -29,17 +30,19 @@ def _progress(repair: Repair) -> RecoveryProgress:
     return repair.status.recovery or RecoveryProgress(started_at=repair.now)
 
 
+def _needs_release(repair: Repair, fault: Fault) -> str | None:
+    """Why a fault's absence proves nothing, so that a person has to give the node back."""
+    if confirm.needs_load(fault):
+        return "cannot be seen on an idle GPU"
+    return "went with a GpuHealth that was deleted, which is no cure" if repair.faults.is_forgotten(fault) else None
+
+
 def remaining(repair: Repair, *, load: bool = False) -> list[Fault]:
     """The awaited faults that have not gone. With `load`, not those that a load test is about to judge."""
-    faults = (response.fault for response in repair.awaited if not (load and load_test.can_clear(response.fault)))
-    return [fault for fault in faults if repair.is_listed(fault) or confirm.needs_word(fault)]
-
-
-def after_cure(repair: Repair) -> Repair:
-    """Notes that the faults which needed a step are cured, so that only the awaited ones are left."""
-    progress, confirmed = _progress(repair), confirm.subjects(repair)
-    cured = [*(progress.cured or ()), *(FaultRef(id=fault.id, first_seen=fault.first_seen) for fault in confirmed)]
-    return repair.replace(recovery=progress.replace(cured=cured), checks=None, checks_failed=None, drain=None)
+    faults = (
+        response.fault for response in repair.faults.awaited if not (load and load_test.can_clear(response.fault))
+    )
+    return [fault for fault in faults if repair.faults.is_listed(fault) or _needs_release(repair, fault)]
 
 
 def not_confirmed(repair: Repair, message: str) -> Repair:
@@ -53,7 +56,7 @@ def not_confirmed(repair: Repair, message: str) -> Repair:
 def takes_long(repair: Repair) -> bool:
     """Whether the wait has lasted, or the faults have come back, so much that a person should look."""
     progress = repair.status.recovery
-    if progress is None or not repair.only_waits or repair.in_shared_incident:
+    if progress is None or not repair.purpose.only_waits or repair.faults.in_shared_incident:
         return False
     if progress.clear_since and not progress.checks_failed and checks.can_begin(repair):
         return progress.relapses > repair.policy.limits.recoveries
@@ -85,47 +88,40 @@ def _when_clear(repair: Repair, progress: RecoveryProgress) -> Repair:
         return repair.wait(WaitReason.RECOVERY, f"the fault has gone, and must stay away{failed}", check_at)
     if not checks.can_begin(repair):
         return repair.wait(WaitReason.RECOVERY, f"the fault has gone, but {checks.not_ready(repair)}")
-    return repair.enter(Phase.VERIFYING, checks=checks.begin(repair))
+    return checks.start(repair)
 
 
 def _wait_with_others(repair: Repair, fault: Fault) -> Wait:
     """The wait of a shared incident's member."""
     message = f"{fault.title} came on three or more nodes together, so nothing is evicted or rebooted for it"
-    if not (confirm.needs_word(fault) or shared.needs_release(shared.incident_id(fault))):
+    if not (_needs_release(repair, fault) or shared.needs_release(shared.incident_id(fault))):
         return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
     summary = f"{message}. The node does not return by itself. Mend the cause"
-    message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
-    return Wait(reason=WaitReason.SHARED_INCIDENT, message=message, summary=summary)
+    return repair.wait_for_release(WaitReason.SHARED_INCIDENT, summary)
 
 
 def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
     """What the node waits for while these faults are there."""
     fault = worst_fault(faults) or faults[0]
-    windows = [until for each in faults if (until := repair.may_be_shared_until(each))]
-    if member := next(filter(repair.is_shared, faults), None):
+    windows = [until for each in faults if (until := repair.faults.may_be_shared_until(each))]
+    if member := next(filter(repair.faults.is_shared, faults), None):
         return _wait_with_others(repair, member).replace(until=min(windows, default=None))
     if windows:
         message = f"{fault.title} may have a cause outside the node, so evictions wait for other nodes to show it"
         return Wait(reason=WaitReason.MAY_BE_SHARED, message=message, until=min(windows))
-    if slow := next(filter(confirm.needs_word, faults), None):
-        summary = f"{slow.title} cannot be seen on an idle GPU. Mend its cause"
-        message = f"{summary}. Then: `kubectl gpumend release {repair.snapshot.name}`"
-        return Wait(reason=WaitReason.RECOVERY, message=message, summary=summary, needs_person=True)
+    for each in faults:
+        if why := _needs_release(repair, each):
+            return repair.wait_for_release(WaitReason.RECOVERY, f"{each.title} {why}. Mend its cause", person=True)
     overdue_at = _progress(repair).started_at + span(repair.policy.timers.recovery)
     return Wait(reason=WaitReason.RECOVERY, message=f"waiting for {fault.title} to go away", until=overdue_at)
 
 
-def track(repair: Repair) -> Repair:
+def _as_current_step(repair: Repair) -> Repair:
     """Makes WaitForRecovery the current step, and notes whether its faults are there."""
-    rung = StepKind.WAIT_FOR_RECOVERY
-    drain = repair.status.drain if repair.status.rung is rung else None
+    step = StepKind.WAIT_FOR_RECOVERY
+    drain = repair.status.drain if repair.status.rung is step else None
     progress = _tracked(repair, clear=not remaining(repair))
-    return repair.replace(plan=list(repair.ladder), rung=rung, drain=drain, recovery=progress)
-
-
-def needs_drain(repair: Repair) -> bool:
-    """Whether pods are in the way of the wait."""
-    return bool(repair.drained_for) and not pods.judge(repair, StepKind.WAIT_FOR_RECOVERY).clear
+    return repair.replace(plan=list(repair.purpose.ladder), rung=step, drain=drain, recovery=progress)
 
 
 def _load_test_at(repair: Repair, faults: list[Fault]) -> datetime | None:
@@ -133,7 +129,7 @@ def _load_test_at(repair: Repair, faults: list[Fault]) -> datetime | None:
     if remaining(repair, load=True) or questions.cannot_test(repair.snapshot):
         return None
     # A power brake on a whole rack is not helped by more load.
-    if any(repair.is_shared(fault) or repair.may_be_shared_until(fault) for fault in faults):
+    if any(repair.faults.is_shared(fault) or repair.faults.may_be_shared_until(fault) for fault in faults):
         return None
     progress, timers = _progress(repair), repair.policy.timers
     if progress.load_tested_at:
@@ -148,10 +144,11 @@ def _test_under_load(repair: Repair) -> Repair:
 
 
 def recovering(repair: Repair) -> Repair:
-    """Waits with no pod to evict, and starts the checks when the time has come."""
-    if any(pod.state == "Evicting" for pod in repair.status.evicted_pods):
-        repair = pods.account(repair)
-    repair = repair.replace(drain=None)
+    """Has the pods in the way evicted, waits, and starts the checks when the time has come."""
+    repair = _as_current_step(repair)
+    if repair.faults.awaited_with_drain and not pods.judge(repair, StepKind.WAIT_FOR_RECOVERY).clear:
+        return waiting(repair)
+    repair = pods.account_for_leavers(repair).replace(drain=None)
     faults = remaining(repair)
     if not faults:
         return _when_clear(repair, _progress(repair))

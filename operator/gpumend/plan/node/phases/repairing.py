@@ -3,11 +3,11 @@
 from gpumend.api.base import span
 from gpumend.api.health import OrderResult
 from gpumend.api.remediation import DrainProgress, Outcome, Step, WaitReason
-from gpumend.api.vocabulary import OrderState, Phase
+from gpumend.api.vocabulary import OrderReason, OrderState, Phase
 from gpumend.plan.node import gates, ladder
 from gpumend.plan.node.drain import pods
-from gpumend.plan.node.phases.waiting import may_be_cured, needs_silent_agent
-from gpumend.plan.node.planned import reasons
+from gpumend.plan.node.phases.endings import reason_to_stop
+from gpumend.plan.node.phases.waiting import needs_silent_agent
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.steps import STEPS, End, Start
@@ -41,10 +41,10 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
     fence = snapshot.health.spec.fence if snapshot.health else None
     if fence and fence.id == repair.fence_id:
         return False  # It was called off, and the operator died before it stored that.
-    overtaken = reasons.to_end(repair) is not None if repair.planned else may_be_cured(repair)
+    before = repair.enter(Phase.WAITING, steps=repair.status.steps[:-1])
+    overtaken = repair.purpose.may_be_cured or reason_to_stop(before)
     if overtaken or gates.before_step(repair, step.rung) or needs_silent_agent(repair, step.rung):
         return False
-    before = repair.replace(steps=repair.status.steps[:-1])
     if ladder.climb(before)[1] is not step.rung or gates.locked(repair):
         return False
     verdicts = pods.judge(repair, step.rung)
@@ -54,10 +54,10 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
 
 def _inconclusive(repair: Repair, answer: OrderResult) -> Repair:
     message = answer.message[:1000]
-    if answer.reason not in ("NotBegun", "WorkloadPresent"):  # It may well have worked.
+    if answer.reason not in (OrderReason.NOT_BEGUN, OrderReason.WORKLOAD_PRESENT):  # It may well have worked.
         return _verify(repair.finish_step(Outcome.INTERRUPTED, message))
     repair = repair.finish_step(Outcome.NOT_RUN, message).enter(Phase.WAITING, drain=None)
-    if answer.reason == "NotBegun":
+    if answer.reason == OrderReason.NOT_BEGUN:
         return repair
     retry_at = repair.after(repair.policy.drain.retry_after)
     repair = repair.replace(drain=DrainProgress(started_at=repair.now, retry_at=retry_at))

@@ -1,20 +1,22 @@
-"""Waiting: the node is cordoned, and its next step waits for its gates, a repair slot, jobs or the agent."""
+"""Waiting: the node is held, and its next step waits for its gates, a repair slot, jobs or the agent."""
 
 from gpumend.api.base import span
+from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import DrainProgress, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
-from gpumend.plan import node_faults, queries
-from gpumend.plan.node import gates, ladder
+from gpumend.plan.node import claims, gates, ladder
 from gpumend.plan.node.drain import pods, workloads
 from gpumend.plan.node.drain.pods import PodVerdicts
-from gpumend.plan.node.phases import recovery
+from gpumend.plan.node.phases.endings import stop
+from gpumend.plan.node.purposes import Ending
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.node.verify import checks
+from gpumend.plan.node.verify import checks, confirm
+from gpumend.plan.node.verify.baseline import baseline
 from gpumend.plan.snapshot import AgentLiveness
 from gpumend.plan.steps import STEPS, Start
 
 _BLOCKED = (WaitReason.EVICTION_REFUSED, WaitReason.POD_KEEPS_RETURNING)
-NEEDS_NO_SLOT = (
+_NEEDS_NO_SLOT = (
     *_BLOCKED,
     WaitReason.JOBS_FINISHING,
     WaitReason.PODS_LEAVING,
@@ -23,37 +25,11 @@ NEEDS_NO_SLOT = (
 )
 
 
-def add_new_faults(repair: Repair) -> Repair:
-    """Adds the hardware faults that have come since to this repair."""
-    return repair.add_faults(response.fault for response in repair.new_faults)
-
-
-def _judged_by_node(repair: Repair) -> bool:
-    """Whether the step is for `nodeSignals` alone, which no GpuHealth and no reboot says anything about."""
-    if repair.requested or not (repair.policy.node_signals or repair.policy.expect):
-        return False
-    return all(fault.source in node_faults.SOURCES for fault in repair.faults_for_step)
-
-
-def may_be_cured(repair: Repair) -> bool:
-    """Whether something has happened that calls for the checks before any further step."""
-    snapshot, status = repair.snapshot, repair.status
-    if repair.release:
-        return True
-    if repair.only_waits:
-        return not repair.drained_for
-    if repair.order_in_flight:
-        return False
-    current = {fault.key for fault in queries.current_faults(snapshot)}
-    remains = any(fault.key in current for fault in repair.faults_for_step)
-    if _judged_by_node(repair):
-        return not (remains or status.checks_failed)
-    if snapshot.health is None:
-        return False
-    if status.boot_id != snapshot.boot_id:
-        return True
-    asked_for = repair.request_is_open and not repair.unmet_request
-    return not (asked_for or remains or status.checks_failed)
+def with_new_faults(repair: Repair) -> Repair:
+    """Adds the hardware faults that have come since to a repair whose step has not begun."""
+    if repair.status.phase not in (Phase.WAITING, Phase.DRAINING) or not repair.purpose.repairs:
+        return repair
+    return repair.add_faults(response.fault for response in repair.faults.new)
 
 
 def spare_protected_workloads(repair: Repair) -> Repair:
@@ -61,10 +37,10 @@ def spare_protected_workloads(repair: Repair) -> Repair:
 
     A pod's owner can change its annotation up to the moment of the eviction.
     """
-    stuck = [response for response in repair.needing_step if response.stuck]
+    stuck = [response for response in repair.purpose.addressed if response.stuck]
     if not stuck or repair.status.steps or repair.requested:
         return repair
-    waits = {t.fault.key: workloads.restart_blocker(repair, t) for t in stuck}
+    waits = {response.fault.key: workloads.restart_blocker(repair, response) for response in stuck}
     spared = {key: wait for key, wait in waits.items() if wait and (wait.workloads or wait.until is None)}
     if not spared:
         return repair
@@ -74,8 +50,8 @@ def spare_protected_workloads(repair: Repair) -> Repair:
     return pods.account(repair).end(Phase.CANCELLED, WaitReason.WORKLOAD_PROTECTED, wait.message)
 
 
-def needs_silent_agent(repair: Repair, rung: StepKind) -> bool:
-    return STEPS[rung].start is Start.ORDER and not repair.snapshot.agent_answers
+def needs_silent_agent(repair: Repair, step: StepKind) -> bool:
+    return STEPS[step].start is Start.ORDER and not repair.snapshot.agent_answers
 
 
 def jobs_finishing(verdicts: PodVerdicts) -> Wait | None:
@@ -99,32 +75,31 @@ def pods_terminating(repair: Repair, progress: DrainProgress, verdicts: PodVerdi
 
 def _check_first(repair: Repair) -> Repair:
     snapshot, status = repair.snapshot, repair.status
-    untouched = not (repair.release or status.steps or status.continues) and status.boot_id == snapshot.boot_id
-    if snapshot.agent is AgentLiveness.NEVER and untouched:
+    as_it_was = not (repair.release or status.steps or status.continues) and status.boot_id == snapshot.boot_id
+    if snapshot.agent is AgentLiveness.NEVER and as_it_was:
         if paused := gates.node_paused(repair):
             return repair.waits(paused)
-        if repair.awaited:
-            return recovery.after_cure(repair)
+        if repair.faults.awaited:
+            return confirm.after_cure(repair)
         return repair.end(Phase.CANCELLED, "FaultGone", "the fault was taken back, and no agent has ever run here")
-    return repair.enter(Phase.VERIFYING, checks=checks.begin(repair), drain=None)
+    return checks.start(repair)
 
 
-def held_by_gate(repair: Repair, wait: Wait) -> Repair:
+def _held_by_gate(repair: Repair, wait: Wait) -> Repair:
     """Nothing is evicted meanwhile, so no refusal's clock runs."""
     progress = repair.status.drain
     return repair.replace(drain=progress and progress.replace(refused_since=None, refused_pods=None)).waits(wait)
 
 
-def _wait_for_agent(repair: Repair, rung: StepKind) -> Repair:
+def _wait_for_agent(repair: Repair, step: StepKind) -> Repair:
     deadline = repair.waiting_since(WaitReason.AGENT_SILENT) + span(repair.policy.timers.agent)
     if repair.now >= deadline:
-        return repair.add_step(rung, Outcome.SKIPPED, "the agent stayed silent").replace(waiting=None)
-    return repair.wait(
-        WaitReason.AGENT_SILENT, f"{rung} needs the node's agent, which is silent", deadline, person=True
-    )
+        return repair.add_step(step, Outcome.SKIPPED, "the agent stayed silent").replace(waiting=None)
+    message = f"{step} needs the node's agent, which is silent"
+    return repair.wait(WaitReason.AGENT_SILENT, message, deadline, person=True)
 
 
-def resting(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
+def _backs_off(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
     """Whether a drain that gave up its slot should go on waiting as it is."""
     progress, earlier = repair.status.drain, repair.status.waiting
     if not (earlier and progress and progress.retry_at):
@@ -135,27 +110,68 @@ def resting(repair: Repair, verdicts: PodVerdicts, *, has_slot: bool) -> bool:
     return earlier.reason == WaitReason.WORKLOAD_PRESENT and progress.retry_at > repair.now
 
 
-def start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
-    """Takes a repair slot, and records the pods to evict. Planned work does not count in the hourly budget."""
+def _start_drain(repair: Repair, verdicts: PodVerdicts) -> Repair:
+    """Takes a repair slot, and records the pods to evict."""
     earlier = repair.status.drain
     progress = DrainProgress(
         started_at=repair.now,
         refused_since=earlier.refused_since if earlier else None,
         refused_pods=earlier.refused_pods if earlier else None,
     )
-    repair = pods.account(repair, verdicts.evict)
-    admitted_at = None if repair.planned else repair.status.admitted_at or repair.now
-    return repair.enter(Phase.DRAINING, drain=progress, admitted_at=admitted_at)
+    repair = pods.account(repair, verdicts.evict).enter(Phase.DRAINING, drain=progress)
+    if repair.purpose.repairs:
+        return repair.replace(admitted_at=repair.status.admitted_at or repair.now)
+    return repair.replace(boot_id=repair.snapshot.boot_id)
+
+
+def in_maintenance(repair: Repair) -> Repair:
+    """Waits for the person who is at work on the node."""
+    reason = repair.maintenance.spec.reason if repair.maintenance else ""
+    summary = "in maintenance" + (f": {reason}" if reason else "")
+    return repair.waits(repair.wait_for_release(WaitReason.IN_MAINTENANCE, summary))
+
+
+def _start_test(repair: Repair, verdicts: PodVerdicts) -> Repair:
+    """No pod is on a GPU. Starts the test once the agent can run it."""
+    purpose, retest_at = repair.purpose, repair.status.retest_at
+    # A GPU that spins would fail the test.
+    stuck = (workloads.restart_blocker(repair, response) for response in repair.faults.present if response.stuck)
+    if wait := next(filter(None, stuck), None):
+        return repair.waits(wait)
+    cannot_die = verdicts.cannot_die and f"{pods.names(verdicts.cannot_die)} cannot die"
+    if why := cannot_die or checks.not_ready(repair) or purpose.lacks:
+        wait = purpose.wait_for_test(why)
+        return repair.waits(wait) if wait else stop(repair, Ending(PlannedEnd.SKIPPED, why))
+    if retest_at and retest_at > repair.now and (wait := purpose.wait_for_test(repair.status.checks_failed or "")):
+        return repair.waits(wait.replace(until=retest_at))
+    # The devices of a new node appear after its record does.
+    before = repair.status.baseline if purpose.cordons else baseline(repair.snapshot)
+    return checks.start(repair.replace(baseline=before, checks_failed=None, retest_at=None))
+
+
+def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:
+    """Waits for pods and for the agent, which can take long and so takes no slot. Then starts the drain."""
+    verdicts, progress = pods.judge(repair, step), repair.status.drain
+    no_slot = claims.slot_wait(repair, verdicts)
+    if _backs_off(repair, verdicts, has_slot=no_slot is None):
+        return repair
+    if progress and progress.retry_at and (wait := pods_terminating(repair, progress, verdicts)):
+        return repair.waits(wait)
+    if wait := jobs_finishing(verdicts):
+        return repair.waits(wait)
+    if step is None and verdicts.clear:
+        if repair.purpose.for_person:
+            return in_maintenance(repair.replace(in_maintenance_since=repair.now, drain=None))
+        return _start_test(repair, verdicts)
+    # A faulty node is worth draining even if its step cannot follow.
+    if step and needs_silent_agent(repair, step) and (verdicts.clear or not repair.purpose.repairs):
+        return _wait_for_agent(repair, step)
+    return repair.waits(no_slot) if no_slot else _start_drain(repair, verdicts)
 
 
 def waiting(repair: Repair) -> Repair:
     """Chooses the next step, and starts its drain once nothing speaks against that."""
-    repair = add_new_faults(repair)
-    if repair.only_waits and not repair.release:
-        repair = recovery.track(repair)
-        if not recovery.needs_drain(repair):
-            return recovery.recovering(repair)
-    if may_be_cured(repair):
+    if repair.purpose.may_be_cured:
         return _check_first(repair)
     repair = spare_protected_workloads(repair)
     if repair.status.phase.closed:
@@ -163,25 +179,14 @@ def waiting(repair: Repair) -> Repair:
 
     # The gates that need no look at the pods come first, so that a long queue reads none.
     if wait := gates.blocking_reason(repair):
-        return held_by_gate(repair, wait)
-    repair, rung = ladder.climb(repair)
-    if wait := gates.before_step(repair, rung):
-        return held_by_gate(repair, wait)
-    no_slot, earlier = gates.repair_slot(repair), repair.status.waiting
-    if no_slot and not (earlier and earlier.reason in NEEDS_NO_SLOT):
-        return repair.waits(no_slot)
+        return _held_by_gate(repair, wait)
+    repair, step = ladder.climb(repair)
+    if wait := gates.before_step(repair, step):
+        return _held_by_gate(repair, wait)
+    earlier = repair.status.waiting
+    queues = repair.purpose.repairs and not (earlier and earlier.reason in _NEEDS_NO_SLOT)
+    if queues and (wait := claims.slot_wait(repair)):
+        return repair.waits(wait)
     if wait := gates.locked(repair):
-        return held_by_gate(repair, wait)
-
-    # These waits can be long, so they take no repair slot.
-    repair = pods.account(repair)
-    verdicts, progress = pods.judge(repair, rung), repair.status.drain
-    if resting(repair, verdicts, has_slot=no_slot is None):
-        return repair
-    if progress and progress.retry_at and (wait := pods_terminating(repair, progress, verdicts)):
-        return repair.waits(wait)
-    if wait := jobs_finishing(verdicts):
-        return repair.waits(wait)
-    if verdicts.clear and needs_silent_agent(repair, rung):
-        return _wait_for_agent(repair, rung)
-    return repair.waits(no_slot) if no_slot else start_drain(repair, verdicts)
+        return _held_by_gate(repair, wait)
+    return _with_open_gates(pods.account(repair), step)

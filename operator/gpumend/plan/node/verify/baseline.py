@@ -35,7 +35,7 @@ class CheckOutcome(Enum):
 
 @dataclass(frozen=True)
 class CheckResult:
-    mark: CheckOutcome
+    outcome: CheckOutcome
     message: str
     until: datetime | None = None
 
@@ -66,7 +66,7 @@ def _concerns(repair: Repair, pci: str) -> bool:
     step, step_type = repair.running, repair.running_type
     if step_type and not step_type.repairs_hardware:
         return False
-    gpus = step.gpus if step else [] if repair.status.continues else repair.gpus
+    gpus = step.gpus if step else [] if repair.status.continues else repair.purpose.gpus
     return not gpus or pci in gpus
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from gpumend.api.base import span
 from gpumend.api.health import Order, OrderResult
 from gpumend.api.remediation import CheckProgress
-from gpumend.api.vocabulary import Kind, OrderAction, OrderState
+from gpumend.api.vocabulary import AGENT_SOURCES, Kind, OrderAction, OrderState, Phase
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import confirm, load
@@ -25,6 +25,11 @@ def begin(repair: Repair) -> CheckProgress:
     release_id = repair.release.id if repair.release else None
     progress = CheckProgress(started_at=repair.now, order_id=repair.new_id(OrderAction.VERIFY), release_id=release_id)
     return load.added_to(progress, repair)
+
+
+def start(repair: Repair) -> Repair:
+    """Moves on to a new round of checks."""
+    return repair.enter(Phase.VERIFYING, checks=begin(repair), drain=None)
 
 
 def deadline(repair: Repair, progress: CheckProgress) -> datetime:
@@ -86,11 +91,18 @@ def can_verify(snapshot: NodeSnapshot) -> bool:
 
 def _needs_no_agent(repair: Repair) -> bool:
     """Whether awaited faults are judged by their own sources alone, because no agent here can run checks."""
-    if repair.running or not repair.only_waits or repair.snapshot.node is None or not repair.snapshot.node.ready:
+    if (
+        repair.running
+        or not repair.purpose.only_waits
+        or repair.snapshot.node is None
+        or not repair.snapshot.node.ready
+    ):
         return False
     if repair.snapshot.agent is AgentLiveness.NEVER:
         return True
-    return not can_verify(repair.snapshot) and not any(map(confirm.is_agents, confirm.subjects(repair)))
+    return not can_verify(repair.snapshot) and not any(
+        each.source in AGENT_SOURCES for each in confirm.subjects(repair)
+    )
 
 
 def can_begin(repair: Repair) -> bool:
@@ -101,8 +113,10 @@ def can_begin(repair: Repair) -> bool:
 def _gpus_to_check(repair: Repair) -> list[str]:
     if replaced(repair) or repair.status.continues:
         return []
-    if repair.running or not (repair.is_for_withdrawn_gpu or (repair.only_waits and not repair.gpus)):
-        return repair.running.gpus if repair.running else repair.gpus
+    if repair.running or not (
+        repair.faults.are_of_withdrawn_gpu or (repair.purpose.only_waits and not repair.purpose.gpus)
+    ):
+        return repair.running.gpus if repair.running else repair.purpose.gpus
     # A GPU under a stuck workload fails its check, and that says nothing about a port or a withdrawn GPU.
     stuck = {fault.pci for fault in queries.current_faults(repair.snapshot) if fault.kind == Kind.STUCK_UTILIZATION}
     known = repair.snapshot.health.status.gpus if repair.snapshot.health and stuck else []
@@ -140,7 +154,7 @@ def hardware(repair: Repair) -> CheckResult:
     if _needs_no_agent(repair):
         return confirm.objection(repair) or CheckResult(CheckOutcome.PASSED, "the fault is gone")
     if not can_verify(repair.snapshot):
-        if repair.running_type and repair.running_type.end is End.PODS_GONE and not repair.fault_remains:
+        if repair.running_type and repair.running_type.end is End.PODS_GONE and not repair.faults.remain:
             return CheckResult(CheckOutcome.PASSED, "the fault is gone")
         return CheckResult(CheckOutcome.INCONCLUSIVE, "the agent was installed to watch only, and runs no checks")
     reply = answer(repair)
@@ -166,7 +180,7 @@ def before_job(repair: Repair) -> CheckResult:
     if repair.status.external:
         return CheckResult(CheckOutcome.UNKNOWN, f"{repair.status.external.kind} is being deleted")
     result = hardware(repair)
-    if result.mark is not CheckOutcome.PASSED:
+    if result.outcome is not CheckOutcome.PASSED:
         return result
     return compare_with_baseline(repair, repair.status.checks or begin(repair)) or result
 
@@ -174,7 +188,7 @@ def before_job(repair: Repair) -> CheckResult:
 def before_settling(repair: Repair) -> CheckResult:
     """The result of all the checks, but for the settling time."""
     result = before_job(repair)
-    if result.mark is not CheckOutcome.PASSED or repair.policy.checks.job is None:
+    if result.outcome is not CheckOutcome.PASSED or repair.policy.checks.job is None:
         return result
     job, problem = repair.details.job, repair.details.job_problem
     if job is None and problem:
@@ -188,7 +202,7 @@ def judge(repair: Repair, checks: CheckProgress) -> CheckResult:
     """The result of all the checks. They pass only when no new fault has come for the settling time."""
     result = before_settling(repair)
     settled = (checks.passed_at or repair.now) + span(repair.policy.timers.settle)
-    if result.mark is CheckOutcome.PASSED and settled > repair.now:
+    if result.outcome is CheckOutcome.PASSED and settled > repair.now:
         return CheckResult(CheckOutcome.SETTLING, "the checks passed; watching for a new fault", settled)
     return result
 

@@ -27,17 +27,17 @@ def seconds(repair: Repair) -> float:
 
 
 def _is_asked_for(repair: Repair) -> bool:
-    work = repair.record.spec.planned
-    is_test = work is not None and work.step is PlannedStep.TEST
+    work, carried = repair.record.spec.planned, repair.status.carried_over
+    failed_test = (work and work.step is PlannedStep.TEST) or (carried and carried.failed_load_test)
     if repair.status.phase is Phase.PENDING:
         return False  # The node is in service.
-    if repair.planned and is_test:
+    if repair.purpose.is_test:
         return repair.release is None
-    if is_test or any(fault.check == CheckName.LOAD_TEST for fault in repair.status.faults):
+    if failed_test or any(fault.check == CheckName.LOAD_TEST for fault in repair.status.faults):
         return True  # What the load test found, it must confirm as cured.
     if not (repair.running_type and repair.running_type.repairs_hardware):
         return False
-    return repair.policy.load_test.after_repair or any(map(can_clear, repair.faults_for_step))
+    return repair.policy.load_test.after_repair or any(map(can_clear, repair.faults.for_step))
 
 
 def added_to(progress: CheckProgress, repair: Repair) -> CheckProgress:

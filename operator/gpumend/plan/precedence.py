@@ -1,0 +1,153 @@
+"""Who has a node and its place in the budget when two things want them, and what passes from one to the next.
+
+Whatever wants a node has a GpuRemediation, and one of a node's open records is active. The operator keeps nothing
+else, so all of this holds across its restarts. A step that may have begun is always seen through.
+"""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from gpumend.api.maintenance import MaintenancePhase, PlannedStep, PlannedWork
+from gpumend.api.nodes import NodeFacts
+from gpumend.api.remediation import CarriedOver, GpuRemediation, RemediationStatus, WaitReason
+from gpumend.api.vocabulary import Mode, Phase, StepKind
+from gpumend.plan import remediations
+from gpumend.plan.budget import Urgency
+from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.triage import FaultResponse
+
+_LEFT_TO_OWNER = (WaitReason.STUCK_WORKLOAD, WaitReason.WORKLOAD_PROTECTED, WaitReason.RESTART_LIMIT)
+
+# Who has the node
+
+
+class Rank(IntEnum):
+    """What can want a node, strongest first."""
+
+    HOLD = 0
+    """A person is about to work on it, so nothing may reset or reboot it."""
+    REQUEST = 1
+    FAULT = 2
+    PLANNED = 3
+
+
+def rank_of_step(step: PlannedStep) -> Rank:
+    return Rank.HOLD if step is PlannedStep.HOLD else Rank.PLANNED
+
+
+def rank(record: GpuRemediation) -> Rank:
+    if work := remediations.planned_work(record):
+        return rank_of_step(work.step)
+    return Rank.REQUEST if record.spec.trigger == "Request" else Rank.FAULT
+
+
+def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[GpuRemediation]:
+    """A node's open records, the active one first. One that has begun stays active until it hands the node over."""
+    holder = node.hold.remediation if node and node.hold else None
+    return sorted(
+        (record for record in records if not record.status.phase.closed),
+        key=lambda record: (
+            record.status.phase is Phase.PENDING,
+            record.name != holder,
+            record.status.started_at is None,
+            rank(record),
+            record.metadata.creation_timestamp is None,
+            record.metadata.creation_timestamp,
+            record.name,
+        ),
+    )
+
+
+def _weakest_to_take_over(record: GpuRemediation) -> Rank | None:
+    """The weakest newcomer that a record ends for now. None if it ends for none."""
+    status, own, release = record.status, rank(record), record.spec.release
+    being_released = release is not None and release.id != status.handled_release
+    if own is Rank.HOLD or status.phase is Phase.REPAIRING:
+        return None
+    if own is Rank.PLANNED and not remediations.needs_checks(status):
+        return Rank.FAULT
+    if status.phase is Phase.VERIFYING or being_released:
+        return None
+    if own is Rank.FAULT and status.phase is Phase.PENDING:
+        return Rank.PLANNED if status.waiting and status.waiting.reason in _LEFT_TO_OWNER else Rank.REQUEST
+    recovering = status.phase is Phase.WAITING and status.rung is StepKind.WAIT_FOR_RECOVERY
+    return Rank.REQUEST if own is Rank.FAULT and recovering else Rank.HOLD
+
+
+def takes_over(newcomer: Rank, active: GpuRemediation) -> bool:
+    """Whether the active record, as it stands, ends for a newcomer."""
+    weakest = _weakest_to_take_over(active)
+    return weakest is not None and newcomer <= weakest and newcomer is not rank(active)
+
+
+def admits(newcomer: Rank, active: GpuRemediation) -> bool:
+    """Whether a newcomer gets the node: now, or, if it is a Hold, as soon as the step under way has ended."""
+    return takes_over(newcomer, active) or (newcomer is Rank.HOLD and rank(active) is not Rank.HOLD)
+
+
+def goes_before_new_node(response: FaultResponse) -> bool:
+    """Whether a fault on a new node gets its own record. One that is waited out need not: the taint holds the node."""
+    return response.mode is Mode.OBSERVE or not response.waits_first
+
+
+def _is_still_asked_for(work: PlannedWork | None, snapshot: NodeSnapshot) -> bool:
+    if work is None or work.cause != "Maintenance":
+        return True
+    maintenance = snapshot.maintenance_of(work)
+    return maintenance is not None and maintenance.status.phase is not MaintenancePhase.STOPPED
+
+
+def next_in_line(snapshot: NodeSnapshot, active: GpuRemediation) -> GpuRemediation | None:
+    """The open record that gets the node after the active one. Any other is turned away."""
+    others = (record for record in in_order(snapshot.records, snapshot.node) if record.name != active.name)
+    asked_for = (record for record in others if _is_still_asked_for(record.spec.planned, snapshot))
+    return min((record for record in asked_for if admits(rank(record), active)), key=rank, default=None)
+
+
+# Who has the budget
+
+
+def may_give_cordon_back(status: RemediationStatus, urgency: Urgency) -> bool:
+    """Whether a node can rejoin the queue so that a Critical fault gets its cordon: it works, and is as it was."""
+    as_it_was = not (remediations.step_ran(status) or status.continues)
+    return urgency is not Urgency.CRITICAL and status.phase is Phase.WAITING and as_it_was
+
+
+# What passes on
+
+
+def outlives_its_node(record: GpuRemediation) -> bool:
+    """Whether it waits for a deleted Node beyond `timers.nodeReturn`. A person's work can include reinstalling it."""
+    return rank(record) is Rank.HOLD
+
+
+def left_unfinished(status: RemediationStatus) -> bool:
+    """Whether a record ended only because its Node went, with the machine in doubt. Another continues it."""
+    harmless = remediations.only_stuck(status) or remediations.is_drill(status)
+    return status.reason == WaitReason.NODE_GONE and remediations.needs_checks(status) and not harmless
+
+
+def _carried_over(earlier: GpuRemediation) -> CarriedOver | None:
+    status, spec = earlier.status, earlier.spec
+    carried = status.carried_over or CarriedOver()
+    if remediations.was_quarantined(status):
+        # A machine that registers again may have been mended, so only a person's quarantine outlasts its checks.
+        by_person = spec.trigger == "Request" and spec.step is StepKind.QUARANTINE
+        if by_person or status.reason != WaitReason.NODE_GONE:
+            carried = carried.replace(quarantine=status.steps[-1].message)
+        if spec.planned and spec.planned.step is PlannedStep.TEST:
+            carried = carried.replace(failed_load_test=True)
+    return carried if carried != CarriedOver() else None
+
+
+def inherited(earlier: GpuRemediation, successor: GpuRemediation) -> RemediationStatus:
+    """The status with which a record takes a machine over from an earlier one, so that no doubt about it is lost."""
+    status = earlier.status
+    if not remediations.needs_checks(status):
+        return successor.status
+    cured = {fault.key for fault in (status.recovery and status.recovery.cured) or ()}
+    faults = [fault for fault in status.faults if fault.key not in cured]
+    taken = successor.status.replace(faults=faults, health_uid=status.health_uid, carried_over=_carried_over(earlier))
+    if rank(successor) is Rank.REQUEST:
+        return taken.replace(cordoned_at=status.cordoned_at)
+    return taken.replace(continues=earlier.name, baseline=status.baseline)
