@@ -28,7 +28,7 @@ def with_true_values(content):
     if not (wait := status.get("waitForRecovery")):
         return content
     true = {
-        "plan": ["WaitForRecovery"] * wait["plan"] + status["plan"],
+        "plan": ["WaitForRecovery"] * wait["plan"] + status.get("plan", []),
         "faults": [
             each | {"remedy": "WaitForRecovery"} if each["id"] in wait["faults"] else each for each in status["faults"]
         ],

@@ -6,6 +6,7 @@ from datetime import timedelta
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
+from gpumend.plan.waits import WAITS
 from tests.plan.machines import PORT_PROBE, STARTUP, pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
@@ -75,6 +76,22 @@ class NodePromises:
         hold = self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {}).get(keys.HOLD)
         return hold is None or json.loads(hold)["remediation"] == record["metadata"]["name"]
 
+    def holds(self, name):
+        """The node's open records for a Hold that is still asked for."""
+        maintenances, found = self.world.store[MAINTENANCES], []
+        for record in self.open_records(name):
+            work, status = record["spec"].get("planned", {}), record.get("status", {})
+            asked = maintenances.get(work.get("maintenance"), {"status": {"phase": "Stopped"}})
+            over = status.get("steps") or asked.get("status", {}).get("phase") == "Stopped"
+            if work.get("step") == "Hold" and not over:
+                found.append(record)
+        return found
+
+    def registers_again(self, name):
+        """A new Node has no cordon, whoever had made the old one."""
+        self.meddled.add(name)
+        self.held_for_work.discard(name)
+
     def node_of(self, request):
         body = request.body or {}
         if request.kind == PODS:
@@ -124,7 +141,7 @@ class NodePromises:
         if annotations[keys.HOLD] is None:
             self._returns_on_evidence(request.name)
             self.held_for_work.discard(request.name)
-        elif not self.held(request.name) and self._for_work(request.name, annotations[keys.HOLD]):
+        elif self._for_work(request.name, annotations[keys.HOLD]):
             self.held_for_work.add(request.name)
         elif not self.held(request.name) and (policy := self.world.store[POLICIES].get("p")):
             others = list(filter(self.held, self.world.boxes.keys() - self.held_for_work))
@@ -136,7 +153,14 @@ class NodePromises:
         return "planned" in record["spec"] if record else name in self.history_erased
 
     def _returns_on_evidence(self, name):
-        """A node does not return while a probe lists a fault of its repair, unless a person forces that."""
+        """A node does not return while a probe lists a fault of its repair, unless a person forces that.
+
+        One that still works may rejoin the queue, if a Critical fault is waiting in it.
+        """
+        others = (record for other in self.world.boxes.keys() - {name} for record in self.open_records(other))
+        queued = any(each.get("status", {}).get("waiting", {}).get("reason") == "CordonBudget" for each in others)
+        if queued and self.world.boxes[name].port_down == "Degraded":
+            return
         listed = [fault["firstSeen"] for fault in self.world.faults(name) if fault["source"] == PORT_PROBE]
         for record in self.open_records(name):
             recorded = [f["firstSeen"] for f in record.get("status", {}).get("faults", []) if f["source"] == PORT_PROBE]
@@ -150,6 +174,7 @@ class NodePromises:
         if spec["mode"] == "Approve":
             assert action == "ResetGPU" and any("approval" in record["spec"] for record in self.open_records(name))
         assert world.node(name)["spec"]["unschedulable"]
+        assert not self.holds(name), "a step began on a node that a person had asked to hold"
         work, asked = self.planned_work(name)
         if work:
             assert asked.get("step") == action, "planned work took a step that nobody asks for"
@@ -212,16 +237,46 @@ class NodePromises:
                 assert box.running is None, "the node was given back under an order"
 
     def refusal_shows(self, name):
-        """The webhook's words are on the Node and in the node's record, unless that is the write which it denies."""
+        """The webhook's words are on the Node and in the node's record, unless that is the write which it denies.
+
+        A node that no policy selects has no condition.
+        """
         world, what = self.world, self.refused[name]
         assert what == "an eviction" or DENIED in world.operator.nodes.blocked()[name]
         if what == "the Node's condition":
             assert any(DENIED in notice.message for notice in world.notices)
             return
-        assert DENIED in str(world.node(name)["status"]["conditions"])
+        assert DENIED in str(world.node(name)["status"]["conditions"]) or not world.store[POLICIES]
         if what not in ("a new record", "a record's status"):
             wait = self.open_records(name)[0]["status"]["waiting"]
             assert DENIED in wait["message"] and wait["needsPerson"]
+
+    def _account_for(self, name):
+        """Returns the node's open records that ask for nobody."""
+        world, records = self.world, self.open_records(name)
+        waits = [record["status"].get("waiting", {}) for record in records]
+        assert all(wait.get("reason") in WAITS and wait["message"] for wait in waits), f"{name} waits, and for nothing"
+        policy, node = world.store[POLICIES].get("p"), world.node(name)
+        gated = policy and "newNodes" in policy["spec"] and STARTUP in node.get("spec", {}).get("taints", [])
+        observed = policy and policy["spec"]["mode"] == "Observe"
+        assert records or not (self.held(name) or (gated and not observed)), f"{name} is held, and no record says why"
+        if policy and not observed and not records:
+            (verdict,) = (each for each in node["status"]["conditions"] if each["type"] == keys.NODE_CONDITION)
+            assert verdict["status"] != "False", f"{name} is in service with a fault, and nobody is told"
+        return [record for record, wait in zip(records, waits, strict=True) if not wait.get("needsPerson")]
+
+    def every_node_is_accounted_for(self):
+        """With nothing mended, each node is in service or held for a stated reason. In the end that asks for a person."""
+        world, self.refused = self.world, {}
+        world.run(minutes=10, rounds=5)
+        waiting = {record["metadata"]["uid"]: record for name in world.boxes for record in self._account_for(name)}
+        world.now += timedelta(days=9)
+        world.run(minutes=1, rounds=2)
+        for record in (record for name in world.boxes for record in self._account_for(name)):
+            earlier = waiting.get(record["metadata"]["uid"], {}).get("status")
+            assert earlier is None or any(
+                earlier.get(key) != record["status"].get(key) for key in ("phase", "steps")
+            ), f"it has stood still for nine days, and asks for nobody: {record['status']['waiting']}"
 
     def _unfinished(self):
         """The waits of the open repairs, but for those that rightly leave the node to a person."""

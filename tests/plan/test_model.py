@@ -1,4 +1,7 @@
-"""Random faults, crashes, policy edits, refused writes and stale reads, with the promises checked after each step."""
+"""Random faults, planned work, holds, Nodes that come back, crashes, policy edits, refused writes and stale reads.
+
+The promises are checked after each step. In the end every node is in service, or is held and says why.
+"""
 
 import itertools
 import os
@@ -35,7 +38,7 @@ extras = st.fixed_dictionaries(
 )
 planned_steps = st.sampled_from(["RebootNode", "ResetGPU", "Test", "Hold"])
 MOMENTS = ["due", "in a frozen leader's hand", "written", "running", "overdue"]
-EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot"]
+EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot", "hold"]
 
 
 class Promises(RuleBasedStateMachine):
@@ -105,6 +108,15 @@ class Promises(RuleBasedStateMachine):
     @rule(name=nodes)
     def node_moves(self, name):
         self.world.move(name)
+
+    @rule(name=nodes, minutes=st.sampled_from([0, 1, 5]), noticed=st.booleans())
+    def node_registers_again(self, name, minutes, noticed):
+        """The machine restarts, and its Node is away for less or more than `timers.nodeReturn`."""
+        world = self.world
+        self.present(name).pods.clear()
+        world.reboot(name, "RestartWorkload")
+        self.promises.registers_again(name)
+        world.register_again(name, timedelta(minutes=minutes), world.calm_down if noticed else lambda: None)
 
     @rule(rounds=st.integers(1, 5), minutes=st.sampled_from([0, 1, 5, 40]))
     def everything_runs(self, rounds, minutes):
@@ -191,6 +203,8 @@ class Promises(RuleBasedStateMachine):
             self.edit_policy("Observe", suspend=False)
         elif event == "cancel":
             self.cancel_planned_work()
+        elif event == "hold":
+            self.hold(name, {"deadline": "0s"}, rounds=0)
         elif event in ("force", "delete"):
             self.steer(name, event)
         else:
@@ -269,6 +283,14 @@ class Promises(RuleBasedStateMachine):
         self.world.maintain(step, f"work-{next(self.ids)}", maxUnavailable=at_once, **deadline)
         self.world.run(1, 2, self.budgets_hold)
 
+    @rule(name=nodes, deadline=st.sampled_from([{}, {"deadline": "0s"}]), rounds=st.integers(0, 2))
+    def hold(self, name, deadline, rounds):
+        self.world.maintain("Hold", f"work-{next(self.ids)}", nodes=[name], **deadline)
+        self.world.deliver(MAINTENANCES)
+        self.world.reconcile_planned()
+        if rounds:
+            self.world.run(1, rounds, self.budgets_hold)
+
     @rule()
     def cancel_planned_work(self):
         records = self.world.store[REMEDIATIONS].values()
@@ -305,6 +327,7 @@ class Promises(RuleBasedStateMachine):
         self.promises.only_our_own_changes_are_undone()
 
     def teardown(self):
+        self.promises.every_node_is_accounted_for()
         self.promises.all_ends_well(**self.extras)
 
 
