@@ -256,7 +256,9 @@ class NodePromises:
         world, records = self.world, self.open_records(name)
         waits = [record["status"].get("waiting", {}) for record in records]
         assert all(wait.get("reason") in WAITS and wait["message"] for wait in waits), f"{name} waits, and for nothing"
-        policy, node = world.store[POLICIES].get("p"), world.node(name)
+        policy, node = world.store[POLICIES].get("p"), world.store[NODES].get(name)
+        if node is None:
+            return []  # It is being replaced.
         gated = policy and "newNodes" in policy["spec"] and STARTUP in node.get("spec", {}).get("taints", [])
         observed = policy and policy["spec"]["mode"] == "Observe"
         assert records or not (self.held(name) or (gated and not observed)), f"{name} is held, and no record says why"
@@ -266,7 +268,7 @@ class NodePromises:
         return [record for record, wait in zip(records, waits, strict=True) if not wait.get("needsPerson")]
 
     def every_node_is_accounted_for(self):
-        """With nothing mended, each node is in service or held for a stated reason. In the end that asks for a person."""
+        """With nothing mended, each node is in service or held for a stated reason, and in the end asks."""
         world, self.refused = self.world, {}
         world.run(minutes=10, rounds=5)
         waiting = {record["metadata"]["uid"]: record for name in world.boxes for record in self._account_for(name)}

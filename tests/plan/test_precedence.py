@@ -12,6 +12,7 @@ from gpumend.kube.resources import HEALTHS, MAINTENANCES, NODES, REMEDIATIONS
 from gpumend.plan import lemons
 from gpumend.plan.waits import WAITS
 from tests.plan.helpers import ROOMY, cordoned, die_after_each_write, needs_person, ran, steps, verdict, waiting
+from tests.plan.jobs import Job
 from tests.plan.test_planned import GATED, finished, fleet, gated, job_on, join, names, release, run_until, untouched
 from tests.plan.whole_node import PORT_DOWN, SLOW, clear_on, ending, raise_on
 from tests.plan.world import GPUS, Pod
@@ -477,6 +478,19 @@ def test_a_node_that_is_deleted_in_a_planned_reboot_is_checked_when_it_is_back()
     assert cordoned(world) and world.status("n0")["phase"] == "Verifying"
     world.run(5)
     assert untouched(world, "n0") and ran(world) == ["RebootNode"]
+
+
+def test_a_restart_of_the_operator_cancels_no_repair_whose_job_it_has_yet_to_judge():
+    world = fleet(2, budget={"maxCordoned": 0}, timers={"stuckAfter": "1m"})
+    job = world.start_job(Job("train", "team", ["n0", "n1"], GPUS[0]))
+    job.ranks["n0"].unkillable = True
+    world.wait_for(job, "n1", "waiting")
+    run_until(world, lambda: world.records("n0"))
+    before = world.records("n0")
+    world.restart_operator()
+    world.reconcile("n0")
+    world.run(1)
+    assert world.records("n0") == before and waiting(world) == "RepairBudget"
 
 
 def test_a_fault_that_is_forced_back_into_service_stays_listed_as_accepted_until_it_is_logged_again():

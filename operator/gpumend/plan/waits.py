@@ -237,7 +237,7 @@ WAITS: dict[str, WaitType] = {
         "timers.waiting",
     ),
     WaitReason.WRITE_REFUSED: WaitType(
-        "The API server keeps refusing the call that the message names.",
+        "The operator keeps failing at what the message names, usually because the API server refuses the call.",
         Advice("Let the operator make that call: look for an admission rule or a missing right."),
         AT_ONCE,
     ),
