@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from gpumend.agent import orders
 from gpumend.agent.checks.table import CHECKS, Check
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.vocabulary import CheckName
 from gpumend.detect.rule import Outcome, Rule
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant, Throttle, gsp_timeout_line
+from tests.agent.orders import carry_out
 
 HOT = "0000:17:00/Slowdown/thermal-slowdown"
 GONE = "node/LinkError/fabric-manager-gone"
@@ -58,7 +58,7 @@ class Node(Machine):
 
     def verify(self, **fields):
         order = Order(id="1", action="Verify", boot_id=self.boot_id(), **fields)
-        return asyncio.run(orders.verify(order, self, self.monitor, 0)).state
+        return asyncio.run(carry_out(order, self, self.monitor)).state
 
 
 def test_the_table_has_a_row_for_each_name():

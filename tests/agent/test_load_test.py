@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from gpumend.agent import orders
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import AgentStatus, GpuHealth, HealthStatus, Order
 from gpumend.api.load import LoadOrder, Speeds
 from gpumend.detect.readings import Usage
 from gpumend.observe.metrics.agent_metrics import AgentMetrics
 from gpumend.sandbox.hardware import LoadTrouble, Machine, Tenant, Throttle
+from tests.agent.orders import carry_out
 
 FIRST, SECOND, THIRD = "0000:07:00", "0000:17:00", "0000:27:00"
 WRONG = f"{SECOND}/Other/wrong-result"
@@ -80,7 +80,7 @@ class Node(Machine):
 
         async def run():
             self.load_seconds = 3600 if meanwhile else 0
-            verifying = asyncio.create_task(orders.verify(order, self, self.monitor, 0.01, lambda: self.order_stands))
+            verifying = asyncio.create_task(carry_out(order, self, self.monitor, 0.01, lambda: not self.order_stands))
             async with asyncio.timeout(30):
                 while meanwhile and not self.under_load:
                     await asyncio.sleep(0.01)

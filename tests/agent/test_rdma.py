@@ -6,12 +6,13 @@ import threading
 
 import pytest
 
-from gpumend.agent import orders, report
+from gpumend.agent import report
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.verdict import agent_verdict
 from gpumend.node.sysfs import rdma
 from gpumend.sandbox.hardware import Machine
+from tests.agent.orders import carry_out
 from tests.node.sysfs import Sysfs
 
 DOWN = "mlx5_1/LinkError/port-down"
@@ -76,7 +77,7 @@ class Node(Machine):
 
     def verify(self, **fields):
         order = Order(id="1", action="Verify", boot_id=self.boot_id(), **fields)
-        return asyncio.run(orders.verify(order, self, self.monitor, 0))
+        return asyncio.run(carry_out(order, self, self.monitor))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pynvml as nv
 import pytest
 
-from gpumend.agent import orders, report
+from gpumend.agent import report, verify
 from gpumend.agent.faults import FaultTracker
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import Gpu, GpuHealth, HealthStatus, Order
@@ -16,6 +16,7 @@ from gpumend.detect.readings import GpuReading, Usage
 from gpumend.node.nvml import reader
 from gpumend.node.nvml.prober import DriverLibraries, Prober
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, gsp_timeout_line
+from tests.agent.orders import carry_out
 from tests.node import machine as real
 from tests.node.standin_nvml import HEALTHY, Script
 
@@ -169,7 +170,7 @@ def test_a_resets_own_xids_are_cleared_however_late_they_are_read_and_no_others(
         monitor = watch(machine)
         machine.log(gsp_timeout_line(FIRST))
         machine.log(gsp_timeout_line(SECOND))
-        assert (await orders.reset(order(machine, "ResetGPU", [FIRST]), machine, monitor)).state == "Succeeded"
+        assert (await carry_out(order(machine, "ResetGPU", [FIRST]), machine, monitor)).state == "Succeeded"
         machine.log(f"NVRM: Xid (PCI:{FIRST}): 120, GSP task exception", age=60)
         await log_is_read(monitor, machine)
         return set(faults(monitor))
@@ -184,14 +185,14 @@ def test_a_driver_that_still_hangs_fails_the_checks_even_during_the_grace(step):
         machine.break_gpu(0, Symptom.HANG, Cure.NOTHING)
         monitor = watch(machine, Intervals())
         if step == "reset":
-            await orders.reset(order(machine, "ResetGPU", [FIRST]), machine, monitor)
-        return await orders.verify(order(machine, "Verify"), machine, monitor, 0)
+            await carry_out(order(machine, "ResetGPU", [FIRST]), machine, monitor)
+        return await carry_out(order(machine, "Verify"), machine, monitor)
 
     assert asyncio.run(run()).state == "Failed"
 
 
 def test_the_checks_do_not_wait_out_another_probe_of_a_hung_driver(monkeypatch):
-    monkeypatch.setattr(orders, "HANG_RECHECK_SECONDS", 0.05, raising=False)
+    monkeypatch.setattr(verify, "HANG_RECHECK_SECONDS", 0.05)
 
     async def run():
         machine = Machine()
@@ -199,7 +200,7 @@ def test_the_checks_do_not_wait_out_another_probe_of_a_hung_driver(monkeypatch):
         monitor = watch(machine)
         await monitor.probe()
         async with monitor.driver_lock, asyncio.timeout(10):
-            return await orders.verify(order(machine, "Verify"), machine, monitor, 0)
+            return await carry_out(order(machine, "Verify"), machine, monitor)
 
     assert asyncio.run(run()).state == "Failed"
 
@@ -207,7 +208,7 @@ def test_the_checks_do_not_wait_out_another_probe_of_a_hung_driver(monkeypatch):
 def test_a_driver_that_is_not_loaded_yet_is_inconclusive():
     machine = Machine()
     machine.driver_problem = "the NVIDIA kernel module is not loaded"
-    answer = asyncio.run(orders.verify(order(machine, "Verify"), machine, watch(machine, Intervals()), 0))
+    answer = asyncio.run(carry_out(order(machine, "Verify"), machine, watch(machine, Intervals())))
     assert (answer.state, answer.reason) == ("Inconclusive", "DriverUnavailable")
 
 

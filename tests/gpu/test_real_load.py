@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from gpumend.agent import orders
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import HealthStatus, Order
 from gpumend.api.load import LoadOrder
@@ -18,6 +17,7 @@ from gpumend.node.cuda.load.memory import REGION
 from gpumend.node.cuda.load.run import run_load
 from gpumend.node.nvml.prober import Prober
 from gpumend.node.real import RealHost
+from tests.agent.orders import carry_out
 from tests.gpu import faulty_load
 
 pytestmark = pytest.mark.gpu
@@ -151,7 +151,7 @@ def test_an_order_passes_twice_and_the_agent_finds_no_fault_in_its_own_load():
         loops = [asyncio.create_task(loop()) for loop in (monitor.keep_probing, monitor.keep_mapping_pods)]
         order = Order(id="test", action="Verify", boot_id=host.boot_id(), load=LoadOrder(seconds=15))
         for _ in range(2):  # The second is judged against the card's own past.
-            answer = await orders.verify(order, host, monitor, 1)
+            answer = await carry_out(order, host, monitor, 1)
             print(answer.message, [gpu.load_test for gpu in monitor.gpus])
             assert answer.state == "Succeeded", answer.message
             assert all(gpu.load_test.outcome == "Passed" and gpu.load_test.best_speeds for gpu in monitor.gpus)

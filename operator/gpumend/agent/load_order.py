@@ -1,16 +1,15 @@
 """The load test of a Verify order: when it gives way, and what its verdicts mean for the order."""
 
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpumend.agent.load_test import LoadTest, Stop
 from gpumend.agent.monitor import HostMonitor
+from gpumend.agent.orders import OrderContext
 from gpumend.api.health import Order
 from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import GpuState, OrderReason, OrderState
 from gpumend.detect.gpu.load_verdict import LoadVerdict
-from gpumend.node.host import Host
 
 _FAILURES = (LoadOutcome.WRONG_RESULT, LoadOutcome.FAILED, LoadOutcome.SLOW)
 """The worst first."""
@@ -22,23 +21,17 @@ class Conclusion(NamedTuple):
     reason: OrderReason | None = None
 
 
-async def carry_out(
-    order: Order,
-    host: Host,
-    monitor: HostMonitor,
-    pause: float,
-    stands: Callable[[], bool],
-    clock: Callable[[], datetime],
-) -> Conclusion:
+async def carry_out(order: Order, context: OrderContext) -> Conclusion:
     """Tests the order's GPUs. The monitor has the results and their faults before this returns."""
     assert order.load
+    monitor = context.monitor
     if not monitor.can_load:
         message = "this agent has no load test, or it is switched off"
         return Conclusion(OrderState.INCONCLUSIVE, message, OrderReason.LOAD_TEST_UNSUPPORTED)
     pods_before = _pods(monitor)
 
     def must_stop() -> Stop | None:
-        if not stands():
+        if context.is_withdrawn():
             return Stop(OrderReason.INTERRUPTED, "the order was withdrawn")
         if why := monitor.why_let_go:
             return Stop(OrderReason.DRIVER_UNAVAILABLE, f"the agent was told to let go of the driver: {why}")
@@ -49,9 +42,12 @@ async def carry_out(
 
     gpus = [gpu for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
     present = [gpu.pci for gpu in gpus]
-    test = LoadTest(host, order.load, clock, must_stop=must_stop, pause=pause)
+    test = LoadTest(
+        context.host, order.load, context.node_now, must_stop=must_stop, poll_interval=context.poll_interval
+    )
+    chosen = [pci for pci in present if pci in order.gpus] or present
     with monitor.under_load():
-        verdicts = await test.run(gpus, [pci for pci in present if pci in order.gpus] or present, monitor.wrong_before)
+        verdicts = await test.run(gpus, chosen, monitor.wrong_before)
     monitor.was_load_tested(gpus, verdicts)
     if any(verdict.result.outcome == LoadOutcome.PASSED for verdict in verdicts):
         async with monitor.driver_lock:
@@ -64,17 +60,17 @@ def _pods(monitor: HostMonitor) -> set[str]:
 
 
 def _conclusion(verdicts: Sequence[LoadVerdict], stop: Stop | None) -> Conclusion:
-    def words(chosen: Sequence[LoadVerdict]) -> str:
+    def describe(chosen: Sequence[LoadVerdict]) -> str:
         others = f" ({len(chosen) - 1} more did not pass either)" if len(chosen) > 1 else ""
         return f"in the load test, {chosen[0].pci} {chosen[0].result.message}{others}"
 
     if failed := [verdict for outcome in _FAILURES for verdict in verdicts if verdict.result.outcome == outcome]:
-        return Conclusion(OrderState.FAILED, words(failed))
+        return Conclusion(OrderState.FAILED, describe(failed))
     if stop:
         return Conclusion(OrderState.INCONCLUSIVE, f"the load test gave way: {stop.message}", stop.reason)
-    unsure = [verdict for verdict in verdicts if verdict.result.outcome != LoadOutcome.PASSED]
-    if worth_a_retry := [verdict for verdict in unsure if not verdict.unsupported]:
-        return Conclusion(OrderState.INCONCLUSIVE, words(worth_a_retry), OrderReason.LOAD_TEST)
-    if unsure:
-        return Conclusion(OrderState.INCONCLUSIVE, words(unsure), OrderReason.LOAD_TEST_UNSUPPORTED)
+    inconclusive = [verdict for verdict in verdicts if verdict.result.outcome != LoadOutcome.PASSED]
+    if retriable := [verdict for verdict in inconclusive if not verdict.unsupported]:
+        return Conclusion(OrderState.INCONCLUSIVE, describe(retriable), OrderReason.LOAD_TEST)
+    if inconclusive:
+        return Conclusion(OrderState.INCONCLUSIVE, describe(inconclusive), OrderReason.LOAD_TEST_UNSUPPORTED)
     return Conclusion(OrderState.SUCCEEDED, f"the load test passed on {len(verdicts)} GPU(s)")

@@ -17,9 +17,9 @@ from gpumend.node.host import HasLoadTest, Host
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY = 1.0
-"""Seconds between looks for a workload."""
-_ASK_EVERY = 0.1
+POLL_INTERVAL = 1.0
+"""Seconds between two scans for a workload."""
+_CALLER_POLL_INTERVAL = 0.1
 """Seconds between questions to the caller, which cost nothing."""
 
 
@@ -42,14 +42,14 @@ class LoadTest:
         *,
         must_stop: Callable[[], Stop | None] = lambda: None,
         on_round: Callable[[int], None] = lambda number: None,
-        pause: float = LOOK_EVERY,
+        poll_interval: float = POLL_INTERVAL,
     ) -> None:
         """`must_stop` gives the caller's own reasons to stop. `on_round` is told when round 1 or 2 begins."""
         assert isinstance(host, HasLoadTest)
         self._host, self._load, self._clock = host, host.load_test, clock
         self._seconds = min(max(order.seconds, SHORTEST_SECONDS), LONGEST_SECONDS)
         self._usual = order.usual_speeds or {}
-        self._must_stop, self._on_round, self._pause = must_stop, on_round, pause
+        self._must_stop, self._on_round, self._poll_interval = must_stop, on_round, poll_interval
         self.stop: Stop | None = None
         """Why it did not begin, or was cut short."""
 
@@ -57,7 +57,7 @@ class LoadTest:
         self, gpus: Sequence[Gpu], chosen: Sequence[str], wrong_before: Collection[str] = ()
     ) -> list[LoadVerdict]:
         """Tests the `chosen` among the node's `gpus`. Returns no verdict if it could not begin."""
-        self.stop = await self._look()
+        self.stop = await self._stop_reason()
         if self.stop:
             return []
         self._on_round(1)
@@ -69,10 +69,10 @@ class LoadTest:
 
     async def _run_once(self, gpus: Sequence[str]) -> Mapping[str, LoadRun]:
         loading = asyncio.create_task(self._load_gpus(gpus))
-        # Apart, so that a slow look at the processes does not hold up a withdrawal.
+        # Apart, so that a slow scan of the processes does not hold up a withdrawal.
         guards = [
-            asyncio.create_task(_until_stop(self._ask_caller, min(self._pause, _ASK_EVERY))),
-            asyncio.create_task(_until_stop(self._look, self._pause)),
+            asyncio.create_task(_until_stop(self._ask_caller, min(self._poll_interval, _CALLER_POLL_INTERVAL))),
+            asyncio.create_task(_until_stop(self._stop_reason, self._poll_interval)),
         ]
         tasks: list[asyncio.Task[object]] = [loading, *guards]
         try:
@@ -81,13 +81,13 @@ class LoadTest:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        self.stop = next((guard.result() for guard in guards if guard in done), None) or await self._look()
+        self.stop = next((guard.result() for guard in guards if guard in done), None) or await self._stop_reason()
         runs = {run.pci: run for run in loading.result()} if loading in done else {}
         why = self.stop.message if self.stop else "the test gave no result for it"
         runs = {pci: runs.get(pci) or LoadRun(pci, RunEnd.NOT_RUN, why) for pci in gpus}
         # Work that came just before the end has shared the GPUs, so the speeds say nothing.
-        spoilt = (run for run in runs.values() if self.stop and run.end is RunEnd.COMPLETED)
-        return runs | {run.pci: replace(run, end=RunEnd.NOT_RUN, message=why) for run in spoilt}
+        disturbed = (run for run in runs.values() if self.stop and run.end is RunEnd.COMPLETED)
+        return runs | {run.pci: replace(run, end=RunEnd.NOT_RUN, message=why) for run in disturbed}
 
     async def _load_gpus(self, gpus: Sequence[str]) -> list[LoadRun]:
         try:
@@ -99,7 +99,7 @@ class LoadTest:
     async def _ask_caller(self) -> Stop | None:
         return self._must_stop()
 
-    async def _look(self) -> Stop | None:
+    async def _stop_reason(self) -> Stop | None:
         # The caller first: looking for work opens the driver, which the agent may have been told to let go of.
         if stop := self._must_stop():
             return stop
@@ -108,8 +108,8 @@ class LoadTest:
         return Stop(OrderReason.WORKLOAD_PRESENT, f"a GPU is in use by {', '.join(work[:5])}") if work else None
 
 
-async def _until_stop(look: Callable[[], Awaitable[Stop | None]], pause: float) -> Stop:
+async def _until_stop(poll: Callable[[], Awaitable[Stop | None]], poll_interval: float) -> Stop:
     while True:
-        await asyncio.sleep(pause)
-        if stop := await look():
+        await asyncio.sleep(poll_interval)
+        if stop := await poll():
             return stop

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import aclosing, suppress
 from datetime import datetime, timedelta
+from functools import partial
 
 import gpumend
-from gpumend.agent import orders, report
+from gpumend.agent import actions, orders, report
 from gpumend.agent.activity import Answerer
 from gpumend.agent.fault_boots import fault_boots
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
-from gpumend.agent.load_test import LOOK_EVERY
+from gpumend.agent.load_test import POLL_INTERVAL
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.agent.retry import retry
 from gpumend.api import health, keys
@@ -83,7 +84,7 @@ class Agent:
         ran_before = await retry(self.node, self._acquire_lease)
         await retry(self.node, self._read_first)
         stored = self.stored.status if self.stored else HealthStatus()
-        self._answer = orders.after_restart(stored.order, self._host, self._clock())
+        self._answer = actions.after_restart(stored.order, self._host, self._clock())
         monitor = self.monitor = HostMonitor(
             self._host,
             self._pace,
@@ -140,7 +141,7 @@ class Agent:
         """Keeps the answer to an order that another agent took up, so that the order does not run again."""
         order, answer = stored.spec.order, stored.status.order
         if order and answer and answer.id == order.id and order.id not in (self._taken, self._answered_id):
-            self._answer = orders.after_restart(answer, self._host, self._clock())
+            self._answer = actions.after_restart(answer, self._host, self._clock())
 
     @property
     def _answered_id(self) -> str | None:
@@ -253,7 +254,7 @@ class Agent:
             if answer == started:
                 return True  # An earlier attempt got through, though its answer did not.
             if answer and answer.id == started.id:
-                self._answer = orders.after_restart(answer, self._host, self._clock())  # Another agent was first.
+                self._answer = actions.after_restart(answer, self._host, self._clock())  # Another agent was first.
                 return False
             if order is None or order.id != started.id:
                 return False
@@ -268,29 +269,26 @@ class Agent:
     def _refusal(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         return orders.refusal(order, self._allowed, monitor.boot_id, self._api.now())
 
-    def _stands(self, order: Order) -> bool:
-        """Whether the order is still the one in the GpuHealth."""
+    def _is_withdrawn(self, order: Order) -> bool:
         current = self.stored.spec.order if self.stored else None
-        return current is not None and current.id == order.id
+        return current is None or current.id != order.id
 
     async def _carry_out(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         if refused := self._refusal(order, monitor):
             return refused
-        if order.action is OrderAction.VERIFY:  # It changes nothing, so it needs no record of having begun.
+        action, interval = actions.action_for(order.action), min(self._pace.probe, POLL_INTERVAL)
+        is_withdrawn = partial(self._is_withdrawn, order)
+        context = orders.OrderContext(self._host, monitor, interval, is_withdrawn, self._clock, self._api.now)
+        if not action.changes_node:
             async with order_lock(self._host):
-                pause = min(self._pace.probe, LOOK_EVERY)
-                return await orders.verify(order, self._host, monitor, pause, lambda: self._stands(order), self._clock)
+                return await action.run(order, context)
         evidence = report.bounded_evidence(await self._host.evidence())
         started = orders.answer(order, OrderState.STARTED, order.reason).replace(evidence=evidence, time=self._clock())
         if not await self._start(monitor, started):
             return None
         log.info("%s: %s %s for %s", self.node, order.action, " ".join(order.gpus), order.reason)
         async with order_lock(self._host):
-            answer = self._refusal(order, monitor)
-            if answer is None and order.action is OrderAction.RESET_GPU:
-                answer = await orders.reset(order, self._host, monitor, self._api.now)
-            elif answer is None and order.action is OrderAction.REBOOT_NODE:
-                answer = await orders.reboot(order, self._host)
+            answer = self._refusal(order, monitor) or await action.run(order, context)
         return answer and answer.replace(evidence=evidence)
 
     async def _take_orders(self, monitor: HostMonitor) -> None:
