@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpumend.api import crds
 from gpumend.plan import transitions
+from tests.chart import generated as chart
 from tests.docs import reference
 from tests.observe import dashboard
 
@@ -21,6 +22,8 @@ def expected():
     return {
         **{ROOT / folder / name: text for name, text in crds.files().items() for folder in folders},
         **{ROOT / "docs/reference" / name: text for name, text in reference.pages().items()},
+        ROOT / "charts/gpumend/values.yaml": chart.values(),
+        ROOT / "charts/gpumend/values.schema.json": chart.schema(),
         ROOT / "charts/gpumend/files/dashboard.json": dashboard.text(),
         ROOT / "docs/architecture.md": _with_diagram(ROOT / "docs/architecture.md", transitions.diagram()),
     }

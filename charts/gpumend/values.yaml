@@ -43,16 +43,25 @@ agent:
   stuckAfter: 5m
   # Set one to false to switch that check off, which also drops its faults.
   checks:
+    # Xids, SXids, PCIe and host memory errors, NIC firmware, and crashes or lock-ups in a driver.
     kernel-log: true
+    # A driver that hangs, a lost GPU, memory repair, NVLinks that are down, and a GPU that is stuck or lags.
     nvml: true
+    # An InfiniBand, RoCE or EFA port that is down, flapping, slower than it was, or missing.
     rdma: true
+    # A GPU whose clock is cut for heat or by the power brake.
     slowdown: true
+    # A Fabric Manager that ran and has stopped. A process of that name in an unprivileged pod does not count.
     fabric-manager: true
+    # An NVLink fabric with degraded bandwidth, unhealthy routes, a recovery or a wrong configuration.
     fabric-health: true
+    # A GPU under load that has fewer PCIe lanes than it once had.
     pcie-width: true
+    # PCIe and NVLink error counters that rise fast.
     error-rates: true
+    # A GPU or its memory above the card's own highest operating temperature.
     temperature: true
-    # It runs only when a policy or a person asks for it.
+    # Wrong results or low speed under load. It runs only when it is asked for.
     load-test: true
   # RDMA devices that jobs do not use, by name (mlx5_2) or PCI address (0000:3c:00.0).
   # Management NICs, NVSwitch bridges and virtual functions are left out without this.

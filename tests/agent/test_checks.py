@@ -9,7 +9,7 @@ from gpumend.agent.checks.table import CHECKS, Check
 from gpumend.agent.monitor import HostMonitor, Intervals
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.vocabulary import CheckName
-from gpumend.detect.rule import Outcome, Rule
+from gpumend.detect.rule import CheckOutcome, CheckRule
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant, Throttle, gsp_timeout_line
 from tests.agent.orders import carry_out
 
@@ -127,7 +127,7 @@ def test_a_fabric_that_is_still_unhealthy_after_its_reboot_is_not_preexisting():
     assert node.after(300) and not node.faults[0].preexisting
 
 
-def test_only_the_lines_that_the_first_release_passed_over_are_preexisting():
+def test_a_line_of_the_gpu_driver_is_never_preexisting_and_a_recent_one_is_not_stale():
     async def run():
         node = Node(UPGRADED)
         node.log(gsp_timeout_line("0000:07:00"), age=60)
@@ -137,24 +137,25 @@ def test_only_the_lines_that_the_first_release_passed_over_are_preexisting():
         while len(node.faults) < 3:
             await asyncio.sleep(0)
         following.cancel()
+        assert not any(fault.stale for fault in node.faults)
         return {fault.xid or fault.code: fault.preexisting for fault in node.faults}
 
     assert asyncio.run(run()) == {119: None, "host-uncorrected": True, "removed": None}
 
 
 def test_a_check_that_hangs_or_fails_is_unknown_and_holds_up_no_other():
-    class Broken(Rule):
+    class Broken(CheckRule):
         def judge(self, reading, context):
-            return Outcome(problem=reading.no_such_field)
+            return CheckOutcome(problem=reading.no_such_field)
 
-    hangs = Check("hangs", lambda host, rule: asyncio.sleep(60), lambda *_: Broken(), deadline=0.05)
-    fails = replace(hangs, name="fails", reader=lambda host, rule: asyncio.sleep(0, True), deadline=60)
+    hangs = Check("hangs", lambda host: lambda *_: asyncio.sleep(60), lambda *_: Broken(), (), deadline=0.05)
+    fails = replace(hangs, name="fails", reader=lambda host: lambda *_: asyncio.sleep(0, True), deadline=60)
 
     async def run():
         node = Node(pace=Intervals(probe=0.01, port_down_after=0), table=[hangs, fails, *CHECKS])
         node.connect_rdma(1)
         checking = asyncio.create_task(node.monitor.keep_checking())
-        while node.monitor.rdma_port_count != 1:
+        while node.monitor.inventory.active_ports != 1:
             await asyncio.sleep(0.01)
         node.set_port(0, up=False)
         while not node.faults or node.monitor.checks["hangs"].status.message == "starting":
@@ -171,4 +172,4 @@ def test_a_check_that_hangs_or_fails_is_unknown_and_holds_up_no_other():
 def test_with_the_nvml_check_off_the_gpus_are_still_listed():
     node = Node(off=["nvml"])
     node.break_gpu(0, Symptom.LOST, Cure.REBOOT)
-    assert (node.after(60), len(node.monitor.gpus)) == ([], 3)
+    assert (node.after(60), len(node.monitor.inventory.gpus)) == ([], 3)

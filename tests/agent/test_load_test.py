@@ -38,7 +38,7 @@ class Node(Machine):
         status = HealthStatus(
             boot_id=self.boot_id(),
             agent=AgentStatus(),
-            gpus=self.monitor.gpus,
+            gpus=self.monitor.inventory.gpus,
             faults=self.monitor.faults.current(),
             checks=self.monitor.check_statuses,
         )
@@ -64,7 +64,7 @@ class Node(Machine):
 
     @property
     def results(self):
-        return [gpu.load_test for gpu in self.monitor.gpus]
+        return [gpu.load_test for gpu in self.monitor.inventory.gpus]
 
     @property
     def outcomes(self):
@@ -332,7 +332,7 @@ def test_the_metrics_leave_out_what_is_unknown():
     node = Node()
     node.spoil_load(1, LoadTrouble.INCONCLUSIVE)
     node.verify(gpus=[FIRST, SECOND])
-    health = GpuHealth(metadata={"name": "n"}, status=HealthStatus(gpus=node.monitor.gpus))
+    health = GpuHealth(metadata={"name": "n"}, status=HealthStatus(gpus=node.monitor.inventory.gpus))
     found = {
         (family.name.removeprefix("gpumend_gpu_load_test_"), *list(sample.labels.values())[1:]): sample.value
         for family in AgentMetrics(lambda: health, lambda: None).collect()

@@ -65,8 +65,8 @@ class Node(Machine):
             boot_id=monitor.boot_id,
             agent=AgentStatus(),
             faults=monitor.faults.current(),
-            rdma_ports=monitor.rdma_ports,
-            rdma_port_count=monitor.rdma_port_count,
+            rdma_ports=monitor.inventory.ports,
+            rdma_port_count=monitor.inventory.active_ports,
             checks=[monitor.checks["rdma"].status],
         )
 

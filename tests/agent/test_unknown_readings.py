@@ -103,7 +103,7 @@ def test_links_have_time_to_train_after_mig_is_turned_off():
     probed(monitor)
     machine.set_mig(0)
     assert probed(monitor) == []
-    assert [(gpu.mig_enabled, gpu.nvlinks) for gpu in monitor.gpus] == [(True, None), (None, None)]
+    assert [(gpu.mig_enabled, gpu.nvlinks) for gpu in monitor.inventory.gpus] == [(True, None), (None, None)]
     machine.set_mig(0, False)
     machine.gpus[0].nvlinks = 3
     assert (probed(monitor), monitor.driver.state) == ([], "Unavailable")
@@ -118,11 +118,11 @@ def test_a_gpu_on_vfio_is_not_missing_and_comes_back(tmp_path, still_listed):
     driver = f"sys/bus/pci/devices/{handed.pci}.0/driver"
     machine.link(driver, "../../drivers/vfio-pci")
     machine.prober.gpus = [kept, GpuReading(handed.pci, lost="lost")] if still_listed else [kept]
-    assert (probed(monitor), [gpu.pci for gpu in monitor.gpus]) == ([], [kept.pci])
+    assert (probed(monitor), [gpu.pci for gpu in monitor.inventory.gpus]) == ([], [kept.pci])
     (tmp_path / driver).unlink()
     machine.prober.gpus = [kept, handed]
     probed(monitor)
-    assert (probed(monitor), len(monitor.gpus)) == ([], 2)
+    assert (probed(monitor), len(monitor.inventory.gpus)) == ([], 2)
     machine.prober.gpus = [kept]
     assert probed(monitor) == [f"{handed.pci}/Lost/missing"]
 
@@ -133,7 +133,7 @@ def test_a_peer_on_vfio_excuses_direct_links():
     monitor = watch(machine)
     probed(monitor)
     machine.bind_vfio(1)
-    assert (probed(monitor), [gpu.pci for gpu in monitor.gpus]) == ([], [FIRST])
+    assert (probed(monitor), [gpu.pci for gpu in monitor.inventory.gpus]) == ([], [FIRST])
 
 
 def test_a_gpu_that_nvml_may_not_open_is_unknown_and_not_missing(tmp_path):

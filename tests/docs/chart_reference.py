@@ -5,6 +5,7 @@ import re
 
 import yaml
 
+from tests.chart import generated
 from tests.chart.helm import CHART
 from tests.docs.markdown import code, page, table
 
@@ -33,7 +34,7 @@ def _values(node, defaults, path, lines):
 
 
 def values():
-    text = (CHART / "values.yaml").read_text()
+    text = generated.values()
     rows = _values(yaml.compose(text), yaml.safe_load(text), "", text.splitlines())
     return page(
         "Chart values", "A key that is not listed here is an error.", table(("Value", "Default", "Meaning"), rows)

@@ -3,10 +3,11 @@
 import inspect
 from dataclasses import fields
 
+from gpumend.agent.checks.table import CHECKS
 from gpumend.agent.intervals import Intervals
-from gpumend.api.vocabulary import CheckName, CheckState, Code, format_duration
+from gpumend.api.vocabulary import CheckName, CheckState, format_duration
 from gpumend.detect import catalog
-from gpumend.detect.gpu import early_warnings, fabric, load_speeds, load_verdict, probes, slowdown, stalled, stuck
+from gpumend.detect.gpu import early_warnings, load_speeds, probes, slowdown, stalled, stuck
 from gpumend.detect.kernel.detector import LogDetector
 from gpumend.detect.rdma import ports
 from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
@@ -105,13 +106,10 @@ def _from_nvml():
     ]
 
 
-def _of_the_whole_node():
-    for name, (kind, severity, remedy) in ports._VERDICTS.items():
-        yield code(f"{kind}/{name}"), code(severity), code(remedy)
-    for cause in slowdown._CAUSES:
-        yield _verdict(slowdown._finding(GPU, cause))[:3]
-    for cause in (Code.FABRIC_MANAGER_GONE, Code.FABRIC_UNHEALTHY):
-        yield _verdict(fabric._finding(cause, ""))[:3]
+def _of_the_other_checks():
+    for check in CHECKS:
+        for finding in check.faults:
+            yield code(check.name), *_verdict(finding)[:3]
 
 
 def faults():
@@ -133,10 +131,8 @@ def faults():
         table(("Example", *VERDICT), map(_logged, KERNEL_LINES)),
         "## NVML",
         table(VERDICT, map(_verdict, _from_nvml())),
-        "## Ports, clocks and the fabric",
-        table(VERDICT[:3], _of_the_whole_node()),
-        "## The load test",
-        table(VERDICT[:3], (_verdict(load_verdict.finding(name, GPU, ""))[:3] for name in sorted(load_verdict.CODES))),
+        "## The other checks",
+        table(("Check", *VERDICT[:3]), _of_the_other_checks()),
     )
 
 

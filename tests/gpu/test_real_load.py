@@ -152,9 +152,10 @@ def test_an_order_passes_twice_and_the_agent_finds_no_fault_in_its_own_load():
         order = Order(id="test", action="Verify", boot_id=host.boot_id(), load=LoadOrder(seconds=15))
         for _ in range(2):  # The second is judged against the card's own past.
             answer = await carry_out(order, host, monitor, 1)
-            print(answer.message, [gpu.load_test for gpu in monitor.gpus])
+            results = [gpu.load_test for gpu in monitor.inventory.gpus]
+            print(answer.message, results)
             assert answer.state == "Succeeded", answer.message
-            assert all(gpu.load_test.outcome == "Passed" and gpu.load_test.best_speeds for gpu in monitor.gpus)
+            assert all(result.outcome == "Passed" and result.best_speeds for result in results)
             assert [fault for fault in monitor.faults.current() if fault.severity != "Info"] == []
         for loop in loops:
             loop.cancel()

@@ -8,8 +8,8 @@ from gpumend.agent.monitor import HostMonitor
 from gpumend.agent.orders import OrderContext
 from gpumend.api.health import Order
 from gpumend.api.load import LoadOutcome
-from gpumend.api.vocabulary import GpuState, OrderReason, OrderState
-from gpumend.detect.gpu.load_verdict import LoadVerdict
+from gpumend.api.vocabulary import Code, GpuState, OrderReason, OrderState
+from gpumend.detect.gpu.load_verdict import UNCONFIRMED, LoadVerdict
 
 _FAILURES = (LoadOutcome.WRONG_RESULT, LoadOutcome.FAILED, LoadOutcome.SLOW)
 """The worst first."""
@@ -40,19 +40,24 @@ async def carry_out(order: Order, context: OrderContext) -> Conclusion:
             return Stop(OrderReason.WORKLOAD_PRESENT, f"a GPU was given to {min(arrived)}")
         return None
 
-    gpus = [gpu for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
+    gpus = [gpu for gpu in monitor.inventory.gpus if gpu.state is not GpuState.MISSING]
     present = [gpu.pci for gpu in gpus]
     test = LoadTest(
         context.host, order.load, context.node_now, must_stop=must_stop, poll_interval=context.poll_interval
     )
     chosen = [pci for pci in present if pci in order.gpus] or present
     with monitor.under_load():
-        verdicts = await test.run(gpus, chosen, monitor.wrong_before)
+        verdicts = await test.run(gpus, chosen, _wrong_before(monitor))
     monitor.was_load_tested(gpus, verdicts)
     if any(verdict.result.outcome == LoadOutcome.PASSED for verdict in verdicts):
         async with monitor.driver_lock:
             await monitor.probe()  # A slowdown ends with the next reading.
     return _conclusion(verdicts, test.stop)
+
+
+def _wrong_before(monitor: HostMonitor) -> list[str]:
+    """The GPUs that have had a mismatch in a load test, confirmed or not."""
+    return [f.pci for f in monitor.faults.current() if f.pci and f.code in (Code.WRONG_RESULT, UNCONFIRMED)]
 
 
 def _pods(monitor: HostMonitor) -> set[str]:

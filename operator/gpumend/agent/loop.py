@@ -175,11 +175,12 @@ class Agent:
         self, monitor: HostMonitor, answer: OrderResult | None, raw: Json, stored: GpuHealth
     ) -> HealthStatus:
         booted_at = self._api.now() - timedelta(seconds=self._host.uptime())
+        inventory = monitor.inventory
         features = [Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK]
         features += [Feature.STALLS] if monitor.stalls.sees_processes else []
         return HealthStatus(
             boot_id=monitor.boot_id,
-            gpus=monitor.gpus,
+            gpus=list(inventory.gpus),
             faults=monitor.faults.current(),
             fault_boots=fault_boots(raw, stored.status, monitor.boot_id, booted_at) or None,
             order=answer,
@@ -191,8 +192,8 @@ class Agent:
                 simulated=self._host.simulated,
             ),
             log_position=monitor.position,
-            rdma_ports=monitor.rdma_ports or None,
-            rdma_port_count=monitor.rdma_port_count,
+            rdma_ports=list(inventory.ports) or None,
+            rdma_port_count=inventory.active_ports,
             checks=monitor.check_statuses,
             activity=self._queries.answers(stored),
             stalls=monitor.stalls.stalls or None,

@@ -7,26 +7,20 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
-from typing import cast
+from functools import reduce
 
-from gpumend.agent import inventory
-from gpumend.agent.checks.kernel_log import KernelLogRule, LogBatch
-from gpumend.agent.checks.load_test import Cards, LoadTestRule
-from gpumend.agent.checks.nvml import NvmlRule
+from gpumend.agent.checks.kernel_log import LogBatch, checks_needed_for
 from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import CHECKS, Check, Feed
 from gpumend.agent.faults import FaultTracker
 from gpumend.agent.intervals import Intervals as Intervals
+from gpumend.agent.inventory import with_pods
 from gpumend.agent.stalls import StallMonitor
-from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus, RdmaPort
-from gpumend.api.load import LoadOutcome
-from gpumend.api.vocabulary import CheckName, CheckState, Severity
+from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus
 from gpumend.detect.gpu.activity import ActivityTracker
 from gpumend.detect.gpu.load_verdict import LoadVerdict
-from gpumend.detect.gpu.slowdown import SlowdownRule
-from gpumend.detect.kernel import nic, xid
-from gpumend.detect.rdma.ports import RdmaRule
 from gpumend.detect.readings import KernelRecord, Probe, ProbeState, Usage
+from gpumend.detect.rule import Context, GpuReset, Inventory
 from gpumend.node.host import HasLoadTest, Host, clock_of
 
 log = logging.getLogger(__name__)
@@ -67,6 +61,7 @@ class HostMonitor:
         self.checks = {
             check.name: CheckRunner(
                 check,
+                host,
                 pace,
                 stored,
                 self.faults,
@@ -78,15 +73,8 @@ class HostMonitor:
             )
             for check in table
         }
-        self._log_rule = cast(KernelLogRule, self.checks[CheckName.KERNEL_LOG].rule)
-        self._nvml_rule = cast(NvmlRule, self.checks[CheckName.NVML].rule)
-        self._rdma_rule = cast(RdmaRule, self.checks[CheckName.RDMA].rule)
-        self._load_rule = cast(LoadTestRule, self.checks[CheckName.LOAD_TEST].rule)
         self._has_load_test = isinstance(host, HasLoadTest)
         self._under_load = False
-        self._rdma_rule.active = stored.rdma_port_count if same_boot else None
-        self._log_rule.know_ports(self.rdma_ports)
-        self._probed, self._ports_read = asyncio.Event(), asyncio.Event()
         self._log_problem: str | None = None
         self._driver = (stored.driver if same_boot else None) or DriverStatus(state="Unavailable", message="starting")
         self.usage = Usage(
@@ -101,35 +89,22 @@ class HostMonitor:
         self.let_go: str | None = None
         self.driver_lock = asyncio.Lock()
         """Held while the driver is being asked, or must not be."""
-        self._judge_cards()
+        self._judge_load_results()
 
     # What it knows.
 
     @property
-    def gpus(self) -> list[Gpu]:
-        return [gpu.replace(load_test=self._load_rule.result_of(gpu)) for gpu in self._nvml_rule.gpus]
+    def inventory(self) -> Inventory:
+        return reduce(lambda known, runner: runner.add_to(known), self.checks.values(), Inventory())
 
     @property
     def can_load(self) -> bool:
-        return self._has_load_test and not self.checks[CheckName.LOAD_TEST].off
-
-    @property
-    def wrong_before(self) -> list[str]:
-        """The GPUs that have had a mismatch in a load test, confirmed or not."""
-        return [gpu.pci for gpu in self.gpus if self._load_rule.has_been_wrong(gpu)]
+        return self._has_load_test and bool(self.fed_by(Feed.LOAD_TEST))
 
     @property
     def why_let_go(self) -> str | None:
         """Why the agent must keep no handle on the driver. None if it may."""
         return self.let_go or ("a file on the host asks for it" if self._host.told_to_let_go() else None)
-
-    @property
-    def rdma_ports(self) -> list[RdmaPort]:
-        return [] if self.checks[CheckName.RDMA].off else self._rdma_rule.ports
-
-    @property
-    def rdma_port_count(self) -> int | None:
-        return None if self.checks[CheckName.RDMA].off else self._rdma_rule.active
 
     @property
     def check_statuses(self) -> list[CheckStatus]:
@@ -148,38 +123,39 @@ class HostMonitor:
             self._driver.state != "LetGo" and self.last_probe is not None and self.last_probe.state is ProbeState.HUNG
         )
 
-    def _fed_by(self, feed: Feed) -> list[CheckRunner]:
-        return [runner for runner in self.checks.values() if runner.check.reader is feed and not runner.off]
+    def fed_by(self, feed: Feed) -> list[CheckRunner]:
+        runners = (runner for runner in self.checks.values() if runner.check.reader is feed)
+        return [runner for runner in runners if feed is Feed.DRIVER or not runner.off]
+
+    @property
+    def polled(self) -> list[CheckRunner]:
+        """The checks that are on and have a reader of their own."""
+        return [runner for runner in self.checks.values() if runner.is_polled and not runner.off]
+
+    def _context(self) -> Context:
+        return Context(self._host.uptime(), driver_ready=self._driver.state == "Ready", inventory=self.inventory)
 
     # The kernel log.
 
     async def follow_log(self) -> None:
         started, started_uptime = time.monotonic(), self._host.uptime()
-        self._judge_log(LogBatch())
-        while self._fed_by(Feed.KERNEL_LOG):
+        self.judge_log(LogBatch())
+        while self.fed_by(Feed.KERNEL_LOG):
             try:
                 async for batch in self._host.follow_log(self.position):
                     backlog_until = started_uptime if time.monotonic() - started < BACKLOG_SECONDS else -1
                     await self._wait_for_devices(batch)
-                    self._judge_log(LogBatch(batch, backlog_until))
+                    self.judge_log(LogBatch(batch, backlog_until))
                     await asyncio.sleep(0)
             except OSError as error:
-                self._log_problem = f"the kernel log cannot be read: {error}"
-                log.warning("%s", self._log_problem)
-                for runner in self._fed_by(Feed.KERNEL_LOG):
-                    runner.cannot_run(self._log_problem)
-                self._changed()
+                log.warning("the kernel log cannot be read: %s", error)
+                self.log_failed(error)
             await asyncio.sleep(10)
 
     async def _wait_for_devices(self, batch: Sequence[KernelRecord]) -> None:
-        """Waits for the first readings if a line needs them: Xid 74 is judged by the card, and a NIC by its use."""
-        awaited = []
-        knows_cards = self._probed.is_set() or self._log_rule.detector.architectures
-        if not knows_cards and any((line := xid.parse(record.text)) and line.xid == 74 for record in batch):
-            awaited.append(self._probed)
-        knows_nics = self._ports_read.is_set() or self.checks[CheckName.RDMA].off
-        if not knows_nics and any(record.text.startswith(nic.DRIVERS) for record in batch):
-            awaited.append(self._ports_read)
+        """Waits, once, for the first readings that these lines need."""
+        needed = (self.checks[name] for name in checks_needed_for(batch, self.inventory))
+        awaited = [runner.has_tried for runner in needed if not (runner.off and runner.is_polled)]
         with suppress(TimeoutError):
             async with asyncio.timeout(FIRST_PROBE_SECONDS):
                 for event in awaited:
@@ -187,13 +163,19 @@ class HostMonitor:
         for event in awaited:
             event.set()
 
-    def _judge_log(self, batch: LogBatch) -> None:
-        statuses, self._log_problem = self.check_statuses, None
+    def judge_log(self, batch: LogBatch) -> None:
+        statuses, context, self._log_problem = self.check_statuses, self._context(), None
         if batch.records:
             self.position = batch.records[-1].sequence
-        outcomes = [runner.judge(batch, self._host.uptime()) for runner in self._fed_by(Feed.KERNEL_LOG)]
+        outcomes = [runner.judge(batch, context) for runner in self.fed_by(Feed.KERNEL_LOG)]
         if any(outcome.findings for outcome in outcomes) or statuses != self.check_statuses:
             self._changed()
+
+    def log_failed(self, error: OSError) -> None:
+        self._log_problem = f"the kernel log cannot be read: {error}"
+        for runner in self.fed_by(Feed.KERNEL_LOG):
+            runner.cannot_run(self._log_problem)
+        self._changed()
 
     # The driver.
 
@@ -230,48 +212,48 @@ class HostMonitor:
             self._feed_stalls()
             await self._host.let_go()
             self._driver = self._driver.replace(state="LetGo", message=why)
-            for runner in self._fed_by(Feed.NVML):
+            for runner in [*self.fed_by(Feed.DRIVER), *self.fed_by(Feed.NVML)]:
                 runner.cannot_run("the agent has let go of the driver")
         else:
-            self._judge_probe(inventory.with_pods(await self._host.probe(), self.usage))
-        self._judge_cards()
-        self._probed.set()
+            self._judge_probe(with_pods(await self._host.probe(), self.usage))
+        self._judge_load_results()
         self._changed()
 
     def _feed_stalls(self) -> None:
         self.stalls.feed_gpus(self.usage if self._usage_read else None)
-        self._nvml_rule.excused = self.stalls.excused
         self._new_probe.set()
 
     def _judge_probe(self, probe: Probe) -> None:
-        self.last_probe = probe
+        hung_before, self.last_probe = self.hangs, probe
         if self._under_load:  # The activity is the test's own, and no workload's.
             probe = replace(probe, gpus=tuple(replace(gpu, sample=None) for gpu in probe.gpus))
         self.activity.feed(probe)
         self._feed_stalls()
-        if handed_over := [gpu.pci for gpu in self.gpus if gpu.pci in probe.passthrough]:
+        context = replace(self._context(), t=probe.t, excused=self.stalls.excused)
+        if handed_over := [gpu.pci for gpu in context.inventory.gpus if gpu.pci in probe.passthrough]:
             self.faults.forget_gpus(handed_over)
-        # It goes first, and even when it is off, since it keeps the list of GPUs.
-        nvml = self.checks[CheckName.NVML]
-        problem = nvml.judge(probe, probe.t).problem
-        self._log_rule.know_gpus(self.gpus)
+        problems = [runner.judge(probe, context).problem for runner in self.fed_by(Feed.DRIVER)]
+        problem = next(filter(None, problems), None)
         # The reason for a silence may hold a running time, which is not worth a write each.
-        if problem and self._driver.state == "Unavailable" and probe.state is ProbeState.HUNG:
+        if problem and hung_before and probe.state is ProbeState.HUNG:
             problem = self._driver.message or problem
-            nvml.cannot_run(problem)
+            for runner in self.fed_by(Feed.DRIVER):
+                runner.cannot_run(problem)
         self._driver = DriverStatus(
             state="Unavailable" if problem else "Ready",
             message=problem,
             version=probe.driver_version or self._driver.version,
             root=probe.driver_root or self._driver.root,
         )
-        for runner in self._fed_by(Feed.NVML):
-            if runner is nvml or (self._under_load and runner.check.rests_under_load):
+        context = self._context()
+        context = replace(context, t=probe.t, starting=probe.t < context.inventory.gpus_ready_at)
+        for runner in self.fed_by(Feed.NVML):
+            if self._under_load and runner.check.skipped_under_load:
                 continue
             if probe.state is not ProbeState.ANSWERED:
-                runner.cannot_run("the driver does not answer")
+                runner.cannot_run(problem or "the driver does not answer")
             elif runner.is_due(probe.t):
-                runner.judge(probe, probe.t, starting=probe.t < self._nvml_rule.grace_until)
+                runner.judge(probe, context)
 
     # The load test.
 
@@ -286,20 +268,15 @@ class HostMonitor:
 
     def was_load_tested(self, gpus: Sequence[Gpu], verdicts: Sequence[LoadVerdict]) -> None:
         """Records the verdicts. `gpus` are the cards as they were when the test began."""
-        cards = {gpu.pci: gpu for gpu in gpus}
-        self._judge_cards()  # A fault that was released meanwhile must not take a new one with it.
-        slowdowns = (fault for fault in self.faults.current() if fault.check == CheckName.SLOWDOWN)
-        throttled = {fault.pci for fault in slowdowns if fault.severity is not Severity.INFO and not fault.preexisting}
-        for verdict in verdicts:
-            self._load_rule.record(cards[verdict.pci], verdict, throttled=verdict.pci in throttled)
-            if verdict.result.outcome == LoadOutcome.PASSED:
-                cast(SlowdownRule, self.checks[CheckName.SLOWDOWN].rule).passed_load_test(verdict.pci)
-        self._judge_cards()
+        self._judge_load_results()  # A fault that was released meanwhile must not take a new one with it.
+        for runner in self.checks.values():
+            runner.rule.was_load_tested(gpus, verdicts, self.faults.current())
+        self._judge_load_results()
         self._changed()
 
-    def _judge_cards(self) -> None:
-        for runner in self._fed_by(Feed.CARDS):
-            runner.judge(Cards(self._nvml_rule.gpus, self._has_load_test), self._host.uptime())
+    def _judge_load_results(self) -> None:
+        for runner in self.fed_by(Feed.LOAD_TEST):
+            runner.judge(self._has_load_test, self._context())
 
     # Checks with a reader of their own.
 
@@ -312,43 +289,35 @@ class HostMonitor:
                 await asyncio.sleep(runner.interval)
 
         async with asyncio.TaskGroup() as tasks:
-            for runner in self.checks.values():
-                if not isinstance(runner.check.reader, Feed) and not runner.off:
-                    tasks.create_task(repeat(runner))
+            for runner in self.polled:
+                tasks.create_task(repeat(runner))
 
     async def poll(self, runner: CheckRunner) -> None:
         """Runs one check that has a reader of its own, once."""
-        before = self._findings_so_far(runner)
-        await runner.poll(self._host, driver_ready=self._driver.state == "Ready")
-        if runner.rule is self._rdma_rule:
-            self._after_reading_ports(runner)
-        if self._findings_so_far(runner) != before:
+        before = runner.status, self.faults.current(), runner.add_to(Inventory())
+        await runner.poll(self._context)
+        devices = runner.add_to(Inventory())
+        if devices.ports and not self._log_problem:
+            self.judge_log(LogBatch())  # A NIC's time to recover may have run out.
+        if (runner.status, self.faults.current(), devices) != before:
             self._changed()
-
-    def _findings_so_far(self, runner: CheckRunner) -> tuple[object, ...]:
-        return runner.status, self.faults.current(), self.rdma_ports, self.rdma_port_count
-
-    def _after_reading_ports(self, runner: CheckRunner) -> None:
-        if runner.status.state is CheckState.UNKNOWN:
-            self._rdma_rule.active = None
-        self._log_rule.know_ports(self.rdma_ports)
-        self._ports_read.set()
-        if self.rdma_ports and not self._log_problem:
-            self._judge_log(LogBatch())  # A NIC's time to recover may have run out.
 
     # What orders tell it.
 
     def was_reset(self, gpus: Sequence[str], log_position: int | None = None) -> None:
         """Clears what was logged up to `log_position` (by default, up to now), whether or not it has been read yet."""
         self.faults.forget_gpus(gpus)
-        self._nvml_rule.was_reset(gpus, self._host.uptime())
-        self._log_rule.was_reset(gpus, log_position, self._host.uptime())
+        reset = GpuReset(gpus, log_position, self._host.uptime())
+        for runner in self.checks.values():
+            runner.rule.was_reset(reset)
 
     def was_released(self, answered: Sequence[FaultRef]) -> None:
         if answered and self.faults.forget(answered):
-            self._log_rule.detector.forget()
-            self._judge_cards()
+            for runner in self.checks.values():
+                runner.rule.was_released()
+            self._judge_load_results()
 
     def new_baseline(self) -> None:
         """Takes the GPUs of the next probe as complete."""
-        self._nvml_rule.new_baseline()
+        for runner in self.checks.values():
+            runner.rule.new_baseline()

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gpumend.agent import load_order
 from gpumend.agent.checks.runner import CheckRunner
-from gpumend.agent.checks.table import Feed, Verification
+from gpumend.agent.checks.table import Verification
 from gpumend.agent.monitor import HostMonitor
 from gpumend.agent.orders import OrderContext, answer
 from gpumend.api.health import Fault, Order, OrderResult
@@ -18,8 +18,7 @@ SETTLING_PROBES = 4
 """Utilization lags about a second behind the end of a kernel."""
 HANG_RECHECK_SECONDS = 30.0
 """How long a driver that has missed its deadline already gets to answer a Verify order."""
-_CURED_UNDER_LOAD = frozenset({CheckName.SLOWDOWN, CheckName.LOAD_TEST})
-"""The checks whose faults a passed load test may end, and that are therefore asked after it."""
+_RUNS_AGAIN = (Verification.RUN_AGAIN, Verification.AFTER_LOAD)
 
 
 def _driver_faults(order: Order, monitor: HostMonitor) -> list[Fault]:
@@ -46,7 +45,8 @@ async def verify(order: Order, context: OrderContext) -> OrderResult:
             if order.new_baseline or not order.checks or runner.check.name in order.checks:
                 runner.accept(replaced=bool(order.new_baseline))
     named = set(order.checks or ())
-    after_load = named & _CURED_UNDER_LOAD if order.load else set()
+    after_load = {name for name, each in monitor.checks.items() if each.check.verification is Verification.AFTER_LOAD}
+    after_load &= named if order.load else set()
     result = await _confirmed(await _verify_gpus(order, context), order, monitor, named - after_load)
     if order.load is None or result.state is not OrderState.SUCCEEDED:
         return result
@@ -54,7 +54,7 @@ async def verify(order: Order, context: OrderContext) -> OrderResult:
     result = answer(order, state, f"{result.message}; {message}" if state is OrderState.SUCCEEDED else message, reason)
     retriable = state is OrderState.INCONCLUSIVE and reason is not OrderReason.LOAD_TEST_UNSUPPORTED
     if retriable and not (order.vouched or order.new_baseline):
-        # Another try may clear a slow card, but never a wrong result, nor what a person's word did not.
+        # Another try may clear a slow card, but never a wrong result, nor what a person could not vouch away.
         wrong = any(fault.code == Code.WRONG_RESULT for fault in _serious_faults(monitor, CheckName.LOAD_TEST))
         after_load &= {CheckName.LOAD_TEST} if wrong else set()
     return await _confirmed(result, order, monitor, after_load)
@@ -65,7 +65,7 @@ async def _confirmed(result: OrderResult, order: Order, monitor: HostMonitor, ch
     if result.state is OrderState.FAILED:
         return result
     named = (runner for name, runner in monitor.checks.items() if name in checks)
-    runners = [runner for runner in named if runner.check.verification is Verification.RUN_AGAIN and not runner.off]
+    runners = [runner for runner in named if runner.check.verification in _RUNS_AGAIN and not runner.off]
     failures = [failure for runner in runners if (failure := await _run_again(order, runner, monitor))]
     if failures:
         return min(failures, key=lambda failure: failure.state is not OrderState.FAILED)
@@ -77,7 +77,7 @@ async def _confirmed(result: OrderResult, order: Order, monitor: HostMonitor, ch
 
 async def _run_again(order: Order, runner: CheckRunner, monitor: HostMonitor) -> OrderResult | None:
     """Why this check does not confirm the cure. None if it does."""
-    if not isinstance(runner.check.reader, Feed):  # The others have just had a fresh probe.
+    if runner.is_polled:  # The others have just had a fresh probe.
         await monitor.poll(runner)
     # One that was there all along is not what the repair was for.
     if faults := [fault for fault in _serious_faults(monitor, runner.check.name) if not fault.preexisting]:
@@ -107,7 +107,7 @@ async def _verify_gpus(order: Order, context: OrderContext) -> OrderResult:
             return answer(order, OrderState.FAILED, f"{broken[0].title}: {broken[0].message}")
         if monitor.hangs:
             return _hung(order, monitor)
-        present = [gpu.pci for gpu in monitor.gpus if gpu.state is not GpuState.MISSING]
+        present = [gpu.pci for gpu in monitor.inventory.gpus if gpu.state is not GpuState.MISSING]
         if monitor.driver.state != "Ready" or not present:
             why = monitor.driver.message or "the driver lists no GPU"
             return answer(order, OrderState.INCONCLUSIVE, why, OrderReason.DRIVER_UNAVAILABLE)

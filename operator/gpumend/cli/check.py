@@ -11,7 +11,7 @@ from gpumend.cli import durations, verdict
 from gpumend.cli.verdict import Format
 
 if TYPE_CHECKING:
-    from gpumend.agent.checks.once import Inspection
+    from gpumend.cli.check_run import CheckResults
     from gpumend.detect.gpu.load_verdict import LoadVerdict
     from gpumend.detect.readings import GpuReading, Probe
     from gpumend.node.host import CanaryResult
@@ -53,7 +53,7 @@ def check(
     """
     import asyncio
 
-    from gpumend.agent.checks.once import Inspector
+    from gpumend.cli.check_run import LocalHost, run_checks
     from gpumend.detect.findings import Finding
     from gpumend.node.host import CanaryVerdict
     from gpumend.node.nvml.prober import Prober
@@ -71,8 +71,8 @@ def check(
         names = [*names, CheckName.NVML]  # It lists the GPUs.
     window = verdict.duration(watch, "--watch") if watch else None
     libraries = find_libraries(host_root)
-    inspector = Inspector(host_root, names, watch=window, ignored_rdma=ignore_rdma or ())
-    found = asyncio.run(inspector.run(Prober(lambda: libraries, gpm=gpm), expect_rdma_ports))
+    host = LocalHost(host_root, prober=Prober(lambda: libraries, gpm=gpm), ignored_rdma=ignore_rdma or ())
+    found = asyncio.run(run_checks(host, names, window, expect_rdma_ports))
     gpus = found.probe.gpus if found.probe else ()
 
     review = Review()
@@ -113,7 +113,7 @@ def _load_seconds(text: str) -> float:
     return seconds
 
 
-def _doubt(found: "Inspection", asked_for: Collection[str]) -> str | None:
+def _doubt(found: "CheckResults", asked_for: Collection[str]) -> str | None:
     """Why a clean verdict could not be trusted. None if it could."""
     if found.probe and not found.probe.gpus:
         return f"cannot check the GPUs: {found.probe.message or 'the driver lists none'}"
@@ -126,7 +126,7 @@ def _doubt(found: "Inspection", asked_for: Collection[str]) -> str | None:
 
 
 def _report(
-    found: "Inspection",
+    found: "CheckResults",
     review: "Review",
     tests: dict[str, "CanaryResult"],
     loads: dict[str, "LoadVerdict"],
@@ -141,9 +141,9 @@ def _report(
             output,
             driver=found.probe.driver_version if found.probe else None,
             gpus=[_as_json(gpu, tests.get(gpu.pci), loads.get(gpu.pci)) for gpu in gpus],
-            rdmaPorts=[port.wire() for port in found.ports],
-            rdmaPortCount=found.active_ports,
-            rdmaLeftOut=found.left_out,
+            rdmaPorts=[port.wire() for port in found.inventory.ports],
+            rdmaPortCount=found.inventory.active_ports,
+            rdmaLeftOut=found.inventory.rdma_left_out,
             checks=[status.wire() for status in found.checks],
         )
         return
@@ -160,13 +160,13 @@ def _report(
         typer.secho("\nNo fault found.", fg="green", bold=True)
 
 
-def _print_ports(found: "Inspection") -> None:
-    for port in found.ports:
+def _print_ports(found: "CheckResults") -> None:
+    for port in found.inventory.ports:
         facts = (port.state, port.link_layer, port.rate_gbps and f"{port.rate_gbps:g} Gb/s", port.pci)
         typer.echo(f"{port.device:<15} {', '.join(str(fact) for fact in facts if fact)}")
-    for name, reason in found.left_out.items():
+    for name, reason in found.inventory.rdma_left_out.items():
         typer.echo(f"{name:<15} left out: {reason}")
-    if found.ports or found.left_out:
+    if found.inventory.ports or found.inventory.rdma_left_out:
         typer.echo()
 
 

@@ -2,13 +2,46 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
+from gpumend.api.health import Fault, Gpu, RdmaPort
+from gpumend.api.vocabulary import Kind
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.load_verdict import LoadVerdict
+from gpumend.detect.readings import KernelRecord
 
 Reading = TypeVar("Reading")
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The node's devices. Each rule adds what it knows of them, and this is all that one rule learns from another."""
+
+    gpus: Sequence[Gpu] = ()
+    """A missing one is still among them, since it may only be late after a boot."""
+    gpus_ready_at: float = 0
+    """The uptime until which the GPUs may still be starting, after a boot or a reset."""
+    has_nvswitch: bool = False
+    ports: Sequence[RdmaPort] = ()
+    active_ports: int | None = None
+    """None while that is not known."""
+    rdma_left_out: Mapping[str, str] = field(default_factory=dict)
+    """The RDMA devices that are not judged, and why."""
+
+
+@dataclass(frozen=True)
+class GpuReset:
+    """A reset that succeeded, and where in the kernel log it ended."""
+
+    gpus: Sequence[str]
+    log_position: int | None
+    uptime: float
+
+    def came_after(self, record: KernelRecord) -> bool:
+        # The kernel's timestamps drift, so they serve only where the position is unknown.
+        return record.uptime <= self.uptime if self.log_position is None else record.sequence <= self.log_position
 
 
 @dataclass(frozen=True)
@@ -22,10 +55,13 @@ class Context:
     starting: bool = False
     """The grace after a boot or a reset has not ended."""
     driver_ready: bool = True
+    inventory: Inventory = field(default_factory=Inventory)
+    excused: Collection[tuple[Kind, str]] = ()
+    """The kinds of finding, each with its GPU, that the ranks of a pod explain."""
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckOutcome:
     """A rule's answer. A fault that is in neither `findings` nor `undecided` is cured, unless `complete` is False."""
 
     findings: Sequence[Finding] = ()
@@ -38,14 +74,36 @@ class Outcome:
     """Why the check has nothing to look at on this node."""
 
 
-class Rule(ABC, Generic[Reading]):
+class CheckRule(ABC, Generic[Reading]):
     """Does no I/O and reads no clock. It may remember earlier readings."""
 
     @abstractmethod
-    def judge(self, reading: Reading, context: Context) -> Outcome: ...
+    def judge(self, reading: Reading, context: Context) -> CheckOutcome: ...
+
+    def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
+        """Adds what it knows of the node's devices. `current` is False while its check is Unknown."""
+        return inventory
+
+    def suspicions(self) -> list[Finding]:
+        """Info findings for what looks wrong now, for a caller that cannot wait until it has lasted."""
+        return []
+
+    # Every rule is told of these events, and most need none.
 
     def accept(self, *, replaced: bool) -> None:
         """Takes the node as it is now for healthy, because a person vouches for it. `replaced`: hardware changed."""
+
+    def new_baseline(self) -> None:
+        """Takes the GPUs of the next probe as complete."""
+
+    def was_reset(self, reset: GpuReset) -> None:
+        """What was wrong with these GPUs has to show itself again."""
+
+    def was_released(self) -> None:
+        """The operator has released the node, and the events that its repair answered are forgotten."""
+
+    def was_load_tested(self, gpus: Sequence[Gpu], verdicts: Sequence[LoadVerdict], faults: Sequence[Fault]) -> None:
+        """Takes a load test's verdicts. `gpus` are the cards when it began, and `faults` the node's current ones."""
 
 
 class Debounce:
@@ -55,7 +113,7 @@ class Debounce:
         self._seconds = seconds
         self._since: dict[str, float] = {}
 
-    def confirm(self, suspected: Iterable[Finding], context: Context) -> Outcome:
+    def confirm(self, suspected: Iterable[Finding], context: Context) -> CheckOutcome:
         """Call with everything that looks wrong in each reading. A fault that is raised already needs no wait."""
         by_id = {finding.id: finding for finding in suspected}
         self._since = {name: self._since.get(name, context.t) for name in by_id}
@@ -64,7 +122,7 @@ class Debounce:
             for name, since in self._since.items()
             if context.t - since >= self._seconds or name in context.raised
         ]
-        return Outcome(confirmed, frozenset(by_id) - {finding.id for finding in confirmed})
+        return CheckOutcome(confirmed, frozenset(by_id) - {finding.id for finding in confirmed})
 
 
 class Increase:

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from gpumend.api.activity import NcclReport, ProcessInfo
@@ -131,13 +132,27 @@ class HasNcclPort(Protocol):
 
 
 @runtime_checkable
+class HasFiles(Protocol):
+    """A machine whose /proc and /sys the checks read for themselves."""
+
+    root: Path
+    """Where its root is mounted."""
+    ignored_rdma: Collection[str]
+    """The names or PCI addresses of its RDMA devices that jobs do not use."""
+
+
+@runtime_checkable
 class HasRdma(Protocol):
+    """A machine that answers in place of its /sys."""
+
     async def rdma(self, known: Collection[str]) -> RdmaReading:
         """The RDMA devices, and what became of the NICs at the `known` PCI addresses. Raises OSError."""
 
 
 @runtime_checkable
 class HasFabricManager(Protocol):
+    """A machine that answers in place of its /proc."""
+
     async def fabric_manager_runs(self, ran_before: bool) -> bool:
         """Whether Fabric Manager runs. Unless it `ran_before`, the answer may be minutes old. Raises OSError."""
 

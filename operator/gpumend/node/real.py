@@ -15,7 +15,6 @@ from gpumend.api.health import Evidence
 from gpumend.api.vocabulary import OrderAction, parse_duration
 from gpumend.detect.gpu.load_run import LoadRun
 from gpumend.detect.processes.readings import PodSample, ProcessSample, Threads
-from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import BlockedTask, GpuReading, KernelRecord, Probe, ProbeState, Usage
 from gpumend.node import hostfs, kmsg
 from gpumend.node.actions import evidence, resettable
@@ -34,11 +33,9 @@ from gpumend.node.occupancy import Occupancy
 from gpumend.node.procfs import processes
 from gpumend.node.procfs.blocked import blocked_in_driver
 from gpumend.node.procfs.counters import ProcessSampler
-from gpumend.node.procfs.fabric_manager import FabricManagerFinder
 from gpumend.node.procfs.inspect import inspect_pods
 from gpumend.node.stacks.reader import read_stacks
 from gpumend.node.sysfs.passthrough import bound_to_vfio
-from gpumend.node.sysfs.rdma import RdmaReader
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +67,7 @@ class RealHost:
         ignored_rdma: Collection[str] = (),
         stacks: bool = True,
     ) -> None:
-        self._root = host_root
+        self.root, self.ignored_rdma = host_root, ignored_rdma
         self._proc = host_root / "proc"
         self._driver_root = driver_root
         self._effects = effects or HostEffects(host_root, allowed)
@@ -78,8 +75,6 @@ class RealHost:
         self._occupancy = Occupancy(host_root, kubelet_root)
         self._nccl = NcclAsker(self._proc)
         self._sampler, self._stacks = ProcessSampler(self._proc), stacks
-        self._rdma = RdmaReader(host_root, ignored_rdma)
-        self._fabric_manager = FabricManagerFinder(self._proc)
         self._resetter = Resetter(self._effects, patience or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
         force_seconds = None if force_after == "never" else parse_duration(force_after)
@@ -106,11 +101,11 @@ class RealHost:
         return time.monotonic()  # The clock of kernel records and of samples.
 
     def follow_log(self, after: int) -> AsyncIterator[Sequence[KernelRecord]]:
-        return kmsg.follow(after, self._root / "dev/kmsg")
+        return kmsg.follow(after, self.root / "dev/kmsg")
 
     async def log_position(self) -> int | None:
         with suppress(OSError):
-            return await kmsg.newest_sequence(self._root / "dev/kmsg")
+            return await kmsg.newest_sequence(self.root / "dev/kmsg")
         return None
 
     def order_lock(self) -> AbstractAsyncContextManager[None]:
@@ -123,7 +118,7 @@ class RealHost:
         return True
 
     def _find_driver(self) -> DriverInstall | None:
-        self._driver = find_driver(self._root, self._driver_root)
+        self._driver = find_driver(self.root, self._driver_root)
         if self._driver:
             self._effects.mirror_devices(self._driver.chroot)
         return self._driver
@@ -144,7 +139,7 @@ class RealHost:
         """Leaves out the GPUs that are bound to vfio-pci. NVML's old handle on one calls it lost."""
         earlier, reachable = self._passthrough, {gpu.pci for gpu in probe.gpus if not gpu.lost}
         if self._due("find passthrough", FIND_PASSTHROUGH_EVERY) or reachable != self._reachable:
-            self._passthrough, self._reachable = bound_to_vfio(self._root), reachable
+            self._passthrough, self._reachable = bound_to_vfio(self.root), reachable
         if self._passthrough != earlier:
             await self._prober.close()  # NVML lists the GPUs only when it starts.
         gone = {*earlier, *self._passthrough}
@@ -192,13 +187,7 @@ class RealHost:
         await self._prober.close()
 
     def told_to_let_go(self) -> bool:
-        return os.path.lexists(hostfs.under(self._root, LET_GO_FILE))
-
-    async def rdma(self, known: Collection[str]) -> RdmaReading:
-        return await self._rdma.read(known)
-
-    async def fabric_manager_runs(self, ran_before: bool) -> bool:
-        return await self._fabric_manager.runs(likely=ran_before or any(gpu.nvswitch for gpu in self._gpus.values()))
+        return os.path.lexists(hostfs.under(self.root, LET_GO_FILE))
 
     async def usage(self) -> Usage:
         gpus = list(self._gpus.values())
@@ -230,7 +219,7 @@ class RealHost:
         return [GpuWorkload(process.title(self._occupancy.pod_names), process.pod_uid) for process in found]
 
     async def evidence(self) -> Evidence:
-        async with aclosing(kmsg.follow(-1, self._root / "dev/kmsg")) as batches:
+        async with aclosing(kmsg.follow(-1, self.root / "dev/kmsg")) as batches:
             kernel_lines = await evidence.kernel_lines(batches)
         try:
             everyone, pods = await self._everyone(), self._occupancy.pod_names
@@ -268,7 +257,7 @@ class RealHost:
         if holders:
             names = [process.title(self._occupancy.pod_names) for process in holders]
             return f"held by {', '.join(names[:8])}" + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-        drm = (self._root / "sys/module/nvidia_drm").exists()
+        drm = (self.root / "sys/module/nvidia_drm").exists()
         return "no process holds it" + (", but the module nvidia_drm is loaded and counts as a client" if drm else "")
 
     async def reset(self, gpus: Sequence[str]) -> ActionResult:

@@ -1,28 +1,36 @@
 """The rule of the kernel-log check: the detector's findings, less what a reset has cleared. No I/O."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from gpumend.agent.faults import cleared_by_reset
-from gpumend.agent.intervals import Intervals
-from gpumend.api.health import Gpu, HealthStatus, RdmaPort
+from gpumend.api.health import RdmaPort
 from gpumend.api.vocabulary import CheckName, Severity
 from gpumend.detect.findings import Finding
-from gpumend.detect.kernel import LogDetector, nic
+from gpumend.detect.kernel import LogDetector, nic, xid
 from gpumend.detect.rdma.readings import PortState
-from gpumend.detect.readings import GpuReading, KernelRecord
-from gpumend.detect.rule import Context, Outcome, Rule
+from gpumend.detect.readings import KernelRecord
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context, GpuReset, Inventory
 
 # None stands for an Xid, an SXid and a failed start.
-_CODES_OF_FIRST_RELEASE = frozenset(
+_GPU_DRIVER_CODES = frozenset(
     {None, "bus", "discovery", "firmware", "heartbeat", "hung-task", "marked", "rate-limit", "rpc"}
     | {"soft-lockup", "task-dump", "uvm", "watchdog"}
 )
 
 
-def is_new_rule(finding: Finding) -> bool:
-    """Whether 0.1.0 would have passed over the line."""
-    return finding.code not in _CODES_OF_FIRST_RELEASE
+def is_beyond_gpu_driver(finding: Finding) -> bool:
+    """Whether the line is about something other than a GPU or a driver that has stopped working."""
+    return finding.code not in _GPU_DRIVER_CODES
+
+
+def checks_needed_for(records: Sequence[KernelRecord], inventory: Inventory) -> Iterator[CheckName]:
+    """The checks whose first reading these lines need: Xid 74 is judged by the card, and a NIC by its use."""
+    knows_cards = any(gpu.architecture for gpu in inventory.gpus)
+    if not knows_cards and any((line := xid.parse(record.text)) and line.xid == 74 for record in records):
+        yield CheckName.NVML
+    if any(record.text.startswith(nic.DRIVERS) for record in records):
+        yield CheckName.RDMA
 
 
 @dataclass(frozen=True)
@@ -32,45 +40,32 @@ class LogBatch:
     """Records before this uptime were logged before the agent started."""
 
 
-@dataclass(frozen=True)
-class _Reset:
-    """Where in the kernel log a reset ended."""
-
-    gpus: Sequence[str]
-    position: int | None
-    uptime: float
-
-    def came_after(self, record: KernelRecord) -> bool:
-        # The kernel's timestamps drift, so they serve only where the position is unknown.
-        return record.uptime <= self.uptime if self.position is None else record.sequence <= self.position
-
-
-class KernelLogRule(Rule[LogBatch]):
+class KernelLogRule(CheckRule[LogBatch]):
     """Judges batches of kernel records. A finding from the backlog has its record's uptime in `since`."""
 
-    def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
-        self._recovery_seconds = pace.firmware_recovery
-        self.detector = LogDetector()
-        self._reset: _Reset | None = None
+    def __init__(self, recovery_seconds: float) -> None:
+        self._recovery_seconds = recovery_seconds
+        self._detector = LogDetector()
+        self._reset: GpuReset | None = None
         self._ports: dict[str, RdmaPort] = {}
         self._stopped: dict[str, tuple[float, float | None]] = {}
         """By PCI address: when a NIC's firmware was read to have stopped, and the `since` of that finding."""
-        self.know_gpus(stored.gpus)
-        self.know_ports(stored.rdma_ports or ())
 
-    def know_gpus(self, gpus: Sequence[Gpu | GpuReading]) -> None:
-        self.detector.architectures = {gpu.pci: gpu.architecture for gpu in gpus if gpu.architecture}
+    def was_reset(self, reset: GpuReset) -> None:
+        self._reset = reset
 
-    def know_ports(self, ports: Sequence[RdmaPort]) -> None:
-        """Notes the NICs that jobs use. Only their firmware can take the node out of service."""
-        by_activity = sorted(ports, key=lambda port: port.state == PortState.ACTIVE)
+    def was_released(self) -> None:
+        self._detector.forget()
+
+    def _note_devices(self, inventory: Inventory) -> None:
+        """Notes the cards, and the NICs that jobs use. Only their firmware can take the node out of service."""
+        self._detector.architectures = {gpu.pci: gpu.architecture for gpu in inventory.gpus if gpu.architecture}
+        by_activity = sorted(inventory.ports, key=lambda port: port.state == PortState.ACTIVE)
         self._ports = {port.pci: port for port in by_activity if port.pci and port.expected}
-        self.detector.nics = self._ports.keys()
+        self._detector.nics = self._ports.keys()
 
-    def was_reset(self, gpus: Sequence[str], position: int | None, uptime: float) -> None:
-        self._reset = _Reset(gpus, position, uptime)
-
-    def judge(self, reading: LogBatch, context: Context) -> Outcome:
+    def judge(self, reading: LogBatch, context: Context) -> CheckOutcome:
+        self._note_devices(context.inventory)
         findings = []
         for record in reading.records:
             for finding in self._findings(record):
@@ -80,14 +75,14 @@ class KernelLogRule(Rule[LogBatch]):
             if finding.code == nic.CODE and finding.device:
                 self._note_firmware(finding.device, finding, context.t)
         findings += self._never_recovered(context.t)
-        return Outcome([self._named(finding) if finding.code == nic.CODE else finding for finding in findings])
+        return CheckOutcome([self._named(finding) if finding.code == nic.CODE else finding for finding in findings])
 
     def _findings(self, record: KernelRecord) -> list[Finding]:
         """What the record shows, unless a reset has cleared that since it was logged."""
         if self._reset and not self._reset.came_after(record):
             self._reset = None
-            self.detector.forget()
-        findings = self.detector.feed(record.text)
+            self._detector.forget()
+        findings = self._detector.feed(record.text)
         if self._reset:
             return [finding for finding in findings if not cleared_by_reset(finding, self._reset.gpus)]
         return findings
@@ -101,7 +96,7 @@ class KernelLogRule(Rule[LogBatch]):
     def _never_recovered(self, t: float) -> list[Finding]:
         """The NICs whose firmware stopped, whose driver has had its time, and whose ports do not work."""
         overdue = {address for address, (noted, _) in self._stopped.items() if t - noted >= self._recovery_seconds}
-        unresolved = {f.device: f for f in self.detector.unresolved() if f.code == nic.CODE} if overdue else {}
+        unresolved = {f.device: f for f in self._detector.unresolved() if f.code == nic.CODE} if overdue else {}
         dead = []
         for address in sorted(overdue):
             _, since = self._stopped.pop(address)

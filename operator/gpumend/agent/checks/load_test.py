@@ -5,30 +5,23 @@ Both belong to the card and not to its slot, so they are kept by UUID.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
-from gpumend.agent.intervals import Intervals
-from gpumend.api.health import Gpu, HealthStatus
-from gpumend.api.load import LoadOutcome, LoadTestResult
-from gpumend.api.vocabulary import CheckName, Code, Source
+from gpumend.api.health import Fault, Gpu, HealthStatus
+from gpumend.api.load import LoadOutcome
+from gpumend.api.vocabulary import CheckName, Code, Severity, Source
 from gpumend.detect.gpu.load_verdict import CODES, UNCONFIRMED, LoadVerdict, finding
-from gpumend.detect.rule import Context, Outcome, Rule
-
-
-@dataclass(frozen=True)
-class Cards:
-    """The node's GPUs. A missing one is still among them, since it may only be late after a boot."""
-
-    gpus: Sequence[Gpu]
-    can_be_loaded: bool
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Inventory
 
 
 def _card(gpu: Gpu) -> str:
     return gpu.uuid or gpu.pci
 
 
-class LoadTestRule(Rule[Cards]):
-    def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
+class LoadTestRule(CheckRule[bool]):
+    """The reading is whether the host has a load test."""
+
+    def __init__(self, stored: HealthStatus) -> None:
         self._results = {_card(gpu): gpu.load_test for gpu in stored.gpus if gpu.load_test}
         self._faults: defaultdict[str, dict[str, str]] = defaultdict(dict)
         """For each card, the message of each fault by its code."""
@@ -40,20 +33,26 @@ class LoadTestRule(Rule[Cards]):
             if ours and fault.pci in cards and fault.code in CODES:
                 self._faults[cards[fault.pci]][fault.code] = fault.message
 
-    def result_of(self, gpu: Gpu) -> LoadTestResult | None:
-        return self._results.get(_card(gpu))
+    def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
+        if not self._results:
+            return inventory
+        return replace(inventory, gpus=[gpu.replace(load_test=self._results.get(_card(gpu))) for gpu in inventory.gpus])
 
-    def has_been_wrong(self, gpu: Gpu) -> bool:
-        return bool(self._faults[_card(gpu)].keys() & {Code.WRONG_RESULT, UNCONFIRMED})
+    def was_load_tested(self, gpus: Sequence[Gpu], verdicts: Sequence[LoadVerdict], faults: Sequence[Fault]) -> None:
+        cards = {gpu.pci: gpu for gpu in gpus}
+        slowdowns = (fault for fault in faults if fault.check == CheckName.SLOWDOWN)
+        throttled = {fault.pci for fault in slowdowns if fault.severity is not Severity.INFO and not fault.preexisting}
+        for verdict in verdicts:
+            self._record(cards[verdict.pci], verdict, throttled=verdict.pci in throttled)
 
-    def record(self, gpu: Gpu, verdict: LoadVerdict, *, throttled: bool = False) -> None:
+    def _record(self, gpu: Gpu, verdict: LoadVerdict, *, throttled: bool) -> None:
         """A `throttled` card has a fault already that says why it is slow, and that waits for the cause to pass."""
         self._results[_card(gpu)] = verdict.result
         faults = self._faults[_card(gpu)]
         if verdict.result.outcome == LoadOutcome.PASSED:
             faults.pop(Code.SLOW_UNDER_LOAD, None)
-        news = (found for found in verdict.findings if not (throttled and found.code == Code.SLOW_UNDER_LOAD))
-        faults.update({str(found.code): found.message for found in news})
+        new = (found for found in verdict.findings if not (throttled and found.code == Code.SLOW_UNDER_LOAD))
+        faults.update({str(found.code): found.message for found in new})
         if Code.WRONG_RESULT in faults:
             faults.pop(UNCONFIRMED, None)
 
@@ -63,17 +62,17 @@ class LoadTestRule(Rule[Cards]):
                 self._waive(card, code)
 
     def _waive(self, card: str, code: str) -> None:
-        """Drops a fault on a person's word. A card that is accepted as slow is no longer held against its past."""
+        """Drops a fault that a person has accepted. A card that is accepted as slow forgets its best speeds."""
         had_it = self._faults[card].pop(code, None) is not None
         if had_it and code == Code.SLOW_UNDER_LOAD and card in self._results:
             self._results[card] = self._results[card].replace(best_speeds=None)
 
-    def judge(self, reading: Cards, context: Context) -> Outcome:
+    def judge(self, reading: bool, context: Context) -> CheckOutcome:
         for released in self._listed.keys() - context.raised:
             self._waive(*self._listed[released])
         findings, self._listed = [], {}
-        for gpu in reading.gpus:
+        for gpu in context.inventory.gpus:
             for code, message in self._faults[_card(gpu)].items():
                 findings.append(finding(code, gpu.pci, message))
                 self._listed[findings[-1].id] = (_card(gpu), code)
-        return Outcome(findings, not_applicable=None if reading.can_be_loaded else "this host has no load test")
+        return CheckOutcome(findings, not_applicable=None if reading else "this host has no load test")

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any
@@ -14,7 +14,7 @@ from gpumend.agent.intervals import Intervals
 from gpumend.api.health import CheckStatus, HealthStatus
 from gpumend.api.vocabulary import CheckState, Severity, format_duration
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.rule import Context, Outcome
+from gpumend.detect.rule import CheckOutcome, Context, Inventory
 from gpumend.node.host import Host
 
 log = logging.getLogger(__name__)
@@ -24,21 +24,25 @@ class CheckRunner:
     def __init__(
         self,
         check: Check,
+        host: Host,
         pace: Intervals,
         stored: HealthStatus,
         faults: FaultTracker,
         clock: Callable[[], datetime],
         *,
-        off: bool = False,
-        same_boot: bool = True,
-        in_service: bool = False,
-        lost: bool = False,
+        off: bool,
+        same_boot: bool,
+        in_service: bool,
+        lost: bool,
     ) -> None:
-        """Makes the check's rule, and takes up its stored status.
+        """Makes the check's reader and rule, and takes up its stored status.
 
         `in_service`: the node was in use before this agent started. `lost`: an earlier agent's status is gone.
         """
         self.check, self.off = check, off
+        self.is_polled = not isinstance(check.reader, Feed)
+        """It has a reader of its own."""
+        self._read = None if isinstance(check.reader, Feed) else check.reader(host)
         self.rule = check.rule(pace, stored)
         self._pace, self._faults, self._clock, self._lost = pace, faults, clock, lost
         earlier = next((status for status in stored.checks or () if status.name == check.name), None)
@@ -47,6 +51,10 @@ class CheckRunner:
         self._first_reading_at: float | None = None
         self._last_reading_at = -math.inf
         self._reading = asyncio.Lock()
+        self.has_tried = asyncio.Event()
+        """Set once it has had a reading, or has failed to get one."""
+        self.findings: Sequence[Finding] = ()
+        """Those of its latest reading."""
         self.undecided: str | None = "it has not run yet"
         """Why its latest outcome could not confirm a cure. None if it could."""
 
@@ -58,6 +66,11 @@ class CheckRunner:
         waited = t - self._last_reading_at >= self.interval
         return self.check.every == 1 or waited or self.status.state is CheckState.UNKNOWN
 
+    def add_to(self, inventory: Inventory) -> Inventory:
+        if self.off and self.is_polled:  # What its rule knows would never be read again.
+            return inventory
+        return self.rule.add_to(inventory, current=self.status.state is not CheckState.UNKNOWN)
+
     def accept(self, *, replaced: bool) -> None:
         self.rule.accept(replaced=replaced)
         if replaced:
@@ -68,35 +81,32 @@ class CheckRunner:
         self.undecided = why
         self._set_state(CheckState.UNKNOWN, why)
 
-    async def poll(self, host: Host, *, driver_ready: bool) -> None:
+    async def poll(self, context: Callable[[], Context]) -> None:
         """Takes one reading with the check's own reader, and judges it."""
-        reader = self.check.reader
-        assert not isinstance(reader, Feed)
+        if self._read is None:
+            self.undecided = None
+            self._set_state(CheckState.NOT_APPLICABLE, "this host cannot be asked")
+            return
         async with self._reading:
             try:
                 async with asyncio.timeout(self.check.deadline):
-                    reading = await reader(host, self.rule)
+                    reading = await self._read(self.rule, context().inventory)
             except Exception as error:
                 self.cannot_run(str(error) or f"it did not answer within {format_duration(self.check.deadline)}")
-                return
-            if reading is None:
-                self.undecided = None
-                self._set_state(CheckState.NOT_APPLICABLE, "this host cannot be asked")
             else:
-                self.judge(reading, host.uptime(), driver_ready=driver_ready)
+                self.judge(reading, context())
 
-    def judge(self, reading: Any, t: float, *, starting: bool = False, driver_ready: bool = True) -> Outcome:
-        """Gives the rule one reading, and records the outcome.
-
-        `t` is the reading's uptime. A check that is off still has its rule run, and raises nothing.
-        """
-        starting = starting or t < self.check.boot_grace(self._pace)
-        context = Context(t, self._faults.raised_by(self.check.name), starting, driver_ready)
+    def judge(self, reading: Any, context: Context) -> CheckOutcome:
+        """Gives the rule one reading, and records the outcome. A check that is off raises nothing."""
+        t, raised = context.t, self._faults.raised_by(self.check.name)
+        starting = context.starting or t < self.check.boot_grace(self._pace)
+        context = replace(context, raised=raised, starting=starting)
         self._last_reading_at = t
+        self.has_tried.set()
         try:
             outcome = self.rule.judge(reading, context)
         except Exception as error:
-            outcome = Outcome(problem=f"its rule failed with {type(error).__name__}", complete=False)
+            outcome = CheckOutcome(problem=f"its rule failed with {type(error).__name__}", complete=False)
             if outcome.problem != self.status.message:
                 log.exception("the %s check failed", self.check.name)
         if self.off:
@@ -105,6 +115,7 @@ class CheckRunner:
             outcome = _withheld(outcome, context)
         if self._first_reading_at is None and outcome.complete and not outcome.not_applicable:
             self._first_reading_at = t
+        self.findings = outcome.findings
         if self.check.clearing is Clearing.BY_REPAIR:
             self._record_events(outcome, t)
         else:
@@ -112,25 +123,24 @@ class CheckRunner:
         self._note_outcome(outcome, context)
         return outcome
 
-    def _was_there_at_first(self, finding: Finding) -> bool:
+    def _is_preexisting(self, finding: Finding) -> bool:
         if not self._is_first_run or self._first_reading_at is None or finding.since is None:
             return False
-        until = self._first_reading_at + self.check.first_look(self._pace)
+        until = self._first_reading_at + self.check.preexisting_within(self._pace)
         return finding.since <= until and self.check.may_preexist(finding)
 
-    def _record_events(self, outcome: Outcome, t: float) -> None:
+    def _record_events(self, outcome: CheckOutcome, t: float) -> None:
         now = self._clock()
         for finding in outcome.findings:
             seen = now if finding.since is None else now - timedelta(seconds=t - finding.since)
-            preexisting = self._was_there_at_first(finding)
-            # 0.1.0 does not know `preexisting`. After a rollback, `stale` keeps it from acting on the line alone.
-            stale = preexisting or (finding.since is not None and (self._lost or now - seen > STALE_AFTER))
+            preexisting = self._is_preexisting(finding)
+            stale = finding.since is not None and (self._lost or now - seen > STALE_AFTER)
             self._faults.logged(finding, seen, stale=stale, check=self.check.name, preexisting=preexisting)
 
-    def _record_conditions(self, outcome: Outcome, t: float) -> None:
+    def _record_conditions(self, outcome: CheckOutcome, t: float) -> None:
         present = {finding.id for finding in outcome.findings} | outcome.undecided
         preexisting = {name for name in self.status.preexisting or () if name in present or not outcome.complete}
-        preexisting |= {finding.id for finding in outcome.findings if self._was_there_at_first(finding)}
+        preexisting |= {finding.id for finding in outcome.findings if self._is_preexisting(finding)}
         self._faults.probed(
             outcome.findings,
             t,
@@ -143,7 +153,7 @@ class CheckRunner:
         if preexisting != set(self.status.preexisting or ()):
             self.status = self.status.replace(preexisting=sorted(preexisting) or None)
 
-    def _note_outcome(self, outcome: Outcome, context: Context) -> None:
+    def _note_outcome(self, outcome: CheckOutcome, context: Context) -> None:
         suspected = sorted(outcome.undecided - context.raised)
         if outcome.problem or not outcome.complete:
             self.undecided = outcome.problem or "not every device gave a reading"
@@ -158,6 +168,7 @@ class CheckRunner:
             self.status = self.status.replace(has_run=True)
 
     def _set_state(self, state: CheckState, message: str | None) -> None:
+        self.has_tried.set()
         message = message and printable(message)
         if not self.off and (state, message) != (self.status.state, self.status.message):
             self.status = self.status.replace(state=state, message=message)
@@ -171,7 +182,7 @@ def _first_status(name: str, earlier: CheckStatus | None, *, off: bool, same_boo
     return (earlier or CheckStatus(name=name)).replace(state=CheckState.UNKNOWN, message="starting")
 
 
-def _withheld(outcome: Outcome, context: Context) -> Outcome:
+def _withheld(outcome: CheckOutcome, context: Context) -> CheckOutcome:
     """The outcome during a grace: what would be a new fault makes the check Unknown instead."""
     new = {f.id for f in outcome.findings if f.severity is not Severity.INFO and f.id not in context.raised}
     undecided = outcome.undecided | new

@@ -1,24 +1,32 @@
 """The table of checks. A check is a reader, a pure rule and a row here."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from gpumend.agent.checks.kernel_log import KernelLogRule, is_new_rule
+from gpumend.agent.checks import readers
+from gpumend.agent.checks.kernel_log import KernelLogRule, is_beyond_gpu_driver
 from gpumend.agent.checks.load_test import LoadTestRule
 from gpumend.agent.checks.nvml import NvmlRule
 from gpumend.agent.intervals import Intervals
 from gpumend.api.health import HealthStatus
 from gpumend.api.vocabulary import CheckName
 from gpumend.detect.findings import Finding
-from gpumend.detect.gpu.early_warnings import ErrorRateRule, PcieWidthRule, TemperatureRule
-from gpumend.detect.gpu.fabric import FabricHealthRule, FabricManagerRule
-from gpumend.detect.gpu.slowdown import SlowdownRule
-from gpumend.detect.rdma.ports import RdmaRule
-from gpumend.detect.rdma.readings import RdmaReading
-from gpumend.detect.rule import Rule
-from gpumend.node.host import HasFabricManager, HasRdma
+from gpumend.detect.gpu.early_warnings import (
+    GPU_HOT,
+    MEMORY_HOT,
+    PCIE_NARROW,
+    RISING_ERRORS,
+    ErrorRateRule,
+    PcieWidthRule,
+    TemperatureRule,
+)
+from gpumend.detect.gpu.fabric import FABRIC_MANAGER_GONE, FABRIC_UNHEALTHY, FabricHealthRule, FabricManagerRule
+from gpumend.detect.gpu.load_verdict import LOAD_FAULTS
+from gpumend.detect.gpu.slowdown import SLOWDOWN_FAULTS, SlowdownRule
+from gpumend.detect.rdma.ports import PORT_FAULTS, RdmaRule
+from gpumend.detect.rule import CheckRule
 
 
 class Feed(Enum):
@@ -26,14 +34,12 @@ class Feed(Enum):
 
     KERNEL_LOG = auto()
     """Batches of kernel records, as they arrive."""
+    DRIVER = auto()
+    """Each probe of the driver, answered or not. It feeds a check that is off too, since that one lists the GPUs."""
     NVML = auto()
-    """Each probe of the driver. It has its own deadlines, and stops while the agent has let go of the driver."""
-    CARDS = auto()
-    """The list of GPUs, after each probe and each load test. Only an order runs that test."""
-
-
-Reader = Callable[[object, Any], Awaitable[Any]]
-"""Takes the host and the check's rule. Returns a reading, or None if this host has no such thing."""
+    """Each probe that the driver answered. There is none while the agent has let go of the driver."""
+    LOAD_TEST = auto()
+    """Whether the host has a load test, after each probe and each such test. Only an order runs one."""
 
 
 class Clearing(Enum):
@@ -52,6 +58,8 @@ class Verification(Enum):
     """The driver must answer, find nothing wrong, and run the canary. Every Verify order does this much."""
     RUN_AGAIN = auto()
     """The check itself must also run, and find nothing."""
+    AFTER_LOAD = auto()
+    """The same, but after the order's load test, which may end its faults."""
     NONE = auto()
     """Its faults are only reported."""
 
@@ -59,9 +67,11 @@ class Verification(Enum):
 @dataclass(frozen=True)
 class Check:
     name: str
-    reader: Feed | Reader
-    rule: Callable[[Intervals, HealthStatus], Rule[Any]]
+    reader: Feed | readers.Reader
+    rule: Callable[[Intervals, HealthStatus], CheckRule[Any]]
     """Makes the rule, from the status that an earlier run of the agent stored."""
+    faults: Collection[Finding]
+    """One finding of each code that it raises, for the reference. The kernel log and NVML have their own sections."""
     every: int = 1
     """It runs once in this many probe intervals."""
     deadline: float = 60
@@ -70,25 +80,18 @@ class Check:
     verification: Verification = Verification.RUN_AGAIN
     boot_grace: Callable[[Intervals], float] = lambda pace: 0
     """Seconds after a boot in which it raises nothing above Info."""
-    first_look: Callable[[Intervals], float] = lambda pace: 0
+    preexisting_within: Callable[[Intervals], float] = lambda pace: 0
     """What begins within this many seconds of its first reading was there before."""
     may_preexist: Callable[[Finding], bool] = lambda finding: True
-    """False for what 0.1.0 could raise, which counts at once."""
-    rests_under_load: bool = False
+    """False for a fault that counts at once, even if it was there before the check first ran."""
+    skipped_under_load: bool = False
     """It does not run during the load test, which heats the cards on purpose and judges the result itself."""
-
-
-async def _read_rdma(host: object, rule: RdmaRule) -> RdmaReading | None:
-    return await host.rdma([port.pci for port in rule.ports if port.pci]) if isinstance(host, HasRdma) else None
-
-
-async def _read_fabric_manager(host: object, rule: FabricManagerRule) -> bool | None:
-    return await host.fabric_manager_runs(rule.ran_before) if isinstance(host, HasFabricManager) else None
 
 
 def _rdma_rule(pace: Intervals, stored: HealthStatus) -> RdmaRule:
     return RdmaRule(
         stored.rdma_ports or (),
+        stored.rdma_port_count,
         down_after=pace.port_down_after,
         missing_after=pace.nic_missing_after,
         flap_window=pace.flap_window,
@@ -109,54 +112,80 @@ def _has_run(stored: HealthStatus, name: str) -> bool:
     return any(check.name == name and check.has_run for check in stored.checks or ())
 
 
+def _network_grace(pace: Intervals) -> float:
+    return pace.network_grace
+
+
+# Rules add to the inventory in this order.
 CHECKS = (
     Check(
         CheckName.KERNEL_LOG,
         Feed.KERNEL_LOG,
-        KernelLogRule,
+        lambda pace, stored: KernelLogRule(pace.firmware_recovery),
+        faults=(),
         clearing=Clearing.BY_REPAIR,
         verification=Verification.CANARY,
-        may_preexist=is_new_rule,
+        may_preexist=is_beyond_gpu_driver,
     ),
-    Check(CheckName.NVML, Feed.NVML, NvmlRule, verification=Verification.CANARY, may_preexist=lambda finding: False),
-    Check(CheckName.RDMA, _read_rdma, _rdma_rule, every=2, boot_grace=lambda pace: pace.network_grace),
+    Check(
+        CheckName.NVML,
+        Feed.DRIVER,
+        NvmlRule,
+        faults=(),
+        verification=Verification.CANARY,
+        may_preexist=lambda finding: False,
+    ),
+    Check(CheckName.RDMA, readers.rdma, _rdma_rule, PORT_FAULTS, every=2, boot_grace=_network_grace),
     Check(
         CheckName.SLOWDOWN,
         Feed.NVML,
         lambda pace, stored: SlowdownRule(pace.slowdown_window),
-        first_look=lambda pace: pace.slowdown_window / 10,
-        rests_under_load=True,
+        SLOWDOWN_FAULTS,
+        verification=Verification.AFTER_LOAD,
+        preexisting_within=lambda pace: pace.slowdown_window / 10,
+        skipped_under_load=True,
     ),
     Check(
         CheckName.FABRIC_MANAGER,
-        _read_fabric_manager,
+        readers.fabric_manager,
         _fabric_manager_rule,
+        [FABRIC_MANAGER_GONE],
         every=4,
         deadline=30,
-        boot_grace=lambda pace: pace.network_grace,
+        boot_grace=_network_grace,
     ),
     Check(
         CheckName.FABRIC_HEALTH,
         Feed.NVML,
         lambda pace, stored: FabricHealthRule(pace.confirm_after),
-        boot_grace=lambda pace: pace.network_grace,
+        [FABRIC_UNHEALTHY],
+        boot_grace=_network_grace,
     ),
-    Check(CheckName.PCIE_WIDTH, Feed.NVML, _pcie_width_rule, every=6, verification=Verification.NONE),
+    Check(CheckName.PCIE_WIDTH, Feed.NVML, _pcie_width_rule, [PCIE_NARROW], every=6, verification=Verification.NONE),
     Check(
         CheckName.ERROR_RATES,
         Feed.NVML,
         lambda pace, stored: ErrorRateRule(),
+        RISING_ERRORS.values(),
         every=6,
         verification=Verification.NONE,
-        boot_grace=lambda pace: pace.network_grace,
+        boot_grace=_network_grace,
     ),
     Check(
         CheckName.TEMPERATURE,
         Feed.NVML,
         lambda pace, stored: TemperatureRule(pace.confirm_after),
+        [GPU_HOT, MEMORY_HOT],
         every=6,
         verification=Verification.NONE,
-        rests_under_load=True,
+        skipped_under_load=True,
     ),
-    Check(CheckName.LOAD_TEST, Feed.CARDS, LoadTestRule, may_preexist=lambda finding: False),
+    Check(
+        CheckName.LOAD_TEST,
+        Feed.LOAD_TEST,
+        lambda pace, stored: LoadTestRule(stored),
+        LOAD_FAULTS,
+        verification=Verification.AFTER_LOAD,
+        may_preexist=lambda finding: False,
+    ),
 )

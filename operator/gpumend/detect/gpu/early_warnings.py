@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
-from gpumend.detect.readings import GpuReading, Probe
-from gpumend.detect.rule import Context, Debounce, Increase, Outcome, Rule
+from gpumend.detect.readings import Probe
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce, Increase
 
 ERROR_WINDOW = 600.0
 ERROR_LIMITS = {
@@ -22,11 +22,17 @@ COOLED_BY = 5.0
 """Degrees below its limit at which a hot GPU is no longer reported, so that one at the limit does not come and go."""
 
 
-def _info(kind: Kind, gpu: GpuReading, code: str, message: str = "") -> Finding:
-    return Finding(kind, Severity.INFO, Remedy.NONE, message, gpu.pci, code=code)
+def _info(kind: Kind, code: str) -> Finding:
+    return Finding(kind, Severity.INFO, Remedy.NONE, "", code=code)
 
 
-class PcieWidthRule(Rule[Probe]):
+PCIE_NARROW = _info(Kind.LINK_ERROR, "pcie-narrow")
+RISING_ERRORS = {code: _info(Kind.LINK_ERROR, code) for code in ERROR_LIMITS}
+GPU_HOT = _info(Kind.OTHER, "hot")
+MEMORY_HOT = _info(Kind.OTHER, "memory-hot")
+
+
+class PcieWidthRule(CheckRule[Probe]):
     """Compares a link with the widest that it has been. An idle GPU gives no width, which cures nothing."""
 
     def __init__(self, widest: Mapping[str, int] | None = None, after: float = 90) -> None:
@@ -38,10 +44,10 @@ class PcieWidthRule(Rule[Probe]):
         if replaced:
             self._widest.clear()
 
-    def judge(self, reading: Probe, context: Context) -> Outcome:
+    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
         narrow, idle = [], set()
         for gpu in reading.gpus:
-            finding = _info(Kind.LINK_ERROR, gpu, "pcie-narrow")
+            finding = replace(PCIE_NARROW, pci=gpu.pci)
             if not gpu.pcie_lanes or not gpu.uuid:
                 idle.add(finding.id)
                 continue
@@ -53,15 +59,15 @@ class PcieWidthRule(Rule[Probe]):
         return replace(outcome, undecided=outcome.undecided | (idle & context.raised))
 
 
-class ErrorRateRule(Rule[Probe]):
+class ErrorRateRule(CheckRule[Probe]):
     """Judges rises and never totals, since links collect errors while they train."""
 
     def __init__(self) -> None:
         self._rises: defaultdict[tuple[str, str], Increase] = defaultdict(lambda: Increase(ERROR_WINDOW))
 
-    def judge(self, reading: Probe, context: Context) -> Outcome:
+    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
         if not any(gpu.error_counts for gpu in reading.gpus):
-            return Outcome(not_applicable="no GPU reports error counters")
+            return CheckOutcome(not_applicable="no GPU reports error counters")
         findings = []
         for gpu in reading.gpus:
             for code, (limit, words) in ERROR_LIMITS.items():
@@ -69,30 +75,31 @@ class ErrorRateRule(Rule[Probe]):
                 rise = self._rises[gpu.pci, code].feed(context.t, count, ignore=context.starting)
                 if rise > limit:
                     message = f"The GPU has had {rise:,} {words} within {format_duration(ERROR_WINDOW)}"
-                    findings.append(_info(Kind.LINK_ERROR, gpu, code, message))
-        return Outcome(findings)
+                    findings.append(replace(RISING_ERRORS[code], pci=gpu.pci, message=message))
+        return CheckOutcome(findings)
 
 
-class TemperatureRule(Rule[Probe]):
+class TemperatureRule(CheckRule[Probe]):
     """Reports a GPU or its memory above the highest operating temperature that the card itself gives."""
 
     def __init__(self, after: float = 90) -> None:
         self._debounce = Debounce(after)
 
-    def judge(self, reading: Probe, context: Context) -> Outcome:
+    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
         hot, sensors = [], 0
         for gpu in reading.gpus:
-            for code, part, degrees, limit in (
-                ("hot", "The GPU", gpu.sample and gpu.sample.temperature_c, gpu.temperature_limit_c),
-                ("memory-hot", "The GPU's memory", gpu.memory_temperature_c, gpu.memory_temperature_limit_c),
+            for fault, part, degrees, limit in (
+                (GPU_HOT, "The GPU", gpu.sample and gpu.sample.temperature_c, gpu.temperature_limit_c),
+                (MEMORY_HOT, "The GPU's memory", gpu.memory_temperature_c, gpu.memory_temperature_limit_c),
             ):
                 # A card without the sensor, or without a limit, may give zero for it.
                 if not degrees or not limit:
                     continue
                 sensors += 1
-                finding = _info(Kind.OTHER, gpu, code, f"{part} is at {degrees:.0f} C, and its limit is {limit:.0f} C")
+                message = f"{part} is at {degrees:.0f} C, and its limit is {limit:.0f} C"
+                finding = replace(fault, pci=gpu.pci, message=message)
                 if degrees > limit - (COOLED_BY if finding.id in context.raised else 0):
                     hot.append(finding)
         if not sensors:
-            return Outcome(not_applicable="no GPU reports a temperature and its limit")
+            return CheckOutcome(not_applicable="no GPU reports a temperature and its limit")
         return self._debounce.confirm(hot, context)

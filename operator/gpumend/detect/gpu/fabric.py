@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpumend.api.vocabulary import Code, Component, Kind, Remedy, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import Probe
-from gpumend.detect.rule import Context, Debounce, Outcome, Rule
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce
 
 # The health mask's two-bit fields, by their shift. In each, 0 means not supported, 1 yes and 2 no.
 _FLAGS = {
@@ -26,25 +26,28 @@ def mask_problems(mask: int) -> list[str]:
     return problems
 
 
-def _finding(code: Code, message: str, evidence: tuple[str, ...] = ()) -> Finding:
+def _finding(code: Code, message: str = "") -> Finding:
     return Finding(
         Kind.LINK_ERROR,
         Severity.DEGRADED,
         Remedy.WAIT_FOR_RECOVERY,
         message,
         code=code,
-        evidence=evidence,
         component=Component.NVSWITCH,
         may_be_shared=True,
         then=Remedy.REBOOT_NODE,
     )
 
 
-class FabricHealthRule(Rule[Probe]):
+FABRIC_UNHEALTHY = _finding(Code.FABRIC_UNHEALTHY)
+FABRIC_MANAGER_GONE = _finding(Code.FABRIC_MANAGER_GONE, "Fabric Manager ran on this node, and has stopped")
+
+
+class FabricHealthRule(CheckRule[Probe]):
     def __init__(self, after: float = 90) -> None:
         self._debounce = Debounce(after)
 
-    def judge(self, reading: Probe, context: Context) -> Outcome:
+    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
         masks = {gpu.pci: gpu.fabric_health for gpu in reading.gpus if gpu.fabric_health is not None}
         unhealthy = {pci: problems for pci, mask in masks.items() if (problems := mask_problems(mask))}
         suspected = []
@@ -52,16 +55,16 @@ class FabricHealthRule(Rule[Probe]):
             problems = sorted({problem for listed in unhealthy.values() for problem in listed})
             message = f"{len(unhealthy)} GPU(s) report {', '.join(problems)} in the NVLink fabric"
             evidence = tuple(f"{pci}: health mask {masks[pci]:#x}" for pci in unhealthy)
-            suspected.append(_finding(Code.FABRIC_UNHEALTHY, message, evidence[:5]))
+            suspected.append(replace(FABRIC_UNHEALTHY, message=message, evidence=evidence[:5]))
         outcome = self._debounce.confirm(suspected, context)
         # A GPU that is outside its fabric gives no mask, which is no cure.
         all_joined = all(gpu.fabric_ready is not False for gpu in reading.gpus)
         if not masks and not context.raised:
-            return Outcome(not_applicable="no GPU reports the health of a fabric", complete=all_joined)
+            return CheckOutcome(not_applicable="no GPU reports the health of a fabric", complete=all_joined)
         return replace(outcome, complete=bool(masks) and all_joined)
 
 
-class FabricManagerRule(Rule[bool]):
+class FabricManagerRule(CheckRule[bool]):
     """Finds a Fabric Manager that ran and has stopped.
 
     The reading is whether Fabric Manager runs. The GPUs go on reporting a ready fabric after it has died.
@@ -74,13 +77,12 @@ class FabricManagerRule(Rule[bool]):
     def accept(self, *, replaced: bool) -> None:
         self.ran_before &= not replaced
 
-    def judge(self, reading: bool, context: Context) -> Outcome:
+    def judge(self, reading: bool, context: Context) -> CheckOutcome:
         self.ran_before |= reading
         if not self.ran_before:
-            return Outcome(not_applicable="Fabric Manager has not been seen on this node")
+            return CheckOutcome(not_applicable="Fabric Manager has not been seen on this node")
         if not reading and not context.driver_ready:
             # It stops with the driver, as in an upgrade. The wait begins again when the driver is back.
             self._debounce.confirm([], context)
-            return Outcome(problem="Fabric Manager cannot run while the driver is not ready", complete=False)
-        gone = _finding(Code.FABRIC_MANAGER_GONE, "Fabric Manager ran on this node, and has stopped")
-        return self._debounce.confirm([] if reading else [gone], context)
+            return CheckOutcome(problem="Fabric Manager cannot run while the driver is not ready", complete=False)
+        return self._debounce.confirm([] if reading else [FABRIC_MANAGER_GONE], context)

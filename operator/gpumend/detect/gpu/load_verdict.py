@@ -42,6 +42,9 @@ def finding(code: str, pci: str, message: str) -> Finding:
     return Finding(*_GRADES[code], printable(message), pci, code=code, needs_load=code == Code.SLOW_UNDER_LOAD)
 
 
+LOAD_FAULTS = tuple(finding(code, "", "") for code in _GRADES)
+
+
 def to_repeat(first: Round) -> list[str]:
     """The GPUs of the second round. Empty if the first left no doubt.
 

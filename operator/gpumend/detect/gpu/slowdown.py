@@ -4,10 +4,13 @@ import statistics
 from collections import Counter, deque
 from collections.abc import Sequence
 
+from gpumend.api.health import Fault, Gpu
+from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import Code, Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.load_verdict import LoadVerdict
 from gpumend.detect.readings import Probe, Sample
-from gpumend.detect.rule import Context, Outcome, Rule
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context
 
 # NVML's clock event reasons.
 HARDWARE_SLOWDOWN = 0x8
@@ -63,6 +66,9 @@ def _finding(pci: str, cause: Code, message: str = "", since: float | None = Non
         may_be_shared=cause is Code.POWER_BRAKE,
         needs_load=True,
     )
+
+
+SLOWDOWN_FAULTS = tuple(_finding("", cause) for cause in _CAUSES)
 
 
 class SlowdownTracker:
@@ -137,7 +143,7 @@ class SlowdownTracker:
         return _finding(pci, cause, message, since=self._slow[0][0])
 
 
-class SlowdownRule(Rule[Probe]):
+class SlowdownRule(CheckRule[Probe]):
     """Finds the node's slowed GPUs.
 
     An idle GPU cools down and looks well, so only heavy load, a load test or a person ends the fault.
@@ -152,15 +158,14 @@ class SlowdownRule(Rule[Probe]):
     def accept(self, *, replaced: bool) -> None:
         self._vouched_for = True
 
-    def passed_load_test(self, pci: str) -> None:
-        """Ends the GPU's fault with the next reading, unless that shows its clock cut."""
-        self._passed.add(pci)
+    def was_load_tested(self, gpus: Sequence[Gpu], verdicts: Sequence[LoadVerdict], faults: Sequence[Fault]) -> None:
+        """Ends the fault of a GPU that passed with the next reading, unless that shows its clock cut."""
+        self._passed |= {verdict.pci for verdict in verdicts if verdict.result.outcome == LoadOutcome.PASSED}
 
     def suspicions(self) -> list[Finding]:
-        """Info findings for the GPUs that are slow now, and have not been for long enough."""
         return [found for pci, tracker in self._trackers.items() if (found := tracker.suspicion(pci))]
 
-    def judge(self, reading: Probe, context: Context) -> Outcome:
+    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
         samples = {gpu.pci: gpu.sample for gpu in reading.gpus if gpu.sample}
         vouched_for, self._vouched_for = self._vouched_for, False
         passed, self._passed = self._passed, set()
@@ -184,5 +189,5 @@ class SlowdownRule(Rule[Probe]):
             listed = {gpu.pci for gpu in reading.gpus}
             undecided |= {name for name in context.raised if name.partition("/")[0] not in listed}
         if not findings and not undecided and all(s.clock_event_reasons is None for s in samples.values()):
-            return Outcome(not_applicable="no GPU says why its clock is cut")
-        return Outcome(findings, frozenset(undecided))
+            return CheckOutcome(not_applicable="no GPU says why its clock is cut")
+        return CheckOutcome(findings, frozenset(undecided))

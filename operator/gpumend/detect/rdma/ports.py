@@ -8,7 +8,7 @@ from gpumend.api.vocabulary import Code, Component, Kind, Remedy, Severity, form
 from gpumend.detect.findings import Finding, printable
 from gpumend.detect.rdma.inventory import PortKey, key_of, port_readings, update_ports
 from gpumend.detect.rdma.readings import PortReading, PortState, RdmaReading
-from gpumend.detect.rule import Context, Debounce, Increase, Outcome, Rule
+from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce, Increase, Inventory
 
 FLAPS = 3
 """A port is flapping when it goes down this often within the window."""
@@ -53,6 +53,9 @@ def _finding(port: RdmaPort, code: str, what: str = "", reading: PortReading | N
         evidence=tuple(map(printable, evidence)),
         may_be_shared=severity is not Severity.INFO,
     )
+
+
+PORT_FAULTS = tuple(_finding(RdmaPort(name=""), code) for code in _VERDICTS)
 
 
 def too_few_ports(ports: Sequence[RdmaPort], active: int, expected: int) -> Finding:
@@ -100,41 +103,48 @@ class _PortHistory:
             self.active_since = context.t
 
 
-class RdmaRule(Rule[RdmaReading]):
+class RdmaRule(CheckRule[RdmaReading]):
     def __init__(
         self,
         known: Sequence[RdmaPort] = (),
+        active: int | None = None,
         *,
         down_after: float = 15,
         missing_after: float = 60,
         flap_window: float = 600,
         trust_counters: bool = False,
     ) -> None:
-        """`known` are the ports of the stored status.
+        """`known` are the ports of the stored status, and `active` is its count.
 
         With `trust_counters`, a port that is down at the first reading is a fault if its counter shows that it was up.
         """
-        self.ports = list(known)
-        self.active: int | None = None
+        self._ports = list(known)
+        self._active = active
         """How many ports are active or in a pod. None while that is not known."""
+        self._left_out: dict[str, str] = {}
         self._down_after, self._flap_window, self._trust_counters = down_after, flap_window, trust_counters
         self._links, self._missing = Debounce(down_after), Debounce(missing_after)
         self._histories: dict[PortKey, _PortHistory] = {}
         self._first_reading = True
         self._accepting = False
 
+    def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
+        active = self._active if current else None
+        return replace(inventory, ports=self._ports, active_ports=active, rdma_left_out=self._left_out)
+
     def accept(self, *, replaced: bool) -> None:
         self._accepting = True
 
-    def judge(self, reading: RdmaReading, context: Context) -> Outcome:
-        earlier, readings = {key_of(port): port for port in self.ports}, port_readings(reading)
+    def judge(self, reading: RdmaReading, context: Context) -> CheckOutcome:
+        earlier, readings = {key_of(port): port for port in self._ports}, port_readings(reading)
         problem = next((f"{d.name} cannot be read: {d.unreadable}" for d in reading.devices if d.unreadable), None)
+        self._left_out = {device.name: device.left_out for device in reading.devices if device.left_out}
         # Ports that are still coming up, or that cannot be read, must not be taken for the baseline.
         if self._accepting and not problem and not context.starting:
-            self.ports, self._histories, self._first_reading = [], {}, True
+            self._ports, self._histories, self._first_reading = [], {}, True
             self._accepting = self._trust_counters = False
             context = replace(context, raised=frozenset())
-        ports = update_ports(self.ports, reading)
+        ports = update_ports(self._ports, reading)
         self._histories = {
             key: self._histories.get(key) or _PortHistory(context.t, self._flap_window) for key in map(key_of, ports)
         }
@@ -145,34 +155,34 @@ class RdmaRule(Rule[RdmaReading]):
 
         outcome = self._outcome(ports, readings, context)
         changed = {finding.device for finding in outcome.findings if finding.id not in context.raised}
-        self.ports = [
+        self._ports = [
             _with_counters(port, earlier.get(key_of(port)), readings.get(key_of(port)), port.device in changed)
             for port in ports
         ]
-        self.active = self._count(outcome, context) if problem is None else None
+        self._active = self._count(outcome, context) if problem is None else None
         if not ports and not problem:
-            return Outcome(not_applicable="the node has no RDMA port that jobs use")
+            return CheckOutcome(not_applicable="the node has no RDMA port that jobs use")
         return replace(outcome, problem=problem)
 
-    def _count(self, outcome: Outcome, context: Context) -> int | None:
+    def _count(self, outcome: CheckOutcome, context: Context) -> int | None:
         if context.starting:
             return None
         # A drop that is too short to be a fault must not make the node fall short of `expect` either.
-        blips = {port.device for port in self.ports if _finding(port, Code.PORT_DOWN).id in outcome.undecided}
-        blips &= {port.device for port in self.ports if port.state == PortState.DOWN}
-        return sum(port.state in _USABLE or port.device in blips for port in self.ports)
+        blips = {port.device for port in self._ports if _finding(port, Code.PORT_DOWN).id in outcome.undecided}
+        blips &= {port.device for port in self._ports if port.state == PortState.DOWN}
+        return sum(port.state in _USABLE or port.device in blips for port in self._ports)
 
     def _learn(self, port: RdmaPort, reading: PortReading | None, context: Context) -> RdmaPort:
         """Marks the port as expected once it has worked. One that never has is taken for uncabled."""
         active_since = self._histories[key_of(port)].active_since
-        at_first_sight = self._first_reading and not context.starting
+        is_first_reading = self._first_reading and not context.starting
         if active_since is not None:
-            has_worked = at_first_sight or context.t - active_since >= self._down_after
+            has_worked = is_first_reading or context.t - active_since >= self._down_after
         else:
-            has_worked = at_first_sight and self._trust_counters and _was_up(reading)
+            has_worked = is_first_reading and self._trust_counters and _was_up(reading)
         return port.replace(expected=True) if has_worked and not port.expected else port
 
-    def _outcome(self, ports: list[RdmaPort], readings: dict[PortKey, PortReading], context: Context) -> Outcome:
+    def _outcome(self, ports: list[RdmaPort], readings: dict[PortKey, PortReading], context: Context) -> CheckOutcome:
         expected = [port for port in ports if port.expected]
         links = self._links.confirm(
             (finding for port in expected if (finding := _judge_link(port, readings.get(key_of(port))))), context
@@ -189,7 +199,7 @@ class RdmaRule(Rule[RdmaReading]):
             if port.expected and port.state != PortState.ACTIVE and _VERDICTS[code] is not _REPORT
         }
         held = (unproven & context.raised) - {finding.id for finding in findings}
-        return Outcome(findings, links.undecided | missing.undecided | held)
+        return CheckOutcome(findings, links.undecided | missing.undecided | held)
 
     def _judge_history(self, port: RdmaPort, reading: PortReading | None, context: Context) -> Iterator[Finding]:
         history = self._histories[key_of(port)]
