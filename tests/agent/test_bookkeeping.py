@@ -5,7 +5,8 @@ import pytest
 
 from gpumend.agent import inventory, orders
 from gpumend.agent.faults import MAX_OWN_FAULTS, FaultTracker
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import HealthStatus, Order
 from gpumend.api.vocabulary import Kind, OrderAction, OrderState, Remedy, Severity
 from gpumend.detect.findings import Finding
@@ -19,16 +20,17 @@ REBOOT = Order(id="1", action=OrderAction.REBOOT_NODE, boot_id="b", expires=NOW)
 
 def test_a_tenants_many_xids_cannot_push_out_a_real_fault():
     faults = FaultTracker("b")
-    faults.logged(TIMEOUT, NOW, stale=False)
+    faults.logged(TIMEOUT, NOW, check="kernel-log", stale=False)
     for xid in range(1000, 2000):
-        faults.logged(Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", "0000:07:00", xid=xid), NOW, stale=False)
-    assert len(faults.current()) == MAX_OWN_FAULTS and faults.has(TIMEOUT)
+        harmless = Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", "0000:07:00", xid=xid)
+        faults.logged(harmless, NOW, check="kernel-log", stale=False)
+    assert len(faults.current()) == MAX_OWN_FAULTS and TIMEOUT.id in {fault.id for fault in faults.current()}
 
 
 def test_a_new_line_makes_an_old_fault_news_again():
     faults = FaultTracker("b")
-    faults.logged(TIMEOUT, NOW - timedelta(hours=2), stale=True)
-    faults.logged(TIMEOUT, NOW, stale=False)
+    faults.logged(TIMEOUT, NOW - timedelta(hours=2), check="kernel-log", stale=True)
+    faults.logged(TIMEOUT, NOW, check="kernel-log", stale=False)
     assert [(fault.first_seen, fault.stale) for fault in faults.current()] == [(NOW, None)]
 
 

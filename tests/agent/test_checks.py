@@ -6,12 +6,14 @@ from dataclasses import replace
 import pytest
 
 from gpumend.agent.checks.table import CHECKS, Check
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.vocabulary import CheckName
 from gpumend.detect.rule import CheckOutcome, CheckRule
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant, Throttle, gsp_timeout_line
 from tests.agent.orders import carry_out
+from tests.sandbox.controls import connect_nvlinks, start_fabric_manager, stop_fabric_manager
 
 HOT = "0000:17:00/Slowdown/thermal-slowdown"
 GONE = "node/LinkError/fabric-manager-gone"
@@ -99,9 +101,9 @@ def test_a_slowdown_is_preexisting_only_if_it_was_there_at_the_upgrade(healthy_f
 def test_fabric_manager_counts_only_where_it_ran_and_not_while_it_restarts_or_the_driver_is_away():
     node = Node()
     assert (node.after(600), node.monitor.checks["fabric-manager"].status.state) == ([], "NotApplicable")
-    node.start_fabric_manager()
+    start_fabric_manager(node)
     node.after(30)
-    node.stop_fabric_manager(for_good=True)
+    stop_fabric_manager(node, for_good=True)
     node.driver_problem = "the NVIDIA kernel module is not loaded"
     assert node.after(600) == []
     node.driver_problem = None
@@ -111,13 +113,13 @@ def test_fabric_manager_counts_only_where_it_ran_and_not_while_it_restarts_or_th
     node.reboot_now()
     assert (node.after(300), node.verify(checks=["fabric-manager"])) == ([], "Inconclusive")
     assert node.after(300) == [GONE] and not node.faults[0].preexisting
-    node.start_fabric_manager()
+    start_fabric_manager(node)
     assert node.verify(checks=["fabric-manager"]) == "Succeeded"
 
 
 def test_a_fabric_that_is_still_unhealthy_after_its_reboot_is_not_preexisting():
     node = Node()
-    node.connect_nvlinks(fabric=True)
+    connect_nvlinks(node, fabric=True)
     node.gpus[0].fabric_health = 0x80
     assert node.after(300) == []
     node.gpus[0].fabric_health = 0x81

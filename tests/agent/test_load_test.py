@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import AgentStatus, GpuHealth, HealthStatus, Order
 from gpumend.api.load import LoadOrder, Speeds
 from gpumend.detect.readings import Usage
 from gpumend.observe.metrics.agent_metrics import AgentMetrics
 from gpumend.sandbox.hardware import LoadTrouble, Machine, Tenant, Throttle
 from tests.agent.orders import carry_out
+from tests.sandbox.controls import set_mig
 
 FIRST, SECOND, THIRD = "0000:07:00", "0000:17:00", "0000:27:00"
 WRONG = f"{SECOND}/Other/wrong-result"
@@ -244,7 +246,7 @@ def test_a_load_test_that_gives_way_does_not_hide_a_brake_that_is_still_on():
 
 def test_mig_is_unsupported_unless_another_try_may_tell_more():
     node = Node()
-    node.set_mig(0)
+    set_mig(node, 0)
     assert ending(node.verify()) == ("Inconclusive", "LoadTestUnsupported")
     assert node.outcomes == ["Inconclusive", "Passed", "Passed"]
     node.spoil_load(1, LoadTrouble.INCONCLUSIVE)

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpumend.agent.intervals import Intervals
 from gpumend.agent.loop import Agent
-from gpumend.agent.monitor import Intervals
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.api.health import read_health

@@ -13,9 +13,9 @@ from gpumend.api.vocabulary import Feature
 from gpumend.detect.ranks.report import NO_PORT
 from gpumend.kube.resources import HEALTHS
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant
-from gpumend.sandbox.ranks import nccl_status
 from tests.agent.test_loop import PACE, Node
 from tests.cluster import eventually
+from tests.sandbox.controls import nccl_status
 
 PODS = [{"namespace": "ml", "name": f"train-{index}", "uid": f"uid-{index}"} for index in range(2)]
 
@@ -23,7 +23,7 @@ PODS = [{"namespace": "ml", "name": f"train-{index}", "uid": f"uid-{index}"} for
 def with_job(machine):
     for pod, gpu in zip(PODS, machine.gpus, strict=True):
         machine.tenants[pod["uid"]] = Tenant(f"ml/{pod['name']}", pod["uid"], (gpu.pci,))
-    machine.nccl_answer(nccl_status(["192.0.2.1", "192.0.2.2"], behind=1))
+    machine.ranks.listen(machine.tenants.values(), nccl_status(["192.0.2.1", "192.0.2.2"], behind=1))
     return machine
 
 
@@ -161,7 +161,7 @@ def test_a_host_that_cannot_look_into_pods_still_tells_of_the_gpus(host):
 def test_what_a_simulated_rank_does_ends_with_its_pod():
     machine = with_job(Machine())
     machine.idle_rank(0, "gone")
-    machine.work_now_and_then(1, seconds=0, every=60)
+    machine.idle_rank(1)
     answer = answer_of(machine)
     assert (uses(answer), answer.pods[0].processes) == (["Idle", "Idle"], [])
     machine.tenants = {"new": Tenant("ml/train-0", "new", (machine.gpus[0].pci,))}

@@ -7,7 +7,8 @@ import threading
 import pytest
 
 from gpumend.agent import report
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.verdict import agent_verdict
 from gpumend.node.sysfs import rdma

@@ -8,7 +8,8 @@ import pytest
 
 from gpumend.agent import report, verify
 from gpumend.agent.faults import FaultTracker
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import Gpu, GpuHealth, HealthStatus, Order
 from gpumend.api.vocabulary import Kind, Remedy, Severity
 from gpumend.detect.findings import Finding
@@ -19,6 +20,7 @@ from gpumend.sandbox.hardware import Cure, Machine, Symptom, gsp_timeout_line
 from tests.agent.orders import carry_out
 from tests.node import machine as real
 from tests.node.standin_nvml import HEALTHY, Script
+from tests.sandbox.controls import connect_nvlinks, set_mig
 
 FIRST, SECOND = "0000:07:00", "0000:17:00"
 NO_GRACE = Intervals(boot_grace=0, reset_grace=0)
@@ -98,13 +100,13 @@ def test_a_link_that_cannot_be_asked_is_not_down(monkeypatch, error, expected):
 
 def test_links_have_time_to_train_after_mig_is_turned_off():
     machine = Machine()
-    machine.connect_nvlinks(12)
+    connect_nvlinks(machine, 12)
     monitor = watch(machine, Intervals(boot_grace=0, reset_grace=60))
     probed(monitor)
-    machine.set_mig(0)
+    set_mig(machine, 0)
     assert probed(monitor) == []
     assert [(gpu.mig_enabled, gpu.nvlinks) for gpu in monitor.inventory.gpus] == [(True, None), (None, None)]
-    machine.set_mig(0, False)
+    set_mig(machine, 0, False)
     machine.gpus[0].nvlinks = 3
     assert (probed(monitor), monitor.driver.state) == ([], "Unavailable")
 
@@ -129,10 +131,10 @@ def test_a_gpu_on_vfio_is_not_missing_and_comes_back(tmp_path, still_listed):
 
 def test_a_peer_on_vfio_excuses_direct_links():
     machine = Machine()
-    machine.connect_nvlinks(12)
+    connect_nvlinks(machine, 12)
     monitor = watch(machine)
     probed(monitor)
-    machine.bind_vfio(1)
+    machine.gpus[1].vfio = True
     assert (probed(monitor), [gpu.pci for gpu in monitor.inventory.gpus]) == ([], [FIRST])
 
 
@@ -214,11 +216,12 @@ def test_a_driver_that_is_not_loaded_yet_is_inconclusive():
 
 def test_an_info_fault_ends_after_a_day_and_not_when_the_clock_is_set():
     known = FaultTracker("b")
-    known.logged(Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", FIRST, xid=38), NOW, stale=False)
-    known.probed([], 100, NOW, complete=True)
-    known.probed([], 105, NOW + timedelta(days=3), complete=True)
+    harmless = Finding(Kind.OTHER, Severity.INFO, Remedy.NONE, "", FIRST, xid=38)
+    known.logged(harmless, NOW, check="kernel-log", stale=False)
+    known.probed([], 100, NOW, complete=True, check="nvml")
+    known.probed([], 105, NOW + timedelta(days=3), complete=True, check="nvml")
     assert len(known.current()) == 1
-    known.probed([], 105 + 86400, NOW, complete=True)
+    known.probed([], 105 + 86400, NOW, complete=True, check="nvml")
     assert known.current() == []
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import HealthStatus, Order
 from gpumend.api.load import LoadOrder
 from gpumend.cli.check import find_libraries

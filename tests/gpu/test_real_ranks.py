@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from gpumend.agent.activity import Answerer
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.intervals import Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.api.activity import ActivityQuery, QueriedPod
 from gpumend.api.base import Meta
 from gpumend.api.health import GpuHealth, HealthSpec, HealthStatus

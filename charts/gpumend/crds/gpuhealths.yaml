@@ -667,8 +667,8 @@ spec:
                     items:
                       type: string
                     type: array
-                    description: Abilities that 0.1.0 lacks. The operator asks for
-                      one only where it is listed.
+                    description: What this agent can do. The operator asks for one
+                      only where it is listed.
                   simulated:
                     description: The GPUs are not real.
                     type: boolean

@@ -82,15 +82,7 @@ class FaultTracker:
             )
             del self._faults[least.id]
 
-    def logged(
-        self,
-        finding: Finding,
-        seen: datetime,
-        *,
-        stale: bool,
-        check: str = CheckName.KERNEL_LOG,
-        preexisting: bool = False,
-    ) -> None:
+    def logged(self, finding: Finding, seen: datetime, *, check: str, stale: bool, preexisting: bool = False) -> None:
         """Records an event: a new fault, a repeat of one, or the driver's word that one is over."""
         name = finding.id
         known = self._faults.get(name)
@@ -120,7 +112,7 @@ class FaultTracker:
         now: datetime,
         *,
         complete: bool,
-        check: str = CheckName.NVML,
+        check: str,
         undecided: Collection[str] = (),
         preexisting: Collection[str] = (),
     ) -> None:
@@ -145,9 +137,6 @@ class FaultTracker:
                 self._add(finding, Source.PROBE, check, seen, preexisting=finding.id in preexisting)
             elif known.source == Source.PROBE and (known.severity, known.remedy) != (finding.severity, finding.remedy):
                 self._add(finding, Source.PROBE, check, known.first_seen, preexisting=finding.id in preexisting)
-
-    def has(self, finding: Finding) -> bool:
-        return finding.id in self._faults
 
     def forget_gpus(self, gpus: Sequence[str]) -> None:
         """Drops the faults that a reset of these GPUs (empty: of all) clears."""

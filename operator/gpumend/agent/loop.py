@@ -12,9 +12,10 @@ import gpumend
 from gpumend.agent import actions, orders, report
 from gpumend.agent.activity import Answerer
 from gpumend.agent.fault_boots import fault_boots
+from gpumend.agent.intervals import Intervals
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
 from gpumend.agent.load_test import POLL_INTERVAL
-from gpumend.agent.monitor import HostMonitor, Intervals
+from gpumend.agent.monitor import HostMonitor
 from gpumend.agent.retry import retry
 from gpumend.api import health, keys
 from gpumend.api.base import Json

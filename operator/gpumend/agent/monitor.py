@@ -13,7 +13,7 @@ from gpumend.agent.checks.kernel_log import LogBatch, checks_needed_for
 from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import CHECKS, Check, Feed
 from gpumend.agent.faults import FaultTracker
-from gpumend.agent.intervals import Intervals as Intervals
+from gpumend.agent.intervals import Intervals
 from gpumend.agent.inventory import with_pods
 from gpumend.agent.stalls import StallMonitor
 from gpumend.api.health import CheckStatus, DriverStatus, FaultRef, Gpu, HealthStatus

@@ -312,7 +312,7 @@ class AgentStatus(Model):
     actions: list[OrderAction] = []
     """What this agent was allowed to do when it was installed."""
     features: list[str] | None = None
-    """Abilities that 0.1.0 lacks. The operator asks for one only where it is listed."""
+    """What this agent can do. The operator asks for one only where it is listed."""
     simulated: bool = False
     """The GPUs are not real."""
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import gpumend
+from gpumend.agent.intervals import Intervals
 from gpumend.agent.loop import Agent
-from gpumend.agent.monitor import Intervals
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.vocabulary import OrderAction

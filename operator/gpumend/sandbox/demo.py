@@ -18,7 +18,7 @@ from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
 from gpumend.sandbox.groups.planned import PlannedWork
 from gpumend.sandbox.groups.whole_node import WholeNode
-from gpumend.sandbox.incidents import INCIDENTS, Incident
+from gpumend.sandbox.incidents import Incident
 from gpumend.sandbox.narration import narrate as narrate
 from gpumend.sandbox.tools import SandboxError
 
@@ -57,11 +57,6 @@ async def set_up(sandbox: Sandbox, groups: Sequence[Group], mode: Mode = Mode.EN
     await sandbox.add_namespace(base.TEAM)
     await sandbox.api.create(POLICIES, manifests.policy("default", {**base.POLICY, "mode": mode}))
     await asyncio.gather(sandbox.start_operator(), *(group.set_up(sandbox) for group in groups))
-
-
-async def populate(sandbox: Sandbox, incidents: Sequence[Incident] = INCIDENTS) -> None:
-    """Sets up a node for each GPU incident, and a spare for evicted pods."""
-    await set_up(sandbox, [GpuFaults(incidents)])
 
 
 def _announce(console: Console, groups: Sequence[Group], followed: Sequence[Story]) -> None:

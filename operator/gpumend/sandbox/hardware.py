@@ -145,24 +145,9 @@ class Machine(RankControls, NetworkControls, LoadControls):
             self.withdrawn.add(pci)
             self._changed()
 
-    def connect_nvlinks(self, links: int = 18, *, fabric: bool = False) -> None:
-        """Gives every GPU this many NVLinks; with `fabric`, to an NVSwitch fabric that it has joined."""
-        for gpu in self.gpus:
-            gpu.nvlinks, gpu.fabric_ready = links, fabric or None
-
     def throttle_gpu(self, index: int, throttle: Throttle | None = Throttle.HEAT) -> None:
         """Cuts the GPU's clock, or with None lets it run again. Heat shows only while a tenant works on it."""
         self.gpus[index].throttle = throttle
-
-    def set_mig(self, index: int, enabled: bool = True) -> None:
-        """Turns MIG on and creates its instances, or turns it off."""
-        self.gpus[index].mig_enabled = self.gpus[index].mig_layout = enabled
-        self._changed()
-
-    def bind_vfio(self, index: int, bound: bool = True) -> None:
-        """Hands the GPU to vfio-pci, or back to the driver."""
-        self.gpus[index].vfio = bound
-        self._changed()
 
     def _lose_mig_layout(self, gpus: Sequence[SimulatedGpu]) -> None:
         for gpu in gpus:

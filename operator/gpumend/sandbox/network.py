@@ -43,14 +43,15 @@ class NetworkControls(ABC):
         self.ports: list[SimulatedPort] = []
         self.fabric_manager = False
         """Whether Fabric Manager runs."""
-        self._fabric_manager_starts = False
+        self.fabric_manager_starts = False
+        """Whether a boot starts it."""
 
     @abstractmethod
     def log(self, text: str, age: float = 0) -> None: ...
 
     def _restart_network(self) -> None:
         """A boot revives firmware and Fabric Manager. It mends no cable."""
-        self.fabric_manager = self._fabric_manager_starts
+        self.fabric_manager = self.fabric_manager_starts
         for port in self.ports:
             port.firmware_dead, port.link_downed = False, 0
 
@@ -76,15 +77,6 @@ class NetworkControls(ABC):
         port.firmware_dead = True
         self.log(f"mlx5_core {port.pci}: poll_health:819:(pid 0): Fatal error 1 detected")
         self.log(f"mlx5_core {port.pci}: mlx5_health_try_recover:338:(pid 912): health recovery failed")
-
-    def start_fabric_manager(self) -> None:
-        """Starts it now, and at each boot."""
-        self.fabric_manager = self._fabric_manager_starts = True
-
-    def stop_fabric_manager(self, *, for_good: bool = False) -> None:
-        """Stops it until the next boot. With `for_good`, it does not start then either."""
-        self.fabric_manager = False
-        self._fabric_manager_starts &= not for_good
 
     # The Host protocol.
 

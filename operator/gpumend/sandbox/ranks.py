@@ -1,10 +1,8 @@
 """The ranks on a simulated machine: what their processes do, and what NCCL's status port says."""
 
-import json
 import time
 import zlib
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 from gpumend.api.activity import NcclReport, ProcessInfo
@@ -49,15 +47,6 @@ def host_pid(path: str, pci: str) -> int:
     return zlib.crc32(f"{path} {pci}".encode()) % 4_000_000 + 1000
 
 
-def nccl_status(hosts: Sequence[str], behind: int | None = None) -> str:
-    """NCCL's JSON for a job with one rank at each address. All but the rank `behind` wait in an all-reduce."""
-    ranks = [
-        {"rank": rank, "host": host, "pid": FIRST_PID, "collective_counts": {"AllReduce": 8 if rank == behind else 9}}
-        for rank, host in enumerate(hosts)
-    ]
-    return json.dumps({"communicators": [{"hash": "0x1", "ranks": ranks}]})
-
-
 class Pod(Protocol):
     @property
     def uid(self) -> str | None: ...
@@ -69,30 +58,18 @@ class Pod(Protocol):
     def gpus(self) -> tuple[str, ...]: ...
 
 
-@dataclass(frozen=True)
-class _Pause:
-    how: How
-    since: float
-    works_for: float = 0.0
-    every: float = float("inf")
-
-    @property
-    def holds(self) -> bool:
-        return (time.monotonic() - self.since) % self.every >= self.works_for
-
-
 class Ranks:
     """One process for each GPU of each pod. What is set here belongs to the pods of that moment, and ends with them."""
 
     def __init__(self) -> None:
-        self._pauses: dict[tuple[str | None, str], _Pause] = {}
+        self._pauses: dict[tuple[str | None, str], How] = {}
         self._launches: dict[tuple[str | None, str], Launch] = {}
         self._counters: dict[int, tuple[float, float, float]] = {}
         """By pid: when it was last sampled, its seconds of CPU, and the bytes that it has moved."""
         self._nccl: dict[str | None, str] = {}
 
-    def pause(self, pods: Sequence[Pod], pci: str, how: How, works_for: float = 0, every: float = float("inf")) -> None:
-        self._pauses |= dict.fromkeys(_ranks_on(pods, pci), _Pause(how, time.monotonic(), works_for, every))
+    def pause(self, pods: Sequence[Pod], pci: str, how: How) -> None:
+        self._pauses |= dict.fromkeys(_ranks_on(pods, pci), how)
 
     def resume(self, pods: Sequence[Pod], pci: str) -> None:
         for rank in _ranks_on(pods, pci):
@@ -102,12 +79,12 @@ class Ranks:
         self._launches |= dict.fromkeys(_ranks_on(pods, pci), launch)
 
     def listen(self, pods: Iterable[Pod], answer: str) -> None:
+        """Opens NCCL's status port in these pods. It gives this answer, in NCCL's JSON or text."""
         self._nccl |= {pod.uid: answer for pod in pods if pod.gpus}
 
     def doing(self, pod: Pod, pci: str) -> How | None:
         """Why the rank is not at work, or None if it is."""
-        pause = self._pauses.get((pod.uid, pci))
-        return pause.how if pause and pause.holds else None
+        return self._pauses.get((pod.uid, pci))
 
     def processes(self, pod: Pod) -> list[ProcessInfo]:
         found = []
@@ -181,10 +158,6 @@ class RankControls:
         """The pod stays, and its GPU does nothing."""
         self.ranks.pause(self._pods(), self._pci(index), how)
 
-    def work_now_and_then(self, index: int, seconds: float = 0.5, every: float = 3) -> None:
-        """The rank works for so many seconds, starting now, and sleeps in between."""
-        self.ranks.pause(self._pods(), self._pci(index), "sleeping", seconds, every)
-
     def is_paused(self, index: int) -> bool:
         return any(self.ranks.doing(pod, self._pci(index)) for pod in self._pods())
 
@@ -194,10 +167,6 @@ class RankControls:
     def number_rank(self, index: int, rank: int, world_size: int | None = None) -> None:
         """Gives the process a RANK in its environment, and a WORLD_SIZE."""
         self.ranks.number(self._pods(), self._pci(index), Launch(rank, world_size=world_size))
-
-    def nccl_answer(self, answer: str) -> None:
-        """Opens the status port in every GPU pod that is here now. It says this, in NCCL's JSON or text."""
-        self.ranks.listen(self._pods(), answer)
 
     async def pod_processes(self, uids: Sequence[str]) -> Mapping[str, Sequence[ProcessInfo]]:
         return {pod.uid: self.ranks.processes(pod) for pod in self._pods() if pod.uid and pod.uid in uids}
