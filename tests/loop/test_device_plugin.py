@@ -8,6 +8,7 @@ from gpumend.kube.resources import DAEMON_SETS, JOBS, PODS, Collection
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import did, eventually, steps
+from tests.sandbox.controls import set_mig
 
 GPU = "nvidia.com/gpu"
 MIG_MANAGER = "nvidia.com/gpu.deploy.mig-manager"
@@ -50,7 +51,7 @@ def test_the_mig_layout_comes_back_after_a_reset(cluster, pool):
     manager = manifests.device_plugin("mig-manager", {MIG_MANAGER: "true", "pool": pool.name}, labels)
     cluster.api.create(DAEMON_SETS.within(pool.namespace), manager)
     eventually(lambda: pool.running(node, "mig-manager"))
-    cluster.call(node.machine.set_mig, 0)
+    cluster.call(set_mig, node.machine, 0)
     eventually(lambda: cluster.health(node.name).status.gpus[0].mig_enabled)
     pool.strike(node, Symptom.XID_119, Cure.RESET)
     assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]

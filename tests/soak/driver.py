@@ -28,6 +28,7 @@ from gpumend.kube.resources import (
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Machine
+from tests.sandbox.controls import connect_nvlinks, start_fabric_manager
 from tests.soak import troubles
 from tests.soak.bystanders import Bystanders
 from tests.soak.history import History
@@ -58,8 +59,8 @@ def anonymous_mb(pid):
 def _machine():
     machine = Machine()
     machine.connect_rdma(2)
-    machine.connect_nvlinks(fabric=True)
-    machine.start_fabric_manager()
+    connect_nvlinks(machine, fabric=True)
+    start_fabric_manager(machine)
     return machine
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpumend.sandbox.gpus import Throttle
 from gpumend.sandbox.hardware import Cure, LoadTrouble, Symptom, gsp_timeout_line
+from tests.sandbox.controls import start_fabric_manager, stop_fabric_manager
 
 SIGNAL = "VMEventScheduled"
 _HOST_MEMORY = "EDAC MC0: 1 UE memory read error on CPU_SrcID#0_MC#0_Chan#0_DIMM#0 (channel:0 slot:0)"
@@ -64,7 +65,7 @@ TROUBLES = (
     NOTICE,
     MISCALCULATES,
     Trouble("NIC firmware", 2, lambda m, i: m.kill_nic_firmware(i), lambda m: any(p.firmware_dead for p in m.ports)),
-    Trouble("Fabric Manager", 2, lambda m, _: m.stop_fabric_manager(), lambda m: not m.fabric_manager),
+    Trouble("Fabric Manager", 2, lambda m, _: stop_fabric_manager(m), lambda m: not m.fabric_manager),
     Trouble("host memory", 1, lambda m, _: m.log(_HOST_MEMORY), _never),
     Trouble("tenant's Xid", 3, lambda m, i: m.log_xid(i, 13), _never, harmless=True),
     Trouble("old line", 2, _old_line, _never, harmless=True),
@@ -74,7 +75,7 @@ TROUBLES = (
 def mend(machine):
     """Mends whatever is wrong, as a person at the machine would."""
     machine.treat(Cure.NOTHING)
-    machine.start_fabric_manager()
+    start_fabric_manager(machine)
     for index, port in enumerate(machine.ports):
         port.firmware_dead = False
         machine.set_port(index, up=True)

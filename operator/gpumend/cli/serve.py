@@ -132,8 +132,8 @@ def agent(
         import signal
         from contextlib import AsyncExitStack
 
+        from gpumend.agent.intervals import Intervals
         from gpumend.agent.loop import Agent
-        from gpumend.agent.monitor import Intervals
         from gpumend.kube.client import Api
         from gpumend.kube.login import login
         from gpumend.node.host import Host
