@@ -60,9 +60,9 @@ def _serve(path: Path) -> None:
 
     def scripted(name: str):
         def call(handle: str, *arguments):
+            answer = getattr(getattr(script().gpus, handle), name, SimpleNamespace(error=nv.NVML_ERROR_NOT_SUPPORTED))
             with path.with_suffix(".calls").open("a") as calls:
                 print(name, file=calls)
-            answer = getattr(getattr(script().gpus, handle), name, SimpleNamespace(error=nv.NVML_ERROR_NOT_SUPPORTED))
             if answer == "hang":
                 time.sleep(60)
             if answer == "crash":

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import signal
-import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +37,17 @@ async def twice(prober: Prober) -> Probe:
     await prober.probe()
     await asyncio.sleep(0.15)
     return await prober.probe()
+
+
+async def until_it_hangs(script: Script, prober: Prober) -> asyncio.Task[Probe]:
+    """Starts a probe, and returns once the child is inside the call that never ends."""
+    script.set(HANGS)
+    earlier = script.calls().count("nvmlDeviceGetPowerUsage")
+    probing = asyncio.create_task(prober.probe())
+    while script.calls().count("nvmlDeviceGetPowerUsage") == earlier:
+        assert not probing.done()
+        await asyncio.sleep(0.01)
+    return probing
 
 
 def field(value: int, code: int = 0) -> dict:
@@ -153,24 +163,32 @@ def test_a_call_that_hangs_or_crashes_names_its_gpu_and_the_child_is_replaced(tm
 
 @pytest.mark.promise(9)
 def test_a_child_that_will_not_die_is_not_replaced_while_it_lives(tmp_path, monkeypatch):
+    waits, wait = [], Child.wait
+
+    async def recorded_wait(child, timeout):
+        waits.append(timeout)
+        return await wait(child, timeout)
+
     async def scenario(prober):
         await prober.probe()
         pid = prober.pid
         with monkeypatch.context() as unkillable:
             unkillable.setattr(Child, "kill", lambda child: None)
             unkillable.setattr("gpumend.node.nvml.prober._TIME_TO_DIE", 0.05)
+            unkillable.setattr(Child, "wait", recorded_wait)
+            unkillable.setattr(prober, "_deadline", 0.05)
             os.kill(pid, signal.SIGSTOP)
+            os.waitid(os.P_PID, pid, os.WSTOPPED | os.WNOWAIT)
             try:
-                began = time.monotonic()
                 states = [(await prober.probe()).state for _ in range(3)]
                 assert (states, prober.pid) == ([ProbeState.HUNG] * 3, pid)
-                assert time.monotonic() - began < 3
+                assert waits == [0.05, 0, 0]  # Only the first probe gives it time to exit.
             finally:
                 os.kill(pid, signal.SIGKILL)
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         assert (await prober.probe()).state is ProbeState.ANSWERED
 
-    drive(Script(tmp_path, HEALTHY), scenario, deadline=1)
+    drive(Script(tmp_path, HEALTHY), scenario)
 
 
 def test_closing_ends_the_child_even_in_the_middle_of_a_probe(tmp_path):
@@ -179,9 +197,7 @@ def test_closing_ends_the_child_even_in_the_middle_of_a_probe(tmp_path):
     async def scenario(prober):
         await prober.probe()
         pid = prober.pid
-        script.set(HANGS)
-        waiting = asyncio.create_task(prober.probe())
-        await asyncio.sleep(0.1)
+        waiting = await until_it_hangs(script, prober)
         await prober.close()
         assert not Path(f"/proc/{pid}").exists()
         assert (await waiting).state is ProbeState.UNAVAILABLE
@@ -198,9 +214,10 @@ def test_a_cancelled_probe_or_a_new_driver_gets_a_new_child(tmp_path):
         libraries[0] = replace(libraries[0], identity="new")
         await prober.probe()
         pids.add(prober.pid)
-        script.set(HANGS)
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(prober.probe(), 0.1)
+        probing = await until_it_hangs(script, prober)
+        probing.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await probing
         script.set(HEALTHY)
         assert (await prober.probe()).state is ProbeState.ANSWERED
         assert len(pids | {prober.pid}) == 3
