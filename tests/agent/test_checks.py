@@ -33,8 +33,8 @@ class Node(Machine):
     def work(self):
         self.tenants["job"] = Tenant("team/job", "job", tuple(gpu.pci for gpu in self.gpus))
 
-    def start_agent(self, stored, pace=None, **options):
-        self.monitor = HostMonitor(self, pace or Intervals(), stored, lambda: None, lost=False, **options)
+    def start_agent(self, stored, intervals=None, **options):
+        self.monitor = HostMonitor(self, intervals or Intervals(), stored, lambda: None, lost=False, **options)
 
     def reboot_now(self):
         stored = HealthStatus(
@@ -154,7 +154,7 @@ def test_a_check_that_hangs_or_fails_is_unknown_and_holds_up_no_other():
     fails = replace(hangs, name="fails", reader=lambda host: lambda *_: asyncio.sleep(0, True), deadline=60)
 
     async def run():
-        node = Node(pace=Intervals(probe=0.01, port_down_after=0), table=[hangs, fails, *CHECKS])
+        node = Node(intervals=Intervals(probe=0.01, port_down_after=0), table=[hangs, fails, *CHECKS])
         node.connect_rdma(1)
         checking = asyncio.create_task(node.monitor.keep_checking())
         while node.monitor.inventory.active_ports != 1:

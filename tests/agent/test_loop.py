@@ -20,7 +20,7 @@ from gpumend.sandbox.hardware import Cure, LoadTrouble, Machine, Symptom
 from tests.cluster import eventually
 
 NAMESPACE = keys.DEFAULT_NAMESPACE
-PACE = Intervals(probe=0.1, usage=0.25, lease=1, boot_grace=0, reset_grace=0)
+INTERVALS = Intervals(probe=0.1, usage=0.25, lease=1, boot_grace=0, reset_grace=0)
 SLOW_LEASE = Intervals(probe=0.1, usage=0.25, lease=60, boot_grace=0, reset_grace=0)
 FAULT = {"id": "mine/1", "kind": "Other", "severity": "Critical", "remedy": "ResetGPU", "pci": "0000:07:00"}
 _numbers = itertools.count()
@@ -67,14 +67,16 @@ class Node:
         self.tasks = []
         self.api.create(NODES, {"metadata": {"name": self.name}})
 
-    def start(self, machine=None, pace=PACE, offset=0, wait=True):
+    def start(self, machine=None, intervals=INTERVALS, offset=0, wait=True):
         machine, proxy = machine or self.machine, Proxy(None)
         proxy.offset = offset
 
         async def run():
             async with Api(self.cluster.plane.credentials, manager="gpumend-agent") as proxy._api:
                 allowed = frozenset(OrderAction)
-                proxy.agent = Agent(proxy, machine, node=self.name, namespace=NAMESPACE, allowed=allowed, pace=pace)
+                proxy.agent = Agent(
+                    proxy, machine, node=self.name, namespace=NAMESPACE, allowed=allowed, intervals=intervals
+                )
                 await proxy.agent.run()
 
         self.tasks.append(self.cluster.call(lambda: asyncio.create_task(run())))
@@ -235,11 +237,11 @@ def test_an_agent_that_crashes_at_every_start_does_not_look_alive(node):
     async def crash():
         raise RuntimeError("a defect")
 
-    node.start(pace=SLOW_LEASE)
+    node.start(intervals=SLOW_LEASE)
     node.machine.usage = crash
     eventually(node.tasks[-1].done)
     eventually(lambda: not node.alive(), 10)
-    node.start(pace=SLOW_LEASE, wait=False)
+    node.start(intervals=SLOW_LEASE, wait=False)
     eventually(node.tasks[-1].done)
     eventually(lambda: not node.alive(), 10)
 
@@ -248,12 +250,12 @@ def test_a_start_that_publishes_nothing_is_not_taken_for_a_renewal(node):
     async def crash():
         raise RuntimeError("a defect")
 
-    node.start(pace=SLOW_LEASE)
+    node.start(intervals=SLOW_LEASE)
     node.machine.usage = crash
     eventually(node.tasks[-1].done)
     eventually(lambda: held_until(node.lease()) + timedelta(seconds=2) < datetime.now(UTC), 10)
     before = node.lease()
-    node.start(pace=SLOW_LEASE, wait=False)
+    node.start(intervals=SLOW_LEASE, wait=False)
     eventually(node.tasks[-1].done)
     after = node.lease()
     assert after["spec"]["leaseTransitions"] > before["spec"]["leaseTransitions"]

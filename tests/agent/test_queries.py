@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 
 from gpumend.agent import activity
-from gpumend.agent.activity import Answerer
+from gpumend.agent.activity import QueryResponder
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import HealthStatus, read_health
 from gpumend.api.vocabulary import Feature
 from gpumend.detect.ranks.report import NO_PORT
 from gpumend.kube.resources import HEALTHS
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant
-from tests.agent.test_loop import PACE, Node
+from tests.agent.test_loop import INTERVALS, Node
 from tests.cluster import eventually
 from tests.sandbox.controls import nccl_status
 
@@ -95,7 +95,7 @@ def test_gpus_are_unknown_while_nvml_hangs(node):
 def test_stacks_are_sent_only_when_asked_for_and_erased_if_nobody_collects_them(node, monkeypatch):
     monkeypatch.setattr(activity, "STACKS_STAY_SECONDS", 3)
     node.machine.idle_rank(0, "barrier")
-    node.start(pace=replace(PACE, stall_after=0.6))
+    node.start(intervals=replace(INTERVALS, stall_after=0.6))
     assert list(node.until(lambda status: status.stalls).stalls) == ["uid-0"]
     ask(node, "1")
     assert "train.py" not in str(node.raw())
@@ -109,16 +109,16 @@ def answer_of(host, *, may_connect=True, let_go=None):
     health, _ = read_health({"metadata": {"name": "node"}, "spec": {"queries": queries}})
 
     async def scenario():
-        monitor, answered = HostMonitor(host, PACE, HealthStatus(), lambda: None, lost=False), asyncio.Event()
+        monitor, answered = HostMonitor(host, INTERVALS, HealthStatus(), lambda: None, lost=False), asyncio.Event()
         monitor.usage = await host.usage()
         for monitor.let_go in (None, None, let_go):
             await monitor.probe()
-        answerer = Answerer(host, answered.set, may_connect=may_connect)
-        answerer.see(health)
-        task = asyncio.create_task(answerer.keep_answering(monitor))
+        responder = QueryResponder(host, answered.set, may_connect=may_connect)
+        responder.observe(health)
+        task = asyncio.create_task(responder.keep_answering(monitor))
         await asyncio.wait_for(answered.wait(), 10)
         task.cancel()
-        return answerer.answers(health)["job"]
+        return responder.answers(health)["job"]
 
     return asyncio.run(scenario())
 

@@ -27,8 +27,8 @@ NO_GRACE = Intervals(boot_grace=0, reset_grace=0)
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def watch(host, pace=NO_GRACE):
-    return HostMonitor(host, pace, HealthStatus(), lambda: None, lost=False)
+def watch(host, intervals=NO_GRACE):
+    return HostMonitor(host, intervals, HealthStatus(), lambda: None, lost=False)
 
 
 def faults(monitor):
@@ -205,6 +205,13 @@ def test_the_checks_do_not_wait_out_another_probe_of_a_hung_driver(monkeypatch):
             return await carry_out(order(machine, "Verify"), machine, monitor)
 
     assert asyncio.run(run()).state == "Failed"
+
+
+def test_a_driver_that_hangs_from_the_start_is_not_said_to_be_starting():
+    machine = Machine()
+    machine.break_gpu(0, Symptom.HANG, Cure.NOTHING)
+    monitor = watch(machine)
+    assert (probed(monitor), monitor.driver.message) == ([f"{FIRST}/Hung/nvml"], "NVML missed its deadline")
 
 
 def test_a_driver_that_is_not_loaded_yet_is_inconclusive():

@@ -7,14 +7,14 @@ import pytest
 
 from gpumend.api.health import Gpu
 from gpumend.api.load import Speeds
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.detect.gpu.load_speeds import Round
 from gpumend.detect.gpu.load_verdict import judge, to_repeat
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 FULL = Speeds(tensor_tflops=600, memory_gbps=2800, to_gpu_gbps=52, from_gpu_gbps=52)
 GOOD = LoadRun("", RunEnd.COMPLETED, seconds=60, speeds=FULL, power_watts=690, power_limit_watts=700, slowdown_share=0)
-WRONG = replace(GOOD, mismatches=(Mismatch("FP8", 3, 0x40, 0x41, sm=5),))
+WRONG = replace(GOOD, mismatches=(ResultMismatch("FP8", 3, 0x40, 0x41, sm=5),))
 HOT = replace(GOOD, slowdown_share=0.8)
 NOT_RUN = LoadRun("", RunEnd.NOT_RUN, "no memory")
 UNSUPPORTED = LoadRun("", RunEnd.UNSUPPORTED, "MIG is on")
@@ -87,8 +87,8 @@ def test_the_repeat_takes_the_good_gpus_along_and_holds_nothing_new_against_them
 @pytest.mark.parametrize(
     ("mismatch", "words"),
     [
-        (Mismatch("FP8", 3, 0x40, 0x41, sm=0), "FP8 on SM 0 had 0x41 for 0x40"),
-        (Mismatch("memory", 1, 0, 4, address=0), "memory at address 0x0 had 0x4 for 0x0"),
+        (ResultMismatch("FP8", 3, 0x40, 0x41, sm=0), "FP8 on SM 0 had 0x41 for 0x40"),
+        (ResultMismatch("memory", 1, 0, 4, address=0), "memory at address 0x0 had 0x4 for 0x0"),
     ],
 )
 def test_a_wrong_result_is_located(mismatch, words):

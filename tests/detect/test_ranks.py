@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumend.detect.ranks import LARGEST_ANSWER, InvalidStatus, Process, Reason, find_suspects, parse_status
+from gpumend.detect.ranks import LARGEST_ANSWER, InvalidStatus, RankProcess, Reason, find_suspects, parse_status
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
 
 def process(rank):
-    return Process(f"10.0.0.{rank // 2}", 4 + rank % 2)
+    return RankProcess(f"10.0.0.{rank // 2}", 4 + rank % 2)
 
 
 def as_json(groups):
@@ -87,7 +87,7 @@ def test_the_text_of_nccl_2_24():
     assert suspects(as_text([{0: 9, 1: 8, 2: 9}], "collective"), known_hung=True) == [process(1)]
     dead = "DEAD\n  1 job process is considered dead\n  Process 7 on node fd00::1 managing GPU 2\n"
     missing = "#0-0 (ab) INCOMPLETE\n  Missing communicator data from 1 rank\n  The missing rank: 2\n"
-    assert suspects(dead + missing) == [Process("fd00::1", 7)]
+    assert suspects(dead + missing) == [RankProcess("fd00::1", 7)]
     assert suspects("0 1 1 4 4 4 RUNNING OK\n" + dead) == []
 
 

@@ -155,7 +155,9 @@ def checks():
     ]
     rules = (stuck, stalled, slowdown, early_warnings, ports, load_speeds)
     thresholds = [row for module in rules for row in _thresholds(module)]
-    floors = [(each.words, f"{each.floor:.0%}", f"{each.floor_at_power_limit:.0%}") for each in load_speeds.MEASURES]
+    floors = [
+        (each.description, f"{each.floor:.0%}", f"{each.floor_at_power_limit:.0%}") for each in load_speeds.MEASURES
+    ]
     sample = [(code(field.name), docstrings(Sample).get(field.name, "")) for field in fields(Sample)]
     return page(
         "Checks",

@@ -84,7 +84,7 @@ def in_fp32(lines: str) -> None:
 
 
 def hang() -> None:
-    gpu.PATIENCE = 2.0
+    gpu.KERNEL_TIMEOUT = 2.0
     in_fp32("{ .reg .u64 %t, %end; mov.u64 %end, %globaltimer; add.u64 %end, %end, 30000000000;"
             "SPIN: mov.u64 %t, %globaltimer; setp.lt.u64 %again, %t, %end; @%again bra SPIN; ret; }")  # fmt: skip
 

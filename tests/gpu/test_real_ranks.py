@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from gpumend.agent.activity import Answerer
+from gpumend.agent.activity import QueryResponder
 from gpumend.agent.intervals import Intervals
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.activity import ActivityQuery, QueriedPod
@@ -93,14 +93,14 @@ def answer_after(pods, ranks, event=lambda: None, *, ask_nccl):
         host = RealHost(pods.root, prober=Prober(lambda: find_libraries(Path("/"))))
         monitor = HostMonitor(host, Intervals(probe=0.5), HealthStatus(), lambda: None, lost=False)
         answered = asyncio.Event()
-        answerer = Answerer(host, answered.set, may_connect=True)
+        responder = QueryResponder(host, answered.set, may_connect=True)
         await monitor.probe()
-        tasks = [asyncio.create_task(work) for work in (monitor.keep_probing(), answerer.keep_answering(monitor))]
+        tasks = [asyncio.create_task(work) for work in (monitor.keep_probing(), responder.keep_answering(monitor))]
         try:
             await asyncio.sleep(2)
             event()
             await asyncio.sleep(WATCH_SECONDS)
-            answerer.see(health)
+            responder.observe(health)
             await asyncio.wait_for(answered.wait(), 20)
         finally:
             for task in tasks:
@@ -109,7 +109,7 @@ def answer_after(pods, ranks, event=lambda: None, *, ask_nccl):
             await host.close()
         if monitor.last_probe.gpus[0].architecture not in ("Hopper", "Blackwell", "Rubin"):
             pytest.skip("telling a spin at once needs GPM")
-        return answerer.answers(health)["job"]
+        return responder.answers(health)["job"]
 
     answer = asyncio.run(scenario())
     print(answer.wire())

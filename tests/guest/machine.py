@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from gpumend.sandbox.processes import Process
+from gpumend.sandbox.processes import ManagedProcess
 from tests.guest import build
 from tests.guest.build import GUEST, NODE, Failure, run
 from tests.guest.network import TAP
@@ -56,8 +56,8 @@ class Guest:
         command += ["-device", "virtio-net-pci,netdev=n,romfile="]
         for archive in archives:
             command += ["-drive", f"file={archive},if=virtio,format=raw,readonly=on"]
-        self.qemu = Process([shutil.which(command[0]) or command[0], *command[1:]], work / "qemu.log", {})
-        self._connection: Process | None = None
+        self.qemu = ManagedProcess([shutil.which(command[0]) or command[0], *command[1:]], work / "qemu.log", {})
+        self._connection: ManagedProcess | None = None
 
     def _ssh_command(self, *flags: str) -> list[str | Path]:
         options = "StrictHostKeyChecking=no UserKnownHostsFile=/dev/null BatchMode=yes LogLevel=ERROR"
@@ -74,7 +74,7 @@ class Guest:
         if self._connection:
             self._connection.kill()
         socket.unlink(missing_ok=True)
-        connection = self._connection = Process(self._ssh_command("-M", "-N"), self._work / "ssh.log", {})
+        connection = self._connection = ManagedProcess(self._ssh_command("-M", "-N"), self._work / "ssh.log", {})
 
         def connected() -> bool:
             if not self.qemu.running:

@@ -91,8 +91,8 @@ class Machine:
         self.set_smi(persistent=[reading.uuid for reading in self.prober.gpus])
 
     def host(self, reset_seconds: float = 20, **options) -> RealHost:
-        patience = Timeouts(setting=20, reset=reset_seconds, between_tries=0)
-        return RealHost(self.root, effects=self.effects, prober=self.prober, patience=patience, **options)
+        timeouts = Timeouts(setting=20, reset=reset_seconds, between_tries=0)
+        return RealHost(self.root, effects=self.effects, prober=self.prober, timeouts=timeouts, **options)
 
     def write(self, path: str, text: str = "") -> None:
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)

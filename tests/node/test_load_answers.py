@@ -11,7 +11,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpumend.node.cuda.load import chains, kernels, matrices
-from gpumend.node.cuda.load.formats import BF16, FP8, FP16, FP32, FP64, INT8, TF32, Format
+from gpumend.node.cuda.load.formats import BF16, FP8, FP16, FP32, FP64, INT8, TF32, NumberFormat
 from gpumend.node.cuda.load.matrices import Shape
 
 # The bits of the exponent, the bits of the mantissa that the hardware reads, and the bits that it ignores.
@@ -75,7 +75,7 @@ def test_no_sum_can_need_rounding(shape):
 
 
 @pytest.mark.parametrize("format", [FP64, TF32, FP16, BF16, INT8, FP8], ids=lambda format: format.name)
-def test_a_format_holds_its_integers_at_both_ends_of_its_range(format: Format):
+def test_a_format_holds_its_integers_at_both_ends_of_its_range(format: NumberFormat):
     largest = 2**format.precision - 1
     for exponent in (format.exponents[0], format.exponents[-1]):
         values = [integer * 2**exponent for integer in (0, 1, -1, 5, largest, -largest)]

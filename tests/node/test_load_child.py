@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.detect.readings import Sample
 from gpumend.node.cuda.libcuda import Cuda
 from gpumend.node.cuda.load import child, gpu, kernels, run, schedule, watch
@@ -81,7 +81,7 @@ def test_speeds_are_bytes_over_the_gpus_time():
 
 def test_a_long_test_heats_the_card_again_in_each_cycle(monkeypatch):
     monkeypatch.setattr(schedule, "CYCLE_SECONDS", 0.1)
-    test = schedule.Schedule(gpu.Gpu(Cuda(StandInCuda()), lambda: None))
+    test = schedule.Schedule(gpu.GpuUnderTest(Cuda(StandInCuda()), lambda: None))
     began = time.monotonic()
     test.run(0.25)
     assert len(test.heats) == 3
@@ -93,7 +93,10 @@ def test_a_wrong_result_names_its_sm_and_a_wrong_word_its_address():
     cuda.wrong = lambda ptx: next((left.pop(mark) for mark in list(left) if mark in ptx), None)
     result = load(cuda)
     assert result.end is RunEnd.COMPLETED
-    assert result.mismatches == (Mismatch("TF32", 2, 0x10, 0x11, sm=3), Mismatch("memory", 1, 5, 7, address=4096))
+    assert result.mismatches == (
+        ResultMismatch("TF32", 2, 0x10, 0x11, sm=3),
+        ResultMismatch("memory", 1, 5, 7, address=4096),
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_a_wrong_result_names_its_sm_and_a_wrong_word_its_address():
     ],
 )
 def test_only_an_error_under_load_counts_against_the_gpu(monkeypatch, call, code, after_launches, end):
-    monkeypatch.setattr(gpu, "PATIENCE", 0.05)
+    monkeypatch.setattr(gpu, "KERNEL_TIMEOUT", 0.05)
     cuda = StandInCuda()
     cuda.fails = lambda name: code if name == call and cuda.launches >= after_launches else 0
     result = load(cuda)

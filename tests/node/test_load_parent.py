@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpumend.api.load import Speeds
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.node.cuda.load import child, run
 from gpumend.node.cuda.load.run import run_load
 from gpumend.node.nvml.prober import DriverLibraries
@@ -35,7 +35,7 @@ while len(os.listdir({str(tmp_path)!r})) < 2: time.sleep(0.01)
 print({json.dumps(answer)!r}) if sys.argv[1] == {GPUS[0]!r} else os.kill(os.getpid(), 9)
 """
     first, second = asyncio.run(load(program, GPUS))
-    speeds, mismatches = Speeds(tensor_tflops=700), (Mismatch(**wrong),)
+    speeds, mismatches = Speeds(tensor_tflops=700), (ResultMismatch(**wrong),)
     assert first == LoadRun(GPUS[0], RunEnd.COMPLETED, speeds=speeds, formats=("BF16",), mismatches=mismatches)
     assert (second.pci, second.end) == (GPUS[1], RunEnd.NOT_RUN)
     assert "Killed" in second.message
@@ -53,7 +53,7 @@ def test_the_children_are_ours_and_cancelling_kills_them(tmp_path):
         test = asyncio.create_task(load(f"open({str(tmp_path)!r} + f'/{{os.getpid()}}', 'w'); time.sleep(60)", GPUS))
         while len(pids := [int(path.name) for path in tmp_path.iterdir()]) < 2:
             await asyncio.sleep(0.01)
-        assert all(processes.describe(Path("/proc"), pid).ours for pid in pids)
+        assert all(processes.describe(Path("/proc"), pid).is_gpumend for pid in pids)
         [second] = await load('print(\'{"end": "Completed"}\')')
         assert "an earlier test" in second.message
         test.cancel()

@@ -151,7 +151,7 @@ def test_a_tenant_can_forge_neither_a_device_nor_a_line(machine):
 
 def test_the_real_proc_is_read_as_the_stand_in_is():
     me = processes.describe(Path("/proc"), os.getpid())
-    assert (me.parent, me.dying, me.ours) == (os.getppid(), False, True)
+    assert (me.parent, me.dying, me.is_gpumend) == (os.getppid(), False, True)
 
 
 def test_the_let_go_file(machine):

@@ -75,7 +75,7 @@ class Watched:
 
     def ask(self):
         """As the operator does when another pod of the job waits."""
-        self.monitor.stalls.see([ActivityQuery(id="", pods=[QueriedPod(namespace="ns", name="train", uid=UID)])])
+        self.monitor.stalls.observe([ActivityQuery(id="", pods=[QueriedPod(namespace="ns", name="train", uid=UID)])])
 
     @property
     def stall(self):
@@ -95,7 +95,7 @@ class Watched:
 
 
 @asynccontextmanager
-async def watching(launcher, prober, pace):
+async def watching(launcher, prober, intervals):
     """Runs the agent's monitor. The pod is the process `launcher` with its descendants, and has the first GPU."""
     read = hostfs.read
 
@@ -113,7 +113,7 @@ async def watching(launcher, prober, pace):
         (root / "proc").symlink_to("/proc")
         (root / f"var/log/pods/ns_train_{UID}").mkdir(parents=True)
         host = RealHost(root, prober=prober)
-        watched = Watched(HostMonitor(host, pace, HealthStatus(), lambda: None, lost=False), [])
+        watched = Watched(HostMonitor(host, intervals, HealthStatus(), lambda: None, lost=False), [])
         read_stacks = host.read_stacks
 
         def counted(processes):

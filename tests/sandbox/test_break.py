@@ -13,7 +13,7 @@ from gpumend.sandbox import notices
 from gpumend.sandbox.breaks import listener, sender
 from gpumend.sandbox.breaks.choices import MEANINGS, What
 from gpumend.sandbox.breaks.effects import EFFECTS
-from gpumend.sandbox.breaks.request import NAMESPACE, REQUESTS, Request
+from gpumend.sandbox.breaks.request import NAMESPACE, REQUESTS, BreakRequest
 from gpumend.sandbox.jobs import training_job
 from gpumend.sandbox.processes import free_port
 from tests.cluster import did, eventually
@@ -47,7 +47,7 @@ def ask(cluster, namespace):
     """Sends a request for one node to a sandbox that listens, and returns the answer."""
     listening = cluster.call(lambda: asyncio.create_task(listener.listen(cluster.sandbox)))
     yield lambda node, **asked: cluster.wait(
-        sender.send(cluster.sandbox.api, Request(nodes=[node.name], **asked), 60)
+        sender.send(cluster.sandbox.api, BreakRequest(nodes=[node.name], **asked), 60)
     ).nodes[0]
     cluster.call(listening.cancel)
 
@@ -143,12 +143,12 @@ def test_no_node_is_broken_if_one_of_them_is_not_simulated(cluster, pool, ask):
     assert done.returncode == 2 and f"{real} is not a simulated node" in done.stderr
     assert not did(simulated, "broke")
     with pytest.raises(sender.NotDelivered, match=f"there is no node {real}"):
-        cluster.wait(sender.send(cluster.sandbox.api, Request(nodes=[real], what="hang"), 60))
+        cluster.wait(sender.send(cluster.sandbox.api, BreakRequest(nodes=[real], what="hang"), 60))
 
 
 def test_a_request_that_nobody_answers_is_taken_back(cluster, namespace):
     with pytest.raises(sender.NotDelivered, match="the sandbox does not answer"):
-        cluster.wait(sender.send(cluster.sandbox.api, Request(nodes=["cpu-1"], what="hang"), 0.2))
+        cluster.wait(sender.send(cluster.sandbox.api, BreakRequest(nodes=["cpu-1"], what="hang"), 0.2))
     assert not [each for each in cluster.api.list(REQUESTS) if each["metadata"]["name"].startswith("break-")]
 
 
@@ -173,4 +173,4 @@ def test_a_sandbox_that_was_killed_is_called_gone(cluster):
 )
 def test_a_request_that_makes_no_sense_is_refused(asked, why):
     with pytest.raises(ValidationError, match=why):
-        Request(**{"nodes": ["gpu-1"], **asked})
+        BreakRequest(**{"nodes": ["gpu-1"], **asked})

@@ -37,7 +37,7 @@ def current_answers(stored: GpuHealth, own: Mapping[str, ActivityReport]) -> dic
     return answers
 
 
-class Answerer:
+class QueryResponder:
     def __init__(self, host: Host, changed: Callable[[], None], *, may_connect: bool) -> None:
         """`may_connect` is False in a watch-only install, since asking NCCL can crash a job."""
         self._host, self._changed, self._may_connect = host, changed, may_connect
@@ -48,7 +48,7 @@ class Answerer:
         self._answered_at: dict[tuple[str, str], float] = {}
         """When each answer was first known to be stored, by key and id."""
 
-    def see(self, stored: GpuHealth | None) -> None:
+    def observe(self, stored: GpuHealth | None) -> None:
         self._answers = current_answers(stored, self._answers) if stored else {}
         queries = (stored.spec.queries or {}) if stored else {}
         known = ((key, answer.id) for key, answer in self._answers.items())

@@ -83,7 +83,7 @@ class FaultTracker:
             del self._faults[least.id]
 
     def logged(self, finding: Finding, seen: datetime, *, check: str, stale: bool, preexisting: bool = False) -> None:
-        """Records an event: a new fault, a repeat of one, or the driver's word that one is over."""
+        """Records an event: a new fault, a repeat of one, or the driver's report that one is over."""
         name = finding.id
         known = self._faults.get(name)
         if finding.recovered:

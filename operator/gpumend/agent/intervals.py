@@ -1,4 +1,4 @@
-"""How often the agent looks, and how long it waits before it believes what it sees."""
+"""How often the agent polls, and how long a condition must last before it counts."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ class Intervals:
     probe: float = 5
     """Between two readings of NVML."""
     usage: float = 10
-    """Between two looks at which pod has which GPU."""
+    """Between two readings of which pod has which GPU."""
     lease: float = 60
     """Between two renewals of the agent's Lease."""
     stuck_after: float = 300

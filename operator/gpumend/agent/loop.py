@@ -10,7 +10,7 @@ from functools import partial
 
 import gpumend
 from gpumend.agent import actions, orders, report
-from gpumend.agent.activity import Answerer
+from gpumend.agent.activity import QueryResponder
 from gpumend.agent.fault_boots import fault_boots
 from gpumend.agent.intervals import Intervals
 from gpumend.agent.lease import AgentLease, Superseded, node_owner
@@ -37,7 +37,7 @@ class Agent:
         node: str,
         namespace: str,
         allowed: frozenset[OrderAction],
-        pace: Intervals | None = None,
+        intervals: Intervals | None = None,
         clock: Callable[[], datetime] | None = None,
         checks_off: Collection[str] = (),
     ) -> None:
@@ -46,19 +46,19 @@ class Agent:
         `clock` is the node's, for every time that the agent writes. An order's deadline goes by the API server's.
         """
         self._checks_off = checks_off
-        self._api, self._host, self._pace = api, host, pace or Intervals()
+        self._api, self._host, self._intervals = api, host, intervals or Intervals()
         self._clock = clock or clock_of(host)
-        self._lease = AgentLease(api, node, namespace, self._pace.lease, self._clock)
+        self._lease = AgentLease(api, node, namespace, self._intervals.lease, self._clock)
         self._allowed = allowed | {OrderAction.VERIFY} if allowed else allowed
-        self._dirty, self._ordered = asyncio.Event(), asyncio.Event()
-        self._queries = Answerer(host, self._dirty.set, may_connect=bool(allowed))
+        self._status_changed, self._spec_changed = asyncio.Event(), asyncio.Event()
+        self._queries = QueryResponder(host, self._status_changed.set, may_connect=bool(allowed))
         self._writing = asyncio.Lock()
         """Held from a read or write of the GpuHealth until its answer is noted, which keeps the answers in order."""
         self._last_write = float("-inf")
         self._raw: Json | None = None
         self._unreadable: list[str] = []
         self._answer: OrderResult | None = None
-        self._taken: str | None = None
+        self._current_order_id: str | None = None
         """The id of the order that this agent took up last."""
         self.node = node
         self.stored: GpuHealth | None = None
@@ -81,16 +81,16 @@ class Agent:
 
     async def _serve(self) -> None:
         """Takes over the node, and reports on it until a task fails."""
-        self._answer = self._taken = None
+        self._answer = self._current_order_id = None
         ran_before = await retry(self.node, self._acquire_lease)
         await retry(self.node, self._read_first)
         stored = self.stored.status if self.stored else HealthStatus()
         self._answer = actions.after_restart(stored.order, self._host, self._clock())
         monitor = self.monitor = HostMonitor(
             self._host,
-            self._pace,
+            self._intervals,
             stored,
-            self._dirty.set,
+            self._status_changed.set,
             lost=ran_before and not stored.agent,
             clock=self._clock,
             off=self._checks_off,
@@ -129,19 +129,19 @@ class Agent:
     def _observe(self, raw: Json | None) -> None:
         self._raw = raw
         self.stored, self._unreadable = read_health(raw) if raw else (None, [])
-        self._queries.see(self.stored)
+        self._queries.observe(self.stored)
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
-            self.monitor.stalls.see((self.stored.spec.queries or {}).values())
+            self.monitor.stalls.observe((self.stored.spec.queries or {}).values())
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
             self._adopt_answer(self.stored)
-        self._dirty.set()
-        self._ordered.set()
+        self._status_changed.set()
+        self._spec_changed.set()
 
     def _adopt_answer(self, stored: GpuHealth) -> None:
         """Keeps the answer to an order that another agent took up, so that the order does not run again."""
         order, answer = stored.spec.order, stored.status.order
-        if order and answer and answer.id == order.id and order.id not in (self._taken, self._answered_id):
+        if order and answer and answer.id == order.id and order.id not in (self._current_order_id, self._answered_id):
             self._answer = actions.after_restart(answer, self._host, self._clock())
 
     @property
@@ -206,10 +206,10 @@ class Agent:
             return 0
         own = self._own_status(monitor, answer, self._raw, self.stored)
         wanted = report.complete(own, self.stored, monitor.usage, self._clock(), self._unreadable)
-        patience = report.write_delay(self.stored.status, wanted)
-        if patience is None:
+        delay = report.write_delay(self.stored.status, wanted)
+        if delay is None:
             return None
-        if (wait := self._last_write + patience - time.monotonic()) > 0:
+        if (wait := self._last_write + delay - time.monotonic()) > 0:
             return wait
         patch = report.patch(self._raw.get("status") or {}, self.stored.status, wanted)
         version = self.stored.metadata.resource_version
@@ -240,11 +240,11 @@ class Agent:
                 return await self._publish(monitor, self._answer)
 
         while True:
-            self._dirty.clear()
+            self._status_changed.clear()
             wait = await retry(self.node, publish)
             with suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    await self._dirty.wait()
+                    await self._status_changed.wait()
 
     async def _start(self, monitor: HostMonitor, started: OrderResult) -> bool:
         """Stores `Started` on the very version that holds the order, so that a withdrawn order never runs."""
@@ -278,7 +278,7 @@ class Agent:
     async def _carry_out(self, order: Order, monitor: HostMonitor) -> OrderResult | None:
         if refused := self._refusal(order, monitor):
             return refused
-        action, interval = actions.action_for(order.action), min(self._pace.probe, POLL_INTERVAL)
+        action, interval = actions.action_for(order.action), min(self._intervals.probe, POLL_INTERVAL)
         is_withdrawn = partial(self._is_withdrawn, order)
         context = orders.OrderContext(self._host, monitor, interval, is_withdrawn, self._clock, self._api.now)
         if not action.changes_node:
@@ -295,17 +295,17 @@ class Agent:
 
     async def _take_orders(self, monitor: HostMonitor) -> None:
         while True:
-            await self._ordered.wait()
-            self._ordered.clear()
+            await self._spec_changed.wait()
+            self._spec_changed.clear()
             order = self.stored.spec.order if self.stored else None
             if order is None or order.id == self._answered_id:
                 continue
-            self._taken = order.id
+            self._current_order_id = order.id
             if answer := await self._carry_out(order, monitor):
                 name = order.unknown_action or order.action
                 log.info("%s: %s %s: %s", self.node, name, answer.state, answer.message)
                 self._answer = answer.replace(time=self._clock())
-                self._dirty.set()
+                self._status_changed.set()
 
 
 def _contents(body: Json | None) -> tuple[object, ...] | None:

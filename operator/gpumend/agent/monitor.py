@@ -37,7 +37,7 @@ class HostMonitor:
     def __init__(
         self,
         host: Host,
-        pace: Intervals,
+        intervals: Intervals,
         stored: HealthStatus,
         changed: Callable[[], None],
         *,
@@ -51,7 +51,7 @@ class HostMonitor:
         `lost`: an earlier agent's status is gone, so lines already in the log may have been answered.
         `off` names the checks that are switched off.
         """
-        self._host, self._pace, self._changed = host, pace, changed
+        self._host, self._intervals, self._changed = host, intervals, changed
         self.boot_id = host.boot_id()
         same_boot = stored.boot_id == self.boot_id
         self.position = stored.log_position if same_boot and stored.log_position is not None else -1
@@ -62,7 +62,7 @@ class HostMonitor:
             check.name: CheckRunner(
                 check,
                 host,
-                pace,
+                intervals,
                 stored,
                 self.faults,
                 clock or clock_of(host),
@@ -81,8 +81,8 @@ class HostMonitor:
             {gpu.pci: tuple(gpu.pods or ()) for gpu in stored.gpus if same_boot},
             {gpu.pci: tuple(gpu.holders or ()) for gpu in stored.gpus if same_boot},
         )
-        self.activity = ActivityTracker(pace.stuck_after, pace.probe)
-        self.stalls = StallMonitor(host, pace, self.activity, clock or clock_of(host))
+        self.activity = ActivityTracker(intervals.stuck_after, intervals.probe)
+        self.stalls = StallMonitor(host, intervals, self.activity, clock or clock_of(host))
         self._usage_read = False
         self._new_probe = asyncio.Event()
         self.last_probe: Probe | None = None
@@ -183,7 +183,7 @@ class HostMonitor:
         while True:
             async with self.driver_lock:
                 await self.probe()
-            await asyncio.sleep(self._pace.probe)
+            await asyncio.sleep(self._intervals.probe)
 
     async def keep_mapping_pods(self) -> None:
         while True:
@@ -191,7 +191,7 @@ class HostMonitor:
             self._usage_read = True
             if usage != self.usage:
                 self._changed()
-            await asyncio.sleep(min(self._pace.usage, 1) if self._under_load else self._pace.usage)
+            await asyncio.sleep(min(self._intervals.usage, 1) if self._under_load else self._intervals.usage)
 
     async def keep_watching_ranks(self) -> None:
         """Looks at the processes of pods that pause after each probe, apart from it, since /proc can block."""

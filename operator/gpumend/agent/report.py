@@ -43,7 +43,7 @@ def _serious(faults: Sequence[Fault]) -> list[Fault]:
     )
 
 
-def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) -> Gpu:
+def _with_state(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) -> Gpu:
     if gpu.state is GpuState.MISSING:
         state = GpuState.MISSING
     elif any(fault.pci in (None, gpu.pci) for fault in serious):
@@ -54,7 +54,7 @@ def _shown(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: bool) ->
     return gpu.replace(state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None)
 
 
-def _kept(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
+def _foreign_faults(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
     """The stored faults that are not the agent's own, and that stay.
 
     Other probes' faults are theirs to clear. A drill has no probe, so it ends with its repair or its boot.
@@ -91,7 +91,7 @@ def complete(
     own: HealthStatus, stored: GpuHealth, usage: Usage, now: datetime, unreadable: Sequence[str] = ()
 ) -> HealthStatus:
     """The agent's own findings, joined with other probes' faults, the GPUs' states and the Healthy condition."""
-    faults = [*own.faults, *_kept(stored, own)]
+    faults = [*own.faults, *_foreign_faults(stored, own)]
     status = own.replace(faults=faults)
     current = faults_of_boot(status, own.boot_id)
     healthy = _healthy(status.replace(faults=current), stored, unreadable, now)
@@ -102,7 +102,7 @@ def complete(
     answering = own.driver is not None and own.driver.state == "Ready"
     return own.replace(
         faults=faults,
-        gpus=[_shown(gpu, gpu_faults, usage, answering) for gpu in own.gpus],
+        gpus=[_with_state(gpu, gpu_faults, usage, answering) for gpu in own.gpus],
         gpu_count=sum(gpu.state is not GpuState.MISSING for gpu in own.gpus),
         conditions=[healthy],
     )
@@ -111,19 +111,19 @@ def complete(
 def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     """Seconds that must have passed since the last write. None when there is nothing to write."""
 
-    def essence(status: HealthStatus, *, counts: bool) -> HealthStatus:
+    def comparable(status: HealthStatus, *, counts: bool) -> HealthStatus:
         faults = status.faults if counts else [fault.replace(count=0, last_seen=None) for fault in status.faults]
         return status.replace(log_position=None, faults=sorted(faults, key=lambda fault: fault.id))
 
-    if essence(stored, counts=True) == essence(wanted, counts=True):
+    if comparable(stored, counts=True) == comparable(wanted, counts=True):
         return None
-    first_bad_news = _serious(wanted.faults) and not _serious(stored.faults)
-    awaited = stored.order != wanted.order or stored.activity != wanted.activity
+    became_unhealthy = _serious(wanted.faults) and not _serious(stored.faults)
+    urgent = stored.order != wanted.order or stored.activity != wanted.activity
     # A restart must not rest on a stall that is over.
-    awaited = awaited or bool((stored.stalls or {}).keys() - (wanted.stalls or {}).keys())
-    if first_bad_news or awaited or stored.boot_id != wanted.boot_id:
+    urgent = urgent or bool((stored.stalls or {}).keys() - (wanted.stalls or {}).keys())
+    if became_unhealthy or urgent or stored.boot_id != wanted.boot_id:
         return 0
-    return COUNTS_EVERY if essence(stored, counts=False) == essence(wanted, counts=False) else CHANGES_EVERY
+    return COUNTS_EVERY if comparable(stored, counts=False) == comparable(wanted, counts=False) else CHANGES_EVERY
 
 
 def _ended_with_its_boot(fault: Json, boot_id: str) -> bool:

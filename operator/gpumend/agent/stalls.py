@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 MOST_STALLS = 64
 STACKS_SHARE = 0.03
 """Of one core. Readings of stacks are spaced to stay within it."""
-LONGEST_REST = 30.0
+MAX_STACKS_INTERVAL = 30.0
 
 
 async def read_stacks(host: HasProcessSamples, watch: RankWatch) -> None:
@@ -35,9 +35,11 @@ async def read_stacks(host: HasProcessSamples, watch: RankWatch) -> None:
 
 
 class StallMonitor:
-    def __init__(self, host: Host, pace: Intervals, activity: ActivityTracker, clock: Callable[[], datetime]) -> None:
+    def __init__(
+        self, host: Host, intervals: Intervals, activity: ActivityTracker, clock: Callable[[], datetime]
+    ) -> None:
         self._host, self._activity, self._clock = host, activity, clock
-        self._timers = StallTimers(pace.stall_after, pace.idle_after, pace.stuck_after)
+        self._timers = StallTimers(intervals.stall_after, intervals.idle_after, intervals.stuck_after)
         self._pods: dict[str, PodTracker] = {}
         """By namespace/name."""
         self._knows_pods = False
@@ -50,12 +52,12 @@ class StallMonitor:
     def sees_processes(self) -> bool:
         return isinstance(self._host, HasProcessSamples)
 
-    def see(self, queries: Iterable[ActivityQuery]) -> None:
+    def observe(self, queries: Iterable[ActivityQuery]) -> None:
         """Takes the queries that stand."""
-        told = [(pod, query) for query in queries for pod in query.pods]
-        self._asked = {pod.uid for pod, _ in told}
-        self._job_works = {pod.uid for pod, query in told if query.job_works}
-        for pod, query in told:
+        queried = [(pod, query) for query in queries for pod in query.pods]
+        self._asked = {pod.uid for pod, _ in queried}
+        self._job_works = {pod.uid for pod, query in queried if query.job_works}
+        for pod, query in queried:
             if query.stuck_after and (tracker := self._pods.get(pod.path)) and tracker.uid in (None, pod.uid):
                 tracker.longest_wait = span(query.stuck_after).total_seconds()
 
@@ -95,7 +97,7 @@ class StallMonitor:
         if began >= self._next_read and isinstance(self._host, HasProcessSamples):
             for watch in watches:
                 await read_stacks(self._host, watch)
-            self._next_read = began + min((time.monotonic() - began) / STACKS_SHARE, LONGEST_REST)
+            self._next_read = began + min((time.monotonic() - began) / STACKS_SHARE, MAX_STACKS_INTERVAL)
 
     def judge(self) -> None:
         for tracker in self._pods.values():

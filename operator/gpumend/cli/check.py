@@ -96,11 +96,11 @@ def check(
         found.checks.append(load_test.status(verdicts))
         doubt = doubt or load_test.doubt(verdicts)
 
-    _report(found, review, tests, loads, output, sure=doubt is None)
+    _report(found, review, tests, loads, output, conclusive=doubt is None)
     if doubt and not verdict.exit_code(review):
         verdict.give_up(doubt)
-    unsure = any(test.verdict is CanaryVerdict.INCONCLUSIVE and not test.harmless for test in tests.values())
-    raise typer.Exit(verdict.exit_code(review) or 2 * unsure)
+    inconclusive = any(test.verdict is CanaryVerdict.INCONCLUSIVE and not test.harmless for test in tests.values())
+    raise typer.Exit(verdict.exit_code(review) or 2 * inconclusive)
 
 
 def _load_seconds(text: str) -> float:
@@ -132,7 +132,7 @@ def _report(
     loads: dict[str, "LoadVerdict"],
     output: Format,
     *,
-    sure: bool,
+    conclusive: bool,
 ) -> None:
     if output is Format.JSON:
         gpus = found.probe.gpus if found.probe else ()
@@ -153,10 +153,10 @@ def _report(
     for status in found.checks:
         state = {CheckState.OK: "ran", CheckState.UNKNOWN: "could not run"}.get(status.state, "does not apply")
         typer.echo(f"{status.name:<15} {state}" + (f": {status.message}" if status.message else ""))
-    if review.faults or (sure and found.probe):
+    if review.faults or (conclusive and found.probe):
         typer.echo()
         verdict.report(review, output)
-    elif sure:
+    elif conclusive:
         typer.secho("\nNo fault found.", fg="green", bold=True)
 
 
@@ -212,7 +212,7 @@ def _print_gpus(probe: "Probe", tests: dict[str, "CanaryResult"], loads: dict[st
             watts = sample.power_mw and sample.power_mw / 1000
             figures = (("{:.0f}% busy", sample.gpu_util), ("{:.0f} W", watts), ("{:.0f} C", sample.temperature_c))
             counts = (("processes: {}", sample.processes), ("NVLinks up: {}", gpu.nvlinks))
-            facts += [words.format(value) for words, value in (*figures, *counts) if value is not None]
+            facts += [template.format(value) for template, value in (*figures, *counts) if value is not None]
         typer.echo(f"{gpu.pci}  {', '.join(facts)}")
         if test := tests.get(gpu.pci):
             typer.echo(f"{'':<{len(gpu.pci)}}  Canary {test.verdict}: {test.message}")

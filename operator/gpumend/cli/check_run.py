@@ -50,9 +50,9 @@ async def run_checks(
     host: LocalHost, names: Collection[str], watch: float | None, expect_ports: int | None
 ) -> CheckResults:
     """Runs the named checks once. `watch` is how many seconds to keep asking the driver."""
-    pace = replace(_NO_WAITING, stuck_after=watch, slowdown_window=watch) if watch else _NO_WAITING
+    intervals = replace(_NO_WAITING, stuck_after=watch, slowdown_window=watch) if watch else _NO_WAITING
     off = [check.name for check in CHECKS if check.name not in names or check.reader is Feed.LOAD_TEST]
-    monitor = HostMonitor(host, pace, HealthStatus(), lambda: None, lost=False, off=off)
+    monitor = HostMonitor(host, intervals, HealthStatus(), lambda: None, lost=False, off=off)
     runners = [runner for runner in monitor.checks.values() if not runner.off]
     try:
         if any(runner.check.reader in (Feed.DRIVER, Feed.NVML) for runner in runners):

@@ -47,10 +47,10 @@ class _Progress:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self._words, self._began = "", 0.0
+        self._label, self._began = "", 0.0
 
     def begin(self, round_number: int) -> None:
-        self._words = "Load test" if round_number == 1 else "Load test, repeated to be sure"
+        self._label = "Load test" if round_number == 1 else "Load test, repeated to be sure"
         self._began = time.monotonic()
 
     async def keep_showing(self) -> None:
@@ -58,9 +58,9 @@ class _Progress:
             return
         try:
             while True:
-                if self._words:
+                if self._label:
                     spent = format_duration(min(time.monotonic() - self._began, self._seconds))
-                    line = f"{self._words}: {spent} of {format_duration(self._seconds)}. Ctrl-C ends it."
+                    line = f"{self._label}: {spent} of {format_duration(self._seconds)}. Ctrl-C ends it."
                     typer.echo(_CLEAR_LINE + line, nl=False, err=True)
                 await asyncio.sleep(0.5)
         finally:
@@ -74,7 +74,7 @@ def run(
     gpus = [Gpu(pci=gpu.pci, uuid=gpu.uuid, model=gpu.model) for gpu in readings]
     reachable = [gpu.pci for gpu in readings if not (gpu.lost or gpu.unreadable)]
     verdicts: list[LoadVerdict] = []
-    refusal = _unseen_work(readings, host_root)
+    refusal = _hidden_workload(readings, host_root)
     if reachable and not refusal:
         try:
             verdicts, refusal = asyncio.run(_test(_ThisMachine(host_root, libraries), gpus, reachable, seconds))
@@ -87,7 +87,7 @@ def run(
     return tested | {each.pci: each for each in load_verdict.judge([Round(left_out, gpus, {})], datetime.now(UTC))}
 
 
-def _unseen_work(readings: Sequence[GpuReading], host_root: Path) -> str | None:
+def _hidden_workload(readings: Sequence[GpuReading], host_root: Path) -> str | None:
     """Words for a GPU process that /proc does not show, as from inside a container. None if there is none."""
     for gpu in readings:
         if any(not processes.describe(host_root / "proc", pid) for pid in processes.contexts(gpu) or ()):
@@ -128,8 +128,8 @@ def status(verdicts: Sequence[LoadVerdict]) -> CheckStatus:
 
 def doubt(verdicts: Sequence[LoadVerdict]) -> str | None:
     """Why the test is no pass, though it found no fault. None if every GPU has a verdict."""
-    unsure = next((verdict for verdict in verdicts if verdict.result.outcome == LoadOutcome.INCONCLUSIVE), None)
-    return f"the load test is inconclusive: {unsure.pci} {unsure.result.message}" if unsure else None
+    inconclusive = next((verdict for verdict in verdicts if verdict.result.outcome == LoadOutcome.INCONCLUSIVE), None)
+    return f"the load test is inconclusive: {inconclusive.pci} {inconclusive.result.message}" if inconclusive else None
 
 
 def as_json(verdict: LoadVerdict) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Who is on the GPUs: the kubelet's word and /proc's together, asked as seldom as each allows."""
+"""Who is on the GPUs: by the kubelet and by /proc, asked as seldom as each allows."""
 
 import logging
 import time
@@ -30,7 +30,7 @@ class Occupancy:
         self._grants: list[Grant] | None = None
         self._asked: tuple[float, object] = (0.0, None)
         self._next_scan = 0.0
-        self._complaint = ""
+        self._last_warning = ""
         self.pod_names: dict[str, str] = {}
         self.openers: list[Process] = []
         self.fabric_manager = True
@@ -40,12 +40,12 @@ class Occupancy:
         """Everyone on a GPU right now."""
         began = time.thread_time()
         pids = {pid for gpu in gpus for pid in processes.contexts(gpu) or ()}
-        everyone = processes.scan(self._proc, pids)
-        self.openers = [process for process in everyone if not process.ours]
+        all_processes = processes.scan(self._proc, pids)
+        self.openers = [process for process in all_processes if not process.is_gpumend]
         self.pod_names = processes.pod_names(self._host_root)
         self._next_scan = time.monotonic() + max(SCAN_EVERY, (time.thread_time() - began) / SCAN_SHARE)
         self._find_fabric_manager(gpus)
-        return everyone
+        return all_processes
 
     def scan_soon(self) -> None:
         """Schedules a scan for when the monitors that were paused for a reset are likely to be back."""
@@ -75,24 +75,24 @@ class Occupancy:
         return Usage(self._pods(gpus), holders)
 
     def _pods(self, gpus: Sequence[GpuReading]) -> dict[str, tuple[str, ...]]:
-        population = (set(self.pod_names), [processes.contexts(gpu) for gpu in gpus])
+        cache_key = (set(self.pod_names), [processes.contexts(gpu) for gpu in gpus])
         try:
-            if self._grants is None or time.monotonic() >= self._asked[0] or population != self._asked[1]:
+            if self._grants is None or time.monotonic() >= self._asked[0] or cache_key != self._asked[1]:
                 self._grants = None
                 self._grants = podresources.ask_kubelet(self._host_root, self._kubelet_root)
-                self._asked = (time.monotonic() + ASK_KUBELET_EVERY, population)
+                self._asked = (time.monotonic() + ASK_KUBELET_EVERY, cache_key)
             pods = podresources.pods_by_gpu(self._grants, gpus)
         except MappingUnknown as error:
-            if str(error) != self._complaint:
+            if str(error) != self._last_warning:
                 log.warning("cannot tell which pod has which GPU: %s", error)
-            self._complaint = str(error)
+            self._last_warning = str(error)
             return {}
-        self._complaint = ""
+        self._last_warning = ""
         # A privileged pod, or one that sets NVIDIA_VISIBLE_DEVICES, uses GPUs that it was never given.
         for gpu in gpus:
             for pid in processes.contexts(gpu) or ():
                 process = processes.describe(self._proc, pid)
-                if not process or process.name in processes.MONITORS or process.ours:
+                if not process or process.name in processes.MONITORS or process.is_gpumend:
                     continue
                 if name := self.pod_names.get(process.pod_uid or ""):
                     pods[gpu.pci].add(name)

@@ -63,7 +63,7 @@ class RealHost:
         gpm: bool = True,
         effects: Effects | None = None,
         prober: Prober | None = None,
-        patience: Timeouts | None = None,
+        timeouts: Timeouts | None = None,
         ignored_rdma: Collection[str] = (),
         stacks: bool = True,
     ) -> None:
@@ -75,7 +75,7 @@ class RealHost:
         self._occupancy = Occupancy(host_root, kubelet_root)
         self._nccl = NcclAsker(self._proc)
         self._sampler, self._stacks = ProcessSampler(self._proc), stacks
-        self._resetter = Resetter(self._effects, patience or Timeouts())
+        self._resetter = Resetter(self._effects, timeouts or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
         force_seconds = None if force_after == "never" else parse_duration(force_after)
         self._rebooter = Rebooter(host_root, self._effects, reboot_command, force_seconds)
@@ -111,10 +111,10 @@ class RealHost:
     def order_lock(self) -> AbstractAsyncContextManager[None]:
         return locked(self._effects.state)
 
-    def _due(self, chore: str, every: float) -> bool:
-        if time.monotonic() - self._last_done.get(chore, -math.inf) < every:
+    def _due(self, task: str, every: float) -> bool:
+        if time.monotonic() - self._last_done.get(task, -math.inf) < every:
             return False
-        self._last_done[chore] = time.monotonic()
+        self._last_done[task] = time.monotonic()
         return True
 
     def _find_driver(self) -> DriverInstall | None:
@@ -128,7 +128,7 @@ class RealHost:
             return Probe(self.uptime(), ProbeState.UNAVAILABLE, message="a reset is under way")
         if self._due("find driver", FIND_DRIVER_EVERY):
             self._find_driver()
-            self._restore_persistence_if_owed()
+            self._restore_pending_persistence()
         probe = await self._without_passthrough(await self._prober.probe())
         if probe.state is ProbeState.ANSWERED:
             self._remember(probe.gpus)
@@ -167,7 +167,7 @@ class RealHost:
         peers = resettable.resets_with(gpu, list(self._gpus.values()), fabric_manager=self._occupancy.fabric_manager)
         return replace(gpu, not_resettable_because=because, resets_with=peers)
 
-    def _restore_persistence_if_owed(self) -> None:
+    def _restore_pending_persistence(self) -> None:
         """Turns persistence mode back on where a reset left it off.
 
         That follows an agent that died in the middle of a reset, or a GPU that would not take the setting then.
@@ -179,7 +179,12 @@ class RealHost:
                     log.warning("cannot turn persistence mode back on: %s", problem)
 
         able = self._driver and self._driver.smi and not self._effects.refusal(OrderAction.RESET_GPU)
-        if able and self._resetter.owed() and not self._smi_in_use.locked() and self._due("restore", RESTORE_EVERY):
+        if (
+            able
+            and self._resetter.pending_restores()
+            and not self._smi_in_use.locked()
+            and self._due("restore", RESTORE_EVERY)
+        ):
             assert self._driver
             self._restoring = asyncio.create_task(restore(self._driver))
 
@@ -204,7 +209,7 @@ class RealHost:
         """
         return [self._gpus.get(pci) or GpuReading(pci) for pci in gpus or self._gpus]
 
-    async def _everyone(self) -> list[processes.Process]:
+    async def _gpu_processes(self) -> list[processes.Process]:
         gpus = list(self._gpus.values())
         return await within(PROC_SECONDS, lambda: self._occupancy.scan(gpus))
 
@@ -212,7 +217,7 @@ class RealHost:
         # NVML is not asked by an agent that was told to keep away from it.
         fresh = not self.told_to_let_go() and (await self.probe()).state is ProbeState.ANSWERED
         try:
-            others = [process for process in await self._everyone() if not process.ours]
+            others = [process for process in await self._gpu_processes() if not process.is_gpumend]
         except (TimeoutError, OSError) as error:
             return [GpuWorkload(f"whatever runs there, since /proc could not be read ({error!r})")]
         found = processes.at_work(others, self._chosen(gpus) or [GpuReading("")], fresh=fresh)
@@ -222,8 +227,8 @@ class RealHost:
         async with aclosing(kmsg.follow(-1, self.root / "dev/kmsg")) as batches:
             kernel_lines = await evidence.kernel_lines(batches)
         try:
-            everyone, pods = await self._everyone(), self._occupancy.pod_names
-            lines = await within(PROC_SECONDS / 3, lambda: evidence.process_lines(self._proc, everyone, pods))
+            all_processes, pods = await self._gpu_processes(), self._occupancy.pod_names
+            lines = await within(PROC_SECONDS / 3, lambda: evidence.process_lines(self._proc, all_processes, pods))
         except (TimeoutError, OSError) as error:
             lines = [f"/proc could not be read ({error!r})"]
         nvml = evidence.nvml_lines(self._prober.last, list(self._gpus.values()), self.uptime())
@@ -251,7 +256,7 @@ class RealHost:
 
     async def _holders(self, gpus: Sequence[GpuReading]) -> str:
         try:
-            holders = [process for process in await self._everyone() if any(map(process.holds, gpus))]
+            holders = [process for process in await self._gpu_processes() if any(map(process.holds, gpus))]
         except (TimeoutError, OSError):
             return ""
         if holders:

@@ -28,7 +28,7 @@ from gpumend.sandbox import manifests
 from gpumend.sandbox.control_plane import ControlPlane
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.kubelet import GPU, Kubelet
-from gpumend.sandbox.processes import Process, free_port
+from gpumend.sandbox.processes import ManagedProcess, free_port
 from gpumend.sandbox.tools import SandboxError
 
 T = TypeVar("T")
@@ -62,13 +62,13 @@ def chart() -> Path:
     return packaged if packaged.exists() else Path(gpumend.__file__).parents[2] / "charts" / "gpumend"
 
 
-async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: float = 120) -> T:
-    """Polls `look` until it gives a true value, and returns that."""
+async def until(what: str, poll: Callable[[], Awaitable[T | None]], seconds: float = 120) -> T:
+    """Polls `poll` until it gives a true value, and returns that."""
     try:
         async with asyncio.timeout(seconds):
             while True:
                 began = time.monotonic()
-                if found := await look():
+                if found := await poll():
                     return found
                 # Many of these run at once, and must not be what keeps the API server busy.
                 await asyncio.sleep(min(0.1 + 5 * (time.monotonic() - began), 1))
@@ -79,12 +79,12 @@ async def until(what: str, look: Callable[[], Awaitable[T | None]], seconds: flo
 class Sandbox:
     """A throwaway cluster with gpumend installed."""
 
-    def __init__(self, values: Json | None = None, *, pace: Intervals = QUICK) -> None:
+    def __init__(self, values: Json | None = None, *, intervals: Intervals = QUICK) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="gpumend-sandbox-"))
         self.nodes: dict[str, Kubelet] = {}
         self.agents: dict[str, Agent] = {}
         self.metrics_ports: dict[str, int] = {}
-        self.pace = pace
+        self.intervals = intervals
         self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(
             lambda: who, manager="gpumend-agent", light=True
         )
@@ -154,14 +154,14 @@ class Sandbox:
 
     def spawn_operator(
         self, name: str = "operator", *flags: str, launcher: Sequence[str] = ("-m", "gpumend")
-    ) -> Process:
+    ) -> ManagedProcess:
         """Starts an operator with the chart's service account, and no other rights."""
         port = self.metrics_ports[name] = free_port()
         command = [sys.executable, *launcher, "operator", "--namespace", NAMESPACE, "--identity", name]
         command += ["--metrics-address", f"127.0.0.1:{port}", *flags]
         return self.plane.spawn(name, command, KUBECONFIG=str(self.operator_kubeconfig))
 
-    async def start_operator(self, name: str = "operator", *flags: str) -> Process:
+    async def start_operator(self, name: str = "operator", *flags: str) -> ManagedProcess:
         began = datetime.now(UTC)
         process = self.spawn_operator(name, *flags)
 
@@ -197,7 +197,9 @@ class Sandbox:
         except ApiError:
             return  # The kubelet starts it again.
         async with self.agent_api(kubelet.name, who) as api:
-            agent = Agent(api, kubelet.machine, node=kubelet.name, namespace=NAMESPACE, allowed=allowed, pace=self.pace)
+            agent = Agent(
+                api, kubelet.machine, node=kubelet.name, namespace=NAMESPACE, allowed=allowed, intervals=self.intervals
+            )
             self.agents[kubelet.name] = agent
             await agent.run()
 

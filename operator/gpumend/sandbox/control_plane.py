@@ -14,7 +14,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
 from gpumend.kube.resources import POLICIES
 from gpumend.sandbox.certificates import Authority
-from gpumend.sandbox.processes import Process, free_port
+from gpumend.sandbox.processes import ManagedProcess, free_port
 from gpumend.sandbox.tools import SandboxError, fetch_tools
 
 START_SECONDS = 120
@@ -49,7 +49,7 @@ class ControlPlane:
         self.directory = directory
         self.server = f"https://127.0.0.1:{free_port()}"
         self.kubeconfig = directory / "admin.kubeconfig"
-        self.processes: dict[str, Process] = {}
+        self.processes: dict[str, ManagedProcess] = {}
         self.tools = fetch_tools()
         # Nothing started from here can see the user's kubeconfig, Helm settings or proxy.
         self.environment = {
@@ -83,8 +83,8 @@ class ControlPlane:
         path.write_text(json.dumps(config))
         return path
 
-    def spawn(self, name: str, command: Sequence[str | Path], **environment: str) -> Process:
-        self.processes[name] = Process(command, self.directory / f"{name}.log", self.environment | environment)
+    def spawn(self, name: str, command: Sequence[str | Path], **environment: str) -> ManagedProcess:
+        self.processes[name] = ManagedProcess(command, self.directory / f"{name}.log", self.environment | environment)
         return self.processes[name]
 
     def _serve(self, program: str, flags: dict[str, object]) -> None:

@@ -13,20 +13,19 @@ from gpumend.kube.resources import POLICIES
 from gpumend.sandbox import manifests, narration
 from gpumend.sandbox.cluster import STEADY, Sandbox
 from gpumend.sandbox.groups import base
-from gpumend.sandbox.groups.base import Group, Story
+from gpumend.sandbox.groups.base import IncidentGroup, Story
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
-from gpumend.sandbox.groups.planned import PlannedWork
+from gpumend.sandbox.groups.planned import PlannedIncidents
 from gpumend.sandbox.groups.whole_node import WholeNode
-from gpumend.sandbox.incidents import Incident
 from gpumend.sandbox.narration import narrate as narrate
 from gpumend.sandbox.tools import SandboxError
 
-GROUPS: tuple[Callable[[], Group], ...] = (
+GROUPS: tuple[Callable[[], IncidentGroup], ...] = (
     GpuFaults,
     WholeNode,
     HungJobs,
-    PlannedWork,
+    PlannedIncidents,
 )
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""
 PLAY_SECONDS = 480
@@ -34,7 +33,7 @@ PLAY_SECONDS = 480
 STARTING = "Starting a real Kubernetes control plane. GPUs and kubelets are simulated."
 
 
-def choose(names: Sequence[str]) -> tuple[list[Group], list[Story]]:
+def choose(names: Sequence[str]) -> tuple[list[IncidentGroup], list[Story]]:
     """The groups that play these groups or incidents, or all; and the incidents to narrate.
 
     Those are the ones that were named, or else only the first: more at once cannot be followed.
@@ -43,8 +42,10 @@ def choose(names: Sequence[str]) -> tuple[list[Group], list[Story]]:
     stories = [story for group in groups for story in group.stories]
     known = [each.name for each in groups] + [story.name for story in stories]
     for name in (name for name in names if name not in known):
-        alike = [story.name for story in stories if story.subject == name] or difflib.get_close_matches(name, known, 1)
-        guess = f" Did you mean {alike[0]}?" if alike else ""
+        similar = [story.name for story in stories if story.subject == name] or difflib.get_close_matches(
+            name, known, 1
+        )
+        guess = f" Did you mean {similar[0]}?" if similar else ""
         raise SandboxError(f"the demo has no incident or group {name!r}.{guess} To list them: gpumend demo --list")
     if names:
         groups = [group if group.name in names else group.only(names) for group in groups]
@@ -52,14 +53,14 @@ def choose(names: Sequence[str]) -> tuple[list[Group], list[Story]]:
     return groups, [story for story in stories if story.name in names] or [groups[0].stories[0]]
 
 
-async def set_up(sandbox: Sandbox, groups: Sequence[Group], mode: Mode = Mode.ENFORCE) -> None:
+async def set_up(sandbox: Sandbox, groups: Sequence[IncidentGroup], mode: Mode = Mode.ENFORCE) -> None:
     """Starts the operator, with a default policy in this mode, and adds each group's nodes and workloads."""
     await sandbox.add_namespace(base.TEAM)
     await sandbox.api.create(POLICIES, manifests.policy("default", {**base.POLICY, "mode": mode}))
     await asyncio.gather(sandbox.start_operator(), *(group.set_up(sandbox) for group in groups))
 
 
-def _announce(console: Console, groups: Sequence[Group], followed: Sequence[Story]) -> None:
+def _announce(console: Console, groups: Sequence[IncidentGroup], followed: Sequence[Story]) -> None:
     console.print()
     if (count := sum(len(group.stories) for group in groups)) > len(followed):
         console.print(Text(f"{count} incidents play at once. To follow another: gpumend demo NAME", "dim"))
@@ -67,26 +68,26 @@ def _announce(console: Console, groups: Sequence[Group], followed: Sequence[Stor
         narration.introduce(console, story)
 
 
-async def _play(sandbox: Sandbox, console: Console, groups: Sequence[Group], followed: Sequence[Story]) -> None:
-    subjects = {subject for story in followed for subject in (story.subject, *story.also_told)}
-    telling = asyncio.create_task(narrate(sandbox, console, subjects))
+async def _play(sandbox: Sandbox, console: Console, groups: Sequence[IncidentGroup], followed: Sequence[Story]) -> None:
+    subjects = {subject for story in followed for subject in (story.subject, *story.other_subjects)}
+    narrating = asyncio.create_task(narrate(sandbox, console, subjects))
     try:
         with suppress(TimeoutError), console.status("Playing"):
             async with asyncio.timeout(PLAY_SECONDS):
                 await asyncio.gather(*(group.play(sandbox) for group in groups))
         await asyncio.sleep(0.5)  # An Event is written after the status that it tells of.
     finally:
-        telling.cancel()
+        narrating.cancel()
     operator = sandbox.plane.processes["operator"]
     if not operator.running:
         raise SandboxError(f"the operator stopped:\n{operator.log_tail()}")
 
 
-async def run_groups(console: Console, groups: Sequence[Group], followed: Sequence[Story] = ()) -> bool:
+async def run_groups(console: Console, groups: Sequence[IncidentGroup], followed: Sequence[Story] = ()) -> bool:
     """Plays these groups on a throwaway cluster. Returns whether every outcome was right."""
     followed = followed or groups[0].stories[:1]
     console.print(STARTING)
-    async with Sandbox(pace=STEADY) as sandbox:
+    async with Sandbox(intervals=STEADY) as sandbox:
         await set_up(sandbox, groups)
         _announce(console, groups, followed)
         await _play(sandbox, console, groups, followed)
@@ -94,7 +95,6 @@ async def run_groups(console: Console, groups: Sequence[Group], followed: Sequen
     return narration.summarize(console, played)
 
 
-async def run(console: Console, incidents: Sequence[Incident] | None = None) -> bool:
-    """Plays every group, or only these GPU incidents. Returns whether every outcome was right."""
-    groups = [group() for group in GROUPS] if incidents is None else [GpuFaults(incidents)]
-    return await run_groups(console, groups)
+async def run(console: Console) -> bool:
+    """Plays every group. Returns whether every outcome was right."""
+    return await run_groups(console, [group() for group in GROUPS])

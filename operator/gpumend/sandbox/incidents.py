@@ -37,7 +37,7 @@ class Incident:
         machine.gpus[0].canary = self.canary
         return machine
 
-    def strike(self, machine: Machine) -> None:
+    def inject(self, machine: Machine) -> None:
         machine.break_gpu(0, self.symptom, self.cure, refuses_reset=self.refuses_reset)
 
     @property

@@ -59,11 +59,11 @@ class Kubelet:
         machine.on_change = self._changed.set
 
     def _status(self, allocatable_gpus: int) -> Json:
-        room = {"cpu": "64", "memory": "512Gi", "pods": "110"}
+        capacity = {"cpu": "64", "memory": "512Gi", "pods": "110"}
         gpus = sum(not gpu.vfio for gpu in self.machine.gpus)
         return {
-            "capacity": room | ({GPU: str(gpus)} if gpus else {}),
-            "allocatable": room | ({GPU: str(allocatable_gpus)} if gpus else {}),
+            "capacity": capacity | ({GPU: str(gpus)} if gpus else {}),
+            "allocatable": capacity | ({GPU: str(allocatable_gpus)} if gpus else {}),
             "nodeInfo": {"bootID": self.machine.boot_id(), "kubeletVersion": "simulated"},
         }
 

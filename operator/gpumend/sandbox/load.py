@@ -8,13 +8,13 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from gpumend.api.load import Speeds
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.sandbox.gpus import THROTTLED_DEGREES, SimulatedGpu, Symptom
 
 SPEEDS = Speeds(tensor_tflops=600, memory_gbps=2800, to_gpu_gbps=52, from_gpu_gbps=52)
 FORMATS = ("FP32", "FP64", "TF32", "FP16", "BF16", "INT8", "FP8")
 POWER_LIMIT_WATTS = 700
-WRONG_BIT = Mismatch("BF16", count=1, expected=0x3F80, found=0x3F81, sm=17)
+WRONG_BIT = ResultMismatch("BF16", count=1, expected=0x3F80, found=0x3F81, sm=17)
 
 
 class LoadTrouble(Enum):

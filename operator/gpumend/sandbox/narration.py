@@ -15,7 +15,7 @@ from gpumend.kube.resources import EVENTS
 from gpumend.observe.text import plain, sentence
 from gpumend.plan.job.events import RESTARTED
 from gpumend.sandbox.cluster import Sandbox
-from gpumend.sandbox.groups.base import Group, Result, Story
+from gpumend.sandbox.groups.base import IncidentGroup, Result, Story
 
 _NAME = 15
 """The width of the column of incidents' names."""
@@ -35,11 +35,11 @@ def introduce(console: Console, story: Story) -> None:
     _hang(console, Text(f"{story.name:<{_NAME}}", "bold"), Text(story.text))
 
 
-def _heading(group: Group) -> Text:
+def _heading(group: IncidentGroup) -> Text:
     return Text.assemble((f"{group.name:<{_NAME}}", "bold cyan"), (group.title, "cyan"))
 
 
-def list_names(console: Console, groups: Sequence[Group]) -> None:
+def list_names(console: Console, groups: Sequence[IncidentGroup]) -> None:
     console.print("`gpumend demo NAME` plays a group, or one of the incidents under it.", highlight=False)
     for group in groups:
         console.print()
@@ -105,7 +105,7 @@ def _show_result(console: Console, story: Story, result: Result) -> None:
         _hang(console, margin, Text(f"Wrong: {problem}", "bold red"))
 
 
-def summarize(console: Console, played: Sequence[tuple[Group, Sequence[Result]]]) -> bool:
+def summarize(console: Console, played: Sequence[tuple[IncidentGroup, Sequence[Result]]]) -> bool:
     """Prints each incident with what came of it. Returns whether every outcome was right."""
     for group, results in played:
         console.print()

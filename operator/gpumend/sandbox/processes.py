@@ -41,7 +41,7 @@ def free_port() -> int:
                 return port
 
 
-class Process:
+class ManagedProcess:
     def __init__(self, command: Sequence[str | Path], log: Path, environment: dict[str, str]) -> None:
         self.command = [str(word) for word in command]
         self.log = log

@@ -26,7 +26,7 @@ POLICY: Json = {
 
 
 @dataclass(frozen=True)
-class Layout:
+class NodeLayout:
     """The nodes' names, by what runs on them at first."""
 
     training: Sequence[str]
@@ -35,7 +35,7 @@ class Layout:
     idle_serving: Sequence[str]
 
     @classmethod
-    def of(cls, nodes: int) -> "Layout":
+    def of(cls, nodes: int) -> "NodeLayout":
         """A quarter of the nodes are idle. The Job has a third of the others and at least two, or else is left out."""
         names = [f"gpu-{number}" for number in range(1, nodes + 1)]
         busy = nodes - nodes // 4
@@ -67,7 +67,7 @@ async def _add_nodes(sandbox: Sandbox, names: Sequence[str], gpus: int, labels: 
     await asyncio.gather(*map(add, names))
 
 
-async def _train(sandbox: Sandbox, layout: Layout, gpus: int) -> None:
+async def _train(sandbox: Sandbox, layout: NodeLayout, gpus: int) -> None:
     if layout.training:
         await _add_nodes(sandbox, layout.training, gpus, TRAINING)
         # With a limit for each index, the wait for new pods does not double with every rank that is evicted.
@@ -77,7 +77,7 @@ async def _train(sandbox: Sandbox, layout: Layout, gpus: int) -> None:
     await _add_nodes(sandbox, layout.idle_training, gpus, TRAINING)  # Last, so that the pods are where `layout` says.
 
 
-async def _serve(sandbox: Sandbox, layout: Layout, gpus: int) -> None:
+async def _serve(sandbox: Sandbox, layout: NodeLayout, gpus: int) -> None:
     if layout.serving:
         pods_per_node = 1 if gpus % 2 else 2  # With two, a reset and a reboot evict different pods.
         pod = manifests.pod_spec(gpus // pods_per_node, nodeSelector=SERVING)
@@ -90,7 +90,7 @@ async def _serve(sandbox: Sandbox, layout: Layout, gpus: int) -> None:
     await _add_nodes(sandbox, layout.idle_serving, gpus, SERVING)
 
 
-async def set_up(sandbox: Sandbox, layout: Layout, gpus: int, mode: Mode) -> None:
+async def set_up(sandbox: Sandbox, layout: NodeLayout, gpus: int, mode: Mode) -> None:
     """Starts the operator with one policy, and adds the nodes and their workloads."""
     await sandbox.add_namespace(TEAM)
     await sandbox.api.create(POLICIES, manifests.policy("default", {**POLICY, "mode": mode}))

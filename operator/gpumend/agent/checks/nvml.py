@@ -14,12 +14,12 @@ from gpumend.detect.rule import CheckOutcome, CheckRule, Context, GpuReset, Inve
 
 
 class NvmlRule(CheckRule[Probe]):
-    def __init__(self, pace: Intervals, stored: HealthStatus) -> None:
-        self._pace = pace
-        self._detector = ProbeDetector(pace.stuck_after)
+    def __init__(self, intervals: Intervals, stored: HealthStatus) -> None:
+        self._intervals = intervals
+        self._detector = ProbeDetector(intervals.stuck_after)
         self._was_reset = False
         self._had_passthrough = self._has_nvswitch = False
-        self._grace_until = pace.boot_grace
+        self._grace_until = intervals.boot_grace
         """The uptime until which the GPUs may still be starting, after a boot or a reset."""
         self._excused_at: dict[tuple[Kind, str | None], float] = {}
         self._gpus = [
@@ -33,7 +33,7 @@ class NvmlRule(CheckRule[Probe]):
         complete = problem is None
         new = [f for f in findings if f.severity is not Severity.INFO and f.id not in context.raised]
         # Only a boot excuses a missed deadline.
-        still_hangs = reading.state is ProbeState.HUNG and (self._was_reset or reading.t >= self._pace.boot_grace)
+        still_hangs = reading.state is ProbeState.HUNG and (self._was_reset or reading.t >= self._intervals.boot_grace)
         if new and reading.t < self._grace_until and not still_hangs:
             findings = [finding for finding in findings if finding not in new]
             problem = f"still starting: {new[0].message}"
@@ -46,7 +46,7 @@ class NvmlRule(CheckRule[Probe]):
             excused_at = self._excused_at.get((finding.kind, finding.pci))
             if excused_at is None:
                 yield finding
-            elif context.t - excused_at >= self._pace.stuck_after:
+            elif context.t - excused_at >= self._intervals.stuck_after:
                 yield replace(finding, since=max(finding.since or excused_at, excused_at))
 
     def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
@@ -77,7 +77,7 @@ class NvmlRule(CheckRule[Probe]):
         return [*shortfalls(self._gpus), *left_fabric(self._gpus, probe.gpus)]
 
     def _begin_grace(self, uptime: float) -> None:
-        self._grace_until = max(self._grace_until, uptime + self._pace.reset_grace)
+        self._grace_until = max(self._grace_until, uptime + self._intervals.reset_grace)
 
 
 def _why_unknown(probe: Probe) -> str | None:

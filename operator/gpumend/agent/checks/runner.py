@@ -25,7 +25,7 @@ class CheckRunner:
         self,
         check: Check,
         host: Host,
-        pace: Intervals,
+        intervals: Intervals,
         stored: HealthStatus,
         faults: FaultTracker,
         clock: Callable[[], datetime],
@@ -43,8 +43,8 @@ class CheckRunner:
         self.is_polled = not isinstance(check.reader, Feed)
         """It has a reader of its own."""
         self._read = None if isinstance(check.reader, Feed) else check.reader(host)
-        self.rule = check.rule(pace, stored)
-        self._pace, self._faults, self._clock, self._lost = pace, faults, clock, lost
+        self.rule = check.rule(intervals, stored)
+        self._intervals, self._faults, self._clock, self._lost = intervals, faults, clock, lost
         earlier = next((status for status in stored.checks or () if status.name == check.name), None)
         self.status = _first_status(check.name, earlier, off=off, same_boot=same_boot)
         self._is_first_run = in_service and not self.status.has_run
@@ -60,7 +60,7 @@ class CheckRunner:
 
     @property
     def interval(self) -> float:
-        return self.check.every * self._pace.probe
+        return self.check.every * self._intervals.probe
 
     def is_due(self, t: float) -> bool:
         waited = t - self._last_reading_at >= self.interval
@@ -99,7 +99,7 @@ class CheckRunner:
     def judge(self, reading: Any, context: Context) -> CheckOutcome:
         """Gives the rule one reading, and records the outcome. A check that is off raises nothing."""
         t, raised = context.t, self._faults.raised_by(self.check.name)
-        starting = context.starting or t < self.check.boot_grace(self._pace)
+        starting = context.starting or t < self.check.boot_grace(self._intervals)
         context = replace(context, raised=raised, starting=starting)
         self._last_reading_at = t
         self.has_tried.set()
@@ -126,7 +126,7 @@ class CheckRunner:
     def _is_preexisting(self, finding: Finding) -> bool:
         if not self._is_first_run or self._first_reading_at is None or finding.since is None:
             return False
-        until = self._first_reading_at + self.check.preexisting_within(self._pace)
+        until = self._first_reading_at + self.check.preexisting_within(self._intervals)
         return finding.since <= until and self.check.may_preexist(finding)
 
     def _record_events(self, outcome: CheckOutcome, t: float) -> None:

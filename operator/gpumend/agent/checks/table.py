@@ -78,9 +78,9 @@ class Check:
     """Seconds for its own reader."""
     clearing: Clearing = Clearing.WHEN_GONE
     verification: Verification = Verification.RUN_AGAIN
-    boot_grace: Callable[[Intervals], float] = lambda pace: 0
+    boot_grace: Callable[[Intervals], float] = lambda intervals: 0
     """Seconds after a boot in which it raises nothing above Info."""
-    preexisting_within: Callable[[Intervals], float] = lambda pace: 0
+    preexisting_within: Callable[[Intervals], float] = lambda intervals: 0
     """What begins within this many seconds of its first reading was there before."""
     may_preexist: Callable[[Finding], bool] = lambda finding: True
     """False for a fault that counts at once, even if it was there before the check first ran."""
@@ -88,32 +88,32 @@ class Check:
     """It does not run during the load test, which heats the cards on purpose and judges the result itself."""
 
 
-def _rdma_rule(pace: Intervals, stored: HealthStatus) -> RdmaRule:
+def _rdma_rule(intervals: Intervals, stored: HealthStatus) -> RdmaRule:
     return RdmaRule(
         stored.rdma_ports or (),
         stored.rdma_port_count,
-        down_after=pace.port_down_after,
-        missing_after=pace.nic_missing_after,
-        flap_window=pace.flap_window,
+        down_after=intervals.port_down_after,
+        missing_after=intervals.nic_missing_after,
+        flap_window=intervals.flap_window,
         trust_counters=not _has_run(stored, CheckName.RDMA),
     )
 
 
-def _fabric_manager_rule(pace: Intervals, stored: HealthStatus) -> FabricManagerRule:
-    return FabricManagerRule(pace.confirm_after, ran_before=_has_run(stored, CheckName.FABRIC_MANAGER))
+def _fabric_manager_rule(intervals: Intervals, stored: HealthStatus) -> FabricManagerRule:
+    return FabricManagerRule(intervals.confirm_after, ran_before=_has_run(stored, CheckName.FABRIC_MANAGER))
 
 
-def _pcie_width_rule(pace: Intervals, stored: HealthStatus) -> PcieWidthRule:
+def _pcie_width_rule(intervals: Intervals, stored: HealthStatus) -> PcieWidthRule:
     widest = {gpu.uuid: gpu.pcie_lanes_expected for gpu in stored.gpus if gpu.uuid and gpu.pcie_lanes_expected}
-    return PcieWidthRule(widest, pace.confirm_after)
+    return PcieWidthRule(widest, intervals.confirm_after)
 
 
 def _has_run(stored: HealthStatus, name: str) -> bool:
     return any(check.name == name and check.has_run for check in stored.checks or ())
 
 
-def _network_grace(pace: Intervals) -> float:
-    return pace.network_grace
+def _network_grace(intervals: Intervals) -> float:
+    return intervals.network_grace
 
 
 # Rules add to the inventory in this order.
@@ -121,7 +121,7 @@ CHECKS = (
     Check(
         CheckName.KERNEL_LOG,
         Feed.KERNEL_LOG,
-        lambda pace, stored: KernelLogRule(pace.firmware_recovery),
+        lambda intervals, stored: KernelLogRule(intervals.firmware_recovery),
         faults=(),
         clearing=Clearing.BY_REPAIR,
         verification=Verification.CANARY,
@@ -139,10 +139,10 @@ CHECKS = (
     Check(
         CheckName.SLOWDOWN,
         Feed.NVML,
-        lambda pace, stored: SlowdownRule(pace.slowdown_window),
+        lambda intervals, stored: SlowdownRule(intervals.slowdown_window),
         SLOWDOWN_FAULTS,
         verification=Verification.AFTER_LOAD,
-        preexisting_within=lambda pace: pace.slowdown_window / 10,
+        preexisting_within=lambda intervals: intervals.slowdown_window / 10,
         skipped_under_load=True,
     ),
     Check(
@@ -157,7 +157,7 @@ CHECKS = (
     Check(
         CheckName.FABRIC_HEALTH,
         Feed.NVML,
-        lambda pace, stored: FabricHealthRule(pace.confirm_after),
+        lambda intervals, stored: FabricHealthRule(intervals.confirm_after),
         [FABRIC_UNHEALTHY],
         boot_grace=_network_grace,
     ),
@@ -165,7 +165,7 @@ CHECKS = (
     Check(
         CheckName.ERROR_RATES,
         Feed.NVML,
-        lambda pace, stored: ErrorRateRule(),
+        lambda intervals, stored: ErrorRateRule(),
         RISING_ERRORS.values(),
         every=6,
         verification=Verification.NONE,
@@ -174,7 +174,7 @@ CHECKS = (
     Check(
         CheckName.TEMPERATURE,
         Feed.NVML,
-        lambda pace, stored: TemperatureRule(pace.confirm_after),
+        lambda intervals, stored: TemperatureRule(intervals.confirm_after),
         [GPU_HOT, MEMORY_HOT],
         every=6,
         verification=Verification.NONE,
@@ -183,7 +183,7 @@ CHECKS = (
     Check(
         CheckName.LOAD_TEST,
         Feed.LOAD_TEST,
-        lambda pace, stored: LoadTestRule(stored),
+        lambda intervals, stored: LoadTestRule(stored),
         LOAD_FAULTS,
         verification=Verification.AFTER_LOAD,
         may_preexist=lambda finding: False,

@@ -30,10 +30,10 @@ class GpuProgress:
 
 def use_of(sample: Sample, *, proven_stuck: bool) -> GpuUse:
     """What one sample shows. `proven_stuck` is the stuck rule's verdict, which a GPU without GPM needs."""
-    look = classify_activity(sample)
-    if look is Activity.SPINNING:
+    activity = classify_activity(sample)
+    if activity is Activity.SPINNING:
         return GpuUse.STUCK
-    if look is Activity.QUIET:
+    if activity is Activity.QUIET:
         return GpuUse.STUCK if proven_stuck else GpuUse.UNKNOWN
     busy = sample.gpu_util or (sample.gpm or {}).get("graphics_util", 0) > IDLE_GRAPHICS_UTIL
     return GpuUse.WORKING if busy else GpuUse.IDLE
@@ -46,7 +46,7 @@ class _History:
         self._window = window
         self._stuck = StuckTracker(window * EARLY_SHARE)
         self._recent: deque[GpuUse] = deque(maxlen=3)
-        self._odd_at: float | None = None
+        self._outlier_at: float | None = None
         self.began = self.last = t
         self.worked: float | None = None
 
@@ -56,9 +56,9 @@ class _History:
         before = self._recent[-1] if self._recent else None
         if use is GpuUse.WORKING and before is GpuUse.STUCK:
             # One such sample amid a spin is no progress. A second one soon after is.
-            if self._odd_at is not None and t - self._odd_at < self._window:
+            if self._outlier_at is not None and t - self._outlier_at < self._window:
                 self.worked = t
-            self._odd_at = t
+            self._outlier_at = t
         elif use is GpuUse.WORKING:
             self.worked = t
         elif use is GpuUse.IDLE and before in (GpuUse.WORKING, GpuUse.UNKNOWN):

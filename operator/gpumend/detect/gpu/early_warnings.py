@@ -70,11 +70,11 @@ class ErrorRateRule(CheckRule[Probe]):
             return CheckOutcome(not_applicable="no GPU reports error counters")
         findings = []
         for gpu in reading.gpus:
-            for code, (limit, words) in ERROR_LIMITS.items():
+            for code, (limit, description) in ERROR_LIMITS.items():
                 count = (gpu.error_counts or {}).get(code)
                 rise = self._rises[gpu.pci, code].feed(context.t, count, ignore=context.starting)
                 if rise > limit:
-                    message = f"The GPU has had {rise:,} {words} within {format_duration(ERROR_WINDOW)}"
+                    message = f"The GPU has had {rise:,} {description} within {format_duration(ERROR_WINDOW)}"
                     findings.append(replace(RISING_ERRORS[code], pci=gpu.pci, message=message))
         return CheckOutcome(findings)
 

@@ -20,7 +20,7 @@ _FIRST_WRONG_CONFIGURATION = 2
 
 def mask_problems(mask: int) -> list[str]:
     """What a fabric health mask reports. A healthy one is not zero."""
-    problems = [words for shift, words in _FLAGS.items() if mask >> shift & 0b11 == 1]
+    problems = [description for shift, description in _FLAGS.items() if mask >> shift & 0b11 == 1]
     if mask >> _CONFIGURATION_SHIFT & 0b1111 >= _FIRST_WRONG_CONFIGURATION:
         problems.append("a wrong configuration")
     return problems

@@ -17,7 +17,7 @@ class RunEnd(StrEnum):
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class ResultMismatch:
     """Results that differed from the known answer, and where the first of them was."""
 
     part: str
@@ -42,7 +42,7 @@ class LoadRun:
     formats: tuple[str, ...] = ()
     skipped: tuple[str, ...] = ()
     """What was left out, each with the reason."""
-    mismatches: tuple[Mismatch, ...] = ()
+    mismatches: tuple[ResultMismatch, ...] = ()
     sms: int | None = None
     """The SMs that ran every format."""
     memory_tested: int | None = None

@@ -24,7 +24,7 @@ class Measure:
     """One of the speeds, and the share of a reference below which it is slow."""
 
     field: str
-    words: str
+    description: str
     unit: str
     floor: float
     floor_at_power_limit: float
@@ -74,7 +74,7 @@ class Round:
                 continue
             for reference, floor, whose in self._references(gpu, measure):
                 if speed < floor * reference:
-                    return f"{measure.words} ran at {speed:,.0f} {measure.unit}, against {reference:,.0f} {whose}"
+                    return f"{measure.description} ran at {speed:,.0f} {measure.unit}, against {reference:,.0f} {whose}"
         return None
 
     def can_compare(self, gpu: Gpu) -> bool:
@@ -130,4 +130,4 @@ def _is_at_power_limit(run: LoadRun) -> bool:
 def describe(speeds: Speeds | None) -> list[str]:
     """Each speed that is known, for a person."""
     known = ((measure, measure.of(speeds)) for measure in MEASURES)
-    return [f"{measure.words} {speed:,.0f} {measure.unit}" for measure, speed in known if speed is not None]
+    return [f"{measure.description} {speed:,.0f} {measure.unit}" for measure, speed in known if speed is not None]

@@ -12,7 +12,7 @@ from gpumend.api.health import Gpu
 from gpumend.api.load import LoadOutcome, LoadTestResult, Speeds
 from gpumend.api.vocabulary import Code, Kind, Remedy, Severity
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.detect.gpu.load_speeds import Round, same_power_limit
 
 UNCONFIRMED = "unconfirmed-wrong-result"
@@ -128,18 +128,18 @@ def _with_figures(result: LoadTestResult, gpu: Gpu, last: Round | None) -> LoadT
     return result.replace(passed_at=result.time, best_speeds=last.best_after(run, best))
 
 
-def _first_mismatch(runs: Sequence[LoadRun]) -> Mismatch | None:
+def _first_mismatch(runs: Sequence[LoadRun]) -> ResultMismatch | None:
     return next((mismatch for run in runs for mismatch in run.mismatches), None)
 
 
-def _once(mismatch: Mismatch) -> str:
+def _once(mismatch: ResultMismatch) -> str:
     return f"gave a wrong result in one run, which no other has confirmed: {_located(mismatch)}"
 
 
-def _located(mismatch: Mismatch) -> str:
-    words = mismatch.part
+def _located(mismatch: ResultMismatch) -> str:
+    description = mismatch.part
     if mismatch.sm is not None:
-        words += f" on SM {mismatch.sm}"
+        description += f" on SM {mismatch.sm}"
     if mismatch.address is not None:
-        words += f" at address {mismatch.address:#x}"
-    return f"{words} had {mismatch.found:#x} for {mismatch.expected:#x} ({mismatch.count:,} wrong)"
+        description += f" at address {mismatch.address:#x}"
+    return f"{description} had {mismatch.found:#x} for {mismatch.expected:#x} ({mismatch.count:,} wrong)"

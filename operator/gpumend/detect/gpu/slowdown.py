@@ -129,13 +129,17 @@ class SlowdownTracker:
     def _describe(self, sample: Sample, peers: Sequence[Sample]) -> str:
         if sample.sm_clock_mhz is None:
             return f"GPU {sample.pci} has its clock cut"
-        words = f"GPU {sample.pci} runs at {sample.sm_clock_mhz:.0f} MHz"
+        description = f"GPU {sample.pci} runs at {sample.sm_clock_mhz:.0f} MHz"
         if sample.temperature_c is not None:
-            words += f" and {sample.temperature_c:.0f} C"
+            description += f" and {sample.temperature_c:.0f} C"
         others = [peer.sm_clock_mhz for peer in peers if peer.sm_clock_mhz and _is_busy(peer)]
         if others:
-            return f"{words}, beside {len(others)} at {statistics.median(others):.0f} MHz,"
-        return f"{words}, out of {self._full_clock:.0f} MHz," if self._full_clock > sample.sm_clock_mhz else words
+            return f"{description}, beside {len(others)} at {statistics.median(others):.0f} MHz,"
+        return (
+            f"{description}, out of {self._full_clock:.0f} MHz,"
+            if self._full_clock > sample.sm_clock_mhz
+            else description
+        )
 
     def _report(self, pci: str) -> Finding:
         cause = Counter(cause for _, _, cause in self._slow).most_common(1)[0][0]

@@ -95,14 +95,14 @@ class StuckTracker:
         if (sample.gpu_util or 0) >= WORKING_UTILIZATION and (power := sample.power_mw or 0) > 0:
             self._seconds_at_power[int(math.log(power, _POWER_STEP))] += elapsed
 
-        look = classify_activity(sample)
-        if look is Activity.MOVING:
+        activity = classify_activity(sample)
+        if activity is Activity.MOVING:
             self._restart(None)
             return None
-        if self._since is None or (look is Activity.QUIET and self._power_moved(sample)):
+        if self._since is None or (activity is Activity.QUIET and self._power_moved(sample)):
             self._restart(sample)
         else:
-            self._extend(sample, look, elapsed)
+            self._extend(sample, activity, elapsed)
         return self._judge(sample)
 
     def _power_moved(self, sample: Sample) -> bool:
@@ -112,8 +112,8 @@ class StuckTracker:
         # Once reported, a fall is no sign of life: power falls when the stuck process is killed.
         return change > FLAT_POWER_SHARE or (change < -FLAT_POWER_SHARE and self._finding is None)
 
-    def _extend(self, sample: Sample, look: Activity, elapsed: float) -> None:
-        if look is Activity.SPINNING:
+    def _extend(self, sample: Sample, activity: Activity, elapsed: float) -> None:
+        if activity is Activity.SPINNING:
             self._spinning_for += elapsed
         if sample.power_mw is not None:
             # A moving average, since a card that cools down draws less and less.

@@ -160,7 +160,7 @@ class PodTracker:
         spinning = {rank.rank for rank in ranks if rank.spins}
         return any(rank.state == RankState.WORKING and rank.rank not in spinning for rank in ranks)
 
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         # The operator must hear of a spin before it is a fault, to say whether another pod of the job works.
         before_fault = self._timers.stuck_after / 2
         longest = self.longest_wait or (before_fault if self.stuck_gpus else math.inf)
@@ -173,7 +173,7 @@ class PodTracker:
         pause, states = self._pause, {rank.activity.state for rank in self.ranks}
         if pause is None or not states:
             return None
-        overdue = t - pause.since >= self._patience()
+        overdue = t - pause.since >= self._timeout()
         quiet = states <= {RankState.STILL, RankState.GONE} and t - pause.quiet_since >= self._timers.idle_after
         idle = overdue and quiet and bool(self._worked)
         if not (asked or idle or (overdue and RankState.WAITING in states)):

@@ -17,7 +17,7 @@ WAKEUPS_A_SECOND = 5
 
 
 @dataclass(frozen=True)
-class Signs:
+class RankSignals:
     """What one rank shows."""
 
     tree: Sequence[ProcessHistory]
@@ -26,7 +26,7 @@ class Signs:
     """The time that their counters cover."""
     gpu: GpuUse = GpuUse.IDLE
     """What its own kernels do."""
-    maybe_anothers: bool = False
+    gpu_is_shared: bool = False
     """Its GPU spins, and is shared with a process that may be the one whose kernel does."""
 
     @property
@@ -52,7 +52,7 @@ class Signs:
     @property
     def spins(self) -> bool:
         # A process that waits for its kernel polls the driver, so on a shared GPU that tells whose kernel it is.
-        return self.gpu is GpuUse.STUCK and (not self.maybe_anothers or (self.uses_cpu and not self.works))
+        return self.gpu is GpuUse.STUCK and (not self.gpu_is_shared or (self.uses_cpu and not self.works))
 
     @property
     def waits_on_host(self) -> bool:
@@ -61,27 +61,27 @@ class Signs:
         return self.tree[0].call is not None and self.gpu is not GpuUse.WORKING and not repeats
 
 
-def departure_of(signs: Signs) -> Departure | None:
+def departure_of(signals: RankSignals) -> Departure | None:
     """How a rank has left its job, if it has. Threads and children that work on without it are still the rank."""
-    head = signs.tree[0]
+    head = signals.tree[0]
     if head.latest.state == "T":
         return Departure.STOPPED
     if head.latest.exited:
         return Departure.EXITED
     ended = head.latest.state == "Z" or frames.has_ended(head.main)
-    return Departure.MAIN_THREAD_ENDED if ended and not (signs.works or signs.uses_cpu) else None
+    return Departure.MAIN_THREAD_ENDED if ended and not (signals.works or signals.uses_cpu) else None
 
 
-def state_of(signs: Signs) -> RankState:
-    head = signs.tree[0].latest
+def state_of(signals: RankSignals) -> RankState:
+    head = signals.tree[0].latest
     if head.state == "t" or head.frozen:
         return RankState.STILL  # Someone holds it on purpose.
-    if departure_of(signs):
+    if departure_of(signals):
         return RankState.GONE
-    if signs.spins or signs.waits_on_host:
+    if signals.spins or signals.waits_on_host:
         return RankState.WAITING
-    if signs.works:
+    if signals.works:
         return RankState.WORKING
-    if signs.gpu is GpuUse.UNKNOWN:
+    if signals.gpu is GpuUse.UNKNOWN:
         return RankState.UNKNOWN
-    return RankState.BUSY if signs.uses_cpu else RankState.STILL
+    return RankState.BUSY if signals.uses_cpu else RankState.STILL

@@ -10,7 +10,7 @@ from gpumend.detect.gpu.activity import GpuProgress
 from gpumend.detect.processes import frames
 from gpumend.detect.processes.history import ProcessHistory
 from gpumend.detect.processes.readings import Launch, ProcessSample, Threads
-from gpumend.detect.processes.states import Signs, departure_of, state_of
+from gpumend.detect.processes.states import RankSignals, departure_of, state_of
 from gpumend.detect.processes.trees import rank_trees
 
 MOST_STACK_READS = 64
@@ -18,7 +18,7 @@ MOST_STACK_READS = 64
 READS_OF_A_BUSY_PROCESS = 6
 LONGEST_BETWEEN_READS = 120.0
 _COUNTS_BESIDE_RANKS = (RankState.WORKING, RankState.BUSY, RankState.WAITING)
-_TELLING_FIRST = (RankState.WORKING, RankState.BUSY, RankState.UNKNOWN, RankState.GONE, RankState.STILL)
+_MOST_RELEVANT_FIRST = (RankState.WORKING, RankState.BUSY, RankState.UNKNOWN, RankState.GONE, RankState.STILL)
 _STRONGEST_FIRST = (GpuUse.WORKING, GpuUse.STUCK, GpuUse.UNKNOWN, GpuUse.IDLE)
 
 
@@ -38,8 +38,8 @@ def _stacks(tree: Sequence[ProcessHistory]) -> RankStacks | None:
     return frames.rank_stacks(tree[0].latest.inner_pid, head.main, head.other_threads, workers)
 
 
-def _seen(signs: Signs, gpu: str | None, *, numbered: bool) -> SeenRank:
-    head, state, stacks = signs.tree[0], state_of(signs), _stacks(signs.tree)
+def _observed_rank(signals: RankSignals, gpu: str | None, *, numbered: bool) -> SeenRank:
+    head, state, stacks = signals.tree[0], state_of(signals), _stacks(signals.tree)
     launch = (head.latest.launch if numbered else None) or Launch()
     waits = state is RankState.WAITING
     call = head.call if waits else None
@@ -50,11 +50,11 @@ def _seen(signs: Signs, gpu: str | None, *, numbered: bool) -> SeenRank:
         rank=launch.rank,
         world_size=launch.world_size,
         gpu=gpu,
-        spins=(waits and signs.spins) or None,
+        spins=(waits and signals.spins) or None,
         waits_in=call.kind if call else None,
         call=call.name if call else None,
-        active=(waits and signs.moves_data) or None,
-        departure=departure_of(signs) if state is RankState.GONE else None,
+        active=(waits and signals.moves_data) or None,
+        departure=departure_of(signals) if state is RankState.GONE else None,
         restarts_left=launch.restarts_left or None,
         stack_digest=frames.digest(stacks.stack) if stacks and not moves else None,
     )
@@ -103,8 +103,8 @@ class RankWatch:
             if first and sample.exited and sample.pid in self._named:
                 self._known[sample.pid] = RankActivity(state=RankState.GONE)
             elif sample.launch and sample.launch.identity and sample.gpus and sample.pid not in self._known:
-                told = {"rank": sample.launch.rank, "world_size": sample.launch.world_size}
-                self._known[sample.pid] = RankActivity(state=RankState.GONE, pid=sample.inner_pid).replace(**told)
+                gone = RankActivity(state=RankState.GONE, pid=sample.inner_pid)
+                self._known[sample.pid] = gone.replace(rank=sample.launch.rank, world_size=sample.launch.world_size)
         # A process that still has the GPU and is none of these, such as an MPS server, was never a rank.
         for pid in {pid for gpu in gpus.values() for pid in gpu.pids} - self._processes.keys() if first else ():
             self._known.pop(pid, None)
@@ -122,7 +122,7 @@ class RankWatch:
     @property
     def stacks_were_read(self) -> bool:
         """Whether the stack of each rank that has run has been asked for."""
-        return all(signs.tree[0].read_at >= self._began for signs, _ in self._signs()[0])
+        return all(signals.tree[0].read_at >= self._began for signals, _ in self._signals()[0])
 
     def _gpu_of(self, tree: Sequence[ProcessSample], heads: Sequence[ProcessSample]) -> tuple[GpuUse, str | None, bool]:
         """What a rank's own kernels do, on which GPU, and whether that may be another process's doing."""
@@ -144,8 +144,8 @@ class RankWatch:
             found, key=lambda each: (_STRONGEST_FIRST.index(each[0]), each[1]), default=(GpuUse.IDLE, None, False)
         )
 
-    def _signs(self) -> tuple[list[tuple[Signs, str | None]], list[tuple[Signs, str | None]]]:
-        """The signs and the GPU of each rank, and of each other tree of processes that counts."""
+    def _signals(self) -> tuple[list[tuple[RankSignals, str | None]], list[tuple[RankSignals, str | None]]]:
+        """The signals and the GPU of each rank, and of each other tree of processes that counts."""
         # A process that has exited is a rank only if it was one.
         histories = {pid: each for pid, each in self._processes.items() if not each.latest.exited}
         python = {pid for pid, history in histories.items() if history.main}
@@ -153,38 +153,38 @@ class RankWatch:
         ranks, others = rank_trees({pid: history.latest for pid, history in histories.items()}, python, waiting)
         heads, seconds = [tree[0] for tree in ranks], self._times[-1] - self._times[0] if self._times else 0.0
 
-        def signs(tree: list[ProcessSample]) -> tuple[Signs, str | None]:
-            use, pci, maybe_anothers = self._gpu_of(tree, heads)
-            return Signs([histories[process.pid] for process in tree], seconds, use, maybe_anothers), pci
+        def signals(tree: list[ProcessSample]) -> tuple[RankSignals, str | None]:
+            use, pci, gpu_is_shared = self._gpu_of(tree, heads)
+            return RankSignals([histories[process.pid] for process in tree], seconds, use, gpu_is_shared), pci
 
-        return list(map(signs, ranks)), list(map(signs, others))
+        return list(map(signals, ranks)), list(map(signals, others))
 
     def stacks_to_read(self) -> list[ProcessSample]:
         """The processes whose stacks could tell something new. One that may be computing is listed several times."""
         if not self._times:
             return []
-        t, (ranks, others) = self._times[-1], self._signs()
+        t, (ranks, others) = self._times[-1], self._signals()
         every = min(max(self._window / 3, self.seconds / 10), LONGEST_BETWEEN_READS)
-        states = [(signs, state_of(signs)) for signs, _ in (*ranks, *others)]
+        states = [(signals, state_of(signals)) for signals, _ in (*ranks, *others)]
         due: list[ProcessHistory] = []
-        for signs, state in states:
-            relevant = signs.tree[:1] if state in (RankState.WAITING, RankState.WORKING) else signs.tree
+        for signals, state in states:
+            relevant = signals.tree[:1] if state in (RankState.WAITING, RankState.WORKING) else signals.tree
             due += [each for each in relevant if each.ran_since_read and t - each.read_at >= every]
-            computes = state is RankState.BUSY or (state is RankState.WORKING and not signs.moves_data)
-            if computes or (signs.maybe_anothers and signs.uses_cpu):
-                due += signs.on_cpu[:2] * READS_OF_A_BUSY_PROCESS
+            computes = state is RankState.BUSY or (state is RankState.WORKING and not signals.moves_data)
+            if computes or (signals.gpu_is_shared and signals.uses_cpu):
+                due += signals.on_cpu[:2] * READS_OF_A_BUSY_PROCESS
         return [each.latest for each in sorted(due, key=lambda each: each.read_at)][:MOST_STACK_READS]
 
     def ranks(self) -> list[SeenRank]:
         """What each rank is doing, by number."""
-        ranks, others = self._signs()
-        found = [_seen(signs, pci, numbered=True) for signs, pci in ranks]
+        ranks, others = self._signals()
+        found = [_observed_rank(signals, pci, numbered=True) for signals, pci in ranks]
         self._known |= {rank.host_pid: rank.activity for rank in found[:MAX_RANKS] if rank.host_pid}
         found += self._exited(found)
-        rest = [_seen(signs, pci, numbered=False) for signs, pci in others]
-        telling = [each for each in rest if each.activity.state in _COUNTS_BESIDE_RANKS]
-        found += telling if found else [each for each in rest if each.stacks or each in telling] or rest
-        order = {state.value: index for index, state in enumerate(_TELLING_FIRST)}
+        rest = [_observed_rank(signals, pci, numbered=False) for signals, pci in others]
+        relevant = [each for each in rest if each.activity.state in _COUNTS_BESIDE_RANKS]
+        found += relevant if found else [each for each in rest if each.stacks or each in relevant] or rest
+        order = {state.value: index for index, state in enumerate(_MOST_RELEVANT_FIRST)}
         kept = sorted(_with_missing_number(found), key=lambda each: order.get(each.activity.state, len(order)))
         return sorted(
             kept[:MAX_RANKS], key=lambda each: (each.activity.rank is None, each.activity.rank, each.host_pid)

@@ -4,7 +4,16 @@ An answer is a tenant's input. It is bounded in size, takes linear time to read,
 """
 
 from gpumend.detect.ranks.parse import LARGEST_ANSWER, parse_status
-from gpumend.detect.ranks.status import InvalidStatus, Process, Status
+from gpumend.detect.ranks.status import InvalidStatus, RankProcess, Status
 from gpumend.detect.ranks.suspects import Reason, Suspect, find_suspects
 
-__all__ = ["LARGEST_ANSWER", "InvalidStatus", "Process", "Reason", "Status", "Suspect", "find_suspects", "parse_status"]
+__all__ = [
+    "LARGEST_ANSWER",
+    "InvalidStatus",
+    "RankProcess",
+    "Reason",
+    "Status",
+    "Suspect",
+    "find_suspects",
+    "parse_status",
+]

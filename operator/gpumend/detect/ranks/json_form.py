@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from typing import Any, NamedTuple, TypeVar
 
-from gpumend.detect.ranks.status import HOST, Communicator, Count, InvalidStatus, Process, Status, agreed_ranks
+from gpumend.detect.ranks.status import HOST, Communicator, Count, InvalidStatus, RankProcess, Status, agreed_ranks
 
 MOST_VALUES = 1_000_000
 """A parsed value takes far more memory than its text. This is enough for 45,000 ranks over all communicators."""
@@ -20,7 +20,7 @@ _T = TypeVar("_T")
 
 class _Rank(NamedTuple):
     number: int
-    process: Process
+    process: RankProcess
     gpu: int
     counts: dict[str, int] | None
     """None for a rank that gave no data."""
@@ -38,12 +38,12 @@ def parse(text: str) -> Status:
     except (ValueError, RecursionError):
         raise InvalidStatus("it is not valid JSON, or is cut short") from None
     members = {_identity(entry): _members(entry) for entry in _field(document, "communicators", list)}
-    everyone = [rank for ranks in members.values() for rank in ranks]
+    all_ranks = [rank for ranks in members.values() for rank in ranks]
     return Status(
         {name: _communicator(ranks) for name, ranks in members.items()},
-        unresponsive=frozenset(rank.process for rank in everyone if rank.unresponsive),
-        incomplete=any(rank.unresponsive for rank in everyone),
-        failed=any(rank.failed for rank in everyone),
+        unresponsive=frozenset(rank.process for rank in all_ranks if rank.unresponsive),
+        incomplete=any(rank.unresponsive for rank in all_ranks),
+        failed=any(rank.failed for rank in all_ranks),
         global_ranks=_global_ranks(list(members.values())),
     )
 
@@ -68,7 +68,7 @@ def _members(entry: object) -> list[_Rank]:
 
 def _rank(entry: object, *, missing: bool) -> _Rank | None:
     """None for a rank whose process NCCL does not know."""
-    process = Process(_field(entry, "host", str), _field(entry, "pid", int))
+    process = RankProcess(_field(entry, "host", str), _field(entry, "pid", int))
     if not _HOST.fullmatch(process.host) or process.pid <= 0:
         return None
     status = _field(entry, "status", dict, {})
@@ -87,7 +87,7 @@ def _rank(entry: object, *, missing: bool) -> _Rank | None:
 
 
 def _communicator(ranks: list[_Rank]) -> Communicator:
-    groups: defaultdict[str, defaultdict[int, list[Process]]] = defaultdict(lambda: defaultdict(list))
+    groups: defaultdict[str, defaultdict[int, list[RankProcess]]] = defaultdict(lambda: defaultdict(list))
     for rank in ranks:
         for collective, launched in (rank.counts or {}).items():
             groups[collective][launched].append(rank.process)
@@ -99,9 +99,9 @@ def _communicator(ranks: list[_Rank]) -> Communicator:
     return Communicator(counts, frozenset(left if 2 * len(left) < len(ranks) else ()))
 
 
-def _global_ranks(communicators: list[list[_Rank]]) -> dict[Process, int]:
+def _global_ranks(communicators: list[list[_Rank]]) -> dict[RankProcess, int]:
     gpus = len({(rank.process, rank.gpu) for ranks in communicators for rank in ranks})
-    claims: defaultdict[Process, set[int]] = defaultdict(set)
+    claims: defaultdict[RankProcess, set[int]] = defaultdict(set)
     for ranks in communicators:
         for rank in ranks if len(ranks) == gpus else ():
             claims[rank.process].add(rank.number)

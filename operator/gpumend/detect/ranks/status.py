@@ -12,7 +12,7 @@ class InvalidStatus(ValueError):
     """The text is no answer of the status port, or is too large."""
 
 
-class Process(NamedTuple):
+class RankProcess(NamedTuple):
     """Both fields are needed, since every pod has the same small pids."""
 
     host: str
@@ -24,7 +24,7 @@ class Count(NamedTuple):
 
     launched: int
     ranks: int
-    named: frozenset[Process]
+    named: frozenset[RankProcess]
     """The text form names only small groups, so this can be fewer than `ranks`."""
 
 
@@ -32,7 +32,7 @@ class Count(NamedTuple):
 class Communicator:
     counts: Mapping[str, tuple[Count, ...]] = field(default_factory=dict)
     """By collective, lowest first. The text form has only those that differ between ranks."""
-    left: frozenset[Process] = frozenset()
+    left: frozenset[RankProcess] = frozenset()
     """A minority that is alive, but has left this communicator or never joined it."""
 
 
@@ -40,15 +40,15 @@ class Communicator:
 class Status:
     communicators: Mapping[str, Communicator] = field(default_factory=dict)
     """By hash. The text form has only those with an error or a warning."""
-    unresponsive: frozenset[Process] = frozenset()
+    unresponsive: frozenset[RankProcess] = frozenset()
     incomplete: bool = False
     """A communicator has no data from some rank, whether or not the answer names it."""
     failed: bool = False
     """A rank reports an error of NCCL's."""
-    global_ranks: Mapping[Process, int] = field(default_factory=dict)
+    global_ranks: Mapping[RankProcess, int] = field(default_factory=dict)
     """Known only from a communicator that spans the whole job."""
 
 
-def agreed_ranks(claims: Mapping[Process, set[int]]) -> dict[Process, int]:
+def agreed_ranks(claims: Mapping[RankProcess, set[int]]) -> dict[RankProcess, int]:
     """The rank of each process that has just one. A process may drive several GPUs."""
     return {process: min(ranks) for process, ranks in claims.items() if len(ranks) == 1}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from gpumend.detect.ranks.status import Communicator, Count, Process, Status
+from gpumend.detect.ranks.status import Communicator, Count, RankProcess, Status
 
 MOST_SUSPECTS = 64
 
@@ -29,7 +29,7 @@ class Reason(StrEnum):
 
 
 class Suspect(NamedTuple):
-    process: Process
+    process: RankProcess
     reason: Reason
     rank: int | None = None
     """The global rank, where the answer shows it."""
@@ -44,11 +44,11 @@ def find_suspects(answers: Sequence[Status], *, known_hung: bool = False) -> lis
         return []
     last = answers[-1]
     before = answers[-2] if len(answers) > 1 else last if known_hung else None
-    reason, processes = next(_candidates(before, last), (Reason.BEHIND, frozenset[Process]()))
+    reason, processes = next(_candidates(before, last), (Reason.BEHIND, frozenset[RankProcess]()))
     return [Suspect(process, reason, last.global_ranks.get(process)) for process in sorted(processes)[:MOST_SUSPECTS]]
 
 
-def _candidates(before: Status | None, last: Status) -> Iterator[tuple[Reason, frozenset[Process]]]:
+def _candidates(before: Status | None, last: Status) -> Iterator[tuple[Reason, frozenset[RankProcess]]]:
     if last.unresponsive:
         yield Reason.UNRESPONSIVE, last.unresponsive
     if before is None or last.incomplete:
@@ -65,7 +65,7 @@ def _candidates(before: Status | None, last: Status) -> Iterator[tuple[Reason, f
             yield reason, processes - moving
 
 
-def _union(groups: Iterable[frozenset[Process]]) -> frozenset[Process]:
+def _union(groups: Iterable[frozenset[RankProcess]]) -> frozenset[RankProcess]:
     return frozenset(process for group in groups for process in group)
 
 
@@ -73,7 +73,7 @@ def _mismatches(communicator: Communicator) -> list[tuple[Count, ...]]:
     return [counts for counts in communicator.counts.values() if len(counts) > 1]
 
 
-def _launched(status: Status) -> dict[tuple[str, str, Process], int]:
+def _launched(status: Status) -> dict[tuple[str, str, RankProcess], int]:
     return {
         (name, collective, process): count.launched
         for name, communicator in status.communicators.items()
@@ -83,16 +83,16 @@ def _launched(status: Status) -> dict[tuple[str, str, Process], int]:
     }
 
 
-def _moving(before: Status, last: Status) -> frozenset[Process]:
+def _moving(before: Status, last: Status) -> frozenset[RankProcess]:
     """The processes that launched anything between two answers."""
     earlier = _launched(before)
     return frozenset(key[2] for key, launched in _launched(last).items() if earlier.get(key, launched) != launched)
 
 
-def _out_of_step(communicators: Iterable[Communicator]) -> frozenset[Process]:
+def _out_of_step(communicators: Iterable[Communicator]) -> frozenset[RankProcess]:
     """The processes that are ahead of a majority in one collective, and behind a majority in another."""
-    ahead: set[Process] = set()
-    behind: set[Process] = set()
+    ahead: set[RankProcess] = set()
+    behind: set[RankProcess] = set()
     for counts in (counts for communicator in communicators for counts in _mismatches(communicator)):
         most = max(counts, key=lambda count: count.ranks)
         if 2 * most.ranks > sum(count.ranks for count in counts):
@@ -101,10 +101,10 @@ def _out_of_step(communicators: Iterable[Communicator]) -> frozenset[Process]:
     return frozenset(ahead & behind)
 
 
-def _only_behind(communicators: Iterable[Communicator]) -> frozenset[Process]:
+def _only_behind(communicators: Iterable[Communicator]) -> frozenset[RankProcess]:
     """The processes that are behind somewhere and ahead nowhere. One that is ahead is waiting for another."""
-    behind: Counter[Process] = Counter()
-    ahead: set[Process] = set()
+    behind: Counter[RankProcess] = Counter()
+    ahead: set[RankProcess] = set()
     all_named = True
     for communicator in communicators:
         mismatches = _mismatches(communicator)

@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from gpumend.detect.ranks.status import HOST, Communicator, Count, InvalidStatus, Process, Status, agreed_ranks
+from gpumend.detect.ranks.status import HOST, Communicator, Count, InvalidStatus, RankProcess, Status, agreed_ranks
 
 MOST_LINES = 200_000
 
@@ -56,7 +56,7 @@ class _Group:
     """Ranks that a warning lists together."""
 
     ranks: int
-    named: set[Process] = field(default_factory=set)
+    named: set[RankProcess] = field(default_factory=set)
 
 
 @dataclass
@@ -85,9 +85,9 @@ class _Answer:
         self._headings: Counter[str] = Counter()
         self._names: dict[str, str] = {}
         self._problems: set[str] = set()
-        self._unresponsive: set[Process] = set()
-        self._unreachable: set[Process] = set()
-        self._claims: defaultdict[Process, set[int]] = defaultdict(set)
+        self._unresponsive: set[RankProcess] = set()
+        self._unreachable: set[RankProcess] = set()
+        self._claims: defaultdict[RankProcess, set[int]] = defaultdict(set)
         self._section: _Section | None = None
         self._problem = ""
         self._collective: str | None = None
@@ -101,7 +101,7 @@ class _Answer:
         elif shape == "different":
             self._collective, self._group = found["collective"], None
         elif shape == "process" and self._problem in ("INCOMPLETE", "DEAD"):
-            self._unreachable.add(Process(found["host"], int(found["pid"])))
+            self._unreachable.add(RankProcess(found["host"], int(found["pid"])))
         elif shape == "group":
             self._sizes[found["group"]] = int(found["size"])
             self._problems.update(found["problems"].split(","))
@@ -130,7 +130,7 @@ class _Answer:
             self._group = self._section.states[found["state"]] = _Group(size)
         if not (found["host"] and found["rank"]):
             return
-        process = Process(found["host"], int(found["pid"]))
+        process = RankProcess(found["host"], int(found["pid"]))
         if self._gpus and self._section.size == self._gpus:
             self._claims[process].add(int(found["rank"]))
         if self._problem == "INCOMPLETE":

@@ -168,9 +168,9 @@ class RdmaRule(CheckRule[RdmaReading]):
         if context.starting:
             return None
         # A drop that is too short to be a fault must not make the node fall short of `expect` either.
-        blips = {port.device for port in self._ports if _finding(port, Code.PORT_DOWN).id in outcome.undecided}
-        blips &= {port.device for port in self._ports if port.state == PortState.DOWN}
-        return sum(port.state in _USABLE or port.device in blips for port in self._ports)
+        briefly_down = {port.device for port in self._ports if _finding(port, Code.PORT_DOWN).id in outcome.undecided}
+        briefly_down &= {port.device for port in self._ports if port.state == PortState.DOWN}
+        return sum(port.state in _USABLE or port.device in briefly_down for port in self._ports)
 
     def _learn(self, port: RdmaPort, reading: PortReading | None, context: Context) -> RdmaPort:
         """Marks the port as expected once it has worked. One that never has is taken for uncabled."""

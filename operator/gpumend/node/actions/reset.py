@@ -69,9 +69,9 @@ def _selector(gpu: GpuReading) -> str:
 
 
 class Resetter:
-    def __init__(self, effects: Effects, patience: Timeouts) -> None:
+    def __init__(self, effects: Effects, timeouts: Timeouts) -> None:
         self._effects = effects
-        self._patience = patience
+        self._timeouts = timeouts
         self._journal = effects.state / "restore-persistence"
         self.unsupported: set[str] = set()
         """GPUs for which nvidia-smi has said so."""
@@ -86,11 +86,11 @@ class Resetter:
             library_path=driver.library_path,
         )
 
-    def owed(self) -> list[str]:
+    def pending_restores(self) -> list[str]:
         """GPUs whose persistence mode this agent, or one that died, turned off and has not turned on again."""
         return hostfs.read(self._journal).split()
 
-    def _owe(self, selectors: Sequence[str]) -> None:
+    def _set_pending_restores(self, selectors: Sequence[str]) -> None:
         if not selectors:
             self._journal.unlink(missing_ok=True)
             return
@@ -104,12 +104,12 @@ class Resetter:
         Returns what went wrong, if anything. What is not restored stays owed.
         """
         problem = None
-        for selector in self.owed():
-            ran = await self._smi(driver, self._patience.setting, "-i", selector, "-pm", "1")
+        for selector in self.pending_restores():
+            ran = await self._smi(driver, self._timeouts.setting, "-i", selector, "-pm", "1")
             if ran.code == 0:
-                self._owe([other for other in self.owed() if other != selector])
+                self._set_pending_restores([other for other in self.pending_restores() if other != selector])
                 continue
-            problem = failure(ran, self._patience.setting)
+            problem = failure(ran, self._timeouts.setting)
             if ran.code is None:
                 break
         return problem
@@ -118,15 +118,15 @@ class Resetter:
         if gpu.persistence_mode is not None:
             return gpu.persistence_mode
         query = ("-i", _selector(gpu), "--query-gpu=persistence_mode", "--format=csv,noheader")
-        return (await self._smi(driver, self._patience.setting, *query)).output.strip() == "Enabled"
+        return (await self._smi(driver, self._timeouts.setting, *query)).output.strip() == "Enabled"
 
     async def _release(self, driver: DriverInstall, gpus: Sequence[GpuReading]) -> str | None:
         problem = None
         for gpu in gpus:
             if await self._persistent(driver, gpu):
-                self._owe(sorted({*self.owed(), _selector(gpu)}))
-                ran = await self._smi(driver, self._patience.setting, "-i", _selector(gpu), "-pm", "0")
-                problem = failure(ran, self._patience.setting) or problem
+                self._set_pending_restores(sorted({*self.pending_restores(), _selector(gpu)}))
+                ran = await self._smi(driver, self._timeouts.setting, "-i", _selector(gpu), "-pm", "0")
+                problem = failure(ran, self._timeouts.setting) or problem
                 if ran.code is None:
                     break
         return problem
@@ -134,11 +134,11 @@ class Resetter:
     async def _attempt(self, driver: DriverInstall, gpus: Sequence[GpuReading], *, everything: bool) -> CommandOutput:
         # Only without -i are the NVSwitches reset too.
         which = () if everything else ("-i", ",".join(map(_selector, gpus)))
-        for tries_left in reversed(range(self._patience.tries)):
-            ran = await self._smi(driver, self._patience.reset, "--gpu-reset", *which)
+        for tries_left in reversed(range(self._timeouts.tries)):
+            ran = await self._smi(driver, self._timeouts.reset, "--gpu-reset", *which)
             if not (in_use(ran) and ran.code is not None and tries_left):
                 break
-            await asyncio.sleep(self._patience.between_tries)  # Some monitors open the GPU only now and then.
+            await asyncio.sleep(self._timeouts.between_tries)  # Some monitors open the GPU only now and then.
         return ran
 
     async def reset(
@@ -157,7 +157,7 @@ class Resetter:
             held_by = await holders() if in_use(ran) else ""
         finally:
             not_restored = await self.restore(driver)
-        problem = failure(ran, self._patience.reset)
+        problem = failure(ran, self._timeouts.reset)
         if ran.code == _NOT_SUPPORTED and len(gpus) == 1:
             self.unsupported.add(gpus[0].pci)
         done = f"reset {'every GPU' if everything else ', '.join(gpu.pci for gpu in gpus)}"

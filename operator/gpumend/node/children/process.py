@@ -73,9 +73,9 @@ class Child:
         self._requests.close()
         self._answers.close()
 
-    async def wait(self, patience: float) -> bool:
+    async def wait(self, timeout: float) -> bool:
         """Waits this many seconds for the child to end, and says whether it did."""
-        until, pause = time.monotonic() + patience, 0.002
+        until, pause = time.monotonic() + timeout, 0.002
         while self.alive and time.monotonic() < until:
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.1)

@@ -14,7 +14,7 @@ from gpumend.node.children import library
 from gpumend.node.children.library import Send
 from gpumend.node.cuda import canary_kernel, libcuda
 from gpumend.node.cuda.canary_kernel import THREADS_PER_BLOCK
-from gpumend.node.cuda.libcuda import BROKEN, HARMLESS, NOT_READY, Cuda, CudaError
+from gpumend.node.cuda.libcuda import BROKEN, HARMLESS, NOT_READY, Cuda, CudaCallError
 from gpumend.node.nvml import child
 from gpumend.node.nvml.reader import NvmlGpu
 
@@ -34,7 +34,7 @@ def outcome(verdict: str, message: str, *, harmless: bool = False) -> dict[str, 
     return {"verdict": verdict, "message": message, "harmless": harmless}
 
 
-def judge_error(error: CudaError, *, launched: bool) -> dict[str, Any]:
+def judge_error(error: CudaCallError, *, launched: bool) -> dict[str, Any]:
     """The verdict on a CUDA error.
 
     A check that could not run has found nothing. Once the kernel is under way, an error is the GPU's.
@@ -67,7 +67,7 @@ class Canary:
             seed = _random_seed()
             for mask in (0, 0xFFFFFFFF):  # every bit holds both a 0 and a 1
                 self._compute(MEMORY_SLICE // 4 // THREADS_PER_BLOCK, seed, mask=mask, **_MEMORY)
-        except CudaError as error:
+        except CudaCallError as error:
             return judge_error(error, launched=self._launched)
         except WrongAnswer as error:
             return outcome("Failed", str(error))

@@ -34,7 +34,7 @@ NOT_READY = {
 }
 
 
-class CudaError(Exception):
+class CudaCallError(Exception):
     def __init__(self, call: str, code: int) -> None:
         super().__init__(f"CUDA error {code} in {call}")
         self.code = code
@@ -57,7 +57,7 @@ class Cuda:
 
     def call(self, name: str, *arguments: Any) -> None:
         if code := getattr(self._library, name)(*arguments):
-            raise CudaError(name, code)
+            raise CudaCallError(name, code)
 
     def open(self, pci: str | None) -> None:
         """Makes a context on the GPU at this address or, without one, on the first device that CUDA can see."""

@@ -38,7 +38,7 @@ class Port:
     """A process in its network namespace."""
     address: Address
     listeners: Set[int]
-    patience: float = 1.0
+    timeout_factor: float = 1.0
     """How many times the usual time it may take to answer."""
 
 
@@ -70,7 +70,7 @@ def _find_port(proc: Path, pods: Sequence[PodProcesses], settings: Mapping[int, 
     listening = {inode for port in ports for inode in port.listeners}
     own: set[int] = set()
     stopped: set[int] = set()
-    for process in (process for pod in pods for process in pod.everyone):
+    for process in (process for pod in pods for process in pod.all_processes):
         sockets = listeners.sockets_of(f"{proc}/{process.pid}") & listening
         own |= sockets
         stopped |= sockets if process.state in inspect.STOPPED else set()
@@ -89,7 +89,7 @@ class NcclAsker:
                 began, port = asyncio.get_running_loop().time(), await self._find(uids, gpus)
                 if isinstance(port, str):
                     return NcclReport(problem=port)
-                deadline = self._port_seconds * port.patience + SPARE_SECONDS
+                deadline = self._port_seconds * port.timeout_factor + SPARE_SECONDS
                 timeout.reschedule(began + deadline)
                 return await self._ask(port, deadline)
         except TimeoutError:
@@ -108,13 +108,13 @@ class NcclAsker:
         port = await within(inspect.DEADLINE, lambda: _find_port(self._proc, pods, settings))
         if isinstance(port, str):
             return port
-        return replace(port, patience=timeout_factor(variables.get(port.pid, {}).get(FACTOR_VARIABLE, "")))
+        return replace(port, timeout_factor=timeout_factor(variables.get(port.pid, {}).get(FACTOR_VARIABLE, "")))
 
     async def _ask(self, port: Port, deadline: float) -> NcclReport:
         arguments = (
             f"{self._proc}/{port.pid}/ns/net",
             *port.address,
-            self._port_seconds * port.patience,
+            self._port_seconds * port.timeout_factor,
             *port.listeners,
         )
         async with self._children:

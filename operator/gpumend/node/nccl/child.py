@@ -105,8 +105,8 @@ def _report(namespace: str, port: _Port, seconds: float) -> NcclReport:
 
 def main() -> None:
     send = open_channel()
-    namespace, ip, number, patience, *inodes = sys.argv[1:]
-    seconds = float(patience)
+    namespace, ip, number, timeout, *inodes = sys.argv[1:]
+    seconds = float(timeout)
     signal.alarm(math.ceil(seconds) + SPARE_SECONDS)
     with suppress(ValueError):  # The limit is lower already.
         resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))

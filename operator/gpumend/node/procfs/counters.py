@@ -102,18 +102,18 @@ class ProcessSampler:
     async def sample_pods(self, names: Mapping[str, str], gpus: Sequence[GpuReading]) -> dict[str, PodSample]:
         """Samples the pods whose names are given by UID, and returns them by name. Raises OSError."""
 
-        def look() -> dict[str, list[ProcessSample]]:
+        def scan() -> dict[str, list[ProcessSample]]:
             members = self._members(names)
             return {uid: self._sample_each(pids, gpus) for uid, pids in members.items() if len(pids) <= MOST_PROCESSES}
 
-        pods = await within(DEADLINE, look)
+        pods = await within(DEADLINE, scan)
         launched = await self._with_launches([each for samples in pods.values() for each in samples])
         return {names[uid]: PodSample(uid, tuple(launched[each.pid] for each in found)) for uid, found in pods.items()}
 
     async def sample_trees(self, roots: Collection[int], gpus: Sequence[GpuReading]) -> list[ProcessSample]:
         """Samples these processes and their descendants, but never this process or its children. Raises OSError."""
 
-        def look() -> list[ProcessSample]:
+        def scan() -> list[ProcessSample]:
             children: dict[int, list[int]] = {}
             for pid in all_pids(self._proc) - {os.getpid()}:
                 if fields := stat_fields(self._proc, pid):
@@ -124,4 +124,4 @@ class ProcessSampler:
                 level = {child for pid in level for child in children.get(pid, ())} - found
             return self._sample_each(found, gpus)
 
-        return list((await self._with_launches(await within(DEADLINE, look))).values())
+        return list((await self._with_launches(await within(DEADLINE, scan))).values())

@@ -29,9 +29,9 @@ _RANK = re.compile(r"[0-9]{1,9}")
 
 @dataclass(frozen=True)
 class PodProcesses:
-    everyone: list[Process]
+    all_processes: list[Process]
     on_gpus: list[Process]
-    """The most telling first."""
+    """The most relevant first."""
 
 
 def find_pods(proc: Path, uids: Collection[str], gpus: Sequence[GpuReading]) -> dict[str, PodProcesses]:
@@ -44,10 +44,10 @@ def find_pods(proc: Path, uids: Collection[str], gpus: Sequence[GpuReading]) -> 
             members.setdefault(process.pod_uid, []).append(process)
     contexts = {pid for gpu in gpus for pid in processes.contexts(gpu) or ()}
     found = {}
-    for uid, everyone in members.items():
-        pids = [process.pid for process in everyone]
+    for uid, all_processes in members.items():
+        pids = [process.pid for process in all_processes]
         if not any(_is_closed_to_us(proc, pid) for pid in pids):
-            found[uid] = PodProcesses(everyone, _ranks(processes.scan(proc, contexts, among=pids), contexts))
+            found[uid] = PodProcesses(all_processes, _ranks(processes.scan(proc, contexts, among=pids), contexts))
     return found
 
 
@@ -92,13 +92,13 @@ def _rank(variables: Mapping[str, str]) -> int | None:
 async def inspect_pods(proc: Path, uids: Collection[str], gpus: Sequence[GpuReading]) -> dict[str, list[ProcessInfo]]:
     """Each pod's processes that have a GPU open. Raises TimeoutError or OSError."""
 
-    def look() -> dict[str, dict[int, ProcessInfo]]:
+    def scan() -> dict[str, dict[int, ProcessInfo]]:
         return {
             uid: {process.pid: _describe(proc, process, gpus) for process in pod.on_gpus[:MOST_PROCESSES]}
             for uid, pod in find_pods(proc, uids, gpus).items()
         }
 
-    pods = await within(DEADLINE, look)
+    pods = await within(DEADLINE, scan)
     variables = await read_variables(proc, [pid for pod in pods.values() for pid in pod], ["RANK"])
     return {
         uid: [info.replace(rank=_rank(variables.get(pid, {}))) for pid, info in pod.items()]

@@ -55,7 +55,7 @@ class Process:
     """It has /dev/nvidia-uvm open, which CUDA needs and NVML does not."""
 
     @property
-    def ours(self) -> bool:
+    def is_gpumend(self) -> bool:
         """Whether it is the agent, or one of its children: for NVML, the canary or the load test."""
         return os.getpid() in (self.pid, self.parent)
 

@@ -6,7 +6,7 @@ from gpumend.api.vocabulary import Kind, Remedy, Severity
 from gpumend.detect import catalog
 from gpumend.observe.text import counted
 from gpumend.sandbox.breaks.choices import CuredBy, What
-from gpumend.sandbox.breaks.target import Rank, Refused, Target
+from gpumend.sandbox.breaks.target import BreakRefused, SimulatedRank, Target
 from gpumend.sandbox.gpus import THROTTLED_MHZ, Cure, Symptom, Throttle
 from gpumend.sandbox.incidents import OLD_PTX
 from gpumend.sandbox.load import LoadTrouble
@@ -33,7 +33,7 @@ def _xid(target: Target) -> str:
     code, gpu = int(target.request.detail or GSP_TIMEOUT_XID), target.gpu()
     entry, logged = catalog.XIDS.get(code, catalog.UNKNOWN_XID), f"GPU {gpu.pci} logged Xid {code}."
     if entry.kind is Kind.LOST and target.request.cured_by is CuredBy.RESET:
-        raise Refused("no reset reaches a GPU that has fallen off the bus.")
+        raise BreakRefused("no reset reaches a GPU that has fallen off the bus.")
     if entry.severity is Severity.INFO and not target.request.cured_by:
         target.machine.log_xid(target.gpu_index(), code)
         return f"{logged} It still works."
@@ -71,7 +71,7 @@ def _stuck(target: Target) -> str:
 def _lag(target: Target) -> str:
     pod = target.pod()
     if len(pod.gpus) < 2:
-        raise Refused(f"pod {pod.path} has one GPU, and so none to lag behind.")
+        raise BreakRefused(f"pod {pod.path} has one GPU, and so none to lag behind.")
     target.machine.break_gpu(target.gpu_index(), Symptom.LAG, Cure.EVICTION)
     return f"GPU {target.gpu().pci} keeps falling to 0% until pod {pod.path} ends."
 
@@ -81,10 +81,10 @@ def _canary(target: Target) -> str:
     return f"the canary cannot run on GPU {target.gpu().pci}. That shows in the checks after a repair."
 
 
-def _spoil_load(target: Target, trouble: LoadTrouble, words: str) -> str:
+def _spoil_load(target: Target, trouble: LoadTrouble, description: str) -> str:
     target.machine.spoil_load(target.gpu_index(), trouble)
     test = f"gpumend maintain {target.node} --step Test"
-    return f"GPU {target.gpu().pci} {words} under load, until --mend. Only a load test shows it: {test}"
+    return f"GPU {target.gpu().pci} {description} under load, until --mend. Only a load test shows it: {test}"
 
 
 def _miscalculate(target: Target) -> str:
@@ -122,38 +122,38 @@ def _nic_firmware(target: Target) -> str:
     return f"the firmware of {target.machine.ports[index].name} is dead. {_CURE_SENTENCES[Cure.REBOOT]}"
 
 
-def _ranks_of_job(target: Target, at_least: int = 2) -> list[Rank]:
+def _ranks_of_job(target: Target, at_least: int = 2) -> list[SimulatedRank]:
     """The ranks of the job on this node, each with its number and the size of its world."""
     ranks = target.ranks_of_job()
     if len(ranks) < at_least:
         what = "job" if at_least < 2 else "job of several ranks"
-        raise Refused(f"no {what} runs on it. To find one: kubectl get pods -A -o wide")
+        raise BreakRefused(f"no {what} runs on it. To find one: kubectl get pods -A -o wide")
     _number(ranks)
     return ranks
 
 
-def _number(ranks: list[Rank]) -> None:
+def _number(ranks: list[SimulatedRank]) -> None:
     for number, rank in enumerate(ranks):
         rank.machine.number_rank(rank.gpu, number, len(ranks))
 
 
-def _make_wait(ranks: list[Rank]) -> str:
+def _make_wait(ranks: list[SimulatedRank]) -> str:
     """Has these ranks spin, as they do in a collective, and says so."""
     for rank in ranks:
         rank.machine.wait_in_collective(rank.gpu)
     return f"{counted(len(ranks), 'other GPU')} of job/{ranks[0].job.workload.name} wait for it."
 
 
-def _hold_up_job(target: Target, how: How, words: str) -> str:
+def _hold_up_job(target: Target, how: How, description: str) -> str:
     """Has one rank of this node do something else, while the rest of its job waits."""
     ranks = _ranks_of_job(target)
     here = [rank for rank in ranks if rank.machine is target.machine]
-    odd = next((rank for rank in here if rank.gpu == target.gpu_index()), here[0])
-    others = [rank for rank in ranks if rank is not odd]
+    culprit = next((rank for rank in here if rank.gpu == target.gpu_index()), here[0])
+    others = [rank for rank in ranks if rank is not culprit]
     if how == "saving":
-        _number([odd, *others])
-    target.machine.idle_rank(odd.gpu, how)
-    return f"{words} {_make_wait(others)}"
+        _number([culprit, *others])
+    target.machine.idle_rank(culprit.gpu, how)
+    return f"{description} {_make_wait(others)}"
 
 
 def _hung_job(target: Target) -> str:

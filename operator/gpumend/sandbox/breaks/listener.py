@@ -12,8 +12,8 @@ from gpumend.sandbox import notices
 from gpumend.sandbox.breaks.choices import What
 from gpumend.sandbox.breaks.effects import EFFECTS
 from gpumend.sandbox.breaks.mending import mend
-from gpumend.sandbox.breaks.request import ANSWER_KEY, REQUEST_KEY, REQUESTS, Answer, NodeAnswer, Request
-from gpumend.sandbox.breaks.target import Refused, Target
+from gpumend.sandbox.breaks.request import ANSWER_KEY, REQUEST_KEY, REQUESTS, Answer, BreakRequest, NodeAnswer
+from gpumend.sandbox.breaks.target import BreakRefused, Target
 from gpumend.sandbox.cluster import Sandbox
 
 log = logging.getLogger(__name__)
@@ -25,31 +25,31 @@ async def _mend(target: Target) -> str:
         await notices.give(api, target.node, given=False)
         parts.append("what the cloud gave notice of")
     if not parts:
-        raise Refused(f"nothing{' of that kind' if target.request.what else ''} is broken.")
+        raise BreakRefused(f"nothing{' of that kind' if target.request.what else ''} is broken.")
     return f"mended {some(parts)}."
 
 
 async def _carry_out(target: Target) -> str:
     what = target.request.what
     if target.node not in target.sandbox.nodes:
-        raise Refused("this sandbox does not simulate it.")
+        raise BreakRefused("this sandbox does not simulate it.")
     if what is None or target.request.mend:
         return await _mend(target)
     if what is What.NOTICE:
         await notices.give(target.sandbox.api, target.node)
         return f"the Node has the condition {notices.CONDITION}, until --mend."
     if target.machine.reboot_begun():
-        raise Refused("it is rebooting. Try again in a moment.")
+        raise BreakRefused("it is rebooting. Try again in a moment.")
     return EFFECTS[what](target)
 
 
-async def answer(sandbox: Sandbox, request: Request) -> Answer:
+async def answer(sandbox: Sandbox, request: BreakRequest) -> Answer:
     """Carries out a request on each of its nodes."""
     answers = []
     for node in request.nodes:
         try:
             answers.append(NodeAnswer(node=node, done=True, message=await _carry_out(Target(sandbox, node, request))))
-        except (Refused, ApiError) as refusal:
+        except (BreakRefused, ApiError) as refusal:
             answers.append(NodeAnswer(node=node, done=False, message=str(refusal)))
     return Answer(nodes=answers)
 
@@ -58,7 +58,7 @@ async def _serve(sandbox: Sandbox, name: str) -> None:
     # The watch may be behind, and a request that its sender has given up on must not be carried out.
     data = (await sandbox.api.get(REQUESTS, name) or {}).get("data") or {}
     if _is_open(data):
-        reply = await answer(sandbox, Request.model_validate_json(data[REQUEST_KEY]))
+        reply = await answer(sandbox, BreakRequest.model_validate_json(data[REQUEST_KEY]))
         await sandbox.api.patch(REQUESTS, name, {"data": {ANSWER_KEY: reply.model_dump_json(by_alias=True)}})
 
 

@@ -34,7 +34,7 @@ def _canaries(target: Target) -> Iterator[str]:
             yield f"the canary on GPU {gpu.pci}"
 
 
-def _weak_cards(target: Target) -> Iterator[str]:
+def _load_troubles(target: Target) -> Iterator[str]:
     for gpu in target.gpus_to_mend():
         if target.machine.fails_under_load(gpu):
             target.machine.spoil_load(target.machine.gpus.index(gpu), None)
@@ -61,7 +61,7 @@ _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
     _job: (What.HUNG_JOB, What.LOST_RANK, What.BUSY_RANK, What.DEADLOCK, What.IDLE_JOB),
     _cards: (What.XID, What.HANG, What.FAILING_RESET, What.STUCK, What.LAG, What.LOST_RANK),
     _canaries: (What.CANARY,),
-    _weak_cards: (What.MISCALCULATE, What.SLOW),
+    _load_troubles: (What.MISCALCULATE, What.SLOW),
     _throttles: (What.HEAT, What.POWER_BRAKE),
     _ports: (What.PORT_DOWN, What.PORT_FLAP, What.NIC_FIRMWARE),
 }
@@ -70,4 +70,4 @@ _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
 def mend(target: Target) -> list[str]:
     """Mends the kind of part that the request names, or every kind. Returns the parts that were broken."""
     what = target.request.what
-    return [part for mender, kinds in _MENDS.items() if what in (None, *kinds) for part in mender(target)]
+    return [part for mend_part, kinds in _MENDS.items() if what in (None, *kinds) for part in mend_part(target)]

@@ -20,7 +20,7 @@ _ON_THE_NODE = (What.NOTICE, What.HUNG_JOB)
 _CURABLE = (What.XID, What.HANG, What.FAILING_RESET, What.LOST_RANK)
 
 
-class Request(Model):
+class BreakRequest(Model):
     nodes: list[str]
     what: What | None = None
     """Only a mend may leave it out, and then mends everything."""

@@ -4,7 +4,7 @@ import asyncio
 
 from gpumend.kube.client import Api
 from gpumend.kube.resources import NAMESPACES, NODES
-from gpumend.sandbox.breaks.request import ANSWER_KEY, NAMESPACE, REQUEST_KEY, REQUESTS, Answer, Request
+from gpumend.sandbox.breaks.request import ANSWER_KEY, NAMESPACE, REQUEST_KEY, REQUESTS, Answer, BreakRequest
 
 SIMULATED_KUBELET = "simulated"
 """The version that the sandbox's kubelet reports."""
@@ -26,7 +26,7 @@ async def _require_simulated(api: Api, name: str) -> None:
         )
 
 
-async def send(api: Api, request: Request, seconds: float) -> Answer:
+async def send(api: Api, request: BreakRequest, seconds: float) -> Answer:
     """Hands the request to the sandbox, and waits this long for its answer."""
     for node in request.nodes:
         await _require_simulated(api, node)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from gpumend.api.vocabulary import short_pci
 from gpumend.plan.job.grouping import JobRef, Lineage, possible_jobs
-from gpumend.sandbox.breaks.request import Request
+from gpumend.sandbox.breaks.request import BreakRequest
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.gpus import SimulatedGpu
 from gpumend.sandbox.hardware import Machine, Tenant
@@ -12,12 +12,12 @@ from gpumend.sandbox.kubelet import Kubelet
 from gpumend.sandbox.network import SimulatedPort
 
 
-class Refused(Exception):
+class BreakRefused(Exception):
     """The request does not fit this node. Nothing has been changed."""
 
 
 @dataclass(frozen=True)
-class Rank:
+class SimulatedRank:
     """One GPU of one of a job's pods."""
 
     job: JobRef
@@ -25,11 +25,15 @@ class Rank:
     gpu: int
 
 
-def _ranks_on(kubelet: Kubelet) -> list[Rank]:
+def _ranks_on(kubelet: Kubelet) -> list[SimulatedRank]:
     machine, ranks = kubelet.machine, []
     for uid, tenant in machine.tenants.items():
         if uid in kubelet.pods and (jobs := possible_jobs(Lineage.of(kubelet.pods[uid]))):
-            ranks += [Rank(jobs[0], machine, index) for index, gpu in enumerate(machine.gpus) if gpu.pci in tenant.gpus]
+            ranks += [
+                SimulatedRank(jobs[0], machine, index)
+                for index, gpu in enumerate(machine.gpus)
+                if gpu.pci in tenant.gpus
+            ]
     return ranks
 
 
@@ -44,7 +48,7 @@ def _is_named(gpu: SimulatedGpu, name: str) -> bool:
 class Target:
     sandbox: Sandbox
     node: str
-    request: Request
+    request: BreakRequest
 
     @property
     def machine(self) -> Machine:
@@ -54,13 +58,15 @@ class Target:
         """The GPU that was asked for; or else the first with a pod; or else the first."""
         gpus, asked = self.machine.gpus, self.request.gpu
         if not gpus:
-            raise Refused("it has no GPU.")
+            raise BreakRefused("it has no GPU.")
         if asked is None:
             return next((index for index, gpu in enumerate(gpus) if self.pod_on(gpu)), 0)
         for index, gpu in enumerate(gpus):
             if asked == str(index) or _is_named(gpu, asked):
                 return index
-        raise Refused(f"it has no GPU {asked}. Its GPUs are 0 to {len(gpus) - 1}: {', '.join(g.pci for g in gpus)}.")
+        raise BreakRefused(
+            f"it has no GPU {asked}. Its GPUs are 0 to {len(gpus) - 1}: {', '.join(g.pci for g in gpus)}."
+        )
 
     def gpu(self) -> SimulatedGpu:
         return self.machine.gpus[self.gpu_index()]
@@ -71,11 +77,11 @@ class Target:
     def port_index(self) -> int:
         ports, asked = self.machine.ports, self.request.port or "0"
         if not ports:
-            raise Refused("it has no InfiniBand port. The GPU nodes of `gpumend sandbox --nodes 16` do.")
+            raise BreakRefused("it has no InfiniBand port. The GPU nodes of `gpumend sandbox --nodes 16` do.")
         for index, port in enumerate(ports):
             if asked in (str(index), port.name):
                 return index
-        raise Refused(f"it has no port {asked}. Its ports are {', '.join(port.name for port in ports)}.")
+        raise BreakRefused(f"it has no port {asked}. Its ports are {', '.join(port.name for port in ports)}.")
 
     def ports_to_mend(self) -> list[SimulatedPort]:
         return self.machine.ports if self.request.port is None else [self.machine.ports[self.port_index()]]
@@ -88,9 +94,9 @@ class Target:
         if pod := self.pod_on(self.gpu()):
             return pod
         where = "its GPUs" if self.request.gpu is None else f"GPU {self.gpu().pci}"
-        raise Refused(f"no pod runs on {where}. To find one: kubectl get pods -A -o wide")
+        raise BreakRefused(f"no pod runs on {where}. To find one: kubectl get pods -A -o wide")
 
-    def ranks_of_job(self) -> list[Rank]:
+    def ranks_of_job(self) -> list[SimulatedRank]:
         """The ranks, on any node, of the job that runs here. Empty if none does."""
         here = _ranks_on(self.sandbox.nodes[self.node])
         if self.request.gpu is not None:

@@ -35,7 +35,7 @@ class Story:
     subject: str
     """Its node or its job."""
     text: str
-    also_told: tuple[str, ...] = ()
+    other_subjects: tuple[str, ...] = ()
     """Other nodes whose Events belong to it."""
 
 
@@ -61,7 +61,7 @@ class Result:
     """A sentence to print under the row."""
 
 
-class Group(Protocol):
+class IncidentGroup(Protocol):
     """Incidents that belong together. All groups are set up at once, and then played at once."""
 
     name: ClassVar[str]
@@ -70,7 +70,7 @@ class Group(Protocol):
     @property
     def stories(self) -> Sequence[Story]: ...
 
-    def only(self, names: Collection[str]) -> "Group":
+    def only(self, names: Collection[str]) -> "IncidentGroup":
         """A group that plays those of its stories that have one of these names."""
 
     async def set_up(self, sandbox: Sandbox) -> None:

@@ -23,7 +23,7 @@ async def _is_over(sandbox: Sandbox, incident: Incident, earlier: int) -> bool:
 async def play(sandbox: Sandbox, incident: Incident) -> None:
     """Breaks the GPU once for each repair that must follow, and waits for each."""
     for earlier in range(max(1, len(incident.repairs))):
-        incident.strike(sandbox.nodes[incident.node].machine)
+        incident.inject(sandbox.nodes[incident.node].machine)
         await poll(partial(_is_over, sandbox, incident, earlier))
 
 

@@ -22,7 +22,7 @@ POOL = {"pool": "training"}
 
 
 @dataclass(frozen=True)
-class Hang:
+class JobHang:
     name: str
     job: str
     story: str
@@ -34,11 +34,11 @@ class Hang:
 
 
 HANGS = (
-    Hang(
+    JobHang(
         "busy-rank", "save", "15 ranks wait while rank 0 saves a checkpoint", NODES[0], IncidentReason.WORKING, "saving"
     ),
-    Hang("hung-job", "train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
-    Hang(
+    JobHang("hung-job", "train", "15 of a Job's 16 ranks wait for one that sleeps", NODES[11], IncidentReason.HUNG),
+    JobHang(
         "deadlock",
         "lock",
         "One rank is in a barrier that the other 15 skip",
@@ -47,7 +47,7 @@ HANGS = (
         "barrier",
         proven=True,
     ),
-    Hang(
+    JobHang(
         "lost-rank",
         "tune",
         "15 ranks wait for one whose GPU fell off the bus",
@@ -70,7 +70,7 @@ async def _pod_uids(sandbox: Sandbox, job: str) -> set[str]:
     return {pod["metadata"]["uid"] for pod in pods if "deletionTimestamp" not in pod["metadata"]}
 
 
-async def _start(sandbox: Sandbox, hang: Hang) -> None:
+async def _start(sandbox: Sandbox, hang: JobHang) -> None:
     manifest = training_job(hang.job, len(NODES), POOL)
     await sandbox.api.create(JOBS.within(TEAM), manifest)
 
@@ -82,10 +82,12 @@ async def _start(sandbox: Sandbox, hang: Hang) -> None:
         return True
 
     await poll(running)
-    await asyncio.sleep((WORKED_SAMPLES + 2) * sandbox.pace.probe)  # Only a job that has worked can be proven hung.
+    await asyncio.sleep(
+        (WORKED_SAMPLES + 2) * sandbox.intervals.probe
+    )  # Only a job that has worked can be proven hung.
 
 
-def _strike(sandbox: Sandbox, hang: Hang) -> None:
+def _inject(sandbox: Sandbox, hang: JobHang) -> None:
     for rank, node in enumerate(NODES):
         machine = sandbox.nodes[node].machine
         machine.number_rank(0, rank, len(NODES))
@@ -103,7 +105,7 @@ def _resume(sandbox: Sandbox) -> None:
         machine.treat(Cure.EVICTION)
 
 
-async def _result(sandbox: Sandbox, hang: Hang, old_pods: set[str]) -> Result:
+async def _result(sandbox: Sandbox, hang: JobHang, old_pods: set[str]) -> Result:
     incidents = await _incidents(sandbox, hang.job)
     if not incidents:
         return Result(Row(hang.job, "none", "none", "0", "", ""), ["there is no incident"])
@@ -135,12 +137,12 @@ class HungJobs:
 
     name: ClassVar[str] = "job"
     title: ClassVar[str] = "Jobs that hang"
-    hangs: Sequence[Hang] = HANGS
+    hangs: Sequence[JobHang] = HANGS
     _results: dict[str, Result] = field(default_factory=dict)
 
     @property
     def stories(self) -> Sequence[Story]:
-        return [Story(hang.name, hang.job, hang.story, also_told=(hang.culprit,)) for hang in self.hangs]
+        return [Story(hang.name, hang.job, hang.story, other_subjects=(hang.culprit,)) for hang in self.hangs]
 
     def only(self, names: Collection[str]) -> "HungJobs":
         return HungJobs([hang for hang in self.hangs if hang.name in names])
@@ -152,7 +154,7 @@ class HungJobs:
         await asyncio.gather(*(sandbox.add_node(node, Machine(1), POOL) for node in NODES))
         await _start(sandbox, self.hangs[0])
 
-    async def _play(self, sandbox: Sandbox, hang: Hang) -> None:
+    async def _play(self, sandbox: Sandbox, hang: JobHang) -> None:
         async def over() -> bool:
             statuses = (each.status for each in await _incidents(sandbox, hang.job))
             repairs = await records_of(sandbox, hang.culprit)
@@ -162,7 +164,7 @@ class HungJobs:
             return any(each.status.verdict for each in await _incidents(sandbox, hang.job))
 
         old_pods = await _pod_uids(sandbox, hang.job)
-        _strike(sandbox, hang)
+        _inject(sandbox, hang)
         try:
             if hang.reason is IncidentReason.WORKING:
                 await poll(told)  # It has outlasted stuckAfter.

@@ -40,7 +40,7 @@ ROLLED = (IDLE, *TRAINING, SERVING)
 STORIES = (
     Story("bad-new-node", BAD, "A new node has a card that miscalculates under load"),
     Story("new-node", GOOD, "A new node passes its burn-in, and takes work"),
-    Story("rolling-reboot", ROLL, "Four nodes reboot around a job, and a real fault goes first", also_told=ROLLED),
+    Story("rolling-reboot", ROLL, "Four nodes reboot around a job, and a real fault goes first", other_subjects=ROLLED),
 )
 
 _POLICY: Json = {
@@ -194,13 +194,13 @@ async def _result_of_rolling(sandbox: Sandbox) -> Result:
 
 
 @dataclass(frozen=True)
-class PlannedWork:
+class PlannedIncidents:
     name: ClassVar[str] = "planned"
     title: ClassVar[str] = "Planned work"
     stories: Sequence[Story] = STORIES
 
-    def only(self, names: Collection[str]) -> "PlannedWork":
-        return PlannedWork([story for story in self.stories if story.name in names])
+    def only(self, names: Collection[str]) -> "PlannedIncidents":
+        return PlannedIncidents([story for story in self.stories if story.name in names])
 
     @property
     def _subjects(self) -> list[str]:

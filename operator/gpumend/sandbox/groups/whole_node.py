@@ -35,7 +35,7 @@ STORIES = (
     Story("port-flap", FLAPPING, "An InfiniBand port flaps for a while"),
     Story("heat", THROTTLED, "An H100 overheats, and runs at 345 MHz"),
     Story("notice", MAINTAINED, "The cloud gives notice of maintenance"),
-    Story("switch", SWITCH, "A switch fails under eight nodes, and recovers", also_told=RACK[:1]),
+    Story("switch", SWITCH, "A switch fails under eight nodes, and recovers", other_subjects=RACK[:1]),
 )
 _CODES = {FLAPPING: Code.PORT_FLAPPING, THROTTLED: Code.THERMAL_SLOWDOWN, MAINTAINED: "maintenance"}
 

@@ -4,9 +4,9 @@ import time
 from ctypes import c_uint32
 from random import Random
 
-from gpumend.node.cuda.load.gpu import Gpu
+from gpumend.node.cuda.load.gpu import GpuUnderTest
 from gpumend.node.cuda.load.kernels import Kernel
-from gpumend.node.cuda.load.tally import Tally
+from gpumend.node.cuda.load.mismatches import MismatchCounter
 
 LAUNCH_SECONDS = 0.25
 """Several times what the host needs to make the next inputs, and far below a display's watchdog."""
@@ -17,11 +17,11 @@ _MOST_ROUNDS = 2**31 - 1
 
 
 class Arithmetic:
-    def __init__(self, gpu: Gpu, kernel: Kernel, tally: Tally, random: Random) -> None:
+    def __init__(self, gpu: GpuUnderTest, kernel: Kernel, counter: MismatchCounter, random: Random) -> None:
         self.kernel = kernel
         self.sms: set[int] = set()
         """Those that ran it."""
-        self._gpu, self._tally, self._random = gpu, tally, random
+        self._gpu, self._counter, self._random = gpu, counter, random
         self._program = gpu.compile(kernel.ptx)
         self._data = kernel.random_data(random)
         self._rounds_per_second = 0.0
@@ -44,5 +44,5 @@ class Arithmetic:
         self._data = self.kernel.random_data(self._random)  # while the GPU works
         report = self._gpu.finish()
         self.sms |= report.sms
-        self._tally.add(self.kernel.format.name, report.wrong, report.expected, report.found, sm=report.where)
+        self._counter.add(self.kernel.format.name, report.wrong, report.expected, report.found, sm=report.where)
         return timing.seconds

@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from gpumend.node.cuda.load.formats import Format
+from gpumend.node.cuda.load.formats import NumberFormat
 
 LINKS = 32
 
@@ -20,13 +20,13 @@ def fma(x: float, factor: float, term: float, precision: int) -> float:
     return math.ldexp(kept, exponent + excess)
 
 
-def _random_number(format: Format, exponent: int, random: Random) -> float:
+def _random_number(format: NumberFormat, exponent: int, random: Random) -> float:
     """A number of either sign with a full mantissa, from 2 ** exponent to twice that."""
     fraction = format.precision - 1
     return random.choice((-1, 1)) * math.ldexp(1 << fraction | random.getrandbits(fraction), exponent - fraction)
 
 
-def random_case(format: Format, random: Random) -> bytes:
+def random_case(format: NumberFormat, random: Random) -> bytes:
     """Five words: the start, the factor, the term, the chain's end, and the sum of the bits of all its links."""
     exponent = random.choice(format.exponents)
     start = _random_number(format, exponent, random)

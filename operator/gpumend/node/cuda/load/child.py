@@ -18,8 +18,8 @@ import pynvml as nv
 from gpumend.api.vocabulary import format_duration
 from gpumend.node.children import library
 from gpumend.node.cuda import libcuda
-from gpumend.node.cuda.libcuda import BROKEN, CANNOT_COMPILE, HARMLESS, NOT_READY, Cuda, CudaError
-from gpumend.node.cuda.load.gpu import PATIENCE, Gpu, Hung
+from gpumend.node.cuda.libcuda import BROKEN, CANNOT_COMPILE, HARMLESS, NOT_READY, Cuda, CudaCallError
+from gpumend.node.cuda.load.gpu import KERNEL_TIMEOUT, GpuUnderTest, Hung
 from gpumend.node.cuda.load.memory import TooLittleMemory
 from gpumend.node.cuda.load.schedule import Schedule
 from gpumend.node.cuda.load.watch import InUse, Watch, others
@@ -54,7 +54,7 @@ def _broke(reason: str) -> Outcome:
     return {"end": "Broke", "message": reason}
 
 
-def judge_error(error: CudaError, *, began: bool) -> Outcome:
+def judge_error(error: CudaCallError, *, began: bool) -> Outcome:
     """Only an error under load is held against the GPU."""
     if error.code in CANNOT_COMPILE:
         return _unsupported(f"{CANNOT_COMPILE[error.code]} ({error})")
@@ -73,7 +73,7 @@ def load(cuda: Cuda, pci: str, seconds: float, read: Callable[[], Row]) -> Outco
     try:
         cuda.open(pci)
         watch.start()
-        gpu = Gpu(cuda, watch.raise_if_in_use)
+        gpu = GpuUnderTest(cuda, watch.raise_if_in_use)
         prepared = Schedule(gpu)
         watch.raise_if_in_use()
         schedule, began = prepared, time.monotonic()
@@ -81,10 +81,10 @@ def load(cuda: Cuda, pci: str, seconds: float, read: Callable[[], Row]) -> Outco
         outcome: Outcome = {"end": "Completed"}
         if schedule.sms < gpu.sms:
             outcome = _not_run(f"only {schedule.sms} of its {gpu.sms} SMs were free")
-    except CudaError as error:
+    except CudaCallError as error:
         outcome = judge_error(error, began=schedule is not None)
     except Hung:
-        outcome = _broke(f"a test kernel did not end within {format_duration(PATIENCE)}")
+        outcome = _broke(f"a test kernel did not end within {format_duration(KERNEL_TIMEOUT)}")
     except InUse:
         outcome = _not_run(_IN_USE)
     except TooLittleMemory:

@@ -33,7 +33,7 @@ _E4M3 = {0.0: 0} | {
 
 
 @dataclass(frozen=True)
-class Format:
+class NumberFormat:
     name: str
     ptx: str
     size: int
@@ -54,13 +54,13 @@ class Format:
         return 8 if self.sum_ptx == "f64" else 4
 
 
-FP32 = Format("FP32", "f32", 4, 24, range(-40, 41), _float32)
-FP64 = Format("FP64", "f64", 8, 53, range(-400, 401), _packer("d"), "f64", 53, _packer("d"))
-TF32 = Format("TF32", "tf32", 4, 11, range(-40, 41), _float32)
-FP16 = Format("FP16", "f16", 2, 11, range(-14, 5), _packer("e"))
-BF16 = Format("BF16", "bf16", 2, 8, range(-40, 41), _bfloat16)
-INT8 = Format("INT8", "s8", 1, 7, range(1), _packer("b"), "s32", 31, _packer("i"))
+FP32 = NumberFormat("FP32", "f32", 4, 24, range(-40, 41), _float32)
+FP64 = NumberFormat("FP64", "f64", 8, 53, range(-400, 401), _packer("d"), "f64", 53, _packer("d"))
+TF32 = NumberFormat("TF32", "tf32", 4, 11, range(-40, 41), _float32)
+FP16 = NumberFormat("FP16", "f16", 2, 11, range(-14, 5), _packer("e"))
+BF16 = NumberFormat("BF16", "bf16", 2, 8, range(-40, 41), _bfloat16)
+INT8 = NumberFormat("INT8", "s8", 1, 7, range(1), _packer("b"), "s32", 31, _packer("i"))
 # Ada and Hopper keep only about 14 bits of a sum of FP8 products, although they return it as FP32.
-FP8 = Format("FP8", "e4m3", 1, 4, range(-6, 5), _e4m3, sum_precision=13)
+FP8 = NumberFormat("FP8", "e4m3", 1, 4, range(-6, 5), _e4m3, sum_precision=13)
 
 FORMATS = (FP32, FP64, TF32, FP16, BF16, INT8, FP8)

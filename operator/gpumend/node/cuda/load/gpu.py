@@ -9,10 +9,10 @@ from ctypes import byref, c_float, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 
 from gpumend.node.cuda import libcuda
-from gpumend.node.cuda.libcuda import Cuda, CudaError
+from gpumend.node.cuda.libcuda import Cuda, CudaCallError
 from gpumend.node.cuda.load.kernels import ENTRY, THREADS
 
-PATIENCE = 20.0
+KERNEL_TIMEOUT = 20.0
 """Seconds for queued work, which takes well under one."""
 _POLL_EVERY = 0.001
 _STILL_WORKING = 600  # CUDA_ERROR_NOT_READY
@@ -32,7 +32,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Report:
+class KernelReport:
     """What the kernels found since the last report."""
 
     wrong: int
@@ -49,7 +49,7 @@ class Timing:
     """By the GPU's clock. It is known after `finish`."""
 
 
-class Gpu:
+class GpuUnderTest:
     def __init__(self, cuda: Cuda, before_waiting: Callable[[], None]) -> None:
         """`before_waiting` may raise, to end the test."""
         self._cuda = cuda
@@ -105,7 +105,7 @@ class Gpu:
         yield timing
         self._timings.append((timing, start, self._mark()))
 
-    def finish(self) -> Report:
+    def finish(self) -> KernelReport:
         """Waits for the queued work. Raises Hung."""
         self.copy(self._host_report, self._report, _REPORT.size)
         self._clear_report()
@@ -118,7 +118,7 @@ class Gpu:
                 self._cuda.call("cuEventDestroy_v2", event)
         self._timings = []
         wrong, expected, found, where, ran = _REPORT.unpack(ctypes.string_at(self._host_report, _REPORT.size))
-        return Report(wrong, expected, found, where, frozenset(sm for sm, mark in enumerate(ran) if mark))
+        return KernelReport(wrong, expected, found, where, frozenset(sm for sm, mark in enumerate(ran) if mark))
 
     def _clear_report(self) -> None:
         self._cuda.call("cuMemsetD8Async", c_uint64(self._report), 0, c_size_t(_REPORT.size), None)
@@ -130,14 +130,14 @@ class Gpu:
         return event
 
     def _wait(self) -> None:
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + KERNEL_TIMEOUT
         while True:
             self._before_waiting()
             # The clock is read first, so that a pause of this process cannot pass for a hang of the GPU.
             late = time.monotonic() > deadline
             try:
                 return self._cuda.call("cuStreamQuery", None)
-            except CudaError as error:
+            except CudaCallError as error:
                 if error.code != _STILL_WORKING:
                     raise
             if late:

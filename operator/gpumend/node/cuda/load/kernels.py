@@ -12,7 +12,7 @@ from random import Random
 from string import Template
 
 from gpumend.node.cuda.load import chains, matrices
-from gpumend.node.cuda.load.formats import BF16, FP8, FP16, FP32, FP64, INT8, TF32, Format
+from gpumend.node.cuda.load.formats import BF16, FP8, FP16, FP32, FP64, INT8, TF32, NumberFormat
 from gpumend.node.cuda.load.matrices import Shape
 
 ENTRY = "test"
@@ -27,7 +27,7 @@ _CHAIN_CASES = 256
 class Kernel:
     """A kernel that computes in one number format, round after round, and compares each result with the answer."""
 
-    format: Format
+    format: NumberFormat
     instruction: str
     ptx: str
     random_data: Callable[[Random], bytes]
@@ -96,7 +96,7 @@ def _compare(words: Iterable[int], type: str) -> list[str]:
     ]
 
 
-def _fma(format: Format) -> Kernel:
+def _fma(format: NumberFormat) -> Kernel:
     bits = 8 * format.size
     link = [f"fma.rn.{format.ptx} %d0, %d0, %factor, %term;", f"add.u{bits} %d1, %d1, %d0;"]
     ptx = _write(
@@ -136,7 +136,7 @@ _WMMA = {
 }
 
 
-def _wmma(format: Format, way: _Wmma) -> Kernel:
+def _wmma(format: NumberFormat, way: _Wmma) -> Kernel:
     """wmma compiles to the instructions of mma.sync, and hides how each generation spreads a tile over a warp."""
     shape = Shape(format, m=way.side, n=2 * way.side, k=way.k, panel=way.side, a_tiles=16, b_tiles=4)
     size, sums, results = f"m{way.side}n{way.side}k{way.k}", format.sum_ptx, way.side**2 // 32
@@ -216,7 +216,7 @@ def _warp_product(
     return Kernel(shape.format, instruction.partition(".")[0], ptx, random_data, shape.operations * THREADS // 32)
 
 
-def _wgmma(format: Format) -> Kernel:
+def _wgmma(format: NumberFormat) -> Kernel:
     a_tiles, b_tiles = (2, 2) if format is FP8 else (8, 4)  # FP8's short sums have room for few products.
     shape = Shape(format, m=64, n=256, k=32 // format.size, panel=8, a_tiles=a_tiles, b_tiles=b_tiles)
     results = shape.m * shape.n // THREADS

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from operator import mul
 from random import Random
 
-from gpumend.node.cuda.load.formats import Format
+from gpumend.node.cuda.load.formats import NumberFormat
 
 _ONE_SIGN_SHARE = 0.25
 """Of the rows. Mixed signs cancel, so only where two such rows meet does a sum need every bit of its mantissa."""
@@ -24,7 +24,7 @@ class Shape:
     All are stored by rows. The answer is cut into panels of a few columns, one after the other.
     """
 
-    format: Format
+    format: NumberFormat
     m: int
     n: int
     k: int

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from random import Random
 
 from gpumend.node.cuda import libcuda
-from gpumend.node.cuda.libcuda import CudaError
+from gpumend.node.cuda.libcuda import CudaCallError
 from gpumend.node.cuda.load import kernels
-from gpumend.node.cuda.load.gpu import Gpu
-from gpumend.node.cuda.load.tally import Tally
+from gpumend.node.cuda.load.gpu import GpuUnderTest
+from gpumend.node.cuda.load.mismatches import MismatchCounter
 
 REGION = 1 << 30
 """One allocation, and one copy on the card. It is far larger than any L2 cache."""
@@ -43,8 +43,8 @@ class Region:
 
 
 class Memory:
-    def __init__(self, gpu: Gpu, tally: Tally, random: Random) -> None:
-        self._gpu, self._tally, self._random = gpu, tally, random
+    def __init__(self, gpu: GpuUnderTest, counter: MismatchCounter, random: Random) -> None:
+        self._gpu, self._counter, self._random = gpu, counter, random
         self._program = gpu.compile(kernels.pattern())
         self._pinned = gpu.allocate_pinned(HOST_COPY)
         self._regions: list[Region] = []
@@ -63,7 +63,7 @@ class Memory:
         while (size := min(REGION, wanted // 2, wanted - offset) // HOST_COPY * HOST_COPY) > 0:
             try:
                 self._regions.append(Region(self._gpu.allocate(size), size, offset))
-            except CudaError as error:
+            except CudaCallError as error:
                 if error.code != libcuda.OUT_OF_MEMORY:
                     raise
                 break
@@ -148,7 +148,7 @@ class Memory:
     def _finish(self, part: str) -> bool:
         """Waits for the checks, and says whether all words were right."""
         report = self._gpu.finish()
-        self._tally.add(part, report.wrong, report.expected, report.found, address=report.where)
+        self._counter.add(part, report.wrong, report.expected, report.found, address=report.where)
         return not report.wrong
 
     def _check_on_host(self, offset: int, seed: int) -> None:
@@ -156,7 +156,7 @@ class Memory:
         for index, found in enumerate(array("Q", ctypes.string_at(self._pinned, 8 * _WORDS_CHECKED_BY_HOST))):
             address = offset + 8 * index
             if found != (expected := pattern(address, seed)):
-                self._tally.add("host-copy", 1, expected, found, address=address)
+                self._counter.add("host-copy", 1, expected, found, address=address)
 
 
 def _upper_decile(values: list[float]) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpumend.api.load import Speeds
 from gpumend.api.vocabulary import format_duration, short_pci
-from gpumend.detect.gpu.load_run import LoadRun, Mismatch, RunEnd
+from gpumend.detect.gpu.load_run import LoadRun, ResultMismatch, RunEnd
 from gpumend.node.children.process import Child, ChildEnded
 from gpumend.node.nvml.prober import DriverLibraries
 
@@ -67,6 +67,6 @@ def _load_run(pci: str, message: dict[str, Any]) -> LoadRun:
         "speeds": Speeds(**message.get("speeds", {})),
         "formats": tuple(message.get("formats", ())),
         "skipped": tuple(message.get("skipped", ())),
-        "mismatches": tuple(Mismatch(**mismatch) for mismatch in message.get("mismatches", ())),
+        "mismatches": tuple(ResultMismatch(**mismatch) for mismatch in message.get("mismatches", ())),
     }
     return LoadRun(pci, **(message | typed))

@@ -7,13 +7,13 @@ from random import Random
 from typing import Any
 
 from gpumend.node.cuda import libcuda
-from gpumend.node.cuda.libcuda import CudaError
+from gpumend.node.cuda.libcuda import CudaCallError
 from gpumend.node.cuda.load import kernels
 from gpumend.node.cuda.load.arithmetic import Arithmetic
-from gpumend.node.cuda.load.formats import BF16, FORMATS, FP16, FP32, Format
-from gpumend.node.cuda.load.gpu import Gpu
+from gpumend.node.cuda.load.formats import BF16, FORMATS, FP16, FP32, NumberFormat
+from gpumend.node.cuda.load.gpu import GpuUnderTest
 from gpumend.node.cuda.load.memory import Memory
-from gpumend.node.cuda.load.tally import Tally
+from gpumend.node.cuda.load.mismatches import MismatchCounter
 
 CYCLE_SECONDS = 60.0
 """A longer test goes through the parts again, so that the card stays hot for each."""
@@ -22,18 +22,18 @@ _HEAT, _FORMATS, _WALK, _COPY_ON_CARD, _COPY_WITH_HOST = 0.5, 0.75, 0.9, 0.94, 1
 
 
 class Schedule:
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, gpu: GpuUnderTest) -> None:
         """Compiles the kernels. It puts no load on the card yet."""
         self._gpu = gpu
-        self._tally = Tally()
+        self._counter = MismatchCounter()
         random = Random()
-        self._memory = Memory(gpu, self._tally, random)
+        self._memory = Memory(gpu, self._counter, random)
         self._arithmetic: list[Arithmetic] = []
         self._refused: list[kernels.Kernel] = []
         for kernel in kernels.for_card(gpu.capability):
             try:
-                self._arithmetic.append(Arithmetic(gpu, kernel, self._tally, random))
-            except CudaError as error:
+                self._arithmetic.append(Arithmetic(gpu, kernel, self._counter, random))
+            except CudaCallError as error:
                 if error.code not in libcuda.CANNOT_COMPILE or kernel.format is FP32:
                     raise
                 self._refused.append(kernel)
@@ -63,7 +63,7 @@ class Schedule:
         self._memory.copy_with_host(start + _COPY_WITH_HOST * length)
         self._memory.give_back()
 
-    def _parts_in(self, format: Format) -> list[Arithmetic]:
+    def _parts_in(self, format: NumberFormat) -> list[Arithmetic]:
         return [part for part in self._arithmetic if part.kernel.format is format]
 
     @property
@@ -80,7 +80,7 @@ class Schedule:
             "speeds": speeds,
             "formats": [format.name for format in FORMATS if any(part.sms for part in self._parts_in(format))],
             "skipped": self._skipped(),
-            "mismatches": self._tally.mismatches,
+            "mismatches": self._counter.mismatches,
             "sms": self.sms,
             "memory_tested": self._memory.walked,
             "memory_free": self._memory.free,

@@ -3,7 +3,7 @@
 from typing import Any
 
 
-class Tally:
+class MismatchCounter:
     def __init__(self) -> None:
         self._parts: dict[str, dict[str, Any]] = {}
 
