@@ -48,7 +48,7 @@ async def run(options, results):
 
     nodes, seconds = options.nodes, options.sample_seconds
     samples = min(options.samples, nodes // 10)
-    async with Sandbox(pace=REAL_PACE) as box:
+    async with Sandbox(intervals=REAL_PACE) as box:
         bench = Bench(box)
         await bench.set_up()
         if "scaling" in wanted:

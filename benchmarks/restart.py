@@ -22,11 +22,11 @@ async def _start_job(bench):
     timers = {"stuckAfter": f"{STUCK_AFTER}s"}
     await bench.add_policy("ranks", mode="Enforce", timers=timers)
     await bench.witness.start(PODS)
-    usual, box.pace = box.pace, QUICK
+    usual, box.intervals = box.intervals, QUICK
     try:
         nodes = await asyncio.gather(*(box.add_node(f"rank-{i}", Machine(8), {"pool": "ranks"}) for i in range(RANKS)))
     finally:
-        box.pace = usual
+        box.intervals = usual
     await bench.api.create(JOBS.within("team"), training_job("small", RANKS, {"pool": "ranks"}, 8))
 
     async def mapped():

@@ -21,7 +21,7 @@ from gpumend.sandbox.cluster import STEADY
 from gpumend.sandbox.groups.base import TEAM, serve_on
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.hardware import Cure
-from gpumend.sandbox.rehearsal import Layout
+from gpumend.sandbox.rehearsal import NodeLayout
 from gpumend.sandbox.tools import SandboxError
 from tests.cluster import eventually
 from tests.sandbox.processes import alive, children
@@ -95,7 +95,7 @@ def test_the_demo_is_not_played_on_another_fleet():
 
 @pytest.mark.parametrize("nodes", [1, 2, 3, 4, 7, 16, 64])
 def test_a_fleet_of_any_size_has_work_and_no_job_of_one_node(nodes):
-    layout = Layout.of(nodes)
+    layout = NodeLayout.of(nodes)
     idle = [*layout.idle_training, *layout.idle_serving]
     assert [*layout.training, *layout.serving, *idle] == [f"gpu-{number + 1}" for number in range(nodes)]
     assert len(idle) == nodes // 4

@@ -341,7 +341,7 @@ class Soak:
                 await self._poll(lambda: not self.history.open_records())
 
     async def run(self):
-        async with Sandbox(pace=replace(QUICK, probe=1, usage=1, lease=60)) as self.box:
+        async with Sandbox(intervals=replace(QUICK, probe=1, usage=1, lease=60)) as self.box:
             self.history, self._switch = History(self.box.api), self.box.directory / "refused"
             self._switch.write_text("")
             async with asyncio.TaskGroup() as tasks:

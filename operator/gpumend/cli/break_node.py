@@ -57,12 +57,12 @@ def break_node(
     from pydantic import ValidationError
 
     from gpumend.cli import session
-    from gpumend.sandbox.breaks.request import Request
+    from gpumend.sandbox.breaks.request import BreakRequest
     from gpumend.sandbox.breaks.sender import NotDelivered, send
 
     nodes = list(dict.fromkeys(name.strip() for name in node.split(",")))
     try:
-        request = Request(nodes=nodes, what=what, detail=detail, gpu=gpu, port=port, cured_by=cured_by, mend=mend)
+        request = BreakRequest(nodes=nodes, what=what, detail=detail, gpu=gpu, port=port, cured_by=cured_by, mend=mend)
     except ValidationError as error:
         first = error.errors()[0]
         raise typer.BadParameter(str(first.get("ctx", {}).get("error", first["msg"]))) from None

@@ -107,8 +107,8 @@ def sandbox(
 
         typer.echo(demo.STARTING)
         played = [group() for group in demo.GROUPS if play]
-        layout = rehearsal.Layout.of(nodes or USUAL_NODES) if nodes or gpus else None
-        async with Sandbox(pace=STEADY) as box:
+        layout = rehearsal.NodeLayout.of(nodes or USUAL_NODES) if nodes or gpus else None
+        async with Sandbox(intervals=STEADY) as box:
             if layout:
                 await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode)
             else:

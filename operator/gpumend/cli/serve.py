@@ -168,7 +168,9 @@ def agent(
                 node=node,
                 namespace=namespace,
                 allowed=allowed,
-                pace=Intervals(stuck_after=stuck_seconds, stall_after=min(Intervals.stall_after, stuck_seconds / 2)),
+                intervals=Intervals(
+                    stuck_after=stuck_seconds, stall_after=min(Intervals.stall_after, stuck_seconds / 2)
+                ),
                 checks_off=disable_check or (),
             )
             registry = new_registry("agent")
