@@ -8,6 +8,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import gpumend.cli.check_run  # noqa: F401  The command would import it late, with Prober already replaced.
 from gpumend.cli.analyze import analyze
 from gpumend.cli.check import check
 from gpumend.cli.record import record

@@ -89,13 +89,13 @@ class HostMonitor:
         self.let_go: str | None = None
         self.driver_lock = asyncio.Lock()
         """Held while the driver is being asked, or must not be."""
+        self._update_inventory()
         self._judge_load_results()
 
     # What it knows.
 
-    @property
-    def inventory(self) -> Inventory:
-        return reduce(lambda known, runner: runner.add_to(known), self.checks.values(), Inventory())
+    def _update_inventory(self) -> None:
+        self.inventory = reduce(lambda known, runner: runner.add_to(known), self.checks.values(), Inventory())
 
     @property
     def can_load(self) -> bool:
@@ -229,11 +229,12 @@ class HostMonitor:
             probe = replace(probe, gpus=tuple(replace(gpu, sample=None) for gpu in probe.gpus))
         self.activity.feed(probe)
         self._feed_stalls()
-        context = replace(self._context(), t=probe.t, excused=self.stalls.excused)
-        if handed_over := [gpu.pci for gpu in context.inventory.gpus if gpu.pci in probe.passthrough]:
+        if handed_over := [gpu.pci for gpu in self.inventory.gpus if gpu.pci in probe.passthrough]:
             self.faults.forget_gpus(handed_over)
+        context = replace(self._context(), t=probe.t, excused=self.stalls.excused)
         problems = [runner.judge(probe, context).problem for runner in self.fed_by(Feed.DRIVER)]
         problem = next(filter(None, problems), None)
+        self._update_inventory()
         # The reason for a silence may hold a running time, which is not worth a write each.
         if problem and hung_before and probe.state is ProbeState.HUNG:
             problem = self._driver.message or problem
@@ -245,8 +246,7 @@ class HostMonitor:
             version=probe.driver_version or self._driver.version,
             root=probe.driver_root or self._driver.root,
         )
-        context = self._context()
-        context = replace(context, t=probe.t, starting=probe.t < context.inventory.gpus_ready_at)
+        context = replace(self._context(), t=probe.t, starting=probe.t < self.inventory.gpus_ready_at)
         for runner in self.fed_by(Feed.NVML):
             if self._under_load and runner.check.skipped_under_load:
                 continue
@@ -272,6 +272,7 @@ class HostMonitor:
         for runner in self.checks.values():
             runner.rule.was_load_tested(gpus, verdicts, self.faults.current())
         self._judge_load_results()
+        self._update_inventory()
         self._changed()
 
     def _judge_load_results(self) -> None:
@@ -294,12 +295,15 @@ class HostMonitor:
 
     async def poll(self, runner: CheckRunner) -> None:
         """Runs one check that has a reader of its own, once."""
-        before = runner.status, self.faults.current(), runner.add_to(Inventory())
+        before, devices_before = (runner.status, self.faults.current()), runner.add_to(Inventory())
         await runner.poll(self._context)
         devices = runner.add_to(Inventory())
+        if devices != devices_before:
+            self._update_inventory()
+            self._changed()
         if devices.ports and not self._log_problem:
             self.judge_log(LogBatch())  # A NIC's time to recover may have run out.
-        if (runner.status, self.faults.current(), devices) != before:
+        if (runner.status, self.faults.current()) != before:
             self._changed()
 
     # What orders tell it.
@@ -316,6 +320,7 @@ class HostMonitor:
             for runner in self.checks.values():
                 runner.rule.was_released()
             self._judge_load_results()
+            self._update_inventory()
 
     def new_baseline(self) -> None:
         """Takes the GPUs of the next probe as complete."""

@@ -47,6 +47,7 @@ class KernelLogRule(CheckRule[LogBatch]):
         self._recovery_seconds = recovery_seconds
         self._detector = LogDetector()
         self._reset: GpuReset | None = None
+        self._inventory = Inventory()
         self._ports: dict[str, RdmaPort] = {}
         self._stopped: dict[str, tuple[float, float | None]] = {}
         """By PCI address: when a NIC's firmware was read to have stopped, and the `since` of that finding."""
@@ -59,13 +60,15 @@ class KernelLogRule(CheckRule[LogBatch]):
 
     def _note_devices(self, inventory: Inventory) -> None:
         """Notes the cards, and the NICs that jobs use. Only their firmware can take the node out of service."""
+        self._inventory = inventory
         self._detector.architectures = {gpu.pci: gpu.architecture for gpu in inventory.gpus if gpu.architecture}
         by_activity = sorted(inventory.ports, key=lambda port: port.state == PortState.ACTIVE)
         self._ports = {port.pci: port for port in by_activity if port.pci and port.expected}
         self._detector.nics = self._ports.keys()
 
     def judge(self, reading: LogBatch, context: Context) -> CheckOutcome:
-        self._note_devices(context.inventory)
+        if context.inventory is not self._inventory:
+            self._note_devices(context.inventory)
         findings = []
         for record in reading.records:
             for finding in self._findings(record):
