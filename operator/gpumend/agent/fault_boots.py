@@ -7,9 +7,9 @@ outlive a new `firstSeen`, and keep the probe's server-side apply from removing 
 import json
 from datetime import datetime, timedelta
 
-from gpumend.agent.faults import OWN_SOURCES
 from gpumend.api.base import Json
 from gpumend.api.health import FaultBoot, HealthStatus
+from gpumend.api.vocabulary import AGENT_SOURCES
 
 _AGENT_MANAGER = "gpumend-agent"
 _TIME_PRECISION = timedelta(seconds=1)
@@ -37,7 +37,7 @@ def fault_boots(body: Json, stored: HealthStatus, boot_id: str, booted_at: datet
     An episode keeps the boot that it was first given. One that the agent meets only after a reboot belongs to this
     boot, unless the API server shows that it was written before.
     """
-    others = [fault for fault in stored.faults if fault.source not in OWN_SOURCES]
+    others = [fault for fault in stored.faults if fault.source not in AGENT_SOURCES]
     if not others:
         return []
     known = {entry.key: entry.boot_id for entry in stored.fault_boots or ()}

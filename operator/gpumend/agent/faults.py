@@ -4,21 +4,20 @@ from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault, FaultRef
-from gpumend.api.vocabulary import CheckName, Component, Remedy, Severity, Source
+from gpumend.api.vocabulary import AGENT_SOURCES, CheckName, Component, Remedy, Severity, Source
 from gpumend.detect.findings import Finding
 
 MAX_OWN_FAULTS = 128
 """Half of what a GpuHealth takes, which leaves room for other probes."""
 STALE_AFTER = timedelta(hours=1)
 INFO_LASTS = timedelta(hours=24)
-OWN_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
 
 
 class FaultTracker:
     def __init__(self, boot_id: str, stored: Iterable[Fault] = ()) -> None:
         self._boot_id = boot_id
         # A boot ends every fault but those that an idle GPU cannot show.
-        own = (f for f in stored if f.source in OWN_SOURCES and (f.boot_id == boot_id or _shows_only_under_load(f)))
+        own = (f for f in stored if f.source in AGENT_SOURCES and (f.boot_id == boot_id or _shows_only_under_load(f)))
         self._faults = {fault.id: fault.replace(boot_id=boot_id, check=_check_of(fault)) for fault in own}
         # A flood of one Xid costs a counter, not a new model for each line.
         self._repeats: dict[str, tuple[int, datetime]] = {}

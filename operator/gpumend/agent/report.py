@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from gpumend.agent.faults import OWN_SOURCES
 from gpumend.api.base import Condition, Json, find_condition, merge_diff, stamped
 from gpumend.api.health import MAX_FAULTS, Evidence, Fault, Gpu, GpuHealth, HealthStatus
 from gpumend.api.verdict import (
@@ -14,7 +13,7 @@ from gpumend.api.verdict import (
     health_verdict,
     is_operators,
 )
-from gpumend.api.vocabulary import GpuState, Severity, Source
+from gpumend.api.vocabulary import AGENT_SOURCES, GpuState, Severity, Source
 from gpumend.detect.readings import Usage
 
 COUNTS_EVERY = 10.0
@@ -65,7 +64,7 @@ def _foreign_faults(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
     others = [
         fault.replace(boot_id=boots.get(fault.key, fault.boot_id))
         for fault in stored.status.faults
-        if fault.source not in OWN_SOURCES and fault.id not in ours
+        if fault.source not in AGENT_SOURCES and fault.id not in ours
     ]
     return [
         f for f in others if f.source != Source.DRILL or (f.key not in answered and f.boot_id in (None, own.boot_id))
@@ -128,7 +127,7 @@ def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
 
 def _ended_with_its_boot(fault: Json, boot_id: str) -> bool:
     # A newer agent's own fault has nobody left to clear it.
-    return fault.get("source") in OWN_SOURCES and fault.get("bootID") != boot_id
+    return fault.get("source") in AGENT_SOURCES and fault.get("bootID") != boot_id
 
 
 def _without_boot(fault: Json) -> Json:
@@ -141,9 +140,9 @@ def _faults_to_store(raw: list[Json], stored: HealthStatus, wanted: HealthStatus
 
     Other probes' entries go back exactly as they came, so that the agent comes to own none of their fields.
     """
-    own = [fault.wire() for fault in wanted.faults if fault.source in OWN_SOURCES]
+    own = [fault.wire() for fault in wanted.faults if fault.source in AGENT_SOURCES]
     readable = {fault.id for fault in stored.faults}
-    kept = {fault.id for fault in wanted.faults if fault.source not in OWN_SOURCES}
+    kept = {fault.id for fault in wanted.faults if fault.source not in AGENT_SOURCES}
     boot_is_listed = {entry.id for entry in wanted.fault_boots or ()}
     taken = {fault["id"] for fault in own}
     unreadable = {fault["id"] for fault in raw if not _ended_with_its_boot(fault, wanted.boot_id)} - readable - taken

@@ -13,15 +13,15 @@ from gpumend.detect.readings import KernelRecord
 from gpumend.detect.rule import CheckOutcome, CheckRule, Context, GpuReset, Inventory
 
 # None stands for an Xid, an SXid and a failed start.
-_GPU_DRIVER_CODES = frozenset(
+_CORE_CODES = frozenset(
     {None, "bus", "discovery", "firmware", "heartbeat", "hung-task", "marked", "rate-limit", "rpc"}
     | {"soft-lockup", "task-dump", "uvm", "watchdog"}
 )
 
 
-def is_beyond_gpu_driver(finding: Finding) -> bool:
-    """Whether the line is about something other than a GPU or a driver that has stopped working."""
-    return finding.code not in _GPU_DRIVER_CODES
+def is_whole_node(finding: Finding) -> bool:
+    """Whether the line is a whole-node fault, and none of the core ones: an Xid, a lost GPU or a hung driver."""
+    return finding.code not in _CORE_CODES
 
 
 def checks_needed_for(records: Sequence[KernelRecord], inventory: Inventory) -> Iterator[CheckName]:

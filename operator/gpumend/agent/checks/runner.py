@@ -100,7 +100,8 @@ class CheckRunner:
         """Gives the rule one reading, and records the outcome. A check that is off raises nothing."""
         t, raised = context.t, self._faults.raised_by(self.check.name)
         starting = context.starting or t < self.check.boot_grace(self._intervals)
-        context = replace(context, raised=raised, starting=starting)
+        if raised or starting:
+            context = replace(context, raised=raised, starting=starting)
         self._last_reading_at = t
         self.has_tried.set()
         try:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import Any
 
 from gpumend.agent.checks import readers
-from gpumend.agent.checks.kernel_log import KernelLogRule, is_beyond_gpu_driver
+from gpumend.agent.checks.kernel_log import KernelLogRule, is_whole_node
 from gpumend.agent.checks.load_test import LoadTestRule
 from gpumend.agent.checks.nvml import NvmlRule
 from gpumend.agent.intervals import Intervals
@@ -125,7 +125,7 @@ CHECKS = (
         faults=(),
         clearing=Clearing.BY_REPAIR,
         verification=Verification.CANARY,
-        may_preexist=is_beyond_gpu_driver,
+        may_preexist=is_whole_node,
     ),
     Check(
         CheckName.NVML,
