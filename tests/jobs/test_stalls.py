@@ -9,7 +9,7 @@ from gpumend.kube.resources import DISRUPTION_BUDGETS, HEALTHS
 from gpumend.sandbox import manifests
 from gpumend.sandbox.breaks.effects import EFFECTS
 from gpumend.sandbox.breaks.mending import mend
-from gpumend.sandbox.breaks.request import Request
+from gpumend.sandbox.breaks.request import BreakRequest
 from gpumend.sandbox.breaks.target import Target
 from gpumend.sandbox.cluster import QUICK
 from tests.cluster import eventually
@@ -18,7 +18,7 @@ from tests.jobs.training import Training
 
 def play(job, node, what=None):
     """Breaks the node as `gpumend break` does, or mends it."""
-    request = Request(nodes=[node.name], what=what, mend=what is None)
+    request = BreakRequest(nodes=[node.name], what=what, mend=what is None)
     job.cluster.call(EFFECTS[request.what] if what else mend, Target(job.cluster.sandbox, node.name, request))
 
 
