@@ -10,7 +10,7 @@ from gpumend.agent.intervals import Intervals
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import AgentStatus, HealthStatus, Order
 from gpumend.api.vocabulary import CheckName
-from gpumend.detect.rule import CheckOutcome, CheckRule
+from gpumend.detect.rule import CheckRule, RuleOutcome
 from gpumend.sandbox.hardware import Cure, Machine, Symptom, Tenant, Throttle, gsp_timeout_line
 from tests.agent.orders import carry_out
 from tests.sandbox.controls import connect_nvlinks, start_fabric_manager, stop_fabric_manager
@@ -148,7 +148,7 @@ def test_a_line_of_the_gpu_driver_is_never_preexisting_and_a_recent_one_is_not_s
 def test_a_check_that_hangs_or_fails_is_unknown_and_holds_up_no_other():
     class Broken(CheckRule):
         def judge(self, reading, context):
-            return CheckOutcome(problem=reading.no_such_field)
+            return RuleOutcome(problem=reading.no_such_field)
 
     hangs = Check("hangs", lambda host: lambda *_: asyncio.sleep(60), lambda *_: Broken(), (), deadline=0.05)
     fails = replace(hangs, name="fails", reader=lambda host: lambda *_: asyncio.sleep(0, True), deadline=60)

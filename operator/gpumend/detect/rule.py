@@ -61,7 +61,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class CheckOutcome:
+class RuleOutcome:
     """A rule's answer. A fault that is in neither `findings` nor `undecided` is cured, unless `complete` is False."""
 
     findings: Sequence[Finding] = ()
@@ -78,7 +78,7 @@ class CheckRule(ABC, Generic[Reading]):
     """Does no I/O and reads no clock. It may remember earlier readings."""
 
     @abstractmethod
-    def judge(self, reading: Reading, context: Context) -> CheckOutcome: ...
+    def judge(self, reading: Reading, context: Context) -> RuleOutcome: ...
 
     def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
         """Adds what it knows of the node's devices. `current` is False while its check is Unknown."""
@@ -113,7 +113,7 @@ class Debounce:
         self._seconds = seconds
         self._since: dict[str, float] = {}
 
-    def confirm(self, suspected: Iterable[Finding], context: Context) -> CheckOutcome:
+    def confirm(self, suspected: Iterable[Finding], context: Context) -> RuleOutcome:
         """Call with everything that looks wrong in each reading. A fault that is raised already needs no wait."""
         by_id = {finding.id: finding for finding in suspected}
         self._since = {name: self._since.get(name, context.t) for name in by_id}
@@ -122,7 +122,7 @@ class Debounce:
             for name, since in self._since.items()
             if context.t - since >= self._seconds or name in context.raised
         ]
-        return CheckOutcome(confirmed, frozenset(by_id) - {finding.id for finding in confirmed})
+        return RuleOutcome(confirmed, frozenset(by_id) - {finding.id for finding in confirmed})
 
 
 class Increase:

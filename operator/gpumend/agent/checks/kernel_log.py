@@ -10,7 +10,7 @@ from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector, nic, xid
 from gpumend.detect.rdma.readings import PortState
 from gpumend.detect.readings import KernelRecord
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, GpuReset, Inventory
+from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
 
 # None stands for an Xid, an SXid and a failed start.
 _CORE_CODES = frozenset(
@@ -66,7 +66,7 @@ class KernelLogRule(CheckRule[LogBatch]):
         self._ports = {port.pci: port for port in by_activity if port.pci and port.expected}
         self._detector.nics = self._ports.keys()
 
-    def judge(self, reading: LogBatch, context: Context) -> CheckOutcome:
+    def judge(self, reading: LogBatch, context: Context) -> RuleOutcome:
         if context.inventory is not self._inventory:
             self._note_devices(context.inventory)
         findings = []
@@ -78,7 +78,7 @@ class KernelLogRule(CheckRule[LogBatch]):
             if finding.code == nic.CODE and finding.device:
                 self._note_firmware(finding.device, finding, context.t)
         findings += self._never_recovered(context.t)
-        return CheckOutcome([self._named(finding) if finding.code == nic.CODE else finding for finding in findings])
+        return RuleOutcome([self._named(finding) if finding.code == nic.CODE else finding for finding in findings])
 
     def _findings(self, record: KernelRecord) -> list[Finding]:
         """What the record shows, unless a reset has cleared that since it was logged."""

@@ -11,7 +11,7 @@ from gpumend.api.health import Fault, Gpu, HealthStatus
 from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import CheckName, Code, Severity, Source
 from gpumend.detect.gpu.load_verdict import CODES, UNCONFIRMED, LoadVerdict, finding
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Inventory
+from gpumend.detect.rule import CheckRule, Context, Inventory, RuleOutcome
 
 
 def _card(gpu: Gpu) -> str:
@@ -67,7 +67,7 @@ class LoadTestRule(CheckRule[bool]):
         if had_it and code == Code.SLOW_UNDER_LOAD and card in self._results:
             self._results[card] = self._results[card].replace(best_speeds=None)
 
-    def judge(self, reading: bool, context: Context) -> CheckOutcome:
+    def judge(self, reading: bool, context: Context) -> RuleOutcome:
         for released in self._listed.keys() - context.raised:
             self._waive(*self._listed[released])
         findings, self._listed = [], {}
@@ -75,4 +75,4 @@ class LoadTestRule(CheckRule[bool]):
             for code, message in self._faults[_card(gpu)].items():
                 findings.append(finding(code, gpu.pci, message))
                 self._listed[findings[-1].id] = (_card(gpu), code)
-        return CheckOutcome(findings, not_applicable=None if reading else "this host has no load test")
+        return RuleOutcome(findings, not_applicable=None if reading else "this host has no load test")

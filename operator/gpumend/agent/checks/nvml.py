@@ -10,7 +10,7 @@ from gpumend.api.vocabulary import GpuState, Kind, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, GpuReset, Inventory
+from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
 
 
 class NvmlRule(CheckRule[Probe]):
@@ -26,7 +26,7 @@ class NvmlRule(CheckRule[Probe]):
             gpu.replace(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus
         ]
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         missing = self._update_gpus(reading)
         findings = [*self._without_excused(self._detector.feed(reading), context), *missing]
         problem = _why_unknown(reading)
@@ -37,7 +37,7 @@ class NvmlRule(CheckRule[Probe]):
         if new and reading.t < self._grace_until and not still_hangs:
             findings = [finding for finding in findings if finding not in new]
             problem = f"still starting: {new[0].message}"
-        return CheckOutcome(findings, problem=problem, complete=complete)
+        return RuleOutcome(findings, problem=problem, complete=complete)
 
     def _without_excused(self, findings: Iterable[Finding], context: Context) -> Iterator[Finding]:
         """Times a finding from when it was last excused."""

@@ -14,7 +14,7 @@ from gpumend.agent.intervals import Intervals
 from gpumend.api.health import CheckStatus, HealthStatus
 from gpumend.api.vocabulary import CheckState, Severity, format_duration
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.rule import CheckOutcome, Context, Inventory
+from gpumend.detect.rule import Context, Inventory, RuleOutcome
 from gpumend.node.host import Host
 
 log = logging.getLogger(__name__)
@@ -96,7 +96,7 @@ class CheckRunner:
             else:
                 self.judge(reading, context())
 
-    def judge(self, reading: Any, context: Context) -> CheckOutcome:
+    def judge(self, reading: Any, context: Context) -> RuleOutcome:
         """Gives the rule one reading, and records the outcome. A check that is off raises nothing."""
         t, raised = context.t, self._faults.raised_by(self.check.name)
         starting = context.starting or t < self.check.boot_grace(self._intervals)
@@ -107,7 +107,7 @@ class CheckRunner:
         try:
             outcome = self.rule.judge(reading, context)
         except Exception as error:
-            outcome = CheckOutcome(problem=f"its rule failed with {type(error).__name__}", complete=False)
+            outcome = RuleOutcome(problem=f"its rule failed with {type(error).__name__}", complete=False)
             if outcome.problem != self.status.message:
                 log.exception("the %s check failed", self.check.name)
         if self.off:
@@ -130,7 +130,7 @@ class CheckRunner:
         until = self._first_reading_at + self.check.preexisting_within(self._intervals)
         return finding.since <= until and self.check.may_preexist(finding)
 
-    def _record_events(self, outcome: CheckOutcome, t: float) -> None:
+    def _record_events(self, outcome: RuleOutcome, t: float) -> None:
         now = self._clock()
         for finding in outcome.findings:
             seen = now if finding.since is None else now - timedelta(seconds=t - finding.since)
@@ -138,7 +138,7 @@ class CheckRunner:
             stale = finding.since is not None and (self._lost or now - seen > STALE_AFTER)
             self._faults.logged(finding, seen, stale=stale, check=self.check.name, preexisting=preexisting)
 
-    def _record_conditions(self, outcome: CheckOutcome, t: float) -> None:
+    def _record_conditions(self, outcome: RuleOutcome, t: float) -> None:
         present = {finding.id for finding in outcome.findings} | outcome.undecided
         preexisting = {name for name in self.status.preexisting or () if name in present or not outcome.complete}
         preexisting |= {finding.id for finding in outcome.findings if self._is_preexisting(finding)}
@@ -154,7 +154,7 @@ class CheckRunner:
         if preexisting != set(self.status.preexisting or ()):
             self.status = self.status.replace(preexisting=sorted(preexisting) or None)
 
-    def _note_outcome(self, outcome: CheckOutcome, context: Context) -> None:
+    def _note_outcome(self, outcome: RuleOutcome, context: Context) -> None:
         suspected = sorted(outcome.undecided - context.raised)
         if outcome.problem or not outcome.complete:
             self.undecided = outcome.problem or "not every device gave a reading"
@@ -183,7 +183,7 @@ def _first_status(name: str, earlier: CheckStatus | None, *, off: bool, same_boo
     return (earlier or CheckStatus(name=name)).replace(state=CheckState.UNKNOWN, message="starting")
 
 
-def _withheld(outcome: CheckOutcome, context: Context) -> CheckOutcome:
+def _withheld(outcome: RuleOutcome, context: Context) -> RuleOutcome:
     """The outcome during a grace: what would be a new fault makes the check Unknown instead."""
     new = {f.id for f in outcome.findings if f.severity is not Severity.INFO and f.id not in context.raised}
     undecided = outcome.undecided | new

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpumend.api.vocabulary import Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import Probe
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce, Increase
+from gpumend.detect.rule import CheckRule, Context, Debounce, Increase, RuleOutcome
 
 ERROR_WINDOW = 600.0
 ERROR_LIMITS = {
@@ -44,7 +44,7 @@ class PcieWidthRule(CheckRule[Probe]):
         if replaced:
             self._widest.clear()
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         narrow, idle = [], set()
         for gpu in reading.gpus:
             finding = replace(PCIE_NARROW, pci=gpu.pci)
@@ -65,9 +65,9 @@ class ErrorRateRule(CheckRule[Probe]):
     def __init__(self) -> None:
         self._rises: defaultdict[tuple[str, str], Increase] = defaultdict(lambda: Increase(ERROR_WINDOW))
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         if not any(gpu.error_counts for gpu in reading.gpus):
-            return CheckOutcome(not_applicable="no GPU reports error counters")
+            return RuleOutcome(not_applicable="no GPU reports error counters")
         findings = []
         for gpu in reading.gpus:
             for code, (limit, description) in ERROR_LIMITS.items():
@@ -76,7 +76,7 @@ class ErrorRateRule(CheckRule[Probe]):
                 if rise > limit:
                     message = f"The GPU has had {rise:,} {description} within {format_duration(ERROR_WINDOW)}"
                     findings.append(replace(RISING_ERRORS[code], pci=gpu.pci, message=message))
-        return CheckOutcome(findings)
+        return RuleOutcome(findings)
 
 
 class TemperatureRule(CheckRule[Probe]):
@@ -85,7 +85,7 @@ class TemperatureRule(CheckRule[Probe]):
     def __init__(self, after: float = 90) -> None:
         self._debounce = Debounce(after)
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         hot, sensors = [], 0
         for gpu in reading.gpus:
             for fault, part, degrees, limit in (
@@ -101,5 +101,5 @@ class TemperatureRule(CheckRule[Probe]):
                 if degrees > limit - (COOLED_BY if finding.id in context.raised else 0):
                     hot.append(finding)
         if not sensors:
-            return CheckOutcome(not_applicable="no GPU reports a temperature and its limit")
+            return RuleOutcome(not_applicable="no GPU reports a temperature and its limit")
         return self._debounce.confirm(hot, context)

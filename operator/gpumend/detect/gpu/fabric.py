@@ -5,7 +5,7 @@ from dataclasses import replace
 from gpumend.api.vocabulary import Code, Component, Kind, Remedy, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.readings import Probe
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce
+from gpumend.detect.rule import CheckRule, Context, Debounce, RuleOutcome
 
 # The health mask's two-bit fields, by their shift. In each, 0 means not supported, 1 yes and 2 no.
 _FLAGS = {
@@ -47,7 +47,7 @@ class FabricHealthRule(CheckRule[Probe]):
     def __init__(self, after: float = 90) -> None:
         self._debounce = Debounce(after)
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         masks = {gpu.pci: gpu.fabric_health for gpu in reading.gpus if gpu.fabric_health is not None}
         unhealthy = {pci: problems for pci, mask in masks.items() if (problems := mask_problems(mask))}
         suspected = []
@@ -60,7 +60,7 @@ class FabricHealthRule(CheckRule[Probe]):
         # A GPU that is outside its fabric gives no mask, which is no cure.
         all_joined = all(gpu.fabric_ready is not False for gpu in reading.gpus)
         if not masks and not context.raised:
-            return CheckOutcome(not_applicable="no GPU reports the health of a fabric", complete=all_joined)
+            return RuleOutcome(not_applicable="no GPU reports the health of a fabric", complete=all_joined)
         return replace(outcome, complete=bool(masks) and all_joined)
 
 
@@ -77,12 +77,12 @@ class FabricManagerRule(CheckRule[bool]):
     def accept(self, *, replaced: bool) -> None:
         self.ran_before &= not replaced
 
-    def judge(self, reading: bool, context: Context) -> CheckOutcome:
+    def judge(self, reading: bool, context: Context) -> RuleOutcome:
         self.ran_before |= reading
         if not self.ran_before:
-            return CheckOutcome(not_applicable="Fabric Manager has not been seen on this node")
+            return RuleOutcome(not_applicable="Fabric Manager has not been seen on this node")
         if not reading and not context.driver_ready:
             # It stops with the driver, as in an upgrade. The wait begins again when the driver is back.
             self._debounce.confirm([], context)
-            return CheckOutcome(problem="Fabric Manager cannot run while the driver is not ready", complete=False)
+            return RuleOutcome(problem="Fabric Manager cannot run while the driver is not ready", complete=False)
         return self._debounce.confirm([] if reading else [FABRIC_MANAGER_GONE], context)

@@ -10,7 +10,7 @@ from gpumend.api.vocabulary import Code, Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
 from gpumend.detect.gpu.load_verdict import LoadVerdict
 from gpumend.detect.readings import Probe, Sample
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context
+from gpumend.detect.rule import CheckRule, Context, RuleOutcome
 
 # NVML's clock event reasons.
 HARDWARE_SLOWDOWN = 0x8
@@ -169,7 +169,7 @@ class SlowdownRule(CheckRule[Probe]):
     def suspicions(self) -> list[Finding]:
         return [found for pci, tracker in self._trackers.items() if (found := tracker.suspicion(pci))]
 
-    def judge(self, reading: Probe, context: Context) -> CheckOutcome:
+    def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         samples = {gpu.pci: gpu.sample for gpu in reading.gpus if gpu.sample}
         vouched_for, self._vouched_for = self._vouched_for, False
         passed, self._passed = self._passed, set()
@@ -193,5 +193,5 @@ class SlowdownRule(CheckRule[Probe]):
             listed = {gpu.pci for gpu in reading.gpus}
             undecided |= {name for name in context.raised if name.partition("/")[0] not in listed}
         if not findings and not undecided and all(s.clock_event_reasons is None for s in samples.values()):
-            return CheckOutcome(not_applicable="no GPU says why its clock is cut")
-        return CheckOutcome(findings, frozenset(undecided))
+            return RuleOutcome(not_applicable="no GPU says why its clock is cut")
+        return RuleOutcome(findings, frozenset(undecided))

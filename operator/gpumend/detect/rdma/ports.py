@@ -8,7 +8,7 @@ from gpumend.api.vocabulary import Code, Component, Kind, Remedy, Severity, form
 from gpumend.detect.findings import Finding, printable
 from gpumend.detect.rdma.inventory import PortKey, key_of, port_readings, update_ports
 from gpumend.detect.rdma.readings import PortReading, PortState, RdmaReading
-from gpumend.detect.rule import CheckOutcome, CheckRule, Context, Debounce, Increase, Inventory
+from gpumend.detect.rule import CheckRule, Context, Debounce, Increase, Inventory, RuleOutcome
 
 FLAPS = 3
 """A port is flapping when it goes down this often within the window."""
@@ -135,7 +135,7 @@ class RdmaRule(CheckRule[RdmaReading]):
     def accept(self, *, replaced: bool) -> None:
         self._accepting = True
 
-    def judge(self, reading: RdmaReading, context: Context) -> CheckOutcome:
+    def judge(self, reading: RdmaReading, context: Context) -> RuleOutcome:
         earlier, readings = {key_of(port): port for port in self._ports}, port_readings(reading)
         problem = next((f"{d.name} cannot be read: {d.unreadable}" for d in reading.devices if d.unreadable), None)
         self._left_out = {device.name: device.left_out for device in reading.devices if device.left_out}
@@ -161,10 +161,10 @@ class RdmaRule(CheckRule[RdmaReading]):
         ]
         self._active = self._count(outcome, context) if problem is None else None
         if not ports and not problem:
-            return CheckOutcome(not_applicable="the node has no RDMA port that jobs use")
+            return RuleOutcome(not_applicable="the node has no RDMA port that jobs use")
         return replace(outcome, problem=problem)
 
-    def _count(self, outcome: CheckOutcome, context: Context) -> int | None:
+    def _count(self, outcome: RuleOutcome, context: Context) -> int | None:
         if context.starting:
             return None
         # A drop that is too short to be a fault must not make the node fall short of `expect` either.
@@ -182,7 +182,7 @@ class RdmaRule(CheckRule[RdmaReading]):
             has_worked = is_first_reading and self._trust_counters and _was_up(reading)
         return port.replace(expected=True) if has_worked and not port.expected else port
 
-    def _outcome(self, ports: list[RdmaPort], readings: dict[PortKey, PortReading], context: Context) -> CheckOutcome:
+    def _outcome(self, ports: list[RdmaPort], readings: dict[PortKey, PortReading], context: Context) -> RuleOutcome:
         expected = [port for port in ports if port.expected]
         links = self._links.confirm(
             (finding for port in expected if (finding := _judge_link(port, readings.get(key_of(port))))), context
@@ -199,7 +199,7 @@ class RdmaRule(CheckRule[RdmaReading]):
             if port.expected and port.state != PortState.ACTIVE and _VERDICTS[code] is not _REPORT
         }
         held = (unproven & context.raised) - {finding.id for finding in findings}
-        return CheckOutcome(findings, links.undecided | missing.undecided | held)
+        return RuleOutcome(findings, links.undecided | missing.undecided | held)
 
     def _judge_history(self, port: RdmaPort, reading: PortReading | None, context: Context) -> Iterator[Finding]:
         history = self._histories[key_of(port)]
