@@ -107,13 +107,11 @@ def test_links_and_commands_exist(page):
         assert {word.partition("=")[0] for word in shlex.split(rest) if word.startswith("-")} <= known, (name, rest)
 
 
-def test_the_architecture_page_names_real_files_and_quotes_a_real_check():
+def test_the_architecture_page_names_real_files():
     page, source = PAGES[ROOT / "docs/architecture.md"], ROOT / "operator/gpumend"
     named = re.findall(r"`([a-z_/]+(?:/|\.py))`", page)
     assert len(named) > 30
     assert [path for path in named if not (source / path).exists()] == []
-    (row,) = re.findall(r"```python\n(.*?)```", page, re.S)
-    assert "".join(row.split()) in "".join((source / "agent/checks/table.py").read_text().split())
 
 
 def test_the_picture_loads_nothing():

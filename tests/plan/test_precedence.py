@@ -112,6 +112,16 @@ def test_a_hold_calls_off_an_order_that_has_not_begun_and_lets_none_follow_one_t
     assert (waiting(world), ran(world)) == ("InMaintenance", ["ResetGPU"] if order_is == "running" else [])
 
 
+def test_a_second_hold_waits_without_a_record_while_the_first_is_next_in_line():
+    world = fleet(2)
+    world.fault("n0")
+    run_until(world, lambda: ran(world))
+    for name in ("first", "second"):
+        world.maintain("Hold", name, nodes=["n0"])
+    world.calm_down()
+    assert len(world.records("n0")) == 2 and names(world.progress("second")["blocked"]) == ["n0"]
+
+
 def test_a_hold_that_waits_for_a_job_on_a_dead_gpu_asks_for_a_person_at_once():
     world = fleet(2)
     job = job_on(world)

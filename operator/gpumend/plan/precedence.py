@@ -147,7 +147,12 @@ def inherited(earlier: GpuRemediation, successor: GpuRemediation) -> Remediation
         return successor.status
     cured = {fault.key for fault in (status.recovery and status.recovery.cured) or ()}
     faults = [fault for fault in status.faults if fault.key not in cured]
-    taken = successor.status.replace(faults=faults, health_uid=status.health_uid, carried_over=_carried_over(earlier))
+    taken = successor.status.replace(
+        faults=faults,
+        shared_incidents=status.shared_incidents,
+        health_uid=status.health_uid,
+        carried_over=_carried_over(earlier),
+    )
     if rank(successor) is Rank.REQUEST:
         return taken.replace(cordoned_at=status.cordoned_at)
     return taken.replace(continues=earlier.name, baseline=status.baseline)

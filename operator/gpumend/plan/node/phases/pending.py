@@ -179,10 +179,10 @@ def pending(repair: Repair) -> Repair:
     """Decides whether the node is cordoned now, later or not at all."""
     if _has_node_already(repair):
         return _take_node(_due(take_faults(repair))[0])
-    if not repair.snapshot.jobs_judged and any(
-        fault.id in repair.snapshot.job_faults for fault in repair.status.faults
-    ):
-        return repair
+    snapshot = repair.snapshot
+    unjudged = not snapshot.jobs_judged and any(fault.id in snapshot.job_faults for fault in repair.status.faults)
+    if unjudged and not repair.faults.present:
+        return repair  # It is not known yet whether the fault has become a job's.
     if moved := _for_withdrawn_gpu(repair):
         return moved
     repair = take_faults(repair)
