@@ -30,14 +30,14 @@ def test_an_agent_is_live_for_its_lease_duration_whatever_its_clock_says(cluster
     soon, later = now + timedelta(seconds=55), now + timedelta(seconds=65)
     for moment, presence in ((now, AgentLiveness.LIVE), (soon, AgentLiveness.LIVE), (later, AgentLiveness.SILENT)):
         fleet.put_lease_body(lease, moment)
-        assert fleet.view("n", moment).agent is presence
+        assert fleet.snapshot("n", moment).agent is presence
     assert soon < leases.held_until(lease) < later
 
     restarted = Fleet("gpumend", print)
     restarted.put_lease_body(lease, later)
     assert restarted.presence("n", later) is AgentLiveness.SILENT
 
-    measured = fleet.view("n", now).clock_skew
+    measured = fleet.snapshot("n", now).clock_skew
     assert abs(measured - skew) <= (timedelta(seconds=2) if skew else skew)
     fleet.put_lease_body(renew(cluster, pool, skew - timedelta(seconds=3)), later)  # A slow request.
     assert (fleet.presence("n", later), fleet.clock_skew("n")) == (AgentLiveness.LIVE, measured)

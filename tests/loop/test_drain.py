@@ -136,7 +136,7 @@ def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
         executor = Executor(
             api, fleet, OnDemandReader(api, Remediators(api), print), Remediators(api), Events(api), print
         )
-        await executor.run(fleet.view("any", datetime.now(UTC)), Evict((pod,), "a test"))
+        await executor.run(fleet.snapshot("any", datetime.now(UTC)), Evict((pod,), "a test"))
 
     cluster.wait(evict(old))
     assert pool.running(node) == ["web-0"]

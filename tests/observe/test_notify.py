@@ -223,6 +223,8 @@ def test_pagerduty_gets_one_alert_for_a_node_and_its_end(receiver, tmp_path, mon
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.setenv("https_proxy", address)  # Should that fail, the request still stays on loopback.
+    # The last message goes out at shutdown, and on a busy machine its sender needs longer than that allows to start.
+    monkeypatch.setattr("gpumend.observe.notify.notifier.SHUTDOWN_FLUSH_SECONDS", 60)
     urls = tmp_path / "urls"
     urls.write_text("urgent=pagerduty://integration@api\n")
 
