@@ -17,9 +17,12 @@ from gpumend.detect.kernel.lines import DeviceLine, device_line, remember
 
 _MAX_TEXT = 8192  # the longest record that /dev/kmsg gives
 _MAX_REMEMBERED = 1024
-_OPENINGS = ("NVRM", "nvidia", *traces.OPENINGS, *host_memory.OPENINGS, *iommu.OPENINGS)
+_FAMILY_WORDS = (*sxid.WORDS, *host_memory.WORDS, *iommu.WORDS, *startup.WORDS, *traces.WORDS, *nic.WORDS)
 _NAMES_A_GPU = re.compile(r"NVRM: GPU (?:at )?(?:PCI:)?([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})")
 _SYMPTOM = Entry(Kind.OTHER, Severity.INFO, Remedy.NONE, "A program failed because the GPU was already lost")
+
+WORDS = ("NVRM", "modeset: ERROR", *(f".{function}: " for function in range(8)), *_FAMILY_WORDS)
+"""Outside a stack dump, a message that holds none of these is not judged. So a saved log can be searched for them."""
 
 
 class LogDetector:
@@ -55,14 +58,14 @@ class LogDetector:
     def feed(self, text: str) -> list[Finding]:
         """One message, without a prefix and with its newlines still escaped."""
         text = text[:_MAX_TEXT]
+        if not (self.in_trace or any(word in text for word in WORDS)):
+            return []
         if text.startswith(("NVRM", "nvidia-modeset: ERROR")):
             findings = _listed(self._xid(text) if text.startswith("NVRM: Xid (") else self._driver_line(text))
         elif line := device_line(text):
             findings = self._device_line(line)
-        elif self._traces.lines_left or text.startswith(_OPENINGS):
-            findings = _listed(self._other_line(text))
         else:
-            return []
+            findings = _listed(self._other_line(text))
         for finding in findings:
             self._remember(finding)
         return findings

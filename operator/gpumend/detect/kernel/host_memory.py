@@ -7,7 +7,7 @@ from gpumend.detect.catalog import Entry
 from gpumend.detect.findings import Finding
 from gpumend.detect.kernel.lines import other_finding
 
-OPENINGS = ("EDAC ", "mce: ", "{")
+WORDS = ("EDAC ", "mce: ", "[Hardware Error]")
 
 # "UE overwrote CE" is how some chipsets say that they lost track, and they say it on healthy machines.
 _EDAC = re.compile(

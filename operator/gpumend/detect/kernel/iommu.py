@@ -8,7 +8,7 @@ from gpumend.detect.findings import Finding
 from gpumend.detect.kernel.devices import Devices
 from gpumend.detect.kernel.lines import ADDRESS, gpu_finding, remember
 
-OPENINGS = ("AMD-Vi: ", "DMAR:", "arm-smmu")
+WORDS = ("AMD-Vi: ", "DMAR:", "arm-smmu")
 
 _SHORT = r"(?:[0-9a-f]{4,8}:)?(?:0x)?[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]"
 _FAULT = re.compile(

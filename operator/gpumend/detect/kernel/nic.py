@@ -10,6 +10,7 @@ from gpumend.detect.findings import Finding
 from gpumend.detect.kernel.lines import DeviceLine, other_finding, remember
 
 DRIVERS = ("mlx5_core", "efa")
+WORDS = tuple(f"{driver} " for driver in DRIVERS)
 CODE = "nic-firmware"
 
 _FUNCTION_PREFIX = r"(?:\w+:\d+:\(pid \d+\): )?"

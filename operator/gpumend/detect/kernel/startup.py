@@ -10,6 +10,8 @@ from gpumend.detect.kernel import xid
 from gpumend.detect.kernel.lines import ADDRESS, gpu_finding, remember
 from gpumend.detect.kernel.nvrm import DEBUG_PREFIX, GPU
 
+WORDS = (": probe of ",)
+
 _NEWLINE = r"(?:\\x0a|\\n|#012)"
 _PROBED = re.compile(rf"NVRM: The NVIDIA GPU (\S{{3,24}}?)(?:$|\s|{_NEWLINE})")
 _PROBED_OFF_BUS = "NVRM: fallen off the bus and is not responding"

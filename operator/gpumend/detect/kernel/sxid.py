@@ -6,6 +6,8 @@ from gpumend.api.vocabulary import Component
 from gpumend.detect import catalog
 from gpumend.detect.findings import Finding, printable
 
+WORDS = ("SXid (",)
+
 _SXID = re.compile(r"nvidia-nvswitch\d*: SXid \((?:PCI:)?([^ )]{3,24})\): (\d{1,6}), (Fatal|Severity 1\b)?", re.ASCII)
 
 

@@ -10,10 +10,10 @@ from gpumend.detect.findings import Finding, printable
 MAX_LINES = 120
 """A dump is over after this many lines, if nothing ends it sooner."""
 
-OPENINGS = (
-    *("INFO: task", "INFO: rcu", "rcu: INFO", "task:", "watchdog: ", "NMI watchdog: ", "Watchdog detected"),
-    *("BUG: ", "Oops", "general protection", "invalid opcode", "divide error", "kernel BUG at", "Kernel panic"),
-    *("Unable to handle kernel", "Internal error: Oops"),
+WORDS = (
+    *("INFO: task", "BUG: soft lockup", "self-detected stall", "LOCKUP", "state:D stack:", "Kernel panic"),
+    *("BUG: unable", "BUG: kernel", "BUG at ", "Unable to handle", "Oops", "protection fault", "opcode: "),
+    "divide error: ",
 )
 
 NAME_BYTE = r"(?:\\x[0-9a-f]{2}|#[0-3][0-7]{2}|.)"
@@ -102,7 +102,7 @@ class TraceReader:
         self._header: _Header | None = None
 
     def feed(self, text: str) -> Finding | None:
-        if text.startswith(OPENINGS) and self._open(text):
+        if self._open(text):
             return None
         if not self.lines_left or self._header is None:
             return None
