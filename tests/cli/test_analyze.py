@@ -4,7 +4,10 @@ import io
 import json
 import lzma
 import random
+import subprocess
+import sys
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
+from xopen import xopen
 
 from gpumend.cli.analyze import analyze
 from gpumend.offline import analysis, files
@@ -124,11 +128,19 @@ def test_dmesg_json_counts_only_the_kernel():
         assert ids(json.dumps({"dmesg": entries}, indent=3).encode()) == expected
 
 
+def zstd(data: bytes) -> bytes:
+    packed = io.BytesIO()
+    with xopen(packed, "wb", format="zst", threads=0) as stream:
+        stream.write(data)
+    return packed.getvalue()
+
+
 SAVED = {
     "gzip": gzip.compress,
     "two gzip members": lambda data: gzip.compress(data[:100]) + gzip.compress(data[100:]),
     "bzip2": bz2.compress,
     "xz": lzma.compress,
+    "zstd": zstd,
     "CRLF": lambda data: data.replace(b"\n", b"\r\n"),
     "CR": lambda data: data.replace(b"\n", b"\r"),
     "BOM": lambda data: b"\xef\xbb\xbf" + data,
@@ -139,6 +151,8 @@ SAVED = {
     "grep's colours": lambda data: data.replace(b"Xid", b"\x1b[01;31m\x1b[KXid\x1b[m\x1b[K"),
     "stray bytes": lambda data: b"\xff\xfe" + data.replace(b"\n", b"\n\xff\x00\x80"),
     "a hole from a crash": lambda data: b"[  1.000000] half a li" + bytes(4096) + data,
+    "a hole before the first line": lambda data: bytes(10_000) + data,
+    "a progress bar": lambda data: b"".join(b"\r%5d/30000 [" % n + b"#" * 60 for n in range(30_000)) + b"\n" + data,
     "no-break spaces": lambda data: data.replace(b" ", "\N{NO-BREAK SPACE}".encode()),
     "no last newline": bytes.rstrip,
     "a bug report": lambda data: b"Start of NVIDIA bug report log file.\n" + b"*** /proc/x\n" * 90_000 + data,
@@ -148,6 +162,42 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_every_way_of_saving(way):
     assert ids(SAVED[way](DMESG)) == FAULTS
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(st.integers(1, 80), st.lists(st.tuples(st.integers(0, 80), st.sampled_from(b"\x80\xe9\xfe\xff")), max_size=3))
+def test_stray_bytes_do_not_make_a_short_log_another_encoding(length, strays):
+    data = bytearray(DMESG[:length])
+    for place, byte in strays:
+        data.insert(place, byte)
+    assert b"".join(files.chunks(io.BytesIO(data))) == data
+
+
+def test_a_file_is_unpacked_by_its_content_and_not_by_its_name(tmp_path):
+    answer = json.loads(run_files(tmp_path, **{"plain.gz": DMESG, "gzip.xz": gzip.compress(DMESG)}).stdout)
+    assert {fault["id"]: fault["count"] for fault in answer["faults"]} == dict.fromkeys(FAULTS, 2)
+
+
+def test_lack_of_memory_is_no_fault():
+    packed = bytearray(lzma.compress(DMESG))
+    packed[16] = 37  # the size of the dictionary: 1.5 GiB
+    packed[20:24] = zlib.crc32(packed[12:20]).to_bytes(4, "little")
+    command = ["bash", "-c", 'ulimit -v 1000000; exec "$0" -m gpumend analyze', sys.executable]
+    done = subprocess.run(command, input=packed, capture_output=True)
+    assert (done.returncode, b"too little memory" in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("form", [b"Job summary%s", b"Job summary\n%sx", b"%sMISMATCH", b"{%s"])
+@pytest.mark.parametrize("space", [b" ", b"\n"])
+def test_much_white_space_does_not_stall_it(form, space):
+    assert run(form % (space * 200_000)).exit_code == 2
+
+
+def test_other_commands_and_the_agent_do_not_load_its_libraries():
+    imports = "import sys, gpumend.cli.main, gpumend.agent.loop, gpumend.offline.review; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", imports], capture_output=True, text=True, check=True).stdout
+    assert not {"ahocorasick_rs", "xopen"} & set(loaded.split())
 
 
 def test_chunk_edges_lose_and_repeat_nothing(monkeypatch):
@@ -227,7 +277,7 @@ UNREADABLE = {
     "a log with no line from": b"kernel: 6.8.0\n",
     "binary file": random.Random(1).randbytes(9000),
     "cut short": gzip.compress(DMESG)[:-20],
-    "zstdcat": b"\x28\xb5\x2f\xfd" + DMESG,
+    "compressed, but damaged": b"\x28\xb5\x2f\xfd" + DMESG,
     "longer than 1 MiB": DMESG + b"x" * (2 << 20),
     "line 2 is not a telemetry sample": SAMPLE + b'{"t": 2\n' + SAMPLE,
     "one sample on each line": b"[" + SAMPLE + b"]",

@@ -22,7 +22,7 @@ def summary(result):
 
 
 def verdicts(text, stuck_after=300):
-    """The faults, after checking that the search of a large file finds the same as reading each line."""
+    """The faults, after checking that the search of a long file finds the same as reading each line."""
     small = review(text, stuck_after)
     with mock.patch.object(files, "CHUNK", 4096):
         large = review(f"{FILLER}{text}\n{FILLER}", stuck_after)

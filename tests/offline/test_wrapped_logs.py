@@ -5,11 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumend.offline import files, text_file
+from gpumend.offline import files
+from gpumend.offline.review import Unreadable
 from gpumend.offline.search import WordFinder
 from tests.detect.test_kernel import names
 from tests.detect.test_kernel_families import CASES, LOST
-from tests.offline.reading import damaged, grows_by_less_than, review, seeded, summary, survives, verdicts
+from tests.docs.fault_reference import GPU, KERNEL_LINES
+from tests.offline.reading import FILLER, damaged, grows_by_less_than, review, seeded, summary, survives, verdicts
 
 FOUND = ["0000:3b:00/Lost/79 Critical RebootNode"]
 WRAPPERS = {
@@ -59,12 +61,34 @@ def test_every_family_is_found_in_a_large_file(case):
 
 @pytest.mark.parametrize("case", CASES)
 def test_every_fault_is_found_deep_in_a_system_log(case, monkeypatch):
-    monkeypatch.setattr(text_file, "TOOLS_IN_A_SYSTEM_LOG", 0)
     monkeypatch.setattr(files, "CHUNK", 4096)
-    chatter = "[  1.000000] eth0: link up\n" * random.Random(case).randrange(600, 900)
+    chatter = "Dec 25 04:10:59 gpu-1 cron[1]: x\n" * random.Random(case).randrange(600, 900)
     log = "".join(f"[  512.000100] {line}\n" for line in CASES[case][0])
-    deep, alone = ([fault for fault in summary(review(text)) if "Info" not in fault] for text in (chatter + log, log))
-    assert deep == alone
+    assert summary(review(chatter + log)) == summary(review(log))
+
+
+@pytest.mark.parametrize("lines", KERNEL_LINES, ids=lambda lines: lines[:40])
+def test_every_line_of_the_reference_is_found_by_its_words(lines):
+    lines = lines.replace("Call Trace:", "Modules linked in: nvidia mlx5_core\nCall Trace:")
+    log = "".join(f"[  512.000100] {line}\n" for line in [f"NVRM: GPU at PCI:{GPU}: GPU-1", *lines.split("\n")])
+    assert verdicts(log)
+
+
+def test_a_late_kernel_line_makes_a_system_log_clean():
+    chatter = "Dec 25 04:10:59 gpu-1 cron[1]: the kernel is fine\n" * 30_000
+    basis = review(f"{chatter}Dec 25 04:10:59 gpu-1 kernel: eth0: link up\n{chatter}").basis
+    assert (basis.kernel_lines, basis.all_lines_counted) == (1, False)
+
+
+def test_the_lines_of_an_ordinary_dmesg_are_counted_exactly():
+    basis = review("[  1.000000] eth0: link up\n" * 4000).basis
+    assert (basis.kernel_lines, basis.all_lines_counted) == (4000, True)
+
+
+@pytest.mark.parametrize("mention", ["XID 79", "Xid=79", "SXid error 20034", "it has fallen off the bus"])
+def test_a_loose_mention_deep_in_a_file_spoils_a_clean_verdict(mention):
+    with pytest.raises(Unreadable, match="not in a form that can be read"):
+        review(f"[  1.000000] eth0: link up\n{FILLER}we saw {mention}\n")
 
 
 @seeded
@@ -86,9 +110,9 @@ def test_memory_is_flat():
 
 
 @seeded
-@given(st.randoms(use_true_random=True), st.integers(0, 9), st.integers(0, 9), st.sampled_from([50, 3000]))
-def test_the_finder_agrees_with_a_plain_search(chance, start, short, size):
-    data = bytes(chance.choices(b"ab\xff", k=size))
-    wanted, end = (b"abab", b"\xffaab\xff", b"bbbbbb"), size - short
-    expected = [at for word in wanted for at in range(start, end) if data.startswith(word, at, end)]
-    assert sorted(WordFinder().find(data, start, end, wanted)) == sorted(expected)
+@given(st.randoms(use_true_random=True), st.integers(0, 9), st.integers(0, 9), st.sampled_from([1, 64, 65, 200]))
+def test_the_finder_agrees_with_a_plain_search(chance, start, short, count):
+    data = "".join(f"<{chance.randrange(300)}>" for _ in range(500)).encode()
+    wanted, end = [f"<{number}>" for number in range(count)], len(data) - short
+    expected = [at for at in range(start, end) if data.startswith(tuple(map(str.encode, wanted)), at, end)]
+    assert sorted(WordFinder(wanted).find(data, start, end)) == expected

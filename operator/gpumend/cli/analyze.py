@@ -1,5 +1,6 @@
 """gpumend analyze"""
 
+import os
 import sys
 from typing import Annotated
 
@@ -35,7 +36,8 @@ def analyze(
     several = len(names) > 1
     for path, name in names.items():
         try:
-            with sys.stdin.buffer if path == "-" else open(path, "rb") as stream:
+            # A stream without a name is unpacked by its content. Browsers unpack a file and leave its ".gz".
+            with sys.stdin.buffer if path == "-" else open(os.open(path, os.O_RDONLY), "rb") as stream:
                 analysis.read(stream, name if several else None)
         except Unreadable as error:
             verdict.give_up(f"cannot analyze {name}: {error}")

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from gpumend.offline.jobs.reader import JobReaders
     from gpumend.offline.tools import ToolReaders
 
-_SAMPLE = re.compile(rb'(?:\s*(?:#|```).*\n)*\s*\{[^\n]*"(?:gpu_util|pci)"\s*:')
-_SAMPLES_IN_A_DOCUMENT = re.compile(rb'\s*(?:\[\s*\{|\{\s*\n)[^}]*"gpu_util"')
+_SAMPLE = re.compile(rb'(?:\s*+(?:#|```).*\n)*+\s*+\{[^\n]*"(?:gpu_util|pci)"\s*:')
+_SAMPLES_IN_A_DOCUMENT = re.compile(rb'\s*+(?:\[\s*+\{|\{[ \t\r]*+\n)[^}]*"gpu_util"')
 _NO_KERNEL_LINES = "it is a log with no line from the kernel; `journalctl -k` or `dmesg` gives those"
 _UNKNOWN_KIND = (
     "it is neither a kernel log (dmesg, journalctl -k, syslog, nvidia-bug-report) nor a recording from "
@@ -77,15 +77,14 @@ class Analysis:
             raise Unreadable(
                 "a recording has one sample on each line; `jq -c` writes it that way (`jq -c '.[]'` for a list)"
             )
-        following = next(source, b"")
-        source = files.prepend(head, files.prepend(following, source))
+        source = files.prepend(head, source)
         if _SAMPLE.match(head):
             from gpumend.offline import recording
 
             lines = (line for block in files.blocks(source, b"\n") for line in block.records(b"\n"))
             samples = recording.RecordingReview(self._stuck_after, one_job=self._one_job)
             return recording.read_lines(lines, samples), _UNKNOWN_KIND
-        text = TextFile(head, self._open_tools, small=not following)
+        text = TextFile(head, self._open_tools)
         return text.read(source), _NO_KERNEL_LINES if text.is_log else _UNKNOWN_KIND
 
     def _open_tools(self, found: Review) -> "ToolReaders":

@@ -41,7 +41,7 @@ class Basis:
 
     kernel_lines: int = 0
     all_lines_counted: bool = True
-    """False for a large log, which is searched for faults without decoding each line."""
+    """False for a long log, which is searched for faults without decoding each line."""
     gpus: set[str] = field(default_factory=set)
     fabric_manager_lines: int = 0
     nccl_answers: int = 0

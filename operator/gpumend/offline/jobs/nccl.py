@@ -6,7 +6,7 @@ from collections import deque
 from gpumend.detect.ranks import LARGEST_ANSWER, InvalidStatus, Status, parse_status
 from gpumend.detect.ranks.text_form import is_status_line
 
-_JSON_START = re.compile(r'\s*(?:OK\s*)?\{?\s*(?="nccl_version")')
+_JSON_START = re.compile(r'\s*+(?:OK\s*+)?\{?\s*+(?="nccl_version")')
 _TEXT_PART = re.compile(r"\s*(?:Communicators\.\.\.|#\d+-\d+ \([0-9a-f]+\) )")
 _MOST_STRAY_LINES = 50
 

@@ -27,6 +27,8 @@ class Layout(NamedTuple):
 
 
 _NOTHING = Message("", from_kernel=False)
+JOURNAL_BYTES = ('"MESSAGE":[', '"MESSAGE": [', '"MESSAGE" : [')
+"""How the journal's JSON begins a message that it writes as numbers, in which no word can be found."""
 
 _LEVEL = r"(?:emerg|alert|crit|err|error|warn|warning|notice|info|debug)\b"
 _USER_FACILITY = r"(?:user|mail|daemon|auth|authpriv|syslog|lpr|news|uucp|cron|ftp|local\d)"

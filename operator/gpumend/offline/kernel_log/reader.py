@@ -3,7 +3,7 @@
 import re
 
 from gpumend.detect.findings import printable
-from gpumend.detect.kernel import LogDetector, xid
+from gpumend.detect.kernel import LogDetector, detector, xid
 from gpumend.detect.kernel.traces import NAME_BYTE
 from gpumend.offline.kernel_log import formats, wrappers
 from gpumend.offline.kernel_log.formats import Message
@@ -19,10 +19,14 @@ _MOST_PIECES = 16
 _MENTION = re.compile(r"NVRM: Xid \(|SXid \(PCI")
 # In a line of the kernel's, only a mention that is too long for a process name counts.
 _LONG_MENTION = re.compile(r"NVRM: Xid \(PCI:[0-9a-fx]|SXid \(PCI:[0-9a-f]{4}:[0-9a-f]")
+_MENTION_WORDS = (*(name + mark for name in ("Xid", "XID") for mark in " :=#"), "(PCI:", "fallen off the bus")
 _LOOSE_MENTION = re.compile(
     r"NVRM: Xid|Xid \(PCI|\bS?(?:Xid|XID)(?: [Ee]rror)?[ :=#]{1,3}(\d{1,5})\b|fallen off the bus"
 )
 _MOST_UNREAD = 64
+
+WORDS = (*detector.WORDS, *_MENTION_WORDS, *formats.JOURNAL_BYTES)
+"""A record that holds none of these matters only if the reader asks for it."""
 
 
 class LogReview:
