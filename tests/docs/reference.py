@@ -11,6 +11,7 @@ from pydantic.alias_generators import to_camel
 
 from gpumend.api import crds, keys
 from gpumend.api.remediation import WaitReason
+from gpumend.api.vocabulary import DURATION_PATTERN
 from gpumend.cli import completion, options
 from gpumend.cli.main import app
 from gpumend.observe.metrics import series
@@ -29,7 +30,7 @@ def _type(schema):
         return f"list of {_type(schema['items'])}"
     if schema.get("format") == "date-time":
         return "time"
-    if "ms|s|m|h|d" in schema.get("pattern", ""):
+    if schema.get("pattern") == DURATION_PATTERN:
         return "duration"
     return "map" if "additionalProperties" in schema else schema.get("type", "object")
 
