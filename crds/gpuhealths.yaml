@@ -236,8 +236,8 @@ spec:
                       description: A rank of the job works, so it is no fault that
                         these pods' GPUs wait for it.
                     stuckAfter:
-                      maxLength: 40
-                      pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                      maxLength: 72
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                       type: string
                       description: The longest that the agent may put off reporting
                         these pods because they have paused before.

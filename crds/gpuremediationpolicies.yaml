@@ -267,8 +267,8 @@ spec:
                         minDuration:
                           default: 0s
                           description: First seen at least this long ago.
-                          maxLength: 40
-                          pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                          maxLength: 72
+                          pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                           type: string
                       type: object
                       default: {}
@@ -439,36 +439,36 @@ spec:
                     default: 0s
                     description: How long after the cordon pods on the node's other
                       GPUs may keep running before a step evicts them.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   degradedFinishWithin:
                     default: 4h
                     description: The same for every GPU pod, when the faults are only
                       Degraded.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   blockedAfter:
                     default: 3m
                     description: A drain that is blocked for this long alerts and
                       frees its repair slot.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   retryAfter:
                     default: 5m
                     description: When a blocked drain, or an order that found the
                       GPU busy, is tried again.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   timeout:
                     default: 1h
                     description: How long a pod's eviction may be refused before `onTimeout`
                       applies to it.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   onTimeout:
                     default: Wait
@@ -486,15 +486,15 @@ spec:
                     default: 2m
                     description: 'A pod that outlives its grace period by this much
                       cannot die: that rules out a reset. At least 5s.'
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   quietFor:
                     default: 10s
                     description: How long the node must stay empty after evicting
                       a pod that tolerates the cordon and so may come back.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                 type: object
                 default: {}
@@ -511,8 +511,8 @@ spec:
                       type: string
                     duration:
                       description: How long it stays open.
-                      maxLength: 40
-                      pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                      maxLength: 72
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                       type: string
                     timeZone:
                       default: UTC
@@ -560,8 +560,8 @@ spec:
                   rebootsWithin:
                     default: 7d
                     description: The period for `reboots`.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   resets:
                     default: 3
@@ -571,8 +571,8 @@ spec:
                   resetsWithin:
                     default: 24h
                     description: The period for `resets`.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   restarts:
                     default: 3
@@ -584,8 +584,8 @@ spec:
                   restartsWithin:
                     default: 24h
                     description: The period for `restarts`.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   recoveries:
                     default: 3
@@ -608,20 +608,20 @@ spec:
                     default: 35m
                     description: How long a job must hang, or utilization be stuck,
                       before acting. Frameworks' own time-outs should go first.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   deadlockAfter:
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                     description: The same for a hang that is proven. Unset, it is
                       2m, and nothing after a Critical fault under the job; but a
                       `stuckAfter` that is shorter, or is above its default, applies
                       instead.
                   idleAfter:
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                     description: A job in which no rank has done anything for this
                       long, and at least 10m, is restarted. Unset, it never is.
@@ -629,107 +629,107 @@ spec:
                     default: 30s
                     description: How long a hung job's controller gets, after the
                       suspect's eviction, before the other members are evicted.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   sharedWithin:
                     default: 2m
                     description: How long evictions for a NIC, fabric or power fault
                       wait. Three nodes in this time are a shared incident.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   clearFor:
                     default: 1m
                     description: How long a fault must stay away before WaitForRecovery
                       checks the node.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   recovery:
                     default: 30m
                     description: How long WaitForRecovery waits before it asks for
                       a person, or goes on to the fault's next remedy.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   reset:
                     default: 10m
                     description: Deadline for a reset order.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   reboot:
                     default: 30m
                     description: Deadline for the agent to report a new boot ID.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   external:
                     default: 30m
                     description: Deadline for External and ReplaceNode.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   verify:
                     default: 15m
                     description: Deadline for the checks, not counting `settle`.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   recheck:
                     default: 30s
                     description: When an inconclusive check is run again.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   settle:
                     default: 1m
                     description: How long no new fault may appear after the checks.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   monitors:
                     default: 5m
                     description: How long to wait for paused monitors to stop before
                       the reset is tried anyway.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   agent:
                     default: 30m
                     description: How long a step waits for a silent agent before the
                       ladder climbs.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   nodeReturn:
                     default: 2m
                     description: How long a deleted Node may take to register again
                       before its repair is cancelled.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   yieldFor:
                     default: 30m
                     description: How long to leave a node to EKS auto repair, which
                       does not say whether it is switched on.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   waiting:
                     default: 1h
                     description: A wait for budget or for another controller that
                       lasts this long asks for a person.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   retention:
                     default: 30d
                     description: How long finished repairs are kept, and at least
                       as long as a repeat limit needs them.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                 type: object
                 default: {}
@@ -910,8 +910,8 @@ spec:
                   duration:
                     default: 60s
                     description: How long a test runs, from 5s to 1h.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   afterRepair:
                     default: false
@@ -919,8 +919,8 @@ spec:
                       repair, if no pod is using a GPU of the node.
                     type: boolean
                   every:
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                     description: Test each node this often, when it is idle. Unset,
                       there is no periodic test.
@@ -936,8 +936,8 @@ spec:
                     minLength: 1
                     type: string
                   duration:
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                     description: How long their load test runs, from 5s to 1h. Unset,
                       it is `loadTest.duration`.
@@ -945,8 +945,8 @@ spec:
                     default: 30m
                     description: A new node that cannot be tested for this long asks
                       for a person. It keeps its taint.
-                    maxLength: 40
-                    pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                 required:
                 - taint

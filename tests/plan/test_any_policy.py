@@ -13,11 +13,13 @@ from tests.plan.helpers import needs_person
 from tests.plan.world import CURES, GPUS, Pod, World
 
 RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
-LARGEST_DURATION, LARGEST_COUNT = "9999.999d" * 4, 2**63 - 1
+LARGEST_DURATION, LARGEST_COUNT = "999999999999.999ms" * 4, 2**63 - 1
 durations = st.sampled_from(["0s", "1ms", "45s", "2h", LARGEST_DURATION])
 counts = st.sampled_from([0, 1, 3, LARGEST_COUNT])
 shares = counts | st.sampled_from(["0%", "1%", "100%"])
-rungs = st.lists(st.sampled_from(["RestartWorkload", "ResetGPU", "RebootNode", "Quarantine"]), unique=True, min_size=1)
+step_lists = st.lists(
+    st.sampled_from(["RestartWorkload", "ResetGPU", "RebootNode", "Quarantine"]), unique=True, min_size=1
+)
 
 
 def some(**fields):
@@ -38,7 +40,7 @@ policies = some(
         **dict.fromkeys(("maxRepairing", "maxCordoned", "maxQuarantined", "maxRepairsPerHour"), shares),
         maxFailuresInARow=st.sampled_from([1, LARGEST_COUNT]),
     ),
-    rules=st.lists(some(steps=rungs, severity=st.sampled_from(["Critical", "Degraded"])), max_size=1),
+    rules=st.lists(some(steps=step_lists, severity=st.sampled_from(["Critical", "Degraded"])), max_size=1),
     drain=every_field_of(
         Drain, onTimeout=st.sampled_from(["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"])
     ),
@@ -49,7 +51,7 @@ policies = some(
             {
                 "schedule": st.sampled_from(["* * * * *", "0 3 * * *", "0 0 29 2 *"]),
                 "duration": durations,
-                "steps": rungs,
+                "steps": step_lists,
             }
         ),
         max_size=1,

@@ -136,8 +136,8 @@ spec:
                 maxLength: 500
                 type: string
               deadline:
-                maxLength: 40
-                pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                maxLength: 72
+                pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                 type: string
                 description: How long after a node's cordon its GPU pods may keep
                   running. Unset, none is ever evicted.
@@ -151,8 +151,8 @@ spec:
                     100%
                   rule: 'type(self) == int ? self >= 0 : self.matches(''^(100|[0-9]{1,2})%$'')'
               testFor:
-                maxLength: 40
-                pattern: ^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$
+                maxLength: 72
+                pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                 type: string
                 description: How long the load test runs, from 5s to 1h. Unset, it
                   is the policy's `loadTest.duration`.

@@ -1,4 +1,4 @@
-"""What the three resources have in common."""
+"""What the resources have in common."""
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -30,7 +30,7 @@ def _aware(moment: datetime) -> datetime:
 
 
 Time = Annotated[datetime, AfterValidator(_aware), PlainSerializer(timestamp, when_used="json")]
-Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=40)]
+Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=72)]
 
 
 @lru_cache(256)
@@ -114,8 +114,10 @@ def find_condition(conditions: list[Condition], kind: str) -> Condition | None:
 def stamped(earlier: list[Condition], current: list[Condition], now: datetime) -> list[Condition]:
     """`current` with transition times, which move only when a status does."""
     times = {(condition.type, condition.status): condition.last_transition_time for condition in earlier}
+    whole_second = now.replace(microsecond=0)
     return [
-        c.replace(last_transition_time=times.get((c.type, c.status)) or now.replace(microsecond=0)) for c in current
+        condition.replace(last_transition_time=times.get((condition.type, condition.status)) or whole_second)
+        for condition in current
     ]
 
 

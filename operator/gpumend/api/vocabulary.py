@@ -214,14 +214,17 @@ class GpuState(StrEnum):
     UNKNOWN = "Unknown"
 
 
-DURATION_PATTERN = r"^([0-9]{1,4}(\.[0-9]{1,3})?(ms|s|m|h|d)){1,4}$"
+_MOST_DIGITS = {"ms": 12, "s": 9, "m": 7, "h": 5, "d": 4}
+_PART = "|".join(rf"[0-9]{{1,{digits}}}(\.[0-9]{{1,3}})?{unit}" for unit, digits in _MOST_DIGITS.items())
+DURATION_PATTERN = f"^({_PART}){{1,4}}$"
+"""Ten years fit in every unit. Nothing longer than 127 years fits, so adding a duration to a time cannot overflow."""
 _UNIT_SECONDS = {"d": 86400.0, "h": 3600.0, "m": 60.0, "s": 1.0, "ms": 0.001}
 
 
 def parse_duration(text: str) -> float:
     """Seconds in a duration such as `90s`, `1h30m` or `7d`."""
     if not re.fullmatch(DURATION_PATTERN, text):
-        raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m or 7d")
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 1h30m or 7d, up to ten years")
     return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(r"([0-9.]+)(ms|[smhd])", text))
 
 

@@ -7,10 +7,14 @@ import typer
 from gpumend.api.vocabulary import format_duration, parse_duration
 
 
+def _with_unit(text: str) -> str:
+    return f"{text}s" if text.replace(".", "", 1).isdigit() else text
+
+
 def seconds(text: str, option: str, *, positive: bool = False, at_least: float = 0) -> float:
     """Takes Go's spelling, such as 1h30m, or a bare number of seconds. `option` is named in the error."""
     try:
-        value = parse_duration(f"{text}s" if text.isdigit() else text)
+        value = parse_duration(_with_unit(text))
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=option) from None
     if positive and not value:
@@ -23,7 +27,7 @@ def seconds(text: str, option: str, *, positive: bool = False, at_least: float =
 def spelled(text: str, option: str) -> str:
     """The duration as a resource takes it."""
     seconds(text, option)
-    return f"{text}s" if text.isdigit() else text
+    return _with_unit(text)
 
 
 def past_moment(text: str, option: str) -> datetime | timedelta:
