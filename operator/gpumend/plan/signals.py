@@ -39,12 +39,14 @@ def seen(signal: NodeSignal, node: NodeFacts, *, was_set: bool = False) -> str |
 
 def fault_of(signal: NodeSignal, node: NodeFacts, now: datetime, under_repair: Collection[str]) -> Fault | None:
     """The signal's fault, if it is set. `under_repair` has the ids of the faults that the node is held for."""
-    fault_id = f"signal/{signal.name}"
-    message = seen(signal, node, was_set=fault_id in under_repair)
-    if message is None:
-        return None
+    message = seen(signal, node, was_set=f"signal/{signal.name}" in under_repair)
+    return None if message is None else as_fault(signal, now, message)
+
+
+def as_fault(signal: NodeSignal, now: datetime, message: str = "") -> Fault:
+    """The fault that a signal raises when it is set."""
     return Fault(
-        id=fault_id,
+        id=f"signal/{signal.name}",
         kind=Kind.OTHER,
         component=Component.GPU if signal.remedy is Remedy.RESET_GPU else Component.HOST,
         code=signal.name,

@@ -28,6 +28,8 @@ class Policy:
     acting_since: datetime | None = None
     problem: str | None = None
     """What the API server could not check: a schedule or a time zone. An invalid policy allows nothing."""
+    warnings: tuple[str, ...] = ()
+    """About rules that do less than they say. They stop nothing."""
 
 
 def shared_within(policy: Policy | None) -> timedelta:
