@@ -1,4 +1,4 @@
-"""`expect`, `nodeSignals`, and the rules that keep an upgrade from surprising a fleet."""
+"""`expect`, `nodeSignals`, and the rules that hold whole-node faults back."""
 
 import pytest
 
@@ -201,7 +201,7 @@ NEW_FAULTS = [PORT_DOWN, SLOW, SLOW | {"kind": "LinkError", "check": "fabric-hea
 
 
 @pytest.mark.parametrize("fault", NEW_FAULTS, ids=["port", "slowdown", "fabric"])
-def test_a_catch_all_rule_gives_its_steps_to_no_new_fault(fault):
+def test_a_catch_all_rule_gives_its_steps_to_no_whole_node_fault(fault):
     rules = [{"steps": ["RebootNode"], **CRITICAL}]
     world = busy_world(rules=rules, nodeSignals=[MAINTENANCE], expect={"gpus": 2})
     raise_on(world, fault)
@@ -213,7 +213,7 @@ def test_a_catch_all_rule_gives_its_steps_to_no_new_fault(fault):
 
 
 @pytest.mark.parametrize(("code", "step"), [("bus", "Quarantine"), ("pcie", "RebootNode")])
-def test_a_catch_all_rule_gives_its_steps_only_to_kernel_lines_that_the_first_release_read(code, step):
+def test_a_catch_all_rule_gives_its_steps_only_to_kernel_lines_of_core_gpu_faults(code, step):
     world = busy_world(rules=[{"steps": ["Quarantine"]}], mode="Approve")
     world.fault("n0", kind="Lost", remedy="RebootNode", code=code, check="kernel-log")
     world.calm_down()
@@ -221,7 +221,7 @@ def test_a_catch_all_rule_gives_its_steps_only_to_kernel_lines_that_the_first_re
 
 
 @pytest.mark.parametrize(("rule", "records"), [({"steps": []}, 0), ({"mode": "Observe"}, 1)])
-def test_a_catch_all_rule_holds_every_new_fault_back(rule, records):
+def test_a_catch_all_rule_holds_every_whole_node_fault_back(rule, records):
     world = busy_world(rules=[rule], nodeSignals=[MAINTENANCE], expect={"gpus": 2})
     raise_on(world, DEAD_NIC)
     set_condition(world, "Due", "True", "n1")

@@ -239,8 +239,10 @@ spec:
                             type: string
                           maxItems: 8
                           type: array
-                          description: Any of these components. Without one, the rule's
-                            steps are only for the GPU faults that 0.1.0 knew.
+                          description: Any of these components. Without one, the rule
+                            gives no steps to a whole-node fault, such as a port that
+                            is down, a slowdown, a PCIe error, a kernel crash or a
+                            node signal.
                         sources:
                           items:
                             maxLength: 317
@@ -288,7 +290,7 @@ spec:
                       maxItems: 7
                       type: array
                       x-kubernetes-list-type: set
-                      description: The rungs to use, always tried weakest first and
+                      description: The steps to use, always tried weakest first and
                         ending in Quarantine. An empty list reports only. Unset, the
                         ladder starts at the fault's own remedy.
                     severity:
@@ -501,7 +503,7 @@ spec:
                 description: How pods leave.
               maintenanceWindows:
                 default: []
-                description: When chosen rungs may begin. With none, at any time.
+                description: When chosen steps may begin. With none, at any time.
                 items:
                   properties:
                     schedule:
@@ -528,7 +530,7 @@ spec:
                       - RebootNode
                       - External
                       - ReplaceNode
-                      description: These rungs, and the drain before them, begin only
+                      description: These steps, and the drain before them, begin only
                         inside a window that lists them. A cordon never waits.
                       items:
                         enum:
@@ -601,7 +603,7 @@ spec:
                       is only reported.
                 type: object
                 default: {}
-                description: Repeat limits. A rung at its limit is skipped.
+                description: Repeat limits. A step at its limit is skipped.
               timers:
                 properties:
                   stuckAfter:
@@ -856,10 +858,10 @@ spec:
                     - name
                     type: object
                     description: A medik8s-style remediation template. Naming one
-                      adds the External rung after RebootNode.
+                      adds the External step after RebootNode.
                   replaceNode:
                     default: false
-                    description: Adds the ReplaceNode rung, which deletes the Node
+                    description: Adds the ReplaceNode step, which deletes the Node
                       for an autoscaler to replace.
                     type: boolean
                   lastNode:
@@ -872,7 +874,7 @@ spec:
                     type: string
                 type: object
                 default: {}
-                description: Rungs beyond the reboot.
+                description: Steps beyond the reboot.
               checks:
                 properties:
                   job:
@@ -1079,7 +1081,9 @@ spec:
               conditions:
                 description: Ready is False while the policy is invalid, suspended,
                   paused or stopped by failed repairs. Testing is there, and False,
-                  while failed load tests have stopped further ones.
+                  while failed load tests have stopped further ones. RulesApply is
+                  there, and False, while a rule's steps are ignored or one rule hides
+                  another. It stops nothing.
                 items:
                   properties:
                     type:

@@ -84,7 +84,8 @@ class Match(Model):
     xids: Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=256)] = []
     """Any of these Xid codes. Empty matches all."""
     components: Annotated[list[Component], Field(max_length=8)] | None = None
-    """Any of these components. Without one, the rule's steps are only for the GPU faults that 0.1.0 knew."""
+    """Any of these components. Without one, the rule gives no steps to a whole-node fault, such as a port that is
+    down, a slowdown, a PCIe error, a kernel crash or a node signal."""
     sources: Annotated[list[Name], Field(max_length=32)] | None = None
     """Any of these sources: KernelLog, Probe, NodeSignal, Expect, or the name of another probe."""
     codes: Annotated[list[Name], Field(max_length=64)] | None = None
@@ -101,7 +102,7 @@ class Rule(Model):
     match: Match = Match()
     """Which faults the rule is for. An Info fault matches only a rule that names its kind, Xid or code."""
     steps: StepKinds | None = None
-    """The rungs to use, always tried weakest first and ending in Quarantine. An empty list reports only.
+    """The steps to use, always tried weakest first and ending in Quarantine. An empty list reports only.
     Unset, the ladder starts at the fault's own remedy."""
     severity: Severity | None = None
     """Replaces the fault's severity. Unset, an Info fault that is given steps becomes Critical."""
@@ -137,7 +138,7 @@ class Window(Model):
     time_zone: Annotated[str, Field(max_length=64, json_schema_extra=cel(_KNOWN_ZONE))] = "UTC"
     """An IANA name such as Europe/Berlin."""
     steps: StepKinds = [StepKind.REBOOT_NODE, StepKind.EXTERNAL, StepKind.REPLACE_NODE]
-    """These rungs, and the drain before them, begin only inside a window that lists them. A cordon never waits."""
+    """These steps, and the drain before them, begin only inside a window that lists them. A cordon never waits."""
 
 
 class Limits(Model):
@@ -245,9 +246,9 @@ class Template(Model):
 
 class Escalation(Model):
     external: Template | None = None
-    """A medik8s-style remediation template. Naming one adds the External rung after RebootNode."""
+    """A medik8s-style remediation template. Naming one adds the External step after RebootNode."""
     replace_node: bool = False
-    """Adds the ReplaceNode rung, which deletes the Node for an autoscaler to replace."""
+    """Adds the ReplaceNode step, which deletes the Node for an autoscaler to replace."""
     last_node: Literal["Approve", "Allow"] = "Approve"
     """Whether taking down the last schedulable node, or the only control-plane node, needs approval."""
 
@@ -293,15 +294,15 @@ class PolicySpec(Model):
     drain: Drain = Drain()
     """How pods leave."""
     maintenance_windows: Annotated[list[Window], Field(max_length=16)] = []
-    """When chosen rungs may begin. With none, at any time."""
+    """When chosen steps may begin. With none, at any time."""
     limits: Limits = Limits()
-    """Repeat limits. A rung at its limit is skipped."""
+    """Repeat limits. A step at its limit is skipped."""
     timers: Timers = Timers()
     """Deadlines and delays."""
     reset: Reset = Reset()
     """What has to let go of a GPU before it can be reset."""
     escalation: Escalation = Escalation()
-    """Rungs beyond the reboot."""
+    """Steps beyond the reboot."""
     checks: Checks = Checks()
     """The site's own checks."""
     jobs: Jobs = Jobs()
@@ -354,7 +355,8 @@ class PolicyStatus(Model):
     """Fields of `expect` that so many nodes miss that none is cordoned for it."""
     conditions: Conditions = []
     """Ready is False while the policy is invalid, suspended, paused or stopped by failed repairs.
-    Testing is there, and False, while failed load tests have stopped further ones."""
+    Testing is there, and False, while failed load tests have stopped further ones.
+    RulesApply is there, and False, while a rule's steps are ignored or one rule hides another. It stops nothing."""
 
 
 class GpuRemediationPolicy(Resource):

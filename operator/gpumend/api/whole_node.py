@@ -12,6 +12,12 @@ from gpumend.api.vocabulary import Remedy, Severity
 _Key = Annotated[str, Field(min_length=1, max_length=317)]
 _Value = Annotated[str, Field(max_length=63)]
 
+CORE_KERNEL_CODES = (
+    *("bus", "discovery", "firmware", "heartbeat", "marked", "rate-limit", "rpc", "uvm", "watchdog"),
+    *("hung-task", "soft-lockup", "task-dump"),
+)
+"""A kernel line with any other code is a whole-node fault. Stored policies rely on this list, so it never changes."""
+
 
 class Expect(Model):
     gpus: Annotated[int, Field(ge=1)] | None = None

@@ -12,11 +12,14 @@ from gpumend.api.pause import FleetPause
 from gpumend.api.policy import PolicySpec, PolicyStatus
 from gpumend.plan import windows
 from gpumend.plan.budget import BudgetUsage, brake_message, stopped_tests_message
+from gpumend.plan.rule_warnings import rule_warnings
 from gpumend.plan.snapshot import Policy
 from gpumend.plan.steps import STEPS, Start
 
 TESTING = "Testing"
 """The type of the condition that a policy has while failed tests have stopped further ones."""
+RULES_APPLY = "RulesApply"
+"""The type of the condition that a policy has while a rule's steps are ignored, or one rule hides another."""
 
 
 def _last_edit(meta: Json) -> datetime:
@@ -39,7 +42,8 @@ def read_policy(body: Json, earlier: Policy | None, now: datetime) -> Policy:
         problem = f"spec.{'.'.join(map(str, first['loc']))}: {first['msg']}"
     stored = (body.get("status") or {}).get("actingSince")
     known = earlier.acting_since if earlier else datetime.fromisoformat(stored) if stored else None
-    return Policy(meta["name"], spec, (known or min(now, _last_edit(meta))) if spec.acts else None, problem)
+    acting_since = (known or min(now, _last_edit(meta))) if spec.acts else None
+    return Policy(meta["name"], spec, acting_since, problem, rule_warnings(spec))
 
 
 def choose(policies: Iterable[Policy], node: NodeFacts) -> Policy | None:
@@ -64,12 +68,12 @@ def _readiness(policy: Policy, usage: BudgetUsage, pause: FleetPause) -> Conditi
 
 def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
     """The operator's optional rights that this policy needs, or would need in Enforce, and that it does not have."""
-    steps = {rung for rule in spec.rules for rung in rule.steps or ()}
+    steps = {step for rule in spec.rules for step in rule.steps or ()}
     needed = {
         "cordon": spec.acts or spec.new_nodes is not None,
         "evict": spec.acts,
         "deletePods": spec.drain.on_timeout in ("DeletePods", "DeletePodsOnFaultyGPU"),
-        "deleteNodes": spec.escalation.replace_node or any(STEPS[rung].start is Start.NODE_DELETION for rung in steps),
+        "deleteNodes": spec.escalation.replace_node or any(STEPS[step].start is Start.NODE_DELETION for step in steps),
         "checkJobs": spec.checks.job is not None,
     }
     return sorted(name for name in denied if needed.get(name))
@@ -82,6 +86,9 @@ def status_of(policy: Policy, base: PolicyStatus, usage: BudgetUsage, pause: Fle
     if usage.failed_tests:
         message = stopped_tests_message(usage.failed_tests)
         conditions.append(Condition(type=TESTING, status="False", reason="TestsStopped", message=message))
+    if policy.warnings:
+        message = " ".join(policy.warnings)
+        conditions.append(Condition(type=RULES_APPLY, status="False", reason="RuleIgnored", message=message))
     return base.replace(
         cordoned=usage.cordoned,
         max_cordoned=usage.allowed.cordoned,

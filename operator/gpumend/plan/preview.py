@@ -1,4 +1,4 @@
-"""What the checks beyond 0.1.0's, `expect` and `nodeSignals` would do to a node in Enforce."""
+"""What Enforce would do to a node for its whole-node faults and its preexisting ones."""
 
 from dataclasses import dataclass
 
@@ -33,9 +33,13 @@ def _of_fault(fault: Fault, snapshot: NodeSnapshot) -> Consequence:
 
 
 def consequences(snapshot: NodeSnapshot) -> list[Consequence]:
-    """One entry for each finding above Info that 0.1.0 would not have had."""
-    new = (f for f in queries.current_faults(snapshot) if triage.is_whole_node(f) or f.preexisting)
-    found = [_of_fault(f, snapshot) for f in new if f.severity is not Severity.INFO or queries.response_to(f, snapshot)]
+    """One entry for each such fault that is above Info or would be acted on, and for each shortfall in doubt."""
+    found = [
+        _of_fault(fault, snapshot)
+        for fault in queries.current_faults(snapshot)
+        if triage.is_whole_node(fault) or fault.preexisting
+        if fault.severity is not Severity.INFO or queries.response_to(fault, snapshot)
+    ]
     for resource, each in snapshot.expectations.items():
         if each.short and each.pool.in_doubt:
             finding = f"the node has {each.counted} {expect.NOUNS[resource]}, and the policy expects {each.expected}"

@@ -8,17 +8,14 @@ from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.policy import Match, PolicySpec, Rule
 from gpumend.api.vocabulary import CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
+from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.plan.steps import STEPS, Start
 
 GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
-"""The checks that 0.1.0 had."""
-_FIRST_KERNEL_CODES = (
-    *("bus", "rate-limit", "firmware", "marked", "uvm", "rpc", "watchdog", "discovery", "heartbeat"),
-    *("hung-task", "soft-lockup", "task-dump"),
-)
-"""The codes of the kernel lines, other than Xids and SXids, that 0.1.0 read."""
-_OPERATORS_SOURCES = (Source.DEVICE_PLUGIN, Source.EXPECT)
+"""The checks that raise core GPU faults. A drill and another probe name no check."""
+SOURCES_WITH_FIXED_STEPS = (Source.DEVICE_PLUGIN, Source.EXPECT)
 """No rule changes the steps for these faults."""
+RESET_REACHES = (Component.GPU, Component.NVSWITCH)
 
 
 @dataclass(frozen=True)
@@ -57,17 +54,21 @@ class FaultResponse:
 
 def default_ladder(start: StepKind, spec: PolicySpec) -> tuple[StepKind, ...]:
     """`start`, then every stronger step that the policy has switched on."""
-    stronger = (rung for rung, step in STEPS.items() if rung.rank > start.rank and step.by_default(spec))
+    stronger = (kind for kind, step in STEPS.items() if kind.rank > start.rank and step.by_default(spec))
     return (start, *stronger)
 
 
 def is_whole_node(fault: Fault) -> bool:
-    """Whether a fault is of a sort that 0.1.0 could not raise, and so that no older rule was written for."""
+    """Whether a rule must name the fault's component to give it steps or to raise its severity.
+
+    The others are core GPU faults: an Xid, an SXid, a kernel line with one of CORE_KERNEL_CODES, or what the nvml
+    check, a drill or another probe finds in a GPU. But a slowdown, or a fault that waits for recovery, is never one.
+    """
     of_gpus = fault.is_gpu or (fault.component == Component.NVSWITCH and fault.sxid is not None)
     named_line = fault.source == Source.KERNEL_LOG and fault.code and fault.xid is None and fault.sxid is None
     return (
         not of_gpus
-        or (bool(named_line) and fault.code not in _FIRST_KERNEL_CODES)
+        or (bool(named_line) and fault.code not in CORE_KERNEL_CODES)
         or fault.kind == Kind.SLOWDOWN
         or fault.remedy is Remedy.WAIT_FOR_RECOVERY
         or fault.source in (Source.NODE_SIGNAL, Source.EXPECT)
@@ -75,16 +76,26 @@ def is_whole_node(fault: Fault) -> bool:
     )
 
 
-def _matches(match: Match, fault: Fault, now: datetime) -> bool:
-    # A catch-all rule must not hand tenants a way to drain nodes with Xids that they can raise at will.
-    if fault.severity is Severity.INFO and not (match.kinds or match.xids or match.codes):
-        return False
+def takes_info(match: Match) -> bool:
+    """Whether Info faults can match. A catch-all rule must not let tenants drain nodes with Xids raised at will."""
+    return bool(match.kinds or match.xids or match.codes)
+
+
+def selects(match: Match, fault: Fault) -> bool:
+    """Whether the fault matches, once it is old and frequent enough."""
     return (
-        (not match.kinds or fault.kind in match.kinds)
+        (fault.severity is not Severity.INFO or takes_info(match))
+        and (not match.kinds or fault.kind in match.kinds)
         and (not match.xids or fault.xid in match.xids)
         and (not match.components or (fault.component or Component.GPU) in match.components)
         and (not match.sources or fault.source in match.sources)
         and (not match.codes or fault.code in match.codes)
+    )
+
+
+def _matches(match: Match, fault: Fault, now: datetime) -> bool:
+    return (
+        selects(match, fault)
         and fault.count >= match.min_count
         and (not span(match.min_duration) or now - fault.first_seen >= span(match.min_duration))
     )
@@ -94,9 +105,9 @@ def _rule_for(fault: Fault, spec: PolicySpec, now: datetime) -> Rule | None:
     rule = next((rule for rule in spec.rules if _matches(rule.match, fault, now)), None)
     if rule is None:
         return None
-    if fault.source not in _OPERATORS_SOURCES and (rule.match.components or not is_whole_node(fault)):
+    if fault.source not in SOURCES_WITH_FIXED_STEPS and (rule.match.components or not is_whole_node(fault)):
         return rule
-    # A rule that was written for GPUs can hold other faults back, but not make more of them.
+    # Such a rule can hold the fault back, but cannot make more of it.
     lowered = rule.severity if rule.severity and rule.severity.rank < fault.severity.rank else None
     return rule.replace(steps=[] if rule.steps == [] else None, severity=lowered)
 
@@ -113,7 +124,7 @@ def severity_of(fault: Fault, spec: PolicySpec, now: datetime) -> Severity:
 def _ladder_of_rule(steps: list[StepKind]) -> tuple[StepKind, ...]:
     if steps == [StepKind.WAIT_FOR_RECOVERY]:
         return (StepKind.WAIT_FOR_RECOVERY,)
-    return tuple(rung for rung in StepKind if rung in steps or rung is StepKind.QUARANTINE)
+    return tuple(step for step in StepKind if step in steps or step is StepKind.QUARANTINE)
 
 
 def _ladder_of_remedy(fault: Fault, spec: PolicySpec) -> tuple[StepKind, ...]:
@@ -126,12 +137,12 @@ def _ladder_of_remedy(fault: Fault, spec: PolicySpec) -> tuple[StepKind, ...]:
 
 def reset_reaches(fault: Fault) -> bool:
     """Whether a GPU reset touches the faulty part."""
-    return fault.is_gpu or fault.component == Component.NVSWITCH
+    return fault.component in (None, *RESET_REACHES)
 
 
 def _for_component(ladder: tuple[StepKind, ...], fault: Fault) -> tuple[StepKind, ...]:
     """The ladder without a GPU reset, if the fault is in a part that no GPU reset touches."""
-    return tuple(rung for rung in ladder if rung is not StepKind.RESET_GPU or reset_reaches(fault))
+    return tuple(step for step in ladder if step is not StepKind.RESET_GPU or reset_reaches(fault))
 
 
 def choose_response(fault: Fault, spec: PolicySpec, now: datetime) -> FaultResponse | None:
@@ -155,6 +166,6 @@ def joint_ladder(ladders: Sequence[tuple[StepKind, ...]]) -> tuple[StepKind, ...
 
     It starts as high as any fault needs. Above that, a rule that forbids a step for one fault forbids it for all.
     """
-    start = max((ladder[0] for ladder in ladders), key=lambda rung: rung.rank)
-    above = (rung for rung in StepKind if rung.rank > start.rank and all(rung in ladder for ladder in ladders))
+    start = max((ladder[0] for ladder in ladders), key=lambda step: step.rank)
+    above = (step for step in StepKind if step.rank > start.rank and all(step in ladder for ladder in ladders))
     return (start, *above)

@@ -1,0 +1,217 @@
+"""A policy's warnings are true of the real matcher, on the faults that the real detectors raise."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from itertools import product
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from gpumend.api.health import Fault, RdmaPort
+from gpumend.api.policy import PolicySpec
+from gpumend.api.vocabulary import CheckName, Code, Severity, Source
+from gpumend.api.whole_node import CORE_KERNEL_CODES
+from gpumend.detect import catalog
+from gpumend.detect.gpu import early_warnings, fabric, load_verdict, slowdown
+from gpumend.detect.kernel import LogDetector
+from gpumend.detect.rdma import ports
+from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
+from gpumend.detect.rule import Context
+from gpumend.plan import signals, triage, whole_node_faults
+from gpumend.plan.rule_warnings import rule_warnings
+from tests.docs import fault_reference
+from tests.docs.fault_reference import GPU
+from tests.generated import ROOT
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+LINKS = {"match": {"kinds": ["LinkError"]}, "steps": ["ResetGPU"]}
+PORTS = {"match": {"components": ["NIC"], "codes": ["port-down"]}, "steps": ["RebootNode"]}
+SIGNALS = [{"name": "due", "label": {"key": "a"}}, {"name": "sick", "label": {"key": "b"}, "remedy": "ResetGPU"}]
+
+
+def kernel_findings():
+    lines = [*fault_reference.KERNEL_LINES, *(f"NVRM: Xid (PCI:{GPU}): {code}, x" for code in catalog.XIDS)]
+    for example in lines + [line.replace("[nvidia]", "[mlx5_core]") for line in lines if "[nvidia]" in line]:
+        detector = LogDetector()
+        yield from (finding for line in example.split("\n") for finding in detector.feed(line))
+
+
+def early_findings():
+    """Those of a GPU that is hot, has lost lanes, and counts errors of every sort."""
+    rules = {
+        CheckName.TEMPERATURE: early_warnings.TemperatureRule(0),
+        CheckName.PCIE_WIDTH: early_warnings.PcieWidthRule({"a": 16}, 0),
+        CheckName.ERROR_RATES: early_warnings.ErrorRateRule(),
+    }
+    for (check, rule), second in product(rules.items(), range(3)):
+        gpu = GpuReading(
+            GPU,
+            uuid="a",
+            sample=Sample(second, GPU, temperature_c=99),
+            temperature_limit_c=90,
+            memory_temperature_c=99,
+            memory_temperature_limit_c=90,
+            pcie_lanes=8,
+            error_counts=dict.fromkeys(early_warnings.ERROR_LIMITS, second * 10**6),
+        )
+        outcome = rule.judge(Probe(second, ProbeState.ANSWERED, gpus=(gpu,)), Context(second))
+        yield from ((check, finding) for finding in outcome.findings)
+
+
+def real_faults():
+    port = RdmaPort(name="mlx5_0", port=1, state="Down")
+    findings = [
+        *((CheckName.KERNEL_LOG, finding) for finding in kernel_findings()),
+        *((CheckName.NVML, finding) for finding in fault_reference._from_nvml()),
+        *((CheckName.RDMA, ports._finding(port, code)) for code in ports._VERDICTS),
+        *((CheckName.SLOWDOWN, slowdown._finding(GPU, cause)) for cause in slowdown._CAUSES),
+        (CheckName.FABRIC_MANAGER, fabric._finding(Code.FABRIC_MANAGER_GONE, "")),
+        (CheckName.FABRIC_HEALTH, fabric._finding(Code.FABRIC_UNHEALTHY, "")),
+        *((CheckName.LOAD_TEST, load_verdict.finding(code, GPU, "")) for code in load_verdict.CODES),
+        *early_findings(),
+    ]
+    assert {check for check, _ in findings} == set(CheckName)
+    fields = ("id", "kind", "severity", "remedy", "component", "xid", "sxid", "code", "then")
+    return [
+        Fault(
+            **{name: getattr(finding, name) for name in fields},
+            check=check,
+            source=Source.KERNEL_LOG if check is CheckName.KERNEL_LOG else Source.PROBE,
+            first_seen=NOW,
+        )
+        for check, finding in findings
+    ]
+
+
+def as_matched(fault):
+    return fault.component, fault.source, fault.kind, fault.code, fault.severity is Severity.INFO
+
+
+def some(*values):
+    return st.lists(st.sampled_from(values), min_size=1, max_size=2, unique=True)
+
+
+REAL = real_faults()
+XIDS = (13, 48, 79)
+FAULTS = [
+    fault.replace(count=count, first_seen=NOW - timedelta(hours=hours))
+    for fault in (
+        *(fault for fault in REAL if fault.xid in (None, *XIDS)),
+        *(signals.as_fault(signal, NOW) for signal in PolicySpec(node_signals=SIGNALS).node_signals),
+    )
+    for count, hours in product((1, 3), (0, 1))
+]
+FIELDS = {
+    "kinds": some("LinkError", "Lost", "Other", "GspTimeout", "Hung"),
+    "xids": some(*XIDS),
+    "components": some("GPU", "NIC", "NVSwitch", "Host"),
+    "sources": some("KernelLog", "Probe", "NodeSignal"),
+    "codes": some("port-down", "port-errors", "nic-firmware", "bus", "pcie", "due"),
+    "minCount": st.just(3),
+    "minDuration": st.just("1h"),
+}
+matches = st.lists(st.sampled_from(list(FIELDS)), max_size=2).flatmap(
+    lambda names: st.fixed_dictionaries({name: FIELDS[name] for name in names})
+)
+steps = st.none() | st.just([]) | some("ResetGPU", "RebootNode", "Quarantine") | some("RebootNode", "WaitForRecovery")
+severities = st.sampled_from([None, None, None, "Critical", "Info"])
+rule_lists = st.lists(st.fixed_dictionaries({"match": matches, "steps": steps, "severity": severities}), max_size=4)
+
+
+def warnings(*rules):
+    return rule_warnings(PolicySpec(rules=rules))
+
+
+def test_the_examples_are_the_whole_node_faults_that_the_detectors_raise():
+    examples = whole_node_faults.examples(PolicySpec()).values()
+    assert set(map(as_matched, examples)) == {as_matched(fault) for fault in REAL if triage.is_whole_node(fault)}
+
+
+@settings(max_examples=400, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
+@given(rule_lists)
+def test_each_warning_is_true_and_no_ignored_steps_go_unsaid(rules):
+    spec = PolicySpec(rules=rules, node_signals=SIGNALS)
+    matching = [
+        (fault, [index for index, rule in enumerate(spec.rules) if triage._matches(rule.match, fault, NOW)])
+        for fault in FAULTS
+    ]
+    ignored = [(fault, found) for fault, found in matching if found and spec.rules[found[0]].steps]
+    ignored = [(fault, found) for fault, found in ignored if not triage._rule_for(fault, spec, NOW).steps]
+    warned = set()
+    for warning in rule_warnings(spec):
+        first, *others = map(int, re.findall(r"rules\[(\d)\]", warning))
+        named = set(re.findall(r"([\w-]+) \((\w+)\)", warning))
+        taken = [triage.choose_response(fault, spec, NOW) for fault, found in matching if found[:1] == [first]]
+        warned.add(others[0] if "it takes" in warning else first)
+        if "it takes" in warning:
+            exempt = [Severity.INFO] if "above Info" in warning else []
+            assert all(
+                first in found for fault, found in matching if others[0] in found and fault.severity not in exempt
+            )
+        elif "severity is Info" in warning:
+            assert not any(taken)
+        elif "step ResetGPU" in warning:
+            assert not any("ResetGPU" in response.ladder for response in filter(None, taken))
+        else:
+            witnesses = [fault for fault, found in ignored if first == found[0] and set(others) <= set(found)]
+            assert named and named <= {(fault.code, fault.component) for fault in witnesses}
+    assert {found[0] for _, found in ignored} <= warned
+
+
+def test_a_rule_whose_steps_are_ignored_hides_one_whose_steps_would_apply():
+    ignored, hidden = warnings(LINKS | {"name": "links"}, PORTS)
+    assert ignored.startswith("The steps of rules[0] (links) are ignored for ")
+    assert ignored.endswith("because it names no component. Add match.components.")
+    assert hidden == "rules[0] (links) hides rules[1]: it takes every fault that rules[1] matches. Put rules[1] first."
+    assert warnings(LINKS, PORTS | {"match": {"components": ["NIC"]}})[1] == (
+        "rules[0] hides rules[1] for port-down (NIC), port-flapping (NIC), port-slow (NIC), so the steps of neither"
+        " apply. Put rules[1] first."
+    )
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ([{"match": {"xids": [48, 79]}}, {"match": {"xids": [79], "minCount": 2}}], "takes every fault that"),
+        ([{"mode": "Approve"}, {"match": {"xids": [79]}}], "takes every fault above Info"),
+        ([{"match": {"components": ["GPU"]}}, {"match": {"xids": [79]}}], "takes every fault above Info"),
+        ([{"match": {"kinds": ["LinkError"]}, "steps": []}, PORTS], "takes every fault that"),
+        ([{"match": {"codes": ["port-down"]}, "steps": ["RebootNode"]}], "ignored for port-down (NIC), because"),
+        ([{"match": {"components": ["GPU"], "sources": ["Expect"]}, "steps": ["RebootNode"]}], "the source Expect"),
+        ([{"match": {"components": ["NIC"]}, "steps": ["ResetGPU"]}], "step ResetGPU"),
+        ([{"match": {"xids": [79]}, "steps": ["RebootNode"], "severity": "Info"}], "severity is Info"),
+    ],
+)
+def test_a_rule_that_does_less_than_it_says_gets_one_warning(rules, words):
+    (warning,) = warnings(*rules)
+    assert words in warning
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [PORTS, LINKS | {"match": {"components": ["GPU"], "kinds": ["LinkError"]}}],
+        [{"match": {"xids": [79]}, "steps": ["RebootNode"]}, {"mode": "Approve"}],
+        [{"match": {"kinds": ["GspTimeout", "StuckUtilization"]}, "steps": ["ResetGPU"]}],
+        [{"match": {"xids": [79], "minCount": 3}, "steps": ["Quarantine"]}, {"match": {"xids": [79]}}],
+        [{"match": {"codes": ["port-slow"]}, "steps": []}, PORTS | {"match": {"components": ["NIC"]}}],
+        [{"mode": "Approve"}, {"match": {"components": ["NIC"], "codes": ["port-errors"]}, "severity": "Degraded"}],
+    ],
+)
+def test_sound_rules_get_no_warning(rules):
+    assert warnings(*rules) == ()
+
+
+def test_the_manuals_policies_get_no_warning():
+    text = "".join(page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
+    blocks = [block for block in re.findall(r"^```yaml\n(.*?)^```", text, re.M | re.S) if "RemediationPolicy" in block]
+    specs = [PolicySpec.model_validate(yaml.safe_load(block)["spec"]) for block in blocks]
+    assert sum(len(spec.rules) for spec in specs) >= 5
+    assert [warning for spec in specs for warning in rule_warnings(spec)] == []
+
+
+def test_the_manual_lists_the_kernel_codes_that_need_no_component():
+    listed = re.search(r"with a code, .*? except (.*)", (ROOT / "docs/policy.md").read_text())[1]
+    assert tuple(re.findall(r"`([\w-]+)`", listed)) == CORE_KERNEL_CODES
