@@ -6,22 +6,17 @@ from dataclasses import dataclass, replace
 from gpumend.agent.faults import cleared_by_reset
 from gpumend.api.health import RdmaPort
 from gpumend.api.vocabulary import CheckName, Severity
+from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector, nic, xid
 from gpumend.detect.rdma.readings import PortState
 from gpumend.detect.readings import KernelRecord
 from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
 
-# None stands for an Xid, an SXid and a failed start.
-_CORE_CODES = frozenset(
-    {None, "bus", "discovery", "firmware", "heartbeat", "hung-task", "marked", "rate-limit", "rpc"}
-    | {"soft-lockup", "task-dump", "uvm", "watchdog"}
-)
-
 
 def is_whole_node(finding: Finding) -> bool:
     """Whether the line is a whole-node fault, and none of the core ones: an Xid, a lost GPU or a hung driver."""
-    return finding.code not in _CORE_CODES
+    return finding.code is not None and finding.code not in CORE_KERNEL_CODES
 
 
 def checks_needed_for(records: Sequence[KernelRecord], inventory: Inventory) -> Iterator[CheckName]:
