@@ -66,6 +66,23 @@ def test_preflight_finds_a_selector_that_matches_nothing_and_a_window_that_never
     assert {"SelectsNoNode", "WindowNeverOpen"} <= {f["reason"] for f in findings if pool.name in f["message"]}
 
 
+def test_a_rule_that_hides_another_is_a_warning_until_it_is_mended(cluster, pool, cli):
+    links = {"name": "links", "match": {"kinds": ["LinkError"]}, "steps": ["ResetGPU"]}
+    ports = {"match": {"components": ["NIC"], "codes": ["port-down"]}, "steps": ["RebootNode"]}
+    pool.node()
+    pool.policy(rules=[links, ports])
+    assert {each["type"]: each["status"] for each in pool.policy_status()["conditions"]} == {
+        "Ready": "True",
+        "RulesApply": "False",
+    }
+    assert "rules[0] (links) hides rules[1]" in cluster.kubectl("describe", "gpupolicy", pool.name).stdout
+    findings = [f for f in cli("preflight", "-o", "json", code=None).json["findings"] if pool.name in f["message"]]
+    assert [f["level"] for f in findings if f["reason"] == "RuleIgnored"] == ["Warning"] * 2
+    links["match"]["components"] = ["GPU"]
+    pool.policy(rules=[links, ports])
+    assert [each["type"] for each in pool.policy_status()["conditions"]] == ["Ready"]
+
+
 def test_a_right_that_the_chart_did_not_give_is_a_blocker_and_does_not_get_the_hardware_blamed():
     with Cluster({"operator": {"permissions": {}}}) as cluster:
         cluster.start_operator()

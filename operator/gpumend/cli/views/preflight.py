@@ -56,6 +56,7 @@ CHECKS = {
         "The restart after a hang, or a repair's eviction, can end these for good. The manual's page on jobs has a"
         " recipe for each kind.",
     ),
+    "RuleIgnored": (Level.WARNING, "These rules do less than they say."),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
     "ActionNotAllowed": (Level.WARNING, "The step is skipped. The chart's agent.actions allows it."),
@@ -110,6 +111,7 @@ def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> It
     spec = policy.spec
     if status.missing_permissions:
         yield "MissingPermission", missing_permissions(policy.name, status.missing_permissions)
+    yield from (("RuleIgnored", f"policy {policy.name}: {warning}") for warning in policy.warnings)
     if nodes and not any(node.facts and spec.node_selector.matches(node.facts.labels) for node in nodes):
         yield "SelectsNoNode", f"policy {policy.name}"
     for rung in sorted({rung for window in spec.maintenance_windows for rung in window.steps}):
