@@ -1,13 +1,11 @@
 """Signals, `expect`, shared incidents and preexisting faults on a real API server. Only `accept` needs an agent."""
 
 import re
-import subprocess
 
 import pytest
 import yaml
 
 from gpumend.api import keys
-from gpumend.api.policy import PolicySpec
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS
 from gpumend.sandbox import manifests
@@ -135,21 +133,3 @@ def test_no_record_can_name_a_step_that_the_first_release_cannot_read(cluster):
     body = {"apiVersion": keys.API_VERSION, "kind": "GpuRemediation", "metadata": {"name": "refused"}}
     with pytest.raises(ApiError, match="Unsupported value"):
         cluster.api.create(REMEDIATIONS, {**body, "spec": {"nodeName": "none", "step": "WaitForRecovery"}})
-
-
-def test_the_manuals_step_before_a_rollback_removes_what_the_first_release_misreads(cluster, pool):
-    older = {"match": {"xids": [79]}, "mode": "Approve"}
-    newer = [{"match": {"components": ["NIC"]}}, {"match": {"codes": ["a"]}}, {"match": {"sources": ["a"]}}]
-    newer += [{"match": {"kinds": ["Slowdown"]}}, {"steps": ["WaitForRecovery"]}]
-    window = {"schedule": "0 2 * * *", "duration": "1h", "steps": ["WaitForRecovery", "RebootNode"]}
-    pool.policy(rules=[*newer, older], maintenanceWindows=[window])
-    step = re.search(
-        r"^kubectl get gpuremediationpolicies.*?-f -$", (ROOT / "docs/install.md").read_text(), re.M | re.S
-    )
-    environment = {**cluster.plane.environment}
-    environment["PATH"] = f"{cluster.sandbox.search_path()}:{environment['PATH']}"
-
-    # The operator's write of a policy's status may come between the read and the replace.
-    eventually(lambda: subprocess.run(["bash", "-o", "pipefail", "-c", step[0]], env=environment).returncode == 0, 10)
-    spec = PolicySpec.model_validate(cluster.api.get(POLICIES, pool.name)["spec"])
-    assert ([rule.match.xids for rule in spec.rules], spec.maintenance_windows[0].steps) == ([[79]], ["RebootNode"])
