@@ -1,4 +1,4 @@
-"""0.1.0, taken from the repository's history, and the manual's commands for going from it and back."""
+"""0.1.0, taken from the repository's history, and the manual's commands for upgrading it."""
 
 import re
 import subprocess
@@ -20,7 +20,7 @@ def _commands_under(heading: str) -> str:
     return found[1]
 
 
-UPGRADE, ROLLBACK = _commands_under("Upgrade"), _commands_under(f"Back to {VERSION}")
+UPGRADE = _commands_under("Upgrade")
 
 
 def why_missing() -> str | None:
@@ -39,14 +39,14 @@ def unpack(directory: Path) -> Path:
     return directory
 
 
-def run_steps(plane: ControlPlane, steps: str, **variables: str) -> subprocess.CompletedProcess[str]:
+def run_steps(plane: ControlPlane, steps: str) -> subprocess.CompletedProcess[str]:
     """Runs shell commands as an administrator would, from the repository's root. The first that fails ends them."""
     programs = [plane.tools["kubectl"].parent, plane.tools["helm"].parent, sysconfig.get_path("scripts")]
     path = ":".join(map(str, [*programs, plane.environment["PATH"]]))
     return subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", steps],
         cwd=REPOSITORY,
-        env=plane.environment | variables | {"PATH": path},
+        env=plane.environment | {"PATH": path},
         input="",
         capture_output=True,
         text=True,

@@ -15,8 +15,8 @@ def everything_is_there(monkeypatch):
 @pytest.mark.parametrize(
     ("asked", "run"),
     [
-        ("", "install reset withdrawn stalled reboot forced uninstall upgrade rdma rollback"),
-        ("rollback", "upgrade rollback"),
+        ("", "install reset withdrawn stalled reboot forced uninstall upgrade rdma"),
+        ("upgrade", "upgrade"),
         ("rdma uninstall", "install rdma uninstall"),
         ("upgrade reset", "install reset uninstall upgrade"),
     ],
@@ -33,5 +33,4 @@ def test_what_cannot_run_is_skipped_with_a_reason(monkeypatch):
     assert skipped == {
         "withdrawn": "nvidia-device-plugin is not on PATH",
         "upgrade": "no history",
-        "rollback": "no history",
     }

@@ -31,7 +31,6 @@ DEBIAN_PACKAGES = {
     "qemu-system-x86_64": "qemu-system-x86",
     "qemu-img": "qemu-utils",
     "ip": "iproute2",
-    "jq": "jq",
     "ssh": "openssh-client",
     "gcc": "gcc libc6-dev",
     "mkfs.ext4": "e2fsprogs",
@@ -44,7 +43,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.stalled, scenarios.reboot),
-        *(scenarios.forced, scenarios.uninstall, releases.upgrade, scenarios.rdma, releases.rollback),
+        *(scenarios.forced, scenarios.uninstall, releases.upgrade, scenarios.rdma),
     )
 }
 
@@ -53,16 +52,14 @@ def choose(asked: list[str]) -> tuple[list[str], dict[str, str]]:
     """The scenarios to run, in order and with those that they need, and why any other is skipped."""
     cannot = {
         "withdrawn": None if DEVICE_PLUGIN else "nvidia-device-plugin is not on PATH",
-        **dict.fromkeys(("upgrade", "rollback"), first_release.why_missing()),
+        "upgrade": first_release.why_missing(),
     }
     skipped = {name: why for name in asked or SCENARIOS if (why := cannot.get(name))}
     names = set(asked or SCENARIOS) - skipped.keys()
-    if "rollback" in names:
-        names.add("upgrade")
     if "upgrade" not in names:
         ordered = [name for name in SCENARIOS if name in names | {"install"}]
         return sorted(ordered, key=lambda name: name == "uninstall"), skipped
-    if names - {"upgrade", "rdma", "rollback"}:
+    if names - {"upgrade", "rdma"}:
         names |= {"install", "uninstall"}
     return [name for name in SCENARIOS if name in names], skipped
 

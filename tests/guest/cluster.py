@@ -65,9 +65,9 @@ class Cluster:
     def install(self, chart: Path = CHART) -> str:
         return self.helm("install", chart, "--values", HERE / "values.yaml")
 
-    def shell(self, steps: str, **variables: str) -> None:
+    def shell(self, steps: str) -> None:
         """Runs an administrator's commands, on this side of the guest."""
-        done = first_release.run_steps(self.plane, steps, **variables)
+        done = first_release.run_steps(self.plane, steps)
         if done.returncode:
             raise Failure(f"one of these failed:\n{steps}\n{done.stdout}{done.stderr}")
 

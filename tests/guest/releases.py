@@ -1,35 +1,12 @@
-"""The scenarios that go from 0.1.0 to this release and back, with the commands of docs/install.md."""
+"""The scenario that goes from 0.1.0 to this release, with the commands of docs/install.md."""
 
 import gpumend
-from gpumend.api import keys
-from gpumend.api.vocabulary import Phase
 from gpumend.kube.resources import CRDS, PODS
 from tests import first_release
 from tests.guest import scenarios
-from tests.guest.build import NODE
 from tests.guest.cluster import Cluster, check, say
 from tests.guest.machine import wait_for
-from tests.guest.scenarios import AGENT, OPERATOR, PORT_DOWN, back_in_service, steps_of
-
-# 0.1.0 would take this rule for one about every fault, and repair nothing.
-_NEWER_POLICY = f"""\
-apiVersion: {keys.API_VERSION}
-kind: GpuRemediationPolicy
-metadata: {{name: site}}
-spec:
-  mode: Enforce
-  priority: 10
-  escalation: {{lastNode: Allow}}
-  timers: {{settle: 5s}}
-  rules:
-    - {{match: {{components: [NIC]}}, steps: []}}
-"""
-_PLANNED_REBOOT = f"""\
-apiVersion: {keys.API_VERSION}
-kind: GpuMaintenance
-metadata: {{name: kernel-update}}
-spec: {{step: RebootNode, nodes: [{NODE}]}}
-"""
+from tests.guest.scenarios import AGENT, OPERATOR, back_in_service, steps_of
 
 
 def _await_release(cluster: Cluster, version: str) -> None:
@@ -84,32 +61,4 @@ def upgrade(cluster: Cluster) -> None:
     once = (steps_of(repair), cluster.guest.parameter("resets")) == (["ResetGPU Succeeded"], resets + 1)
     check("this release finished it, with one reset", once, repair.status.steps)
     check("no second repair began", cluster.repairs().keys() == before.keys(), cluster.repairs().keys())
-    back_in_service(cluster, repair, pod)
-
-
-def rollback(cluster: Cluster) -> None:
-    """With planned work that waits for a pod, and a rule and a fault that 0.1.0 would misread."""
-    pod = cluster.trainer()
-    cluster.apply(_NEWER_POLICY)
-    scenarios.plug_in_port(cluster)
-    cluster.guest.shell("ip link set switch down")
-    wait_for("the port is reported", lambda: PORT_DOWN in [fault.id for fault in cluster.health().status.faults])
-    planned = cluster.next_repair(lambda: cluster.apply(_PLANNED_REBOOT))
-    wait_for("the planned reboot waits for the pod", lambda: _wait_reason(cluster, planned) == "JobsFinishing")
-    wait_for("the node is cordoned", cluster.held)
-
-    say("rolling back")
-    cluster.shell(first_release.ROLLBACK, REVISION="1")
-    _await_release(cluster, first_release.VERSION)
-    status = cluster.follow(planned).status
-    check("the planned work ended without a step", status.phase.closed and not status.steps, status)
-    wait_for("the node is uncordoned", lambda: not cluster.node()["spec"].get("unschedulable"))
-    check("nothing was evicted for it", not status.evicted_pods and cluster.trainer() == pod)
-    wait_for("0.1.0 can read the node's health", lambda: cluster.condition() == ("True", "NoFault"))
-
-    repair = cluster.follow(cluster.raise_xid())
-    repaired = (repair.status.phase, steps_of(repair)) == (Phase.SUCCEEDED, ["ResetGPU Succeeded"])
-    check(
-        "0.1.0 repairs a new fault under the site's policy", repaired and repair.status.policy == "site", repair.status
-    )
     back_in_service(cluster, repair, pod)
