@@ -11,7 +11,7 @@ from gpumend.cli import durations
 
 if TYPE_CHECKING:
     from gpumend.detect.findings import Finding
-    from gpumend.offline.review import Basis, Review, Tally
+    from gpumend.offline.review import Basis, CountedFault, Review
 
 _COLOURS = {Severity.CRITICAL: "red", Severity.DEGRADED: "yellow", Severity.INFO: None}
 _MOST_SHOWN = 50
@@ -56,7 +56,7 @@ def exit_code(review: "Review") -> int:
     return int(review.severity is not Severity.INFO)
 
 
-def _as_json(tally: "Tally") -> dict[str, Any]:
+def _as_json(tally: "CountedFault") -> dict[str, Any]:
     finding = tally.finding
     fields = {name: getattr(finding, name) for name in ("id", "kind", "severity", "remedy", "pci", "xid", "sxid")}
     fields |= {"count": tally.count, "firstSeen": tally.first_seen, "since": finding.since}
@@ -138,7 +138,7 @@ def _print_text(review: "Review") -> None:
         typer.echo(f"\nNote: {note}")
 
 
-def _advice(tallies: list["Tally"]) -> str | None:
+def _advice(tallies: list["CountedFault"]) -> str | None:
     findings = [tally.finding for tally in tallies]
     findings = [finding for finding in findings if finding.severity is not Severity.INFO] or findings
     remedy = max((finding.remedy for finding in findings), key=lambda remedy: remedy.rank, default=Remedy.NONE)
