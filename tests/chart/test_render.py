@@ -102,7 +102,9 @@ def test_a_node_selector_replaces_the_default_placement():
 
 def test_the_operator_and_its_hooks_can_start_on_a_held_node(default):
     for name in ("Deployment/gpumend-operator", "Job/gpumend-cleanup", "Job/gpumend-upgrade-crds"):
-        assert {keys.TAINT, "node.kubernetes.io/unschedulable"} <= {t["key"] for t in pod(default, name)["tolerations"]}
+        assert {keys.TAINT, "node.kubernetes.io/unschedulable"} <= {
+            each["key"] for each in pod(default, name)["tolerations"]
+        }
         assert pod(default, name)["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
 
 

@@ -18,7 +18,7 @@ def review(text, stuck_after=300):
 
 
 def summary(result):
-    return sorted(f"{name} {t.finding.severity} {t.finding.remedy}" for name, t in result.faults.items())
+    return sorted(f"{name} {each.finding.severity} {each.finding.remedy}" for name, each in result.faults.items())
 
 
 def verdicts(text, stuck_after=300):

@@ -33,7 +33,7 @@ class Definition:
 
 
 _AGE = _column("Age", ".metadata.creationTimestamp", "date")
-DEFINITIONS = [
+ALL_DEFINITIONS = [
     Definition(
         GpuHealth,
         "gpuhealths",
@@ -82,11 +82,6 @@ DEFINITIONS = [
         ],
         selectable=(".spec.nodeName", ".status.phase"),
     ),
-]
-"""The resources of 0.1.0."""
-
-ALL_DEFINITIONS = [
-    *DEFINITIONS,
     Definition(
         GpuJobIncident,
         "gpujobincidents",

@@ -11,7 +11,7 @@ from gpumend.detect.gpu.stalled import StallTracker
 from gpumend.detect.gpu.stuck import StuckTracker
 from gpumend.detect.gpu.telemetry import parse_sample
 from gpumend.detect.readings import Sample
-from gpumend.offline.review import MOST_GPUS, Review, Tally, Unreadable
+from gpumend.offline.review import MOST_GPUS, CountedFault, Review, Unreadable
 
 DEFAULT_WINDOW = 300.0
 """A window for stuck GPUs that is shorter than this is also used for slowdowns."""
@@ -75,7 +75,7 @@ class RecordingReview:
             holding = {found.id: found for found in findings if found}
             held, self._holding[sample.pci] = self._holding.get(sample.pci, {}), holding
             for name, finding in holding.items():
-                tally = self._review.faults.setdefault(name, Tally(finding, count=0))
+                tally = self._review.faults.setdefault(name, CountedFault(finding, count=0))
                 tally.finding = finding
                 tally.count += name not in held
             for name in held.keys() - holding.keys():

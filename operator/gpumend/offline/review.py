@@ -17,7 +17,7 @@ class Unreadable(Exception):
 
 
 @dataclass
-class Tally:
+class CountedFault:
     finding: Finding
     count: int = 1
     first_seen: str | None = None
@@ -59,7 +59,7 @@ class Basis:
 
 @dataclass
 class Review:
-    faults: dict[str, Tally] = field(default_factory=dict)
+    faults: dict[str, CountedFault] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     basis: Basis = field(default_factory=Basis)
     doubts: list[str] = field(default_factory=list)
@@ -75,14 +75,14 @@ class Review:
     def severity(self) -> Severity:
         return max((tally.finding.severity for tally in self.faults.values()), key=_rank, default=Severity.INFO)
 
-    def worst_first(self) -> list[Tally]:
+    def worst_first(self) -> list[CountedFault]:
         return sorted(self.faults.values(), key=lambda tally: _weight(tally.finding), reverse=True)
 
     def add(self, finding: Finding, prefix: str = "") -> None:
         """Of the findings that share an id, the first of the worst speaks for all, until the driver takes it back."""
         tally = self.faults.get(name := finding.id)
         if tally is None:
-            self._insert(name, Tally(_as_logged(finding, prefix), first_seen=formats.logged_at(prefix)))
+            self._insert(name, CountedFault(_as_logged(finding, prefix), first_seen=formats.logged_at(prefix)))
             return
         tally.count += 1
         known = tally.finding
@@ -115,7 +115,7 @@ class Review:
         self.basis.gpus |= other.basis.gpus
         self.basis.fabric_manager_lines += other.basis.fabric_manager_lines
 
-    def _insert(self, name: str, tally: Tally) -> Tally:
+    def _insert(self, name: str, tally: CountedFault) -> CountedFault:
         if len(self.faults) >= MOST_FAULTS:
             raise Unreadable(f"it has more than {MOST_FAULTS:,} different faults; give one node's log at a time")
         self.faults[name] = tally

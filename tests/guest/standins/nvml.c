@@ -79,9 +79,9 @@ int nvmlDeviceGetUtilizationRates(void *gpu, unsigned percent[2])
 
 int nvmlDeviceGetComputeRunningProcesses_v3(void *gpu, unsigned *count, struct process *processes)
 {
-	int pid = get("context"), room = *count;
+	int pid = get("context"), capacity = *count;
 	*count = pid > 0;
-	if (*count && !room)
+	if (*count && !capacity)
 		return TOO_SMALL;
 	if (*count)
 		*processes = (struct process){.pid = pid};

@@ -23,7 +23,7 @@ _MOST_GROUPS = 10_000
 
 
 @dataclass(slots=True)
-class Mismatch:
+class CollectiveMismatch:
     """One collective on which the members of a group disagree."""
 
     group: str | None = None
@@ -37,8 +37,8 @@ class Mismatch:
 
 class FlightRecorderReader:
     def __init__(self) -> None:
-        self._first: dict[tuple[str | None, frozenset[int], bool], Mismatch] = {}
-        self._open: Mismatch | None = None
+        self._first: dict[tuple[str | None, frozenset[int], bool], CollectiveMismatch] = {}
+        self._open: CollectiveMismatch | None = None
         self._lines_left = 0
 
     @property
@@ -46,7 +46,7 @@ class FlightRecorderReader:
         return self._open is not None
 
     @property
-    def mismatches(self) -> list[Mismatch]:
+    def mismatches(self) -> list[CollectiveMismatch]:
         """The first of each group, since the later ones follow from it.
 
         A completed collective holds nobody up: ranks can seem to miss it because their buffers have wrapped around.
@@ -57,7 +57,7 @@ class FlightRecorderReader:
         """Whether the line begins the analyzer's entry on a collective."""
         if heading := _HEADING.search(line):
             self.finish()
-            self._open, self._lines_left = Mismatch(heading[1]), _LONGEST_ENTRY
+            self._open, self._lines_left = CollectiveMismatch(heading[1]), _LONGEST_ENTRY
         if self._open:
             self._lines_left -= 1
             if _read_field(self._open, line) or not self._lines_left:
@@ -70,7 +70,7 @@ class FlightRecorderReader:
             self._first.setdefault((mismatch.group, mismatch.members, mismatch.completed), mismatch)
 
 
-def _read_field(mismatch: Mismatch, line: str) -> bool:
+def _read_field(mismatch: CollectiveMismatch, line: str) -> bool:
     """Returns whether the fields end here."""
     parts = _CULPRIT.split(line)
     for rank, difference in zip(parts[1::2], parts[2::2], strict=True):
@@ -92,7 +92,7 @@ def _read_field(mismatch: Mismatch, line: str) -> bool:
     return bool(found["end"])
 
 
-def missing_ranks(mismatches: Sequence[Mismatch]) -> set[int]:
+def missing_ranks(mismatches: Sequence[CollectiveMismatch]) -> set[int]:
     """The ranks that are missing from a collective, and wait in none."""
     gaps = [each for each in mismatches if each.missing]
     if not all(each.members for each in gaps):
@@ -102,7 +102,7 @@ def missing_ranks(mismatches: Sequence[Mismatch]) -> set[int]:
     return {rank for each in gaps for rank in each.missing} - waiting
 
 
-def odd_ranks(mismatches: Sequence[Mismatch]) -> set[int]:
+def odd_ranks(mismatches: Sequence[CollectiveMismatch]) -> set[int]:
     """The ranks that made another call than most of their group."""
     odd: set[int] = set()
     for each in mismatches:

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpumend.offline.jobs.ranks import DEFAULT_GROUP, Rank, Timeout
+from gpumend.offline.jobs.ranks import DEFAULT_GROUP, RankLog, Timeout
 
 _GATHERS_AND_SCATTERS = ("_ALLGATHER_BASE", "_REDUCE_SCATTER_BASE")
 
 
-class Group(NamedTuple):
+class ProcessGroup(NamedTuple):
     is_default: bool
     failed: dict[int, int]
     """The global rank of each member that failed in it, by its rank in the group."""
@@ -35,7 +35,7 @@ class Group(NamedTuple):
         return {self.failed[place] for place in places if place in self.failed}
 
 
-def failed_groups(ranks: Mapping[int, Rank]) -> list[Group]:
+def failed_groups(ranks: Mapping[int, RankLog]) -> list[ProcessGroup]:
     by_name: defaultdict[str | None, list[tuple[int, int]]] = defaultdict(list)
     for number, rank in ranks.items():
         if rank.failed and rank.rank_in_group is not None:
@@ -49,7 +49,7 @@ def failed_groups(ranks: Mapping[int, Rank]) -> list[Group]:
         for failed in _split(members, named=name is not None):
             sizes = (_size(ranks[number].timeout) for number in failed.values())
             is_default = name == DEFAULT_GROUP and _all_equal(list(failed.items()))
-            groups.append(Group(is_default, failed, max(filter(None, sizes), default=None)))
+            groups.append(ProcessGroup(is_default, failed, max(filter(None, sizes), default=None)))
     return groups
 
 

@@ -10,7 +10,7 @@ from gpumend.detect.findings import printable
 from gpumend.offline.jobs import torchrun
 from gpumend.offline.jobs.desync import DesyncReader
 from gpumend.offline.jobs.flight_recorder import FlightRecorderReader
-from gpumend.offline.jobs.ranks import DEFAULT_GROUP, CudaError, Progress, Rank, Timeout
+from gpumend.offline.jobs.ranks import DEFAULT_GROUP, CudaErrorKind, Progress, RankLog, Timeout
 from gpumend.offline.jobs.suspects import find_suspects
 from gpumend.offline.review import JobSuspect, Unreadable
 
@@ -40,9 +40,9 @@ _PROGRESS = re.compile(
 )
 _CUDA_ERROR = re.compile(r"(?:Error|with exception): (?:CUDA (?:driver )?error|Triton Error \[CUDA\]): ?(.{0,80})")
 _CUDA_ERRORS = {
-    "uncorrectable ECC": CudaError.ECC,
-    "uncorrectable NVLink": CudaError.NVLINK,
-    "peer GPU memory": CudaError.PEER_ACCESS,
+    "uncorrectable ECC": CudaErrorKind.ECC,
+    "uncorrectable NVLink": CudaErrorKind.NVLINK,
+    "peer GPU memory": CudaErrorKind.PEER_ACCESS,
 }
 _NCCL_ERROR = re.compile(r"NCCL error|ncclRemoteError|ncclSystemError")
 _UNSIGNED_MINUS_ONE = 2**64 - 1
@@ -56,14 +56,14 @@ class PytorchReader:
         self.first_timeout: str | None = None
         """The first line on a time-out, or on what followed from one."""
         self.first_error: str | None = None
-        self._ranks: dict[int, Rank] = {}
-        self._without_prefix: dict[int, Rank] = {}
+        self._ranks: dict[int, RankLog] = {}
+        self._without_prefix: dict[int, RankLog] = {}
         """Before PyTorch 2.2 a line has only the rank within its group."""
         self._signallers: set[int] = set()
         """The ranks whose time-out others heard of."""
         self._latest_failed: dict[int, int] = {}
-        self._cuda_errors: dict[CudaError, str] = {}
-        self._errors_without_rank: list[tuple[CudaError, str]] = []
+        self._cuda_errors: dict[CudaErrorKind, str] = {}
+        self._errors_without_rank: list[tuple[CudaErrorKind, str]] = []
         self._desync = DesyncReader(self._latest_failed.get)
         self._flight_recorder = FlightRecorderReader()
         self._torchrun = torchrun.TorchrunReader()
@@ -75,7 +75,7 @@ class PytorchReader:
     @property
     def cuda_error(self) -> str | None:
         """The first line with the most telling kind of CUDA error."""
-        return next((self._cuda_errors[error] for error in CudaError if error in self._cuda_errors), None)
+        return next((self._cuda_errors[error] for error in CudaErrorKind if error in self._cuda_errors), None)
 
     def feed(self, line: str) -> None:
         found = _POD.search(line, 0, 400)
@@ -103,13 +103,13 @@ class PytorchReader:
         if not self._ranks and not _is_one_default_group(ranks, reported=bool(lagging)):
             ranks, lagging = {}, {}
         for number in self._signallers:
-            ranks[number] = replace(ranks.get(number, Rank()), failed=True)
+            ranks[number] = replace(ranks.get(number, RankLog()), failed=True)
         if (crashed := self._crashed_rank()) is not None:
-            ranks[crashed] = replace(ranks.get(crashed, Rank()), cuda_error=self._errors_without_rank[0][0])
+            ranks[crashed] = replace(ranks.get(crashed, RankLog()), cuda_error=self._errors_without_rank[0][0])
         reason, numbers = find_suspects(ranks, lagging, self._flight_recorder.mismatches)
-        return [self._suspect(reason, number, ranks.get(number, Rank())) for number in numbers]
+        return [self._suspect(reason, number, ranks.get(number, RankLog())) for number in numbers]
 
-    def _suspect(self, reason: str, number: int, rank: Rank) -> JobSuspect:
+    def _suspect(self, reason: str, number: int, rank: RankLog) -> JobSuspect:
         host, pid, _ = self._torchrun.exits.get(number, (None, None, None))
         return JobSuspect(reason, host, pid, number, rank.pod)
 
@@ -118,7 +118,7 @@ class PytorchReader:
         if len(self._errors_without_rank) != 1 or len(self._torchrun.exits) != 1:
             return None
         [(number, ending)] = self._torchrun.exits.items()
-        rank = (self._ranks or self._without_prefix).get(number, Rank())
+        rank = (self._ranks or self._without_prefix).get(number, RankLog())
         return number if ending.code == _PYTHON_EXCEPTION and not (rank.waits or rank.cuda_error) else None
 
     def _read_reports(self, line: str) -> None:
@@ -148,15 +148,15 @@ class PytorchReader:
         if group:
             self._read_watchdog(number, rank, message, group, timeout)
         # Aborting a collective that timed out can raise a CUDA error too, though none of the hardware's.
-        if error and not (rank.failed and error is CudaError.OTHER):
-            rank.cuda_error = min(error, rank.cuda_error or error, key=list(CudaError).index)
+        if error and not (rank.failed and error is CudaErrorKind.OTHER):
+            rank.cuda_error = min(error, rank.cuda_error or error, key=list(CudaErrorKind).index)
             self._cuda_errors.setdefault(error, printable(message))
             self.messages += 1
         if self.first_error is None and "rror" in message and _NCCL_ERROR.search(message):
             self.first_error = printable(message)
 
     def _read_watchdog(
-        self, number: int, rank: Rank, message: str, group: re.Match[str], timeout: re.Match[str] | None
+        self, number: int, rank: RankLog, message: str, group: re.Match[str], timeout: re.Match[str] | None
     ) -> None:
         # The line about the dump signal always names the default group, wherever the time-out was.
         if signal := _SIGNAL.search(message):
@@ -191,11 +191,11 @@ class PytorchReader:
             self._latest_failed.pop(int(group[3]), None)
 
 
-def _entry(ranks: dict[int, Rank], number: int) -> Rank:
+def _entry(ranks: dict[int, RankLog], number: int) -> RankLog:
     if number not in ranks:
         if len(ranks) >= MOST_RANKS:
             raise Unreadable(f"it has more than {MOST_RANKS:,} ranks; give one job's logs at a time")
-        ranks[number] = Rank()
+        ranks[number] = RankLog()
     return ranks[number]
 
 
@@ -203,13 +203,13 @@ def _count(text: str) -> int:
     return -1 if int(text) == _UNSIGNED_MINUS_ONE else int(text)
 
 
-def _cuda_error(message: str) -> CudaError | None:
+def _cuda_error(message: str) -> CudaErrorKind | None:
     if not (found := _CUDA_ERROR.search(message)):
         return None
-    return next((error for words, error in _CUDA_ERRORS.items() if words in found[1]), CudaError.OTHER)
+    return next((error for words, error in _CUDA_ERRORS.items() if words in found[1]), CudaErrorKind.OTHER)
 
 
-def _is_one_default_group(ranks: dict[int, Rank], *, reported: bool) -> bool:
+def _is_one_default_group(ranks: dict[int, RankLog], *, reported: bool) -> bool:
     """Whether ranks within a group can pass for global ones. A desync report explains sequences that differ."""
     sequences = {rank.timeout.sequence for rank in ranks.values() if rank.timeout}
     return all(rank.group in (None, DEFAULT_GROUP) for rank in ranks.values()) and (reported or len(sequences) <= 1)

@@ -11,7 +11,7 @@ _RANK_OR_RANGE = re.compile(r" *+(\d{1,6})(?:-(\d{1,6}))? *+", re.ASCII)
 _MOST_IN_RANGES = 1024
 
 
-class CudaError(Enum):
+class CudaErrorKind(Enum):
     """What a rank with such an error had. The errors that best show where the trouble began come first."""
 
     ECC = "an uncorrectable ECC error"
@@ -39,7 +39,7 @@ class Progress(NamedTuple):
 
 
 @dataclass(slots=True)
-class Rank:
+class RankLog:
     pod: str | None = None
     timeout: Timeout | None = None
     failed: bool = False
@@ -51,7 +51,7 @@ class Rank:
     rank_in_group: int | None = None
     progress: Progress | None = None
     """As of the signal to dump the flight recorder, which every rank gets when one times out."""
-    cuda_error: CudaError | None = None
+    cuda_error: CudaErrorKind | None = None
 
     @property
     def waits(self) -> bool:

@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from gpumend.offline.jobs.flight_recorder import Mismatch, missing_ranks, odd_ranks
-from gpumend.offline.jobs.groups import Group, failed_groups
-from gpumend.offline.jobs.ranks import CudaError, Rank
+from gpumend.offline.jobs.flight_recorder import CollectiveMismatch, missing_ranks, odd_ranks
+from gpumend.offline.jobs.groups import ProcessGroup, failed_groups
+from gpumend.offline.jobs.ranks import CudaErrorKind, RankLog
 
-Ranks = Mapping[int, Rank]
+Ranks = Mapping[int, RankLog]
 Lagging = Mapping[int | None, frozenset[int]]
 
 _OTHER_COLLECTIVE = "called another collective than the other ranks"
@@ -15,16 +15,18 @@ _SAME_SIZE_EVERYWHERE = ("ALLREDUCE", "BROADCAST", "_ALLGATHER_BASE", "_REDUCE_S
 _POINT_TO_POINT = ("SEND", "RECV", "COALESCED")
 
 
-def find_suspects(ranks: Ranks, lagging: Lagging, mismatches: Sequence[Mismatch]) -> tuple[str, list[int]]:
+def find_suspects(ranks: Ranks, lagging: Lagging, mismatches: Sequence[CollectiveMismatch]) -> tuple[str, list[int]]:
     """The best reason that applies to any rank, and those global ranks. `lagging` is from desync reports."""
     found = ((reason, sorted(numbers)) for reason, numbers in _candidates(ranks, lagging, mismatches) if numbers)
     return next(found, ("", []))
 
 
-def _candidates(ranks: Ranks, lagging: Lagging, mismatches: Sequence[Mismatch]) -> Iterator[tuple[str, set[int]]]:
+def _candidates(
+    ranks: Ranks, lagging: Lagging, mismatches: Sequence[CollectiveMismatch]
+) -> Iterator[tuple[str, set[int]]]:
     groups = failed_groups(ranks)
     world = max(ranks, default=-1) + 1
-    for error in CudaError:
+    for error in CudaErrorKind:
         if numbers := {number for number, rank in ranks.items() if rank.cuda_error is error}:
             yield f"had {error.value}", numbers if _stands_out(error, len(numbers), world) else set()
             break
@@ -42,14 +44,14 @@ def _candidates(ranks: Ranks, lagging: Lagging, mismatches: Sequence[Mismatch]) 
     yield "has no time-out in these logs, while the other ranks have", silent
 
 
-def _stands_out(error: CudaError, count: int, world: int) -> bool:
+def _stands_out(error: CudaErrorKind, count: int, world: int) -> bool:
     """An error that most ranks have is the program's or the fabric's. One bad GPU fails every peer that uses it."""
-    if count == 1 or error is CudaError.ECC:
+    if count == 1 or error is CudaErrorKind.ECC:
         return True
-    return error is not CudaError.PEER_ACCESS and 2 * count <= world
+    return error is not CudaErrorKind.PEER_ACCESS and 2 * count <= world
 
 
-def _lagging(ranks: Ranks, groups: Sequence[Group], lagging: Lagging) -> set[int]:
+def _lagging(ranks: Ranks, groups: Sequence[ProcessGroup], lagging: Lagging) -> set[int]:
     """The global ranks that desync reports blame, but for those that timed out in another group."""
     only_default = all(group.is_default for group in groups)
     by_author = {number: index for index, group in enumerate(groups) for number in group.failed.values()}
@@ -62,11 +64,11 @@ def _lagging(ranks: Ranks, groups: Sequence[Group], lagging: Lagging) -> set[int
     return found
 
 
-def _is_victim(rank: Rank | None) -> bool:
+def _is_victim(rank: RankLog | None) -> bool:
     return rank is not None and (rank.waits or rank.cuda_error is not None)
 
 
-def _absent(ranks: Ranks, group: Group, world: int) -> set[int]:
+def _absent(ranks: Ranks, group: ProcessGroup, world: int) -> set[int]:
     """The few members of a sub-group that neither timed out in it nor wait elsewhere."""
     size = max(max(group.failed) + 1, group.size or 0)
     # Groups of one kind divide a job evenly, which shows a missing last member.
@@ -80,7 +82,7 @@ def _absent(ranks: Ranks, group: Group, world: int) -> set[int]:
     return {number for number in members if not _is_victim(ranks.get(number))}
 
 
-def _idle(ranks: Ranks, groups: Sequence[Group]) -> set[int]:
+def _idle(ranks: Ranks, groups: Sequence[ProcessGroup]) -> set[int]:
     """The ranks that heard of a time-out, and had not launched the default group's collective that others wait in."""
     in_default = [ranks[number] for group in groups if group.is_default for number in group.failed.values()]
     # The signal gives only the default group's counts, so it says nothing of a time-out in another.
@@ -105,7 +107,7 @@ def _idle(ranks: Ranks, groups: Sequence[Group]) -> set[int]:
     return {number for number, count in counts.items() if count < furthest or count + 1 in sequences}
 
 
-def _odd_calls(ranks: Ranks, group: Group) -> set[int]:
+def _odd_calls(ranks: Ranks, group: ProcessGroup) -> set[int]:
     """The ranks that timed out in another call than most of their group, at the same place in its sequence."""
     calls: defaultdict[int, dict[int, tuple[str, int | None]]] = defaultdict(dict)
     for number in group.failed.values():
@@ -122,7 +124,7 @@ def _odd_calls(ranks: Ranks, group: Group) -> set[int]:
     return odd
 
 
-def _silent(ranks: Ranks, default: Group, world: int) -> set[int]:
+def _silent(ranks: Ranks, default: ProcessGroup, world: int) -> set[int]:
     """The ranks that the watchdog says nothing of. If they are many, the logs are more likely incomplete."""
     victims = {number for number, rank in ranks.items() if _is_victim(rank)}
     is_named = any(ranks[number].group is not None for number in default.failed.values())

@@ -20,7 +20,7 @@ class Message(NamedTuple):
     """It was found inside another program's record, which proves nothing about who wrote it."""
 
 
-class Layout(NamedTuple):
+class RecordFormat(NamedTuple):
     separator: bytes
     """What comes between two records."""
     read: Callable[[str], Message]
@@ -130,23 +130,23 @@ def _read_fields(record: str) -> Message:
     return _read_entry(entry)
 
 
-LINES = Layout(b"\n", read_line)
+LINES = RecordFormat(b"\n", read_line)
 
 
-def layout_of(head: bytes) -> Layout:
+def layout_of(head: bytes) -> RecordFormat:
     """Judged by the start of the file."""
     if found := re.match(rb'\s*\{\s*"dmesg": *\[\r?\n( *)\{', head):
-        return Layout(b"\n" + found[1] + b"}", _read_indented_json)
+        return RecordFormat(b"\n" + found[1] + b"}", _read_indented_json)
     if re.match(rb'\s*\{\r?\n\s+"[A-Z_]+"', head):
-        return Layout(b"\n}", _read_indented_json)
+        return RecordFormat(b"\n}", _read_indented_json)
     if head.startswith(b"__CURSOR="):
-        return Layout(b"\n__CURSOR=", _read_fields)
+        return RecordFormat(b"\n__CURSOR=", _read_fields)
     if re.match(rb"(?:-- .*\n)?\w+ [\d-]+ [\d:.]+ \S+ \[s=", head):
-        return Layout(b" [s=", _read_fields)
+        return RecordFormat(b" [s=", _read_fields)
     return LINES
 
 
-def is_log_record(record: str, layout: Layout) -> bool:
+def is_log_record(record: str, layout: RecordFormat) -> bool:
     message = layout.read(record)
     if layout is not LINES or record.lstrip().startswith("{"):
         return bool(message.text)

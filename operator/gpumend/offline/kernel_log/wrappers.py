@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from gpumend.detect.kernel.lines import ADDRESS
 from gpumend.offline.kernel_log import formats
-from gpumend.offline.kernel_log.formats import Layout, Message
+from gpumend.offline.kernel_log.formats import Message, RecordFormat
 
 _LONGEST_NAME = 15
 _LONGEST_SEARCH = 8192
@@ -36,7 +36,7 @@ _QUOTES_A_TENANT = re.compile(
 )
 
 
-def messages(record: str, layout: Layout) -> list[Message]:
+def messages(record: str, layout: RecordFormat) -> list[Message]:
     """The messages in one record of a saved log. A collector's JSON can hold several."""
     if layout is not formats.LINES:
         return [layout.read(record)]

@@ -141,15 +141,15 @@ def _sample(gpu: str, values: dict[str, str]) -> Sample | None:
         value = fields.number(values.get(name))
         return None if value is None else value * factor
 
-    t, busy, memory_busy = (
+    seconds, busy, memory_busy = (
         _seconds(values.get("timestamp", "")),
         number("utilization.gpu"),
         number("utilization.memory"),
     )
-    if t is None or busy is None or memory_busy is None:
+    if seconds is None or busy is None or memory_busy is None:
         return None
     return Sample(
-        t,
+        seconds,
         gpu,
         gpu_util=busy,
         memory_util=memory_busy,
