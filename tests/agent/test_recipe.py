@@ -58,7 +58,9 @@ def _patched(text, diff):
 
 
 def _sources(tree):
-    return {path.relative_to(tree): path.read_bytes() for path in (tree / "operator").rglob("*.py")}
+    """The files that are written by hand."""
+    files = {path.relative_to(tree): path.read_bytes() for path in (tree / "operator").rglob("*.py")}
+    return {path: text for path, text in files.items() if not text.startswith(b"# Made from")}
 
 
 def python(tree, *arguments):
@@ -120,6 +122,7 @@ def test_the_reference_and_the_chart_follow(tree):
     assert "| `nouveau` | The nouveau driver" in reference["checks"]
     assert "`agent.checks.nouveau`" in reference["values"]
     assert yaml.safe_load((tree / "charts/gpumend/values.yaml").read_text())["agent"]["checks"]["nouveau"] is True
+    assert "nouveau-loaded" in (tree / "operator/gpumend/plan/agent_faults.py").read_text(), "policies warn of it too"
     schema = json.loads((tree / "charts/gpumend/values.schema.json").read_text())
     assert "nouveau" in schema["properties"]["agent"]["properties"]["checks"]["propertyNames"]["enum"]
 

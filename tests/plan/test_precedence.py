@@ -301,6 +301,17 @@ def test_a_pod_that_has_opted_out_asks_for_a_person_in_the_end():
     assert (waiting(world), needs_person(world)) == ("WorkloadProtected", True)
 
 
+@pytest.mark.parametrize("date", ["9999-12-31T23:59:59Z", "9999-12-31T23:59:59-12:00", "0001-01-01T00:00:00+12:00"])
+def test_an_odd_date_holds_up_no_repair(date):
+    world = fleet(2, rules=[{"match": {"kinds": ["Other"], "minDuration": "10m"}, "steps": []}])
+    eks = {"type": "AcceleratedHardwareReady", "status": "True", "lastTransitionTime": date}
+    world.patch(NODES, "n0", {"status": {"conditions": [eks]}})
+    world.fault("n0", GPUS[1], None, kind="Other", severity="Info", source="my-probe", firstSeen=date, lastSeen=date)
+    world.fault("n0")
+    world.run(10, 20)
+    assert ending(world) == ("Succeeded", "Repaired")
+
+
 # The budget
 
 

@@ -1,7 +1,7 @@
 """A policy's warnings are true of the real matcher, on the faults that the real detectors raise."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import product
 
 import pytest
@@ -9,84 +9,17 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpumend.api.health import Fault, RdmaPort
 from gpumend.api.policy import PolicySpec
-from gpumend.api.vocabulary import CheckName, Code, Severity, Source
+from gpumend.api.vocabulary import Severity
 from gpumend.api.whole_node import CORE_KERNEL_CODES
-from gpumend.detect import catalog
-from gpumend.detect.gpu import early_warnings, fabric, load_verdict, slowdown
-from gpumend.detect.kernel import LogDetector
-from gpumend.detect.rdma import ports
-from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
-from gpumend.detect.rule import Context
-from gpumend.plan import signals, triage, whole_node_faults
+from gpumend.plan import signals, triage
 from gpumend.plan.rule_warnings import rule_warnings
-from tests.docs import fault_reference
-from tests.docs.fault_reference import GPU
 from tests.generated import ROOT
+from tests.plan.real_faults import NOW, real_faults
 
-NOW = datetime(2026, 1, 1, tzinfo=UTC)
 LINKS = {"match": {"kinds": ["LinkError"]}, "steps": ["ResetGPU"]}
 PORTS = {"match": {"components": ["NIC"], "codes": ["port-down"]}, "steps": ["RebootNode"]}
 SIGNALS = [{"name": "due", "label": {"key": "a"}}, {"name": "sick", "label": {"key": "b"}, "remedy": "ResetGPU"}]
-
-
-def kernel_findings():
-    lines = [*fault_reference.KERNEL_LINES, *(f"NVRM: Xid (PCI:{GPU}): {code}, x" for code in catalog.XIDS)]
-    for example in lines + [line.replace("[nvidia]", "[mlx5_core]") for line in lines if "[nvidia]" in line]:
-        detector = LogDetector()
-        yield from (finding for line in example.split("\n") for finding in detector.feed(line))
-
-
-def early_findings():
-    """Those of a GPU that is hot, has lost lanes, and counts errors of every sort."""
-    rules = {
-        CheckName.TEMPERATURE: early_warnings.TemperatureRule(0),
-        CheckName.PCIE_WIDTH: early_warnings.PcieWidthRule({"a": 16}, 0),
-        CheckName.ERROR_RATES: early_warnings.ErrorRateRule(),
-    }
-    for (check, rule), second in product(rules.items(), range(3)):
-        gpu = GpuReading(
-            GPU,
-            uuid="a",
-            sample=Sample(second, GPU, temperature_c=99),
-            temperature_limit_c=90,
-            memory_temperature_c=99,
-            memory_temperature_limit_c=90,
-            pcie_lanes=8,
-            error_counts=dict.fromkeys(early_warnings.ERROR_LIMITS, second * 10**6),
-        )
-        outcome = rule.judge(Probe(second, ProbeState.ANSWERED, gpus=(gpu,)), Context(second))
-        yield from ((check, finding) for finding in outcome.findings)
-
-
-def real_faults():
-    port = RdmaPort(name="mlx5_0", port=1, state="Down")
-    findings = [
-        *((CheckName.KERNEL_LOG, finding) for finding in kernel_findings()),
-        *((CheckName.NVML, finding) for finding in fault_reference._from_nvml()),
-        *((CheckName.RDMA, ports._finding(port, code)) for code in ports._VERDICTS),
-        *((CheckName.SLOWDOWN, slowdown._finding(GPU, cause)) for cause in slowdown._CAUSES),
-        (CheckName.FABRIC_MANAGER, fabric._finding(Code.FABRIC_MANAGER_GONE, "")),
-        (CheckName.FABRIC_HEALTH, fabric._finding(Code.FABRIC_UNHEALTHY, "")),
-        *((CheckName.LOAD_TEST, load_verdict.finding(code, GPU, "")) for code in load_verdict.CODES),
-        *early_findings(),
-    ]
-    assert {check for check, _ in findings} == set(CheckName)
-    fields = ("id", "kind", "severity", "remedy", "component", "xid", "sxid", "code", "then")
-    return [
-        Fault(
-            **{name: getattr(finding, name) for name in fields},
-            check=check,
-            source=Source.KERNEL_LOG if check is CheckName.KERNEL_LOG else Source.PROBE,
-            first_seen=NOW,
-        )
-        for check, finding in findings
-    ]
-
-
-def as_matched(fault):
-    return fault.component, fault.source, fault.kind, fault.code, fault.severity is Severity.INFO
 
 
 def some(*values):
@@ -122,11 +55,6 @@ rule_lists = st.lists(st.fixed_dictionaries({"match": matches, "steps": steps, "
 
 def warnings(*rules):
     return rule_warnings(PolicySpec(rules=rules))
-
-
-def test_the_examples_are_the_whole_node_faults_that_the_detectors_raise():
-    examples = whole_node_faults.examples(PolicySpec()).values()
-    assert set(map(as_matched, examples)) == {as_matched(fault) for fault in REAL if triage.is_whole_node(fault)}
 
 
 @settings(max_examples=400, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_camel
 from gpumend.api.vocabulary import DURATION_PATTERN, parse_duration
 
 Json = dict[str, Any]
+_EARLIEST, _LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 
 
 def _field_name(name: str) -> str:
@@ -25,11 +26,12 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
-def _aware(moment: datetime) -> datetime:
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def usable_time(moment: datetime) -> datetime:
+    """The time with a zone, and so far from the ends of the calendar that any duration can be added or taken away."""
+    return min(max(moment if moment.tzinfo else moment.replace(tzinfo=UTC), _EARLIEST), _LATEST)
 
 
-Time = Annotated[datetime, AfterValidator(_aware), PlainSerializer(timestamp, when_used="json")]
+Time = Annotated[datetime, AfterValidator(usable_time), PlainSerializer(timestamp, when_used="json")]
 Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=72)]
 
 

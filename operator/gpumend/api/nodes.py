@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from gpumend.api import keys
-from gpumend.api.base import Condition, Json
+from gpumend.api.base import Condition, Json, usable_time
 from gpumend.api.hold import Hold, read_hold
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -32,7 +32,7 @@ def is_gpu_resource(name: str) -> bool:
 
 
 def optional_time(text: str | None) -> datetime | None:
-    return datetime.fromisoformat(text) if text else None
+    return usable_time(datetime.fromisoformat(text)) if text else None
 
 
 def extended_resources(resources: Json) -> dict[str, int]:

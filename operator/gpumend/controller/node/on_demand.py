@@ -30,7 +30,7 @@ def _kured_lock_expired(lock: Json, now: datetime | None) -> bool:
     nanoseconds = lock.get("TTL") or 0
     if now is None or nanoseconds <= 0:
         return False
-    return datetime.fromisoformat(lock["created"]) + timedelta(seconds=nanoseconds / 1e9) <= now
+    return now - datetime.fromisoformat(lock["created"]) >= timedelta(seconds=nanoseconds / 1e9)
 
 
 def kured_holds(daemon_set: Json | None, node: str, now: datetime | None = None) -> bool:
