@@ -23,7 +23,7 @@ generate: $(READY) ## Rewrite the files that are made from the code
 	$(BIN)/python -m tests.generated
 
 test-model: $(READY) ## The state machines, long and with a new seed
-	GPUMEND_MODEL_RUNS=3000 $(BIN)/pytest tests/plan/test_model.py tests/plan/test_job_model.py --timeout 0
+	GPUMEND_MODEL_RUNS=3000 $(BIN)/pytest tests/plan/test_model.py tests/plan/test_job_model.py --timeout 0 -n auto --maxschedchunk 1
 
 soak: $(READY) ## 5,000 faults on 60 nodes, with planned work, refused writes and kills
 	$(BIN)/python -m tests.soak

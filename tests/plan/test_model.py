@@ -11,7 +11,7 @@ from datetime import timedelta
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
@@ -24,6 +24,8 @@ from tests.plan.promises import WRITES, NodePromises, is_write, phase
 from tests.plan.world import CURES, GPUS, KINDS, Pod, World
 
 RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
+PARTS = 10 if RUNS else 1
+"""A long run is split, so that it uses every core. Each part has a seed of its own."""
 nodes, gpus = st.sampled_from(["n0", "n0", "n1", "n2", "n3"]), st.sampled_from(GPUS)
 rarely = st.sampled_from([False, False, True])
 cures = st.sampled_from([*CURES, "External", None])
@@ -331,15 +333,17 @@ class Promises(RuleBasedStateMachine):
         self.promises.all_ends_well(**self.extras)
 
 
-Promises.TestCase.settings = settings(
-    max_examples=RUNS or 30,
-    stateful_step_count=60 if RUNS else 40,
-    derandomize=not RUNS,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-TestPromises = Promises.TestCase
+@pytest.mark.parametrize("part", range(PARTS))
+def test_random_histories(part):
+    chosen = settings(
+        max_examples=RUNS // PARTS or 30,
+        stateful_step_count=60 if RUNS else 40,
+        derandomize=not RUNS,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(Promises, settings=chosen)
 
 
 @pytest.mark.parametrize("event", EVENTS)

@@ -30,7 +30,7 @@ class Component(StrEnum):
 
 
 class Feature(StrEnum):
-    """What an agent can do beyond 0.1.0. It lists these in `status.agent.features`."""
+    """What an agent can do. It lists these in `status.agent.features`."""
 
     SHARED_VERDICT = "SharedVerdict"
     """It leaves a Healthy condition alone that the operator wrote."""
