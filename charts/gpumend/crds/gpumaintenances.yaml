@@ -128,8 +128,13 @@ spec:
                     maxItems: 32
                     type: array
                 type: object
-                description: The GPU nodes with these labels. A node that joins later
-                  is left out.
+                description: The GPU nodes with these labels. A node that joins later,
+                  or gets the labels later, is left out.
+              selectedNodes:
+                maxLength: 400000
+                type: string
+                description: 'Written by `maintain`: digests of the names of the nodes
+                  in its plan. `nodeSelector` takes no other node.'
               reason:
                 default: ''
                 description: Why. It is shown on each node.
@@ -177,6 +182,10 @@ spec:
                 make another
               rule: has(self.nodeSelector) == has(oldSelf.nodeSelector) && (!has(self.nodeSelector)
                 || self.nodeSelector == oldSelf.nodeSelector)
+            - message: selectedNodes cannot be changed; delete the GpuMaintenance
+                and make another
+              rule: has(self.selectedNodes) == has(oldSelf.selectedNodes) && (!has(self.selectedNodes)
+                || self.selectedNodes == oldSelf.selectedNodes)
             description: What is asked.
           status:
             properties:
@@ -198,6 +207,11 @@ spec:
               total:
                 description: Nodes that it covers.
                 type: integer
+              selectedNodes:
+                maxLength: 400000
+                type: string
+                description: 'Unless the spec has them: digests of the names of the
+                  nodes that `nodeSelector` matched at the start.'
               waiting:
                 description: Nodes whose turn has not come.
                 type: integer

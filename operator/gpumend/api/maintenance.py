@@ -11,6 +11,7 @@ from gpumend.api.vocabulary import PlannedStep as PlannedStep
 
 DEFAULT_UNAVAILABLE = "5%"
 NodeName = Annotated[str, Field(min_length=1, max_length=253)]
+NodeDigests = Annotated[str, Field(max_length=400_000)]
 
 
 class MaintenancePhase(StrEnum):
@@ -68,7 +69,7 @@ class MaintenanceSpec(Model):
                 "exactly one of nodes and nodeSelector is required; `nodeSelector: {}` selects every GPU node",
             ),
             ("!has(self.testFor) || self.step == 'Test'", "testFor is only for the step Test"),
-            *map(_unchanged, ("step", "nodes", "nodeSelector")),
+            *map(_unchanged, ("step", "nodes", "nodeSelector", "selectedNodes")),
         )
     )
     step: PlannedStep
@@ -76,7 +77,9 @@ class MaintenanceSpec(Model):
     nodes: Annotated[list[NodeName], Field(min_length=1, max_length=5000)] | None = None
     """The nodes, by name."""
     node_selector: Selector | None = None
-    """The GPU nodes with these labels. A node that joins later is left out."""
+    """The GPU nodes with these labels. A node that joins later, or gets the labels later, is left out."""
+    selected_nodes: NodeDigests | None = None
+    """Written by `maintain`: digests of the names of the nodes in its plan. `nodeSelector` takes no other node."""
     reason: Annotated[str, Field(max_length=500)] = ""
     """Why. It is shown on each node."""
     deadline: Duration | None = None
@@ -103,6 +106,8 @@ class MaintenanceStatus(Model):
     """Finished nodes and all nodes, such as 3/16."""
     total: int = 0
     """Nodes that it covers."""
+    selected_nodes: NodeDigests | None = None
+    """Unless the spec has them: digests of the names of the nodes that `nodeSelector` matched at the start."""
     waiting: int = 0
     """Nodes whose turn has not come."""
     active: list[NodeProgress] = []

@@ -15,7 +15,7 @@ from gpumend.api.policy import Budget
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.node.execute import new_record
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.resources import MAINTENANCES, PODS, REMEDIATIONS
+from gpumend.kube.resources import MAINTENANCES, NODES, PODS, REMEDIATIONS
 from gpumend.plan.actions import CreateRecord
 from gpumend.plan.maintenance import questions, rollout, schedule
 from gpumend.plan.maintenance.questions import Obstacle
@@ -33,6 +33,32 @@ RETRY_REFUSED_AFTER = timedelta(seconds=15)
 _UNBOUND = "spec.nodeName=,status.phase=Pending"
 
 
+def candidates(fleet: Fleet, maintenance: GpuMaintenance) -> list[Candidate]:
+    """The nodes that the work is for."""
+    if maintenance.spec.nodes:
+        names = set(maintenance.spec.nodes) & fleet.nodes.keys()
+    else:
+        names = {name for name in fleet.policy_of if rollout.covers(maintenance, fleet.nodes[name])}
+    uses = fleet.planned.uses
+    return [Candidate(name, fleet.policy_of.get(name, ""), name in uses and uses[name].busy) for name in names]
+
+
+def next_move(fleet: Fleet, maintenance: GpuMaintenance, obstacle: Callable[[str], Obstacle | None]) -> rollout.Rollout:
+    """Whose turn has come in this fleet, and the status to store. `maintain` shows its plan by this too."""
+    covered = candidates(fleet, maintenance)
+    budgets = [fleet.policies[pool].spec.budget for pool in {each.pool for each in covered} if pool]
+    return rollout.roll(
+        maintenance,
+        covered,
+        [each.turn for each in fleet.planned.records.values() if each.work.maintenance_uid == maintenance.metadata.uid],
+        pool_sizes=fleet.covered,
+        obstacle=obstacle,
+        failure_limit=min(budget.max_failures_in_a_row for budget in budgets or [Budget()]),
+        resumed_at=fleet.pause.resumed_at,
+        now=fleet.now(),
+    )
+
+
 class PlannedWorkReconciler:
     def __init__(
         self,
@@ -47,6 +73,8 @@ class PlannedWorkReconciler:
         """Each gets a GpuMaintenance that has been deleted, as it last was."""
         self._last_seen: dict[str, GpuMaintenance] = {}
         """By UID."""
+        self._listed_for: set[str] = set()
+        """The UIDs of the GpuMaintenances for which the Nodes have been listed."""
         self._refused: dict[str, tuple[datetime, str]] = {}
         """For each node whose record could not be created: when, and why."""
         self._pod_watch: asyncio.Task[None] | None = None
@@ -117,39 +145,24 @@ class PlannedWorkReconciler:
         present = {each.metadata.uid: each for each in self._fleet.planned.maintenances.values()}
         deleted = [each for uid, each in self._last_seen.items() if uid not in present]
         self._last_seen = present
+        self._listed_for &= present.keys()
         if not self._may_act():
             return
         for maintenance in deleted:
             for listener in self.deletion_listeners:
                 listener(maintenance)
 
-    def _candidates(self, maintenance: GpuMaintenance) -> list[Candidate]:
-        fleet, spec = self._fleet, maintenance.spec
-        asked_at = maintenance.metadata.creation_timestamp or self._api.now()
-        if spec.nodes:
-            names = set(spec.nodes) & fleet.nodes.keys()
-        else:
-            names = {name for name in fleet.policy_of if rollout.covers(spec, fleet.nodes[name], asked_at)}
-        uses = fleet.planned.uses
-        return [Candidate(name, fleet.policy_of.get(name, ""), name in uses and uses[name].busy) for name in names]
-
     async def _roll(self, name: str) -> None:
         fleet = self._fleet
         maintenance = fleet.planned.maintenances.get(name)
         if maintenance is None or maintenance.status.phase.finished:
             return
-        uid, step, candidates = maintenance.metadata.uid, maintenance.spec.step, self._candidates(maintenance)
-        budgets = [fleet.policies[pool].spec.budget for pool in {each.pool for each in candidates} if pool]
-        move = rollout.roll(
-            maintenance,
-            candidates,
-            [each.turn for each in fleet.planned.records.values() if each.work.maintenance_uid == uid],
-            pool_sizes=fleet.covered,
-            obstacle=lambda node: self._obstacle(node, step),
-            failure_limit=min(budget.max_failures_in_a_row for budget in budgets or [Budget()]),
-            resumed_at=fleet.pause.resumed_at,
-            now=self._api.now(),
-        )
+        uid, step = maintenance.metadata.uid, maintenance.spec.step
+        if rollout.awaits_selection(maintenance) and uid not in self._listed_for:
+            # The nodes are chosen only once, and the watch may lack labels that were set just before the work.
+            await fleet.relist(self._api, NODES)
+            self._listed_for.add(uid)
+        move = next_move(fleet, maintenance, lambda node: self._obstacle(node, step))
         # Outcomes are stored before more nodes are taken, so that work whose progress cannot be kept goes no further.
         if move.status != maintenance.status:
             await self._write_status(maintenance, move.status)
@@ -166,7 +179,7 @@ class PlannedWorkReconciler:
         except ApiError as error:
             if not error.stale:
                 message = f"cannot write the status of GpuMaintenance {name}: {str(error)[:300]}"
-                for candidate in rollout.in_order(self._candidates(maintenance))[:1]:
+                for candidate in rollout.in_order(candidates(self._fleet, maintenance))[:1]:
                     self._refused[candidate.name] = (self._api.now() - RETRY_REFUSED_AFTER, message)
             raise
         self._fleet.put(MAINTENANCES, name, body)

@@ -23,6 +23,7 @@ from gpumend.cli.views.screen import FAINT, GOOD, WARN, Screen
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
 from gpumend.observe.text import counted, some
+from gpumend.plan.maintenance import rollout
 
 POLL_SECONDS = 1.0
 
@@ -116,6 +117,8 @@ async def start(
         _show_warnings(warnings, screen)
         screen.show()
         session.confirm("", yes=False)
+    if spec.node_selector:
+        spec = spec.replace(selected_nodes=rollout.selection_of(each.node for each in plan.nodes))
     made = await _create(session, spec, name)
     result = MaintenanceResult(maintenance=made.name, plan=plan, warnings=warnings)
     if wait is not None and snapshot.leader is not None:

@@ -145,8 +145,7 @@ def warnings(snapshot: Snapshot, nodes: Sequence[GpuNode], found: MaintenancePla
     if skipped := [each for each in found.nodes if each.skipped]:
         yield f"{found.spec.step} would be skipped on {some([each.node for each in skipped])}: {skipped[0].skipped}."
     for other in (other for other in snapshot.maintenances or () if not other.status.phase.finished):
-        asked_at = other.metadata.creation_timestamp or snapshot.now
-        if both := [node.name for node in nodes if node.facts and rollout.covers(other.spec, node.facts, asked_at)]:
+        if both := [node.name for node in nodes if node.facts and rollout.covers(other, node.facts)]:
             yield f"GpuMaintenance {other.name} ({other.spec.step}) is unfinished, and also covers {some(both)}."
 
 

@@ -1,17 +1,19 @@
 """One GpuMaintenance: which nodes get their turn next, and what its status says."""
 
+import base64
+import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from typing import Literal
 
 from gpumend.api.base import Condition, stamped
 from gpumend.api.maintenance import (
     GpuMaintenance,
     MaintenancePhase,
-    MaintenanceSpec,
     MaintenanceStatus,
     NodeProgress,
     PlannedEnd,
@@ -24,6 +26,7 @@ from gpumend.plan.budget import failed_in_a_row
 from gpumend.plan.maintenance.questions import Obstacle
 
 MOST_BLOCKED = 20
+_DIGEST_LENGTH = 8
 _FINAL = (PlannedEnd.COMPLETED, PlannedEnd.SKIPPED, PlannedEnd.RELEASED, "NodeGone", "Unreadable")
 """After any other end, but for a failure, the node gets another turn."""
 
@@ -40,6 +43,8 @@ class Turn:
     needs_person: bool = False
     failed_at: datetime | None = None
     finished_at: datetime | None = None
+    pool: str = ""
+    """The name of the policy under which the node was taken. Empty until the record has a status."""
 
     @classmethod
     def of(cls, record: GpuRemediation) -> "Turn":
@@ -55,6 +60,7 @@ class Turn:
             needs_person=bool(wait and wait.needs_person),
             failed_at=status.failed_at,
             finished_at=status.finished_at,
+            pool=status.policy or "",
         )
 
     @property
@@ -78,11 +84,44 @@ class Rollout:
     status: MaintenanceStatus
 
 
-def covers(spec: MaintenanceSpec, node: NodeFacts, asked_at: datetime) -> bool:
+def _digest(node: str) -> str:
+    """48 bits, so a node is mistaken for one of 5,000 others about once in 50 billion times."""
+    return base64.urlsafe_b64encode(hashlib.sha256(node.encode()).digest()).decode()[:_DIGEST_LENGTH]
+
+
+def selection_of(nodes: Iterable[str]) -> str:
+    """The value of `selectedNodes` for these nodes. It takes 8 bytes for each, where a cloud's node name takes 40."""
+    return "".join(sorted(map(_digest, nodes)))
+
+
+@lru_cache(8)
+def _digests(selection: str) -> frozenset[str]:
+    return frozenset(selection[start : start + _DIGEST_LENGTH] for start in range(0, len(selection), _DIGEST_LENGTH))
+
+
+def is_selected(node: str, selection: str) -> bool:
+    """Whether a value of `selectedNodes` includes this node."""
+    return _digest(node) in _digests(selection)
+
+
+def _selection(maintenance: GpuMaintenance) -> str | None:
+    asked = maintenance.spec.selected_nodes
+    return maintenance.status.selected_nodes if asked is None else asked
+
+
+def awaits_selection(maintenance: GpuMaintenance) -> bool:
+    """Whether the work has a selector, and the nodes that this matches have not been stored yet."""
+    return maintenance.spec.node_selector is not None and _selection(maintenance) is None
+
+
+def covers(maintenance: GpuMaintenance, node: NodeFacts) -> bool:
     """Whether a GPU node is one of those that the work is for."""
+    spec, asked_at, selection = maintenance.spec, maintenance.metadata.creation_timestamp, _selection(maintenance)
     if spec.node_selector is None:
         return node.name in (spec.nodes or ())
-    return spec.node_selector.matches(node.labels) and (node.created is None or node.created <= asked_at)
+    if (node.created and asked_at and node.created > asked_at) or not spec.node_selector.matches(node.labels):
+        return False
+    return selection is None or is_selected(node.name, selection)
 
 
 def at_once(share: int | str, pool_size: int) -> int:
@@ -150,7 +189,10 @@ def _choose(
     most: int,
     obstacle: Callable[[str], Obstacle | None],
 ) -> tuple[list[str], dict[str, Obstacle]]:
-    """The nodes to start, and those that were passed over. A count holds for all pools together, a share for each."""
+    """The nodes to start, and those that were passed over. A count holds for all pools together, a share for each.
+
+    A held node whose pool is not known counts against every pool.
+    """
 
     def pool(candidate: Candidate) -> str:
         return "" if isinstance(share, int) else candidate.pool
@@ -159,7 +201,8 @@ def _choose(
     for candidate in in_order(waiting):
         if taken.total() >= most:
             break
-        if candidate.pool and taken[pool(candidate)] >= at_once(share, pool_sizes.get(candidate.pool, 0)):
+        unavailable = sum(taken[each] for each in {pool(candidate), ""})
+        if candidate.pool and unavailable >= at_once(share, pool_sizes.get(candidate.pool, 0)):
             continue
         if found := obstacle(candidate.name):
             blocked[candidate.name] = found
@@ -228,7 +271,9 @@ def roll(
     unknown = dict.fromkeys(set(spec.nodes or ()) - by_name.keys() - had_turn, "there is no such node")
     status = status.replace(skipped=[*status.skipped, *_entries(unknown)])
     waiting = [candidate for candidate in candidates if candidate.name not in had_turn]
-    held = [by_name.get(entry.node, Candidate(entry.node, "")) for entry in status.active]
+    held = [by_name.get(entry.node, Candidate(entry.node, latest[entry.node].pool)) for entry in status.active]
+    if awaits_selection(maintenance):
+        status = status.replace(selected_nodes=selection_of(by_name))
 
     failures = _stopped_by(turns, failure_limit, resumed_at)
     most = tests_at_once(turns, failure_limit) if spec.step is PlannedStep.TEST else len(candidates) + len(held)
