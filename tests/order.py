@@ -10,8 +10,8 @@ SLOWEST = (
     "tests/loop/test_crashes.py",
     "tests/jobs/test_hangs.py",
     "tests/soak/test_soak.py",
-    "tests/oncall/test_cleanup.py",
-    "tests/oncall/test_truthful.py",
+    "tests/cli/test_cleanup.py",
+    "tests/cli/test_truthful.py",
     "tests/plan/test_model.py",
 )
 """If one of these came last, the other workers would wait for it."""

@@ -11,9 +11,9 @@ from gpumend.api.incident import IncidentStatus, read_incident
 from gpumend.observe.metrics import job_metrics
 from gpumend.observe.metrics.agent_metrics import AgentMetrics
 from gpumend.plan.job.events import job_notices
+from tests.cli.incidents import ago, hung
+from tests.cli.test_whole_node import PORT_DOWN, PORTS
 from tests.cluster import eventually
-from tests.oncall.incidents import ago, hung
-from tests.oncall.test_whole_node import PORT_DOWN, PORTS
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 

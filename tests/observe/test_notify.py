@@ -20,8 +20,8 @@ from gpumend.observe.notify.notifier import DeliveryIntervals, Notifier, new_cou
 from gpumend.plan.job.events import JobNotice, job_notices
 from gpumend.plan.node.output.events import Notice
 from gpumend.sandbox.hardware import Cure, Symptom
+from tests.cli.incidents import ago, hung
 from tests.cluster import eventually
-from tests.oncall.incidents import ago, hung
 
 SECRET = "s3cret-token"
 

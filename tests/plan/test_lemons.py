@@ -11,8 +11,8 @@ from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from gpumend.observe.metrics.lemon_metrics import lemon_gauges
 from gpumend.plan import lemons
 from gpumend.plan.lemons import Entry, HardwareHistory, Machine
+from tests.cli.incidents import SUSPECT, ago, hung
 from tests.observe.test_many_nodes import samples
-from tests.oncall.incidents import SUSPECT, ago, hung
 from tests.plan.helpers import cordoned, ran
 from tests.plan.test_planned import finished, fleet, release, run_until
 from tests.plan.world import GPUS, Box, World

@@ -8,20 +8,8 @@ from typing import Annotated
 import typer
 
 import gpumend
-from gpumend.cli import (
-    analyze,
-    break_node,
-    check,
-    cluster_commands,
-    completion,
-    inspect,
-    install,
-    maintain_command,
-    options,
-    record,
-    sandbox,
-    serve,
-)
+from gpumend.cli import analyze, break_node, check, completion, inspect, install, options, record, sandbox, serve
+from gpumend.cli.arguments import maintain, on_call
 
 app = typer.Typer(
     help="Finds GPUs that hang, repairs their node, and gives it back.",
@@ -47,8 +35,8 @@ def _options(
 
 
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "On call": cluster_commands.ALL,
-    "Planned work": [maintain_command.maintain],
+    "On call": on_call.ALL,
+    "Planned work": [maintain.maintain],
     "Without a cluster": [analyze.analyze, check.check, inspect.inspect, record.record, sandbox.demo, sandbox.sandbox],
     "Run by the chart": [serve.operator, serve.agent, install.install_crds],
 }

@@ -4,8 +4,8 @@ from gpumend.api import keys
 from gpumend.api.health import Fault
 from gpumend.api.vocabulary import StepKind
 from gpumend.cli.commands.repair_commands import CommandResult, repair
+from gpumend.cli.reads.cluster import gather_node
 from gpumend.cli.session import Problem, Session
-from gpumend.cli.snapshot import gather_node
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.kube.resources import NODES
 from gpumend.plan import queries

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait, RestartApproval, read_incident
 from gpumend.cli.commands.repair_commands import NO_OPERATOR, POLL_SECONDS, CommandResult
-from gpumend.cli.incidents import FoundJob, find_job
+from gpumend.cli.reads.incidents import FoundJob, find_job
 from gpumend.cli.session import Problem, Session
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.kube.client import ApiError

@@ -14,7 +14,7 @@ from gpumend.api.incident import IncidentPhase, read_incident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.vocabulary import OrderAction, OrderState, Phase
 from gpumend.cli.commands import pause_store
-from gpumend.cli.maintenances import list_maintenances
+from gpumend.cli.reads.maintenances import list_maintenances
 from gpumend.cli.session import UNINSTALLER, Problem, Session, explain_error
 from gpumend.cli.views.screen import BAD, WARN, Screen
 from gpumend.kube.client import ApiError

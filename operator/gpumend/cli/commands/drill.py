@@ -7,10 +7,10 @@ from gpumend.api.remediation import (
     RemediationSpec,
 )
 from gpumend.api.vocabulary import Kind, Mode, Remedy, Severity, Source
-from gpumend.cli.commands import prompts
 from gpumend.cli.commands.repair_commands import CommandResult, pci_addresses, why_nothing_happens
+from gpumend.cli.reads.cluster import gather_node
 from gpumend.cli.session import Problem, Session
-from gpumend.cli.snapshot import gather_node
+from gpumend.cli.views import prompts
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.detect import catalog
 from gpumend.kube.client import ApiError

@@ -9,13 +9,12 @@ from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceSpec, PlannedStep
 from gpumend.api.remediation import read_remediation
-from gpumend.cli.commands import prompts
 from gpumend.cli.commands.repair_commands import NO_OPERATOR
-from gpumend.cli.incidents import is_served
-from gpumend.cli.maintenances import read_maintenance
+from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
+from gpumend.cli.reads.incidents import is_served
+from gpumend.cli.reads.maintenances import read_maintenance
 from gpumend.cli.session import Problem, Session
-from gpumend.cli.snapshot import GpuNode, Snapshot, gather
-from gpumend.cli.views import maintenance_plan, maintenance_progress
+from gpumend.cli.views import maintenance_plan, maintenance_progress, prompts
 from gpumend.cli.views.maintenance_plan import MaintenancePlan
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
 from gpumend.cli.views.node_summary import PLUGIN

@@ -10,8 +10,8 @@ from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import StepKind
 from gpumend.cli.commands import repair_commands
 from gpumend.cli.commands.repair_commands import CommandResult, Request
+from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
 from gpumend.cli.session import Problem, Session, explain_error
-from gpumend.cli.snapshot import GpuNode, Snapshot, gather
 from gpumend.cli.views.screen import BAD, GOOD, Screen
 from gpumend.kube.client import ApiError
 from gpumend.observe.text import counted

@@ -9,9 +9,9 @@ from gpumend.api.pause import Pause
 from gpumend.api.policy import PolicyStatus
 from gpumend.cli.commands import pause_store
 from gpumend.cli.commands.repair_commands import CommandResult
-from gpumend.cli.maintenances import list_maintenances
+from gpumend.cli.reads.cluster import gather_node
+from gpumend.cli.reads.maintenances import list_maintenances
 from gpumend.cli.session import Problem, Session
-from gpumend.cli.snapshot import gather_node
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.cli.views.screen import clock
 from gpumend.kube.client import ApiError

@@ -19,9 +19,9 @@ from gpumend.api.remediation import (
     read_remediation,
 )
 from gpumend.api.vocabulary import Mode, Phase, StepKind, short_pci
-from gpumend.cli.commands import prompts
+from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather_node
 from gpumend.cli.session import Problem, Session
-from gpumend.cli.snapshot import GpuNode, Snapshot, gather_node
+from gpumend.cli.views import prompts
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen
 from gpumend.kube.client import ApiError

@@ -12,7 +12,7 @@ from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
 from gpumend.cli.views import hardware
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.node_summary import (

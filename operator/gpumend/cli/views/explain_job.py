@@ -17,7 +17,7 @@ from gpumend.api.incident import (
 )
 from gpumend.api.ranks import RankGroup
 from gpumend.api.vocabulary import Mode
-from gpumend.cli.incidents import FoundJob
+from gpumend.cli.reads.incidents import FoundJob
 from gpumend.cli.views import stacks
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.node_summary import State

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpumend.api.base import Model, Time
 from gpumend.api.health import Gpu
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
 from gpumend.cli.views.screen import Screen
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons

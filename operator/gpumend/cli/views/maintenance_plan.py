@@ -8,7 +8,7 @@ from gpumend.api.base import Meta, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceSpec, PlannedStep, PlannedWork
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
 from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.cli.views.screen import FAINT, Screen
 from gpumend.observe.text import counted, some

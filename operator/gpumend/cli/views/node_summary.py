@@ -13,7 +13,7 @@ from gpumend.api.remediation import GpuRemediation, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind, format_duration
 from gpumend.cli import across_nodes
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
 from gpumend.observe.text import counted, some
 from gpumend.plan import queries, remediations, shared
 from gpumend.plan.expect import SHORTFALL

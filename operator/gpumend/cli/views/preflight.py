@@ -11,8 +11,8 @@ from gpumend.api.policy import PolicyStatus, Selector
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
+from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
 from gpumend.cli.session import Session, explain_error
-from gpumend.cli.snapshot import GpuNode, Snapshot, gather
 from gpumend.cli.views import fragile_jobs, local_data
 from gpumend.cli.views.node_summary import PLUGIN, missing_permissions, notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen

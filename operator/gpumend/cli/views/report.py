@@ -10,7 +10,7 @@ from gpumend.api.policy import Timers
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, format_duration
-from gpumend.cli.snapshot import Snapshot
+from gpumend.cli.reads.cluster import Snapshot
 from gpumend.cli.views import hang_cost, lemon_list, planned_cost
 from gpumend.cli.views.hang_cost import HangCost
 from gpumend.cli.views.lemon_list import Lemon

@@ -10,8 +10,8 @@ from gpumend.api.base import Model, Time
 from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.vocabulary import Mode, Phase
 from gpumend.cli.options import Output
+from gpumend.cli.reads.cluster import Snapshot, gather
 from gpumend.cli.session import Session, explain_error
-from gpumend.cli.snapshot import Snapshot, gather
 from gpumend.cli.views import maintenance_progress
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of

@@ -8,7 +8,7 @@ from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase, Source
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
 from gpumend.cli.views import hardware
 from gpumend.cli.views.explain import Moment, timeline
 from gpumend.cli.views.report import past_the_records, within

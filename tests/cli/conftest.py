@@ -8,8 +8,8 @@ from gpumend.api import keys
 from gpumend.cli.main import app
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS
 from gpumend.sandbox import manifests
+from tests.cli.incidents import ago
 from tests.cluster import Cluster
-from tests.oncall.incidents import ago
 
 
 @dataclass

@@ -6,7 +6,7 @@ import pytest
 
 from gpumend.kube.resources import JOBS
 from gpumend.sandbox import manifests
-from tests.oncall.incidents import ago
+from tests.cli.incidents import ago
 
 PORT_DOWN = {
     "id": "mlx5_1/LinkError/port-down",

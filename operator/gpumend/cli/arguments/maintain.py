@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpumend.api.vocabulary import PlannedStep
-from gpumend.cli.cluster_commands import All, Yes, chosen_nodes, selector_option
+from gpumend.cli.arguments.on_call import All, Yes, chosen_nodes, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import seconds, spelled
 from gpumend.cli.options import Flags, with_flags

@@ -24,9 +24,9 @@ from gpumend.api.vocabulary import Kind
 from gpumend.api.whole_node import SharedIncident
 from gpumend.cli import across_nodes
 from gpumend.cli.commands import pause_store
-from gpumend.cli.disruption_budgets import blocking_budgets
-from gpumend.cli.incidents import JobOnNode, jobs_by_node, list_incidents
-from gpumend.cli.maintenances import list_maintenances
+from gpumend.cli.reads.disruption_budgets import blocking_budgets
+from gpumend.cli.reads.incidents import JobOnNode, jobs_by_node, list_incidents
+from gpumend.cli.reads.maintenances import list_maintenances
 from gpumend.cli.session import Problem, Session, explain_error
 from gpumend.kube import tolerant
 from gpumend.kube.client import ApiError

@@ -3,7 +3,7 @@
 import pytest
 import typer
 
-from gpumend.cli.selectors import parse_selector
+from gpumend.cli.arguments.selectors import parse_selector
 from gpumend.sandbox.hardware import Cure, Symptom
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from gpumend.kube.resources import MAINTENANCES, NODES, POLICIES
 from gpumend.sandbox.load import LoadTrouble
+from tests.cli.test_commands import row
+from tests.cli.test_whole_node import page
 from tests.cluster import assert_nothing_left, did, eventually
-from tests.oncall.test_commands import row
-from tests.oncall.test_whole_node import page
 
 
 @pytest.fixture(autouse=True)

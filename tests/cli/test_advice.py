@@ -6,10 +6,10 @@ from gpumend.api import keys
 from gpumend.api.remediation import read_remediation
 from gpumend.kube.resources import DISRUPTION_BUDGETS, LEASES, MAINTENANCES, NODES, PERSISTENT_VOLUMES, PODS
 from gpumend.sandbox import manifests
+from tests.cli.incidents import ago
+from tests.cli.test_whole_node import findings, page
 from tests.cluster import eventually
 from tests.generated import ROOT
-from tests.oncall.incidents import ago
-from tests.oncall.test_whole_node import findings, page
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS
 from gpumend.plan.job.names import command_arguments, parse_job_name
 from gpumend.sandbox import manifests
 from tests.chart.helm import CHART, OPERATOR, call
+from tests.cli.incidents import KINDS, SUSPECT, ago, hung
 from tests.cluster import Pool, eventually
-from tests.oncall.incidents import KINDS, SUSPECT, ago, hung
 
 
 @pytest.fixture(scope="module")

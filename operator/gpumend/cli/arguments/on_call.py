@@ -80,7 +80,7 @@ def selector_option(text: str) -> Any:
 
 def chosen_nodes(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
     """The nodes' names, each once, or the selector."""
-    from gpumend.cli.selectors import parse_selector
+    from gpumend.cli.arguments.selectors import parse_selector
 
     if bool(names) == (selector is not None):
         raise typer.BadParameter("give either nodes or --selector", param_hint="NODE")
@@ -101,13 +101,14 @@ def status(
     everything: All = False,
 ) -> None:
     """Show whether anything needs a person, which nodes are out, which jobs hang, and what each waits for."""
-    from gpumend.cli import session, snapshot
+    from gpumend.cli import session
+    from gpumend.cli.reads import cluster
     from gpumend.cli.views import status
 
     async def main(at: "Session") -> bool:
         if watch:
             await status.watch(at, everything=everything)
-        at.show(status.summarize(await snapshot.gather(at)), partial(status.render, everything=everything))
+        at.show(status.summarize(await cluster.gather(at)), partial(status.render, everything=everything))
         return True
 
     session.run(flags, main)
@@ -116,7 +117,8 @@ def status(
 @with_flags
 def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
     """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next."""
-    from gpumend.cli import incidents, session, snapshot
+    from gpumend.cli import session
+    from gpumend.cli.reads import cluster, incidents
     from gpumend.cli.views import explain, explain_job
     from gpumend.plan.job.names import parse_job_name
 
@@ -125,7 +127,7 @@ def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
             found = await incidents.find_job(at, job)
             at.show(explain_job.explain_job(found), partial(explain_job.render, everything=everything))
         else:
-            fleet, one = await snapshot.gather_node(at, node)
+            fleet, one = await cluster.gather_node(at, node)
             at.show(explain.explain(fleet, one), partial(explain.render, everything=everything))
         return True
 
@@ -325,7 +327,8 @@ def report(
     everything: All = False,
 ) -> None:
     """Sum up repairs, lemons, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
-    from gpumend.cli import session, snapshot
+    from gpumend.cli import session
+    from gpumend.cli.reads import cluster
     from gpumend.cli.views import report, ticket
     from gpumend.kube.resources import NODES
 
@@ -336,10 +339,10 @@ def report(
 
     async def main(at: "Session") -> bool:
         if node is None:
-            fleet = await snapshot.gather(at)
+            fleet = await cluster.gather(at)
             at.show(report.report(fleet, start(fleet.now)), partial(report.render, everything=everything))
         else:
-            read, one = await snapshot.gather_node(at, node)
+            read, one = await cluster.gather_node(at, node)
             body = await at.api.get(NODES, one.name) if one.facts else None
             at.show(ticket.ticket(read, one, body or {}, start(read.now)), ticket.render)
         return True

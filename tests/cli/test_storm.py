@@ -7,12 +7,12 @@ import pytest
 from gpumend.api.health import GpuHealth
 from gpumend.api.incident import read_incident
 from gpumend.api.remediation import GpuRemediation
-from gpumend.cli.incidents import FoundJob, JobOnNode
-from gpumend.cli.snapshot import GpuNode, Snapshot
+from gpumend.cli.reads.cluster import GpuNode, Snapshot
+from gpumend.cli.reads.incidents import FoundJob, JobOnNode
 from gpumend.cli.views import explain_job, report, status
 from gpumend.cli.views.screen import Screen
 from gpumend.plan.job.names import JobName
-from tests.oncall.incidents import SUSPECT, hung
+from tests.cli.incidents import SUSPECT, hung
 
 NOW = datetime(2026, 1, 10, tzinfo=UTC)
 FAULT = {"id": "f", "kind": "GspTimeout", "severity": "Critical", "remedy": "ResetGPU", "xid": 119, "pci": "0000:07:00"}

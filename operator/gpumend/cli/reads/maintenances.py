@@ -3,7 +3,7 @@
 from gpumend.api.base import Json
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.cli.incidents import is_served
+from gpumend.cli.reads.incidents import is_served
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import MAINTENANCES
 
