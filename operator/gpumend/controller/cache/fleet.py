@@ -48,6 +48,9 @@ def _held(node: NodeFacts) -> bool:
 
 
 class Fleet:
+    pack = staticmethod(Packed.of)
+    """How a GpuHealth or a GpuRemediation is kept."""
+
     def __init__(
         self, namespace: str, changed: Callable[[str, Priority], None], now: Callable[[], datetime] = local_now
     ) -> None:
@@ -217,7 +220,7 @@ class Fleet:
             if self.healths.pop(name, None) is None:
                 return
         else:
-            self.healths[name] = Packed.of(body, _may_need_cordon(body))
+            self.healths[name] = self.pack(body, _may_need_cordon(body))
             if self.healths[name] == earlier:
                 return
         self.history.put_slots(name, body)
@@ -229,7 +232,7 @@ class Fleet:
 
     def _put_record(self, name: str, body: Json | None) -> None:
         node = self._node_of_record.get(name)
-        packed = Packed.of(body, (body.get("status") or {}).get("phase") not in _CLOSED) if body else None
+        packed = self.pack(body, (body.get("status") or {}).get("phase") not in _CLOSED) if body else None
         if node:
             if packed == self.records[node][name]:
                 return
