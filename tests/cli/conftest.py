@@ -85,6 +85,7 @@ def fleet(cluster):
             agent = {"version": "1", "actions": ["ResetGPU", "RebootNode"]}
             usual = {"bootID": "b", "agent": agent, "gpus": [{"pci": "0000:07:00", "state": "OK"}], "gpuCount": 1}
             cluster.api.patch(HEALTHS, name, {"status": usual | status}, subresource="status")
+            cluster.api.create(LEASES.within("gpumend"), {"metadata": {"name": name}, "spec": lease})
 
     lease = {"holderIdentity": "operator", "leaseDurationSeconds": 600, "renewTime": ago(seconds=0)}
     cluster.api.create(LEASES.within("gpumend"), {"metadata": {"name": keys.LEADER_LEASE}, "spec": lease})
@@ -92,6 +93,7 @@ def fleet(cluster):
     cluster.api.delete(LEASES.within("gpumend"), keys.LEADER_LEASE)
     cluster.api.delete(POLICIES, "whole")
     for name in made.names:
+        cluster.api.delete(LEASES.within("gpumend"), name)
         cluster.api.delete(HEALTHS, name)
         cluster.api.delete(NODES, name)
 

@@ -155,7 +155,7 @@ def test_status_has_one_line_for_a_job_and_none_for_the_nodes_that_wait(cluster,
         pool.write_fault(node, id="stuck", kind="StuckUtilization", remedy="RestartWorkload")
         pod = {"name": node.name, "labels": {"job": "train" if node in members else "other"}}
         cluster.api.create(
-            PODS.within(pool.namespace), {"metadata": pod, "spec": manifests.pod_spec(nodeName=node.name)}
+            PODS.within(pool.namespace), {"metadata": pod, "spec": manifests.pod_spec(1, nodeName=node.name)}
         )
     write(cluster, hung(pool.namespace, suspects=[SUSPECT | {"node": members[0].name}]))
 

@@ -4,14 +4,16 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpumend.api.health import GpuHealth
+from gpumend.api.base import timestamp
 from gpumend.api.incident import read_incident
-from gpumend.api.remediation import GpuRemediation
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
-from gpumend.cli.reads.incidents import FoundJob, JobOnNode
+from gpumend.api.pods import PodFacts
+from gpumend.api.remediation import RemediationStatus
+from gpumend.cli.reads.incidents import FoundJob
+from gpumend.cli.state import JobOnNode, Listings, cluster_state
 from gpumend.cli.views import explain_job, report, status
 from gpumend.cli.views.screen import Screen
 from gpumend.plan.job.names import JobName
+from gpumend.plan.job.snapshot import Member
 from tests.cli.incidents import SUSPECT, hung
 
 NOW = datetime(2026, 1, 10, tzinfo=UTC)
@@ -19,17 +21,20 @@ FAULT = {"id": "f", "kind": "GspTimeout", "severity": "Critical", "remedy": "Res
 GPUS = [{"pci": "0000:07:00", "uuid": "GPU-a", "serial": "1"}, {"pci": "0000:17:00", "uuid": "GPU-b"}]
 
 
+def stored(name, **parts):
+    meta = {"name": name, "uid": name, "resourceVersion": "1", "generation": 1, "creationTimestamp": timestamp(NOW)}
+    return {"metadata": meta, **parts}
+
+
 def record(node, **fields):
     fields = {"faults": [{**FAULT, "firstSeen": NOW}], "summary": "GspTimeout (Xid 119) on 0000:07:00", **fields}
-    return GpuRemediation.model_validate({"metadata": {"name": node}, "spec": {"nodeName": node}, "status": fields})
+    return stored(node, spec={"nodeName": node}, status=RemediationStatus.model_validate(fields).wire())
 
 
 def snapshot(records):
-    nodes = {}
-    for each in records:
-        health = GpuHealth.model_validate({"metadata": {"name": each.name}})
-        nodes.setdefault(each.name, GpuNode(each.name, None, health, None, [])).records.append(each)
-    return Snapshot(NOW, "gpumend", nodes, [], [], "operator", [])
+    records = list(records)
+    healths = [stored(each["spec"]["nodeName"]) for each in records]
+    return cluster_state(Listings(NOW, healths=healths, records=records, leader="operator"))
 
 
 @pytest.mark.parametrize("columns", [80, 160])
@@ -53,15 +58,20 @@ def test_a_job_on_a_thousand_nodes_fits_and_its_nodes_are_healthy(monkeypatch):
     names = [f"ip-10-42-0-{number}.us-west-2.compute.internal" for number in range(1024)]
     suspects = [SUSPECT | {"node": name} for name in names[:16]]
     incident = read_incident(hung("foundation-models", "llama-405b-pretrain-run-17", "JobSet", 1024, suspects=suspects))
-    stuck = [FAULT | {"kind": "StuckUtilization", "xid": None, "firstSeen": NOW}]
+    stuck = [FAULT | {"kind": "StuckUtilization", "xid": None, "firstSeen": timestamp(NOW)}]
     reported = {"faults": stuck, "gpus": [GPUS[0] | {"pods": ["foundation-models/rank"]}], "agent": {"version": "1"}}
-    jobs = [JobOnNode(incident, frozenset({"foundation-models/rank"}))]
-    nodes = {}
-    for name in names:
-        health = GpuHealth.model_validate({"metadata": {"name": name}, "status": reported})
-        nodes[name] = GpuNode(name, None, health, None, [], jobs=jobs)
     now = datetime.now(UTC)
-    summary = status.summarize(Snapshot(now, "gpumend", nodes, [], [], "operator", [], [incident]))
+    rank = PodFacts("foundation-models", "rank", "uid", NOW, gpus=1)
+    listings = Listings(
+        now,
+        policies=[stored("all", spec={})],
+        nodes=list(map(stored, names)),
+        healths=[stored(name, status=reported) for name in names],
+        incidents=[incident],
+        jobs={name: [JobOnNode(incident, [Member(rank, name)])] for name in names},
+        leader="operator",
+    )
+    summary = status.summarize(cluster_state(listings))
     assert (summary.totals.healthy, summary.nodes) == (1024, [])
 
     monkeypatch.setenv("COLUMNS", "80")

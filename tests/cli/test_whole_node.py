@@ -86,7 +86,7 @@ def test_a_shared_incident_is_one_line_and_a_node_with_a_fault_of_its_own_keeps_
     assert shown.count("LinkError") == 1 and "leaf-7" not in shown and "8 can still be given pods" in shown
     assert "leaf-7" in page(cli, "status", "--all") and "8 nodes have the fault" in page(cli, "explain", "leaf-7")
 
-    fleet.node("apart", faults=[PORT_DOWN])
+    fleet.node("apart", faults=[PORT_DOWN | {"firstSeen": ago(hours=3)}])
     assert page(cli, "status").startswith("1 node needs a person.")
     assert "8 nodes have the fault" not in page(cli, "explain", "apart")
 

@@ -56,7 +56,8 @@ def break_node(
 ) -> None:
     from pydantic import ValidationError
 
-    from gpumend.cli import session
+    from gpumend.cli.problems import Problem
+    from gpumend.cli.session import Session, run
     from gpumend.sandbox.breaks.request import BreakRequest
     from gpumend.sandbox.breaks.sender import NotDelivered, send
 
@@ -67,12 +68,12 @@ def break_node(
         first = error.errors()[0]
         raise typer.BadParameter(str(first.get("ctx", {}).get("error", first["msg"]))) from None
 
-    async def main(at: session.Session) -> bool:
+    async def main(session: Session) -> bool:
         try:
-            answer = await send(at.api, request, seconds(flags.request_timeout, "--request-timeout"))
+            answer = await send(session.api, request, seconds(flags.request_timeout, "--request-timeout"))
         except NotDelivered as error:
-            raise session.Problem(str(error)) from None
-        at.show(answer, _render)
+            raise Problem(str(error)) from None
+        session.show(answer, _render)
         return all(each.done for each in answer.nodes)
 
-    session.run(flags, main, no_cluster=_NO_SANDBOX)
+    run(flags, main, no_cluster=_NO_SANDBOX)

@@ -1,6 +1,7 @@
 """kubectl's usual flags, declared once for every command that talks to a cluster."""
 
 import functools
+import gc
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -49,6 +50,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def flat(**given: Any) -> None:
+        # Listing a large fleet makes millions of objects and no garbage. Looking for some took a third of the time.
+        gc.set_threshold(200_000)
         command(Flags(**{name: given.pop(name) for name in NAMES}), **given)
 
     own = list(inspect.signature(command).parameters.values())[1:]

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import redirect_stdout
@@ -16,6 +15,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.cli.durations import seconds
 from gpumend.cli.options import Flags, Output
+from gpumend.cli.problems import Problem, explain_error
 from gpumend.cli.views.screen import Screen
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import held_until
@@ -28,29 +28,6 @@ M = TypeVar("M", bound=Model)
 UNINSTALLER = "gpumend-uninstall"
 """Holds the leader Lease during an uninstall, and is no operator."""
 _WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
-_IN_NO_ROLE = {("patch", "nodes/status"), ("patch", "gpuhealths")}
-_FORBIDDEN = re.compile(r'User "(.*)" cannot (\w+) resource "([^"]+)"')
-
-
-class Problem(Exception):
-    """Ends the command with one line."""
-
-
-def explain_error(error: ApiError) -> str:
-    message = " ".join(str(error).split())
-    if error.status == 0:
-        return f"{message}. Check --context and --kubeconfig."
-    if error.status == 401:
-        return "the cluster does not accept these credentials. Log in again, or check --context."
-    if error.status == 404 and not error.details.get("name"):
-        return "gpumend is not installed in this cluster: its CRDs are missing. Check --context, or install the chart."
-    if error.status == 403 and (refused := _FORBIDDEN.search(message)):
-        user, verb, resource = refused.groups()
-        role = "viewer" if verb in ("get", "list") else "on-call"
-        elsewhere = (verb, resource) in _IN_NO_ROLE or verb in ("impersonate", "update")
-        hint = "" if elsewhere else f" The ClusterRole gpumend-{role} allows it."
-        return f"{user} may not {verb} {resource}.{hint}"
-    return message.rpartition("denied request: ")[2]
 
 
 class Session:
@@ -163,3 +140,18 @@ def run(flags: Flags, command: Callable[[Session], Awaitable[bool]], *, no_clust
         message = str(problem)
     print(f"error: {plain(message)}", file=sys.stderr)
     raise typer.Exit(2)
+
+
+def run_and_show(
+    flags: Flags,
+    work: Callable[[Session], Awaitable[M]],
+    render: Callable[[M, Screen], None],
+    succeeded: Callable[[M], bool] = lambda _: True,
+) -> None:
+    """Runs a command that has one result, shows that, and exits 1 unless it `succeeded`."""
+
+    async def command(session: Session) -> bool:
+        session.show(result := await work(session), render)
+        return succeeded(result)
+
+    run(flags, command)

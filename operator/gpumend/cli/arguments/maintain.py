@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpumend.api.vocabulary import PlannedStep
-from gpumend.cli.arguments.on_call import All, Yes, chosen_nodes, selector_option
+from gpumend.cli.arguments.common import All, Yes, chosen_nodes, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import seconds, spelled
 from gpumend.cli.options import Flags, with_flags
@@ -70,14 +70,10 @@ def _spec(
 
 
 def _run(flags: Flags, work: Callable[["Session"], Awaitable["MaintenanceResult"]], *, everything: bool) -> None:
-    from gpumend.cli import session
     from gpumend.cli.commands.maintain import render
+    from gpumend.cli.session import run_and_show
 
-    async def main(at: "Session") -> bool:
-        at.show(result := await work(at), partial(render, everything=everything))
-        return result.ok
-
-    session.run(flags, main)
+    run_and_show(flags, work, partial(render, everything=everything), lambda result: result.ok)
 
 
 @with_flags

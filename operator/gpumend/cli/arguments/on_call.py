@@ -1,21 +1,21 @@
-"""Arguments and help. Each command imports its work only when it runs."""
+"""The arguments and the help of the commands for whoever is on call."""
 
 from collections.abc import Awaitable, Callable
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpumend.api.vocabulary import Kind, Remedy, StepKind
+from gpumend.cli.arguments.common import All, Yes, chosen_nodes, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import past_moment, seconds
 from gpumend.cli.options import Flags, with_flags
 
 if TYPE_CHECKING:
-    from gpumend.api.policy import Selector
     from gpumend.cli.commands.many_nodes import CommandResults
-    from gpumend.cli.commands.repair_commands import CommandResult
+    from gpumend.cli.commands.results import CommandResult
     from gpumend.cli.session import Session
 
 Node = Annotated[
@@ -43,8 +43,6 @@ NodesOrJob = Annotated[
         autocompletion=complete_node,
     ),
 ]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
-All = Annotated[bool, typer.Option("--all", "-A", help="Shorten no list.")]
 Wait = Annotated[bool, typer.Option(help="Follow it to its end, and exit 1 unless the node returns.")]
 Timeout = Annotated[str, typer.Option(help="How long to follow it.")]
 Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_default=False)]
@@ -52,41 +50,18 @@ Reason = Annotated[str, typer.Option(help="Why, for whoever looks next.", show_d
 
 def _request(flags: Flags, work: Callable[["Session"], Awaitable["CommandResult"]]) -> None:
     """Runs a command that asks the operator for something, and shows its result."""
-    from gpumend.cli import session
-    from gpumend.cli.commands import repair_commands
+    from gpumend.cli.commands.results import render
+    from gpumend.cli.session import run_and_show
 
-    async def main(at: "Session") -> bool:
-        at.show(result := await work(at), repair_commands.render)
-        return result.ok
-
-    session.run(flags, main)
+    run_and_show(flags, work, render, lambda result: result.ok)
 
 
 def _requests(flags: Flags, work: Callable[["Session"], Awaitable["CommandResults"]]) -> None:
     """The same for several nodes. It exits 1 if that did not work for all of them."""
-    from gpumend.cli import session
-    from gpumend.cli.commands import many_nodes
+    from gpumend.cli.commands.many_nodes import render
+    from gpumend.cli.session import run_and_show
 
-    async def main(at: "Session") -> bool:
-        at.show(results := await work(at), many_nodes.render)
-        return results.ok
-
-    session.run(flags, main)
-
-
-def selector_option(text: str) -> Any:
-    return typer.Option("--selector", "-l", help=text, show_default=False)
-
-
-def chosen_nodes(names: list[str] | str | None, selector: str | None) -> "list[str] | Selector":
-    """The nodes' names, each once, or the selector."""
-    from gpumend.cli.arguments.selectors import parse_selector
-
-    if bool(names) == (selector is not None):
-        raise typer.BadParameter("give either nodes or --selector", param_hint="NODE")
-    if selector is not None:
-        return parse_selector(selector)
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names or ()))
+    run_and_show(flags, work, render, lambda results: results.ok)
 
 
 def _wait_limit(wait: bool, timeout: str) -> float | None:
@@ -101,37 +76,35 @@ def status(
     everything: All = False,
 ) -> None:
     """Show whether anything needs a person, which nodes are out, which jobs hang, and what each waits for."""
-    from gpumend.cli import session
-    from gpumend.cli.reads import cluster
-    from gpumend.cli.views import status
+    from gpumend.cli.commands import status
+    from gpumend.cli.session import run, run_and_show
+    from gpumend.cli.views.status import render
 
-    async def main(at: "Session") -> bool:
-        if watch:
-            await status.watch(at, everything=everything)
-        at.show(status.summarize(await cluster.gather(at)), partial(status.render, everything=everything))
-        return True
-
-    session.run(flags, main)
+    if watch:
+        run(flags, partial(status.watch, everything=everything))
+    else:
+        run_and_show(flags, status.read_status, partial(render, everything=everything))
 
 
 @with_flags
 def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
     """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next."""
-    from gpumend.cli import session
-    from gpumend.cli.reads import cluster, incidents
-    from gpumend.cli.views import explain, explain_job
+    from gpumend.cli.session import run_and_show
     from gpumend.plan.job.names import parse_job_name
 
-    async def main(at: "Session") -> bool:
-        if job := parse_job_name(node):
-            found = await incidents.find_job(at, job)
-            at.show(explain_job.explain_job(found), partial(explain_job.render, everything=everything))
-        else:
-            fleet, one = await cluster.gather_node(at, node)
-            at.show(explain.explain(fleet, one), partial(explain.render, everything=everything))
-        return True
+    if job := parse_job_name(node):
+        from gpumend.cli.reads.incidents import find_job
+        from gpumend.cli.views import explain_job
 
-    session.run(flags, main)
+        async def explanation(session: "Session") -> explain_job.JobExplanation:
+            return explain_job.explain_job(await find_job(session, job))
+
+        run_and_show(flags, explanation, partial(explain_job.render, everything=everything))
+    else:
+        from gpumend.cli.commands.explain import explain_node
+        from gpumend.cli.views.explain import render
+
+        run_and_show(flags, partial(explain_node, name=node), partial(render, everything=everything))
 
 
 @with_flags
@@ -148,7 +121,7 @@ def approve(
     selector: Annotated[str | None, selector_option("Each node with these labels that waits for approval.")] = None,
 ) -> None:
     """Let a repair, or the restart of a hung job, that waits for approval go on."""
-    from gpumend.cli.commands import approve_job, many_nodes, repair_commands
+    from gpumend.cli.commands import approve, approve_job, many_nodes
     from gpumend.plan.job.names import parse_job_name
 
     chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
@@ -157,7 +130,7 @@ def approve(
             raise typer.BadParameter("approve a job in a command of its own", param_hint="NODE")
         _requests(flags, partial(many_nodes.approve, chosen=chosen, up_to=up_to, yes=yes, wait=limit))
     elif (job := parse_job_name(chosen[0])) is None:
-        _request(flags, partial(repair_commands.approve, name=chosen[0], up_to=up_to, yes=yes, wait=limit))
+        _request(flags, partial(approve.approve, name=chosen[0], up_to=up_to, yes=yes, wait=limit))
     elif up_to in (None, StepKind.RESTART_WORKLOAD):
         _request(flags, partial(approve_job.approve_job, name=job, yes=yes, wait=limit))
     else:
@@ -197,7 +170,7 @@ def repair(
     yes: Yes = False,
 ) -> None:
     """Ask for a repair, within the policy's budgets. If you may approve, this also approves the first step."""
-    from gpumend.cli.commands import accept, repair_commands
+    from gpumend.cli.commands.repair import repair
     from gpumend.plan.job.names import parse_job_name
 
     if parse_job_name(node):
@@ -205,11 +178,7 @@ def repair(
     if step is StepKind.WAIT_FOR_RECOVERY:
         raise typer.BadParameter("only a fault can be waited out; see `accept`", param_hint="--step")
     limit = _wait_limit(wait, timeout)
-    if step is None and not gpu:
-        _request(flags, partial(accept.repair_by_default, name=node, reason=reason, yes=yes, wait=limit))
-        return
-    chosen = partial(repair_commands.repair, step=step or StepKind.RESET_GPU, gpus=gpu or [])
-    _request(flags, partial(chosen, name=node, reason=reason, yes=yes, wait=limit))
+    _request(flags, partial(repair, name=node, step=step, gpus=gpu or [], reason=reason, yes=yes, wait=limit))
 
 
 @with_flags
@@ -245,13 +214,13 @@ def release(
     ] = None,
 ) -> None:
     """Check a held node, and give it back if it passes."""
-    from gpumend.cli.commands import many_nodes, repair_commands
+    from gpumend.cli.commands import many_nodes, release
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
     chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
     if isinstance(chosen, list) and len(chosen) == 1:
-        one = partial(repair_commands.release, name=chosen[0])
+        one = partial(release.release, name=chosen[0])
         _request(flags, partial(one, replaced=replaced, force=force, yes=yes, wait=limit))
     else:
         _requests(
@@ -288,9 +257,10 @@ def resume(
     """Lift your pause. For the fleet, this also restarts the repairs and planned work that failures stopped."""
     from gpumend.cli.commands import pause
 
-    _request(
-        flags, lambda at: pause.resume_fleet(at, everyones=everyones) if node is None else pause.resume_node(at, node)
-    )
+    if node is None:
+        _request(flags, partial(pause.resume_fleet, everyones=everyones))
+    else:
+        _request(flags, partial(pause.resume_node, name=node))
 
 
 @with_flags
@@ -327,40 +297,25 @@ def report(
     everything: All = False,
 ) -> None:
     """Sum up repairs, lemons, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
-    from gpumend.cli import session
-    from gpumend.cli.reads import cluster
+    from gpumend.cli.commands.report import fleet_report, node_ticket
+    from gpumend.cli.session import run_and_show
     from gpumend.cli.views import report, ticket
-    from gpumend.kube.resources import NODES
 
-    asked = past_moment(since, "--since")
-
-    def start(now: datetime) -> datetime:
-        return now - asked if isinstance(asked, timedelta) else asked
-
-    async def main(at: "Session") -> bool:
-        if node is None:
-            fleet = await cluster.gather(at)
-            at.show(report.report(fleet, start(fleet.now)), partial(report.render, everything=everything))
-        else:
-            read, one = await cluster.gather_node(at, node)
-            body = await at.api.get(NODES, one.name) if one.facts else None
-            at.show(ticket.ticket(read, one, body or {}, start(read.now)), ticket.render)
-        return True
-
-    session.run(flags, main)
+    start = past_moment(since, "--since")
+    if node is None:
+        run_and_show(flags, partial(fleet_report, since=start), partial(report.render, everything=everything))
+    else:
+        run_and_show(flags, partial(node_ticket, name=node, since=start), ticket.render)
 
 
 @with_flags
 def preflight(flags: Flags, everything: All = False) -> None:
     """Before Enforce: find what would stop a drain or a reset. Exits 1 if something would block a repair."""
-    from gpumend.cli import session
-    from gpumend.cli.views import preflight
+    from gpumend.cli.commands.preflight import preflight
+    from gpumend.cli.session import run_and_show
+    from gpumend.cli.views.preflight import render
 
-    async def main(at: "Session") -> bool:
-        at.show(found := await preflight.preflight(at), partial(preflight.render, everything=everything))
-        return found.ready
-
-    session.run(flags, main)
+    run_and_show(flags, preflight, partial(render, everything=everything), lambda found: found.ready)
 
 
 @with_flags
@@ -373,18 +328,14 @@ def cleanup(
     yes: Yes = False,
 ) -> None:
     """Undo what gpumend changed, except its cordons. `helm uninstall` runs this."""
-    from gpumend.cli import session
     from gpumend.cli.commands import cleanup
+    from gpumend.cli.session import run_and_show
+    from gpumend.cli.views.cleanup import render
 
     if uninstall and release:
         raise typer.BadParameter("it cannot be combined with --uninstall", param_hint="--release")
-
-    async def main(at: "Session") -> bool:
-        work = cleanup.release(at, release, yes=yes) if release else cleanup.cleanup(at, uninstall=uninstall, yes=yes)
-        at.show(done := await work, cleanup.render)
-        return not done.errors
-
-    session.run(flags, main)
+    work = partial(cleanup.release, names=release) if release else partial(cleanup.cleanup, uninstall=uninstall)
+    run_and_show(flags, partial(work, yes=yes), render, lambda done: not done.errors)
 
 
 ALL = [status, explain, approve, restart, repair, accept, release, pause, resume, drill, report, preflight, cleanup]

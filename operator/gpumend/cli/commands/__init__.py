@@ -1,1 +1,1 @@
-"""The commands that write a request for the operator, or clean up after it."""
+"""What each command does: it reads, asks the person, writes a request for the operator, and follows it."""

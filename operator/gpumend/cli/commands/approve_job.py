@@ -1,14 +1,14 @@
 """`approve job/NAME`: lets the restart of a hung job go on, once."""
 
-import asyncio
-import time
 from dataclasses import replace
 
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait, RestartApproval, read_incident
-from gpumend.cli.commands.repair_commands import NO_OPERATOR, POLL_SECONDS, CommandResult
+from gpumend.cli.commands.follow import follow
+from gpumend.cli.commands.results import NO_OPERATOR, CommandResult
+from gpumend.cli.problems import Problem
 from gpumend.cli.reads.incidents import FoundJob, find_job
-from gpumend.cli.session import Problem, Session
-from gpumend.cli.views.node_summary import PLUGIN
+from gpumend.cli.session import Session
+from gpumend.cli.views.screen import PLUGIN
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import INCIDENTS
 from gpumend.observe.text import counted, sentence, some
@@ -39,7 +39,7 @@ def _to_approve(found: FoundJob) -> GpuJobIncident:
     raise Problem(f"{incident.path} {doing}, not for approval: {PLUGIN} explain {command_arguments(incident)}")
 
 
-def prompt(incident: GpuJobIncident) -> str:
+def _prompt(incident: GpuJobIncident) -> str:
     """What the approver is agreeing to."""
     status, members = incident.status, incident.status.members
     evicts = f"the restart of {incident.path} evicts {counted(members.pods, 'pod')} on {counted(members.nodes, 'node')}"
@@ -53,20 +53,16 @@ def _result(incident: GpuJobIncident, message: str, *, ok: bool = True) -> Comma
 
 async def _follow(session: Session, incident: GpuJobIncident, seconds: float) -> CommandResult:
     """Waits until the incident ends, or needs a person again."""
-    deadline = time.monotonic() + seconds
-    while not incident.status.phase.closed:
-        wait = incident.status.waiting
-        if wait and wait.needs_person and not _asks(incident):
-            return _result(incident, f"{incident.path}: {wait.reason}: {wait.message}", ok=False)
-        if time.monotonic() > deadline:
-            explain = f"{PLUGIN} explain {command_arguments(incident)}"
-            raise Problem(f"it is not over yet, and goes on without you: {explain}")
-        await asyncio.sleep(POLL_SECONDS)
-        body = await session.api.get(INCIDENTS.within(incident.metadata.namespace), incident.name)
-        if body is None:
-            raise Problem(f"someone deleted GpuJobIncident {incident.name}.")
-        incident = read_incident(body)
+
+    async def is_over(current: GpuJobIncident) -> bool:
+        wait = current.status.waiting
+        return current.status.phase.closed or bool(wait and wait.needs_person and not _asks(current))
+
+    where, see = INCIDENTS.within(incident.metadata.namespace), f"explain {command_arguments(incident)}"
+    incident = await follow(session.api, where, incident, read_incident, is_over, seconds=seconds, see=see)
     status = incident.status
+    if status.waiting and not status.phase.closed:
+        return _result(incident, f"{incident.path}: {status.waiting.reason}: {status.waiting.message}", ok=False)
     message = f"{incident.path}: {status.phase}: {status.message}"
     return _result(incident, message, ok=status.phase is IncidentPhase.RESTARTED)
 
@@ -85,7 +81,7 @@ async def approve_job(session: Session, name: JobName, *, yes: bool, wait: float
     where, user = INCIDENTS.within(incident.metadata.namespace), await session.user()
     if not await session.may("approve", where):
         raise Problem(f"{user} may not approve restarts. The ClusterRole gpumend-approver allows it.")
-    session.confirm(prompt(incident), yes=yes)
+    session.confirm(_prompt(incident), yes=yes)
     # The UID keeps the approval from reaching a later incident of the same name.
     patch = {"metadata": {"uid": incident.metadata.uid}, "spec": {"approval": RestartApproval(by=user).wire()}}
     incident = read_incident(await session.api.patch(where, incident.name, patch))

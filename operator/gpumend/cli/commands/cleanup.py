@@ -9,14 +9,15 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from gpumend.api import keys
-from gpumend.api.base import Json, Model
+from gpumend.api.base import Json
 from gpumend.api.incident import IncidentPhase, read_incident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.vocabulary import OrderAction, OrderState, Phase
 from gpumend.cli.commands import pause_store
+from gpumend.cli.problems import Problem, explain_error
 from gpumend.cli.reads.maintenances import list_maintenances
-from gpumend.cli.session import UNINSTALLER, Problem, Session, explain_error
-from gpumend.cli.views.screen import BAD, WARN, Screen
+from gpumend.cli.session import UNINSTALLER, Session
+from gpumend.cli.views.cleanup import Cleanup, HeldNode
 from gpumend.kube.client import ApiError
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import (
@@ -41,41 +42,17 @@ AT_ONCE = 32
 ATTEMPTS = 5
 
 
-class HeldNode(Model):
-    node: str
-    reason: str
-    planned: bool = False
-    """It is held for planned work, and nothing is known to be wrong with it."""
-
-
-class Cleanup(Model):
-    withdrawn_orders: list[str] = []
-    withdrawn_queries: list[str] = []
-    """The nodes whose agents were being asked about a job."""
-    running_orders: list[str] = []
-    restored_nodes: list[str] = []
-    conditions_removed: int = 0
-    pod_conditions_removed: int = 0
-    unfinished_maintenances: list[str] = []
-    """A new operator would go on with these."""
-    cordoned_nodes: list[HeldNode] = []
-    released_nodes: list[str] = []
-    pause_stays: bool = False
-    warnings: list[str] = []
-    errors: list[str] = []
-
-
-def unanswered(health: Json) -> bool:
+def _unanswered(health: Json) -> bool:
     order, answer = (health.get("spec") or {}).get("order"), (health.get("status") or {}).get("order") or {}
     return bool(order and order["id"] != answer.get("id"))
 
 
-def under_way(health: Json) -> str | None:
+def _under_way(health: Json) -> str | None:
     answer = (health.get("status") or {}).get("order") or {}
     return answer.get("action") if answer.get("state") == OrderState.STARTED else None
 
 
-def operator_owners(pods: list[Json]) -> list[Json]:
+def _operator_owners(pods: list[Json]) -> list[Json]:
     """The operator's pods and their ReplicaSets: what they own lasts until the last operator process has ended."""
     owners = [{"apiVersion": "v1", "kind": "Pod", **pod["metadata"]} for pod in pods]
     owners += [owner for pod in pods for owner in pod["metadata"].get("ownerReferences") or []]
@@ -122,7 +99,7 @@ class _Cleaner:
 
     async def withdraw(self, health: Json) -> bool:
         """The version is the precondition: an agent writes `Started` on that same version, or not at all."""
-        if not unanswered(health):
+        if not _unanswered(health):
             return False
         meta, spec = health["metadata"], {"order": None, "fence": {"id": f"cleanup-{uuid.uuid4()}"}}
         await self._api.patch(HEALTHS, meta["name"], {"spec": spec}, if_version=meta["resourceVersion"])
@@ -197,7 +174,7 @@ class _Cleaner:
     async def planned_work_left(self) -> tuple[list[str], list[str]]:
         """The GpuMaintenances that have not finished, and a warning for each start-up taint that nobody will remove."""
         try:
-            works, policies = await list_maintenances(self._api) or [], await self.list_of(POLICIES)
+            works, policies = await list_maintenances(self._api), await self.list_of(POLICIES)
         except ApiError as error:
             return [], [f"Planned work was not looked for: {explain_error(error)}"]
         gates = filter(None, ((policy.get("spec") or {}).get("newNodes") for policy in policies))
@@ -212,7 +189,7 @@ class _Cleaner:
         namespace = await self._session.namespace()
         ours = f"{keys.APP_LABEL}={keys.APP_NAME},{keys.COMPONENT_LABEL}=operator"
         stored = await pause_store.write(self._session, {pause_store.UNINSTALL: "gpumend is being uninstalled"})
-        owned = {"ownerReferences": operator_owners(await self._api.list(PODS.within(namespace), labels=ours))}
+        owned = {"ownerReferences": _operator_owners(await self._api.list(PODS.within(namespace), labels=ours))}
         stays, paused_by = True, pause_store.pauses(stored["data"], self._api.now()).keys()
         if owned["ownerReferences"] and paused_by == {pause_store.UNINSTALL}:
             with suppress(ApiError):  # Some clusters let only those who may delete an object give it an owner.
@@ -238,11 +215,11 @@ class _Cleaner:
 
     async def await_resets(self, healths: list[Json]) -> list[str]:
         """The nodes on which something is still under way afterwards."""
-        running = {health["metadata"]["name"]: action for health in healths if (action := under_way(health))}
+        running = {health["metadata"]["name"]: action for health in healths if (action := _under_way(health))}
         deadline = time.monotonic() + RESETS_SECONDS
         while OrderAction.RESET_GPU in running.values() and time.monotonic() < deadline:
             await asyncio.sleep(1)
-            running = {name: a for name in running if (a := under_way(await self._api.get(HEALTHS, name) or {}))}
+            running = {name: a for name in running if (a := _under_way(await self._api.get(HEALTHS, name) or {}))}
         return sorted(running)
 
     def errors(self) -> list[str]:
@@ -304,7 +281,7 @@ async def release(session: Session, names: list[str], *, yes: bool) -> Cleanup:
             raise Problem(f"there is no Node {name}.")
         if NodeFacts.of(node).hold is None:
             raise Problem(f"gpumend does not hold {name}.")
-        if action := under_way(await session.api.get(HEALTHS, name) or {}):
+        if action := _under_way(await session.api.get(HEALTHS, name) or {}):
             session.tell(f"The last word from {name} is that its {action} had begun.")
         nodes.append(node)
     if await session.leader():
@@ -323,42 +300,3 @@ async def release(session: Session, names: list[str], *, yes: bool) -> Cleanup:
     stays = [node.name for node in map(NodeFacts.of, nodes) if node.hold and node.hold.was_cordoned]
     warnings = [f"{name} was cordoned before gpumend took it, and stays so." for name in stays]
     return Cleanup(released_nodes=released, warnings=warnings, errors=cleaner.errors())
-
-
-def render(done: Cleanup, screen: Screen) -> None:
-    for what, names in (
-        ("Released", done.released_nodes),
-        ("Withdrew an order that had not begun on", done.withdrawn_orders),
-        ("Withdrew a question about a job on", done.withdrawn_queries),
-        ("Restored labels and paused monitors on", done.restored_nodes),
-        ("A reset or reboot has begun, and cannot be called off, on", done.running_orders),
-    ):
-        if names:
-            screen.say(f"{what} {some(names, 10)}.")
-    if done.conditions_removed:
-        screen.say(f"Removed the {keys.NODE_CONDITION} condition from {counted(done.conditions_removed, 'node')}.")
-    if done.pod_conditions_removed:
-        screen.say(f"Removed the {keys.POD_CONDITION} condition from {counted(done.pod_conditions_removed, 'pod')}.")
-    for planned, heading in (
-        (False, "These nodes stay cordoned, because their GPUs were not proved healthy:"),
-        (True, "These nodes stay out for planned work. Nothing is known to be wrong with them:"),
-    ):
-        if rows := [(held.node, held.reason) for held in done.cordoned_nodes if held.planned == planned]:
-            screen.heading(heading)
-            screen.table((), rows)
-    if done.cordoned_nodes:
-        screen.heading("To return one to service, with no operator running:", "")
-        screen.command("kubectl gpumend cleanup --release NODE")
-        screen.say("or, without the plugin:")
-        screen.command(f"kubectl annotate node NODE {keys.HOLD}- && kubectl uncordon NODE")
-    elif not (done.released_nodes or done.errors):
-        screen.say("gpumend holds no node.")
-    if done.unfinished_maintenances:
-        screen.heading("Planned work is unfinished, and the next operator would go on with it. To cancel it:", "")
-        screen.command(f"kubectl delete gpumaintenance {' '.join(done.unfinished_maintenances)}")
-    if done.pause_stays:
-        screen.heading("The fleet stays paused. After a new install, run: kubectl gpumend resume", "")
-    for warning in done.warnings:
-        screen.say((warning, WARN))
-    for error in done.errors:
-        screen.say((f"Not done for {error}", BAD))

@@ -3,15 +3,17 @@
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.health import Fault, GpuHealth
-from gpumend.api.remediation import (
-    RemediationSpec,
-)
+from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Kind, Mode, Remedy, Severity, Source
-from gpumend.cli.commands.repair_commands import CommandResult, pci_addresses, why_nothing_happens
-from gpumend.cli.reads.cluster import gather_node
-from gpumend.cli.session import Problem, Session
+from gpumend.cli.commands.remediations import pci_addresses
+from gpumend.cli.commands.results import CommandResult, why_nothing_happens
+from gpumend.cli.nodes import draft_repair, is_held, reported
+from gpumend.cli.problems import Problem
+from gpumend.cli.reads.cluster import read_node
+from gpumend.cli.reads.pods import read_pods
+from gpumend.cli.session import Session
 from gpumend.cli.views import prompts
-from gpumend.cli.views.node_summary import PLUGIN
+from gpumend.cli.views.screen import PLUGIN
 from gpumend.detect import catalog
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS
@@ -41,14 +43,14 @@ async def drill(
     yes: bool,
 ) -> CommandResult:
     kind, severity, remedy = drill_verdict(kind, remedy, xid)
-    snapshot, node = await gather_node(session, name)
-    if not node.seen.gpus:
+    cluster, node = await read_node(session, name)
+    if not reported(node).gpus:
         raise Problem(f"no agent has reported a GPU on {node.name}.")
-    if node.active:
+    if queries.active_record(node):
         raise Problem(f"{node.name} has an open repair already: {PLUGIN} explain {node.name}")
-    if any(fault.source == Source.DRILL for fault in node.faults):
+    if any(fault.source == Source.DRILL for fault in queries.current_faults(node)):
         raise Problem(f"{node.name} has a drill already. To end it: {PLUGIN} drill {node.name} --clear")
-    (pci,) = pci_addresses(node, [gpu or node.seen.gpus[0].pci])
+    (pci,) = pci_addresses(node, [gpu or reported(node).gpus[0].pci])
     fault = Fault(
         id="/".join(("drill", pci, kind, *([] if xid is None else [str(xid)]))),
         kind=kind,
@@ -57,19 +59,18 @@ async def drill(
         pci=pci,
         xid=xid,
         boot_id=node.boot_id,
-        first_seen=snapshot.now,
+        first_seen=cluster.now,
         source=Source.DRILL,
         message=f"a drill by {await session.user()}: nothing is wrong with this GPU",
     )
-    response = queries.response_to(fault, node.view(snapshot.now)) if node.policy else None
+    response = queries.response_to(fault, node) if node.policy else None
     acts = response if response and response.mode is not Mode.OBSERVE else None
     if acts:
         after = "After approval, " if acts.mode is Mode.APPROVE else ""
         real = f"The fault is fake, and the repair is real. The node is cordoned. {after}"
-        planned = node.repair_for(
-            RemediationSpec(node_name=node.name, trigger="Fault"), await prompts.read_pods(session, node.name)
-        )
-        session.confirm(real + prompts.describe_first_step(planned.add_faults([fault])), yes=yes)
+        spec = RemediationSpec(node_name=node.name, trigger="Fault")
+        draft = draft_repair(node, spec, await read_pods(session.api, node.name))
+        session.confirm(real + prompts.describe_first_step(draft.add_faults([fault])), yes=yes)
         fault = fault.replace(first_seen=session.api.now())
     body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": {"name": node.name}}
     body["status"] = {"faults": [fault.wire()]}
@@ -77,14 +78,14 @@ async def drill(
     message = f"Raised a drill on {node.name}: {fault.title}."
     if acts:
         return CommandResult(
-            node=node.name, message=message + why_nothing_happens(snapshot), command=f"{PLUGIN} status --watch"
+            node=node.name, message=message + why_nothing_happens(cluster), command=f"{PLUGIN} status --watch"
         )
     message += " No policy acts on it, so it stays until you clear it."
     return CommandResult(node=node.name, message=message, command=f"{PLUGIN} drill {node.name} --clear")
 
 
 async def clear_drill(session: Session, name: str) -> CommandResult:
-    node = (await gather_node(session, name))[1]
+    node = (await read_node(session, name))[1]
     for _ in range(ATTEMPTS):
         body = await session.api.get(HEALTHS, node.name) or {}
         faults = (body.get("status") or {}).get("faults") or []
@@ -98,6 +99,6 @@ async def clear_drill(session: Session, name: str) -> CommandResult:
             if not error.stale:
                 raise
         else:
-            rest = " A step that has begun ends first; then the node is checked and returns." if node.held else ""
+            rest = " A step that has begun ends first; then the node is checked and returns." if is_held(node) else ""
             return CommandResult(node=node.name, message=f"Cleared the drill on {node.name}.{rest}")
     raise Problem(f"GpuHealth {node.name} keeps changing. Try again.")

@@ -1,28 +1,26 @@
 """`maintain`: asks for planned work, shows how far it has come, and cancels it."""
 
-import asyncio
-import difflib
-import time
-from collections.abc import Sequence
-
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceSpec, PlannedStep
 from gpumend.api.remediation import read_remediation
-from gpumend.cli.commands.repair_commands import NO_OPERATOR
-from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
-from gpumend.cli.reads.incidents import is_served
+from gpumend.cli.commands.follow import follow
+from gpumend.cli.commands.results import NO_OPERATOR
+from gpumend.cli.problems import Problem, did_you_mean
+from gpumend.cli.reads.cluster import read_cluster
 from gpumend.cli.reads.maintenances import read_maintenance
-from gpumend.cli.session import Problem, Session
-from gpumend.cli.views import maintenance_plan, maintenance_progress, prompts
+from gpumend.cli.reads.optional import is_served
+from gpumend.cli.reads.pods import read_pods_by_node
+from gpumend.cli.session import Session
+from gpumend.cli.state import ClusterState
+from gpumend.cli.views import maintenance_plan, maintenance_progress
 from gpumend.cli.views.maintenance_plan import MaintenancePlan
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
-from gpumend.cli.views.node_summary import PLUGIN
-from gpumend.cli.views.screen import FAINT, GOOD, WARN, Screen
-from gpumend.kube.client import ApiError
+from gpumend.cli.views.screen import FAINT, GOOD, PLUGIN, Screen
 from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
 from gpumend.observe.text import counted, some
 from gpumend.plan.maintenance import rollout
+from gpumend.plan.snapshot import NodeSnapshot
 
 POLL_SECONDS = 1.0
 
@@ -40,18 +38,13 @@ class MaintenanceResult(Model):
     """What to run next."""
 
 
-def _show_warnings(warnings: Sequence[str], screen: Screen) -> None:
-    for warning in warnings:
-        screen.say((f"! {warning}", WARN))
-
-
 def render(result: MaintenanceResult, screen: Screen, *, everything: bool) -> None:
     if result.dry_run and result.plan:
         maintenance_plan.render(result.plan, screen, everything=everything)
     if result.progress:
         maintenance_progress.show_nodes(result.progress, screen, everything=everything)
         screen.gap()
-    _show_warnings(result.warnings, screen)
+    screen.warnings(result.warnings)
     if result.message:
         screen.say((result.message, GOOD))
     if result.command:
@@ -63,14 +56,14 @@ async def _require_resource(session: Session) -> None:
         raise Problem("this cluster has no GpuMaintenances. Check --context, or upgrade the chart.")
 
 
-def _covered(snapshot: Snapshot, spec: MaintenanceSpec) -> tuple[list[GpuNode], list[str]]:
+def _covered(cluster: ClusterState, spec: MaintenanceSpec) -> tuple[list[NodeSnapshot], list[str]]:
     """The nodes that the work is for, and a warning about those that a selector matches in vain."""
     if spec.node_selector:
-        asked = snapshot.select(spec.node_selector)
+        asked = cluster.select(spec.node_selector)
     else:
-        asked = [snapshot.find(name) for name in spec.nodes or ()]
-    if gone := [node.name for node in asked if node.facts is None]:
-        raise Problem(snapshot.errors[0] if snapshot.errors else f"there is no Node {gone[0]} any more.")
+        asked = [cluster.find(name) for name in spec.nodes or ()]
+    if gone := [node.name for node in asked if node.node is None]:
+        raise Problem(cluster.errors[0] if cluster.errors else f"there is no Node {gone[0]} any more.")
     covered = list({node.name: node for node in asked if node.policy}.values())
     left_out = some([node.name for node in asked if node.policy is None])
     if left_out and not (spec.node_selector and covered):
@@ -95,32 +88,32 @@ async def start(
     wait: float | None,
 ) -> MaintenanceResult:
     await _require_resource(session)
-    snapshot = await gather(session)
-    if any(other.name == name for other in snapshot.maintenances or ()):
+    cluster = await read_cluster(session)
+    if any(other.name == name for other in cluster.maintenances or ()):
         raise Problem(
             f"there is a GpuMaintenance {name} already. Choose another name, or: {PLUGIN} maintain --cancel {name}"
         )
-    nodes, warnings = _covered(snapshot, spec)
+    nodes, warnings = _covered(cluster, spec)
     if spec.nodes:
         spec = spec.replace(nodes=[node.name for node in nodes])
-    details = await prompts.read_pods_of(session, [node.name for node in nodes])
-    plan = maintenance_plan.plan(snapshot, spec, nodes, details or {})
-    warnings += [*maintenance_plan.warnings(snapshot, nodes, plan), *snapshot.errors]
-    if details is None:
+    details = await read_pods_by_node(session.api, [node.name for node in nodes])
+    plan = maintenance_plan.plan(cluster, spec, nodes, details)
+    warnings += [*maintenance_plan.warnings(cluster, nodes, plan), *cluster.errors]
+    if not details:
         warnings.append("Only the pods with GPUs are shown, because you may not list pods.")
     if dry_run:
         return MaintenanceResult(dry_run=True, plan=plan, warnings=warnings, message="A dry run: nothing was changed.")
     if not yes:
         screen = Screen(stderr=True)
         maintenance_plan.render(plan, screen, everything=everything)
-        _show_warnings(warnings, screen)
+        screen.warnings(warnings)
         screen.show()
         session.confirm("", yes=False)
     if spec.node_selector:
         spec = spec.replace(selected_nodes=rollout.selection_of(each.node for each in plan.nodes))
     made = await _create(session, spec, name)
     result = MaintenanceResult(maintenance=made.name, plan=plan, warnings=warnings)
-    if wait is not None and snapshot.leader is not None:
+    if wait is not None and cluster.leader is not None:
         session.tell(f"Asked, as {made.name}. It goes on if you stop waiting.", FAINT)
         return await _followed(session, result, made, wait)
     asked = f"Asked for {spec.step} on {counted(len(nodes), 'node')}, as {made.name}."
@@ -134,8 +127,7 @@ async def _find(session: Session, name: str) -> GpuMaintenance:
     if name and (body := await session.api.get(MAINTENANCES, name)):
         return read_maintenance(body)
     known = sorted(await session.api.names(MAINTENANCES))
-    near = difflib.get_close_matches(name, known, 1)
-    hint = f" Did you mean {near[0]}?" if near else f" There is {some(known)}." if known else ""
+    hint = did_you_mean(name, known) or (f" There is {some(known)}." if known else "")
     raise Problem(f"there is no GpuMaintenance {name}.{hint}")
 
 
@@ -155,42 +147,31 @@ async def _all_are_held(session: Session, maintenance: GpuMaintenance) -> bool:
     return all(entry.node in held for entry in status.active)
 
 
-async def _read_again(session: Session, maintenance: GpuMaintenance) -> GpuMaintenance:
-    try:
-        body = await session.api.get(MAINTENANCES, maintenance.name)
-    except ApiError as error:
-        if 0 < error.status < 500:
-            raise
-        return maintenance  # The node that is rebooting may be the API server's.
-    if body is None or body["metadata"]["uid"] != maintenance.metadata.uid:
-        raise Problem(f"someone cancelled GpuMaintenance {maintenance.name}.")
-    return read_maintenance(body)
-
-
 async def _followed(
     session: Session, result: MaintenanceResult, maintenance: GpuMaintenance, seconds: float
 ) -> MaintenanceResult:
     """Waits until the work has finished, needs a person, or holds every node that it is to hold."""
-    deadline, last_shown = time.monotonic() + seconds, ""
-    while True:
-        found = progress_of(maintenance)
-        result = result.replace(progress=found)
-        if found.phase.finished or found.needs_person:
-            return result.replace(ok=found.phase is MaintenancePhase.SUCCEEDED and not found.skipped)
-        if await _all_are_held(session, maintenance):
-            message = "Its nodes are drained and held. To give one back:"
-            return result.replace(
-                ok=not (found.failed or found.skipped), message=message, command=f"{PLUGIN} release NODE"
-            )
-        if time.monotonic() > deadline:
-            raise Problem(f"it is not over yet, and goes on without you: {PLUGIN} maintain --progress {found.name}")
-        if (
-            found.active
-            and (line := f"{found.progress}: now {some([each.node for each in found.active])}") != last_shown
-        ):
+    last_shown = ""
+
+    async def is_over(current: GpuMaintenance) -> bool:
+        nonlocal last_shown
+        found = progress_of(current)
+        if found.phase.finished or found.needs_person or await _all_are_held(session, current):
+            return True
+        line = f"{found.progress}: now {some([each.node for each in found.active])}"
+        if found.active and line != last_shown:
             session.tell(last_shown := line, FAINT)
-        await asyncio.sleep(POLL_SECONDS)
-        maintenance = await _read_again(session, maintenance)
+        return False
+
+    see = f"maintain --progress {maintenance.name}"
+    ended = await follow(
+        session.api, MAINTENANCES, maintenance, read_maintenance, is_over, seconds=seconds, see=see, every=POLL_SECONDS
+    )
+    result = result.replace(progress=(found := progress_of(ended)))
+    if found.phase.finished or found.needs_person:
+        return result.replace(ok=found.phase is MaintenancePhase.SUCCEEDED and not found.skipped)
+    message = "Its nodes are drained and held. To give one back:"
+    return result.replace(ok=not (found.failed or found.skipped), message=message, command=f"{PLUGIN} release NODE")
 
 
 async def progress(session: Session, name: str, wait: float | None) -> MaintenanceResult:

@@ -8,13 +8,19 @@ from gpumend.api.base import Model
 from gpumend.api.policy import Selector
 from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import StepKind
-from gpumend.cli.commands import repair_commands
-from gpumend.cli.commands.repair_commands import CommandResult, Request
-from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
-from gpumend.cli.session import Problem, Session, explain_error
+from gpumend.cli.commands.approve import check_approver, prepare_approval
+from gpumend.cli.commands.release import prepare_release
+from gpumend.cli.commands.remediations import PreparedRequest
+from gpumend.cli.commands.results import CommandResult
+from gpumend.cli.problems import Problem, explain_error
+from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.session import Session
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import BAD, GOOD, Screen
 from gpumend.kube.client import ApiError
 from gpumend.observe.text import counted
+from gpumend.plan import queries
+from gpumend.plan.snapshot import NodeSnapshot
 
 AT_ONCE = 16
 _ENDED_BY_RELEASE = (WaitReason.RELEASE, WaitReason.IN_MAINTENANCE, WaitReason.NO_POLICY, WaitReason.RECOVERY)
@@ -41,9 +47,9 @@ def _failure(node: str, error: Problem | ApiError) -> CommandResult:
     return CommandResult(ok=False, node=node, message=f"{node}: {message}")
 
 
-def _waiting_for(snapshot: Snapshot, selector: Selector, reasons: Sequence[str], what: str) -> list[str]:
-    selected = snapshot.select(selector)
-    waits = ((node.name, node.active.status.waiting) for node in selected if node.active)
+def _waiting_for(cluster: ClusterState, selector: Selector, reasons: Sequence[str], what: str) -> list[str]:
+    selected = cluster.select(selector)
+    waits = ((node.name, record.status.waiting) for node in selected if (record := queries.active_record(node)))
     if names := [name for name, wait in waits if wait and wait.reason in reasons]:
         return names
     raise Problem(f"the selector matches {counted(len(selected), 'GPU node')}, and none waits for {what}.")
@@ -51,26 +57,26 @@ def _waiting_for(snapshot: Snapshot, selector: Selector, reasons: Sequence[str],
 
 async def _for_each(
     session: Session,
-    snapshot: Snapshot,
+    cluster: ClusterState,
     names: Sequence[str],
-    prepare: Callable[[GpuNode], Awaitable[Request]],
+    prepare: Callable[[NodeSnapshot], Awaitable[PreparedRequest]],
     *,
     yes: bool,
     always_ask: bool,
 ) -> CommandResults:
     results: dict[str, CommandResult] = {}
-    requests: dict[str, Request] = {}
+    requests: dict[str, PreparedRequest] = {}
     slots = asyncio.Semaphore(AT_ONCE)
 
     async def prepare_one(name: str) -> None:
         try:
-            node = snapshot.find(name)
+            node = cluster.find(name)
             async with slots:
                 requests[node.name] = await prepare(node)
         except (Problem, ApiError) as error:
             results[name] = _failure(name, error)
 
-    async def carry_out(name: str, request: Request) -> None:
+    async def carry_out(name: str, request: PreparedRequest) -> None:
         try:
             async with slots:
                 record = await request.send()
@@ -95,20 +101,18 @@ async def approve(
     session: Session, chosen: Sequence[str] | Selector, up_to: StepKind | None, *, yes: bool, wait: float | None
 ) -> CommandResults:
     """Approves the named nodes' repairs, or those among the selected nodes that wait for approval."""
-    await repair_commands.check_approver(session)
-    snapshot = await gather(session)
-    names = (
-        _waiting_for(snapshot, chosen, [WaitReason.APPROVAL], "approval") if isinstance(chosen, Selector) else chosen
-    )
-    prepare = partial(repair_commands.prepare_approval, session, snapshot, up_to=up_to, wait=wait)
-    return await _for_each(session, snapshot, names, prepare, yes=yes, always_ask=True)
+    await check_approver(session)
+    cluster = await read_cluster(session)
+    names = _waiting_for(cluster, chosen, [WaitReason.APPROVAL], "approval") if isinstance(chosen, Selector) else chosen
+    prepare = partial(prepare_approval, session, cluster, up_to=up_to, wait=wait)
+    return await _for_each(session, cluster, names, prepare, yes=yes, always_ask=True)
 
 
 async def release(
     session: Session, chosen: Sequence[str] | Selector, *, replaced: bool, force: bool, yes: bool, wait: float | None
 ) -> CommandResults:
     """Releases the named nodes, or those among the selected nodes that wait for a person."""
-    snapshot = await gather(session)
-    names = _waiting_for(snapshot, chosen, _ENDED_BY_RELEASE, "a release") if isinstance(chosen, Selector) else chosen
-    prepare = partial(repair_commands.prepare_release, session, snapshot, replaced=replaced, force=force, wait=wait)
-    return await _for_each(session, snapshot, names, prepare, yes=yes, always_ask=isinstance(chosen, Selector))
+    cluster = await read_cluster(session)
+    names = _waiting_for(cluster, chosen, _ENDED_BY_RELEASE, "a release") if isinstance(chosen, Selector) else chosen
+    prepare = partial(prepare_release, session, cluster, replaced=replaced, force=force, wait=wait)
+    return await _for_each(session, cluster, names, prepare, yes=yes, always_ask=isinstance(chosen, Selector))

@@ -8,12 +8,15 @@ from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.pause import Pause
 from gpumend.api.policy import PolicyStatus
 from gpumend.cli.commands import pause_store
-from gpumend.cli.commands.repair_commands import CommandResult
-from gpumend.cli.reads.cluster import gather_node
+from gpumend.cli.commands.results import CommandResult
+from gpumend.cli.nodes import (
+    pause_of,
+)
+from gpumend.cli.problems import Problem
+from gpumend.cli.reads.cluster import read_node
 from gpumend.cli.reads.maintenances import list_maintenances
-from gpumend.cli.session import Problem, Session
-from gpumend.cli.views.node_summary import PLUGIN
-from gpumend.cli.views.screen import clock
+from gpumend.cli.session import Session
+from gpumend.cli.views.screen import PLUGIN, clock
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import NODES, POLICIES
 from gpumend.plan.policies import TESTING
@@ -36,12 +39,13 @@ async def _annotate(session: Session, node: str, new: Pause | None) -> None:
 
 
 async def pause_node(session: Session, name: str, reason: str, lasts: timedelta | None = None) -> CommandResult:
-    node = (await gather_node(session, name))[1]
+    node = (await read_node(session, name))[1]
     new = _new_pause(reason, await session.user(), session.api.now(), lasts)
-    # A node has room for one pause, and the one that is there may be someone else's.
-    if node.pause and new.until and node.pause.holds(new.until):
+    current = pause_of(node)
+    # A node has only one pause, and the one that is there may be someone else's.
+    if current and new.until and current.holds(new.until):
         lift = f"To shorten that, first: {PLUGIN} resume {node.name}"
-        raise Problem(f"{node.name} is paused for longer already: {node.pause.reason}. {lift}")
+        raise Problem(f"{node.name} is paused for longer already: {current.reason}. {lift}")
     await _annotate(session, node.name, new)
     effect = "it is not cordoned, repaired or given back. A step that has begun still ends."
     message = f"Paused {node.name}{_for_how_long(new)}: {effect}"
@@ -49,11 +53,11 @@ async def pause_node(session: Session, name: str, reason: str, lasts: timedelta 
 
 
 async def resume_node(session: Session, name: str) -> CommandResult:
-    snapshot, node = await gather_node(session, name)
-    fleet = " The fleet is still paused." if snapshot.pauses else ""
-    if node.facts is None or node.facts.annotations.keys() & {keys.PAUSED, keys.PAUSED_UNTIL}:
+    cluster, node = await read_node(session, name)
+    fleet = " The fleet is still paused." if cluster.fleet.pause.reasons else ""
+    if node.node is None or node.node.annotations.keys() & {keys.PAUSED, keys.PAUSED_UNTIL}:
         await _annotate(session, node.name, None)
-    if node.facts and node.pause is None:
+    if node.node and pause_of(node) is None:
         return CommandResult(node=node.name, message=f"{node.name} was not paused.{fleet}")
     return CommandResult(node=node.name, message=f"Resumed {node.name}.{fleet}")
 
@@ -71,7 +75,7 @@ async def pause_fleet(session: Session, reason: str, lasts: timedelta | None = N
 async def _stopped_work(session: Session) -> list[str]:
     """Only for the message, so a user who may not list them can still resume."""
     try:
-        maintenances = await list_maintenances(session.api) or []
+        maintenances = await list_maintenances(session.api)
     except ApiError:
         return []
     return [each.name for each in maintenances if each.status.phase is MaintenancePhase.STOPPED]

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from gpumend.api.incident import GpuJobIncident
 from gpumend.api.pods import PodFacts
-from gpumend.cli.commands.repair_commands import CommandResult
+from gpumend.cli.commands.results import CommandResult
+from gpumend.cli.problems import Problem
 from gpumend.cli.reads.incidents import list_incidents
-from gpumend.cli.session import Problem, Session
+from gpumend.cli.session import Session
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.eviction import evict, refusal_message

@@ -14,9 +14,10 @@ MOST_PODS = 4
 """For each node. One budget usually blocks many pods, and `status` must stay quick in a storm."""
 
 
-def _covering(budgets: list[Json], labels: dict[str, str]) -> list[str]:
-    selectors = ((budget["metadata"]["name"], budget["spec"].get("selector")) for budget in budgets)
-    return [name for name, raw in selectors if raw is not None and Selector.model_validate(raw).matches(labels)]
+def with_selectors(budgets: Iterable[Json]) -> list[tuple[Json, Selector]]:
+    """Each budget with its selector. One that has none covers no pod, and is left out."""
+    selectors = ((budget, budget["spec"].get("selector")) for budget in budgets)
+    return [(budget, Selector.model_validate(raw)) for budget, raw in selectors if raw is not None]
 
 
 async def _blocking(api: Api, status: RemediationStatus) -> list[str]:
@@ -27,7 +28,8 @@ async def _blocking(api: Api, status: RemediationStatus) -> list[str]:
         for pod in asked[:MOST_PODS]:
             body = await api.get(PODS.within(pod.namespace), pod.name)
             budgets = await api.list(DISRUPTION_BUDGETS.within(pod.namespace)) if body else []
-            names = _covering(budgets, (body or {}).get("metadata", {}).get("labels") or {})
+            labels = (body or {}).get("metadata", {}).get("labels") or {}
+            names = [each["metadata"]["name"] for each, selector in with_selectors(budgets) if selector.matches(labels)]
             # The API server also refuses to evict a pod that two budgets cover.
             if pod.uid in refused or len(names) > 1:
                 found |= dict.fromkeys(f"{pod.namespace}/{name}" for name in names)

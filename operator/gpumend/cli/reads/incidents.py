@@ -1,32 +1,17 @@
 """Reads GpuJobIncidents. Finding one job's takes no more than the `view` role in its namespace."""
 
-import asyncio
-import difflib
-from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from gpumend.api import keys
-from gpumend.api.base import Json
 from gpumend.api.incident import GpuJobIncident, read_incident
-from gpumend.cli.session import Problem, Session
+from gpumend.cli.problems import Problem, did_you_mean
+from gpumend.cli.reads.optional import list_if_served
+from gpumend.cli.session import Session
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import default_namespace
-from gpumend.kube.resources import INCIDENTS, JOBS, PODS, Collection
+from gpumend.kube.resources import INCIDENTS, JOBS
 from gpumend.observe.text import some
-from gpumend.plan.job.grouping import Lineage, possible_jobs
 from gpumend.plan.job.names import INCIDENT, JobName
-
-_PODS_AT_ONCE = 8
-
-
-@dataclass(frozen=True)
-class JobOnNode:
-    """An open incident, and its job's pods on one node."""
-
-    incident: GpuJobIncident
-    pods: frozenset[str]
-    """As namespace/name."""
 
 
 @dataclass(frozen=True)
@@ -41,52 +26,10 @@ class FoundJob:
     """The open incidents of other jobs."""
 
 
-async def is_served(api: Api, where: Collection) -> bool:
-    """Whether the cluster has the CRD. Every user may ask that."""
-    try:
-        listed = await api.request("GET", f"/apis/{keys.API_VERSION}")
-    except ApiError as error:
-        if error.status != 404:
-            raise
-        return False
-    return any(resource["name"] == where.plural for resource in listed["resources"])
-
-
 async def list_incidents(api: Api, namespace: str | None = None) -> list[GpuJobIncident] | None:
     """None if the cluster's gpumend is older than this resource."""
-    try:
-        bodies = await api.list(INCIDENTS.within(namespace) if namespace else INCIDENTS)
-    except ApiError as error:
-        # An older chart's roles do not name the resource, so there the answer is 403 and not 404.
-        if error.status in (403, 404) and not await is_served(api, INCIDENTS):
-            return None
-        raise
-    return [read_incident(body) for body in bodies]
-
-
-def _is_member(pod: Json, incident: GpuJobIncident) -> bool:
-    """For a job that no label selects, such as a pod group that an annotation names."""
-    return any(job.key == incident.status.job_key for job in possible_jobs(Lineage.of(pod)))
-
-
-async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = "") -> dict[str, list[JobOnNode]]:
-    """For each node, or only for one, the open incidents whose jobs have pods there."""
-    found = defaultdict(list)
-    slots = asyncio.Semaphore(_PODS_AT_ONCE)
-    fields = f"spec.nodeName={only}" if only else ""
-
-    async def add(incident: GpuJobIncident) -> None:
-        namespace, selector = incident.metadata.namespace, incident.status.selector or ""
-        pods = defaultdict(set)
-        async with slots:
-            async for page in api.pages(PODS.within(namespace), labelSelector=selector, fieldSelector=fields):
-                for pod in (pod for pod in page["items"] if selector or _is_member(pod, incident)):
-                    pods[pod["spec"].get("nodeName", "")].add(f"{namespace}/{pod['metadata']['name']}")
-        for node, paths in pods.items():
-            found[node].append(JobOnNode(incident, frozenset(paths)))
-
-    await asyncio.gather(*(add(incident) for incident in incidents if not incident.status.phase.closed))
-    return found
+    bodies = await list_if_served(api, INCIDENTS.within(namespace) if namespace else INCIDENTS)
+    return None if bodies is None else list(map(read_incident, bodies))
 
 
 async def _readable(session: Session, namespace: str | None) -> tuple[str | None, list[GpuJobIncident]]:
@@ -139,8 +82,7 @@ async def find_job(session: Session, name: JobName) -> FoundJob:
         raise Problem(f"{name} could be {' or '.join(kinds)}. Name one of these.")
     if not own and await _does_not_exist(session.api, name, namespace):
         where = f"namespace {namespace}" if namespace else "any namespace"
-        near = difflib.get_close_matches(name.name, {each.spec.workload.name for each in incidents}, 1)
-        hint = f" Did you mean job/{near[0]}?" if near else ""
+        hint = did_you_mean(name.name, {each.spec.workload.name for each in incidents}, "job/")
         no_job = ", and no batch Job has that name" if name.may_be_batch_job else ""
         raise Problem(f"there is no incident for {name} in {where}{no_job}.{hint}")
     now = session.api.now()

@@ -1,1 +1,1 @@
-"""The commands that only read: each gathers one structure, and prints it as text or JSON."""
+"""What the commands show. Each view builds one structure, which is printed as text or JSON. None does I/O."""

@@ -2,35 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sized
-from datetime import datetime
 from typing import TypeVar
-
-from pydantic import Field
 
 from gpumend.api.base import Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
-from gpumend.api.remediation import AffectedPod, GpuRemediation, Outcome, WaitReason
+from gpumend.api.remediation import AffectedPod, GpuRemediation, WaitReason
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
+from gpumend.cli.nodes import (
+    newest_records,
+    pause_of,
+    reported,
+)
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
-from gpumend.cli.views.node_summary import (
-    PLUGIN,
-    SIMULATED,
-    FleetNotice,
-    NodeSummary,
-    State,
-    label,
-    notices,
-    summarize_node,
-    title,
-)
-from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
-from gpumend.cli.views.status import show_errors, show_notices
+from gpumend.cli.views.node_summary import NodeSummary, State, label, summarize_node, title
+from gpumend.cli.views.notices import SIMULATED, FleetNotice, notices, show_notices
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen, age, clock
+from gpumend.cli.views.timeline import Moment, timeline
 from gpumend.observe.text import sentence, some
-from gpumend.plan import remediations
+from gpumend.plan import queries, remediations
 from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.snapshot import NodeSnapshot
 
 T = TypeVar("T")
 
@@ -47,15 +41,6 @@ _VERDICTS = {
     State.REPORTED: ("has a fault that is only reported", WARN),
     State.HEALTHY: ("is healthy", GOOD),
 }
-
-
-class Moment(Model):
-    time: Time
-    event: str
-    message: str = ""
-    fault_label: str | None = Field(default=None, exclude=True)
-    """For a GPU's fault: the fault without its place, by which moments are grouped."""
-    pci: str | None = Field(default=None, exclude=True)
 
 
 class PastRepair(Model):
@@ -91,40 +76,7 @@ class Explanation(Model):
     errors: list[str]
 
 
-def _fault_moment(fault: Fault, began: datetime) -> Moment:
-    moment = Moment(time=began, event="Fault", message=title(fault))
-    return moment.replace(fault_label=label(fault), pci=fault.pci) if fault.is_gpu and fault.pci else moment
-
-
-def timeline(record: GpuRemediation) -> list[Moment]:
-    status = record.status
-    moments = [_fault_moment(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
-    found: list[tuple[datetime | None, str, str]] = []
-    if record.spec.trigger == "Request":
-        found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
-    if record.spec.planned:
-        found.append((status.started_at, "Planned", status.summary))
-    found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
-    found.append((status.in_maintenance_since, "InMaintenance", "it is drained, and held for a person"))
-    for step in status.steps:
-        if step.rung is StepKind.QUARANTINE:
-            found.append((step.started_at, "Quarantined", step.message))
-            continue
-        if step.outcome is not Outcome.SKIPPED:
-            approved = f", approved by {step.approved_by}" if step.approved_by else ""
-            found.append((step.started_at, step.rung, f"began on {', '.join(step.gpus) or 'the node'}{approved}"))
-        found.append((step.finished_at, step.rung, f"{step.outcome}: {step.message}"))
-    if status.device_plugin:
-        found.append((status.device_plugin.started_at, "DevicePlugin", "its pod was evicted, to restart it"))
-    if status.checks:
-        found.append((status.checks.started_at, "Verifying", "the checks began"))
-    if status.phase.closed:
-        found.append((status.finished_at, status.phase, status.message or ""))
-    moments += [Moment(time=time, event=event, message=message) for time, event, message in found if time]
-    return sorted(moments, key=lambda moment: moment.time)
-
-
-def past(record: GpuRemediation) -> PastRepair:
+def _past(record: GpuRemediation) -> PastRepair:
     status = record.status
     return PastRepair(
         name=record.name,
@@ -136,47 +88,48 @@ def past(record: GpuRemediation) -> PastRepair:
     )
 
 
-def _notices(snapshot: Snapshot, node: GpuNode, faults: list[Fault]) -> list[FleetNotice]:
+def _notices(cluster: ClusterState, node: NodeSnapshot, faults: list[Fault]) -> list[FleetNotice]:
     """What is said of the fleet, as far as it bears on this node."""
     left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET}
-    if not any(map(node.shared_incident, faults)):
+    if not any(cluster.shared_incident(node, fault) for fault in faults):
         left_out.add(WaitReason.SHARED_INCIDENT)
     if not any(each.short for each in node.expectations.values()):
         left_out.add(SHORTFALL)
     own = node.policy.name if node.policy else None
-    found = [notice for notice in notices(snapshot) if notice.policy in (None, own) and notice.reason not in left_out]
+    found = [notice for notice in notices(cluster) if notice.policy in (None, own) and notice.reason not in left_out]
     found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
-    if node.pause:
-        message, resume = f"The node is paused: {node.pause.reason}", f"{PLUGIN} resume {node.name}"
-        found.append(FleetNotice(reason="NodePaused", message=message, until=node.pause.until, command=resume))
+    if pause := pause_of(node):
+        message, resume = f"The node is paused: {pause.reason}", f"{PLUGIN} resume {node.name}"
+        found.append(FleetNotice(reason="NodePaused", message=message, until=pause.until, command=resume))
     return found
 
 
-def explain(snapshot: Snapshot, node: GpuNode) -> Explanation:
-    repairs = [record for record in reversed(node.records) if not remediations.planned_work(record)]
-    planned = [record for record in reversed(node.records) if remediations.planned_work(record)]
-    record = node.active or next(iter(repairs), None)
-    recorded = node.active.status.faults if node.active else []
-    faults = list({fault.key: fault for fault in (*recorded, *node.faults)}.values())
+def explain(cluster: ClusterState, node: NodeSnapshot) -> Explanation:
+    repairs = [record for record in newest_records(node) if not remediations.planned_work(record)]
+    planned = [record for record in newest_records(node) if remediations.planned_work(record)]
+    active = queries.active_record(node)
+    record = active or next(iter(repairs), None)
+    recorded = active.status.faults if active else []
+    faults = list({fault.key: fault for fault in (*recorded, *queries.current_faults(node))}.values())
     return Explanation(
-        time=snapshot.now,
-        standing=summarize_node(node, snapshot.now),
+        time=cluster.now,
+        standing=summarize_node(cluster, node),
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
-        notices=_notices(snapshot, node, faults),
+        notices=_notices(cluster, node, faults),
         faults=worst_first(faults),
-        jobs=[summarize_job(job.incident) for job in node.jobs],
+        jobs=[summarize_job(job.incident) for job in cluster.jobs.get(node.name, ())],
         job_faults=sorted(node.job_faults),
-        plan=node.active.status.plan if node.active else [],
+        plan=active.status.plan if active else [],
         remediation=record.name if record else None,
         timeline=timeline(record) if record else [],
         pods=record.status.evicted_pods if record else [],
-        gpus=node.seen.gpus,
-        rdma_ports=node.seen.rdma_ports or [],
-        checks=node.seen.checks or [],
-        earlier_repairs=[past(other) for other in repairs if other is not record],
-        earlier_planned_work=[past(other) for other in planned if other is not record],
-        errors=snapshot.errors,
+        gpus=reported(node).gpus,
+        rdma_ports=reported(node).rdma_ports or [],
+        checks=reported(node).checks or [],
+        earlier_repairs=[_past(other) for other in repairs if other is not record],
+        earlier_planned_work=[_past(other) for other in planned if other is not record],
+        errors=cluster.errors,
     )
 
 
@@ -292,7 +245,7 @@ def _gpu_row(gpu: Gpu, *, waits_in_job: bool) -> list[str]:
     ]
 
 
-def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
+def _past_rows(repairs: list[PastRepair]) -> list[list[str]]:
     return [
         [
             clock(each.started_at),
@@ -303,7 +256,8 @@ def past_rows(repairs: list[PastRepair]) -> list[list[str]]:
     ]
 
 
-def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
+def render(explanation: Explanation, screen: Screen, *, everything: bool) -> None:
+    most = None if everything else MOST
     verdict, style = _VERDICTS[explanation.standing.state]
     if explanation.standing.shared_incident:
         verdict = "shares its fault with other nodes"
@@ -336,19 +290,15 @@ def _render(explanation: Explanation, screen: Screen, most: int | None) -> None:
         alike = _grouped(rows, lambda row: tuple(row[1:]), lambda row: row[0] if most else None)
         screen.table((), [[f"{len(same)} GPUs", *same[0][1:]] if same[1:] else same[0] for same in alike])
     hardware.show_load_tests(explanation.gpus, explanation.time, screen)
-    hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=most is None)
-    hardware.show_checks(explanation.checks, screen, everything=most is None)
+    hardware.show_ports(explanation.rdma_ports, explanation.faults, screen, everything=everything)
+    hardware.show_checks(explanation.checks, screen, everything=everything)
     if explanation.earlier_repairs:
         screen.heading(f"Earlier repairs ({len(explanation.earlier_repairs)})")
-        screen.table((), past_rows(explanation.earlier_repairs[:most]))
+        screen.table((), _past_rows(explanation.earlier_repairs[:most]))
     if done := explanation.earlier_planned_work:
         screen.heading(f"Earlier planned work ({len(done)})")
         screen.table((), [(clock(each.started_at), each.phase, each.fault) for each in done[:most]])
     lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs, done)
     if most and max(map(len, lists)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
-    show_errors(explanation.errors, screen)
-
-
-def render(story: Explanation, screen: Screen, *, everything: bool) -> None:
-    _render(story, screen, None if everything else MOST)
+    screen.errors(explanation.errors)

@@ -1,4 +1,4 @@
-"""`explain job/NAME`: who waits for whom, why, since when, and what comes next. No I/O."""
+"""`explain job/NAME`: who waits for whom, why, since when, and what comes next."""
 
 from datetime import datetime
 

@@ -1,24 +1,26 @@
 """The part of `preflight` that finds the jobs which would not outlive an eviction or a restart."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.incident import Workload
 from gpumend.api.pods import PodFacts
-from gpumend.kube.client import Api
-from gpumend.kube.owners import Owners
 from gpumend.plan.job.retries import Controllers, as_created, deciding_owner, restart_warning
 
 EVICTION = "EvictionEndsJob"
 RESTART = "RestartEndsJob"
-_NAMESPACES_AT_ONCE = 8
 
-Finding: TypeAlias = tuple[str, str, set[str]]
+JobFinding: TypeAlias = tuple[str, str, set[str]]
 """Its reason, its message and its nodes."""
+JobPods: TypeAlias = Mapping[str, list[tuple[str, Workload]]]
+"""By namespace, each pod's node and controller."""
+
+
+def _is_check(job: Json | None) -> bool:
+    return job is not None and keys.REMEDIATION in (job["metadata"].get("labels") or {})
 
 
 def _ended_by_one_eviction(job: Json, running: bool) -> bool:
@@ -33,8 +35,8 @@ def _ended_by_one_eviction(job: Json, running: bool) -> bool:
 
 
 def _of_namespace(
-    namespace: str, pods: list[tuple[str, Workload]], controllers: Controllers, told: set[str]
-) -> Iterator[Finding]:
+    namespace: str, pods: list[tuple[str, Workload]], controllers: Controllers, reported: set[str]
+) -> Iterator[JobFinding]:
     by_job = defaultdict(list)
     for node, owner in pods:
         by_job[deciding_owner(owner, controllers).uid].append((node, owner))
@@ -43,29 +45,26 @@ def _of_namespace(
         job = as_created(deciding_owner(owners[0], controllers), controllers)
         if uid in controllers and controllers[uid] is None:
             yield "Attention", f"{job.kind}s were not checked, because they could not be read.", set()
-        elif uid not in told and (warning := restart_warning(owners, controllers, whole=True)):
+        elif uid not in reported and (warning := restart_warning(owners, controllers, whole=True)):
             yield RESTART, f"{namespace}/{job}: {warning}", {node for node, _ in members}
 
 
-async def find(api: Api, jobs: Sequence[Json] | None, pods: Sequence[tuple[str, PodFacts]]) -> list[Finding]:
-    """Each pod comes with its node. `jobs` has the cluster's batch Jobs, or is None if they could not be listed."""
-    listed = {job["metadata"]["uid"]: job for job in jobs or []}
-    checks = {uid for uid, job in listed.items() if keys.REMEDIATION in (job["metadata"].get("labels") or {})}
-    by_namespace, nodes = defaultdict(list), defaultdict(set)
+def gpu_job_pods(jobs: Mapping[str, Json], pods: Iterable[tuple[str, PodFacts]]) -> JobPods:
+    """Those of the pods, each with its node, that may have GPUs and have a controller. `jobs` is by UID."""
+    by_namespace = defaultdict(list)
     for node, pod in pods:
-        if (pod.gpus or pod.claims) and pod.controller and not pod.finished and pod.controller.uid not in checks:
-            by_namespace[pod.namespace].append((node, pod.controller))
-            nodes[pod.controller.uid].add(node)
-    told = {uid for uid, job in listed.items() if uid not in checks and _ended_by_one_eviction(job, uid in nodes)}
-    found = [(EVICTION, "{namespace}/Job/{name}".format_map(listed[uid]["metadata"]), nodes[uid]) for uid in told]
-    if jobs is None:
-        found.append(("Attention", "Jobs were not checked, because you may not list them.", set()))
-    owners, slots = Owners(api), asyncio.Semaphore(_NAMESPACES_AT_ONCE)
+        owner = pod.controller
+        if (pod.gpus or pod.claims) and owner and not (pod.finished or _is_check(jobs.get(owner.uid or ""))):
+            by_namespace[pod.namespace].append((node, owner))
+    return by_namespace
 
-    async def add(namespace: str, members: list[tuple[str, Workload]]) -> None:
-        async with slots:
-            controllers = await owners.controllers(namespace, (owner for _, owner in members), listed)
-        found.extend(_of_namespace(namespace, members, controllers, told))
 
-    await asyncio.gather(*(add(*each) for each in by_namespace.items()))
-    return found
+def find(jobs: Mapping[str, Json], pods: JobPods, controllers: Mapping[str, Controllers]) -> Iterator[JobFinding]:
+    """`jobs` has the cluster's batch Jobs by UID, and `controllers` the pods' owners by namespace."""
+    nodes = defaultdict(set)
+    for node, owner in (pod for of_namespace in pods.values() for pod in of_namespace):
+        nodes[owner.uid].add(node)
+    fragile = {uid for uid, job in jobs.items() if not _is_check(job) and _ended_by_one_eviction(job, uid in nodes)}
+    yield from ((EVICTION, "{namespace}/Job/{name}".format_map(jobs[uid]["metadata"]), nodes[uid]) for uid in fragile)
+    for namespace, members in pods.items():
+        yield from _of_namespace(namespace, members, controllers[namespace], fragile)

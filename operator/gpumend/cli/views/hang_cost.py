@@ -1,4 +1,4 @@
-"""The part of `report` about jobs: what hangs have cost each namespace. No I/O."""
+"""The part of `report` about jobs: what hangs have cost each namespace."""
 
 from collections import defaultdict
 from collections.abc import Iterable

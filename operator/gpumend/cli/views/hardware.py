@@ -1,4 +1,4 @@
-"""A node's load tests, RDMA ports and checks, as `explain` and a ticket show them. No I/O."""
+"""A node's load tests, RDMA ports and checks, as `explain` and a ticket show them."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime

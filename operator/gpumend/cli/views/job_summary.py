@@ -1,10 +1,11 @@
-"""Where one job's incident stands, and what a person should do about it. No I/O."""
+"""Where one job's incident stands, and what a person should do about it."""
 
 from pydantic import Field
 
 from gpumend.api.base import Model, Time
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait, Members, SuspectPod
-from gpumend.cli.views.node_summary import PLUGIN, Advice, State
+from gpumend.cli.views.node_summary import Advice, State
+from gpumend.cli.views.screen import PLUGIN
 from gpumend.plan.job.names import command_arguments
 
 _ONLY_REPORTED = (

@@ -1,14 +1,20 @@
-"""The part of `report` about lemons: the machines and cards that keep failing. No I/O."""
+"""The part of `report` about lemons: the machines and cards that keep failing."""
 
 from collections.abc import Iterator
 
 from gpumend.api.base import Model, Time
 from gpumend.api.health import Gpu
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
+from gpumend.cli.nodes import (
+    exists,
+    newest_records,
+    reported,
+)
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import Screen
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
-from gpumend.plan.lemons import Entry, HardwareHistory, Machine, Tally
+from gpumend.plan.lemons import Machine, Tally
+from gpumend.plan.snapshot import NodeSnapshot
 
 
 class Lemon(Model):
@@ -26,17 +32,17 @@ class Lemon(Model):
     """The jobs in whose hangs it was the suspect, as namespace/Kind/name."""
 
 
-def _last_seen_with(node: GpuNode) -> list[Gpu]:
-    baselines = (record.status.baseline for record in reversed(node.records))
+def _last_seen_with(node: NodeSnapshot) -> list[Gpu]:
+    baselines = (record.status.baseline for record in newest_records(node))
     return next((baseline.gpus for baseline in baselines if baseline and baseline.gpus), [])
 
 
-def _machines(snapshot: Snapshot) -> Iterator[tuple[GpuNode, list[Gpu]]]:
+def _machines(cluster: ClusterState) -> Iterator[tuple[NodeSnapshot, list[Gpu]]]:
     """Each machine once, with its GPUs. One that has had several names goes by its last."""
-    yield from ((node, node.seen.gpus or _last_seen_with(node)) for node in snapshot.present)
-    known = {gpu.uuid for node in snapshot.present for gpu in node.seen.gpus if gpu.uuid}
-    gone = (node for node in snapshot.nodes.values() if node.records and not (node.facts or node.health))
-    for node in sorted(gone, key=lambda node: node.records[-1].status.started_at or snapshot.now, reverse=True):
+    yield from ((node, reported(node).gpus or _last_seen_with(node)) for node in cluster.present)
+    known = {gpu.uuid for node in cluster.present for gpu in reported(node).gpus if gpu.uuid}
+    gone = (node for node in cluster.nodes.values() if node.records and not exists(node))
+    for node in sorted(gone, key=lambda node: newest_records(node)[0].status.started_at or cluster.now, reverse=True):
         gpus = _last_seen_with(node)
         uuids = {gpu.uuid for gpu in gpus if gpu.uuid}
         if not uuids or 2 * len(uuids & known) < len(uuids):
@@ -44,11 +50,11 @@ def _machines(snapshot: Snapshot) -> Iterator[tuple[GpuNode, list[Gpu]]]:
         known |= uuids
 
 
-def _lemon(node: GpuNode, gpus: list[Gpu], tally: Tally) -> Lemon:
+def _lemon(node: NodeSnapshot, gpus: list[Gpu], tally: Tally) -> Lemon:
     failures = [failure for episode in tally.episodes for failure in episode]
     return Lemon(
         node=node.name,
-        gone=not (node.facts or node.health),
+        gone=not exists(node),
         pci=tally.pci,
         uuid=tally.uuid,
         serial=next((gpu.serial for gpu in gpus if gpu.pci == tally.pci), None),
@@ -59,15 +65,13 @@ def _lemon(node: GpuNode, gpus: list[Gpu], tally: Tally) -> Lemon:
     )
 
 
-def find(snapshot: Snapshot) -> list[Lemon]:
+def find(cluster: ClusterState) -> list[Lemon]:
     """The worst machine first, each followed by its cards."""
-    history, hangs = HardwareHistory(), lemons.hangs_by_node(snapshot.incidents)
-    for record in (record for node in snapshot.nodes.values() for record in node.records):
-        history.put(record.name, Entry.of(record))
+    history, hangs = cluster.fleet.history.hardware, lemons.hangs_by_node(cluster.incidents)
     by_machine = []
-    for node, gpus in _machines(snapshot):
-        machine = Machine(node.name, lemons.slots_of(gpus), node.facts.created if node.facts else None)
-        if tallies := history.lemons(machine, hangs.get(node.name, ()), snapshot.now):
+    for node, gpus in _machines(cluster):
+        machine = Machine(node.name, lemons.slots_of(gpus), node.node.created if node.node else None)
+        if tallies := history.lemons(machine, hangs.get(node.name, ()), cluster.now):
             by_machine.append([_lemon(node, gpus, tally) for tally in tallies])
     by_machine.sort(key=lambda found: (found[0].gone, -found[0].episodes, -len(found[0].hung_jobs), found[0].node))
     return [lemon for found in by_machine for lemon in found]

@@ -1,4 +1,4 @@
-"""The part of `preflight` about what a drain or a reboot would cost a pod beyond a restart. No I/O."""
+"""The part of `preflight` about what a drain or a reboot would cost a pod beyond a restart."""
 
 from collections.abc import Collection, Iterable, Iterator
 

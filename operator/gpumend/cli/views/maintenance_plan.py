@@ -1,25 +1,25 @@
-"""What a GpuMaintenance would do, worked out by the operator's own planner. No I/O."""
+"""What a GpuMaintenance would do, worked out by the operator's own planner."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gpumend.api.base import Meta, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceSpec, PlannedStep, PlannedWork
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
-from gpumend.cli.views.node_summary import PLUGIN
-from gpumend.cli.views.screen import FAINT, Screen
+from gpumend.cli.nodes import (
+    draft_repair,
+)
+from gpumend.cli.state import ClusterState
+from gpumend.cli.views.prompts import workloads_in_the_way
+from gpumend.cli.views.screen import PLUGIN, Screen
+from gpumend.controller.maintenance import candidates, next_move
 from gpumend.observe.text import counted, some
 from gpumend.plan.budget import allowance
 from gpumend.plan.maintenance import questions, rollout
 from gpumend.plan.maintenance.rollout import Candidate
-from gpumend.plan.maintenance.schedule import GpuUse
 from gpumend.plan.node import ladder
-from gpumend.plan.node.drain import pods
-from gpumend.plan.node.repair import Repair
-from gpumend.plan.snapshot import OnDemandState, Policy
+from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
 
 MOST = 20
 _TAKE_A_SLOT = (PlannedStep.REBOOT_NODE, PlannedStep.RESET_GPU)
@@ -52,58 +52,30 @@ class MaintenancePlan(Model):
     """In the order in which they would be taken now."""
 
 
-def workloads_in_the_way(repair: Repair) -> tuple[list[str], list[str]]:
-    """The jobs that planned work waits for, and the other workloads that it evicts."""
-    if repair.snapshot.details is None:  # The agent's report still names the pods with GPUs.
-        gpus = repair.snapshot.health.status.gpus if repair.snapshot.health else []
-        return sorted({pod for gpu in gpus for pod in gpu.pods or []}), []
-    # With no GpuMaintenance there is no deadline, and every job counts as finishing.
-    verdicts = pods.judge(
-        replace(repair, snapshot=replace(repair.snapshot, maintenances={})), repair.purpose.first_step
-    )
-    jobs = {str(pod.workload) for pod in verdicts.finishing}
-    return sorted(jobs), sorted({str(pod.workload) for pod in (*verdicts.evict, *verdicts.held_back)})
-
-
-def _candidate(node: GpuNode) -> Candidate:
-    return Candidate(node.name, node.policy.name if node.policy else "", GpuUse.of(node.seen.wire()).busy)
-
-
-def _policies(nodes: Sequence[GpuNode]) -> list[Policy]:
+def _policies(nodes: Sequence[NodeSnapshot]) -> list[Policy]:
     return list({node.policy.name: node.policy for node in nodes if node.policy}.values())
 
 
-def _pool_sizes(snapshot: Snapshot) -> Counter[str]:
-    return Counter(node.policy.name for node in snapshot.present if node.policy)
-
-
-def _at_once(spec: MaintenanceSpec, candidates: Sequence[Candidate], pool_sizes: Mapping[str, int]) -> int:
+def _at_once(spec: MaintenanceSpec, covered: Sequence[Candidate], pool_sizes: Mapping[str, int]) -> int:
     if isinstance(spec.max_unavailable, int):
-        return min(spec.max_unavailable, len(candidates))
-    covered = Counter(candidate.pool for candidate in candidates)
-    return sum(min(count, rollout.at_once(spec.max_unavailable, pool_sizes[pool])) for pool, count in covered.items())
+        return min(spec.max_unavailable, len(covered))
+    by_pool = Counter(candidate.pool for candidate in covered)
+    return sum(min(count, rollout.at_once(spec.max_unavailable, pool_sizes[pool])) for pool, count in by_pool.items())
 
 
 def plan(
-    snapshot: Snapshot, spec: MaintenanceSpec, nodes: Sequence[GpuNode], details: Mapping[str, OnDemandState]
+    cluster: ClusterState, spec: MaintenanceSpec, nodes: Sequence[NodeSnapshot], details: Mapping[str, OnDemandState]
 ) -> MaintenancePlan:
     """`details` has the pods of each node, where they could be read."""
-    candidates, pool_sizes = list(map(_candidate, nodes)), _pool_sizes(snapshot)
-    obstacles = {node.name: questions.obstacle(node.view(snapshot.now), spec.step) for node in nodes}
-    first = rollout.roll(
-        GpuMaintenance(metadata=Meta(name=""), spec=spec),
-        candidates,
-        (),
-        pool_sizes=pool_sizes,
-        obstacle=obstacles.__getitem__,
-        failure_limit=min(policy.spec.budget.max_failures_in_a_row for policy in _policies(nodes)),
-        resumed_at=None,
-        now=snapshot.now,
-    )
+    # The nodes go by name, so that the plan is for exactly those that were found.
+    named = spec.replace(nodes=[node.name for node in nodes], node_selector=None)
+    draft = GpuMaintenance(metadata=Meta(name=""), spec=named)
+    obstacles = {node.name: questions.obstacle(node, spec.step) for node in nodes}
+    covered, first = candidates(cluster.fleet, draft), next_move(cluster.fleet, draft, obstacles.__getitem__)
     work, starting, planned = PlannedWork(cause="Maintenance", step=spec.step), set(first.start), []
-    for name in (candidate.name for candidate in rollout.in_order(candidates)):
+    for name in (candidate.name for candidate in rollout.in_order(covered)):
         turn = RemediationSpec(node_name=name, trigger="Planned", planned=work)
-        repair, obstacle = snapshot.nodes[name].repair_for(turn, details.get(name)), obstacles[name]
+        repair, obstacle = draft_repair(cluster.nodes[name], turn, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
         planned.append(
             NodePlan(
@@ -116,7 +88,7 @@ def plan(
             )
         )
     planned.sort(key=lambda each: (not each.starts_now, each.blocked is not None))
-    return MaintenancePlan(spec=spec, at_once=_at_once(spec, candidates, pool_sizes), nodes=planned)
+    return MaintenancePlan(spec=spec, at_once=_at_once(spec, covered, cluster.fleet.covered), nodes=planned)
 
 
 def _of_policy(policy: Policy, size: int, found: MaintenancePlan) -> Iterator[str]:
@@ -126,26 +98,25 @@ def _of_policy(policy: Policy, size: int, found: MaintenancePlan) -> Iterator[st
         yield f"Policy {policy.name} is in mode {mode}, so each node waits for: {PLUGIN} approve NODE"
     if policy.problem or policy.spec.suspend:
         yield f"Policy {policy.name} is {'invalid' if policy.problem else 'suspended'}, so its nodes wait."
-    if any(rung.value == spec.step.value for window in policy.spec.maintenance_windows for rung in window.steps):
+    if any(step.value == spec.step.value for window in policy.spec.maintenance_windows for step in window.steps):
         yield f"{spec.step} begins only inside a maintenance window of policy {policy.name}."
     slots = allowance(policy.spec.budget, size).repairing
     if spec.step in _TAKE_A_SLOT and slots < found.at_once:
         yield f"The steps share the {slots} repair slots of policy {policy.name}, so fewer may run at once."
 
 
-def warnings(snapshot: Snapshot, nodes: Sequence[GpuNode], found: MaintenancePlan) -> Iterator[str]:
+def warnings(cluster: ClusterState, nodes: Sequence[NodeSnapshot], found: MaintenancePlan) -> Iterator[str]:
     """What would hold the work up, or surprise the person who asks for it."""
-    if snapshot.leader is None:
+    if cluster.leader is None:
         yield "No operator is running, so nothing happens until one does."
-    if snapshot.pauses:
-        yield f"The fleet is paused, so nothing begins: {'; '.join(snapshot.pauses)}"
-    sizes = _pool_sizes(snapshot)
+    if cluster.fleet.pause.reasons:
+        yield f"The fleet is paused, so nothing begins: {'; '.join(cluster.fleet.pause.reasons)}"
     for policy in _policies(nodes):
-        yield from _of_policy(policy, sizes[policy.name], found)
+        yield from _of_policy(policy, cluster.fleet.covered[policy.name], found)
     if skipped := [each for each in found.nodes if each.skipped]:
         yield f"{found.spec.step} would be skipped on {some([each.node for each in skipped])}: {skipped[0].skipped}."
-    for other in (other for other in snapshot.maintenances or () if not other.status.phase.finished):
-        if both := [node.name for node in nodes if node.facts and rollout.covers(other, node.facts)]:
+    for other in (other for other in cluster.maintenances or () if not other.status.phase.finished):
+        if both := [node.name for node in nodes if node.node and rollout.covers(other, node.node)]:
             yield f"GpuMaintenance {other.name} ({other.spec.step}) is unfinished, and also covers {some(both)}."
 
 
@@ -176,6 +147,5 @@ def render(found: MaintenancePlan, screen: Screen, *, everything: bool) -> None:
     screen.gap()
     rows = [(each.node, "now" if each.starts_now else "later", _note(each, spec)) for each in shown]
     screen.table(("NODE", "TURN", "AS IT IS NOW"), rows)
-    if len(shown) < len(found.nodes):
-        screen.say((f"{len(found.nodes) - len(shown):,} more; --all shows them.", FAINT), indent=2)
+    screen.more(found.nodes, shown)
     screen.gap()

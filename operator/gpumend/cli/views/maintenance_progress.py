@@ -1,12 +1,11 @@
-"""How far a GpuMaintenance has come, as `status` and `maintain` show it. No I/O."""
+"""How far a GpuMaintenance has come, as `status` and `maintain` show it."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, NodeProgress, PlannedStep
-from gpumend.cli.views.node_summary import PLUGIN
-from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Part, Screen, age
 from gpumend.observe.text import some
 
 MOST = 8
@@ -85,8 +84,7 @@ def show_nodes(found: MaintenanceProgress, screen: Screen, *, everything: bool) 
         if shown := entries[: None if everything else MOST]:
             screen.heading(f"{heading} ({len(entries):,})")
             screen.table((), [(entry.node, entry.message.replace("`", "")) for entry in shown])
-        if len(shown) < len(entries):
-            screen.say((f"{len(entries) - len(shown):,} more; --all shows them.", FAINT), indent=2)
+        screen.more(entries, shown)
     if found.done:
         screen.heading(f"Done ({len(found.done):,})")
         screen.say(some(found.done, len(found.done) if everything else MOST), indent=2)

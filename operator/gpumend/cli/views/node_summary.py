@@ -1,31 +1,27 @@
-"""Where a node and the fleet stand, and what a person should do about it. No I/O."""
+"""Where a node stands, and what a person should do about it."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from enum import StrEnum
 
 from pydantic import Field
 
-from gpumend.api.base import Model, Time, find_condition
+from gpumend.api.base import Model, Time
 from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.remediation import GpuRemediation, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
-from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind, format_duration
-from gpumend.cli import across_nodes
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
-from gpumend.observe.text import counted, some
+from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind
+from gpumend.cli.nodes import exists, is_cordoned, is_held
+from gpumend.cli.state import ClusterState
+from gpumend.cli.views.screen import PLUGIN
 from gpumend.plan import queries, remediations, shared
-from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.verify import confirm
-from gpumend.plan.policies import TESTING
 from gpumend.plan.snapshot import NodeSnapshot
 
-PLUGIN = "kubectl gpumend"
 NODE = "NODE"
 NOT_TAKEN_UP = "NotTakenUp"
 OBSERVED = "Observed"
-SIMULATED = "Simulated"
 
 
 class State(StrEnum):
@@ -66,23 +62,6 @@ class NodeSummary(Model):
     planned: PlannedWork | None = None
     work: str | None = None
     """The planned work and its reason, for a person. Such a node has no `fault`."""
-
-
-class FleetNotice(Model):
-    """About the fleet as a whole."""
-
-    reason: str
-    message: str
-    needs_person: bool = False
-    command: str | None = None
-    policy: str | None = Field(default=None, exclude=True)
-    """The one policy that it is about, if it is about one."""
-    nodes: int | None = None
-    """How many nodes it is about, if it is about hardware and not about gpumend."""
-    incident: str | None = None
-    """The id of the shared incident that it is about."""
-    until: Time | None = None
-    """When it ends by itself."""
 
 
 _BUDGET = "Wait for other repairs to end, or raise the policy's budget."
@@ -168,7 +147,7 @@ def _budget_advice(budgets: Sequence[str]) -> Advice:
     return Advice(text=_ADVICE[WaitReason.EVICTION_REFUSED][0], command=command)
 
 
-def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> NodeSummary:
+def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequence[str]) -> NodeSummary:
     status, wait = record.status, record.status.waiting
     quarantined = status.phase is Phase.QUARANTINED
     person = quarantined or bool(wait and wait.needs_person)
@@ -184,8 +163,8 @@ def _in_repair(base: NodeSummary, node: GpuNode, record: GpuRemediation) -> Node
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
         advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")
-    elif reason == WaitReason.EVICTION_REFUSED and node.blocking_budgets:
-        advice = _budget_advice(node.blocking_budgets)
+    elif reason == WaitReason.EVICTION_REFUSED and blocking_budgets:
+        advice = _budget_advice(blocking_budgets)
     fault = worst_fault(status.faults)
     return base.replace(
         fault_label=label(fault) if fault else status.summary or None,
@@ -228,10 +207,10 @@ def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
     )
 
 
-def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapshot) -> NodeSummary:
+def _left_alone(base: NodeSummary, node: NodeSnapshot, fault: Fault) -> NodeSummary:
     """A node with a fault and no open repair."""
     base = base.replace(fault=title(fault), fault_label=label(fault), since=fault.first_seen)
-    response = queries.response_to(fault, view) if node.policy else None
+    response = queries.response_to(fault, node) if node.policy else None
     if response and response.mode is not Mode.OBSERVE:
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message="the operator has not taken it up")
     if node.policy is None:
@@ -253,11 +232,11 @@ def _left_alone(base: NodeSummary, node: GpuNode, fault: Fault, view: NodeSnapsh
         advice = Advice(text="gpumend will not act unless you ask.", command=ask)
     else:
         advice = Advice(text="Take it out of service yourself.", command=f"kubectl cordon {node.name}")
-    if node.is_new:
+    if has_startup_taint(node):
         return base.replace(
             state=State.NEEDS_PERSON, reason=reason, message="it keeps its start-up taint", advice=advice
         )
-    if node.facts and node.facts.cordoned:
+    if is_cordoned(node):
         return base.replace(state=State.REPORTED, reason=reason, message="someone else has cordoned it", advice=advice)
     return base.replace(state=State.NEEDS_PERSON, reason=reason, message=message, advice=advice)
 
@@ -266,36 +245,38 @@ def _is_serious(fault: Fault) -> bool:
     return fault.severity is not Severity.INFO and not fault.preexisting
 
 
-def _main_fault(node: GpuNode, view: NodeSnapshot) -> Fault | None:
+def _main_fault(node: NodeSnapshot) -> Fault | None:
     """The fault that the node's summary is about: its repair's worst, or else its own."""
-    if node.active:
-        return worst_fault(node.active.status.faults)
-    own = [f for f in node.faults if f.id not in node.job_faults and not queries.names_no_gpu(f, view)]
+    if record := queries.active_record(node):
+        return worst_fault(record.status.faults)
+    own = [f for f in queries.current_faults(node) if f.id not in node.job_faults and not queries.names_no_gpu(f, node)]
     return worst_fault(filter(_is_serious, own)) or worst_fault(own)
 
 
-def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
-    base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=bool(node.facts and node.facts.cordoned))
-    if node.active:
-        found = _in_repair(base, node, node.active)
-        return _in_planned_work(found, node.planned) if node.planned else found
-    view = node.view(now)
-    fault = _main_fault(node, view)
-    if node.held:
+def _summary(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
+    base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=is_cordoned(node))
+    if record := queries.active_record(node):
+        found, work = (
+            _in_repair(base, record, cluster.blocking_budgets.get(node.name, ())),
+            remediations.planned_work(record),
+        )
+        return _in_planned_work(found, work) if work else found
+    fault = _main_fault(node)
+    if is_held(node):
         message = "gpumend holds it, and its GpuRemediation is gone"
         base = base.replace(fault=title(fault), fault_label=label(fault)) if fault else base
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message=message)
-    verdict = queries.health(view)
+    verdict = queries.health(node)
     if fault and _is_serious(fault):
-        return _left_alone(base, node, fault, view)
-    if node.is_new:
+        return _left_alone(base, node, fault)
+    if has_startup_taint(node):
         return base.replace(
             state=State.NEW, reason=NOT_TAKEN_UP, message="it has its start-up taint, and no test has begun"
         )
     if fault and verdict.status != "Unknown":
-        unaccepted = worst_fault(queries.unaccepted_faults(view))
-        return _unaccepted(base, unaccepted) if unaccepted else _left_alone(base, node, fault, view)
-    if node.facts is None and node.health is None:
+        unaccepted = worst_fault(queries.unaccepted_faults(node))
+        return _unaccepted(base, unaccepted) if unaccepted else _left_alone(base, node, fault)
+    if not exists(node):
         return base.replace(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
     if verdict.status == "Unknown":
         advice = _advice(verdict.reason, node.name)
@@ -303,97 +284,21 @@ def _unblocked(node: GpuNode, now: datetime) -> NodeSummary:
     return base if verdict.reason == NO_FAULT else base.replace(reason=verdict.reason, message=verdict.message)
 
 
-def summarize_node(node: GpuNode, now: datetime) -> NodeSummary:
+def _cannot_be_done(node: NodeSnapshot) -> str | None:
+    """What the operator says that it cannot do for this node, in its policy's status or on the Node."""
+    _, reason, message = node.node.condition if node.node and node.node.condition else ("", "", "")
+    return node.refused or (message if reason in (WaitReason.WRITE_REFUSED, queries.UNREADABLE) else None)
+
+
+def summarize_node(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
     """Where one node stands."""
-    found = _unblocked(node, now)
-    fault = _main_fault(node, node.view(now)) if found.reason in _PART_OF_SHARED else None
-    if fault and (incident := node.shared_incident(fault)):
+    found = _summary(cluster, node)
+    fault = _main_fault(node) if found.reason in _PART_OF_SHARED else None
+    if fault and (incident := cluster.shared_incident(node, fault)):
         # The incident asks for a person, once. Its members do not.
         found = found.replace(state=State.WAITING, shared_incident=incident.id, advice=None)
-    if node.blocked is None:
+    if (blocked := _cannot_be_done(node)) is None:
         return found
     advice = _advice(WaitReason.WRITE_REFUSED, node.name)
     found = found.replace(state=State.NEEDS_PERSON, shared_incident=None, advice=advice)
-    return found.replace(reason=WaitReason.WRITE_REFUSED, message=node.blocked)
-
-
-def _faulty_and_queued(node: GpuNode) -> bool:
-    status = node.active.status if node.active else None
-    return bool(
-        status
-        and status.waiting
-        and status.waiting.reason == WaitReason.CORDON_BUDGET
-        and not remediations.only_stuck(status)
-        and not (status.faults and all(map(node.shared_incident, status.faults)))
-    )
-
-
-def _is_silent(node: GpuNode) -> bool:
-    """A node that is down for planned work, or is still starting, is meant to be."""
-    expected = node.planned is not None and (node.held or node.planned.cause == "NewNode")
-    return not expected and bool(node.doubt and node.doubt[0] == WaitReason.AGENT_SILENT)
-
-
-def missing_permissions(policy: str, missing: list[str]) -> str:
-    values = {"agent.actions" if name in ("cordon", "evict") else f"operator.permissions.{name}" for name in missing}
-    return f"Policy {policy} needs rights that the operator lacks. Set the chart's {' and '.join(sorted(values))}."
-
-
-def _about_many_nodes(snapshot: Snapshot) -> Iterator[FleetNotice]:
-    """One notice for each shared incident, and one for each pool that falls short of `expect`."""
-    for each in across_nodes.shared_incidents(status for _, status in snapshot.policies):
-        lasted = format_duration(max(0, (snapshot.now - each.since).total_seconds()))
-        message = f"{each.message}. It began {lasted} ago, on {some(each.members, total=each.nodes)}."
-        yield FleetNotice(
-            reason=WaitReason.SHARED_INCIDENT, message=message, needs_person=True, nodes=each.nodes, incident=each.id
-        )
-    for policy, status in snapshot.policies:
-        for short in status.shortfalls or []:
-            message = f"{short.message}. They are {some(short.members, total=short.nodes)}."
-            yield FleetNotice(
-                reason=SHORTFALL, message=message, needs_person=True, policy=policy.name, nodes=short.nodes
-            )
-
-
-def notices(snapshot: Snapshot) -> list[FleetNotice]:
-    """What is to be said of the fleet as a whole."""
-    found, nodes = list(_about_many_nodes(snapshot)), snapshot.present
-    if snapshot.leader is None:
-        message = f"No operator holds the Lease in namespace {snapshot.namespace}: nothing is repaired or released."
-        command = f"kubectl -n {snapshot.namespace} get pods"
-        found.append(FleetNotice(reason="NoOperator", message=message, needs_person=True, command=command))
-    if snapshot.pauses:
-        message = f"The fleet is paused: {'; '.join(snapshot.pauses)}"
-        found.append(
-            FleetNotice(reason="Paused", message=message, until=snapshot.paused_until, command=f"{PLUGIN} resume")
-        )
-    if not snapshot.policies:
-        found.append(
-            FleetNotice(reason="NoPolicy", message="There is no GpuRemediationPolicy: faults are only reported.")
-        )
-    for policy, status in snapshot.policies:
-        ready = find_condition(status.conditions, "Ready")
-        if ready and ready.status == "False" and ready.reason != "Paused":
-            message = f"Policy {policy.name} starts no repair: {ready.message.replace('`', '')}"
-            person = ready.reason != "Suspended"
-            found.append(FleetNotice(reason=ready.reason, message=message, needs_person=person, policy=policy.name))
-        if (testing := find_condition(status.conditions, TESTING)) and testing.status == "False":
-            message = f"Policy {policy.name} tests no node: {testing.message.replace('`', '')}"
-            found.append(FleetNotice(reason=testing.reason, message=message, needs_person=True, policy=policy.name))
-        if status.missing_permissions and policy.spec.acts:
-            message = missing_permissions(policy.name, status.missing_permissions)
-            found.append(
-                FleetNotice(reason="MissingPermission", message=message, needs_person=True, policy=policy.name)
-            )
-    if queued := sum(map(_faulty_and_queued, nodes)):
-        message = f"The cordon budget is used up, so {counted(queued, 'faulty node')} can still be given pods."
-        found.append(FleetNotice(reason=WaitReason.CORDON_BUDGET, message=message))
-    if snapshot.maintenances is None and any(node.planned and node.planned.maintenance for node in nodes):
-        message = "The progress of planned work is not shown, because its GpuMaintenance could not be listed."
-        found.append(FleetNotice(reason="MaintenancesUnread", message=message))
-    if silent := sum(map(_is_silent, nodes)):
-        message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
-        found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
-    if simulated := sum(bool(node.seen.agent and node.seen.agent.simulated) for node in nodes):
-        found.append(FleetNotice(reason=SIMULATED, message=f"The GPUs of {counted(simulated, 'node')} are simulated."))
-    return found
+    return found.replace(reason=WaitReason.WRITE_REFUSED, message=blocked)

@@ -1,4 +1,4 @@
-"""The part of `report` about planned work, which is no repair and no time lost to faults. No I/O."""
+"""The part of `report` about planned work, which is no repair and no time lost to faults."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,8 +1,9 @@
 """`preflight`: what would go wrong if a repair were needed now. It changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
+from typing import TypeAlias
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
@@ -11,23 +12,26 @@ from gpumend.api.policy import PolicyStatus, Selector
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
-from gpumend.cli.reads.cluster import GpuNode, Snapshot, gather
-from gpumend.cli.session import Session, explain_error
+from gpumend.cli.nodes import (
+    draft_repair,
+    is_held,
+    reported,
+)
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import fragile_jobs, local_data
-from gpumend.cli.views.node_summary import PLUGIN, missing_permissions, notices
-from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen
-from gpumend.cli.views.status import show_errors
-from gpumend.kube.client import ApiError
-from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PERSISTENT_VOLUMES, PODS, Collection
+from gpumend.cli.views.notices import missing_permissions, notices
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen
 from gpumend.observe.text import counted, some
-from gpumend.plan import preview, triage, windows
+from gpumend.plan import preview, queries, triage, windows
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.drain import monitors, scope
-from gpumend.plan.snapshot import Policy
+from gpumend.plan.snapshot import NodeSnapshot, Policy
 
 MOST = 5
-_VOLUMES_NOT_CHECKED = "Local volumes were not looked for, because you may not list PersistentVolumes."
+Budgets: TypeAlias = Sequence[tuple[Json, Selector]]
+"""The disruption budgets of one namespace, each with its selector."""
 
 
 class Level(StrEnum):
@@ -107,16 +111,16 @@ class Preflight(Model):
     errors: list[str]
 
 
-def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> Iterator[tuple[str, str]]:
+def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[NodeSnapshot]) -> Iterator[tuple[str, str]]:
     spec = policy.spec
     if status.missing_permissions:
         yield "MissingPermission", missing_permissions(policy.name, status.missing_permissions)
     yield from (("RuleIgnored", f"policy {policy.name}: {warning}") for warning in policy.warnings)
-    if nodes and not any(node.facts and spec.node_selector.matches(node.facts.labels) for node in nodes):
+    if nodes and not any(node.node and spec.node_selector.matches(node.node.labels) for node in nodes):
         yield "SelectsNoNode", f"policy {policy.name}"
-    for rung in sorted({rung for window in spec.maintenance_windows for rung in window.steps}):
-        if windows.too_short(spec.maintenance_windows, rung):
-            yield "WindowNeverOpen", f"policy {policy.name}: {rung}"
+    for step in sorted({step for window in spec.maintenance_windows for step in window.steps}):
+        if windows.too_short(spec.maintenance_windows, step):
+            yield "WindowNeverOpen", f"policy {policy.name}: {step}"
     allowed = allowance(spec.budget, status.nodes)
     limits = {"maxCordoned": allowed.cordoned, "maxRepairing": allowed.repairing, "maxRepairsPerHour": allowed.per_hour}
     for field, limit in limits.items():
@@ -124,9 +128,9 @@ def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[GpuNode]) -> It
             yield "NoBudget", f"policy {policy.name}: budget.{field} comes to 0"
 
 
-def _of_whole_node(node: GpuNode) -> Iterator[tuple[str, str]]:
+def _of_whole_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[str, str]]:
     """What Enforce would do for the checks beyond the GPUs, for `expect` and for `nodeSignals`."""
-    for each in preview.consequences(node.view(node.read_at)):
+    for each in preview.consequences(node):
         fault = each.fault
         if fault is None:
             continue
@@ -135,33 +139,35 @@ def _of_whole_node(node: GpuNode) -> Iterator[tuple[str, str]]:
         if not each.steps:
             yield "OnlyReported", found
             continue
-        if not each.evicts or node.shared_incident(fault):
+        if not each.evicts or cluster.shared_incident(node, fault):
             pods = "no pod is evicted"
         else:
             pods = "pods are evicted" if fault.severity is Severity.CRITICAL else "pods may finish first"
         yield PREEXISTING if each.needs_acceptance else "WouldCordon", f"{found}: {', then '.join(each.steps)}; {pods}"
 
 
-def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
+def _of_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[str, str]]:
     if node.policy is None:
-        ignored = node.facts and node.facts.labels.get(keys.IGNORE) == "true"
+        ignored = node.node and node.node.labels.get(keys.IGNORE) == "true"
         yield "NoPolicy", f"labelled {keys.IGNORE}" if ignored else "not selected"
         return
-    if node.doubt and not (node.held or node.is_new):  # A driver that hangs, or is not up yet, is why it is out.
-        yield "HealthUnknown", node.doubt[1]
-    for gpu in node.seen.gpus:
+    doubt = queries.doubt(node)
+    # A driver that hangs, or is not up yet, is why such a node is out.
+    if doubt and not (is_held(node) or has_startup_taint(node)):
+        yield "HealthUnknown", doubt[1]
+    for gpu in reported(node).gpus:
         if gpu.resettable is False:
             yield "CannotReset", gpu.not_resettable_because or "no reason given"
         yield from (("GpuHeldOpen", holder) for holder in gpu.holders or [])
-    request = node.repair_for(RemediationSpec(node_name=node.name))
+    request = draft_repair(node, RemediationSpec(node_name=node.name))
     if monitors.resets_mig_gpu(request) and not monitors.mig_layout_returns(request):
         yield "CannotReset", monitors.MIG_LAYOUT_LOST
-    if agent := node.seen.agent:
+    if agent := reported(node).agent:
         yield from (
             ("ActionNotAllowed", a) for a in (OrderAction.RESET_GPU, OrderAction.REBOOT_NODE) if a not in agent.actions
         )
-    for check in node.seen.checks or []:
-        if check.state is CheckState.UNKNOWN and not node.doubt:
+    for check in reported(node).checks or []:
+        if check.state is CheckState.UNKNOWN and not doubt:
             yield CHECK_UNAVAILABLE, f"{check.name}: {check.message}"
     for resource, each in node.expectations.items():
         if each.short and each.pool.falls_short:
@@ -169,19 +175,22 @@ def _of_node(node: GpuNode) -> Iterator[tuple[str, str]]:
                 SHORTFALL,
                 f"policy {node.policy.name}: expect.{resource} is {each.expected}, and these have {each.counted}",
             )
-    if not node.active:
-        own = (f for f in node.faults if not (triage.is_whole_node(f) or f.preexisting or f.id in node.job_faults))
+    if not queries.active_record(node):
+        own = (
+            f
+            for f in queries.current_faults(node)
+            if not (triage.is_whole_node(f) or f.preexisting or f.id in node.job_faults)
+        )
         yield from (("FaultPresent", fault.label) for fault in own if fault.severity.rank)
-        yield from _of_whole_node(node)
+        yield from _of_whole_node(cluster, node)
 
 
-def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) -> Iterator[tuple[str, str]]:
+def _of_eviction(pod: PodFacts, budgets: Budgets) -> Iterator[tuple[str, str]]:
     if pod.may_return:
         yield "PodWouldReturn", f"{pod.namespace}/{pod.owner}"
     if pod.owner is None:
         yield "PodHasNoOwner", pod.path
-    # The API server evicts a pod that is not running yet without asking any budget.
-    covering = [] if pending else [budget for budget, selector in budgets if selector.matches(dict(pod.labels))]
+    covering = [budget for budget, selector in budgets if selector.matches(dict(pod.labels))]
     names = " and ".join(f"{pod.namespace}/{budget['metadata']['name']}" for budget in covering)
     if len(covering) > 1:
         yield "DrainBlocked", f"{names} cover the same pod, which the API server refuses to evict"
@@ -190,90 +199,44 @@ def _of_pod(pod: PodFacts, pending: bool, budgets: list[tuple[Json, Selector]]) 
         yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
 
 
-async def _list_if_allowed(session: Session, where: Collection) -> list[Json] | None:
-    """None if that is forbidden, as it is to the viewer role of an older chart."""
-    try:
-        return await session.api.list(where)
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return None
+def pod_findings(
+    cluster: ClusterState, body: Json, pod: PodFacts, budgets: Budgets, local_claims: Collection[str] | None
+) -> Iterator[tuple[str, str]]:
+    """The reason and message of each finding about one pod. `local_claims` is None if volumes cannot be listed."""
+    if scope.is_ours(pod, cluster.fleet.namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at:
+        return
+    # The API server evicts a pod that is not running yet without asking any budget.
+    yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets)
+    yield from local_data.at_risk(pod, body["spec"], local_claims or ())
+    if local_claims is None and local_data.has_claim(body):
+        yield "Attention", "Local volumes were not looked for, because you may not list PersistentVolumes."
 
 
-def _would_be_evicted(pod: PodFacts, snapshot: Snapshot) -> bool:
-    return not (scope.is_ours(pod, snapshot.namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at)
-
-
-def judge(
-    snapshot: Snapshot,
-    pods: list[tuple[str, bool, PodFacts]],
-    budgets: list[Json],
-    fragile: Sequence[fragile_jobs.Finding] = (),
-    at_risk: Sequence[tuple[str, str, str]] = (),
-) -> Preflight:
-    """Finds the blockers and warnings.
-
-    Each pod comes with its node, and whether it is pending. `fragile` has the findings about jobs.
-    `at_risk` has the findings about local data, as node, reason and message.
-    """
+def judge(cluster: ClusterState, of_workloads: Iterable[tuple[str, str, set[str]]]) -> Preflight:
+    """Finds the blockers and warnings. Each finding about a workload has a reason, a message and its nodes."""
     found: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for notice in notices(snapshot):
+    for notice in notices(cluster):
         if notice.reason not in (WaitReason.AGENT_SILENT, "MissingPermission", SHORTFALL):
             blocks = (notice.needs_person and not notice.nodes) or notice.reason == WaitReason.NO_POLICY
             found["NotReady" if blocks else "Attention", notice.message] = set()
-    if not snapshot.present:
+    if not cluster.present:
         found["NotReady", "No node has GPUs, or no agent runs on them."] = set()
-    for policy, status in snapshot.policies:
-        found |= {key: set() for key in _of_policy(policy, status, snapshot.present)}
-    for node in snapshot.present:
-        for key in _of_node(node):
+    for policy, status in cluster.policies:
+        found |= {key: set() for key in _of_policy(policy, status, cluster.present)}
+    for node in cluster.present:
+        for key in _of_node(cluster, node):
             found[key].add(node.name)
-    by_namespace = defaultdict(list)
-    for budget in budgets:
-        if (selector := budget["spec"].get("selector")) is not None:
-            by_namespace[budget["metadata"]["namespace"]].append((budget, Selector.model_validate(selector)))
-    for name, pending, pod in pods:
-        if _would_be_evicted(pod, snapshot):
-            for key in _of_pod(pod, pending, by_namespace[pod.namespace]):
-                found[key].add(name)
-    for name, reason, message in at_risk:
-        found[reason, message].add(name)
-    for reason, message, nodes in fragile:
+    for reason, message, nodes in of_workloads:
         found[reason, message] |= nodes
     findings = [
         PreflightFinding(level=CHECKS[reason][0], reason=reason, message=message, nodes=sorted(nodes))
         for (reason, message), nodes in found.items()
     ]
     findings.sort(key=lambda finding: (list(CHECKS).index(finding.reason), -len(finding.nodes), finding.message))
-    ready = not snapshot.errors and not any(finding.level is Level.BLOCKER for finding in findings)
+    ready = not cluster.errors and not any(finding.level is Level.BLOCKER for finding in findings)
     return Preflight(
-        time=snapshot.now, ready=ready, nodes=len(snapshot.present), findings=findings, errors=snapshot.errors
+        time=cluster.now, ready=ready, nodes=len(cluster.present), findings=findings, errors=cluster.errors
     )
-
-
-async def preflight(session: Session) -> Preflight:
-    snapshot = await gather(session)
-    covered = {node.name for node in snapshot.present if node.policy}
-    pods, budgets = [], []
-    fragile: list[fragile_jobs.Finding] = []
-    at_risk: list[tuple[str, str, str]] = []
-    try:
-        volumes = await _list_if_allowed(session, PERSISTENT_VOLUMES)
-        on_local_disks = local_data.local_claims(volumes or [])
-        async for page in session.api.pages(PODS, fieldSelector="spec.nodeName!="):
-            for body in (body for body in page["items"] if body["spec"]["nodeName"] in covered):
-                node, pod = body["spec"]["nodeName"], PodFacts.of(body)
-                pods.append((node, body["status"].get("phase") == "Pending", pod))
-                if _would_be_evicted(pod, snapshot):
-                    at_risk += [(node, *found) for found in local_data.at_risk(pod, body["spec"], on_local_disks)]
-                    if volumes is None and local_data.has_claim(body):
-                        at_risk.append((node, "Attention", _VOLUMES_NOT_CHECKED))
-        budgets = await session.api.list(DISRUPTION_BUDGETS)
-        jobs = await _list_if_allowed(session, JOBS)
-        fragile = await fragile_jobs.find(session.api, jobs, [(node, pod) for node, _, pod in pods])
-    except ApiError as error:
-        snapshot.errors.append(explain_error(error))
-    return judge(snapshot, pods, budgets, fragile, at_risk)
 
 
 def render(found: Preflight, screen: Screen, *, everything: bool) -> None:
@@ -286,9 +249,8 @@ def render(found: Preflight, screen: Screen, *, everything: bool) -> None:
         if findings:
             screen.heading(f"{level}: {reason}", BAD if level is Level.BLOCKER else WARN)
             screen.say(meaning, indent=2)
-        for finding in findings[: None if everything else MOST]:
+        for finding in (shown := findings[: None if everything else MOST]):
             nodes = some(finding.nodes, len(finding.nodes) if everything else 3)
             screen.say(f"- {finding.message}", (f" [{nodes}]" if nodes else "", FAINT), indent=2)
-        if len(findings) > MOST and not everything:
-            screen.say((f"{len(findings) - MOST:,} more; --all shows them.", FAINT), indent=2)
-    show_errors(found.errors, screen)
+        screen.more(findings, shown)
+    screen.errors(found.errors)

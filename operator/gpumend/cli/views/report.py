@@ -1,4 +1,4 @@
-"""`report` for the fleet: what repairs cost, what keeps failing, and whom Enforce would have hit. No I/O."""
+"""`report` for the fleet: what repairs cost, what keeps failing, and whom Enforce would have hit."""
 
 import math
 from collections import Counter, defaultdict
@@ -10,14 +10,12 @@ from gpumend.api.policy import Timers
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, format_duration
-from gpumend.cli.reads.cluster import Snapshot
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hang_cost, lemon_list, planned_cost
 from gpumend.cli.views.hang_cost import HangCost
 from gpumend.cli.views.lemon_list import Lemon
-from gpumend.cli.views.node_summary import PLUGIN
 from gpumend.cli.views.planned_cost import PlannedCost
-from gpumend.cli.views.screen import FAINT, WARN, Screen, clock
-from gpumend.cli.views.status import show_errors
+from gpumend.cli.views.screen import FAINT, PLUGIN, Screen, clock
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
 from gpumend.plan.remediations import is_drill, planned_work
@@ -61,7 +59,7 @@ class Observed(Model):
     workloads: list[WorkloadCount]
 
 
-class Report(Model):
+class FleetReport(Model):
     since: Time
     time: Time
     outcomes: dict[str, int]
@@ -190,34 +188,34 @@ def past_the_records(policies: Iterable[Policy | None], since: datetime, now: da
     ]
 
 
-def _warnings(snapshot: Snapshot, since: datetime) -> list[str]:
-    policies = [policy for policy, _ in snapshot.policies]
-    warnings = past_the_records(policies, since, snapshot.now)
+def _warnings(cluster: ClusterState, since: datetime) -> list[str]:
+    policies = [policy for policy, _ in cluster.policies]
+    warnings = past_the_records(policies, since, cluster.now)
     if _retention(policy for policy in policies if not policy.spec.limits.hardware_episodes) < lemons.PERIOD:
         warnings.append(f"Lemons may be missed: a policy's timers.retention is shorter than {lemons.PERIOD.days}d.")
     return warnings
 
 
-def report(snapshot: Snapshot, since: datetime) -> Report:
-    everything = [r for node in snapshot.nodes.values() for r in node.records if within(r.status, since)]
+def report(cluster: ClusterState, since: datetime) -> FleetReport:
+    everything = [r for node in cluster.nodes.values() for r in node.records if within(r.status, since)]
     real = [record for record in everything if not is_drill(record.status)]
     records = [_from_its_failure(record) for record in real if not planned_work(record)]
-    planned = ((r, _gpu_hours(_until_its_failure(r), since, snapshot.now)) for r in real if r.spec.planned)
+    planned = ((r, _gpu_hours(_until_its_failure(r), since, cluster.now)) for r in real if r.spec.planned)
     observed = [record for record in records if record.status.phase is Phase.OBSERVED]
     acted = [record.status for record in records if record.status.phase is not Phase.OBSERVED]
     distinct = _once_for_each_fault(records)
     worst = filter(None, (worst_fault(record.status.faults) for record in distinct))
-    return Report(
+    return FleetReport(
         since=since,
-        time=snapshot.now,
+        time=cluster.now,
         outcomes=dict(Counter(record.status.phase.value for record in records).most_common()),
         faults=dict(Counter(fault.label for fault in worst).most_common()),
         repair_times=_repair_times(acted),
-        gpu_hours_lost=round(sum(_gpu_hours(status, since, snapshot.now) for status in acted), 3),
+        gpu_hours_lost=round(sum(_gpu_hours(status, since, cluster.now) for status in acted), 3),
         repeat_offenders=_offenders(distinct),
-        lemons=lemon_list.find(snapshot),
+        lemons=lemon_list.find(cluster),
         evicted_workloads=_workloads(acted),
-        hung_jobs=hang_cost.hang_costs(snapshot.incidents, since, snapshot.now),
+        hung_jobs=hang_cost.hang_costs(cluster.incidents, since, cluster.now),
         planned_work=planned_cost.planned_costs(planned),
         observed=Observed(
             episodes=len(observed),
@@ -228,8 +226,8 @@ def report(snapshot: Snapshot, since: datetime) -> Report:
             workloads=_workloads(record.status for record in observed),
         ),
         drills=len(everything) - len(real),
-        warnings=_warnings(snapshot, since),
-        errors=snapshot.errors,
+        warnings=_warnings(cluster, since),
+        errors=cluster.errors,
     )
 
 
@@ -237,7 +235,7 @@ def _tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def render(found: Report, screen: Screen, *, everything: bool) -> None:
+def render(found: FleetReport, screen: Screen, *, everything: bool) -> None:
     most = None if everything else MOST
 
     def workloads(hit: list[WorkloadCount]) -> None:
@@ -246,8 +244,7 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
 
     drills = f", not counting {counted(found.drills, 'drill')}" if found.drills else ""
     screen.say((f"{counted(sum(found.outcomes.values()), 'episode')} since {clock(found.since)} UTC{drills}.", "bold"))
-    for warning in found.warnings:
-        screen.say((f"! {warning}", WARN))
+    screen.warnings(found.warnings)
     if found.outcomes:
         screen.say(f"{_tally(found.outcomes)}.")
         screen.say(f"{found.gpu_hours_lost:,.1f} GPU-hours lost, counting every GPU of a cordoned node.")
@@ -295,4 +292,4 @@ def render(found: Report, screen: Screen, *, everything: bool) -> None:
     lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads, found.hung_jobs)
     if most and max(map(len, (*lists, found.lemons))) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
-    show_errors(found.errors, screen)
+    screen.errors(found.errors)

@@ -1,7 +1,7 @@
 """Text output. Every string goes through `plain`, and none is read as markup."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from datetime import datetime
 
 from rich.console import Console, RenderableType
@@ -15,8 +15,10 @@ from gpumend.observe.text import plain
 Part = str | tuple[str, str]
 """Text, or text and its style."""
 BAD, WARN, GOOD, FAINT = "bold red", "yellow", "green", "dim"
+PLUGIN = "kubectl gpumend"
+MOST_ERRORS = 8
 _UNLIMITED = 10_000
-_ROOM_FOR_PROSE = 34
+_LEAST_WRAP_WIDTH = 34
 
 
 def _text(*parts: Part) -> Text:
@@ -65,6 +67,22 @@ class Screen:
         self.gap()
         self.say((title, style))
 
+    def warnings(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.say((f"! {warning}", WARN))
+
+    def errors(self, errors: Sequence[str]) -> None:
+        """Names what could not be read."""
+        if errors:
+            self.heading("This is incomplete", BAD)
+        for error in errors[:MOST_ERRORS]:
+            self.say(error, indent=2)
+
+    def more(self, entries: Sized, shown: Sized) -> None:
+        """Counts the entries that a shortened list leaves out."""
+        if hidden := len(entries) - len(shown):
+            self.say((f"{hidden:,} more; --all shows them.", FAINT), indent=2)
+
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Part]], indent: int = 2) -> None:
         """Only the last column wraps. Where it would be a sliver, it goes under its row."""
         cells = [[_text(part) for part in row] for row in rows]
@@ -74,7 +92,7 @@ class Screen:
             cells.insert(0, [_text((title, FAINT)) for title in header])
         widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
         before_last = indent + sum(width + 2 for width in widths[:-1])
-        if self.console.width - before_last >= min(widths[-1], _ROOM_FOR_PROSE):
+        if self.console.width - before_last >= min(widths[-1], _LEAST_WRAP_WIDTH):
             grid = Table.grid(padding=(0, 2))
             for index in range(len(widths)):
                 grid.add_column(no_wrap=index < len(widths) - 1, overflow="fold")
@@ -95,9 +113,9 @@ class Screen:
         self.lines = []
 
     def redraw(self, footer: str) -> None:
-        room = self.console.height - 2
-        cut = f" {len(self.lines) - room} more lines do not fit." if len(self.lines) > room else ""
-        self.lines = [*self.lines[:room], _text((footer + cut, FAINT))]
+        height = self.console.height - 2
+        cut = f" {len(self.lines) - height} more lines do not fit." if len(self.lines) > height else ""
+        self.lines = [*self.lines[:height], _text((footer + cut, FAINT))]
         with self.console:  # One write, so it does not flicker.
             self.console.clear()
             self.show()

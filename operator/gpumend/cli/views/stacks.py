@@ -1,4 +1,4 @@
-"""A job's ranks grouped by stack, for `explain job/NAME` and `inspect`. No I/O."""
+"""A job's ranks grouped by stack, for `explain job/NAME` and `inspect`."""
 
 from collections.abc import Sequence
 

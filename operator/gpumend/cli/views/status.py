@@ -1,7 +1,5 @@
 """`status`: do I have to act, which nodes are out, and what does each wait for?"""
 
-import asyncio
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -9,22 +7,22 @@ from datetime import datetime, timedelta
 from gpumend.api.base import Model, Time
 from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.vocabulary import Mode, Phase
-from gpumend.cli.options import Output
-from gpumend.cli.reads.cluster import Snapshot, gather
-from gpumend.cli.session import Session, explain_error
+from gpumend.cli.nodes import exists, is_held, pause_of, planned_work_of, reported
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import maintenance_progress
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
-from gpumend.cli.views.node_summary import PLUGIN, FleetNotice, NodeSummary, State, notices, summarize_node
-from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Part, Screen, age
-from gpumend.kube.client import ApiError
+from gpumend.cli.views.node_summary import NodeSummary, State, summarize_node
+from gpumend.cli.views.notices import FleetNotice, notices, show_notices
+from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Part, Screen, age
 from gpumend.observe.text import counted, some
+from gpumend.plan import queries
+from gpumend.plan.maintenance.questions import has_startup_taint
 
 MOST_ROWS = 8
 ALIKE = 4
 """This many nodes with the same reason and message share a row."""
 SHORT_NAME = 20
-WATCH_SECONDS = 2.0
 _SECTIONS = {
     State.NEEDS_PERSON: ("Needs a person", BAD),
     State.REPAIRING: ("Being repaired", "bold"),
@@ -90,36 +88,38 @@ def _with_cordons(notice: FleetNotice, nodes: list[NodeSummary]) -> FleetNotice:
     return notice.replace(message=f"{notice.message} {cordons}")
 
 
-def _recent_work(snapshot: Snapshot) -> list[MaintenanceProgress]:
+def _recent_work(cluster: ClusterState) -> list[MaintenanceProgress]:
     """Most pressing first."""
-    found, now = map(progress_of, snapshot.maintenances or ()), snapshot.now
+    found, now = map(progress_of, cluster.maintenances or ()), cluster.now
     recent = (each for each in found if now - (each.finished_at or now) < timedelta(days=1))
     return sorted(recent, key=lambda each: (not each.needs_person, each.phase is MaintenancePhase.SUCCEEDED, each.name))
 
 
-def summarize(snapshot: Snapshot) -> FleetStatus:
-    now, present, order = snapshot.now, snapshot.present, list(State)
+def summarize(cluster: ClusterState) -> FleetStatus:
+    now, present, order = cluster.now, cluster.present, list(State)
     summaries = [
-        summarize_node(node, now) for node in snapshot.nodes.values() if node.facts or node.health or node.active
+        summarize_node(cluster, node) for node in cluster.nodes.values() if exists(node) or queries.active_record(node)
     ]
     states = Counter(each.state for each in summaries)
-    ended = (record.status for node in snapshot.nodes.values() for record in node.records if not record.spec.planned)
-    fleet_notices = [_with_cordons(notice, summaries) for notice in notices(snapshot)]
-    jobs = [summarize_job(incident) for incident in snapshot.incidents if not incident.status.phase.closed]
-    maintenances = _recent_work(snapshot)
+    ended = (record.status for node in cluster.nodes.values() for record in node.records if not record.spec.planned)
+    fleet_notices = [_with_cordons(notice, summaries) for notice in notices(cluster)]
+    jobs = [summarize_job(incident) for incident in cluster.incidents if not incident.status.phase.closed]
+    maintenances = _recent_work(cluster)
+    held = [planned_work_of(node) for node in present if is_held(node)]
+    paused = {node.name: pause for node in present if (pause := pause_of(node))}
     someone_is_needed = states[State.NEEDS_PERSON] > 0 or any(job.state is State.NEEDS_PERSON for job in jobs)
     return FleetStatus(
         time=now,
         needs_person=someone_is_needed
         or any(n.needs_person for n in fleet_notices)
         or any(m.needs_person for m in maintenances),
-        leader=snapshot.leader or None,
+        leader=cluster.leader or None,
         totals=Totals(
             nodes=len(present),
-            gpus=sum(len(node.seen.gpus) for node in present),
-            out_of_service=sum(node.held and not node.planned for node in present),
-            in_maintenance=sum(node.held and node.planned is not None for node in present),
-            new=sum(node.is_new for node in present),
+            gpus=sum(len(reported(node).gpus) for node in present),
+            out_of_service=held.count(None),
+            in_maintenance=len(held) - held.count(None),
+            new=sum(has_startup_taint(node) for node in present),
             needs_person=states[State.NEEDS_PERSON],
             healthy=states[State.HEALTHY],
             repaired_last_day=sum(
@@ -133,13 +133,13 @@ def summarize(snapshot: Snapshot) -> FleetStatus:
         ),
         jobs=sorted(jobs, key=lambda job: (order.index(job.state), -job.members.gpus, job.job)),
         maintenances=maintenances,
-        paused_nodes=[node.name for node in present if node.pause],
-        paused_until={node.name: node.pause.until for node in present if node.pause and node.pause.until},
+        paused_nodes=list(paused),
+        paused_until={name: pause.until for name, pause in paused.items() if pause.until},
         policies=[
             PolicyUse.model_validate({**status.wire(), "name": policy.name, "mode": policy.spec.mode})
-            for policy, status in snapshot.policies
+            for policy, status in cluster.policies
         ],
-        errors=snapshot.errors,
+        errors=cluster.errors,
     )
 
 
@@ -208,24 +208,8 @@ def _show_jobs(status: FleetStatus, screen: Screen, *, everything: bool) -> None
     shown = status.jobs[: None if everything else MOST_ROWS]
     screen.heading(f"Jobs ({len(status.jobs):,})")
     screen.table(("JOB", "NODES", "FOR", "WHY"), (_job_row(job, status.time) for job in shown))
-    if len(shown) < len(status.jobs):
-        screen.say((f"{len(status.jobs) - len(shown):,} more; --all shows them.", FAINT), indent=2)
+    screen.more(status.jobs, shown)
     _what_to_do([job for job in status.jobs if job.state is State.NEEDS_PERSON], screen)
-
-
-def show_notices(told: list[FleetNotice], screen: Screen, now: datetime | None = None) -> None:
-    for notice in told:
-        left = f". That ends in {age(notice.until, now)}." if notice.until and now else ""
-        screen.say((f"! {notice.message}{left}", BAD if notice.needs_person else WARN))
-        if notice.command:
-            screen.command(notice.command, 4)
-
-
-def show_errors(errors: list[str], screen: Screen) -> None:
-    if errors:
-        screen.heading("This is incomplete", BAD)
-        for error in errors[:MOST_ROWS]:
-            screen.say(error, indent=2)
 
 
 def _headline(status: FleetStatus) -> Part:
@@ -286,28 +270,4 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         screen.gap()
         every = ". Every node: --all" if shortened else ""
         screen.say((f"More about one: {PLUGIN} explain {' or '.join(subjects)}{every}", FAINT))
-    show_errors(status.errors, screen)
-
-
-async def watch(session: Session, *, everything: bool) -> None:
-    """Redraws the status in a terminal. Elsewhere it prints it again whenever something has changed."""
-    last: FleetStatus | None = None
-    while True:
-        began, screen = time.monotonic(), Screen()
-        live = screen.console.is_terminal and session.flags.output is Output.TEXT
-        try:
-            status = summarize(await gather(session))
-        except ApiError as error:
-            if last is None:
-                raise
-            session.tell(f"error: {explain_error(error)} Trying again.")
-        else:
-            if live:
-                render(status, screen, everything=everything)
-                screen.redraw(f"{status.time:%H:%M:%S} UTC. Ctrl-C ends it.")
-            elif last is None or status != last.replace(time=status.time):
-                if session.flags.output is not Output.JSON:
-                    print(f"--- # {status.time:%H:%M:%S} UTC", flush=True)
-                session.show(status, lambda s, on: render(s, on, everything=everything))
-            last = status
-        await asyncio.sleep(max(WATCH_SECONDS, 5 * (time.monotonic() - began)))  # A large fleet is read less often.
+    screen.errors(status.errors)

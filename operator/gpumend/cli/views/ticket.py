@@ -8,13 +8,18 @@ from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase, Source
-from gpumend.cli.reads.cluster import GpuNode, Snapshot
+from gpumend.cli.nodes import (
+    newest_records,
+    reported,
+)
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
-from gpumend.cli.views.explain import Moment, timeline
 from gpumend.cli.views.report import past_the_records, within
 from gpumend.cli.views.screen import WARN, Screen, clock
-from gpumend.cli.views.status import show_errors
+from gpumend.cli.views.timeline import Moment, timeline
+from gpumend.plan import queries
 from gpumend.plan.remediations import is_drill, planned_work
+from gpumend.plan.snapshot import NodeSnapshot
 
 
 class Episode(Model):
@@ -43,10 +48,10 @@ class Ticket(Model):
     errors: list[str]
 
 
-def _redactor(node: GpuNode) -> Callable[[str], str]:
+def _redactor(node: NodeSnapshot) -> Callable[[str], str]:
     """A function that takes pods' names out of a text. It knows them by the namespaces that were seen on this node."""
     statuses = [record.status for record in node.records]
-    gpus = [*node.seen.gpus, *(gpu for status in statuses if status.baseline for gpu in status.baseline.gpus)]
+    gpus = [*reported(node).gpus, *(gpu for status in statuses if status.baseline for gpu in status.baseline.gpus)]
     namespaces = {path.partition("/")[0] for gpu in gpus for path in gpu.pods or []}
     namespaces |= {pod.namespace for status in statuses for pod in status.evicted_pods}
     pattern = re.compile(rf"(?<![\w.-])(?:{'|'.join(map(re.escape, namespaces))})/[\w./-]*\w")
@@ -75,30 +80,32 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
     )
 
 
-def ticket(snapshot: Snapshot, node: GpuNode, body: Json, since: datetime) -> Ticket:
+def ticket(cluster: ClusterState, node: NodeSnapshot, body: Json, since: datetime) -> Ticket:
     """Gathers one node's ticket. `body` is the Node, or empty if it is gone."""
-    info, driver = (body.get("status") or {}).get("nodeInfo") or {}, node.seen.driver
+    info, health = (body.get("status") or {}).get("nodeInfo") or {}, reported(node)
     system = {
-        "driverVersion": driver.version if driver else None,
-        "instanceType": node.facts.labels.get("node.kubernetes.io/instance-type") if node.facts else None,
+        "driverVersion": health.driver.version if health.driver else None,
+        "instanceType": node.node.labels.get("node.kubernetes.io/instance-type") if node.node else None,
         "providerID": (body.get("spec") or {}).get("providerID"),
         **{key: info.get(key) for key in ("systemUUID", "osImage", "kernelVersion", "architecture")},
     }
     redact = _redactor(node)
-    real = (record for record in reversed(node.records) if not (is_drill(record.status) or planned_work(record)))
+    real = (record for record in newest_records(node) if not (is_drill(record.status) or planned_work(record)))
     records = [record for record in real if within(record.status, since)]
     return Ticket(
-        time=snapshot.now,
+        time=cluster.now,
         node=node.name,
-        simulated=bool(node.seen.agent and node.seen.agent.simulated),
+        simulated=bool(health.agent and health.agent.simulated),
         system={key: value for key, value in system.items() if value},
-        gpus=[_card(gpu, redact) for gpu in node.seen.gpus],
-        rdma_ports=node.seen.rdma_ports or [],
-        checks=node.seen.checks or [],
-        current_faults=[f.replace(message=redact(f.message)) for f in node.faults if f.source != Source.DRILL],
+        gpus=[_card(gpu, redact) for gpu in health.gpus],
+        rdma_ports=health.rdma_ports or [],
+        checks=health.checks or [],
+        current_faults=[
+            f.replace(message=redact(f.message)) for f in queries.current_faults(node) if f.source != Source.DRILL
+        ],
         episodes=[_episode(record, redact) for record in records],
-        warnings=past_the_records([node.policy], since, snapshot.now),
-        errors=snapshot.errors,
+        warnings=past_the_records([node.policy], since, cluster.now),
+        errors=cluster.errors,
     )
 
 
@@ -117,8 +124,7 @@ def render(found: Ticket, screen: Screen) -> None:
     screen.say((f"GPU report for node {found.node}, {clock(found.time)}. Times are UTC.", "bold"))
     if found.simulated:
         screen.say(("! These GPUs are simulated.", WARN))
-    for warning in found.warnings:
-        screen.say((f"! {warning}", WARN))
+    screen.warnings(found.warnings)
     screen.table((), found.system.items())
     screen.heading(f"GPUs now ({len(found.gpus)})")
     _cards(found.gpus, screen, state=True)
@@ -144,4 +150,4 @@ def render(found: Ticket, screen: Screen) -> None:
                 screen.say(heading, indent=2)
             for line in lines:
                 screen.verbatim(line, indent=4)
-    show_errors(found.errors, screen)
+    screen.errors(found.errors)

@@ -124,6 +124,16 @@ def covers(maintenance: GpuMaintenance, node: NodeFacts) -> bool:
     return selection is None or is_selected(node.name, selection)
 
 
+def _had_turn(status: MaintenanceStatus) -> set[str]:
+    return {*status.done, *(entry.node for entry in (*status.failed, *status.skipped, *status.active))}
+
+
+def awaits_turn(maintenance: GpuMaintenance, node: NodeFacts) -> bool:
+    """Whether the work has yet to take this node."""
+    status = maintenance.status
+    return not status.phase.finished and covers(maintenance, node) and node.name not in _had_turn(status)
+
+
 def at_once(share: int | str, pool_size: int) -> int:
     """How many nodes of a pool may be held together."""
     return share if isinstance(share, int) else math.ceil(int(share.removesuffix("%")) * pool_size / 100)
@@ -267,7 +277,7 @@ def roll(
     spec, stored = maintenance.spec, maintenance.status
     latest, by_name = _latest(turns), {candidate.name: candidate for candidate in candidates}
     status = _with_outcomes(stored, latest)
-    had_turn = {*status.done, *(entry.node for entry in (*status.failed, *status.skipped, *status.active))}
+    had_turn = _had_turn(status)
     unknown = dict.fromkeys(set(spec.nodes or ()) - by_name.keys() - had_turn, "there is no such node")
     status = status.replace(skipped=[*status.skipped, *_entries(unknown)])
     waiting = [candidate for candidate in candidates if candidate.name not in had_turn]

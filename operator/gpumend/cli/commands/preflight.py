@@ -1,0 +1,59 @@
+"""`preflight`: reads the workloads that a repair would meet. It changes nothing."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import replace
+
+from gpumend.api.pods import PodFacts
+from gpumend.cli.problems import explain_error
+from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.reads.disruption_budgets import with_selectors
+from gpumend.cli.reads.optional import if_allowed
+from gpumend.cli.session import Session
+from gpumend.cli.views import fragile_jobs, local_data
+from gpumend.cli.views.preflight import Preflight, judge, pod_findings
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.owners import Owners
+from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PERSISTENT_VOLUMES, PODS
+from gpumend.plan.job.retries import Controllers
+
+_NAMESPACES_AT_ONCE = 8
+
+
+async def _fragile_jobs(api: Api, pods: list[tuple[str, PodFacts]]) -> list[fragile_jobs.JobFinding]:
+    listed = await if_allowed(api.list(JOBS))
+    jobs = {job["metadata"]["uid"]: job for job in listed or []}
+    members, owners, slots = fragile_jobs.gpu_job_pods(jobs, pods), Owners(api), asyncio.Semaphore(_NAMESPACES_AT_ONCE)
+
+    async def controllers_in(namespace: str) -> tuple[str, Controllers]:
+        async with slots:
+            return namespace, await owners.controllers(namespace, (owner for _, owner in members[namespace]), jobs)
+
+    found = list(fragile_jobs.find(jobs, members, dict(await asyncio.gather(*map(controllers_in, members)))))
+    if listed is None:
+        found.append(("Attention", "Jobs were not checked, because you may not list them.", set()))
+    return found
+
+
+async def preflight(session: Session) -> Preflight:
+    api, cluster = session.api, await read_cluster(session)
+    pods, budgets, errors = [], defaultdict(list), set(cluster.errors)
+    found: list[tuple[str, str, set[str]]] = []
+    try:
+        for budget, selector in with_selectors(await api.list(DISRUPTION_BUDGETS)):
+            budgets[budget["metadata"]["namespace"]].append((budget, selector))
+    except ApiError as error:
+        errors.add(explain_error(error))
+    try:
+        volumes = await if_allowed(api.list(PERSISTENT_VOLUMES))
+        local_claims = None if volumes is None else local_data.local_claims(volumes)
+        async for page in api.pages(PODS, fieldSelector="spec.nodeName!="):
+            for body in (body for body in page["items"] if body["spec"]["nodeName"] in cluster.fleet.policy_of):
+                node, pod = body["spec"]["nodeName"], PodFacts.of(body)
+                pods.append((node, pod))
+                of_pod = pod_findings(cluster, body, pod, budgets[pod.namespace], local_claims)
+                found += [(reason, message, {node}) for reason, message in of_pod]
+        found += await _fragile_jobs(api, pods)
+    except ApiError as error:
+        errors.add(explain_error(error))
+    return judge(replace(cluster, errors=sorted(errors)), found)

@@ -1,0 +1,36 @@
+"""Reads the pods that a step would meet."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from gpumend.api.pods import PodFacts
+from gpumend.cli.reads.optional import if_allowed
+from gpumend.kube.client import Api
+from gpumend.kube.dra import with_claimed_gpus
+from gpumend.kube.owners import Owners
+from gpumend.kube.resources import PODS
+from gpumend.plan.snapshot import OnDemandState
+
+MOST_NODES_READ_ALONE = 20
+"""For more, one listing of all pods is quicker."""
+
+
+async def _list(api: Api, nodes: Sequence[str]) -> dict[str, OnDemandState]:
+    wanted, pods, owners = set(nodes), defaultdict(list), Owners(api)
+    alone = [f"spec.nodeName={node}" for node in nodes]
+    for fields in alone if len(nodes) <= MOST_NODES_READ_ALONE else ["spec.nodeName!="]:
+        async for page in api.pages(PODS, fieldSelector=fields):
+            for body in (body for body in page["items"] if body["spec"]["nodeName"] in wanted):
+                pod = await owners.with_gangs(await with_claimed_gpus(api, PodFacts.of(body)))
+                pods[body["spec"]["nodeName"]].append(pod)
+    return {node: OnDemandState(pods[node]) for node in nodes}
+
+
+async def read_pods_by_node(api: Api, nodes: Sequence[str]) -> dict[str, OnDemandState]:
+    """Each node's pods. It is empty if the user may not list pods."""
+    return await if_allowed(_list(api, nodes)) or {}
+
+
+async def read_pods(api: Api, node: str) -> OnDemandState | None:
+    """The node's pods, or None if the user may not list them."""
+    return (await read_pods_by_node(api, [node])).get(node)

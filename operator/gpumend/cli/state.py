@@ -1,0 +1,223 @@
+"""What a command knows of the cluster: the operator's own `Fleet`, filled once from listings. No I/O."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from pydantic import ValidationError
+
+from gpumend.api import keys
+from gpumend.api.base import Json
+from gpumend.api.health import Fault
+from gpumend.api.incident import GpuJobIncident
+from gpumend.api.maintenance import GpuMaintenance
+from gpumend.api.nodes import is_gpu_resource
+from gpumend.api.policy import PolicyStatus, Selector
+from gpumend.api.whole_node import SharedIncident
+from gpumend.cli.nodes import exists
+from gpumend.cli.problems import Problem, no_such_node
+from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.cache.packed import Packed, health_of, record_of
+from gpumend.kube import tolerant
+from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
+from gpumend.plan import queries, shared
+from gpumend.plan.budget import allowance
+from gpumend.plan.expect import PoolCount
+from gpumend.plan.job.members import stuck_gpus
+from gpumend.plan.job.snapshot import Member, summarize_node
+from gpumend.plan.snapshot import NodeSnapshot, Policy
+
+_KINDS = {NODES.plural: "Node", HEALTHS.plural: "GpuHealth", REMEDIATIONS.plural: "GpuRemediation"}
+# A command names what it cannot read at the end of its output, and not in a log.
+logging.getLogger(Fleet.__module__).addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class JobOnNode:
+    """An open incident, and its job's pods on one node."""
+
+    incident: GpuJobIncident
+    members: list[Member]
+
+
+@dataclass(frozen=True)
+class Listings:
+    """The objects that a command has read, for the whole fleet or for one node."""
+
+    now: datetime
+    namespace: str = keys.DEFAULT_NAMESPACE
+    one_node: bool = False
+    policies: Sequence[Json] = ()
+    nodes: Sequence[Json] = ()
+    healths: Sequence[Json] = ()
+    records: Sequence[Json] = ()
+    pause: Json | None = None
+    leases: Sequence[Json] | None = None
+    """None if the user may not read them."""
+    maintenances: Sequence[GpuMaintenance] | None = ()
+    """None if the user may not list them."""
+    incidents: Sequence[GpuJobIncident] = ()
+    jobs: Mapping[str, Sequence[JobOnNode]] = field(default_factory=dict)
+    leader: str | None = ""
+    errors: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    now: datetime
+    fleet: Fleet
+    nodes: dict[str, NodeSnapshot]
+    """GPU nodes, and nodes that are gone but have a record."""
+    policies: list[tuple[Policy, PolicyStatus]]
+    leader: str | None
+    """None if no operator runs. Empty if the Lease could not be read."""
+    errors: list[str]
+    """What could not be read."""
+    incidents: Sequence[GpuJobIncident]
+    """Of every namespace, also those that have ended."""
+    jobs: Mapping[str, Sequence[JobOnNode]]
+    """By node, the jobs with an open incident."""
+    maintenances: Sequence[GpuMaintenance] | None
+    """None if the user may not list them."""
+    blocking_budgets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """By node, the disruption budgets that refuse its drain, as namespace/name."""
+
+    @cached_property
+    def present(self) -> list[NodeSnapshot]:
+        return list(filter(exists, self.nodes.values()))
+
+    @cached_property
+    def shared_incidents(self) -> dict[str, SharedIncident]:
+        """Those that the operator has announced, by id. Every policy with a member lists one."""
+        return {each.id: each for _, status in self.policies for each in status.shared_incidents or []}
+
+    def shared_incident(self, node: NodeSnapshot, fault: Fault) -> SharedIncident | None:
+        """The shared incident that one of a node's faults is part of."""
+        joined = node.shared_incidents & shared.sightings([(fault, fault.first_seen)]).keys()
+        return next(filter(None, map(self.shared_incidents.get, joined)), None)
+
+    def find(self, name: str) -> NodeSnapshot:
+        """The node with this name, or with a repair of this name."""
+        name = name.rpartition("/")[2]
+        with_record = (node for node in self.nodes.values() if any(record.name == name for record in node.records))
+        if node := self.nodes.get(name) or next(with_record, None):
+            return node
+        raise Problem(self.errors[0]) if self.errors else no_such_node(name, self.nodes)
+
+    def select(self, selector: Selector) -> list[NodeSnapshot]:
+        """The GPU nodes with these labels. There is at least one."""
+        if found := [node for node in self.nodes.values() if node.node and selector.matches(node.node.labels)]:
+            return found
+        raise Problem(self.errors[0] if self.errors else "the selector matches no GPU node.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Uncompressed(Packed):
+    """An object as it was listed. A command parses each once and ends, so compressing would only take time."""
+
+    listed: Json
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def body(self) -> Json:
+        return self.listed
+
+
+class _ListedFleet(Fleet):
+    @staticmethod
+    def pack(body: Json, notable: bool) -> Packed:
+        return _Uncompressed(0, b"", notable, body)
+
+
+def _assume_leases(fleet: Fleet, healths: Sequence[Json], now: datetime) -> None:
+    """Counts an agent whose Lease is out of reach as live, unless the operator says on its Node that it is silent."""
+    for name in (body["metadata"]["name"] for body in healths if (body.get("status") or {}).get("agent")):
+        node = fleet.nodes.get(name)
+        _, reason, _ = node.condition if node and node.condition else ("", "", "")
+        if name not in fleet.leases and reason != queries.AGENT_SILENT:
+            fleet.put_lease(name, now + timedelta(seconds=1), now)
+
+
+def _fill(read: Listings) -> Fleet:
+    fleet = _ListedFleet(read.namespace, lambda _node, _priority: None, lambda: read.now)
+    for lease in read.leases or ():
+        fleet.put_lease_body(lease, read.now)
+    fleet.put(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP, read.pause)
+    # With the Nodes last, each is matched with the policies only once.
+    listed = ((POLICIES, read.policies), (HEALTHS, read.healths), (REMEDIATIONS, read.records), (NODES, read.nodes))
+    for where, bodies in listed:
+        for body in bodies:
+            fleet.put(where, body["metadata"]["name"], body)
+    fleet.planned.maintenances.update({each.name: each for each in read.maintenances or ()})
+    # Without a leader, the Leases may have been looked for in the wrong namespace.
+    if read.leases is None or not read.leader:
+        _assume_leases(fleet, read.healths, read.now)
+    fleet.recount(read.now)
+    return fleet
+
+
+def _snapshot(fleet: Fleet, name: str, unreadable: set[tuple[str, str]]) -> NodeSnapshot:
+    """The node's snapshot. An object that cannot be parsed is left out of it, and added to `unreadable`."""
+    try:
+        return fleet.snapshot(name, fleet.now())
+    except ValidationError:
+        health = {name: fleet.healths[name]} if name in fleet.healths else {}
+    for where, parse, objects in ((HEALTHS, health_of, health), (REMEDIATIONS, record_of, fleet.records.get(name, {}))):
+        for key, packed in list(objects.items()):
+            try:
+                parse(packed)
+            except ValidationError:
+                unreadable.add((where.plural, key))
+                fleet.put(where, key, None)
+    return fleet.snapshot(name, fleet.now())
+
+
+def _with_its_pool(node: NodeSnapshot, statuses: Mapping[str, PolicyStatus]) -> NodeSnapshot:
+    """Gives a node that was read alone what the operator has counted of the others."""
+    incidents = (each for status in statuses.values() for each in status.shared_incidents or [])
+    node = replace(node, shared_incidents=frozenset(each.id for each in incidents if each.may_include(node.name)))
+    status = statuses[node.policy.name] if node.policy else PolicyStatus()
+    pools = {
+        each.resource: PoolCount(max(0, status.nodes - each.nodes), each.nodes) for each in status.shortfalls or []
+    }
+    return replace(
+        node,
+        expectations={key: replace(each, pool=pools.get(key, each.pool)) for key, each in node.expectations.items()},
+        budget=replace(node.budget, allowed=allowance(node.policy_spec.budget, max(status.nodes, 1)), last_node=None),
+    )
+
+
+def _job_faults(node: NodeSnapshot, jobs: Sequence[JobOnNode]) -> frozenset[str]:
+    """The ids of the node's stuck faults that lie under the pods of these jobs."""
+    summary, members = summarize_node(node), [member for job in jobs for member in job.members if member.present]
+    return frozenset(gpu.id for gpus in stuck_gpus(members, summary, list(summary.stuck)).values() for gpu in gpus)
+
+
+def cluster_state(read: Listings) -> ClusterState:
+    """Each node as the planner sees it. What cannot be parsed is left out, and named in `errors`."""
+    fleet = _fill(read)
+    unreadable = set(fleet.unreadable)
+    statuses = {body["metadata"]["name"]: tolerant.read_policy_status(body) for body in read.policies}
+    refused = {each.node: each.message for status in statuses.values() for each in status.blocked or []}
+    with_gpus = {name for name, node in fleet.nodes.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
+    nodes = {}
+    for name in sorted(with_gpus | fleet.policy_of.keys() | fleet.healths.keys() | fleet.records.keys()):
+        node = _snapshot(fleet, name, unreadable)
+        if read.one_node:
+            node = _with_its_pool(node, statuses)
+        if name in read.jobs:
+            node = replace(node, job_faults=_job_faults(node, read.jobs[name]))
+        nodes[name] = replace(node, refused=refused[name]) if name in refused else node
+    errors = {*read.errors, *(f"this release cannot read {_KINDS.get(kind, kind)} {name}" for kind, name in unreadable)}
+    return ClusterState(
+        now=read.now,
+        fleet=fleet,
+        nodes=nodes,
+        policies=[(policy, statuses[name]) for name, policy in fleet.policies.items()],
+        leader=read.leader,
+        errors=sorted(errors),
+        incidents=read.incidents,
+        jobs=read.jobs,
+        maintenances=read.maintenances,
+    )

@@ -1,0 +1,54 @@
+"""What happened in one repair, in order of time, for `explain` and for a ticket."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from gpumend.api.base import Model, Time
+from gpumend.api.health import Fault
+from gpumend.api.remediation import GpuRemediation, Outcome
+from gpumend.api.vocabulary import StepKind
+from gpumend.cli.views.node_summary import label, title
+from gpumend.plan import remediations
+
+
+class Moment(Model):
+    time: Time
+    event: str
+    message: str = ""
+    fault_label: str | None = Field(default=None, exclude=True)
+    """For a GPU's fault: the fault without its place, by which moments are grouped."""
+    pci: str | None = Field(default=None, exclude=True)
+
+
+def _fault_moment(fault: Fault, began: datetime) -> Moment:
+    moment = Moment(time=began, event="Fault", message=title(fault))
+    return moment.replace(fault_label=label(fault), pci=fault.pci) if fault.is_gpu and fault.pci else moment
+
+
+def timeline(record: GpuRemediation) -> list[Moment]:
+    status = record.status
+    moments = [_fault_moment(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
+    found: list[tuple[datetime | None, str, str]] = []
+    if record.spec.trigger == "Request":
+        found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
+    if record.spec.planned:
+        found.append((status.started_at, "Planned", status.summary))
+    found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
+    found.append((status.in_maintenance_since, "InMaintenance", "it is drained, and held for a person"))
+    for step in status.steps:
+        if step.rung is StepKind.QUARANTINE:
+            found.append((step.started_at, "Quarantined", step.message))
+            continue
+        if step.outcome is not Outcome.SKIPPED:
+            approved = f", approved by {step.approved_by}" if step.approved_by else ""
+            found.append((step.started_at, step.rung, f"began on {', '.join(step.gpus) or 'the node'}{approved}"))
+        found.append((step.finished_at, step.rung, f"{step.outcome}: {step.message}"))
+    if status.device_plugin:
+        found.append((status.device_plugin.started_at, "DevicePlugin", "its pod was evicted, to restart it"))
+    if status.checks:
+        found.append((status.checks.started_at, "Verifying", "the checks began"))
+    if status.phase.closed:
+        found.append((status.finished_at, status.phase, status.message or ""))
+    moments += [Moment(time=time, event=event, message=message) for time, event, message in found if time]
+    return sorted(moments, key=lambda moment: moment.time)
