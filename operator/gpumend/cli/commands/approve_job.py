@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, JobWait, RestartApproval, read_incident
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, RestartApproval, read_incident
+from gpumend.api.remediation import WaitReason
 from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import NO_OPERATOR, CommandResult
 from gpumend.cli.problems import Problem
@@ -17,7 +18,7 @@ from gpumend.plan.job.names import INCIDENT, JobName, command_arguments
 
 def _asks(incident: GpuJobIncident) -> bool:
     wait = incident.status.waiting
-    return wait is not None and wait.reason == JobWait.APPROVAL
+    return wait is not None and wait.reason == WaitReason.APPROVAL
 
 
 def _to_approve(found: FoundJob) -> GpuJobIncident:

@@ -3,40 +3,10 @@
 from pydantic import Field
 
 from gpumend.api.base import Model, Time
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, JobWait, Members, SuspectPod
-from gpumend.cli.views.node_summary import Advice, State
-from gpumend.cli.views.screen import PLUGIN
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentReason, Members, SuspectPod
+from gpumend.cli.views.node_summary import State
 from gpumend.plan.job.names import command_arguments
-
-_ONLY_REPORTED = (
-    JobWait.OBSERVING,
-    JobWait.OTHERS_WORKING,
-    JobWait.CANNOT_TELL,
-    JobWait.FEW_STUCK,
-    JobWait.IDLE,
-    JobWait.NOT_STARTED,
-    JobWait.WORKLOAD_PROTECTED,
-    JobWait.NO_POLICY,
-)
-_RESTART = PLUGIN + " restart {job}"
-_BY_HAND = "If you have seen enough, restart it yourself."
-_OFFERS_RESTART = (JobWait.OBSERVING, JobWait.OWN_TIMEOUTS, JobWait.IDLE, JobWait.CANNOT_TELL, JobWait.FEW_STUCK)
-_ADVICE: dict[str, tuple[str, str | None]] = {
-    JobWait.APPROVAL: ("Approve the restart, or leave the job as it is.", PLUGIN + " approve {job}"),
-    **dict.fromkeys(_OFFERS_RESTART, (f"gpumend will not restart it. {_BY_HAND}", _RESTART)),
-    JobWait.OWN_TIMEOUTS: (_BY_HAND, _RESTART),
-    JobWait.OTHERS_WORKING: ("Ask its owner whether that rank should take this long. If not, restart it.", _RESTART),
-    JobWait.WORKLOAD_PROTECTED: ("gpumend will not restart it. If it does hang, its owner has to.", None),
-    JobWait.NO_POLICY: ("Let a policy cover all of the job's nodes, or have its owner restart it.", None),
-    JobWait.PAUSED: ("Lift the pause, if its reason is gone.", None),
-    JobWait.RESTART_LIMIT: ("Restarts do not cure it. Its owner has to look at the suspect.", None),
-    JobWait.EVICTION_REFUSED: (
-        "Loosen what refuses the eviction, or have the job's owner restart it.",
-        "kubectl get poddisruptionbudgets -n {namespace}",
-    ),
-    JobWait.PODS_LEAVING: ("Look for a finalizer or a long grace period on those pods.", None),
-    JobWait.WRITE_REFUSED: ("Let the operator make that call: look for an admission rule or a missing right.", None),
-}
+from gpumend.plan.waits import Advice, advice_for_job, wait_type
 
 
 class JobSummary(Model):
@@ -69,7 +39,7 @@ def _state(incident: GpuJobIncident) -> State:
         return State.NEEDS_PERSON
     if status.phase is IncidentPhase.RESTARTING:
         return State.REPAIRING
-    return State.REPORTED if wait and wait.reason in _ONLY_REPORTED else State.WAITING
+    return State.REPORTED if wait and wait_type(wait.reason).only_reported else State.WAITING
 
 
 def _finding(incident: GpuJobIncident) -> str:
@@ -80,17 +50,12 @@ def _finding(incident: GpuJobIncident) -> str:
 
 
 def _advice(incident: GpuJobIncident) -> Advice | None:
-    wait = incident.status.waiting
-    if wait is None or wait.reason not in _ADVICE or incident.status.phase.closed:
+    status, wait = incident.status, incident.status.waiting
+    if wait is None or status.phase.closed:
         return None
-    if not wait.needs_person and not (
-        wait.reason in _OFFERS_RESTART and (incident.status.verdict or incident.status.hung_since)
-    ):
+    if not (wait.needs_person or (wait_type(wait.reason).offers_restart and (status.verdict or status.hung_since))):
         return None
-    text, command = _ADVICE[wait.reason]
-    if command:
-        command = command.format(job=command_arguments(incident), namespace=incident.metadata.namespace)
-    return Advice(text=text, command=command)
+    return advice_for_job(wait.reason, command_arguments(incident), incident.metadata.namespace)
 
 
 def summarize_job(incident: GpuJobIncident) -> JobSummary:

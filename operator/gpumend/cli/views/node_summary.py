@@ -18,8 +18,8 @@ from gpumend.plan import queries, remediations, shared
 from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.verify import confirm
 from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.waits import Advice, advice_for_node, wait_type
 
-NODE = "NODE"
 NOT_TAKEN_UP = "NotTakenUp"
 OBSERVED = "Observed"
 
@@ -35,11 +35,6 @@ class State(StrEnum):
     UNKNOWN = "Unknown"
     REPORTED = "Reported"
     HEALTHY = "Healthy"
-
-
-class Advice(Model):
-    text: str
-    command: str | None = None
 
 
 class NodeSummary(Model):
@@ -64,64 +59,11 @@ class NodeSummary(Model):
     """The planned work and its reason, for a person. Such a node has no `fault`."""
 
 
-_BUDGET = "Wait for other repairs to end, or raise the policy's budget."
-_ADVICE: dict[str, tuple[str, str | None]] = {
-    WaitReason.APPROVAL: ("Approve the step, or leave the node as it is.", f"{PLUGIN} approve {NODE}"),
-    WaitReason.RELEASE: (
-        "Have the hardware looked at, then give the node back. After a card swap add --replaced.",
-        f"{PLUGIN} release {NODE}",
-    ),
-    WaitReason.FAILURE_BRAKE: ("Find what the failed repairs have in common, then lift the brake.", f"{PLUGIN} resume"),
-    WaitReason.EVICTION_REFUSED: (
-        "Give the workload room elsewhere, or loosen its disruption budget.",
-        "kubectl get poddisruptionbudgets --all-namespaces",
-    ),
-    WaitReason.POD_KEEPS_RETURNING: ("Scale that workload down, or take away its toleration of the cordon.", None),
-    WaitReason.PODS_LEAVING: ("Look for a finalizer or a long grace period on those pods.", None),
-    WaitReason.WORKLOAD_PRESENT: ("Stop the process that is named. No eviction can reach it.", None),
-    WaitReason.AGENT_SILENT: (
-        "See whether the node is up, and why its agent is not.",
-        f"kubectl get pods --all-namespaces --field-selector spec.nodeName={NODE} -l app.kubernetes.io/name=gpumend",
-    ),
-    WaitReason.WORKLOAD_PROTECTED: ("Ask the pod's owner whether it hangs. gpumend will not evict it.", None),
-    WaitReason.RESTART_LIMIT: ("Tell the workload's owner: restarts do not cure it.", None),
-    WaitReason.NO_POLICY: ("Let a policy cover the node again, or give it back.", f"{PLUGIN} release {NODE}"),
-    WaitReason.INVALID_POLICY: ("Correct the policy.", "kubectl get gpuremediationpolicies"),
-    WaitReason.CORDON_BUDGET: (_BUDGET, None),
-    WaitReason.REPAIR_BUDGET: (_BUDGET, None),
-    WaitReason.OTHER_CONTROLLER: ("See why the other controller has not finished.", f"kubectl describe node {NODE}"),
-    WaitReason.OLD_NEWS: ("The agent cannot run its check. See what it reports.", f"kubectl describe gpuhealth {NODE}"),
-    WaitReason.CHECKS: ("Mend what keeps the checks from running.", f"kubectl describe gpuhealth {NODE}"),
-    WaitReason.DEVICE_PLUGIN: (
-        f"If the GPU is well, restart the node's device plugin. If it is not: {PLUGIN} repair",
-        f"kubectl get pods --all-namespaces --field-selector spec.nodeName={NODE}",
-    ),
-    WaitReason.WRITE_REFUSED: ("Let the operator make that call: look for an admission rule or a missing right.", None),
-    WaitReason.MAINTENANCE_WINDOW: ("Correct the policy's maintenance windows.", "kubectl get gpuremediationpolicies"),
-    WaitReason.RECOVERY: (
-        "Mend the cause, such as a cable or the cooling. The node then returns by itself. For a ticket:",
-        f"{PLUGIN} report {NODE}",
-    ),
-    CHECK_UNAVAILABLE: ("Mend what keeps the check from running, or switch it off in the chart.", None),
-    WaitReason.IN_MAINTENANCE: (
-        "When the work is done, have the node checked and given back.",
-        f"{PLUGIN} release {NODE}",
-    ),
-    WaitReason.NEW_NODE: (
-        "Mend what it lacks, and it is tested by itself. To admit it untested:",
-        f"{PLUGIN} release {NODE} --force",
-    ),
-    WaitReason.PAUSED: ("Lift the pause, if its reason is gone.", None),
-}
 _NOT_THE_HARDWARE = ("ChecksInconclusive", "DrainTimedOut", "Unreadable")
 """Reasons for a quarantine that say nothing against the GPU."""
+_MEND_CHECK = Advice("Mend what keeps the check from running, or switch it off in the chart.")
 _PART_OF_SHARED = (*shared.MEMBERS_WAIT_FOR, NOT_TAKEN_UP, OBSERVED)
 _UNDER_WAY = (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
-
-
-def _advice(reason: str, node: str) -> Advice | None:
-    text, command = _ADVICE.get(reason, ("", None))
-    return Advice(text=text, command=command and command.replace(NODE, node)) if text else None
 
 
 def title(fault: Fault) -> str:
@@ -134,7 +76,7 @@ def label(fault: Fault) -> str:
 
 def _quarantine_advice(reason: str | None, node: str) -> Advice | None:
     if reason not in _NOT_THE_HARDWARE:
-        return _advice(WaitReason.RELEASE, node)
+        return advice_for_node(WaitReason.RELEASE, node)
     text = "The hardware may be well. Mend what is named, then give the node back."
     return Advice(text=text, command=f"{PLUGIN} release {node}")
 
@@ -144,7 +86,7 @@ def _budget_advice(budgets: Sequence[str]) -> Advice:
     namespace = budgets[0].partition("/")[0]
     names = [name for space, _, name in (budget.partition("/") for budget in budgets) if space == namespace]
     command = f"kubectl -n {namespace} describe poddisruptionbudget {' '.join(names)}"
-    return Advice(text=_ADVICE[WaitReason.EVICTION_REFUSED][0], command=command)
+    return Advice(text=wait_type(WaitReason.EVICTION_REFUSED).advice.text, command=command)
 
 
 def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequence[str]) -> NodeSummary:
@@ -157,7 +99,7 @@ def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequ
         reason, message = wait.reason, wait.summary or wait.message
     else:
         reason, message = status.phase, f"for {status.rung}" if status.rung else "the operator has not taken it up"
-    advice = _quarantine_advice(status.reason, base.node) if quarantined else _advice(reason, base.node)
+    advice = _quarantine_advice(status.reason, base.node) if quarantined else advice_for_node(reason, base.node)
     if reason == WaitReason.RECOVERY and any(map(confirm.needs_load, status.faults)):
         text = "Mend the cooling or the power, then give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
@@ -186,7 +128,7 @@ def _in_planned_work(found: NodeSummary, work: PlannedWork) -> NodeSummary:
     found = found.replace(planned=work, work=found.fault, fault=None)
     if found.state is State.NEEDS_PERSON:
         return found
-    advice = _advice(found.reason, found.node) if found.reason == WaitReason.IN_MAINTENANCE else None
+    advice = advice_for_node(found.reason, found.node) if found.reason == WaitReason.IN_MAINTENANCE else None
     return found.replace(state=State.NEW if work.cause == "NewNode" else State.IN_MAINTENANCE, advice=advice)
 
 
@@ -279,7 +221,7 @@ def _summary(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
     if not exists(node):
         return base.replace(state=State.UNKNOWN, reason="NodeGone", message="the Node no longer exists")
     if verdict.status == "Unknown":
-        advice = _advice(verdict.reason, node.name)
+        advice = _MEND_CHECK if verdict.reason == CHECK_UNAVAILABLE else advice_for_node(verdict.reason, node.name)
         return base.replace(state=State.UNKNOWN, reason=verdict.reason, message=verdict.message, advice=advice)
     return base if verdict.reason == NO_FAULT else base.replace(reason=verdict.reason, message=verdict.message)
 
@@ -299,6 +241,6 @@ def summarize_node(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
         found = found.replace(state=State.WAITING, shared_incident=incident.id, advice=None)
     if (blocked := _cannot_be_done(node)) is None:
         return found
-    advice = _advice(WaitReason.WRITE_REFUSED, node.name)
+    advice = advice_for_node(WaitReason.WRITE_REFUSED, node.name)
     found = found.replace(state=State.NEEDS_PERSON, shared_incident=None, advice=advice)
     return found.replace(reason=WaitReason.WRITE_REFUSED, message=blocked)
