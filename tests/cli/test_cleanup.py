@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -29,11 +31,10 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     async def never():
         await asyncio.Event().wait()
 
+    may_end = asyncio.Event()
+
     async def outlasts_the_operator(gpus, reset=resetting.machine.reset):
-        """Ends only after the operator has stopped, and usually while the cleanup waits for it."""
-        while await asyncio.to_thread(own.operator_acts):
-            await asyncio.sleep(0.2)
-        await asyncio.sleep(4)
+        await may_end.wait()
         return await reset(gpus)
 
     # An agent gathers evidence before it writes Started, so this one's order is never begun.
@@ -51,10 +52,18 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     account = "--serviceaccount=gpumend:gpumend-operator"
     own.kubectl("-n", "gpumend", "create", "rolebinding", "hook", "--role=hook", account)
     hook = {"KUBECONFIG": str(own.sandbox.operator_kubeconfig)}
-    done = own.gpumend("cleanup", "--namespace=gpumend", "--yes", "--uninstall", **hook)
+    command = [sys.executable, "-m", "gpumend", "cleanup", "--namespace=gpumend", "--yes", "--uninstall"]
+    environment, pipe = {**own.plane.environment, **hook}, subprocess.PIPE
+    with subprocess.Popen(command, env=environment, stdout=pipe, stderr=pipe, text=True) as uninstall:
+        assert f"for the reset on {resetting.name}" in uninstall.stderr.readline()
+        eventually(lambda: not own.operator_acts())
+        assert uninstall.poll() is None
+        own.call(may_end.set)
+        shown, errors = uninstall.communicate(timeout=120)
 
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert f"{ordered.name}  GspTimeout (Xid 119)" in done.stdout and "cleanup --release NODE" in done.stdout
+    assert uninstall.returncode == 0, shown + errors
+    assert f"{ordered.name}  GspTimeout (Xid 119)" in shown and "cleanup --release NODE" in shown
+    assert "cannot be called off" not in shown
     assert own.health(resetting.name).status.order.state == "Succeeded"
     assert "order" not in own.api.get(HEALTHS, ordered.name)["spec"]
 
@@ -66,7 +75,6 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
             for node in held
         )
 
-    eventually(lambda: not own.operator_acts())
     stays(only_cordons)
     assert own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP)["data"].keys() == {"pause.uninstall"}
 

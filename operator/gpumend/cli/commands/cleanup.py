@@ -216,6 +216,8 @@ class _Cleaner:
     async def await_resets(self, healths: list[Json]) -> list[str]:
         """The nodes on which something is still under way afterwards."""
         running = {health["metadata"]["name"]: action for health in healths if (action := _under_way(health))}
+        if resetting := sorted(name for name, action in running.items() if action == OrderAction.RESET_GPU):
+            self._session.tell(f"Waiting up to {RESETS_SECONDS}s for the reset on {some(resetting)}.")
         deadline = time.monotonic() + RESETS_SECONDS
         while OrderAction.RESET_GPU in running.values() and time.monotonic() < deadline:
             await asyncio.sleep(1)
