@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpumend.api import keys
 from gpumend.kube.resources import MAINTENANCES, NODES, POLICIES
 from gpumend.sandbox.load import LoadTrouble
 from tests.cli.test_commands import row
@@ -134,3 +135,14 @@ def test_what_cannot_be_asked_for_is_refused_and_creates_nothing(cluster, pool, 
     ):
         assert why in cli("maintain", *words, code=2, COLUMNS="200").err
     assert not cluster.api.names(MAINTENANCES) and cluster.api.get(POLICIES, pool.name) is None
+
+
+def test_a_release_says_so_when_a_hold_waits_for_the_node(cluster, pool, cli):
+    pool.policy()
+    node = pool.node()
+    cli("repair", node.name, "--step=Quarantine", "-y")
+    cluster.record(node.name, "Quarantined")
+    hold = {"apiVersion": keys.API_VERSION, "kind": "GpuMaintenance", "metadata": {"name": "rma"}}
+    cluster.api.create(MAINTENANCES, {**hold, "spec": {"step": "Hold", "nodes": [node.name], "maxUnavailable": 0}})
+    shown = cli("release", node.name).out
+    assert "in service" not in shown and "GpuMaintenance rma" in shown and "maintain --cancel rma" in shown

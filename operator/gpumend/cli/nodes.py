@@ -11,6 +11,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation, RemediationSpec
 from gpumend.plan import queries, remediations
 from gpumend.plan.maintenance import rollout
+from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
@@ -54,6 +55,11 @@ def newest_records(node: NodeSnapshot) -> list[GpuRemediation]:
 def gpu_pods(node: NodeSnapshot) -> set[str]:
     """The pods that the agent sees on the node's GPUs, as namespace/name."""
     return {path for gpu in reported(node).gpus for path in gpu.pods or []}
+
+
+def is_drained(pod: PodFacts, namespace: str) -> bool:
+    """Whether a drain of its whole node would evict the pod. gpumend is installed in `namespace`."""
+    return not (scope.is_ours(pod, namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at)
 
 
 def daemon_sets_on_gpus(node: NodeSnapshot, pods: Iterable[PodFacts]) -> list[str]:

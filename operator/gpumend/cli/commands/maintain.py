@@ -103,12 +103,12 @@ async def start(
         warnings.append("Only the pods with GPUs are shown, because you may not list pods.")
     if dry_run:
         return MaintenanceResult(dry_run=True, plan=plan, warnings=warnings, message="A dry run: nothing was changed.")
-    if not yes:
-        screen = Screen(stderr=True)
-        maintenance_plan.render(plan, screen, everything=everything)
+    screen = Screen(stderr=True)
+    maintenance_plan.render(plan, screen, everything=everything)
+    if not yes or wait is not None:  # Otherwise the result follows at once, and has them.
         screen.warnings(warnings)
-        screen.show()
-        session.confirm("", yes=False)
+    screen.show()
+    session.confirm("", yes=yes)
     if spec.node_selector:
         spec = spec.replace(selected_nodes=rollout.selection_of(each.node for each in plan.nodes))
     made = await _create(session, spec, name)

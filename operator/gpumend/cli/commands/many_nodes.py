@@ -36,7 +36,7 @@ class CommandResults(Model):
 def render(done: CommandResults, screen: Screen) -> None:
     for result in sorted(done.results, key=lambda result: not result.ok):
         screen.say((result.message, GOOD if result.ok else BAD))
-        if result.command and not result.ok:
+        if result.command and (not result.ok or (result.phase and result.phase.closed)):
             screen.command(result.command)
     if failed := sum(not result.ok for result in done.results):
         screen.heading(f"That did not work for {failed:,} of {counted(len(done.results), 'node')}.", BAD)

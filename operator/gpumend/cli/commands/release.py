@@ -19,7 +19,7 @@ from gpumend.cli.commands.remediations import (
     required_policy,
 )
 from gpumend.cli.commands.results import CommandResult, why_nothing_happens
-from gpumend.cli.nodes import is_cordoned, is_held, pause_of, planned_work_of
+from gpumend.cli.nodes import is_cordoned, is_held, pause_of, planned_work_of, waiting_hold
 from gpumend.cli.problems import Problem
 from gpumend.cli.reads.cluster import read_node
 from gpumend.cli.session import Session
@@ -50,6 +50,11 @@ def _release_result(node: NodeSnapshot, record: GpuRemediation) -> CommandResult
         unconfirmed = status.recovery.checks_failed if status.recovery else None
         why = status.message or status.checks_failed or unconfirmed or status.phase
         return record_result(record, f"{node.name} was not released: {why}", ok=False)
+    if work := waiting_hold(node):
+        message = (
+            f"{node.name} is released: {status.message}. GpuMaintenance {work} waits to hold it. To call that off:"
+        )
+        return record_result(record, message).replace(command=f"{PLUGIN} maintain --cancel {work}")
     hold = node.node.hold if node.node else None
     where = "stays cordoned, as it was before the repair" if hold and hold.was_cordoned else "is in service"
     return record_result(record, f"{node.name} {where}: {status.message}")
@@ -84,7 +89,8 @@ async def prepare_release(
         record = await follow_record(session, record, lambda status: status.handled_release == asked.id, wait, prefix)
         return _release_result(node, record)
 
-    return PreparedRequest(_release_prompt(node, asked), send, conclude, must_confirm=force or replaced)
+    then = f" Then GpuMaintenance {work} holds it." if (work := waiting_hold(node)) else ""
+    return PreparedRequest(_release_prompt(node, asked) + then, send, conclude, must_confirm=force or replaced)
 
 
 async def release(

@@ -68,6 +68,8 @@ class Explanation(Model):
     """The open repair, or else the last. `timeline` and `pods` are its."""
     timeline: list[Moment]
     pods: list[AffectedPod]
+    running_pods: list[str] | None = None
+    """On a quarantined node: the pods that a drain would evict, as namespace/name."""
     gpus: list[Gpu]
     rdma_ports: list[RdmaPort] = []
     checks: list[CheckStatus] = []
@@ -133,30 +135,36 @@ def explain(cluster: ClusterState, node: NodeSnapshot) -> Explanation:
     )
 
 
-def _next(explanation: Explanation, screen: Screen) -> None:
-    now = explanation.standing
-    if now.state is State.HEALTHY and not now.reason:
+def _what_next(explanation: Explanation, screen: Screen) -> None:
+    summary = explanation.standing
+    if summary.state is State.HEALTHY and not summary.reason:
         return
     screen.heading("Now")
-    if now.work:
-        asked_by = f", from GpuMaintenance {now.planned.maintenance}" if now.planned and now.planned.maintenance else ""
-        screen.say(f"{now.work}{asked_by}.", indent=2)
-    screen.say((f"{now.reason}: ", "bold"), now.message, indent=2)
-    if now.until and now.until > explanation.time:
-        screen.say(f"This ends, or is looked at again, in {age(now.until, explanation.time)}.", indent=2)
+    if summary.work:
+        asked_by = (
+            f", from GpuMaintenance {summary.planned.maintenance}"
+            if summary.planned and summary.planned.maintenance
+            else ""
+        )
+        screen.say(f"{summary.work}{asked_by}.", indent=2)
+    screen.say((f"{summary.reason}: ", "bold"), summary.message, indent=2)
+    if summary.until and summary.until > explanation.time:
+        screen.say(f"This ends, or is looked at again, in {age(summary.until, explanation.time)}.", indent=2)
     if explanation.plan:
         later = f"; if that fails, {', then '.join(explanation.plan[1:])}" if explanation.plan[1:] else ""
-        screen.say(
-            f"{'Step' if now.state is State.REPAIRING or now.planned else 'Next step'}: {explanation.plan[0]}{later}.",
-            indent=2,
-        )
-    if now.advice:
+        which = "Step" if summary.state is State.REPAIRING or summary.planned else "Next step"
+        screen.say(f"{which}: {explanation.plan[0]}{later}.", indent=2)
+    if summary.advice:
         screen.heading("What to do")
-        screen.say(now.advice.text, indent=2)
-        if now.phase is Phase.QUARANTINED:
-            screen.command(f"{PLUGIN} report {now.node} > ticket.txt", 4)
-        if now.advice.command:
-            screen.command(now.advice.command, 4)
+        screen.say(summary.advice.text, indent=2)
+        if summary.phase is Phase.QUARANTINED:
+            screen.command(f"{PLUGIN} report {summary.node} > ticket.txt", 4)
+        if summary.advice.command:
+            screen.command(summary.advice.command, 4)
+    if pods := explanation.running_pods:
+        screen.say(f"Still running there: {some(pods, MOST)}.", indent=2)
+        screen.say("To empty the node first, hold it. Its jobs may finish, unless you add --deadline.", indent=2)
+        screen.command(f"{PLUGIN} maintain {summary.node} --step Hold", 4)
 
 
 def _notes(fault: Fault) -> Iterator[str]:
@@ -267,7 +275,7 @@ def render(explanation: Explanation, screen: Screen, *, everything: bool) -> Non
     policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
     screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
     show_notices(explanation.notices, screen, explanation.time)
-    _next(explanation, screen)
+    _what_next(explanation, screen)
     _jobs(explanation, screen)
     _faults(explanation, screen, most)
     if explanation.timeline:

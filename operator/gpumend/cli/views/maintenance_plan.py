@@ -8,6 +8,7 @@ from gpumend.api.maintenance import GpuMaintenance, MaintenanceSpec, PlannedStep
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.nodes import (
+    daemon_sets_on_gpus,
     draft_repair,
 )
 from gpumend.cli.state import ClusterState
@@ -38,6 +39,8 @@ class NodePlan(Model):
     """The workloads that are waited for, and evicted only at the deadline."""
     evicted: list[str]
     """The other workloads that must leave, once the jobs have."""
+    daemon_sets: list[str] | None = None
+    """The DaemonSets whose pods have its GPUs."""
     blocked: str | None = None
     """Why it cannot have its turn now."""
     skipped: str | None = None
@@ -77,12 +80,14 @@ def plan(
         turn = RemediationSpec(node_name=name, trigger="Planned", planned=work)
         repair, obstacle = draft_repair(cluster.nodes[name], turn, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
+        daemon_sets = daemon_sets_on_gpus(cluster.nodes[name], details[name].pods if name in details else ())
         planned.append(
             NodePlan(
                 node=name,
                 starts_now=name in starting,
                 jobs=jobs,
                 evicted=evicted,
+                daemon_sets=daemon_sets or None,
                 blocked=obstacle.message if obstacle else None,
                 skipped=ladder.cannot_run(repair),
             )
@@ -115,6 +120,14 @@ def warnings(cluster: ClusterState, nodes: Sequence[NodeSnapshot], found: Mainte
         yield from _of_policy(policy, cluster.fleet.covered[policy.name], found)
     if skipped := [each for each in found.nodes if each.skipped]:
         yield f"{found.spec.step} would be skipped on {some([each.node for each in skipped])}: {skipped[0].skipped}."
+    if blocked := [each for each in found.nodes if each.blocked]:
+        such_as = f"for example, {blocked[0].blocked}" if blocked[1:] else blocked[0].blocked
+        yield f"{some([each.node for each in blocked])} cannot be taken now: {such_as}."
+    if daemon_nodes := [each.node for each in found.nodes if each.daemon_sets]:
+        yield (
+            f"A DaemonSet's pod has GPUs on {some(daemon_nodes)}. It never finishes, and gpumend cannot see the work"
+            " inside it. Empty it with its own scheduler first."
+        )
     for other in (other for other in cluster.maintenances or () if not other.status.phase.finished):
         if both := [node.name for node in nodes if node.node and rollout.covers(other, node.node)]:
             yield f"GpuMaintenance {other.name} ({other.spec.step}) is unfinished, and also covers {some(both)}."
@@ -126,6 +139,7 @@ def _note(each: NodePlan, spec: MaintenanceSpec) -> str:
     waits = f"evicts after {spec.deadline}:" if spec.deadline else "waits for"
     notes = (
         each.blocked and f"not yet: {each.blocked}",
+        each.daemon_sets and f"its GPUs belong to {some(each.daemon_sets)}",
         each.jobs and f"{waits} {some(each.jobs)}",
         each.evicted and f"evicts {some(each.evicted)}",
     )

@@ -13,7 +13,9 @@ from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
 from gpumend.cli.nodes import (
+    daemon_sets_on_gpus,
     draft_repair,
+    is_drained,
     is_held,
     reported,
 )
@@ -26,7 +28,7 @@ from gpumend.plan import preview, queries, triage, windows
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.maintenance.questions import has_startup_taint
-from gpumend.plan.node.drain import monitors, scope
+from gpumend.plan.node.drain import monitors
 from gpumend.plan.snapshot import NodeSnapshot, Policy
 
 MOST = 5
@@ -67,6 +69,11 @@ CHECKS = {
     "PodHasNoOwner": (
         Level.WARNING,
         "Nothing would start these again after an eviction. Run them under a Job or a StatefulSet.",
+    ),
+    "DaemonSetHasGpus": (
+        Level.WARNING,
+        "gpumend cannot see the work inside these pods, such as Slurm's jobs. The reboot of a repair ends it without"
+        " an eviction. To have a person empty the node first, give these nodes the mode Approve.",
     ),
     local_data.NOTEBOOK: (
         Level.WARNING,
@@ -203,7 +210,10 @@ def pod_findings(
     cluster: ClusterState, body: Json, pod: PodFacts, budgets: Budgets, local_claims: Collection[str] | None
 ) -> Iterator[tuple[str, str]]:
     """The reason and message of each finding about one pod. `local_claims` is None if volumes cannot be listed."""
-    if scope.is_ours(pod, cluster.fleet.namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at:
+    if pod.daemon:
+        node = cluster.nodes[body["spec"]["nodeName"]]
+        yield from (("DaemonSetHasGpus", name) for name in daemon_sets_on_gpus(node, [pod]))
+    if not is_drained(pod, cluster.fleet.namespace):
         return
     # The API server evicts a pod that is not running yet without asking any budget.
     yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets)
