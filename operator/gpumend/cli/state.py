@@ -1,4 +1,4 @@
-"""What a command knows of the cluster: the operator's own `Fleet`, filled once from listings. No I/O."""
+"""What a command knows of the cluster: the operator's own `Fleet`, filled once from listings."""
 
 import logging
 from collections.abc import Mapping, Sequence

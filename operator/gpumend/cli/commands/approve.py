@@ -1,10 +1,6 @@
 """`approve NODE`: lets a repair that waits for approval go on."""
 
-from gpumend.api.remediation import (
-    Approval,
-    GpuRemediation,
-    WaitReason,
-)
+from gpumend.api.remediation import Approval, GpuRemediation, WaitReason
 from gpumend.api.vocabulary import StepKind
 from gpumend.cli.commands.remediations import PreparedRequest, carry_out, follow_to_end, patch_record, record_result
 from gpumend.cli.commands.results import CommandResult, why_nothing_happens

@@ -6,12 +6,9 @@ from gpumend.api import keys, pause
 from gpumend.api.base import find_condition, timestamp
 from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.pause import Pause
-from gpumend.api.policy import PolicyStatus
 from gpumend.cli.commands import pause_store
 from gpumend.cli.commands.results import CommandResult
-from gpumend.cli.nodes import (
-    pause_of,
-)
+from gpumend.cli.nodes import pause_of
 from gpumend.cli.problems import Problem
 from gpumend.cli.reads.cluster import read_node
 from gpumend.cli.reads.maintenances import list_maintenances
@@ -19,6 +16,7 @@ from gpumend.cli.session import Session
 from gpumend.cli.views.screen import PLUGIN, clock
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import NODES, POLICIES
+from gpumend.kube.tolerant import read_policy_status
 from gpumend.plan.policies import TESTING
 
 
@@ -93,7 +91,7 @@ async def resume_fleet(session: Session, *, everyones: bool) -> CommandResult:
     if others := [reason for key, reason in pauses.items() if key not in lifted]:
         message = f"The fleet is still paused, by someone else: {'; '.join(others)}"
         return CommandResult(ok=False, message=message, command=f"{PLUGIN} resume --all")
-    statuses = [PolicyStatus.model_validate(policy.get("status") or {}) for policy in policies]
+    statuses = list(map(read_policy_status, policies))
     ready = (find_condition(status.conditions, "Ready") for status in statuses)
     braked = any(condition and condition.reason == "FailureBrake" for condition in ready)
     done = ["Resumed the fleet."] * bool(pauses) + ["Lifted the failure brake."] * braked

@@ -3,11 +3,7 @@
 import uuid
 
 from gpumend.api.maintenance import PlannedEnd
-from gpumend.api.remediation import (
-    GpuRemediation,
-    Release,
-    RemediationSpec,
-)
+from gpumend.api.remediation import GpuRemediation, Release, RemediationSpec
 from gpumend.api.vocabulary import StepKind
 from gpumend.cli.commands.remediations import (
     PreparedRequest,
@@ -51,9 +47,7 @@ def _release_result(node: NodeSnapshot, record: GpuRemediation) -> CommandResult
         why = status.message or status.checks_failed or unconfirmed or status.phase
         return record_result(record, f"{node.name} was not released: {why}", ok=False)
     if work := waiting_hold(node):
-        message = (
-            f"{node.name} is released: {status.message}. GpuMaintenance {work} waits to hold it. To call that off:"
-        )
+        message = f"{node.name} is released: {status.message}. GpuMaintenance {work} waits to hold it. To cancel that:"
         return record_result(record, message).replace(command=f"{PLUGIN} maintain --cancel {work}")
     hold = node.node.hold if node.node else None
     where = "stays cordoned, as it was before the repair" if hold and hold.was_cordoned else "is in service"

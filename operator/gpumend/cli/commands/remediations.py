@@ -5,13 +5,7 @@ from dataclasses import dataclass
 
 from gpumend.api import keys
 from gpumend.api.base import Json
-from gpumend.api.remediation import (
-    GpuRemediation,
-    RemediationSpec,
-    RemediationStatus,
-    WaitReason,
-    read_remediation,
-)
+from gpumend.api.remediation import GpuRemediation, RemediationSpec, RemediationStatus, WaitReason, read_remediation
 from gpumend.api.vocabulary import Phase, short_pci
 from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import CommandResult

@@ -1,9 +1,6 @@
 """`repair`: asks for a step on a node."""
 
-from gpumend.api.remediation import (
-    Approval,
-    RemediationSpec,
-)
+from gpumend.api.remediation import Approval, RemediationSpec
 from gpumend.api.vocabulary import Mode, StepKind
 from gpumend.cli.commands.accept import accept
 from gpumend.cli.commands.remediations import (

@@ -9,11 +9,7 @@ from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, WaitReason
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
-from gpumend.cli.nodes import (
-    newest_records,
-    pause_of,
-    reported,
-)
+from gpumend.cli.nodes import newest_records, pause_of, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
 from gpumend.cli.views.job_summary import JobSummary, summarize_job

@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 from gpumend.api.base import Model, Time
 from gpumend.api.health import Gpu
-from gpumend.cli.nodes import (
-    exists,
-    newest_records,
-    reported,
-)
+from gpumend.cli.nodes import exists, newest_records, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import Screen
 from gpumend.observe.text import counted, some

@@ -7,10 +7,7 @@ from gpumend.api.base import Meta, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceSpec, PlannedStep, PlannedWork
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
-from gpumend.cli.nodes import (
-    daemon_sets_on_gpus,
-    draft_repair,
-)
+from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.prompts import workloads_in_the_way
 from gpumend.cli.views.screen import PLUGIN, Screen

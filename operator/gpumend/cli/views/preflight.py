@@ -12,13 +12,7 @@ from gpumend.api.policy import PolicyStatus, Selector
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
 from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
-from gpumend.cli.nodes import (
-    daemon_sets_on_gpus,
-    draft_repair,
-    is_drained,
-    is_held,
-    reported,
-)
+from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair, is_drained, is_held, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import fragile_jobs, local_data
 from gpumend.cli.views.notices import missing_permissions, notices

@@ -8,10 +8,7 @@ from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase, Source
-from gpumend.cli.nodes import (
-    newest_records,
-    reported,
-)
+from gpumend.cli.nodes import newest_records, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
 from gpumend.cli.views.report import past_the_records, within
