@@ -146,3 +146,26 @@ def test_a_release_says_so_when_a_hold_waits_for_the_node(cluster, pool, cli):
     cluster.api.create(MAINTENANCES, {**hold, "spec": {"step": "Hold", "nodes": [node.name], "maxUnavailable": 0}})
     shown = cli("release", node.name).out
     assert "in service" not in shown and "GpuMaintenance rma" in shown and "maintain --cancel rma" in shown
+
+
+def test_the_hold_that_explain_suggests_empties_a_quarantined_node(cluster, pool, cli):
+    pool.policy()
+    node = pool.node()
+    (web,) = pool.deploy(node, "web", gpus=0)
+    cli("repair", node.name, "--step=Quarantine", "-y")
+    cluster.record(node.name, "Quarantined")
+    story = page(cli, "explain", node.name)
+    assert web in story and f"maintain {node.name} --step Hold" in story
+    assert "drained and held" in cli("maintain", node.name, "--step=Hold", "-y", "--wait", "--timeout=1m").out
+    assert not pool.running(node) and "--step Hold" not in page(cli, "explain", node.name)
+    assert f"{node.name} is in service" in cli("release", node.name).out
+
+
+def test_a_fault_that_was_forced_back_into_service_is_still_shown(cluster, pool, cli):
+    pool.policy(rules=[{"steps": ["Quarantine"]}])
+    node = pool.node()
+    pool.write_fault(node, xid=119)
+    cluster.record(node.name, "Quarantined")
+    cli("release", node.name, "--force", "-y")
+    for shown in (page(cli, "explain", node.name), page(cli, "status")):
+        assert "GspTimeout (Xid 119)" in shown and "sandbox-admin" in shown and "is healthy" not in shown

@@ -72,6 +72,7 @@ def test_a_node_whose_gpus_belong_to_a_daemon_set_is_not_idle(fleet, run_pod, cl
     shown = page(cli, "maintain", "slurm", "logging", "--step=RebootNode", "--dry-run")
     assert shown.count("idle") == 1 and "logging now idle" in shown
     assert "its GPUs belong to default/DaemonSet/slurmd" in shown and "! A DaemonSet's pod has GPUs on slurm." in shown
+    assert "waits for default/DaemonSet/slurmd" in shown
     assert findings(cli, "DaemonSetHasGpus") == {"default/DaemonSet/slurmd": ["slurm"]}
 
 

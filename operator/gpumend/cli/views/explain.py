@@ -108,7 +108,8 @@ def explain(cluster: ClusterState, node: NodeSnapshot) -> Explanation:
     active = queries.active_record(node)
     record = active or next(iter(repairs), None)
     recorded = active.status.faults if active else []
-    faults = list({fault.key: fault for fault in (*recorded, *queries.current_faults(node))}.values())
+    forced = [fault for fault, _ in queries.forced_faults(node)]
+    faults = list({fault.key: fault for fault in (*recorded, *forced, *queries.current_faults(node))}.values())
     return Explanation(
         time=cluster.now,
         standing=summarize_node(cluster, node),

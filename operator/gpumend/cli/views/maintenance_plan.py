@@ -123,7 +123,7 @@ def warnings(cluster: ClusterState, nodes: Sequence[NodeSnapshot], found: Mainte
     if daemon_nodes := [each.node for each in found.nodes if each.daemon_sets]:
         yield (
             f"A DaemonSet's pod has GPUs on {some(daemon_nodes)}. It never finishes, and gpumend cannot see the work"
-            " inside it. Empty it with its own scheduler first."
+            " inside it. Empty it with its own scheduler first, and set --deadline."
         )
     for other in (other for other in cluster.maintenances or () if not other.status.phase.finished):
         if both := [node.name for node in nodes if node.node and rollout.covers(other, node.node)]:

@@ -132,26 +132,23 @@ def _in_planned_work(found: NodeSummary, work: PlannedWork) -> NodeSummary:
     return found.replace(state=State.NEW if work.cause == "NewNode" else State.IN_MAINTENANCE, advice=advice)
 
 
+def _with_fault(summary: NodeSummary, fault: Fault) -> NodeSummary:
+    return summary.replace(fault=title(fault), fault_label=label(fault), since=fault.first_seen)
+
+
 def _unaccepted(base: NodeSummary, fault: Fault) -> NodeSummary:
     """A node whose fault is only reported until a person accepts it."""
     advice = Advice(
         text="If the fault is real, accept it, and the policy applies. If the node is meant to be so, leave it.",
         command=f"{PLUGIN} accept {base.node}",
     )
-    return base.replace(
-        state=State.REPORTED,
-        fault=title(fault),
-        fault_label=label(fault),
-        since=fault.first_seen,
-        reason=PREEXISTING,
-        message="it was there before its check first ran",
-        advice=advice,
-    )
+    message = "it was there before its check first ran"
+    return _with_fault(base, fault).replace(state=State.REPORTED, reason=PREEXISTING, message=message, advice=advice)
 
 
 def _left_alone(base: NodeSummary, node: NodeSnapshot, fault: Fault) -> NodeSummary:
     """A node with a fault and no open repair."""
-    base = base.replace(fault=title(fault), fault_label=label(fault), since=fault.first_seen)
+    base = _with_fault(base, fault)
     response = queries.response_to(fault, node) if node.policy else None
     if response and response.mode is not Mode.OBSERVE:
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message="the operator has not taken it up")
@@ -223,6 +220,8 @@ def _summary(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
     if verdict.status == "Unknown":
         advice = _MEND_CHECK if verdict.reason == CHECK_UNAVAILABLE else advice_for_node(verdict.reason, node.name)
         return base.replace(state=State.UNKNOWN, reason=verdict.reason, message=verdict.message, advice=advice)
+    if forced := worst_fault(fault for fault, _ in queries.forced_faults(node)):
+        base = _with_fault(base, forced).replace(state=State.REPORTED)
     return base if verdict.reason == NO_FAULT else base.replace(reason=verdict.reason, message=verdict.message)
 
 
