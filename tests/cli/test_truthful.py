@@ -88,7 +88,7 @@ def test_a_right_that_the_chart_did_not_give_is_a_blocker_and_does_not_get_the_h
         cluster.start_operator()
         pool = Pool(cluster)
         job = {"template": {"spec": manifests.pod_spec()}}
-        pool.policy(checks={"job": job}, drain={"onTimeout": "DeletePods"}, timers={"verify": "6s"})
+        pool.policy(checks={"job": job}, drain={"onTimeout": "DeletePods"})
         node = pool.node()
         eventually(lambda: cluster.api.get(POLICIES, pool.name)["status"].get("missingPermissions"), 20)
         (blocker,) = json.loads(cluster.gpumend("preflight", "-o", "json").stdout)["findings"][:1]
