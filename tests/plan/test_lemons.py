@@ -10,7 +10,7 @@ from gpumend.api.remediation import read_remediation
 from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from gpumend.observe.metrics.lemon_metrics import lemon_gauges
 from gpumend.plan import lemons
-from gpumend.plan.lemons import Entry, HardwareHistory, Machine
+from gpumend.plan.lemons import HardwareHistory, KnownMachine, MachineRecord
 from tests.cli.incidents import SUSPECT, ago, hung
 from tests.observe.test_many_nodes import samples
 from tests.plan.helpers import cordoned, ran
@@ -38,9 +38,11 @@ def found(records, incidents=(), node="n", cards="abcd", registered=None):
     """Each lemon's episodes and hung jobs, by its card, or by "machine"."""
     history = HardwareHistory()
     for each in records:
-        history.put(each.name, Entry.of(each))
+        history.put(each.name, MachineRecord.of(each))
     hangs = lemons.hangs_by_node(map(read_incident, incidents)).get(node, ())
-    tallies = history.lemons(Machine(node, dict(zip(PCI, cards, strict=False)), registered), hangs, datetime.now(UTC))
+    tallies = history.lemons(
+        KnownMachine(node, dict(zip(PCI, cards, strict=False)), registered), hangs, datetime.now(UTC)
+    )
     return {tally.uuid or "machine": (len(tally.episodes), len(tally.hung_jobs)) for tally in tallies}
 
 

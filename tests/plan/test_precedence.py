@@ -292,6 +292,16 @@ def test_planned_work_that_gets_no_slot_asks_for_a_person_unless_its_own_roll_ha
 
 
 @pytest.mark.promise(11)
+def test_planned_work_that_can_take_no_node_asks_for_a_person_in_the_end():
+    world = fleet(1)
+    world.patch(NODES, "n0", {"metadata": {"annotations": {keys.PAUSED: "mine"}}})
+    world.maintain("RebootNode")
+    for days, asks in ((7, "False"), (2, "True")):
+        world.run(60 * 24 * days, 2)
+        assert {each["type"]: each["status"] for each in world.progress()["conditions"]}["NeedsPerson"] == asks
+
+
+@pytest.mark.promise(11)
 def test_a_pod_that_has_opted_out_asks_for_a_person_in_the_end():
     world = fleet(1)
     stuck_pod(world, annotation="never")
@@ -552,7 +562,7 @@ def test_a_switch_makes_no_lemon_of_the_nodes_that_report_first():
         world.run(60, 1)
     history, slots = world.fleet.history.hardware, world.fleet.history.slots
     assert all(len(world.records(node)) == 3 for node in world.boxes)
-    assert not any(history.lemons(lemons.Machine(node, slots[node]), [], world.now) for node in world.boxes)
+    assert not any(history.lemons(lemons.KnownMachine(node, slots[node]), [], world.now) for node in world.boxes)
 
 
 def test_observe_says_once_that_a_fault_which_comes_and_goes_would_end_in_quarantine():

@@ -20,7 +20,7 @@ from gpumend.plan.actions import CreateRecord
 from gpumend.plan.maintenance import questions, rollout, schedule
 from gpumend.plan.maintenance.questions import Obstacle
 from gpumend.plan.maintenance.rollout import Candidate
-from gpumend.plan.maintenance.schedule import GpuUse
+from gpumend.plan.maintenance.schedule import NodeUse
 from gpumend.plan.node import records
 from gpumend.plan.snapshot import Policy
 
@@ -203,7 +203,7 @@ class PlannedWorkReconciler:
         policy = fleet.policies.get(name)
         if policy is None or not self._may_test(policy):
             return
-        pool = {node: fleet.planned.uses.get(node, GpuUse()) for node, of in fleet.policy_of.items() if of == name}
+        pool = {node: fleet.planned.uses.get(node, NodeUse()) for node, of in fleet.policy_of.items() if of == name}
         ours = [each for each in fleet.planned.records.values() if each.turn.node in pool]
         turns = [each.turn for each in ours if each.work.cause == "Schedule"]
         held = Counter(each.work.cause for each in ours if each.turn.open)

@@ -43,7 +43,7 @@ def blames_hardware(fault: Fault, status: RemediationStatus) -> bool:
 
 
 @dataclass(frozen=True, slots=True)
-class Failure:
+class HardwareFailure:
     key: tuple[str, datetime]
     """The same in every record that answers this fault."""
     label: str
@@ -52,23 +52,23 @@ class Failure:
     """The card's UUID. None if the fault is of another part, or of all GPUs."""
 
 
-def _failed_test(record: GpuRemediation) -> tuple[Failure, ...]:
+def _failed_test(record: GpuRemediation) -> tuple[HardwareFailure, ...]:
     """A load test that ended in a quarantine with no fault. One that raises a fault is counted by that fault."""
     work, failed_at = record.spec.planned, record.status.failed_at
     if work and work.step is PlannedStep.TEST and failed_at and not remediations.planned_work(record):
-        return (Failure((record.name, failed_at), "failed load test", failed_at, None),)
+        return (HardwareFailure((record.name, failed_at), "failed load test", failed_at, None),)
     return ()
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class MachineRecord:
     """What one GpuRemediation says about its machine."""
 
     record: str
     node: str
     machine: tuple[str, ...]
     """The UUIDs of the GPUs that it had then."""
-    failures: tuple[Failure, ...]
+    failures: tuple[HardwareFailure, ...]
     replaced_at: datetime | None
     """When it was released with `--replaced`."""
 
@@ -79,7 +79,7 @@ class Entry:
         if slots is None:
             slots = slots_of(status.baseline.gpus if status.baseline else ())
         failures = tuple(
-            Failure(
+            HardwareFailure(
                 f.key, f.label, remediations.recorded_start(status, f), slots.get(f.pci or "") if f.is_gpu else None
             )
             for f in status.faults
@@ -138,7 +138,7 @@ def hangs_by_node(incidents: Iterable[GpuJobIncident]) -> Mapping[str, list[Hang
 class Tally:
     """What counts against a machine, or against one of its cards."""
 
-    episodes: list[list[Failure]]
+    episodes: list[list[HardwareFailure]]
     hung_jobs: list[str]
     pci: str | None = None
     """None for the machine."""
@@ -153,9 +153,9 @@ class Tally:
         return len(self.hung_jobs) >= LEAST_HUNG_JOBS
 
 
-def _episodes(of_records: Iterable[list[Failure]]) -> list[list[Failure]]:
+def _episodes(of_records: Iterable[list[HardwareFailure]]) -> list[list[HardwareFailure]]:
     """Joins the records that answer the same fault, as a repair does after Observe."""
-    episodes: list[list[Failure]] = []
+    episodes: list[list[HardwareFailure]] = []
     for failures in filter(None, of_records):
         keys = {failure.key for failure in failures}
         same = [episode for episode in episodes if any(failure.key in keys for failure in episode)]
@@ -165,7 +165,7 @@ def _episodes(of_records: Iterable[list[Failure]]) -> list[list[Failure]]:
 
 
 @dataclass(frozen=True)
-class Machine:
+class KnownMachine:
     node: str
     slots: Slots
     registered: datetime | None = None
@@ -176,10 +176,10 @@ class Machine:
         uuids = self.slots.values()
         return card is None or card in uuids or None in uuids or not uuids
 
-    def tallies(self, entries: Iterable[Entry], hangs: Iterable[Hang], now: datetime) -> Iterator[Tally]:
+    def tallies(self, entries: Iterable[MachineRecord], hangs: Iterable[Hang], now: datetime) -> Iterator[Tally]:
         """First the machine's tally, then its cards'. A card keeps the episodes that it had in another machine."""
         uuids, start = _uuids(self.slots), now - PERIOD
-        own, foreign = list[Entry](), list[Entry]()
+        own, foreign = list[MachineRecord](), list[MachineRecord]()
         for entry in entries:
             (own if entry.is_of(self.node, uuids) else foreign).append(entry)
         since = max([start, *(entry.replaced_at for entry in own if entry.replaced_at)])
@@ -203,11 +203,11 @@ class HardwareHistory:
     """The entries of all records, indexed so that a machine looks only at its own."""
 
     def __init__(self) -> None:
-        self._by_record: dict[str, Entry] = {}
-        self._by_key: dict[str, list[Entry]] = {}
+        self._by_record: dict[str, MachineRecord] = {}
+        self._by_key: dict[str, list[MachineRecord]] = {}
         """By node name and by UUID."""
 
-    def put(self, record: str, entry: Entry | None) -> None:
+    def put(self, record: str, entry: MachineRecord | None) -> None:
         """Replaces a record's entry."""
         if earlier := self._by_record.pop(record, None):
             for key in {earlier.node, *earlier.machine}:
@@ -219,12 +219,12 @@ class HardwareHistory:
             for key in {entry.node, *entry.machine}:
                 self._by_key.setdefault(key, []).append(entry)
 
-    def of(self, node: str, slots: Slots) -> list[Entry]:
+    def of(self, node: str, slots: Slots) -> list[MachineRecord]:
         """The entries with this node's name or with one of these cards."""
         found = (entry for key in (node, *slots.values()) if key for entry in self._by_key.get(key, ()))
         return list({entry.record: entry for entry in found}.values())
 
-    def lemons(self, machine: Machine, hangs: Sequence[Hang], now: datetime) -> list[Tally]:
+    def lemons(self, machine: KnownMachine, hangs: Sequence[Hang], now: datetime) -> list[Tally]:
         """The tallies of the machine and of its cards that make a lemon."""
         entries = self.of(machine.node, machine.slots)
         if len(entries) < LEAST_EPISODES and len(hangs) < LEAST_HUNG_JOBS:
@@ -232,9 +232,11 @@ class HardwareHistory:
         return [tally for tally in machine.tallies(entries, hangs, now) if tally.keeps_failing or tally.hangs_jobs]
 
 
-def episodes_with(record: GpuRemediation, machine: Machine, history: Iterable[Entry], now: datetime) -> int:
+def episodes_with(
+    record: GpuRemediation, machine: KnownMachine, history: Iterable[MachineRecord], now: datetime
+) -> int:
     """How many hardware episodes a machine has had, if this record is one of them. Or else 0."""
-    own = Entry.of(record)
+    own = MachineRecord.of(record)
     if not (own and own.failures):
         return 0
     others = (entry for entry in history if entry.record != own.record)

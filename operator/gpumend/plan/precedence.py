@@ -21,7 +21,7 @@ _LEFT_TO_OWNER = (WaitReason.STUCK_WORKLOAD, WaitReason.WORKLOAD_PROTECTED, Wait
 # Who has the node
 
 
-class Rank(IntEnum):
+class Claimant(IntEnum):
     """What can want a node, strongest first."""
 
     HOLD = 0
@@ -31,14 +31,14 @@ class Rank(IntEnum):
     PLANNED = 3
 
 
-def rank_of_step(step: PlannedStep) -> Rank:
-    return Rank.HOLD if step is PlannedStep.HOLD else Rank.PLANNED
+def claimant_of_step(step: PlannedStep) -> Claimant:
+    return Claimant.HOLD if step is PlannedStep.HOLD else Claimant.PLANNED
 
 
-def rank(record: GpuRemediation) -> Rank:
+def claimant(record: GpuRemediation) -> Claimant:
     if work := remediations.planned_work(record):
-        return rank_of_step(work.step)
-    return Rank.REQUEST if record.spec.trigger == "Request" else Rank.FAULT
+        return claimant_of_step(work.step)
+    return Claimant.REQUEST if record.spec.trigger == "Request" else Claimant.FAULT
 
 
 def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[GpuRemediation]:
@@ -50,7 +50,7 @@ def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[
             record.status.phase is Phase.PENDING,
             record.name != holder,
             record.status.started_at is None,
-            rank(record),
+            claimant(record),
             record.metadata.creation_timestamp is None,
             record.metadata.creation_timestamp,
             record.name,
@@ -58,31 +58,31 @@ def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[
     )
 
 
-def _weakest_to_take_over(record: GpuRemediation) -> Rank | None:
+def _weakest_to_take_over(record: GpuRemediation) -> Claimant | None:
     """The weakest newcomer that a record ends for now. None if it ends for none."""
-    status, own, release = record.status, rank(record), record.spec.release
+    status, own, release = record.status, claimant(record), record.spec.release
     being_released = release is not None and release.id != status.handled_release
-    if own is Rank.HOLD or status.phase is Phase.REPAIRING:
+    if own is Claimant.HOLD or status.phase is Phase.REPAIRING:
         return None
-    if own is Rank.PLANNED and not remediations.needs_checks(status):
-        return Rank.FAULT
+    if own is Claimant.PLANNED and not remediations.needs_checks(status):
+        return Claimant.FAULT
     if status.phase is Phase.VERIFYING or being_released:
         return None
-    if own is Rank.FAULT and status.phase is Phase.PENDING:
-        return Rank.PLANNED if status.waiting and status.waiting.reason in _LEFT_TO_OWNER else Rank.REQUEST
+    if own is Claimant.FAULT and status.phase is Phase.PENDING:
+        return Claimant.PLANNED if status.waiting and status.waiting.reason in _LEFT_TO_OWNER else Claimant.REQUEST
     recovering = status.phase is Phase.WAITING and status.rung is StepKind.WAIT_FOR_RECOVERY
-    return Rank.REQUEST if own is Rank.FAULT and recovering else Rank.HOLD
+    return Claimant.REQUEST if own is Claimant.FAULT and recovering else Claimant.HOLD
 
 
-def takes_over(newcomer: Rank, active: GpuRemediation) -> bool:
+def takes_over(newcomer: Claimant, active: GpuRemediation) -> bool:
     """Whether the active record, as it stands, ends for a newcomer."""
     weakest = _weakest_to_take_over(active)
-    return weakest is not None and newcomer <= weakest and newcomer is not rank(active)
+    return weakest is not None and newcomer <= weakest and newcomer is not claimant(active)
 
 
-def admits(newcomer: Rank, active: GpuRemediation) -> bool:
+def admits(newcomer: Claimant, active: GpuRemediation) -> bool:
     """Whether a newcomer gets the node: now, or, if it is a Hold, as soon as the step under way has ended."""
-    return takes_over(newcomer, active) or (newcomer is Rank.HOLD and rank(active) is not Rank.HOLD)
+    return takes_over(newcomer, active) or (newcomer is Claimant.HOLD and claimant(active) is not Claimant.HOLD)
 
 
 def goes_before_new_node(response: FaultResponse) -> bool:
@@ -101,7 +101,7 @@ def next_in_line(snapshot: NodeSnapshot, active: GpuRemediation) -> GpuRemediati
     """The open record that gets the node after the active one. Any other is turned away."""
     others = (record for record in in_order(snapshot.records, snapshot.node) if record.name != active.name)
     asked_for = (record for record in others if _is_still_asked_for(record.spec.planned, snapshot))
-    return min((record for record in asked_for if admits(rank(record), active)), key=rank, default=None)
+    return min((record for record in asked_for if admits(claimant(record), active)), key=claimant, default=None)
 
 
 # Who has the budget
@@ -118,7 +118,7 @@ def may_give_cordon_back(status: RemediationStatus, urgency: Urgency) -> bool:
 
 def outlives_its_node(record: GpuRemediation) -> bool:
     """Whether it waits for a deleted Node beyond `timers.nodeReturn`. A person's work can include reinstalling it."""
-    return rank(record) is Rank.HOLD
+    return claimant(record) is Claimant.HOLD
 
 
 def left_unfinished(status: RemediationStatus) -> bool:
@@ -153,6 +153,6 @@ def inherited(earlier: GpuRemediation, successor: GpuRemediation) -> Remediation
         health_uid=status.health_uid,
         carried_over=_carried_over(earlier),
     )
-    if rank(successor) is Rank.REQUEST:
+    if claimant(successor) is Claimant.REQUEST:
         return taken.replace(cordoned_at=status.cordoned_at)
     return taken.replace(continues=earlier.name, baseline=status.baseline)

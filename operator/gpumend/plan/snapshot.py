@@ -16,7 +16,7 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
 from gpumend.plan.expect import Expectation
-from gpumend.plan.lemons import Entry
+from gpumend.plan.lemons import MachineRecord
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -122,7 +122,7 @@ class NodeSnapshot:
     """GPU pods that have no node yet. They are followed only while a policy has periodic tests."""
     usual_speeds: Mapping[str, Speeds] = field(default_factory=dict)
     """The median results of the fleet's load tests, by GPU model."""
-    hardware_history: Sequence[Entry] = ()
+    hardware_history: Sequence[MachineRecord] = ()
     """What the records say of this machine and its cards, also under other node names."""
 
     @property

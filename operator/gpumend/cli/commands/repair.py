@@ -40,7 +40,7 @@ async def repair(
     if step is StepKind.WAIT_FOR_RECOVERY:
         return await accept(session, name, [], yes=yes)
     policy, gpus, active = required_policy(node), pci_addresses(node, gpus), queries.active_record(node)
-    if active and not precedence.admits(precedence.Rank.REQUEST, active):
+    if active and not precedence.admits(precedence.Claimant.REQUEST, active):
         if remediations.planned_work(active):
             raise Problem(f"{node.name} is in planned work ({active.status.summary}): {PLUGIN} explain {node.name}")
         raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")

@@ -9,7 +9,7 @@ from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import Screen
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
-from gpumend.plan.lemons import Machine, Tally
+from gpumend.plan.lemons import KnownMachine, Tally
 from gpumend.plan.snapshot import NodeSnapshot
 
 
@@ -66,7 +66,7 @@ def find(cluster: ClusterState) -> list[Lemon]:
     history, hangs = cluster.fleet.history.hardware, lemons.hangs_by_node(cluster.incidents)
     by_machine = []
     for node, gpus in _machines(cluster):
-        machine = Machine(node.name, lemons.slots_of(gpus), node.node.created if node.node else None)
+        machine = KnownMachine(node.name, lemons.slots_of(gpus), node.node.created if node.node else None)
         if tallies := history.lemons(machine, hangs.get(node.name, ()), cluster.now):
             by_machine.append([_lemon(node, gpus, tally) for tally in tallies])
     by_machine.sort(key=lambda found: (found[0].gone, -found[0].episodes, -len(found[0].hung_jobs), found[0].node))

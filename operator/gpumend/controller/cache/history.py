@@ -10,7 +10,7 @@ from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, 
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import precedence, remediations
 from gpumend.plan.budget import failed_in_a_row
-from gpumend.plan.lemons import Entry, HardwareHistory, Slots
+from gpumend.plan.lemons import HardwareHistory, MachineRecord, Slots
 from gpumend.plan.node.drain import workloads
 from gpumend.plan.steps import STEPS, Start
 
@@ -60,7 +60,7 @@ class History:
             return
         record = _without_bulk(body)
         status, policy = record.status, record.status.policy or ""
-        self.hardware.put(name, Entry.of(record, _slots((body.get("status") or {}).get("baseline"))))
+        self.hardware.put(name, MachineRecord.of(record, _slots((body.get("status") or {}).get("baseline"))))
         if status.admitted_at:
             self.admitted[name] = (policy, status.admitted_at)
         if status.admitted_at and remediations.only_restarts(status):

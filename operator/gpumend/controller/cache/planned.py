@@ -12,9 +12,9 @@ from gpumend.api.remediation import read_remediation
 from gpumend.plan.budget import failed_together
 from gpumend.plan.maintenance import schedule
 from gpumend.plan.maintenance.rollout import Turn
-from gpumend.plan.maintenance.schedule import GpuUse
+from gpumend.plan.maintenance.schedule import NodeUse
 
-_IDLE, _BUSY = GpuUse(), GpuUse(busy=True)
+_IDLE, _BUSY = NodeUse(), NodeUse(busy=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,7 @@ class PlannedIndex:
     def __init__(self) -> None:
         self.maintenances: dict[str, GpuMaintenance] = {}
         self.records: dict[str, PlannedRecord] = {}
-        self.uses: dict[str, GpuUse] = {}
+        self.uses: dict[str, NodeUse] = {}
         self.waiting_pods: list[WaitingPod] = []
         self.changes = 0
         """Grows with each change of a GpuMaintenance or of one of these records."""
@@ -59,7 +59,7 @@ class PlannedIndex:
 
     def put_health(self, name: str, body: Json | None) -> None:
         earlier = self.uses.pop(name, _IDLE)
-        use = GpuUse.of(body.get("status") or {}) if body else _IDLE
+        use = NodeUse.of(body.get("status") or {}) if body else _IDLE
         if body:
             self.uses[name] = next((shared for shared in (_IDLE, _BUSY) if shared == use), use)
         if use.speeds != earlier.speeds:

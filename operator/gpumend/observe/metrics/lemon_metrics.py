@@ -12,7 +12,7 @@ from gpumend.api.incident import GpuJobIncident
 from gpumend.api.nodes import NodeFacts
 from gpumend.observe.metrics import series
 from gpumend.plan import lemons
-from gpumend.plan.lemons import HardwareHistory, Machine, Slots
+from gpumend.plan.lemons import HardwareHistory, KnownMachine, Slots
 from gpumend.plan.snapshot import Policy
 
 MOST_NAMED = 100
@@ -40,7 +40,7 @@ def lemon_gauges(fleet: MachinesView, incidents: Iterable[GpuJobIncident], now: 
     nodes = Counter[tuple[str, ...]]({(name,): 0 for name in fleet.policies})
     named: dict[tuple[str, ...], float] = {}
     for name, policy in fleet.policy_of.items():
-        machine = Machine(name, history.slots.get(name, {}), fleet.nodes[name].created)
+        machine = KnownMachine(name, history.slots.get(name, {}), fleet.nodes[name].created)
         tallies = history.hardware.lemons(machine, hangs.get(name, ()), now)
         nodes[policy,] += bool(tallies)
         for tally in tallies:

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from gpumend.api.activity import ActivityQuery
 from gpumend.api.incident import GpuJobIncident, IncidentSpec, IncidentStatus, NamespacedMeta
 from gpumend.plan.job import evidence, hardware, marks, nccl, restart, rounds, stacks
-from gpumend.plan.job.evidence import Finding, Unjudged
+from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.incident import advance, ended, is_worth_telling, told_at
 from gpumend.plan.job.leftovers import left_to_nodes
 from gpumend.plan.job.marks import Mark
@@ -54,7 +54,7 @@ def draft(snapshot: JobSnapshot) -> GpuJobIncident:
 
 
 def _wake_at(
-    job: Membership, finding: Finding | Unjudged, asked: QueryRound | None, status: IncidentStatus | None
+    job: Membership, finding: JobFinding | Unjudged, asked: QueryRound | None, status: IncidentStatus | None
 ) -> datetime | None:
     snapshot = job.snapshot
     if status and status.phase.closed:
@@ -64,7 +64,7 @@ def _wake_at(
     times = [snapshot.now + LOOK_AGAIN]
     if asked:
         times += [asked.started_at + rounds.SILENT_AGENT_ANSWERS_WITHIN, asked.started_at + rounds.ANSWER_WITHIN]
-    if isinstance(finding, Finding):
+    if isinstance(finding, JobFinding):
         times += [told_at(job, finding) or snapshot.now]
         times += [snapshot.now + stacks.ANSWER_WITHIN] if not status or not status.verdict else []
     times += [status.waiting.until] if status and status.waiting and status.waiting.until else []
@@ -73,12 +73,12 @@ def _wake_at(
     return min(time for time in times if time > snapshot.now)
 
 
-def _has_its_evidence(job: Membership, finding: Finding | Unjudged) -> bool:
+def _has_its_evidence(job: Membership, finding: JobFinding | Unjudged) -> bool:
     """Whether an incident that was opened now could say at once where the ranks stand."""
-    return isinstance(finding, Finding) and stacks.groups(job, finding, []) is not None
+    return isinstance(finding, JobFinding) and stacks.groups(job, finding, []) is not None
 
 
-def _decide_for(job: Membership, finding: Finding | Unjudged, asked: QueryRound | None) -> JobDecision:
+def _decide_for(job: Membership, finding: JobFinding | Unjudged, asked: QueryRound | None) -> JobDecision:
     """The next writes for the pods that are judged together: all of the job, or one pod that is judged alone."""
     snapshot, tells = job.snapshot, is_worth_telling(job, finding)
     incident, status, evict = snapshot.incident, None, list[Member]()

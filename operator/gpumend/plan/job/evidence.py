@@ -29,7 +29,7 @@ class Unjudged(Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class JobFinding:
     """A job's verdict, with the times that its timers count from."""
 
     judgement: Judgement
@@ -108,7 +108,7 @@ def _is_independent(job: Membership, asked: QueryRound, ranks: list[Rank]) -> bo
     return sum(rounds.gpu_works(job, asked, member) for member in job.unreported) > len(spinning)
 
 
-def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
+def find(job: Membership, asked: QueryRound) -> JobFinding | Unjudged:
     """What a stalled job's ranks amount to, given the answers to this round of questions."""
     if rounds.awaited(job, asked):
         return Unjudged.ASKING
@@ -126,7 +126,7 @@ def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
     stalls = [job.stalls[member.pod.uid] for member in job.ranks if member.pod.uid in job.stalls]
     faults = [gpu.began for m in job.ranks if m.pod.uid not in job.stalls for gpu in job.stuck.get(m.pod.uid, ())]
     worked = bool(faults) or any(stall.worked for stall in stalls)
-    return Finding(
+    return JobFinding(
         judge([*ranks, *_lost_ranks(job)], worked=worked, ends=job.ends),
         since=began,
         quiet_since=max((*faults, *(stall.quiet_since for stall in stalls)), default=began),
@@ -136,7 +136,7 @@ def find(job: Membership, asked: QueryRound) -> Finding | Unjudged:
     )
 
 
-def look(job: Membership) -> tuple[Finding | Unjudged, QueryRound | None]:
+def look(job: Membership) -> tuple[JobFinding | Unjudged, QueryRound | None]:
     """The job's verdict, and the round of questions that it rests on."""
     snapshot = job.snapshot
     if not (job.stalled or any(map(job.is_being_restarted, job.judged))):
@@ -147,5 +147,5 @@ def look(job: Membership) -> tuple[Finding | Unjudged, QueryRound | None]:
     asked = rounds.current_round(job)
     finding = find(job, asked)
     # No later report can undo that a rank works.
-    works = isinstance(finding, Finding) and finding.verdict is Verdict.WORKING
+    works = isinstance(finding, JobFinding) and finding.verdict is Verdict.WORKING
     return finding if snapshot.settled or works else Unjudged.ASKING, asked

@@ -13,7 +13,7 @@ from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import Mode, StepKind
 from gpumend.plan import gates
 from gpumend.plan.job import timers
-from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.members import Membership, is_for_dead_hardware
 from gpumend.plan.job.snapshot import Member
 
@@ -67,7 +67,7 @@ def blocking_reason(job: Membership) -> Wait | None:
     return gates.first_closed(_proposal(job), gates.STOPS)
 
 
-def not_due(job: Membership, finding: Finding) -> Wait | None:
+def not_due(job: Membership, finding: JobFinding) -> Wait | None:
     """The wait for the timer of a verdict that ends in a restart, if it is still running."""
     try:
         due = timers.due_at(job, finding)
@@ -83,7 +83,7 @@ def not_due(job: Membership, finding: Finding) -> Wait | None:
     return None
 
 
-def before_restart(job: Membership, incident: GpuJobIncident | None, finding: Finding) -> Wait | None:
+def before_restart(job: Membership, incident: GpuJobIncident | None, finding: JobFinding) -> Wait | None:
     """Why a hung job is not restarted now, or None if it may be."""
     proposal = _proposal(job)
     unapproved = proposal.mode is Mode.APPROVE and not (incident and incident.spec.approval)

@@ -8,13 +8,13 @@ from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus
 from gpumend.api.ranks import RankGroup, RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan.job import gates, hardware, nccl, restart, rounds, stacks, suspects, timers
-from gpumend.plan.job.evidence import Finding, Unjudged
+from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import QueryRound
 from gpumend.plan.job.status import count_members
 
 
-def _not_started(job: Membership, finding: Finding) -> str | None:
+def _not_started(job: Membership, finding: JobFinding) -> str | None:
     """Which part of the job has yet to start, if one has."""
     ranks = finding.judgement.ranks
     size = max((rank.world_size or 0 for rank in ranks), default=0)
@@ -23,7 +23,7 @@ def _not_started(job: Membership, finding: Finding) -> str | None:
     return None if finding.worked or len(ranks) >= size else f"only {len(ranks):,} of its {size:,} ranks have started"
 
 
-def told_at(job: Membership, finding: Finding) -> datetime | None:
+def told_at(job: Membership, finding: JobFinding) -> datetime | None:
     """When this verdict, if it lasts, is worth an incident. None if it never is."""
     waits = bool(finding.judgement.having(RankState.WAITING))
     if finding.verdict is Verdict.IDLE:
@@ -38,12 +38,12 @@ def told_at(job: Membership, finding: Finding) -> datetime | None:
     return max((finding.since, *filter(None, last_told))) + span(timers.stuck_after(job))
 
 
-def is_worth_telling(job: Membership, finding: Finding | Unjudged) -> bool:
-    at = told_at(job, finding) if isinstance(finding, Finding) else None
+def is_worth_telling(job: Membership, finding: JobFinding | Unjudged) -> bool:
+    at = told_at(job, finding) if isinstance(finding, JobFinding) else None
     return at is not None and at <= job.snapshot.now
 
 
-def _others_working(job: Membership, finding: Finding) -> Wait:
+def _others_working(job: Membership, finding: JobFinding) -> Wait:
     first = finding.judgement.having(RankState.WORKING)[0]
     message = f"{first.pod} on node {first.node} works, so the job is left alone"
     if any(member.pod.stuck_after == "never" for member in job.ranks) or not finding.judgement.suspects:
@@ -55,7 +55,7 @@ def _others_working(job: Membership, finding: Finding) -> Wait:
     )
 
 
-def only_reported(job: Membership, finding: Finding, asked: QueryRound) -> Wait | None:
+def only_reported(job: Membership, finding: JobFinding, asked: QueryRound) -> Wait | None:
     """Why this verdict leads to no restart, however long it lasts. None if it does lead to one."""
     if finding.verdict is Verdict.WORKING:
         return _others_working(job, finding)
@@ -78,7 +78,7 @@ def only_reported(job: Membership, finding: Finding, asked: QueryRound) -> Wait 
 
 
 def _with_finding(
-    job: Membership, status: IncidentStatus, finding: Finding, asked: QueryRound, groups: list[RankGroup]
+    job: Membership, status: IncidentStatus, finding: JobFinding, asked: QueryRound, groups: list[RankGroup]
 ) -> IncidentStatus:
     """Records the verdict with its stacks and suspects.
 
@@ -101,7 +101,7 @@ def _with_finding(
 
 
 def _towards_restart(
-    job: Membership, incident: GpuJobIncident, status: IncidentStatus, finding: Finding, asked: QueryRound
+    job: Membership, incident: GpuJobIncident, status: IncidentStatus, finding: JobFinding, asked: QueryRound
 ) -> tuple[IncidentStatus, QueryRound]:
     """Takes a job towards its restart: the gates, a last look at its ranks, NCCL's word, and the decision."""
     now = job.snapshot.now
@@ -128,14 +128,14 @@ def ended(job: Membership, status: IncidentStatus, message: str) -> IncidentStat
     return status.replace(phase=IncidentPhase.ENDED, message=message, waiting=None, finished_at=job.snapshot.now)
 
 
-def _works_again(job: Membership, stored: IncidentStatus, finding: Finding) -> bool:
+def _works_again(job: Membership, stored: IncidentStatus, finding: JobFinding) -> bool:
     """Whether a job that was hung or idle has a rank at work, other than a new pod that is only starting."""
     working = {rank.pod_uid for rank in finding.judgement.having(RankState.WORKING)}
     old = (member for member in job.ranks if job.was_there_at(member, stored.started_at or job.snapshot.now))
     return bool(stored.hung_since or stored.verdict == Verdict.IDLE) and any(m.pod.uid in working for m in old)
 
 
-def _why_it_ends(job: Membership, status: IncidentStatus, finding: Finding | Unjudged) -> str:
+def _why_it_ends(job: Membership, status: IncidentStatus, finding: JobFinding | Unjudged) -> str:
     if finding is Unjudged.INDEPENDENT or (job.snapshot.apart and not status.faults):
         return "its pods run independently, so each stalled one is judged alone"
     began = status.started_at or job.snapshot.now
@@ -145,7 +145,7 @@ def _why_it_ends(job: Membership, status: IncidentStatus, finding: Finding | Unj
 
 
 def advance(
-    job: Membership, incident: GpuJobIncident, finding: Finding | Unjudged, asked: QueryRound | None
+    job: Membership, incident: GpuJobIncident, finding: JobFinding | Unjudged, asked: QueryRound | None
 ) -> tuple[IncidentStatus, QueryRound | None]:
     """The incident's next status, and the round of questions that should stand."""
     stored = incident.status
@@ -159,7 +159,7 @@ def advance(
         status = status.replace(members=count_members(job), waiting=hardware.what_comes_next(job))
     if finding is Unjudged.ASKING:
         return status, asked
-    if isinstance(finding, Finding) and asked and (stored.verdict or is_worth_telling(job, finding)):
+    if isinstance(finding, JobFinding) and asked and (stored.verdict or is_worth_telling(job, finding)):
         if not stored.verdict and hardware.is_behind_it(job, status):
             return ended(job, status, "the job carried on"), asked
         if _works_again(job, stored, finding) and not hardware.still_matters(job, status):

@@ -7,7 +7,7 @@ from gpumend.api.activity import ActivityQuery
 from gpumend.api.incident import IncidentStatus
 from gpumend.api.ranks import Verdict
 from gpumend.plan.job import nccl, rounds, stacks, timers
-from gpumend.plan.job.evidence import Finding, Unjudged
+from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import Member, QueryRound
 
@@ -23,9 +23,9 @@ def _with_news(query: ActivityQuery, stored: ActivityQuery | None, news: Activit
     return query.replace(job_works=told.job_works, stuck_after=told.stuck_after) if told else query
 
 
-def _news(job: Membership, finding: Finding | Unjudged) -> ActivityQuery | None:
+def _news(job: Membership, finding: JobFinding | Unjudged) -> ActivityQuery | None:
     """What the agents are told of the job. None if what they have been told stands."""
-    if not isinstance(finding, Finding):
+    if not isinstance(finding, JobFinding):
         return None if finding is Unjudged.ASKING else ActivityQuery(id="")
     works = finding.verdict is Verdict.WORKING
     may_recur = works or (not finding.judgement.proven and job.snapshot.now >= finding.since + TELL_AGENTS_AFTER)
@@ -34,7 +34,7 @@ def _news(job: Membership, finding: Finding | Unjudged) -> ActivityQuery | None:
 
 def wanted_queries(
     job: Membership,
-    finding: Finding | Unjudged,
+    finding: JobFinding | Unjudged,
     asked: QueryRound | None,
     status: IncidentStatus | None,
     *,
@@ -63,7 +63,7 @@ def wanted_queries(
             found[node] |= {snapshot.key: told} if told.stuck_after else {}
     for name, summary in snapshot.nodes.items() if finding is Unjudged.ASKING else ():
         found[name] |= {key: query for key, query in summary.queries.items() if key == stacks.key(snapshot)}
-    if isinstance(finding, Finding) and tells and not (status and status.restart):
+    if isinstance(finding, JobFinding) and tells and not (status and status.restart):
         for node, query in stacks.queries(job, finding, (status.stacks if status else None) or []).items():
             found[node][stacks.key(snapshot)] = query
     if status and (question := nccl.query(job, status)):

@@ -10,7 +10,7 @@ from gpumend.api.incident import IncidentPhase, IncidentStatus, Restart
 from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan.job import gates, rounds, timers
-from gpumend.plan.job.evidence import Finding, Unjudged
+from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import Member, QueryRound
 
@@ -81,24 +81,24 @@ def _next_to_evict(
     return status.replace(waiting=_refusal(job, status, running) or _leaving(job, old)), _due(job, running)
 
 
-def _carries_on(finding: Finding | Unjudged) -> bool:
+def _carries_on(finding: JobFinding | Unjudged) -> bool:
     """Whether the GPUs of the old pods make progress again, as an elastic job's do without the suspect."""
-    if not isinstance(finding, Finding):
+    if not isinstance(finding, JobFinding):
         return finding is not Unjudged.ASKING
     too_few = finding.verdict is Verdict.UNKNOWN and not finding.judgement.suspects and not _unclear(finding)
     return too_few or any(not rank.seen for rank in finding.judgement.having(RankState.WORKING))
 
 
-def _unclear(finding: Finding) -> bool:
+def _unclear(finding: JobFinding) -> bool:
     return bool(finding.judgement.having(RankState.UNKNOWN) or finding.judgement.having(RankState.BUSY))
 
 
-def _still_due(job: Membership, finding: Finding, restart: Restart) -> bool:
+def _still_due(job: Membership, finding: JobFinding, restart: Restart) -> bool:
     """Whether the job still stands as it did when its restart was decided."""
     return timers.ends_in_restart(job, finding) and not restart.started_at < finding.quiet_since <= job.snapshot.now
 
 
-def _holds_up(finding: Finding, old: list[Member]) -> Wait | None:
+def _holds_up(finding: JobFinding, old: list[Member]) -> Wait | None:
     """The wait for an old pod that may be doing something, such as saving a checkpoint after its peer has left."""
     uids = {member.pod.uid for member in old}
     for rank in (rank for rank in finding.judgement.ranks if rank.pod_uid in uids):
@@ -110,7 +110,7 @@ def _holds_up(finding: Finding, old: list[Member]) -> Wait | None:
 
 
 def carry_on(
-    job: Membership, status: IncidentStatus, restart: Restart, finding: Finding | Unjudged, asked: QueryRound | None
+    job: Membership, status: IncidentStatus, restart: Restart, finding: JobFinding | Unjudged, asked: QueryRound | None
 ) -> tuple[IncidentStatus, list[Member], QueryRound | None]:
     """The next status of a restart under way, the members to evict now, and the look that this rests on."""
     old = _old_members(job, restart)
@@ -125,7 +125,7 @@ def carry_on(
     if _carries_on(finding):
         message = "its other pods work again, so they were not evicted" if begun else "the job carried on"
         return _finished(job, status, message, begun=begun), [], None
-    if not isinstance(finding, Finding) or asked is None:
+    if not isinstance(finding, JobFinding) or asked is None:
         return status, [], asked
     if wait := gates.blocking_reason(job):
         return status.replace(waiting=wait), [], asked

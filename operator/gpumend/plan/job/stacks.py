@@ -8,7 +8,7 @@ from datetime import timedelta
 from gpumend.api.activity import ActivityQuery
 from gpumend.api.ranks import RankGroup, RankStacks, RankState
 from gpumend.plan.job import gates, rounds
-from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.groups import grouped, rank_groups
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import JobSnapshot
@@ -30,7 +30,7 @@ def _copied(rank: Rank, stored: Sequence[RankGroup]) -> RankStacks | None:
     return None
 
 
-def queries(job: Membership, finding: Finding, stored: Sequence[RankGroup]) -> dict[str, ActivityQuery]:
+def queries(job: Membership, finding: JobFinding, stored: Sequence[RankGroup]) -> dict[str, ActivityQuery]:
     """By node, the questions for the stacks that the incident lacks. One that is out stays as it is."""
     wanted: defaultdict[str, list[Rank]] = defaultdict(list)
     for first, *_ in filter(None, grouped(finding.judgement)) if gates.shows_stacks(job) else ():
@@ -50,7 +50,7 @@ def queries(job: Membership, finding: Finding, stored: Sequence[RankGroup]) -> d
     return found
 
 
-def groups(job: Membership, finding: Finding, stored: Sequence[RankGroup]) -> list[RankGroup] | None:
+def groups(job: Membership, finding: JobFinding, stored: Sequence[RankGroup]) -> list[RankGroup] | None:
     """The job's ranks grouped by stack. None while a stack may still come."""
     snapshot, answered = job.snapshot, dict[tuple[str, int | None], RankStacks]()
     if not any(rank.seen for rank in finding.judgement.ranks):

@@ -9,7 +9,7 @@ from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import format_duration
 from gpumend.plan.job import gates, groups
-from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.retries import restart_warning
 from gpumend.plan.waits import LONGEST_WAIT, wait_type
@@ -22,7 +22,7 @@ _REASONS: dict[str | None, IncidentReason] = {
 }
 
 
-def count_members(job: Membership, finding: Finding | None = None) -> Members:
+def count_members(job: Membership, finding: JobFinding | None = None) -> Members:
     members = {member.pod.uid: member for member in (*job.ranks, *job.lost, *job.unexplained_replacements)}.values()
     return Members(
         pods=len(members),

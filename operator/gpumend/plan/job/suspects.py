@@ -6,7 +6,7 @@ from gpumend.api.activity import NcclReport, PodActivity, ProcessInfo
 from gpumend.api.incident import MAX_SUSPECTS, SuspectEvidence, SuspectPod
 from gpumend.api.ranks import RankGroup, RankState, Verdict
 from gpumend.plan.job import rounds, stacks
-from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.groups import doing
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import HardwareFault, Member, QueryRound
@@ -108,7 +108,7 @@ def _seen_rank(member: Member, rank: Rank, process: ProcessInfo | None, groups: 
 
 
 def _by_ranks(
-    job: Membership, finding: Finding, asked: QueryRound, groups: Sequence[RankGroup], earlier: Sequence[SuspectPod]
+    job: Membership, finding: JobFinding, asked: QueryRound, groups: Sequence[RankGroup], earlier: Sequence[SuspectPod]
 ) -> list[SuspectPod]:
     by_pod: dict[str, list[Rank]] = {}
     for rank in finding.judgement.suspects:
@@ -126,7 +126,7 @@ def _by_ranks(
 
 
 def of_finding(
-    job: Membership, finding: Finding, asked: QueryRound, groups: Sequence[RankGroup], earlier: Sequence[SuspectPod]
+    job: Membership, finding: JobFinding, asked: QueryRound, groups: Sequence[RankGroup], earlier: Sequence[SuspectPod]
 ) -> list[SuspectPod]:
     """The suspects of a stalled job, without touching the job. `earlier` are those that its incident has."""
     if finding.verdict in (Verdict.WORKING, Verdict.IDLE):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from gpumend.api.base import span
 from gpumend.api.policy import Timers
 from gpumend.api.ranks import RankState, Verdict
-from gpumend.plan.job.evidence import Finding
+from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import Member
 
@@ -49,7 +49,7 @@ def _idle_after(job: Membership, member: Member) -> str | None:
     return None if chosen == "never" else chosen
 
 
-def ends_in_restart(job: Membership, finding: Finding) -> bool:
+def ends_in_restart(job: Membership, finding: JobFinding) -> bool:
     """Whether this verdict, if it lasts, has the job restarted."""
     judgement = finding.judgement
     if finding.verdict is Verdict.UNKNOWN:
@@ -61,7 +61,7 @@ def ends_in_restart(job: Membership, finding: Finding) -> bool:
     return finding.verdict is Verdict.HUNG
 
 
-def due_at(job: Membership, finding: Finding) -> datetime:
+def due_at(job: Membership, finding: JobFinding) -> datetime:
     """When a verdict that ends in a restart does so. Raises ValueError for an annotation that is no duration."""
     if finding.verdict is Verdict.IDLE:
         return finding.quiet_since + max(span(_idle_after(job, member) or "") for member in job.ranks)

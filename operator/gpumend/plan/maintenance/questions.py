@@ -60,17 +60,17 @@ def obstacle(snapshot: NodeSnapshot, step: PlannedStep) -> Obstacle | None:
     """Why a node cannot have its turn now."""
     if snapshot.node is None or snapshot.policy is None:
         return Obstacle("no policy selects it", needs_person=True)
-    rank, records = precedence.rank_of_step(step), queries.open_records(snapshot)
-    if record := next((record for record in records if not precedence.admits(rank, record)), None):
+    newcomer, records = precedence.claimant_of_step(step), queries.open_records(snapshot)
+    if record := next((record for record in records if not precedence.admits(newcomer, record)), None):
         if record.status.phase is Phase.QUARANTINED:
             return Obstacle("it is quarantined", needs_person=True)
         wait = record.status.waiting
         return Obstacle(f"GpuRemediation {record.name} has it", needs_person=bool(wait and wait.needs_person))
     # Whether a stuck workload goes first depends on its pods, which the node's own turn looks at.
-    faulty = rank is not precedence.Rank.HOLD and any(not each.stuck for each in queries.responses(snapshot))
+    faulty = newcomer is not precedence.Claimant.HOLD and any(not each.stuck for each in queries.responses(snapshot))
     if faulty or (not records and (snapshot.node.hold or snapshot.unfinished)):
         return Obstacle("a fault goes first")
-    if has_startup_taint(snapshot) and rank is not precedence.Rank.HOLD:
+    if has_startup_taint(snapshot) and newcomer is not precedence.Claimant.HOLD:
         return Obstacle("it has not passed its test as a new node")
     if node_pause(snapshot.node.annotations, snapshot.now):
         return Obstacle("it is paused")

@@ -10,7 +10,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Literal
 
-from gpumend.api.base import Condition, stamped
+from gpumend.api.base import Condition, span, stamped
 from gpumend.api.maintenance import (
     GpuMaintenance,
     MaintenancePhase,
@@ -24,6 +24,7 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.plan.budget import failed_in_a_row
 from gpumend.plan.maintenance.questions import Obstacle
+from gpumend.plan.waits import LONGEST_WAIT
 
 MOST_BLOCKED = 20
 _DIGEST_LENGTH = 8
@@ -307,6 +308,9 @@ def roll(
     if phase is MaintenancePhase.STOPPED:
         stop = f"{', '.join(failures)} failed in a row, so the work is suspect; find out, then `kubectl gpumend resume`"
     call = _call_for_person(latest.values(), blocked, idle=not (held or start))
+    moves = (maintenance.metadata.creation_timestamp, *(turn.finished_at for turn in turns))
+    if waiting and not (call or held or start) and now - max(filter(None, moves), default=now) >= span(LONGEST_WAIT):
+        call = f"no node has had its turn for {LONGEST_WAIT}; see status.blocked and spec.maxUnavailable"
     generation = maintenance.metadata.generation
     conditions = [each.replace(observed_generation=generation) for each in _conditions(status, stop, call)]
     return Rollout(tuple(start), status.replace(conditions=stamped(stored.conditions, conditions, now)))

@@ -38,7 +38,7 @@ def _judged_at(result: LoadTestResult | None) -> datetime:
 
 
 @dataclass(frozen=True, slots=True)
-class GpuUse:
+class NodeUse:
     """What planned work needs of a GpuHealth. It is small, because it is kept for every node."""
 
     busy: bool = False
@@ -63,7 +63,7 @@ class GpuUse:
         )
 
 
-def usual_speeds(uses: Iterable[GpuUse]) -> dict[str, Speeds]:
+def usual_speeds(uses: Iterable[NodeUse]) -> dict[str, Speeds]:
     """The median over the nodes, for each GPU model that enough nodes have measured."""
     by_model: defaultdict[str, list[Speeds]] = defaultdict(list)
     for model, speeds in (entry for use in uses for entry in use.speeds):
@@ -83,7 +83,7 @@ def is_free(snapshot: NodeSnapshot) -> bool:
 
 def due_for_test(
     spec: PolicySpec,
-    pool: Mapping[str, GpuUse],
+    pool: Mapping[str, NodeUse],
     turns: Sequence[Turn],
     *,
     held: int,

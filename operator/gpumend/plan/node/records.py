@@ -71,7 +71,9 @@ def begin(repair: Repair) -> Repair:
     skew = round(snapshot.clock_skew.total_seconds()) or None
     before = repair.status.baseline or baseline(snapshot)
     repair = repair.replace(started_at=snapshot.now, boot_id=snapshot.boot_id, baseline=before, clock_skew_seconds=skew)
-    if snapshot.unfinished and (repair.purpose.for_person or precedence.rank(repair.record) is precedence.Rank.FAULT):
+    if snapshot.unfinished and (
+        repair.purpose.for_person or precedence.claimant(repair.record) is precedence.Claimant.FAULT
+    ):
         repair = replace(repair, status=precedence.inherited(snapshot.unfinished, repair.current))
     if not repair.purpose.repairs:
         return repair
@@ -151,7 +153,7 @@ def expiry(snapshot: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> 
         return None
     if record.spec.planned and record.spec.planned.cause == "Schedule" and not status.failed_at:
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
-    as_episode = lemons.PERIOD if limits.hardware_episodes and lemons.Entry.of(record) else timedelta(0)
+    as_episode = lemons.PERIOD if limits.hardware_episodes and lemons.MachineRecord.of(record) else timedelta(0)
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
         return status.finished_at + max(*map(span, periods), as_episode)

@@ -20,7 +20,7 @@ FAULTS_WITH_EVIDENCE = 16
 """Later faults are recorded without their evidence, so that a record always fits in etcd."""
 
 
-class State(Enum):
+class RepairState(Enum):
     """Where a repair stands. The stored phase Waiting covers three of these."""
 
     PENDING = auto()
@@ -58,13 +58,13 @@ class Repair(RepairFacts):
         return purpose_of(self.faults)
 
     @property
-    def state(self) -> State:
+    def state(self) -> RepairState:
         phase = self.status.phase
         if phase is not Phase.WAITING:
-            return State.CLOSED if phase.closed else State[phase.name]
+            return RepairState.CLOSED if phase.closed else RepairState[phase.name]
         if self.status.in_maintenance_since and self.purpose.for_person:
-            return State.IN_MAINTENANCE
-        return State.RECOVERING if self.purpose.only_waits and not self.release else State.WAITING
+            return RepairState.IN_MAINTENANCE
+        return RepairState.RECOVERING if self.purpose.only_waits and not self.release else RepairState.WAITING
 
     @property
     def stays_uncordoned(self) -> bool:

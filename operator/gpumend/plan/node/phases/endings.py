@@ -41,7 +41,7 @@ def superseded_by(repair: Repair, faults: list[FaultResponse], message: str) -> 
 
 def taken_over(repair: Repair) -> Ending | None:
     newcomer = precedence.next_in_line(repair.snapshot, repair.current)
-    if newcomer and precedence.takes_over(precedence.rank(newcomer), repair.current):
+    if newcomer and precedence.takes_over(precedence.claimant(newcomer), repair.current):
         return Ending(PlannedEnd.SUPERSEDED, f"GpuRemediation {newcomer.name} was asked for", passes_hold_on=True)
     if repair.release and repair.purpose.for_person and remediations.needs_checks(repair.status):
         return None

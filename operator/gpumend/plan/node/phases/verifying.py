@@ -155,7 +155,9 @@ def _lemon(repair: Repair) -> str | None:
     snapshot, limit = repair.snapshot, repair.policy.limits.hardware_episodes
     if not limit:
         return None
-    machine = lemons.Machine(snapshot.name, lemons.slots_of(snapshot.health.status.gpus if snapshot.health else ()))
+    machine = lemons.KnownMachine(
+        snapshot.name, lemons.slots_of(snapshot.health.status.gpus if snapshot.health else ())
+    )
     count = lemons.episodes_with(repair.current, machine, snapshot.hardware_history, repair.now)
     message = f"it passes its checks, but has had {count} hardware episodes in {lemons.PERIOD.days} days"
     return message if count >= limit else None
