@@ -73,7 +73,7 @@ class MachineRecord:
     """When it was released with `--replaced`."""
 
     @classmethod
-    def of(cls, record: GpuRemediation, slots: Slots | None = None) -> "Entry | None":
+    def of(cls, record: GpuRemediation, slots: Slots | None = None) -> "MachineRecord | None":
         """None if the record says nothing. `slots` stands in for a baseline that was not parsed."""
         status, release = record.status, record.spec.release
         if slots is None:

@@ -34,7 +34,7 @@ _HEALTH = {"True": "healthy", "False": "unhealthy", "Unknown": "unknown"}
 _OUT_BY_PLAN = {WaitReason.IN_MAINTENANCE.value: "maintenance", WaitReason.NEW_NODE.value: "new"}
 """By the reason of GpuHealthy. Such a node may be down, and that hides no fault from anyone."""
 _ENDINGS = (Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED)
-_STEPS = [rung for rung in StepKind if rung is not StepKind.QUARANTINE]
+_STEPS = [step for step in StepKind if step is not StepKind.QUARANTINE]
 _OUTCOMES = [outcome for outcome in Outcome if outcome is not Outcome.RUNNING]
 Key = tuple[str, ...]
 

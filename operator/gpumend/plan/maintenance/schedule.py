@@ -48,7 +48,7 @@ class NodeUse:
     """The median of the GPUs that passed, by model."""
 
     @classmethod
-    def of(cls, status: Json) -> "GpuUse":
+    def of(cls, status: Json) -> "NodeUse":
         """Reads a GpuHealth's status as the API server stores it."""
         gpus = [gpu for gpu in status.get("gpus") or [] if gpu.get("state") != GpuState.MISSING]
         results = [LoadTestResult.model_validate(gpu["loadTest"]) if "loadTest" in gpu else None for gpu in gpus]
