@@ -113,12 +113,17 @@ def find_condition(conditions: list[Condition], kind: str) -> Condition | None:
     return next((condition for condition in conditions if condition.type == kind), None)
 
 
-def stamped(earlier: list[Condition], current: list[Condition], now: datetime) -> list[Condition]:
-    """`current` with transition times, which move only when a status does."""
+def stamped(
+    earlier: list[Condition], current: list[Condition], now: datetime, generation: int | None = None
+) -> list[Condition]:
+    """`current` with transition times, which move only when a status does, and with the generation if one is given."""
     times = {(condition.type, condition.status): condition.last_transition_time for condition in earlier}
+    observed = {} if generation is None else {"observed_generation": generation}
     whole_second = now.replace(microsecond=0)
     return [
-        condition.replace(last_transition_time=times.get((condition.type, condition.status)) or whole_second)
+        condition.replace(
+            last_transition_time=times.get((condition.type, condition.status)) or whole_second, **observed
+        )
         for condition in current
     ]
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from datetime import timedelta
 from operator import attrgetter
 
-from gpumend.api.base import span
+from gpumend.api.base import Condition, span
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import WaitReason
 
 LONGEST_WAIT = "8d"
 """No wait lasts longer without a call for a person. A weekly maintenance window fits."""
 AT_ONCE = "0s"
+NEEDS_PERSON = "NeedsPerson"
 
 
 @dataclass(frozen=True)
@@ -305,3 +306,8 @@ def advice_for_job(reason: str, arguments: str, namespace: str) -> Advice | None
 def _filled_in(advice: Advice, subject: str, namespace: str) -> Advice | None:
     command = advice.command and advice.command.format(subject=subject, namespace=namespace)
     return Advice(advice.text, command) if advice.text else None
+
+
+def needs_person(reason: str | None, message: str = "") -> Condition:
+    """The NeedsPerson condition of a repair, an incident or planned work. It is False if there is no reason."""
+    return Condition(type=NEEDS_PERSON, status="True" if reason else "False", reason=reason or "No", message=message)

@@ -1,7 +1,6 @@
 """The parts of an incident's status that are there only for the reader."""
 
 from datetime import datetime, timedelta
-from typing import Literal
 
 from gpumend.api.base import Condition, span, stamped
 from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, Members, SuspectEvidence
@@ -12,7 +11,7 @@ from gpumend.plan.job import gates, groups
 from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.retries import restart_warning
-from gpumend.plan.waits import LONGEST_WAIT, wait_type
+from gpumend.plan.waits import LONGEST_WAIT, needs_person, wait_type
 
 LONGEST_HANG = timedelta(days=1)
 """A job that has been hung for this long asks for a person, unless it is only to be reported."""
@@ -92,17 +91,13 @@ def _wait(job: Membership, stored: IncidentStatus, status: IncidentStatus) -> Wa
     return wait.replace(since=since, needs_person=wait.needs_person or overdue)
 
 
-def _conditions(status: IncidentStatus, wait: Wait | None, generation: int) -> list[Condition]:
-    def condition(kind: str, holds: Literal["True", "False"], reason: str, message: str) -> Condition:
-        return Condition(type=kind, status=holds, reason=reason, message=message, observed_generation=generation)
-
+def _conditions(status: IncidentStatus, wait: Wait | None) -> list[Condition]:
     if status.phase.closed:
-        resolved = condition("Resolved", "True", status.phase, status.message or "")
+        resolved = Condition(type="Resolved", status="True", reason=status.phase, message=status.message or "")
     else:
-        resolved = condition("Resolved", "False", wait.reason if wait else status.phase, wait.message if wait else "")
-    if wait and wait.needs_person:
-        return [resolved, condition("NeedsPerson", "True", wait.reason, wait.message)]
-    return [resolved, condition("NeedsPerson", "False", "No", "")]
+        reason, message = (wait.reason, wait.message) if wait else (status.phase, "")
+        resolved = Condition(type="Resolved", status="False", reason=reason, message=message)
+    return [resolved, needs_person(wait.reason, wait.message) if wait and wait.needs_person else needs_person(None)]
 
 
 def with_conditions(job: Membership, incident: GpuJobIncident, status: IncidentStatus) -> IncidentStatus:
@@ -121,7 +116,7 @@ def with_conditions(job: Membership, incident: GpuJobIncident, status: IncidentS
         selector=job.snapshot.job.selector,
         observed_generation=generation,
         expires_at=status.finished_at + max(kept_for) if status.finished_at else None,
-        conditions=stamped(incident.status.conditions, _conditions(status, wait, generation), job.snapshot.now),
+        conditions=stamped(incident.status.conditions, _conditions(status, wait), job.snapshot.now, generation),
     )
 
 

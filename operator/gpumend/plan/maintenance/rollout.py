@@ -24,10 +24,14 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.plan.budget import failed_in_a_row
 from gpumend.plan.maintenance.questions import Obstacle
-from gpumend.plan.waits import LONGEST_WAIT
+from gpumend.plan.waits import LONGEST_WAIT, needs_person
 
 MOST_BLOCKED = 20
 _DIGEST_LENGTH = 8
+_SUCCEEDED: dict[MaintenancePhase, Literal["True", "False", "Unknown"]] = {
+    MaintenancePhase.SUCCEEDED: "True",
+    MaintenancePhase.FAILED: "False",
+}
 _FINAL = (PlannedEnd.COMPLETED, PlannedEnd.SKIPPED, PlannedEnd.RELEASED, "NodeGone", "Unreadable")
 """After any other end, but for a failure, the node gets another turn."""
 
@@ -223,10 +227,6 @@ def _choose(
     return start, blocked
 
 
-def _condition(kind: str, holds: Literal["True", "False", "Unknown"], reason: str, message: str) -> Condition:
-    return Condition(type=kind, status=holds, reason=reason, message=message)
-
-
 def _tally(status: MaintenanceStatus) -> str:
     counts = {
         "done": len(status.done),
@@ -239,15 +239,9 @@ def _tally(status: MaintenanceStatus) -> str:
 
 
 def _conditions(status: MaintenanceStatus, stop: str | None, call: str | None) -> list[Condition]:
-    if status.phase is MaintenancePhase.SUCCEEDED:
-        succeeded = _condition("Succeeded", "True", status.phase, _tally(status))
-    elif status.phase is MaintenancePhase.FAILED:
-        succeeded = _condition("Succeeded", "False", status.phase, _tally(status))
-    else:
-        succeeded = _condition("Succeeded", "Unknown", status.phase, stop or _tally(status))
-    if stop or call:
-        return [succeeded, _condition("NeedsPerson", "True", status.phase if stop else "Blocked", stop or call or "")]
-    return [succeeded, _condition("NeedsPerson", "False", "No", "")]
+    holds = _SUCCEEDED.get(status.phase, "Unknown")
+    succeeded = Condition(type="Succeeded", status=holds, reason=status.phase, message=stop or _tally(status))
+    return [succeeded, needs_person(status.phase if stop else call and "Blocked", stop or call or "")]
 
 
 def _call_for_person(turns: Iterable[Turn], blocked: Mapping[str, Obstacle], *, idle: bool) -> str | None:
@@ -311,6 +305,5 @@ def roll(
     moves = (maintenance.metadata.creation_timestamp, *(turn.finished_at for turn in turns))
     if waiting and not (call or held or start) and now - max(filter(None, moves), default=now) >= span(LONGEST_WAIT):
         call = f"no node has had its turn for {LONGEST_WAIT}; see status.blocked and spec.maxUnavailable"
-    generation = maintenance.metadata.generation
-    conditions = [each.replace(observed_generation=generation) for each in _conditions(status, stop, call)]
-    return Rollout(tuple(start), status.replace(conditions=stamped(stored.conditions, conditions, now)))
+    conditions = stamped(stored.conditions, _conditions(status, stop, call), now, maintenance.metadata.generation)
+    return Rollout(tuple(start), status.replace(conditions=conditions))

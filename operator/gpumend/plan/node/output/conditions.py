@@ -13,11 +13,10 @@ from gpumend.plan.node.drain import scope
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
-from gpumend.plan.waits import LONGEST_WAIT, wait_type
+from gpumend.plan.waits import LONGEST_WAIT, needs_person, wait_type
 
 _QUEUED = (WaitReason.CORDON_BUDGET, WaitReason.REPAIR_BUDGET, WaitReason.OTHER_CONTROLLER)
 _RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_FINISHING)
-NEEDS_PERSON = "NeedsPerson"
 
 
 def node_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
@@ -87,27 +86,27 @@ def observed_fault_in_service(repair: Repair) -> bool:
     )
 
 
-def _conditions(repair: Repair, wait: Wait | None) -> list[Condition]:
-    status = repair.status
-
-    def condition(kind: str, holds: Literal["True", "False", "Unknown"], reason: str, message: str) -> Condition:
-        generation = repair.record.metadata.generation
-        return Condition(type=kind, status=holds, reason=reason, message=message, observed_generation=generation)
-
+def _succeeded(status: RemediationStatus, wait: Wait | None) -> Condition:
     if status.phase.closed or status.phase is Phase.QUARANTINED:
         holds: Literal["True", "False"] = "True" if status.phase is Phase.SUCCEEDED else "False"
-        succeeded = condition("Succeeded", holds, status.reason or status.phase, status.message or "")
-    else:
-        succeeded = condition(
-            "Succeeded", "Unknown", wait.reason if wait else status.phase, wait.message if wait else ""
+        return Condition(
+            type="Succeeded", status=holds, reason=status.reason or status.phase, message=status.message or ""
         )
+    reason, message = (wait.reason, wait.message) if wait else (status.phase, "")
+    return Condition(type="Succeeded", status="Unknown", reason=reason, message=message)
+
+
+def _conditions(repair: Repair, wait: Wait | None) -> list[Condition]:
     if wait and wait.needs_person:
-        needs_person = condition(NEEDS_PERSON, "True", wait.reason, wait.message)
+        call = needs_person(wait.reason, wait.message)
     elif observed_fault_in_service(repair):
-        needs_person = condition(NEEDS_PERSON, "True", "Observed", "the node is faulty and still in service")
+        call = needs_person("Observed", "the node is faulty and still in service")
     else:
-        needs_person = condition(NEEDS_PERSON, "False", "No", "")
-    return stamped(repair.record.status.conditions, [succeeded, needs_person], repair.now)
+        call = needs_person(None)
+    record = repair.record
+    return stamped(
+        record.status.conditions, [_succeeded(repair.status, wait), call], repair.now, record.metadata.generation
+    )
 
 
 def with_conditions(repair: Repair) -> Repair:

@@ -12,6 +12,7 @@ from gpumend.plan.node.output import conditions
 from gpumend.plan.node.phases.recovery import join_incidents
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.waits import NEEDS_PERSON
 
 
 def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[Action]:
@@ -38,7 +39,7 @@ def _kept_up(snapshot: NodeSnapshot, record: GpuRemediation) -> RemediationStatu
     # The first nodes of a shared incident are recorded before there is one.
     if snapshot.shared_incidents and Repair(snapshot, record, status).faults.remain:
         status = join_incidents(Repair(snapshot, record, status)).status
-    repair, stored = Repair(snapshot, record, record.status), find_condition(status.conditions, "NeedsPerson")
+    repair, stored = Repair(snapshot, record, record.status), find_condition(status.conditions, NEEDS_PERSON)
     if stored and (stored.status == "True") != conditions.observed_fault_in_service(repair):
         return status.replace(conditions=conditions.with_conditions(repair).status.conditions)
     return status
