@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 import pytest
 from aiohttp import web
 
-from gpumend.kube import client
+from gpumend.kube import transport
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials, LoginError, login
 from gpumend.sandbox.certificates import Authority
@@ -29,11 +29,14 @@ def kubeconfig(directory, cluster, user=None):
 
 @asynccontextmanager
 async def server(tls=None):
-    """Answers with the host that was asked for, and the name in the client's certificate."""
+    """Answers with the host that was asked for, the name in the client's certificate, and its token."""
 
     async def answer(request):
         peer = request.transport.get_extra_info("peercert")
-        return web.json_response({"host": request.headers["Host"], "user": peer and peer["subject"][0][0][1]})
+        if "redirect" in request.query:
+            return web.Response(status=307, headers={"Location": request.query["redirect"]})
+        user, headers = peer and peer["subject"][0][0][1], request.headers
+        return web.json_response({"host": headers["Host"], "user": user, "token": headers.get("Authorization")})
 
     runner = web.ServerRunner(web.Server(answer), shutdown_timeout=0.1)
     await runner.setup()
@@ -71,19 +74,26 @@ def test_no_proxy_is_honoured(tmp_path, monkeypatch, host, no_proxy, proxied):
     assert who.proxy == ("http://127.0.0.1:3128" if proxied else None)
 
 
-@pytest.mark.parametrize("light", [False, True])
-def test_a_request_goes_through_the_kubeconfigs_proxy(tmp_path, light):
+def test_a_request_goes_through_the_kubeconfigs_proxy(tmp_path):
     async def main():
         async with server() as proxy:
             path = kubeconfig(tmp_path, {"server": "http://127.0.0.1:1", "proxy-url": proxy})
-            async with Api(lambda: login(path), light=light) as api:
+            async with Api(lambda: login(path)) as api:
                 return await api.request("GET", "/version")
 
     assert asyncio.run(main())["host"] == "127.0.0.1:1"
 
 
+def test_the_token_does_not_follow_a_redirect_to_another_server():
+    async def main():
+        async with server() as ours, server() as other, Api(lambda: Credentials(ours, "Bearer t")) as api:
+            return [(await api.request("GET", "/", params={"redirect": url}))["token"] for url in (ours, other)]
+
+    assert asyncio.run(main()) == ["Bearer t", None]
+
+
 def test_a_renewed_client_certificate_and_ca_are_loaded(tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "LOGIN_LASTS", 0)
+    monkeypatch.setattr(transport, "LOGIN_LASTS", 0)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.verify_mode = ssl.CERT_REQUIRED
 
@@ -121,7 +131,7 @@ def test_the_agents_calls_do_not_load_the_kubernetes_client():
 import asyncio, contextlib, sys
 from gpumend.kube.client import Api, ApiError, Credentials
 async def main():
-    async with Api(lambda: Credentials("http://127.0.0.1:1"), light=True) as api:
+    async with Api(lambda: Credentials("http://127.0.0.1:1")) as api:
         with contextlib.suppress(ApiError):
             await api.request("GET", "/")
 asyncio.run(main())

@@ -161,7 +161,7 @@ def agent(
                     ignored_rdma=ignore_rdma or (),
                 )
                 stack.push_async_callback(real.close)
-            api = await stack.enter_async_context(Api(login, manager="gpumend-agent", light=True))
+            api = await stack.enter_async_context(Api(login, manager="gpumend-agent"))
             running = Agent(
                 api,
                 host,

@@ -1,14 +1,11 @@
 """Plain JSON over HTTPS, with a deadline on every call and no retry of its own.
 
 A 409 or a 429 is an ordinary answer to a conditional write or an eviction, so the caller decides what follows.
-transport.py sends the requests. The Kubernetes client's generated methods and its Watch are not used: they raise for
-such answers, parse into models, and do not sweep up the deletions that a watch has missed.
 """
 
 import asyncio
 import json
 import logging
-import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime
@@ -19,17 +16,14 @@ import aiohttp
 
 import gpumend
 from gpumend.api.base import Json
-from gpumend.kube.clock import ServerClock
-from gpumend.kube.login import Credentials, LoginError
+from gpumend.kube.login import Credentials
 from gpumend.kube.resources import Collection
-from gpumend.kube.transport import AiohttpTransport, Headers, KubernetesTransport, Transport
+from gpumend.kube.transport import ApiError as ApiError
+from gpumend.kube.transport import Transport
 
 log = logging.getLogger(__name__)
 
 PAGE = 500
-LOGIN_LASTS = 300.0
-"""A projected token is replaced on disk long before it expires."""
-LOGIN_LASTS_WHEN_UNREACHABLE = 2.0
 WATCH_SECONDS = 120
 _ORDINARY_EVENTS = (b'{"type":"ADDED"', b'{"type":"MODIFIED"', b'{"type":"DELETED"')
 PATCH_TYPES = {
@@ -37,31 +31,6 @@ PATCH_TYPES = {
     "strategic": "application/strategic-merge-patch+json",
     "apply": "application/apply-patch+yaml",
 }
-
-
-class ApiError(Exception):
-    """A call that failed.
-
-    `status` is the HTTP status, or 0 when no answer came, in which case a write may still have happened.
-    """
-
-    def __init__(self, status: int, message: str, details: Json | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-        self.details = details or {}
-
-    @property
-    def stale(self) -> bool:
-        """Whether the object changed, appeared or went since it was read."""
-        return self.status in (404, 409)
-
-
-def _refusal(status: int, body: bytes) -> ApiError:
-    try:
-        answer = json.loads(body)
-        return ApiError(status, answer["message"], answer.get("details"))
-    except (ValueError, KeyError, TypeError):
-        return ApiError(status, body.decode(errors="replace").strip()[:300] or f"HTTP {status}")
 
 
 async def watch_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -78,28 +47,14 @@ async def watch_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 class Api:
     """A connection to the API server."""
 
-    def __init__(
-        self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20, light: bool = False
-    ) -> None:
-        """With `light`, the Kubernetes client is not loaded."""
-        self._login = login
-        self._manager = manager
-        self._timeout = timeout
-        self._new_transport: Callable[[Credentials], Transport] = AiohttpTransport if light else KubernetesTransport
-        self._transport: Transport | None = None
-        self._retired: list[tuple[float, Transport]] = []
-        """Transports with old certificates, and since when. Their requests are left to finish."""
-        self.credentials = login()
-        self.credentials.tls()  # A certificate that cannot be loaded is an error here, not at each request.
-        self._fingerprint = self.credentials.fingerprint()
-        self._logged_in = time.monotonic()
-        self._login_lasts = LOGIN_LASTS
+    def __init__(self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20) -> None:
+        self._manager, self._timeout = manager, timeout
+        self.transport = Transport(login, f"{manager}/{gpumend.__version__}")
         self.extra_headers: list[tuple[str, str]] = []
-        self._clock = ServerClock()
 
     def now(self) -> datetime:
         """The API server's time. Until its first answer, this machine's."""
-        return self._clock.now()
+        return self.transport.clock.now()
 
     async def __aenter__(self) -> Self:
         return self
@@ -108,65 +63,7 @@ class Api:
         await self.close()
 
     async def close(self) -> None:
-        self._retire_transport()
-        await self._close_retired(older_than=0)
-
-    def _retire_transport(self) -> None:
-        if self._transport:
-            self._retired.append((time.monotonic(), self._transport))
-            self._transport = None
-
-    async def _close_retired(self, older_than: float) -> None:
-        while self._retired and time.monotonic() - self._retired[0][0] >= older_than:
-            await self._retired.pop(0)[1].close()
-
-    def _load_credentials(self) -> tuple[Credentials, bytes]:
-        who = self._login()
-        fingerprint = who.fingerprint()
-        if fingerprint != self._fingerprint:
-            who.tls()  # Fails if only one of certificate and key has been replaced so far.
-        return who, fingerprint
-
-    async def _log_in_again(self) -> None:
-        self._logged_in, self._login_lasts = time.monotonic(), LOGIN_LASTS
-        try:
-            self.credentials, fingerprint = await asyncio.to_thread(self._load_credentials)
-        except (LoginError, OSError) as error:
-            log.warning("keeping the old credentials: %s", error)
-            return
-        if fingerprint != self._fingerprint:
-            self._fingerprint = fingerprint
-            self._retire_transport()
-        await self._close_retired(older_than=2 * WATCH_SECONDS)
-
-    async def _open(
-        self, method: str, target: str, headers: dict[str, str], body: Json | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        if time.monotonic() - self._logged_in > self._login_lasts:
-            await self._log_in_again()
-        who = self.credentials
-        self._transport = self._transport or self._new_transport(who)
-        all_headers = Headers([*headers.items(), *self.extra_headers])
-        all_headers["User-Agent"] = f"{self._manager}/{gpumend.__version__}"
-        if who.authorization:
-            all_headers["Authorization"] = who.authorization
-        sent = time.monotonic()
-        try:
-            response = await self._transport.send(method, who.server.rstrip("/") + target, all_headers, body, timeout)
-        except aiohttp.ClientConnectionError:  # A renewed CA or an expired client certificate looks like this.
-            self._login_lasts = LOGIN_LASTS_WHEN_UNREACHABLE
-            raise
-        if response.status < 500:  # A load balancer's error page has the load balancer's time.
-            self._clock.observe(response.headers.get("Date", ""), time.monotonic() - sent)
-        if response.status == 401:
-            self._login_lasts = 0
-        if response.status >= 400:
-            async with response:
-                raise _refusal(response.status, await response.read())
-        return response
-
-    def _unreachable(self, error: Exception) -> ApiError:
-        return ApiError(0, f"no answer from {self.credentials.server}: {str(error) or 'timed out'}")
+        await self.transport.close()
 
     async def request(
         self,
@@ -181,14 +78,12 @@ class Api:
     ) -> Json:
         """One call. `timeout` is in seconds, and replaces the one that the Api was made with."""
         target = f"{path}?{urlencode(params)}" if params else path
-        headers = {"Content-Type": content_type, "Accept": accept}
+        headers = [("Content-Type", content_type), ("Accept", accept), *self.extra_headers]
         deadline = aiohttp.ClientTimeout(total=timeout or self._timeout)
-        try:
-            async with await self._open(method, target, headers, body, deadline) as response:
+        with self.transport.as_api_errors():
+            async with await self.transport.send(method, target, headers, body, deadline) as response:
                 answer: Json = json.loads(await response.read())
                 return answer
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._unreachable(error) from error
 
     async def get(self, where: Collection, name: str) -> Json | None:
         """Reads an object, or returns None if there is none."""
@@ -272,12 +167,11 @@ class Api:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        timeout = aiohttp.ClientTimeout(total=seconds + 5, connect=self._timeout)
-        try:
-            async with await self._open("GET", f"{where.path()}?{urlencode(params)}", {}, None, timeout) as response:
+        target = f"{where.path()}?{urlencode(params)}"
+        deadline = aiohttp.ClientTimeout(total=seconds + 5, connect=self._timeout)
+        with self.transport.as_api_errors():
+            async with await self.transport.send("GET", target, self.extra_headers, None, deadline) as response:
                 yield response
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._unreachable(error) from error
 
     async def watch(self, where: Collection, since: str, *, fields: str = "", labels: str = "") -> AsyncIterator[Json]:
         """The events of one watch request. A history that has expired is an ApiError with status 410."""

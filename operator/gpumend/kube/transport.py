@@ -1,75 +1,151 @@
-"""The connection to the API server, through the async client of the `kubernetes` package.
+"""The connection to the API server: TLS, proxy, credentials that are renewed, and errors.
 
-Requests go through its `ApiClient.call_api` with raw JSON. These parts are ours, and kopf's watches share them:
-
-- The TLS context and the connection pool. The client builds its context once, and never loads a renewed certificate.
-- The choice of proxy. The client would read the environment and ~/.netrc for each request, and take no CIDR range
-  in NO_PROXY.
-- The headers. The client keeps them in a dict, which cannot repeat Impersonate-Group.
-
-The agent sends the same requests with aiohttp alone, because importing the package takes 20 MB.
+It is plain aiohttp. The Kubernetes client never loads a renewed certificate, takes no CIDR range in NO_PROXY, cannot
+repeat Impersonate-Group, and would cost each agent 20 MB.
 """
 
+import asyncio
 import json
-from typing import Protocol
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import aiohttp
-from multidict import CIMultiDict
+from yarl import URL
 
 from gpumend.api.base import Json
-from gpumend.kube.login import Credentials
+from gpumend.kube.clock import ServerClock
+from gpumend.kube.login import Credentials, LoginError
 
-Headers = CIMultiDict[str]
+log = logging.getLogger(__name__)
 
-
-class Transport(Protocol):
-    async def send(
-        self, method: str, url: str, headers: Headers, body: Json | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse: ...
-
-    async def close(self) -> None: ...
+LOGIN_LASTS = 300.0
+"""A projected token is replaced on disk long before it expires."""
+LOGIN_LASTS_WHEN_UNREACHABLE = 2.0
+LONGEST_REQUEST = 240.0
 
 
-def _connector(who: Credentials) -> aiohttp.TCPConnector:
-    return aiohttp.TCPConnector(ssl=who.tls(), limit=0, keepalive_timeout=75)
+class ApiError(Exception):
+    """A call that failed.
+
+    `status` is the HTTP status, or 0 when no answer came, in which case a write may still have happened.
+    """
+
+    def __init__(self, status: int, message: str, details: Json | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.details = details or {}
+
+    @property
+    def stale(self) -> bool:
+        """Whether the object changed, appeared or went since it was read."""
+        return self.status in (404, 409)
 
 
-class KubernetesTransport:
-    def __init__(self, who: Credentials) -> None:
-        from kubernetes.aio import client
-
-        self._connector = _connector(who)
-        settings = client.Configuration(host=who.server, ssl_ca_cert=who.ca_file)
-        settings.tls_server_name = who.server_name
-        settings.proxy = who.proxy
-        settings.retries = None
-        settings.client_session_kwargs = {"connector": self._connector, "trust_env": False, "read_bufsize": 2**16}
-        self._client = client.ApiClient(settings)
-
-    async def send(
-        self, method: str, url: str, headers: Headers, body: Json | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        answer = await self._client.call_api(method, url, headers, body, _request_timeout=timeout)
-        response: aiohttp.ClientResponse = answer.response
-        return response
-
-    async def close(self) -> None:
-        await self._client.close()
-        await self._connector.close()
+def _api_error(status: int, body: bytes) -> ApiError:
+    try:
+        answer = json.loads(body)
+        return ApiError(status, answer["message"], answer.get("details"))
+    except (ValueError, KeyError, TypeError):
+        return ApiError(status, body.decode(errors="replace").strip()[:300] or f"HTTP {status}")
 
 
-class AiohttpTransport:
-    def __init__(self, who: Credentials) -> None:
-        self._session = aiohttp.ClientSession(connector=_connector(who), proxy=who.proxy)
-        self._server_name = who.server_name
+class Transport:
+    """Makes the sessions through which every request goes, kopf's included."""
 
-    async def send(
-        self, method: str, url: str, headers: Headers, body: Json | None, timeout: aiohttp.ClientTimeout
-    ) -> aiohttp.ClientResponse:
-        data = None if body is None else json.dumps(body)
-        return await self._session.request(
-            method, url, headers=headers, data=data, timeout=timeout, server_hostname=self._server_name
+    def __init__(self, login: Callable[[], Credentials], user_agent: str) -> None:
+        self._login, self._user_agent = login, user_agent
+        self.credentials = login()
+        self.credentials.tls()  # A certificate that cannot be loaded is an error here, not at each request.
+        self.fingerprint = self.credentials.fingerprint()
+        """A session that was made under another value has old certificates."""
+        self._logged_in, self._login_lasts = time.monotonic(), LOGIN_LASTS
+        self._session: aiohttp.ClientSession | None = None
+        self._retired: list[tuple[float, aiohttp.ClientSession]] = []
+        """Sessions with old certificates, and since when. Their requests are left to finish."""
+        self.clock = ServerClock()
+
+    def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+        """A session with the present certificates, which raises an ApiError for a status of 400 or more."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self.credentials.tls(), limit=0, keepalive_timeout=75),
+            proxy=self.credentials.proxy,
+            headers={"User-Agent": self._user_agent},
+            middlewares=(*middlewares, self._round_trip),
+            read_bufsize=2**16,
         )
 
+    async def send(
+        self, method: str, target: str, headers: list[tuple[str, str]], body: Json | None, limit: aiohttp.ClientTimeout
+    ) -> aiohttp.ClientResponse:
+        await self.renew_credentials()
+        self._session = self._session or self.new_session()
+        url, data = self.credentials.server.rstrip("/") + target, None if body is None else json.dumps(body)
+        return await self._session.request(method, url, headers=headers, data=data, timeout=limit)
+
+    async def _round_trip(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        credentials, sent = self.credentials, time.monotonic()
+        request.server_hostname = credentials.server_name
+        server, url = URL(credentials.server), request.url
+        redirected = (url.scheme, url.host, url.port) != (server.scheme, server.host, server.port)
+        if credentials.authorization and not redirected:
+            request.headers["Authorization"] = credentials.authorization
+        try:
+            response = await send(request)
+        except aiohttp.ClientConnectionError:  # A renewed CA or an expired client certificate looks like this.
+            self._login_lasts = LOGIN_LASTS_WHEN_UNREACHABLE
+            raise
+        if response.status < 500:  # A load balancer's error page has the load balancer's time.
+            self.clock.observe(response.headers.get("Date", ""), time.monotonic() - sent)
+        if response.status == 401:
+            self._login_lasts = 0
+        if response.status >= 400:
+            async with response:
+                raise _api_error(response.status, await response.read())
+        return response
+
+    @contextmanager
+    def as_api_errors(self) -> Iterator[None]:
+        """Turns a broken connection, a time-out or an answer that is no JSON into an ApiError with status 0."""
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise ApiError(0, f"no answer from {self.credentials.server}: {str(error) or 'timed out'}") from error
+
+    def _load_credentials(self) -> tuple[Credentials, bytes]:
+        credentials = self._login()
+        fingerprint = credentials.fingerprint()
+        if fingerprint != self.fingerprint:
+            credentials.tls()  # Fails if only one of certificate and key has been replaced so far.
+        return credentials, fingerprint
+
+    async def renew_credentials(self) -> None:
+        """Loads the credentials again, if they are old or a request has cast doubt on them."""
+        if time.monotonic() - self._logged_in <= self._login_lasts:
+            return
+        self._logged_in, self._login_lasts = time.monotonic(), LOGIN_LASTS
+        try:
+            self.credentials, fingerprint = await asyncio.to_thread(self._load_credentials)
+        except (LoginError, OSError) as error:
+            log.warning("keeping the old credentials: %s", error)
+            return
+        if fingerprint != self.fingerprint:
+            self.fingerprint = fingerprint
+            self._retire_session()
+        await self._close_retired(older_than=LONGEST_REQUEST)
+
+    def _retire_session(self) -> None:
+        if self._session:
+            self._retired.append((time.monotonic(), self._session))
+            self._session = None
+
+    async def _close_retired(self, older_than: float) -> None:
+        while self._retired and time.monotonic() - self._retired[0][0] >= older_than:
+            await self._retired.pop(0)[1].close()
+
     async def close(self) -> None:
-        await self._session.close()
+        self._retire_session()
+        await self._close_retired(older_than=0)

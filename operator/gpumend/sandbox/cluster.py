@@ -85,9 +85,7 @@ class Sandbox:
         self.agents: dict[str, Agent] = {}
         self.metrics_ports: dict[str, int] = {}
         self.intervals = intervals
-        self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(
-            lambda: who, manager="gpumend-agent", light=True
-        )
+        self.agent_api: Callable[[str, Credentials], Api] = lambda _, who: Api(lambda: who, manager="gpumend-agent")
         self._values = {"policy": {"create": False}, **(values or {})}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._pod_homes: dict[str, str] = {}
