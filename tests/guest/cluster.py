@@ -75,7 +75,7 @@ class Cluster:
         """Not through kubectl: a start for each look would take the processor from the guest."""
 
         async def read() -> list[Json]:
-            async with Api(self.plane.credentials, timeout=PATIENCE, light=True) as api:
+            async with Api(self.plane.credentials, timeout=PATIENCE) as api:
                 return await api.list(where, labels=labels)
 
         return asyncio.run(read())
