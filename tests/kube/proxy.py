@@ -15,8 +15,9 @@ class Proxy:
     def __init__(self, plane):
         self._plane = plane
         self.watch_fault = {}
-        """By plural: an HTTP status, "error" for an ERROR event, or "expire" for one with code 410."""
+        """By plural: an HTTP status, "error" for an ERROR event, "expire" for one with code 410, or "stall"."""
         self.refuse = lambda request: None
+        self.requests = []
         self.failed = 0
         self.failed_paths = set()
         self.version_offset = 0
@@ -45,10 +46,14 @@ class Proxy:
 
     async def _handle(self, request):
         query, watching = dict(request.query), "watch" in request.query
+        self.requests.append(request)
         fault = self.watch_fault.get(request.path.rpartition("/")[2]) if watching else self.refuse(request)
         if fault:
             self.failed += 1
             self.failed_paths.add(request.path)
+            if fault == "stall":
+                await web.StreamResponse().prepare(request)
+                await asyncio.Event().wait()
             status = {
                 "kind": "Status",
                 "message": "made to fail",

@@ -1,6 +1,7 @@
 """Routine work leaves room for urgent work, and is never starved."""
 
 import asyncio
+import time
 
 from gpumend.controller import queue
 from gpumend.controller.cache import backlog
@@ -73,9 +74,10 @@ def test_work_gives_way_to_a_backlog_of_events_but_not_for_ever(monkeypatch):
 
         async def deliver():
             for event in range(count):
-                with events.delivering():
-                    await asyncio.sleep(0.001)
-                    delivered.append(event)
+                events.note_event()
+                delivered.append(event)
+                time.sleep(0.001)
+                await asyncio.sleep(0)
 
         _watch = asyncio.create_task(deliver())  # noqa: RUF006
         await asyncio.sleep(0)

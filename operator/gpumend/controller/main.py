@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -12,9 +13,8 @@ from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
 from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import memory, permissions
-from gpumend.controller.cache import watching
 from gpumend.controller.cache.fleet import Fleet
-from gpumend.controller.cache.reflector import Reflectors
+from gpumend.controller.cache.watching import FleetWatches, watched
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
 from gpumend.controller.maintenance import PlannedWorkReconciler
@@ -37,7 +37,7 @@ JOB_WORKERS = 4
 LONGEST_JOB_REST = 0.5
 JOB_HOUSEKEEPING_EVERY = 5.0
 LIST_LEASES_EVERY = 60.0
-CATCH_UP_EVERY = 600.0
+RESYNC_EVERY = 600.0
 REVIEW_PERMISSIONS_AFTER = 15.0
 """Repairs that are under way come first."""
 REVIEW_PERMISSIONS_EVERY = 60.0
@@ -66,7 +66,7 @@ class Operator:
         self.queue = WorkQueue()
         self.fleet = Fleet(namespace, self._changed, self._api.now)
         self.fleet.on_restore = self._restored
-        self._watches = Reflectors(self._api, self.fleet, watching.watched(namespace))
+        self._watches = FleetWatches(self._api, self.fleet)
         self.leader = Leader(
             self._api, namespace, identity, lease_seconds, eligible=self._may_lead, restored=self._restored
         )
@@ -91,7 +91,7 @@ class Operator:
     @property
     def ready(self) -> bool:
         """Whether everything has been listed and every watch works."""
-        return self._started and self._watches.working.is_set()
+        return self._started and self._watches.synced.is_set()
 
     @property
     def acting(self) -> bool:
@@ -101,13 +101,13 @@ class Operator:
         return self.acting and self.ready
 
     def _may_lead(self) -> bool:
-        return self.ready or (self.leader.leading and self._watches.broken_for < RESIGN_WHEN_BLIND_FOR)
+        return self.ready or (self.leader.leading and self._watches.unsynced_seconds < RESIGN_WHEN_BLIND_FOR)
 
     def _restored(self) -> None:
         if not self._must_recount:
             log.warning("resource versions have gone back, as after a restore of etcd: reading everything again")
         self._must_recount = True
-        self._watches.list_again()
+        self._api.relist_all()
 
     def _changed(self, node: str, priority: Priority) -> None:
         if self._term:  # Until then, taking over will queue every node anyway.
@@ -151,15 +151,23 @@ class Operator:
 
     async def run(self) -> None:
         """Runs the operator until SIGTERM or SIGINT."""
+        stop = asyncio.Event()
+
+        def take_signals() -> None:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
         memory.map_large_buffers()
         async with self._api:
-            for where in (*watching.watched(self.fleet.namespace), INCIDENTS):
+            for where in (*watched(self.fleet.namespace), INCIDENTS):
                 await self._check_access(where)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     work = tasks.create_task(self._work())
-                    await watching.deliver_events(self._api, self.fleet, self._watches, work.cancel)
+                    watches = tasks.create_task(self._watches.run(take_signals))
+                    await stop.wait()
                     work.cancel()
+                    watches.cancel()
             finally:
                 await self.leader.resign()
 
@@ -178,7 +186,7 @@ class Operator:
     async def _work(self) -> None:
         with memory.loading():
             await _until_done(self._list_leases)
-            await self._watches.working.wait()
+            await self._watches.synced.wait()
         self._started = True
         log.info("ready: %d nodes, %d policies", len(self.fleet.nodes), len(self.fleet.policies))
         async with asyncio.TaskGroup() as tasks:
@@ -190,7 +198,7 @@ class Operator:
                 tasks.create_task(job())
             tasks.create_task(_every(JOB_HOUSEKEEPING_EVERY, self.jobs.keep_house, 0.5))
             tasks.create_task(_every(LIST_LEASES_EVERY, self._list_leases))
-            tasks.create_task(_every(CATCH_UP_EVERY, lambda: watching.catch_up(self._api, self.fleet)))
+            tasks.create_task(_every(RESYNC_EVERY, self._watches.resync))
 
     async def _worker(self) -> None:
         while True:
@@ -198,7 +206,7 @@ class Operator:
             try:
                 if self.queue.is_routine(name) or self.fleet.priority(name) is Priority.ROUTINE:
                     await self.fleet.backlog.give_way()
-                await self._watches.working.wait()
+                await self._watches.synced.wait()
                 outages = self._watches.outages
                 await self.reconciler.reconcile(name)
                 if self._watches.outages != outages or not self.ready:  # The pass may have been cut short.

@@ -3,45 +3,33 @@
 A 409 or a 429 is an ordinary answer to a conditional write or an eviction, so the caller decides what follows.
 """
 
-import asyncio
 import json
-import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
+from functools import partial
 from typing import Any, Literal, Self
 from urllib.parse import urlencode
+from weakref import WeakSet
 
 import aiohttp
 
 import gpumend
 from gpumend.api.base import Json
+from gpumend.kube.informer import WatchState, batches, list_and_watch, read_events
 from gpumend.kube.login import Credentials
 from gpumend.kube.resources import Collection
+from gpumend.kube.store import Store
 from gpumend.kube.transport import ApiError as ApiError
 from gpumend.kube.transport import Transport
 
-log = logging.getLogger(__name__)
-
 PAGE = 500
 WATCH_SECONDS = 120
-_ORDINARY_EVENTS = (b'{"type":"ADDED"', b'{"type":"MODIFIED"', b'{"type":"DELETED"')
 PATCH_TYPES = {
     "merge": "application/merge-patch+json",
     "strategic": "application/strategic-merge-patch+json",
     "apply": "application/apply-patch+yaml",
 }
-
-
-async def watch_lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """A watch's events, not yet parsed. An ERROR event is raised as an ApiError."""
-    rest = b""
-    async for chunk in response.content.iter_any():
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in filter(bytes.strip, lines):
-            if not line.startswith(_ORDINARY_EVENTS) and (event := json.loads(line))["type"] == "ERROR":
-                raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
-            yield line
 
 
 class Api:
@@ -51,6 +39,7 @@ class Api:
         self._manager, self._timeout = manager, timeout
         self.transport = Transport(login, f"{manager}/{gpumend.__version__}")
         self.extra_headers: list[tuple[str, str]] = []
+        self._watch_states: WeakSet[WatchState] = WeakSet()
 
     def now(self) -> datetime:
         """The API server's time. Until its first answer, this machine's."""
@@ -118,9 +107,10 @@ class Api:
         pages = self.pages(where, fieldSelector=fields, labelSelector=labels)
         return [item async for page in pages for item in page["items"]]
 
-    async def names(self, where: Collection) -> set[str]:
+    async def names(self, where: Collection, *, fields: str = "") -> set[str]:
         """Lists the objects' names. They are asked for as a table, the only form that leaves out the objects."""
-        pages = self.pages(where, "application/json;as=Table;v=v1;g=meta.k8s.io", includeObject="None")
+        table = "application/json;as=Table;v=v1;g=meta.k8s.io"
+        pages = self.pages(where, table, includeObject="None", fieldSelector=fields)
         return {row["cells"][0] async for page in pages for row in page["rows"] or []}
 
     async def create(self, where: Collection, body: Json) -> Json:
@@ -155,10 +145,10 @@ class Api:
                 raise
 
     @asynccontextmanager
-    async def open_watch(
-        self, where: Collection, since: str, *, fields: str = "", labels: str = "", seconds: int = WATCH_SECONDS
+    async def _open_watch(
+        self, where: Collection, since: str, seconds: int, *, fields: str, labels: str
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """One watch request, which the API server ends after `seconds`. Read it with `watch_lines`."""
+        """One watch request, which the API server ends after `seconds`."""
         params = {
             "watch": "true",
             "resourceVersion": since,
@@ -175,37 +165,34 @@ class Api:
 
     async def watch(self, where: Collection, since: str, *, fields: str = "", labels: str = "") -> AsyncIterator[Json]:
         """The events of one watch request. A history that has expired is an ApiError with status 410."""
-        async with self.open_watch(where, since, fields=fields, labels=labels) as response:
-            async for line in watch_lines(response):
-                yield json.loads(line)
+        async with self._open_watch(where, since, WATCH_SECONDS, fields=fields, labels=labels) as response:
+            async for event in read_events(response):
+                yield event
 
-    async def changes(
+    def watch_state(
+        self, where: Collection, seconds: int = WATCH_SECONDS, changed: Callable[[], None] = lambda: None
+    ) -> WatchState:
+        """The state for a new watch, which `relist_all` reaches."""
+        self._watch_states.add(state := WatchState(where.plural, seconds, changed))
+        return state
+
+    def relist_all(self) -> None:
+        """Makes every watch of this connection start from a new listing."""
+        for state in self._watch_states:
+            state.relist()
+
+    def _informer(self, where: Collection, fields: str, labels: str, state: WatchState) -> AsyncGenerator[Json, None]:
+        pages = partial(self.pages, where, fieldSelector=fields, labelSelector=labels)
+        return list_and_watch(pages, partial(self._open_watch, where, fields=fields, labels=labels), state)
+
+    def changes(
         self, where: Collection, *, fields: str = "", labels: str = ""
     ) -> AsyncGenerator[dict[str, Json | None], None]:
         """Yields batches of objects by UID for ever, with None for one that went. The first batch is all of them."""
-        known: set[str] = set()
-        delay = 0.25
-        while True:
-            try:
-                listed: dict[str, Json | None] = {}
-                async for page in self.pages(where, fieldSelector=fields, labelSelector=labels):
-                    listed |= {item["metadata"]["uid"]: item for item in page["items"]}
-                    version = page["metadata"]["resourceVersion"]
-                yield {**dict.fromkeys(known - listed.keys()), **listed}
-                known = set(listed)
-                del listed, page  # A watch lasts long, and a listing can be large.
-                while True:
-                    async for event in self.watch(where, version, fields=fields, labels=labels):
-                        delay, meta = 0.25, event["object"]["metadata"]
-                        version = meta["resourceVersion"]
-                        if event["type"] == "DELETED":
-                            known.discard(meta["uid"])
-                            yield {meta["uid"]: None}
-                        elif event["type"] != "BOOKMARK":
-                            known.add(meta["uid"])
-                            yield {meta["uid"]: event["object"]}
-                    await asyncio.sleep(0.05)
-            except ApiError as error:
-                log.log(logging.DEBUG if error.status == 410 else logging.WARNING, "watch %s: %s", where.plural, error)
-                await asyncio.sleep(delay)
-                delay = min(delay * 1.5, 10)
+        return batches(self._informer(where, fields, labels, self.watch_state(where)))
+
+    async def feed(self, where: Collection, store: Store, *, fields: str = "", state: WatchState | None = None) -> None:
+        """Keeps a store up to date, for ever."""
+        async with aclosing(self._informer(where, fields, "", state or self.watch_state(where))) as events:
+            async for event in events:
+                store.apply(event)

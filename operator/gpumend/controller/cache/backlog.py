@@ -6,29 +6,27 @@ queue up for seconds, and an Xid elsewhere is stuck behind them.
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-LOOK_EVERY = 0.005
+POLL_SECONDS = 0.005
 LONGEST_WAIT = 0.25
 """So that a flood of events slows other work down, and never stops it."""
 
 
 class Backlog:
     def __init__(self) -> None:
-        self._delivering = 0
+        self._recent_events = 0
 
-    @contextmanager
-    def delivering(self) -> Iterator[None]:
-        """Surrounds the delivery of one event. Nothing else runs between two that have both arrived."""
-        self._delivering += 1
-        try:
-            yield
-        finally:
-            self._delivering -= 1
+    def note_event(self) -> None:
+        """Counts an event for two turns of the loop, by when kopf has delivered the next if that has arrived."""
+        self._recent_events += 1
+        loop = asyncio.get_running_loop()
+        loop.call_soon(loop.call_soon, self._forget_event)
+
+    def _forget_event(self) -> None:
+        self._recent_events -= 1
 
     async def give_way(self) -> None:
-        """Returns when the watches have nothing more to deliver, or after a short while."""
+        """Returns when kopf has nothing more to deliver, or after a short while."""
         deadline = time.monotonic() + LONGEST_WAIT
-        while self._delivering and time.monotonic() < deadline:
-            await asyncio.sleep(LOOK_EVERY)
+        while self._recent_events and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)

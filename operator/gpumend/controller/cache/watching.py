@@ -1,110 +1,64 @@
-"""kopf's part: raw events into the Fleet.
-
-Only `on.event` is used. kopf's indexes do not start up at thousands of objects, and its timers and change handlers
-write finalizers and annotations, which on a Node would let a dead operator block the node's deletion.
-"""
+"""The watches that keep the Fleet up to date: kopf's, and an informer for each other collection."""
 
 import asyncio
-import logging
+import time
 from collections.abc import Callable
-from typing import Any, cast
-
-import aiohttp
-import kopf
 
 from gpumend.api import keys
 from gpumend.controller.cache.fleet import Fleet
-from gpumend.controller.cache.kopf_session import SERVER, KopfSession
-from gpumend.controller.cache.reflector import Reflectors
+from gpumend.controller.cache.kopf_runner import run_kopf
 from gpumend.kube.client import Api
-from gpumend.kube.login import Credentials
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 
-log = logging.getLogger(__name__)
+WATCH_SECONDS = 10
+"""Short watches are how a connection that stalls without a word gets noticed."""
 
 
 def watched(namespace: str) -> tuple[Collection, ...]:
     return POLICIES, CONFIG_MAPS.within(namespace), NODES, HEALTHS, REMEDIATIONS, MAINTENANCES
 
 
-class _NoDiffs(kopf.DiffBaseStorage):
-    """Turns off kopf's diffs. They copy every object twice, and no `on.event` handler is given them."""
-
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
-
-    def fetch(self, **_: Any) -> None:
-        return None
-
-    def store(self, **_: Any) -> None:
-        return None
+def _field_selector(where: Collection) -> str:
+    return f"metadata.name={keys.PAUSE_CONFIG_MAP}" if where.plural == CONFIG_MAPS.plural else ""
 
 
-def _settings() -> kopf.OperatorSettings:
-    settings = kopf.OperatorSettings()
-    settings.persistence.diffbase_storage = _NoDiffs()
-    settings.posting.enabled = False
-    settings.scanning.disabled = True
-    settings.queueing.idle_timeout = 0.1
-    settings.queueing.worker_limit = None
-    settings.watching.inactivity_timeout = 3600  # The reflectors have deadlines of their own.
-    return settings
+class FleetWatches:
+    def __init__(self, api: Api, fleet: Fleet) -> None:
+        self._api, self._fleet = api, fleet
+        self._states = {
+            where: api.watch_state(where, WATCH_SECONDS, self._changed) for where in watched(fleet.namespace)
+        }
+        self.synced = asyncio.Event()
+        """Set while every collection has been listed and its watch works."""
+        self.outages = 0
+        self._unsynced_since = time.monotonic()
 
+    def _changed(self) -> None:
+        if all(state.synced for state in self._states.values()):
+            self.synced.set()
+        elif self.synced.is_set():
+            self.synced.clear()
+            self.outages += 1
+            self._unsynced_since = time.monotonic()
 
-async def deliver_events(api: Api, fleet: Fleet, reflectors: Reflectors, stopping: Callable[[], object]) -> None:
-    """Runs kopf until SIGTERM or SIGINT. `stopping` is called as soon as the watches have ended."""
-    registry = kopf.OperatorRegistry()
+    @property
+    def unsynced_seconds(self) -> float:
+        return 0.0 if self.synced.is_set() else time.monotonic() - self._unsynced_since
 
-    @kopf.on.login(registry=registry)
-    async def log_in(**_: Any) -> kopf.AiohttpSession:
-        session = cast(aiohttp.ClientSession, KopfSession(api, reflectors))
-        return kopf.AiohttpSession(server=SERVER, aiohttp_session=session)
+    async def run(self, take_signals: Callable[[], None]) -> None:
+        """Watches for ever. `take_signals` puts back the process's signal handlers, which kopf replaces."""
+        async with asyncio.TaskGroup() as tasks:
+            for where, state in self._states.items():
+                if where is HEALTHS:
+                    tasks.create_task(run_kopf(self._api.transport, self._fleet, state, take_signals))
+                else:
+                    store = self._fleet.stores[where.plural]
+                    tasks.create_task(self._api.feed(where, store, fields=_field_selector(where), state=state))
 
-    @kopf.on.cleanup(registry=registry)
-    async def clean_up(**_: Any) -> None:
-        stopping()
-
-    def feed(where: Collection) -> Any:
-        async def handle(event: Any, **_: Any) -> None:
-            body = event["object"]
-            fleet.put(where, body["metadata"]["name"], None if event["type"] == "DELETED" else body)
-
-        return handle
-
-    for where in watched(fleet.namespace):
-        group, _, version = where.api_version.rpartition("/")
-        kopf.on.event(group, version, where.plural, id=where.plural, registry=registry)(feed(where))
-    await kopf.operator(
-        registry=registry,
-        settings=_settings(),
-        standalone=True,
-        namespaces=[fleet.namespace],
-        identity=cast(Any, keys.APP_NAME),  # Or kopf looks up the user's name, and a pod's user may have none.
-    )
-
-
-async def watch(fleet: Fleet, login: Callable[[], Credentials]) -> None:
-    """Keeps the Fleet up to date over a connection of its own, until SIGTERM or SIGINT."""
-    async with Api(login) as api:
-        await deliver_events(api, fleet, Reflectors(api, fleet, watched(fleet.namespace)), lambda: None)
-
-
-async def catch_up(api: Api, fleet: Fleet) -> None:
-    """Returns once the Fleet has every object that exists now, and none that does not.
-
-    A cheap check by name, in case a watch has lost an event without failing.
-    """
-    for where in watched(fleet.namespace):
-        before = fleet.names(where)
-        listed = await api.names(where)
-        if where.plural == CONFIG_MAPS.plural:
-            listed &= {keys.PAUSE_CONFIG_MAP}
-        for name in before - listed:
-            await fleet.reread(api, where, name)
-        idle = 0
-        while (missing := listed - fleet.names(where)) and idle < 20:
-            await asyncio.sleep(0.1)
-            idle = idle + 1 if listed - fleet.names(where) == missing else 0
-        for name in missing:  # Deleted since the listing, most likely.
-            if name not in fleet.names(where):
-                await fleet.reread(api, where, name)
+    async def resync(self) -> None:
+        """Compares the Fleet with what exists, cheaply and by name, in case a watch lost an event without failing."""
+        for where in self._states:
+            await self.synced.wait()
+            listed = await self._api.names(where, fields=_field_selector(where))
+            for name in listed ^ self._fleet.stores[where.plural].versions.keys():
+                await self._fleet.reread(self._api, where, name)

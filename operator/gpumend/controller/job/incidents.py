@@ -2,12 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from gpumend.api.base import Json
 from gpumend.api.incident import GpuJobIncident, Workload, read_incident
-from gpumend.kube.versions import older
+from gpumend.kube.client import Api
+from gpumend.kube.resources import INCIDENTS
+from gpumend.kube.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +22,10 @@ def _workload_key(namespace: str, workload: Workload) -> str:
 
 
 class Incidents:
-    def __init__(self) -> None:
+    def __init__(self, changed: Callable[[GpuJobIncident], None], restored: Callable[[], None]) -> None:
+        """`changed` gets each incident that has changed or gone. `restored` hears when a version goes back."""
+        self._changed = changed
+        self.store = Store("uid", self._index, restored)
         self._by_uid: dict[str, GpuJobIncident] = {}
         self._by_workload: defaultdict[str, dict[str, GpuJobIncident]] = defaultdict(dict)
 
@@ -31,33 +36,32 @@ class Incidents:
         """The incidents of every job that has had this kind and name."""
         return list(self._by_workload.get(_workload_key(namespace, workload), {}).values())
 
-    def put(self, uid: str, body: Json | None, *, consistent: bool = False) -> GpuJobIncident | None:
-        """Takes in a change, and returns the incident that it was about. An older version is dropped."""
-        earlier = self._by_uid.get(uid)
-        version = body["metadata"]["resourceVersion"] if body else ""
-        if earlier and body and not consistent and older(version, earlier.metadata.resource_version):
-            return None
-        if earlier:
+    def put(self, uid: str, body: Json | None) -> GpuJobIncident | None:
+        """Takes the answer to a write, or None after a deletion. Returns the incident that is held now."""
+        self.store.put(uid, body)
+        return self._by_uid.get(uid)
+
+    async def relist(self, api: Api, namespace: str) -> None:
+        """Reads one namespace's incidents again."""
+        held = [uid for uid, each in self._by_uid.items() if each.metadata.namespace == namespace]
+        await self.store.relist(held, api.pages(INCIDENTS.within(namespace)))
+
+    def _index(self, uid: str, body: Json | None) -> None:
+        if earlier := self._by_uid.pop(uid, None):
             key = _workload_key(earlier.metadata.namespace, earlier.spec.workload)
-            del self._by_uid[uid], self._by_workload[key][uid]
+            del self._by_workload[key][uid]
             if not self._by_workload[key]:
                 del self._by_workload[key]
+            self._changed(earlier)
         if body is None:
-            return earlier
+            return
         try:
             incident = self._by_uid[uid] = read_incident(body)
         except ValueError as error:
             log.warning("cannot read GpuJobIncident %s: %s", body["metadata"]["name"], error)
-            return None
+            return
         self._by_workload[_workload_key(incident.metadata.namespace, incident.spec.workload)][uid] = incident
-        return incident
-
-    def replace(self, namespace: str, bodies: list[Json]) -> None:
-        """Takes in a consistent listing of one namespace."""
-        listed = {body["metadata"]["uid"]: body for body in bodies}
-        gone = [uid for uid, each in self._by_uid.items() if each.metadata.namespace == namespace and uid not in listed]
-        for uid, body in {**dict.fromkeys(gone), **listed}.items():
-            self.put(uid, body, consistent=True)
+        self._changed(incident)
 
     def expired(self, now: datetime) -> list[GpuJobIncident]:
         """The incidents that may be deleted."""
