@@ -11,6 +11,7 @@ from gpumend.controller.maintenance import PlannedWorkReconciler
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
+from gpumend.kube.informer import LIST_ENDS
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from tests.plan.api_server import NAMESPACE, Request
@@ -73,6 +74,12 @@ class MemoryApi(Api):
     def changes(self, where, *, fields="", labels=""):
         kind = Collection(where.api_version, where.plural)
         return _Watch(lambda: self._server.listed(kind, where.namespace, fields, labels), self.watches)
+
+    async def feed(self, where, store):
+        async for batch in self.changes(where):
+            for uid, body in batch.items():
+                store.put(uid, body)
+            store.apply(LIST_ENDS)
 
 
 class Queue:

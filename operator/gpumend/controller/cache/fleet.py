@@ -1,11 +1,12 @@
 """The operator's picture of the cluster. Everything in it can be rebuilt from the API server."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from gpumend.api import keys
 from gpumend.api.base import Json, span
@@ -25,7 +26,7 @@ from gpumend.kube import leases, tolerant
 from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
-from gpumend.kube.versions import older
+from gpumend.kube.store import Store
 from gpumend.plan import policies, precedence
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
@@ -81,8 +82,10 @@ class Fleet:
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
-        self._versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
-        """The resourceVersion of each object that is held, by plural and name."""
+        self.stores = {
+            where.plural: Store("name", partial(self._store, where), lambda: self.on_restore())
+            for where in (NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS, MAINTENANCES)
+        }
         self._observed_leases: dict[str, leases.ObservedLease] = {}
         self._schedulable: set[str] = set()
         self._control_plane: set[str] = set()
@@ -92,58 +95,23 @@ class Fleet:
         """The pauses that hold now."""
         return self._pause.at(self.now())
 
-    def names(self, where: Collection) -> set[str]:
-        return set(self._versions[where.plural])
-
     async def reread(self, api: Api, where: Collection, name: str) -> None:
-        before = self._versions[where.plural].get(name)
-        body = await api.get(where, name)
-        # An object that is still gone is no news. Storing that would queue its node, and skip a retry's back-off.
-        unchanged = (body["metadata"]["resourceVersion"] if body else None) == before
-        if not unchanged and self._put_consistent(where, name, body, before):
-            self.on_restore()
+        await self.stores[where.plural].reread(name, api.get(where, name))
 
-    async def relist(self, api: Api, where: Collection) -> str:
-        """Replaces what is held of a collection with a consistent listing. Returns the listing's version."""
-        unlisted, version, went_back = dict(self._versions[where.plural]), "", False
-        async for page in api.pages(where):
-            version = page["metadata"]["resourceVersion"]
-            for body in page.pop("items") or []:
-                name = body["metadata"]["name"]
-                went_back |= self._put_consistent(where, name, body, unlisted.pop(name, None))
-        for name, before in unlisted.items():
-            self._put_consistent(where, name, None, before)
-        if went_back:
-            self.on_restore()
-        return version
-
-    def _put_consistent(self, where: Collection, name: str, body: Json | None, before: str | None) -> bool:
-        """Takes the result of a read that began while version `before` was held. Returns whether that went back."""
-        if self._versions[where.plural].get(name) != before:  # A write or an event has overtaken the read.
-            if body:
-                self.put(where, name, body)
-            return False
-        self._store(where, name, body)
-        return bool(body and before and older(body["metadata"]["resourceVersion"], before))
+    async def relist(self, api: Api, where: Collection) -> None:
+        """Replaces what is held of a collection with a consistent listing."""
+        store = self.stores[where.plural]
+        await store.relist(store.versions, api.pages(where))
 
     def put(self, where: Collection, name: str, body: Json | None) -> None:
         """None for an object that is gone. An older version is dropped, since our writes outrun the watch."""
-        held = self._versions[where.plural].get(name)
-        if body and held:
-            version = body["metadata"]["resourceVersion"]
-            if version == held or older(version, held):
-                return
-        self._store(where, name, body)
+        self.stores[where.plural].put(name, body)
 
     def _store(self, where: Collection, name: str, body: Json | None) -> None:
         """Never raises: one odd object must not stop a watch or a listing."""
         plural = where.plural
         if plural == CONFIG_MAPS.plural and name != keys.PAUSE_CONFIG_MAP:
             return
-        if body:
-            self._versions[plural][name] = body["metadata"]["resourceVersion"]
-        else:
-            self._versions[plural].pop(name, None)
         store = {
             NODES.plural: self._put_node,
             HEALTHS.plural: self._put_health,

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import aclosing
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -47,24 +46,18 @@ class JobReconciler:
     ) -> None:
         """`tell` is given each notice, and a reference to the object that the job's owner created."""
         self._api, self._fleet, self._queue, self._tell, self._may_act = api, fleet, queue, tell, may_act
-        self.incidents = Incidents()
+        self.incidents = Incidents(self._incident_changed, lambda: fleet.on_restore())
         self.tracker = JobTracker(api, fleet, self.incidents, queue.add)
-        self.listed = False
         self.errors = 0
 
     # Incidents
 
     async def follow_incidents(self) -> None:
         """Keeps the copy of the incidents current, for ever."""
-        async with aclosing(self._api.changes(INCIDENTS)) as changes:
-            async for batch in changes:
-                for uid, body in batch.items():
-                    self.take_incident(uid, body)
-                self.listed = True
+        await self._api.feed(INCIDENTS, self.incidents.store)
 
-    def take_incident(self, uid: str, body: Json | None) -> None:
-        incident = self.incidents.put(uid, body)
-        if incident and incident.status.job_key in self.tracker.jobs:
+    def _incident_changed(self, incident: GpuJobIncident) -> None:
+        if incident.status.job_key in self.tracker.jobs:
             self._queue.add(incident.status.job_key)
 
     async def keep_house(self) -> None:
@@ -99,7 +92,7 @@ class JobReconciler:
         tracked = self.tracker.jobs.get(key)
         if tracked is None or not tracked.pods.listed:
             return
-        if not (self._may_act() and self.listed):
+        if not (self._may_act() and self.incidents.store.listed):
             self._queue.wake(key, 1)
             return
         try:
@@ -129,7 +122,7 @@ class JobReconciler:
     async def snapshot(self, tracked: TrackedJob) -> JobSnapshot:
         job, failure = tracked.job, tracked.failure
         if failure:  # It is not known what was written.
-            self.incidents.replace(job.namespace, await self._api.list(INCIDENTS.within(job.namespace)))
+            await self.incidents.relist(self._api, job.namespace)
         tracked.pods.forget_old()
         owners = [member.owner for member in tracked.pods.members.values()]
         controllers = await tracked.pods.owners.controllers(job.namespace, owners)
