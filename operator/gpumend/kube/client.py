@@ -3,7 +3,6 @@
 A 409 or a 429 is an ordinary answer to a conditional write or an eviction, so the caller decides what follows.
 """
 
-import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
@@ -13,6 +12,7 @@ from urllib.parse import urlencode
 from weakref import WeakSet
 
 import aiohttp
+from pydantic_core import from_json
 
 import gpumend
 from gpumend.api.base import Json
@@ -71,7 +71,7 @@ class Api:
         deadline = aiohttp.ClientTimeout(total=timeout or self._timeout)
         with self.transport.as_api_errors():
             async with await self.transport.send(method, target, headers, body, deadline) as response:
-                answer: Json = json.loads(await response.read())
+                answer: Json = from_json(await response.read())
                 return answer
 
     async def get(self, where: Collection, name: str) -> Json | None:

@@ -1,13 +1,13 @@
 """The list-and-watch loop, and the rule by which every watch recovers, kopf's included."""
 
 import asyncio
-import json
 import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, aclosing
 
 import aiohttp
+from pydantic_core import from_json
 
 from gpumend.api.base import Json
 from gpumend.kube.transport import ApiError
@@ -103,7 +103,7 @@ async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[Json]:
     rest = b""
     async for chunk in response.content.iter_any():
         *lines, rest = (rest + chunk).split(b"\n")
-        for event in map(json.loads, filter(bytes.strip, lines)):
+        for event in map(from_json, filter(bytes.strip, lines)):
             if event["type"] == "ERROR":
                 raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
             yield event

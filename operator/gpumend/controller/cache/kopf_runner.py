@@ -15,13 +15,13 @@ operator would take twice as long to start.
 """
 
 import asyncio
-import json
 import logging
 from collections.abc import Callable
 from typing import Any, cast
 
 import aiohttp
 import kopf
+from pydantic_core import from_json
 
 from gpumend.api import keys
 from gpumend.controller.cache import handlers
@@ -138,7 +138,7 @@ class _KopfRun:
             self._listing_began = True
             self._store.apply(LIST_BEGINS)
         response = await send(request)
-        self._unhandled += len(json.loads(await response.read())["items"])
+        self._unhandled += len(from_json(await response.read())["items"])
         return response
 
     async def _open_watch(

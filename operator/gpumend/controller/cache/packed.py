@@ -3,10 +3,11 @@
 As models, those of 5,000 nodes would take most of a gigabyte.
 """
 
-import json
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
+
+from pydantic_core import from_json, to_json
 
 from gpumend.api.base import Json
 from gpumend.api.health import GpuHealth, read_health
@@ -27,11 +28,11 @@ class Packed:
         kept = {key: meta[key] for key in ("name", "uid", "resourceVersion", "generation", "creationTimestamp")}
         slim: Json = {"metadata": kept, **{part: body[part] for part in ("spec", "status") if part in body}}
         version = meta["resourceVersion"]
-        data = zlib.compress(json.dumps(slim).encode(), 1)
+        data = zlib.compress(to_json(slim), 1)
         return cls(int(version) if version.isdecimal() else hash(version), data, notable)
 
     def body(self) -> Json:
-        body: Json = json.loads(zlib.decompress(self.data))
+        body: Json = from_json(zlib.decompress(self.data))
         return body
 
 
