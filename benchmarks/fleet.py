@@ -18,7 +18,7 @@ from gpumend.sandbox.hardware import Machine
 
 LIVE_NODES = 20
 """These have a simulated kubelet and the real agent."""
-ROOMY = {"maxRepairing": "100%", "maxCordoned": "100%", "maxRepairsPerHour": 100_000}
+UNLIMITED_BUDGET = {"maxRepairing": "100%", "maxCordoned": "100%", "maxRepairsPerHour": 100_000}
 LAST_WRITES_WITHIN = 12
 """Seconds. A policy's counts are written up to ten seconds after they change."""
 
@@ -34,7 +34,7 @@ class Bench:
         self._peak_mb = 0
 
     async def add_policy(self, pool, **spec):
-        spec |= {"budget": ROOMY, "nodeSelector": {"matchLabels": {"pool": pool}}}
+        spec |= {"budget": UNLIMITED_BUDGET, "nodeSelector": {"matchLabels": {"pool": pool}}}
         await self.api.create(POLICIES, manifests.policy(pool, spec))
 
     async def set_up(self):

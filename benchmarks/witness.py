@@ -21,7 +21,7 @@ def peak_mb(pid):
 class Witness:
     def __init__(self, api):
         self._api = api
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._tasks = []
         self._allocatable = {}
         self.seen = defaultdict(list)
@@ -34,41 +34,41 @@ class Witness:
 
     async def start(self, *kinds):
         self.stop()
-        for where in kinds or (NODES, HEALTHS, REMEDIATIONS, POLICIES, PODS, EVENTS):
-            listed = await self._api.request("GET", where.path(), params={"limit": "1"})
-            self._tasks.append(asyncio.create_task(self._watch(where, listed["metadata"]["resourceVersion"])))
+        for collection in kinds or (NODES, HEALTHS, REMEDIATIONS, POLICIES, PODS, EVENTS):
+            listed = await self._api.request("GET", collection.path(), params={"limit": "1"})
+            self._tasks.append(asyncio.create_task(self._watch(collection, listed["metadata"]["resourceVersion"])))
 
     def stop(self):
         while self._tasks:
             self._tasks.pop().cancel()
 
-    async def _watch(self, where, version):
+    async def _watch(self, collection, version):
         while True:
-            async for event in self._api.watch(where, version):
+            async for event in self._api.watch(collection, version):
                 version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    self._note(where, event["type"], event["object"])
-                    self._news.set()
+                    self._note(collection, event["type"], event["object"])
+                    self._changed.set()
 
-    def _note(self, where, kind, body):
+    def _note(self, collection, kind, body):
         spec, status = body.get("spec", {}), body.get("status", {})
         node, facts = spec.get("nodeName", body["metadata"]["name"]), []
-        if where is EVENTS:
+        if collection is EVENTS:
             self.events += body.get("source", {}).get("component") == "gpumend"
-        elif where is PODS:
+        elif collection is PODS:
             meta = body["metadata"]
             works = status.get("phase") == "Running" and meta["namespace"] == "team" and "deletionTimestamp" not in meta
             facts = ["pod gone"] if kind == "DELETED" else ["job running"] if works else []
-        elif where is NODES:
+        elif collection is NODES:
             gpus = status["allocatable"].get("nvidia.com/gpu")
             by_kubelet = self._allocatable.setdefault(node, status["capacity"].get("nvidia.com/gpu")) != gpus
             self._allocatable[node] = gpus
-            self.writes[node, where.plural] += not by_kubelet
+            self.writes[node, collection.plural] += not by_kubelet
             facts = ["cordoned" if spec.get("unschedulable") else "uncordoned"]
             facts += ["check passed"] if by_kubelet and gpus != "0" else []
         elif kind != "DELETED":
-            self.writes[node, where.plural] += 1
-            if where is REMEDIATIONS and kind == "ADDED":
+            self.writes[node, collection.plural] += 1
+            if collection is REMEDIATIONS and kind == "ADDED":
                 self.records[node].append(body["metadata"]["name"])
             order, answer = spec.get("order", {}), status.get("order", {})
             facts = ["ordered"] if order.get("action") == "ResetGPU" else []
@@ -86,6 +86,6 @@ class Witness:
     async def first(self, node, what, after):
         async with asyncio.timeout(120):
             while not (times := self.times(node, what, after)):
-                self._news.clear()
-                await self._news.wait()
+                self._changed.clear()
+                await self._changed.wait()
         return times[0]

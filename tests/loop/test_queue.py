@@ -13,7 +13,7 @@ async def with_routine_backlog():
     work, taken = WorkQueue(), []
 
     async def worker():
-        taken.append(await work.take())
+        taken.append(await work.get())
 
     for index in range(3 * ROUTINE_AT_ONCE):
         work.add(f"routine-{index}", Priority.ROUTINE)
@@ -62,7 +62,7 @@ def test_a_distant_timer_is_routine_and_a_near_one_is_not(monkeypatch):
         work = WorkQueue()
         work.wake("distant", 0.02)
         work.wake("near", 0.01)
-        taken = [await work.take(), await work.take()]
+        taken = [await work.get(), await work.get()]
         return {name: work.is_routine(name) for name in taken}
 
     assert asyncio.run(scenario()) == {"near": False, "distant": True}

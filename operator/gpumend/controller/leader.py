@@ -31,42 +31,42 @@ class Leader:
         identity: str,
         duration: float,
         *,
-        eligible: Callable[[], bool] = lambda: True,
-        restored: Callable[[], None] = lambda: None,
+        eligible: Callable[[], bool],
+        restored: Callable[[], None],
     ) -> None:
         """It leads only while `eligible`. `restored` is called when the Lease's version has gone back."""
         self._eligible, self._restored = eligible, restored
         self._newest_version = ""
         self._api, self._leases, self._identity, self._duration = api, LEASES.within(namespace), identity, duration
-        self._until = 0.0
-        self._seen = ("", 0.0)
+        self._renew_deadline = 0.0
+        self._observed = ("", 0.0)
         """The Lease's version, and when it was first seen. Other machines' clocks play no part."""
         self.term = 0
         """Counts the times that this replica took over. Whatever it knew in an earlier term may be out of date."""
 
     @property
     def leading(self) -> bool:
-        return time.monotonic() < self._until
+        return time.monotonic() < self._renew_deadline
 
     def _note_version(self, lease: Json) -> None:
         earlier, self._newest_version = self._newest_version, lease["metadata"]["resourceVersion"]
         if older(self._newest_version, earlier):
             self._restored()
 
-    async def _try(self) -> None:
+    async def _acquire_or_renew(self) -> None:
         began = time.monotonic()
         lease = await self._api.get(self._leases, keys.LEADER_LEASE)
         spec = (lease or {}).get("spec") or {}
         if lease:
             self._note_version(lease)
-        if lease and lease["metadata"]["resourceVersion"] != self._seen[0]:
-            self._seen = (lease["metadata"]["resourceVersion"], time.monotonic())
+        if lease and lease["metadata"]["resourceVersion"] != self._observed[0]:
+            self._observed = (lease["metadata"]["resourceVersion"], time.monotonic())
         ours = spec.get("holderIdentity") == self._identity
         if spec.get("holderIdentity") and not ours:
-            self._until = 0
-            if time.monotonic() < self._seen[1] + spec.get("leaseDurationSeconds", self._duration):
+            self._renew_deadline = 0
+            if time.monotonic() < self._observed[1] + spec.get("leaseDurationSeconds", self._duration):
                 return
-        elif lease is None and self._seen[0] and not self.leading and began < self._seen[1] + self._duration:
+        elif lease is None and self._observed[0] and not self.leading and began < self._observed[1] + self._duration:
             return  # Someone deleted the Lease, and its holder may not have noticed yet.
         if not self._eligible():
             await self.resign()
@@ -87,21 +87,21 @@ class Leader:
         if not self.leading:
             self.term += 1
             log.info("%s is the leader", self._identity)
-        self._until = began + self._duration * 2 / 3
+        self._renew_deadline = began + self._duration * 2 / 3
 
     async def campaign(self) -> None:
         """Takes the Lease when it is free and renews it while it is ours, for ever."""
         while True:
             try:
                 async with asyncio.timeout(self._duration / 2):
-                    await self._try()
+                    await self._acquire_or_renew()
             except (ApiError, TimeoutError) as error:
                 log.warning("leader election: %s", str(error) or "timed out")
             await asyncio.sleep(self._duration / (6 if self.leading else 15))
 
     async def resign(self) -> None:
         """Gives up the Lease, so that the next replica need not wait for it to expire."""
-        leading, self._until = self.leading, 0
+        leading, self._renew_deadline = self.leading, 0
         with suppress(ApiError, TimeoutError):
             async with asyncio.timeout(2):
                 lease = await self._api.get(self._leases, keys.LEADER_LEASE) if leading else None

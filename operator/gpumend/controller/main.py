@@ -34,20 +34,20 @@ log = logging.getLogger(__name__)
 
 WORKERS = 16
 JOB_WORKERS = 4
-LONGEST_JOB_REST = 0.5
+LONGEST_JOB_DELAY = 0.5
 JOB_HOUSEKEEPING_EVERY = 5.0
 LIST_LEASES_EVERY = 60.0
 RESYNC_EVERY = 600.0
 REVIEW_PERMISSIONS_AFTER = 15.0
 """Repairs that are under way come first."""
 REVIEW_PERMISSIONS_EVERY = 60.0
-RESIGN_WHEN_BLIND_FOR = 20.0
+RESIGN_WHEN_UNSYNCED_FOR = 20.0
 """Longer than listing everything takes. After that, a replica whose watches work should lead."""
 RETRY_POLICY_STATUS_AFTER = 5.0
 START_ATTEMPTS = 5
 COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
-_PRESSING = ("conditions", "nodes", "blocked", "missing_permissions", "shared_incidents", "shortfalls")
+_URGENT_FIELDS = ("conditions", "nodes", "blocked", "missing_permissions", "shared_incidents", "shortfalls")
 MOST_BLOCKED = 20
 _OPT_IN = frozenset({"deletePods", "deleteNodes", "checkJobs"})
 """A policy that needs one of these gets no status before it is known whether the operator has it."""
@@ -64,7 +64,7 @@ class Operator:
         self._policy_written: dict[str, float] = {}
         self._leases_listed = self._api.now()
         self.queue = WorkQueue()
-        self.fleet = Fleet(namespace, self._changed, self._api.now)
+        self.fleet = Fleet(namespace, self._enqueue, self._api.now)
         self.fleet.on_restore = self._restored
         self._watches = FleetWatches(self._api, self.fleet)
         self.leader = Leader(
@@ -76,15 +76,15 @@ class Operator:
         """Called for each notice, in the event loop. They must not block."""
         self.job_listeners: list[Callable[[JobNotice], None]] = []
         self._job_queue = WorkQueue()
-        self.jobs = JobReconciler(self._api, self.fleet, self._job_queue, self._tell_of_job, self._may_act)
+        self.jobs = JobReconciler(self._api, self.fleet, self._job_queue, self._notify_job, self._may_act)
         self.reconciler = Reconciler(
-            self._api, self.fleet, self.queue, self._events, self._tell, self._may_act, self.jobs.tracker
+            self._api, self.fleet, self.queue, self._events, self._notify, self._may_act, self.jobs.tracker
         )
         self.maintenance_listeners: list[Callable[[GpuMaintenance, MaintenanceStatus], None]] = [
             self._events.on_maintenance
         ]
         """Each gets a GpuMaintenance as it was, and the status that has just been written."""
-        self.planned = PlannedWorkReconciler(self._api, self.fleet, self._may_act, self._tell_of_maintenance)
+        self.planned = PlannedWorkReconciler(self._api, self.fleet, self._may_act, self._notify_maintenance)
         self._started = False
         self._must_recount = False
 
@@ -101,7 +101,7 @@ class Operator:
         return self.acting and self.ready
 
     def _may_lead(self) -> bool:
-        return self.ready or (self.leader.leading and self._watches.unsynced_seconds < RESIGN_WHEN_BLIND_FOR)
+        return self.ready or (self.leader.leading and self._watches.unsynced_seconds < RESIGN_WHEN_UNSYNCED_FOR)
 
     def _restored(self) -> None:
         if not self._must_recount:
@@ -109,12 +109,12 @@ class Operator:
         self._must_recount = True
         self._api.relist_all()
 
-    def _changed(self, node: str, priority: Priority) -> None:
+    def _enqueue(self, node: str, priority: Priority) -> None:
         if self._term:  # Until then, taking over will queue every node anyway.
             self.queue.add(node, priority)
             self.jobs.tracker.node_changed(node)
 
-    def _tell(self, notice: Notice) -> None:
+    def _notify(self, notice: Notice) -> None:
         record = notice.record
         extra = {
             "node": record.spec.node_name,
@@ -130,19 +130,19 @@ class Operator:
             except Exception:
                 log.exception("a listener failed")
 
-    def _tell_of_job(self, notice: JobNotice, about: Json) -> None:
+    def _notify_job(self, notice: JobNotice, involved_object: Json) -> None:
         level = logging.WARNING if notice.needs_person else logging.INFO
         log.log(
             level, "%s: %s: %s", notice.incident.path, notice.reason, notice.message, extra={"reason": notice.reason}
         )
-        self._events.on_job(notice, about)
+        self._events.on_job(notice, involved_object)
         for listener in self.job_listeners:
             try:
                 listener(notice)
             except Exception:
                 log.exception("a listener failed")
 
-    def _tell_of_maintenance(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
+    def _notify_maintenance(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
         for listener in self.maintenance_listeners:
             listener(maintenance, status)
 
@@ -159,8 +159,8 @@ class Operator:
 
         memory.map_large_buffers()
         async with self._api:
-            for where in (*watched(self.fleet.namespace), INCIDENTS):
-                await self._check_access(where)
+            for collection in (*watched(self.fleet.namespace), INCIDENTS):
+                await self._check_access(collection)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     work = tasks.create_task(self._work())
@@ -171,11 +171,11 @@ class Operator:
             finally:
                 await self.leader.resign()
 
-    async def _check_access(self, where: Collection) -> None:
+    async def _check_access(self, collection: Collection) -> None:
         """Lists one object, so that a missing CRD or right fails at once and in the server's own words."""
         for attempts_left in reversed(range(START_ATTEMPTS)):
             try:
-                await self._api.request("GET", where.path(), params={"limit": "1"})
+                await self._api.request("GET", collection.path(), params={"limit": "1"})
                 return
             except ApiError as error:
                 if error.status in (403, 404) or not attempts_left:
@@ -190,19 +190,19 @@ class Operator:
         self._started = True
         log.info("ready: %d nodes, %d policies", len(self.fleet.nodes), len(self.fleet.policies))
         async with asyncio.TaskGroup() as tasks:
-            for job in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
-                tasks.create_task(job())
+            for call in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
+                tasks.create_task(call())
             tasks.create_task(self.planned.run())
             tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
-            for job in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
-                tasks.create_task(job())
+            for call in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
+                tasks.create_task(call())
             tasks.create_task(_every(JOB_HOUSEKEEPING_EVERY, self.jobs.keep_house, 0.5))
             tasks.create_task(_every(LIST_LEASES_EVERY, self._list_leases))
             tasks.create_task(_every(RESYNC_EVERY, self._watches.resync))
 
     async def _worker(self) -> None:
         while True:
-            name = await self.queue.take()
+            name = await self.queue.get()
             try:
                 if self.queue.is_routine(name) or self.fleet.priority(name) is Priority.ROUTINE:
                     await self.fleet.backlog.give_way()
@@ -217,12 +217,12 @@ class Operator:
 
     async def _job_worker(self) -> None:
         while True:
-            key = await self._job_queue.take()
+            key = await self._job_queue.get()
             began = time.monotonic()
             try:
                 await self.jobs.reconcile(key)
-                # Each node of a large job queues it again, so a pass rests in proportion to its own length.
-                await asyncio.sleep(min(0.02 + 2 * (time.monotonic() - began), LONGEST_JOB_REST))
+                # Each node of a large job queues it again, so the next pass waits in proportion to this one's length.
+                await asyncio.sleep(min(0.02 + 2 * (time.monotonic() - began), LONGEST_JOB_DELAY))
             finally:
                 self._job_queue.done(key)
 
@@ -270,17 +270,17 @@ class Operator:
 
     async def _lead(self) -> None:
         """Takes over when elected, and keeps each policy's status up to date in a task of its own."""
-        reports: dict[str, asyncio.Task[bool]] = {}
+        updates: dict[str, asyncio.Task[bool]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 if self.leader.leading and self.ready and not self.acting:
                     await _attempt(self._take_over, "taking over", 0.5)
-                reports = {name: task for name, task in reports.items() if not task.done()}
+                updates = {name: task for name, task in updates.items() if not task.done()}
                 if self._may_act():
-                    for name in self.fleet.policies.keys() - reports.keys():
-                        report = partial(self._report_policy, name)
+                    for name in self.fleet.policies.keys() - updates.keys():
+                        update = partial(self._update_policy_status, name)
                         what = f"status of policy {name}"
-                        reports[name] = tasks.create_task(_attempt(report, what, RETRY_POLICY_STATUS_AFTER))
+                        updates[name] = tasks.create_task(_attempt(update, what, RETRY_POLICY_STATUS_AFTER))
                 await asyncio.sleep(0.5 if self.acting else 0.05)
 
     def _blocked_nodes(self, policy: str) -> list[BlockedNode]:
@@ -293,7 +293,7 @@ class Operator:
                 ours.append((name, f"cannot read {plural}/{name}: {problem[:300]}"))
         return [BlockedNode(node=node, message=message) for node, message in ours[:MOST_BLOCKED]]
 
-    async def _report_policy(self, name: str) -> None:
+    async def _update_policy_status(self, name: str) -> None:
         """Writes a policy's status if it has changed."""
         fleet, now = self.fleet, self._api.now()
         if not self._may_act() or name not in fleet.policies:
@@ -314,8 +314,8 @@ class Operator:
             shortfalls=fleet.across.census.shortfalls(name, policy.spec.expect) or None,
         )
         status = policies.status_of(policy, base, fleet.budget_usage(policy, now), fleet.pause, now)
-        pressing = any(getattr(status, field) != getattr(stored, field) for field in _PRESSING)
-        if status != stored and (pressing or time.monotonic() > self._policy_written.get(name, 0) + COUNTS_EVERY):
+        urgent = any(getattr(status, field) != getattr(stored, field) for field in _URGENT_FIELDS)
+        if status != stored and (urgent or time.monotonic() > self._policy_written.get(name, 0) + COUNTS_EVERY):
             patch = {"status": merge_diff(body.get("status") or {}, status.wire())}
             version = body["metadata"]["resourceVersion"]
             fleet.put(
@@ -326,10 +326,10 @@ class Operator:
                 listener(name, stored, status)
 
 
-async def _attempt(job: Callable[[], Awaitable[None]], what: str, pause: float) -> bool:
-    """Whether the job succeeded. A failure is logged and followed by a pause, unless it was only a lost race."""
+async def _attempt(call: Callable[[], Awaitable[None]], what: str, pause: float) -> bool:
+    """Whether the call succeeded. A failure is logged and followed by a pause, unless it was only a lost race."""
     try:
-        await job()
+        await call()
     except Exception as error:
         if isinstance(error, ApiError) and error.status == 409:
             log.debug("%s: %s", what, error)
@@ -340,13 +340,13 @@ async def _attempt(job: Callable[[], Awaitable[None]], what: str, pause: float) 
     return True
 
 
-async def _until_done(job: Callable[[], Awaitable[None]]) -> None:
-    while not await _attempt(job, "will try again", 0):
+async def _until_done(call: Callable[[], Awaitable[None]]) -> None:
+    while not await _attempt(call, "will try again", 0):
         await asyncio.sleep(1)
 
 
-async def _every(seconds: float, job: Callable[[], Awaitable[None]], first_after: float | None = None) -> None:
+async def _every(seconds: float, call: Callable[[], Awaitable[None]], first_after: float | None = None) -> None:
     await asyncio.sleep(seconds if first_after is None else first_after)
     while True:
-        await _until_done(job)
+        await _until_done(call)
         await asyncio.sleep(seconds)

@@ -35,35 +35,35 @@ class WorkQueue:
     def __init__(self) -> None:
         self._heap: list[tuple[Priority, int, str]] = []
         self._arrivals = itertools.count()
-        self._wanted: dict[str, Priority] = {}
-        self._busy: set[str] = set()
+        self._queued: dict[str, Priority] = {}
+        self._processing: set[str] = set()
         self._routine: dict[str, float] = {}
-        """The busy names that were routine, and when they were handed out. The oldest is first."""
-        self._idle: deque[asyncio.Future[None]] = deque()
+        """The routine names that are being processed, and when they were handed out. The oldest is first."""
+        self._idle_workers: deque[asyncio.Future[None]] = deque()
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._resume_timer: asyncio.TimerHandle | None = None
         self._cordons = 0
         self._first_cordon = self._last_cordon = float("-inf")
 
     def __len__(self) -> int:
-        return len(self._wanted) + len(self._busy)
+        return len(self._queued) + len(self._processing)
 
     def _push(self, name: str) -> None:
-        heapq.heappush(self._heap, (self._wanted[name], next(self._arrivals), name))
+        heapq.heappush(self._heap, (self._queued[name], next(self._arrivals), name))
         self._wake_worker()
 
     def _wake_worker(self) -> None:
-        while self._idle:
-            if not (worker := self._idle.popleft()).done():
+        while self._idle_workers:
+            if not (worker := self._idle_workers.popleft()).done():
                 worker.set_result(None)
                 return
 
     def add(self, name: str, priority: Priority = Priority.REPAIR) -> None:
         """Queues a name, or raises its priority if it is queued already."""
-        if name in self._wanted and self._wanted[name] <= priority:
+        if name in self._queued and self._queued[name] <= priority:
             return
-        self._wanted[name] = priority
-        if name not in self._busy:
+        self._queued[name] = priority
+        if name not in self._processing:
             self._push(name)
 
     def wake(self, name: str, seconds: float | None) -> None:
@@ -86,7 +86,7 @@ class WorkQueue:
             return 0
         return max(0, min(self._last_cordon + STORM_GAP, self._first_cordon + LONGEST_CORDONS_ONLY) - time.monotonic())
 
-    def _held_back_for(self, priority: Priority) -> float:
+    def _delay_for(self, priority: Priority) -> float:
         """For how many seconds, at the most, a name of this priority is not handed out."""
         left = 0 if priority is Priority.CORDON else self._cordons_only_for()
         if priority is Priority.ROUTINE and len(self._routine) >= ROUTINE_AT_ONCE:
@@ -95,24 +95,24 @@ class WorkQueue:
 
     def _next(self) -> str | None:
         while self._heap:
-            if left := self._held_back_for(self._heap[0][0]):
+            if left := self._delay_for(self._heap[0][0]):
                 if self._resume_timer:
                     self._resume_timer.cancel()
                 self._resume_timer = asyncio.get_running_loop().call_later(left, self._wake_worker)
                 return None
             priority, _, name = heapq.heappop(self._heap)
-            if self._wanted.get(name) is priority and name not in self._busy:
+            if self._queued.get(name) is priority and name not in self._processing:
                 return name
         return None
 
-    async def take(self) -> str:
+    async def get(self) -> str:
         """Waits for the most urgent name. It is not handed out again until `done`."""
         while (name := self._next()) is None:
-            self._idle.append(asyncio.get_running_loop().create_future())
-            await self._idle[-1]
-        if self._wanted.pop(name) is Priority.ROUTINE:
+            self._idle_workers.append(asyncio.get_running_loop().create_future())
+            await self._idle_workers[-1]
+        if self._queued.pop(name) is Priority.ROUTINE:
             self._routine[name] = time.monotonic()
-        self._busy.add(name)
+        self._processing.add(name)
         if self._heap:
             self._wake_worker()
         return name
@@ -122,8 +122,8 @@ class WorkQueue:
         return name in self._routine
 
     def done(self, name: str) -> None:
-        self._busy.discard(name)
+        self._processing.discard(name)
         if self._routine.pop(name, None) and self._heap:
             self._wake_worker()
-        if name in self._wanted:
+        if name in self._queued:
             self._push(name)

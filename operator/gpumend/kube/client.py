@@ -74,54 +74,56 @@ class Api:
                 answer: Json = from_json(await response.read())
                 return answer
 
-    async def get(self, where: Collection, name: str) -> Json | None:
+    async def get(self, collection: Collection, name: str) -> Json | None:
         """Reads an object, or returns None if there is none."""
         try:
-            return await self.request("GET", where.path(name))
+            return await self.request("GET", collection.path(name))
         except ApiError as error:
             if error.status == 404:
                 return None
             raise
 
-    async def pages(self, where: Collection, accept: str = "application/json", **params: str) -> AsyncIterator[Json]:
+    async def pages(
+        self, collection: Collection, accept: str = "application/json", **params: str
+    ) -> AsyncIterator[Json]:
         """Lists objects a page at a time."""
         params = {"limit": str(PAGE), **{key: value for key, value in params.items() if value}}
         while True:
-            page = await self.request("GET", where.path(), params=params, accept=accept)
+            page = await self.request("GET", collection.path(), params=params, accept=accept)
             yield page
             if not page["metadata"].get("continue"):
                 return
             params["continue"] = page["metadata"]["continue"]
 
-    async def at_least(self, where: Collection, fields: str) -> list[Json]:
+    async def at_least(self, collection: Collection, fields: str) -> list[Json]:
         """The matching objects, or all of them: before Kubernetes 1.31 a CRD's own fields cannot be selected."""
         try:
-            return await self.list(where, fields=fields)
+            return await self.list(collection, fields=fields)
         except ApiError as error:
             if error.status != 400:
                 raise
-            return await self.list(where)
+            return await self.list(collection)
 
-    async def list(self, where: Collection, *, fields: str = "", labels: str = "") -> list[Json]:
+    async def list(self, collection: Collection, *, fields: str = "", labels: str = "") -> list[Json]:
         """Lists objects with a consistent read."""
-        pages = self.pages(where, fieldSelector=fields, labelSelector=labels)
+        pages = self.pages(collection, fieldSelector=fields, labelSelector=labels)
         return [item async for page in pages for item in page["items"]]
 
-    async def names(self, where: Collection, *, fields: str = "") -> set[str]:
+    async def names(self, collection: Collection, *, fields: str = "") -> set[str]:
         """Lists the objects' names. They are asked for as a table, the only form that leaves out the objects."""
         table = "application/json;as=Table;v=v1;g=meta.k8s.io"
-        pages = self.pages(where, table, includeObject="None", fieldSelector=fields)
+        pages = self.pages(collection, table, includeObject="None", fieldSelector=fields)
         return {row["cells"][0] async for page in pages for row in page["rows"] or []}
 
-    async def create(self, where: Collection, body: Json) -> Json:
-        return await self.request("POST", where.path(), body)
+    async def create(self, collection: Collection, body: Json) -> Json:
+        return await self.request("POST", collection.path(), body)
 
-    async def replace(self, where: Collection, body: Json) -> Json:
-        return await self.request("PUT", where.path(body["metadata"]["name"]), body)
+    async def replace(self, collection: Collection, body: Json) -> Json:
+        return await self.request("PUT", collection.path(body["metadata"]["name"]), body)
 
     async def patch(
         self,
-        where: Collection,
+        collection: Collection,
         name: str,
         patch: Json,
         *,
@@ -133,47 +135,51 @@ class Api:
         meta = {"name": name, **({"resourceVersion": if_version} if if_version else {})}
         patch = {**patch, "metadata": {**patch.get("metadata", {}), **meta}}
         params = {"fieldManager": self._manager, **({"force": "true"} if kind == "apply" else {})}
-        path = where.path(name, subresource)
+        path = collection.path(name, subresource)
         return await self.request("PATCH", path, patch, params=params, content_type=PATCH_TYPES[kind])
 
-    async def delete(self, where: Collection, name: str, *, uid: str = "", **options: Any) -> None:
+    async def delete(self, collection: Collection, name: str, *, uid: str = "", **options: Any) -> None:
         """Deletes an object. One that is gone already is no error."""
         try:
-            await self.request("DELETE", where.path(name), {"preconditions": {"uid": uid} if uid else {}, **options})
+            await self.request(
+                "DELETE", collection.path(name), {"preconditions": {"uid": uid} if uid else {}, **options}
+            )
         except ApiError as error:
             if error.status != 404:
                 raise
 
     @asynccontextmanager
     async def _open_watch(
-        self, where: Collection, since: str, seconds: int, *, fields: str, labels: str
+        self, collection: Collection, version: str, seconds: int, *, fields: str, labels: str
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """One watch request, which the API server ends after `seconds`."""
         params = {
             "watch": "true",
-            "resourceVersion": since,
+            "resourceVersion": version,
             "fieldSelector": fields,
             **({"labelSelector": labels} if labels else {}),
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        target = f"{where.path()}?{urlencode(params)}"
+        target = f"{collection.path()}?{urlencode(params)}"
         deadline = aiohttp.ClientTimeout(total=seconds + 5, connect=self._timeout)
         with self.transport.as_api_errors():
             async with await self.transport.send("GET", target, self.extra_headers, None, deadline) as response:
                 yield response
 
-    async def watch(self, where: Collection, since: str, *, fields: str = "", labels: str = "") -> AsyncIterator[Json]:
+    async def watch(
+        self, collection: Collection, version: str, *, fields: str = "", labels: str = ""
+    ) -> AsyncIterator[Json]:
         """The events of one watch request. A history that has expired is an ApiError with status 410."""
-        async with self._open_watch(where, since, WATCH_SECONDS, fields=fields, labels=labels) as response:
+        async with self._open_watch(collection, version, WATCH_SECONDS, fields=fields, labels=labels) as response:
             async for event in read_events(response):
                 yield event
 
     def watch_state(
-        self, where: Collection, seconds: int = WATCH_SECONDS, changed: Callable[[], None] = lambda: None
+        self, collection: Collection, seconds: int = WATCH_SECONDS, changed: Callable[[], None] = lambda: None
     ) -> WatchState:
         """The state for a new watch, which `relist_all` reaches."""
-        self._watch_states.add(state := WatchState(where.plural, seconds, changed))
+        self._watch_states.add(state := WatchState(collection.plural, seconds, changed))
         return state
 
     def relist_all(self) -> None:
@@ -181,18 +187,22 @@ class Api:
         for state in self._watch_states:
             state.relist()
 
-    def _informer(self, where: Collection, fields: str, labels: str, state: WatchState) -> AsyncGenerator[Json, None]:
-        pages = partial(self.pages, where, fieldSelector=fields, labelSelector=labels)
-        return list_and_watch(pages, partial(self._open_watch, where, fields=fields, labels=labels), state)
+    def _informer(
+        self, collection: Collection, fields: str, labels: str, state: WatchState
+    ) -> AsyncGenerator[Json, None]:
+        pages = partial(self.pages, collection, fieldSelector=fields, labelSelector=labels)
+        return list_and_watch(pages, partial(self._open_watch, collection, fields=fields, labels=labels), state)
 
     def changes(
-        self, where: Collection, *, fields: str = "", labels: str = ""
+        self, collection: Collection, *, fields: str = "", labels: str = ""
     ) -> AsyncGenerator[dict[str, Json | None], None]:
         """Yields batches of objects by UID for ever, with None for one that went. The first batch is all of them."""
-        return batches(self._informer(where, fields, labels, self.watch_state(where)))
+        return batches(self._informer(collection, fields, labels, self.watch_state(collection)))
 
-    async def feed(self, where: Collection, store: Store, *, fields: str = "", state: WatchState | None = None) -> None:
+    async def feed(
+        self, collection: Collection, store: Store, *, fields: str = "", state: WatchState | None = None
+    ) -> None:
         """Keeps a store up to date, for ever."""
-        async with aclosing(self._informer(where, fields, "", state or self.watch_state(where))) as events:
+        async with aclosing(self._informer(collection, fields, "", state or self.watch_state(collection))) as events:
             async for event in events:
                 store.apply(event)

@@ -23,10 +23,10 @@ def refused_by_budget(error: ApiError) -> bool:
 
 async def evict(api: Api, pod: PodFacts, *, past_budget: bool = False, dry_run: bool = False) -> None:
     """Evicts this very pod, and never a later one of the same name. With `past_budget`, deletes it."""
-    where, only_this = PODS.within(pod.namespace), {"preconditions": {"uid": pod.uid}}
+    collection, only_this = PODS.within(pod.namespace), {"preconditions": {"uid": pod.uid}}
     options = {**only_this, "dryRun": ["All"]} if dry_run else only_this
     if past_budget:
-        await api.request("DELETE", where.path(pod.name), options, timeout=EVICTION_TIMEOUT)
+        await api.request("DELETE", collection.path(pod.name), options, timeout=EVICTION_TIMEOUT)
         return
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options}
-    await api.request("POST", where.path(pod.name, "eviction"), body, timeout=EVICTION_TIMEOUT)
+    await api.request("POST", collection.path(pod.name, "eviction"), body, timeout=EVICTION_TIMEOUT)

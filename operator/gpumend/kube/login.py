@@ -57,16 +57,16 @@ def login(
     path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
     host = None if path else os.environ.get("KUBERNETES_SERVICE_HOST")
     if host:
-        who = _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
+        credentials = _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
     else:
-        who = _from_kubeconfig(path or "~/.kube/config", context, needs_user=not token)
+        credentials = _from_kubeconfig(path or "~/.kube/config", context, needs_user=not token)
     if token:
-        who = replace(who, authorization=f"Bearer {token}", certificate_file=None, key_file=None)
+        credentials = replace(credentials, authorization=f"Bearer {token}", certificate_file=None, key_file=None)
     if server:
-        who = replace(who, server=server)
-    if host or who.proxy:  # A pod's HTTPS_PROXY is for what lies outside the cluster.
-        return who
-    return replace(who, proxy=proxy_for(who.server, urllib.request.getproxies_environment()))
+        credentials = replace(credentials, server=server)
+    if host or credentials.proxy:  # A pod's HTTPS_PROXY is for what lies outside the cluster.
+        return credentials
+    return replace(credentials, proxy=proxy_for(credentials.server, urllib.request.getproxies_environment()))
 
 
 def default_namespace(kubeconfig: str | Path | None = None, context: str | None = None) -> str:

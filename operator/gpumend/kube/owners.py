@@ -21,7 +21,7 @@ class Owners:
 
     def __init__(self, api: Api) -> None:
         self._api = api
-        self._read: dict[tuple[str, ObjectRef, str | None], Json | None] = {}
+        self._cache: dict[tuple[str, ObjectRef, str | None], Json | None] = {}
         """By namespace, reference, and the UID of the owner for whose sake it was read."""
         self._forbidden: set[tuple[str, str]] = set()
 
@@ -39,19 +39,21 @@ class Owners:
                 break
         return None
 
-    async def _once(self, namespace: str, ref: ObjectRef, owner: Workload | None = None) -> Json | None:
+    async def _get_cached(self, namespace: str, ref: ObjectRef, owner: Workload | None = None) -> Json | None:
         key = namespace, ref, owner.uid if owner else None
-        if key not in self._read:
+        if key not in self._cache:
             body = await self._get(namespace, ref)
             # A later object of the same name is not the pod's owner.
             later = body and owner and ref.name == owner.name and body["metadata"]["uid"] != owner.uid
-            self._read[key] = None if later else body
-        return self._read[key]
+            self._cache[key] = None if later else body
+        return self._cache[key]
 
     async def _groups(self, pod: Lineage) -> tuple[PodGroup, ...]:
         if not depends_on_groups(pod):
             return pod.groups
-        sources = [await self._once(pod.namespace, group.source) if group.source else None for group in pod.groups]
+        sources = [
+            await self._get_cached(pod.namespace, group.source) if group.source else None for group in pod.groups
+        ]
         return tuple(
             replace(group, gang=is_gang(group, source)) if source else group
             for group, source in zip(pod.groups, sources, strict=True)
@@ -60,7 +62,7 @@ class Owners:
     async def lineage(self, pod: Json) -> Lineage:
         """The pod's lineage, with its parent and with all that its job depends on."""
         lineage = Lineage.of(pod)
-        if (ref := parent_to_read(lineage)) and (body := await self._once(lineage.namespace, ref, lineage.owner)):
+        if (ref := parent_to_read(lineage)) and (body := await self._get_cached(lineage.namespace, ref, lineage.owner)):
             lineage = replace(lineage, parent=controller_of(body))
         return replace(lineage, groups=await self._groups(lineage))
 
@@ -86,7 +88,7 @@ class Owners:
             if owner.uid in found or (ref := controller_to_read(owner)) is None:
                 return
             try:
-                body = (known or {}).get(owner.uid) or await self._once(namespace, ref, owner)
+                body = (known or {}).get(owner.uid) or await self._get_cached(namespace, ref, owner)
             except ApiError as error:
                 log.warning("%s", error)
                 found[owner.uid] = None

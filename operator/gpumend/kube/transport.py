@@ -77,12 +77,17 @@ class Transport:
         )
 
     async def send(
-        self, method: str, target: str, headers: list[tuple[str, str]], body: Json | None, limit: aiohttp.ClientTimeout
+        self,
+        method: str,
+        target: str,
+        headers: list[tuple[str, str]],
+        body: Json | None,
+        deadline: aiohttp.ClientTimeout,
     ) -> aiohttp.ClientResponse:
         await self.renew_credentials()
         self._session = self._session or self.new_session()
         url, data = self.credentials.server.rstrip("/") + target, None if body is None else json.dumps(body)
-        return await self._session.request(method, url, headers=headers, data=data, timeout=limit)
+        return await self._session.request(method, url, headers=headers, data=data, timeout=deadline)
 
     async def _round_trip(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType

@@ -18,15 +18,16 @@ def watched(namespace: str) -> tuple[Collection, ...]:
     return POLICIES, CONFIG_MAPS.within(namespace), NODES, HEALTHS, REMEDIATIONS, MAINTENANCES
 
 
-def _field_selector(where: Collection) -> str:
-    return f"metadata.name={keys.PAUSE_CONFIG_MAP}" if where.plural == CONFIG_MAPS.plural else ""
+def _field_selector(collection: Collection) -> str:
+    return f"metadata.name={keys.PAUSE_CONFIG_MAP}" if collection.plural == CONFIG_MAPS.plural else ""
 
 
 class FleetWatches:
     def __init__(self, api: Api, fleet: Fleet) -> None:
         self._api, self._fleet = api, fleet
         self._states = {
-            where: api.watch_state(where, WATCH_SECONDS, self._changed) for where in watched(fleet.namespace)
+            collection: api.watch_state(collection, WATCH_SECONDS, self._changed)
+            for collection in watched(fleet.namespace)
         }
         self.synced = asyncio.Event()
         """Set while every collection has been listed and its watch works."""
@@ -48,17 +49,19 @@ class FleetWatches:
     async def run(self, take_signals: Callable[[], None]) -> None:
         """Watches for ever. `take_signals` puts back the process's signal handlers, which kopf replaces."""
         async with asyncio.TaskGroup() as tasks:
-            for where, state in self._states.items():
-                if where is HEALTHS:
+            for collection, state in self._states.items():
+                if collection is HEALTHS:
                     tasks.create_task(run_kopf(self._api.transport, self._fleet, state, take_signals))
                 else:
-                    store = self._fleet.stores[where.plural]
-                    tasks.create_task(self._api.feed(where, store, fields=_field_selector(where), state=state))
+                    store = self._fleet.stores[collection.plural]
+                    tasks.create_task(
+                        self._api.feed(collection, store, fields=_field_selector(collection), state=state)
+                    )
 
     async def resync(self) -> None:
         """Compares the Fleet with what exists, cheaply and by name, in case a watch lost an event without failing."""
-        for where in self._states:
+        for collection in self._states:
             await self.synced.wait()
-            listed = await self._api.names(where, fields=_field_selector(where))
-            for name in listed ^ self._fleet.stores[where.plural].versions.keys():
-                await self._fleet.reread(self._api, where, name)
+            listed = await self._api.names(collection, fields=_field_selector(collection))
+            for name in listed ^ self._fleet.stores[collection.plural].versions.keys():
+                await self._fleet.reread(self._api, collection, name)

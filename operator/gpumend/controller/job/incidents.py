@@ -13,7 +13,7 @@ from gpumend.kube.store import Store
 
 log = logging.getLogger(__name__)
 
-MOST_WITHOUT_RESTART = 20
+HISTORY_LIMIT = 20
 """How many finished incidents a workload keeps that count for no limit."""
 
 
@@ -69,7 +69,7 @@ class Incidents:
         for of_workload in self._by_workload.values():
             finished = [each for each in of_workload.values() if each.status.expires_at]
             minor = sorted((e for e in finished if not e.status.restart), key=lambda e: e.status.finished_at or now)
-            surplus = {each.name for each in minor[:-MOST_WITHOUT_RESTART]}
+            surplus = {each.name for each in minor[:-HISTORY_LIMIT]}
             found += [each for each in finished if each.name in surplus or (each.status.expires_at or now) <= now]
             # One without a status was created by an operator that died, for a job that has since gone on.
             created = (

@@ -76,11 +76,11 @@ class JobPods:
                 del self.members[uid]
 
     async def _follow(self) -> None:
-        where, selector = PODS.within(self._job.namespace), self._job.selector or ""
+        collection, selector = PODS.within(self._job.namespace), self._job.selector or ""
         while True:
             try:
                 self.listed = False
-                async with aclosing(self._api.changes(where, labels=selector)) as changes:
+                async with aclosing(self._api.changes(collection, labels=selector)) as changes:
                     async for batch in changes:
                         if self.listed:
                             for uid in list(batch):
