@@ -27,6 +27,7 @@ def loading() -> Iterator[None]:
     Only then, since each closed watch leaves large buffers in a cycle.
     """
     usual = gc.get_threshold()
+    gc.freeze()  # What the imports made is never garbage.
     gc.set_threshold(50000, 20, 100)
     try:
         yield

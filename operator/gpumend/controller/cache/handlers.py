@@ -20,5 +20,7 @@ def register(registry: kopf.OperatorRegistry, fleet: Fleet, handled: Callable[[s
     @kopf.on.event(keys.GROUP, keys.VERSION, HEALTHS.plural, registry=registry)
     async def on_gpu_health(event: Any, **_: Any) -> None:
         """Caches a GpuHealth, at which the Fleet queues its node: ahead of all others if a fault may need a cordon."""
-        fleet.stores[HEALTHS.plural].apply(event)
-        handled(event["type"])
+        try:
+            fleet.stores[HEALTHS.plural].apply(event)
+        finally:
+            handled(event["type"])

@@ -11,7 +11,7 @@ All of that is here, and most of it in a middleware that sees kopf's requests go
 - It takes the process's signals, and on stopping cancels tasks that are not its own. Only its tasks are run here.
 
 Its dispatch costs 0.2 ms for each object listed, so the other collections have informers. With those on kopf too, the
-operator would take twice as long to start.
+operator would take two thirds longer to start at 5,000 nodes.
 """
 
 import asyncio
@@ -33,6 +33,8 @@ from gpumend.kube.transport import Transport
 
 REQUEST_SECONDS = 20
 WATCH_DEADLINE = 15
+MOST_TURNS_TO_HANDLE = 1000
+"""Turns of the event loop. kopf needs a few to take an object from its listing to a handler."""
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
@@ -46,6 +48,17 @@ class _NoDiffs(kopf.DiffBaseStorage):
 
     def store(self, **_: Any) -> None:
         return None
+
+
+class _ListPage(aiohttp.ClientResponse):
+    """Tells how many objects a page has when kopf parses it, which saves parsing it twice."""
+
+    parsed: Callable[[int], None]
+
+    async def json(self, **_: Any) -> Any:
+        page = from_json(await self.read())
+        self.parsed(len(page["items"]))
+        return page
 
 
 def _settings() -> kopf.OperatorSettings:
@@ -108,6 +121,9 @@ class _KopfRun:
                         task.cancel()
                     await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _listed(self, count: int) -> None:
+        self._unhandled += count
+
     def _handled(self, event_type: str | None) -> None:
         self._fleet.backlog.note_event()
         if event_type is None:
@@ -137,16 +153,21 @@ class _KopfRun:
                 raise ApiError(410, "the version is too old") if self._watch else ApiError(0, "the listing broke off")
             self._listing_began = True
             self._store.apply(LIST_BEGINS)
-        response = await send(request)
-        self._unhandled += len(from_json(await response.read())["items"])
+        request.response_class = _ListPage
+        response = cast(_ListPage, await send(request))
+        response.parsed = self._listed
         return response
 
     async def _open_watch(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         if not self._store.listed:
-            while self._unhandled:
+            for _ in range(MOST_TURNS_TO_HANDLE):
                 await asyncio.sleep(0)
+                if not self._unhandled:
+                    break
+            else:
+                raise ApiError(500, f"kopf has not handled {self._unhandled} of the listed objects")
             self._store.apply(LIST_ENDS)
         try:
             if last := self._watch:
