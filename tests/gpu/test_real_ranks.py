@@ -8,6 +8,7 @@ import importlib.util
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -147,7 +148,14 @@ def test_the_rank_that_is_stopped_is_named(pods):
 
 def test_the_rank_that_is_killed_is_named(pods):
     ranks = start_job(pods, 2)
-    answer = answer_after(pods, ranks, lambda: os.kill(ranks[1].pid, signal.SIGKILL), ask_nccl=True)
+
+    def kill():
+        # The survivor must be inside its collective: one that is begun on a closed socket raises.
+        fall_asleep(ranks[1])
+        time.sleep(1)
+        os.kill(ranks[1].pid, signal.SIGKILL)
+
+    answer = answer_after(pods, ranks, kill, ask_nccl=True)
     assert [len(pod.processes) for pod in answer.pods] == [1, 0]
     assert named(answer) == [(ADDRESSES[1], 2, 1)]
 

@@ -168,6 +168,11 @@ class PlannedWorkReconciler:
             await self._write_status(maintenance, move.status)
         for node in move.start:
             await self._begin(node, PlannedWork(cause="Maintenance", step=step, maintenance=name, maintenance_uid=uid))
+        # A turn that is not stored would be given again if its record were deleted, and its step would run twice.
+        if move.start and (stored := fleet.planned.maintenances.get(name)) and stored.metadata.uid == uid:
+            status = next_move(fleet, stored, lambda node: self._obstacle(node, step)).status
+            if status != stored.status and self._may_act():
+                await self._write_status(stored, status)
 
     async def _write_status(self, maintenance: GpuMaintenance, status: MaintenanceStatus) -> None:
         # A new object has none of the fields stored, though the model shows their defaults.
