@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, auto
 
-from gpumend.detect.gpu import slowdown
+from gpumend.detect.gpu import clock_events
 from gpumend.detect.readings import Sample
 from gpumend.node.host import CanaryResult
 
@@ -36,8 +36,8 @@ class Cure(IntEnum):
 class Throttle(IntEnum):
     """Why a GPU's clock is cut, as NVML's clock event reasons."""
 
-    HEAT = slowdown.HARDWARE_SLOWDOWN | slowdown.HARDWARE_THERMAL
-    POWER_BRAKE = slowdown.HARDWARE_SLOWDOWN | slowdown.POWER_BRAKE
+    HEAT = clock_events.HARDWARE_SLOWDOWN | clock_events.HARDWARE_THERMAL
+    POWER_BRAKE = clock_events.HARDWARE_SLOWDOWN | clock_events.POWER_BRAKE
 
 
 @dataclass

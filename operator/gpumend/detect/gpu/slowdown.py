@@ -8,20 +8,14 @@ from gpumend.api.health import Fault, Gpu
 from gpumend.api.load import LoadOutcome
 from gpumend.api.vocabulary import Code, Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.clock_events import is_busy, slowdown_cause
 from gpumend.detect.gpu.load_verdict import LoadVerdict
 from gpumend.detect.readings import Probe, Sample
 from gpumend.detect.rule import CheckRule, Context, RuleOutcome
 
-# NVML's clock event reasons.
-HARDWARE_SLOWDOWN = 0x8
-SOFTWARE_THERMAL = 0x20
-HARDWARE_THERMAL = 0x40
-POWER_BRAKE = 0x80
-
 WINDOW = 600.0
 SLOW_SHARE = 0.6
 """The share of the window for which the clock must be cut."""
-BUSY = 50.0
 HEAVY_LOAD = 0.7
 """The share of its power limit at which a GPU gets hot enough to show that it is cured."""
 _LONGEST_GAP = 60.0
@@ -30,24 +24,6 @@ _CAUSES = {
     Code.THERMAL_SLOWDOWN: "heat",
     Code.HARDWARE_SLOWDOWN: "a hardware slowdown",
 }
-
-
-def slowdown_cause(sample: Sample, full_clock: float) -> Code | None:
-    """Why the GPU's clock is cut in this sample, if it is. `full_clock` is in MHz, and 0 if unknown."""
-    reasons = int(sample.clock_event_reasons or 0)
-    if reasons & POWER_BRAKE:
-        return Code.POWER_BRAKE
-    if reasons & HARDWARE_THERMAL:
-        return Code.THERMAL_SLOWDOWN
-    if reasons & HARDWARE_SLOWDOWN:
-        return Code.HARDWARE_SLOWDOWN
-    # The driver trims the clock of many a warm card. That counts only when it costs as much as the hardware's cut.
-    halved = sample.sm_clock_mhz is not None and 0 < sample.sm_clock_mhz <= full_clock / 2
-    return Code.THERMAL_SLOWDOWN if reasons & SOFTWARE_THERMAL and halved and _is_busy(sample) else None
-
-
-def _is_busy(sample: Sample) -> bool:
-    return (sample.gpu_util or 0) >= BUSY
 
 
 def _is_under_heavy_load(sample: Sample) -> bool:
@@ -132,7 +108,7 @@ class SlowdownTracker:
         description = f"GPU {sample.pci} runs at {sample.sm_clock_mhz:.0f} MHz"
         if sample.temperature_c is not None:
             description += f" and {sample.temperature_c:.0f} C"
-        others = [peer.sm_clock_mhz for peer in peers if peer.sm_clock_mhz and _is_busy(peer)]
+        others = [peer.sm_clock_mhz for peer in peers if peer.sm_clock_mhz and is_busy(peer)]
         if others:
             return f"{description}, beside {len(others)} at {statistics.median(others):.0f} MHz,"
         return (

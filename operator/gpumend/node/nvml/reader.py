@@ -13,7 +13,7 @@ from typing import Any
 import pynvml as nv
 
 from gpumend.api.vocabulary import short_pci
-from gpumend.detect.gpu.slowdown import BUSY
+from gpumend.detect.gpu.clock_events import BUSY
 from gpumend.detect.gpu.stuck import FULL_UTILIZATION
 
 Row = dict[str, Any]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gpumend.detect.gpu.slowdown import slowdown_cause
+from gpumend.detect.gpu.clock_events import slowdown_cause
 from gpumend.detect.readings import Sample
 from gpumend.node.nvml.reader import Row
 from gpumend.node.procfs import processes
