@@ -3,10 +3,10 @@
 As models, those of 5,000 nodes would take most of a gigabyte.
 """
 
-import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 
+from isal import isal_zlib
 from pydantic_core import from_json, to_json
 
 from gpumend.api.base import Json
@@ -28,11 +28,11 @@ class Packed:
         kept = {key: meta[key] for key in ("name", "uid", "resourceVersion", "generation", "creationTimestamp")}
         slim: Json = {"metadata": kept, **{part: body[part] for part in ("spec", "status") if part in body}}
         version = meta["resourceVersion"]
-        data = zlib.compress(to_json(slim), 1)
+        data = isal_zlib.compress(to_json(slim), 1)
         return cls(int(version) if version.isdecimal() else hash(version), data, notable)
 
     def body(self) -> Json:
-        body: Json = from_json(zlib.decompress(self.data))
+        body: Json = from_json(isal_zlib.decompress(self.data))
         return body
 
 
