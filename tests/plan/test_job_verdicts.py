@@ -295,6 +295,16 @@ def test_each_stuck_trial_of_a_sweep_has_its_own_incident_and_timer():
     assert scene.run(12).evicted == ["n1"] and sorted(each.phase for each in scene.statuses) == ["Open", "Restarted"]
 
 
+def test_the_incident_of_one_idle_pod_says_why_it_ends_when_the_others_stall_too():
+    scene = Scene(3, numbered=False)
+    scene.world.set_doing(scene.pods["n0"], "sleeping")
+    assert scene.run(13).status.pod_uid
+    for node in ("n1", "n2"):
+        scene.world.set_doing(scene.pods[node], "waiting")
+    alone, whole = scene.run(4).statuses
+    assert (alone.phase, whole.pod_uid) == ("Ended", None) and "have stalled too" in alone.message
+
+
 def test_a_pod_that_stays_terminating_does_not_hide_the_next_hang():
     scene = Scene()
     scene.pods["n2"].grace = timedelta(days=1)

@@ -265,9 +265,15 @@ def _terminated(run, namespace):
     return first
 
 
+def _only_idled_first(versions):
+    """Whether it only reported the rank that stops seconds before the others, which the short timers can notice."""
+    status = versions[-1].get("status", {})
+    return "podUID" in status and (status["verdict"], status["phase"]) == ("Idle", "Ended") and "restart" not in status
+
+
 def a_hung_job_is_one_incident_that_names_its_rank(run):
     for stall in run.stalls:
-        incidents = list(_incidents(run, stall).values())
+        incidents = [versions for versions in _incidents(run, stall).values() if not _only_idled_first(versions)]
         if len(incidents) != 1:
             yield f"{stall.job} had {len(incidents)} incidents for one stall"
         elif stall.hung:
