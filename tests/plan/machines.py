@@ -284,7 +284,7 @@ class Machines(ApiServer):
             self._begin(name, spec["order"])
 
     def _answer(self, name, order, state, reason=None, **status):
-        result = {key: order[key] for key in ("id", "action", "bootID")}
+        result = {key: order[key] for key in ("id", "action", "bootID")} | {"message": reason or ""}
         self.report(name, order={**result, "time": timestamp(self.now), "state": state, "reason": reason}, **status)
 
     def _begin(self, name, order):

@@ -145,7 +145,9 @@ class NodePromises:
             self.held_for_work.add(request.name)
         elif not self.held(request.name) and (policy := self.world.store[POLICIES].get("p")):
             others = list(filter(self.held, self.world.boxes.keys() - self.held_for_work))
-            counted = len(others) - any(map(self._excused, others))
+            # A Node that registers again gets back the cordon that it was excused for.
+            had_it = any(phase(record) not in ("Pending", None) for record in self.open_records(request.name))
+            counted = len(others) - (any(map(self._excused, others)) or (had_it and request.name in self.denials))
             assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
 
     def _for_work(self, name, hold):
@@ -158,10 +160,11 @@ class NodePromises:
         One that still works may rejoin the queue, if a Critical fault is waiting in it.
         """
         others = (record for other in self.world.boxes.keys() - {name} for record in self.open_records(other))
-        queued = any(each.get("status", {}).get("waiting", {}).get("reason") == "CordonBudget" for each in others)
-        if queued and self.world.boxes[name].port_down == "Degraded":
+        reasons = {each.get("status", {}).get("waiting", {}).get("reason") for each in others}
+        ports = [fault for fault in self.world.faults(name) if fault["source"] == PORT_PROBE]
+        if reasons & {"CordonBudget", "WriteRefused"} and all(fault["severity"] == "Degraded" for fault in ports):
             return
-        listed = [fault["firstSeen"] for fault in self.world.faults(name) if fault["source"] == PORT_PROBE]
+        listed = [fault["firstSeen"] for fault in ports]
         for record in self.open_records(name):
             recorded = [f["firstSeen"] for f in record.get("status", {}).get("faults", []) if f["source"] == PORT_PROBE]
             forced = record["spec"].get("release", {}).get("force")
@@ -288,7 +291,7 @@ class NodePromises:
             # A GPU that fails its check with no fault reported gets no step.
             broken = self.world.boxes[record["spec"]["nodeName"]].broken
             reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery") if broken else ("RestartLimit",)
-            reasons += ("NewNode",)
+            reasons += ("NewNode", "Checks") if "retestAt" in record.get("status", {}) else ("NewNode",)
             if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait
         return waits

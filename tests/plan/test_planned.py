@@ -442,6 +442,9 @@ def test_a_new_node_that_cannot_be_proved_keeps_its_taint_and_asks_for_a_person(
     assert gated(world) and not needs_person(world, "new")
     world.run(11, 4)
     run_until(world, lambda: needs_person(world, "new"))
+    for _ in range(12):
+        world.run(1, 1)
+        assert needs_person(world, "new")
     assert gated(world) and waiting(world, "new") == "NewNode" and bool(box.tested) == (lack == "verdict")
 
     box.under_load, box.agent_alive = "Passed", True

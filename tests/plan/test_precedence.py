@@ -1,5 +1,6 @@
 """Who has a node and the budget when two things want them, and what survives when an object comes back."""
 
+import itertools
 from datetime import timedelta
 
 import pytest
@@ -14,6 +15,7 @@ from gpumend.plan.waits import WAITS
 from tests.plan.helpers import ROOMY, cordoned, die_after_each_write, needs_person, ran, steps, verdict, waiting
 from tests.plan.jobs import Job
 from tests.plan.test_planned import GATED, finished, fleet, gated, job_on, join, names, release, run_until, untouched
+from tests.plan.test_queued_refusals import refuse_cordon
 from tests.plan.whole_node import PORT_DOWN, SLOW, clear_on, ending, raise_on
 from tests.plan.world import GPUS, Pod
 
@@ -371,6 +373,22 @@ def test_one_milder_hold_makes_way_for_a_dead_gpu_and_is_cordoned_again_afterwar
     world.run(10, 20)
     assert ending(world, "n2") == ("Succeeded", "Repaired")
     assert cordoned(world, "n0") and cordoned(world, "n1") and not any(job.dies_at for job in jobs)
+
+
+def test_a_milder_hold_makes_way_only_once_for_a_dead_gpu_whose_cordon_is_refused():
+    world, cordons = fleet(3, budget={"maxCordoned": 1}, drain={"degradedFinishWithin": "24h"}), []
+    world.resync = False
+    job_on(world)
+    world.fault("n0", severity="Degraded")
+    world.run(1)
+    world.intercept, world.on_write = refuse_cordon, lambda _: cordons.append(cordoned(world))
+    world.fault("n1")
+    world.run(30, 120)
+    assert [held for held, _ in itertools.groupby(cordons)] == [True, False]
+    assert (waiting(world, "n1"), needs_person(world, "n1")) == ("WriteRefused", True)
+    world.intercept = lambda _: None
+    world.run(15, 30)
+    assert ending(world, "n1") == ("Succeeded", "Repaired") and cordoned(world)
 
 
 def test_a_dead_gpu_asks_for_a_person_at_once_if_the_milder_hold_cannot_make_way():

@@ -201,7 +201,8 @@ class Reconciler:
         if ledger.enter(name, claim) and policy and ledger.anyone_waits(policy.name):
             usage = self._fleet.budget_usage(policy, self._api.now())
             for node in ledger.next_to_move(policy.name, usage, WOKEN_AT_ONCE):
-                self._fleet.touch(node)
+                if node not in self._failures:  # That one is woken when its back-off ends.
+                    self._fleet.touch(node)
 
     def _puts_off(self, name: str, action: Action) -> bool:
         """Whether this is a status write for a routine wait, which is often over before anyone could read of it."""

@@ -62,6 +62,8 @@ def _may_give_cordon_back(repair: Repair) -> bool:
     purpose = repair.purpose
     if not (purpose.repairs and precedence.may_give_cordon_back(repair.status, purpose.urgency)):
         return False
+    if any(each.severity is Severity.CRITICAL and not each.stuck for each in repair.faults.present):
+        return False
     return repair.faults.remain and not (repair.release or repair.order_in_flight or gates.blocking_reason(repair))
 
 
@@ -143,10 +145,18 @@ def gave_budget_back(snapshot: NodeSnapshot) -> bool:
     return snapshot.refused is not None or (wait is not None and wait.reason == WaitReason.WRITE_REFUSED)
 
 
+def _stays_in_queue(repair: Repair) -> bool:
+    """Whether a node whose cordon is refused stays ahead of milder faults, which would else give way at each retry."""
+    purpose = repair.purpose
+    critical = purpose.repairs and purpose.urgency is Urgency.CRITICAL
+    return critical and repair.status.phase is Phase.PENDING and not (repair.held or gates.blocking_reason(repair))
+
+
 def stored_claim(snapshot: NodeSnapshot) -> BudgetClaim | None:
     """What the node uses by what the API server holds, before anything is decided."""
     record = queries.active_record(snapshot)
-    claim = claim_of(Repair(snapshot, record, record.status)) if record else None
+    repair = Repair(snapshot, record, record.status) if record else None
+    claim = claim_of(repair) if repair else None
     # A cordon for planned work is none of the budget's.
     hold = snapshot.node.hold if snapshot.node and not remediations.planned_work(record) else None
     if snapshot.node and hold and not (claim and claim.held):
@@ -159,5 +169,6 @@ def stored_claim(snapshot: NodeSnapshot) -> BudgetClaim | None:
         )
     if claim and gave_budget_back(snapshot):
         held, repairing = hold is not None, claim.repairing and step_is_out(snapshot)
-        return replace(claim, held=held, blocked=held, repairing=repairing, waits_for=None, can_give_way=False)
+        waits_for = Shortage.CORDON if repair and _stays_in_queue(repair) else None
+        return replace(claim, held=held, blocked=held, repairing=repairing, waits_for=waits_for, can_give_way=False)
     return claim

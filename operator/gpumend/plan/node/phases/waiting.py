@@ -146,7 +146,7 @@ def _start_test(repair: Repair, verdicts: PodVerdicts) -> Repair:
         return repair.waits(wait.replace(until=retest_at))
     # The devices of a new node appear after its record does.
     before = repair.status.baseline if purpose.cordons else baseline(repair.snapshot)
-    return checks.start(repair.replace(baseline=before, checks_failed=None, retest_at=None))
+    return checks.start(repair.replace(baseline=before, checks_failed=None))
 
 
 def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:

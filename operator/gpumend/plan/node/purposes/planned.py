@@ -189,4 +189,6 @@ class NewNode(Maintenance):
         return Wait(reason=WaitReason.NEW_NODE, message=message, until=self._ready_by)
 
     def asks_for_person(self, wait: Wait) -> bool:
-        return wait.reason not in (WaitReason.CHECKS, WaitReason.PAUSED) and self.facts.now >= self._ready_by
+        # An alert would come and go if it stopped asking during each new try.
+        first_test = wait.reason == WaitReason.CHECKS and self.facts.status.retest_at is None
+        return not (first_test or wait.reason == WaitReason.PAUSED) and self.facts.now >= self._ready_by
