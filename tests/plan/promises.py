@@ -128,7 +128,7 @@ class NodePromises:
 
     def _excused(self, name):
         """Whether a held node may count against maxQuarantined, and so not against maxCordoned."""
-        hold = json.loads(self.world.node(name)["metadata"]["annotations"][keys.HOLD])
+        hold = json.loads(self.world.node(name)["metadata"].get("annotations", {}).get(keys.HOLD, "{}"))
         steps = (step for record in self.open_records(name) for step in record.get("status", {}).get("steps", []))
         return "Quarantine" in (hold.get("tried"), *(step["rung"] for step in steps)) or name in self.denials
 
@@ -147,7 +147,7 @@ class NodePromises:
             others = list(filter(self.held, self.world.boxes.keys() - self.held_for_work))
             # A Node that registers again gets back the cordon that it was excused for.
             had_it = any(phase(record) not in ("Pending", None) for record in self.open_records(request.name))
-            counted = len(others) - (any(map(self._excused, others)) or (had_it and request.name in self.denials))
+            counted = len(others) - any(map(self._excused, [*others, request.name] if had_it else others))
             assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
 
     def _for_work(self, name, hold):

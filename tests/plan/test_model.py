@@ -159,6 +159,8 @@ class Promises(RuleBasedStateMachine):
         began = world.now
         denied_at_first = promises.denials.get(name, began - timedelta(1)) >= began - timedelta(seconds=1)
         world.run(1, 6, self.budgets_hold)
+        if denied_at_first and name not in world.operator.nodes.blocked():
+            world.run(0.5, 3, self.budgets_hold)  # A write that has just succeeded starts the count again.
         if what and denied_at_first and promises.denials[name] >= world.now - timedelta(seconds=1):
             promises.refusal_shows(name)
 

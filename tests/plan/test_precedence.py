@@ -12,7 +12,17 @@ from gpumend.api.remediation import WaitReason
 from gpumend.kube.resources import HEALTHS, MAINTENANCES, NODES, REMEDIATIONS
 from gpumend.plan import lemons
 from gpumend.plan.waits import WAITS
-from tests.plan.helpers import ROOMY, cordoned, die_after_each_write, needs_person, ran, steps, verdict, waiting
+from tests.plan.helpers import (
+    ROOMY,
+    cordoned,
+    die_after_each_write,
+    hang_in,
+    needs_person,
+    ran,
+    steps,
+    verdict,
+    waiting,
+)
 from tests.plan.jobs import Job
 from tests.plan.test_planned import GATED, finished, fleet, gated, job_on, join, names, release, run_until, untouched
 from tests.plan.test_queued_refusals import refuse_cordon
@@ -389,6 +399,17 @@ def test_a_milder_hold_makes_way_only_once_for_a_dead_gpu_whose_cordon_is_refuse
     world.intercept = lambda _: None
     world.run(15, 30)
     assert ending(world, "n1") == ("Succeeded", "Repaired") and cordoned(world)
+
+
+def test_a_node_that_is_deleted_during_its_step_keeps_its_place_among_the_cordons():
+    world = fleet(3, budget={"maxCordoned": 1})
+    world.fault("n0")
+    hang_in(world, "ResetGPU")
+    world.delete(NODES, "n0")
+    world.fault("n1")
+    world.run(1)
+    assert (waiting(world), waiting(world, "n1"), cordoned(world, "n1")) == ("NodeGone", "CordonBudget", False)
+    run_until(world, lambda: cordoned(world, "n1"))
 
 
 def test_a_dead_gpu_asks_for_a_person_at_once_if_the_milder_hold_cannot_make_way():

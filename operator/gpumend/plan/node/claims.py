@@ -105,7 +105,7 @@ def claim_of(repair: Repair) -> BudgetClaim:
     """What the node uses, or waits for, with this status. Planned work uses nothing of the cordon budget."""
     snapshot, status = repair.snapshot, repair.status
     reason = status.waiting.reason if status.waiting else None
-    holding = snapshot.node is not None and status.phase in HOLDING
+    holding = status.phase in HOLDING  # Also while its Node is gone, since it is cordoned as soon as that is back.
     stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
     repairing = _slot_is_reserved(repair) or status.phase is Phase.DRAINING or bool(repair.running and not stalled)
     leaving_until = status.drain.pods_leaving_until if status.drain else None
