@@ -62,6 +62,12 @@ class Promises(RuleBasedStateMachine):
             self.world.replace_machine(name)
         return self.world.boxes[name]
 
+    def collect_garbage(self, owner_uid):
+        for kind, objects in list(self.world.store.items()):
+            for key, body in list(objects.items()):
+                if any(owner.get("uid") == owner_uid for owner in body["metadata"].get("ownerReferences") or ()):
+                    self.world.delete(kind, key)
+
     # What happens to the nodes.
 
     @initialize(trouble=st.lists(st.tuples(cures, rarely, rarely), min_size=1, max_size=4), extras=extras)
@@ -253,6 +259,7 @@ class Promises(RuleBasedStateMachine):
             record_name, release = record["metadata"]["name"], {"id": str(next(self.ids)), "force": what == "force"}
             if what == "delete":
                 self.world.delete(REMEDIATIONS, record_name)
+                self.collect_garbage(record["metadata"]["uid"])
                 self.promises.history_erased.add(name)
                 self.promises.slot_forgotten.add(name)
             else:
