@@ -186,7 +186,7 @@ async def cancel(session: Session, name: str, *, yes: bool) -> MaintenanceResult
     maintenance = await _find(session, name)
     name, status = maintenance.name, maintenance.status
     held = some([entry.node for entry in status.active], 5)
-    returns = f" {held} will return to service, after any step that has begun and its checks." if held else ""
+    returns = f" {held} will return to service unless faulty, after any step under way and its checks." if held else ""
     untouched = f" {counted(status.waiting, 'node')} will have no turn." if status.waiting else ""
     session.confirm(f"This deletes {name} ({maintenance.spec.step}, {status.phase}).{untouched}{returns}", yes=yes)
     warnings = [NO_OPERATOR.strip()] if held and await session.leader() is None else []
