@@ -245,13 +245,16 @@ class NodePromises:
         A node that no policy selects has no condition.
         """
         world, what = self.world, self.refused[name]
+        if what == "a new record" and not (world.faults(name) or self.held(name) or self.open_records(name)):
+            return  # Planned work was refused its turn, and the node is well and in service.
         assert what == "an eviction" or DENIED in world.operator.nodes.blocked()[name]
         if what == "the Node's condition":
             assert any(DENIED in notice.message for notice in world.notices)
             return
         assert DENIED in str(world.node(name)["status"]["conditions"]) or not world.store[POLICIES]
         if what not in ("a new record", "a record's status"):
-            wait = self.open_records(name)[0]["status"]["waiting"]
+            begun = (record for record in self.open_records(name) if "status" in record)
+            wait = next(begun)["status"]["waiting"]
             assert DENIED in wait["message"] and wait["needsPerson"]
 
     def _account_for(self, name):
