@@ -43,7 +43,7 @@ TEST_POLICY = {
     "mode": "Enforce",
     "budget": {"maxRepairing": "100%", "maxCordoned": "100%"},
     "timers": {"stuckAfter": "1s", "settle": "500ms", "recheck": "500ms"},
-    "drain": {"retryAfter": "1s", "terminationMargin": "500ms", "quietFor": "1s"},
+    "drain": {"retryAfter": "1s", "quietFor": "1s"},
 }
 
 

@@ -90,7 +90,7 @@ def test_a_reset_that_is_known_not_to_work_is_skipped(cluster, pool):
 
 @pytest.mark.promise(1)
 def test_a_pod_that_cannot_die_rules_out_the_reset_and_is_not_deleted_before_the_reboot(cluster, pool):
-    pool.policy()
+    pool.policy(drain={"terminationMargin": "0s"})
     node = pool.node()
     (trapped,) = pool.deploy(node, "trapped")
     pool.strike(node, Symptom.GSP_TIMEOUT, Cure.REBOOT, traps=True)

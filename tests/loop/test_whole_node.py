@@ -129,7 +129,7 @@ def test_a_person_accepts_a_preexisting_fault_and_approves_its_drain(cluster, po
     assert not did(kubelet, "reset")
 
 
-def test_no_record_can_name_a_step_that_the_first_release_cannot_read(cluster):
+def test_nobody_can_ask_for_a_wait_as_a_step(cluster):
     body = {"apiVersion": keys.API_VERSION, "kind": "GpuRemediation", "metadata": {"name": "refused"}}
     with pytest.raises(ApiError, match="Unsupported value"):
         cluster.api.create(REMEDIATIONS, {**body, "spec": {"nodeName": "none", "step": "WaitForRecovery"}})

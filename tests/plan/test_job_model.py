@@ -1,11 +1,9 @@
 """Jobs that hang, evaluate and lose members, under crashes and stale reads, with promise 13 checked after each step."""
 
-import os
 from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
@@ -13,11 +11,11 @@ from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
 from tests.plan.helpers import die_after_each_write
+from tests.plan.histories import in_parts, run_part
 from tests.plan.job_promises import AT_WORK, SEEN_STALLS, STALLS, JobPromises
 from tests.plan.jobs import Job
 from tests.plan.world import GPUS, KINDS, World
 
-RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
 POLICY = {"timers": {"stuckAfter": "8m"}, "limits": dict.fromkeys(("restarts", "resets", "recoveries"), 99)}
 NODE_NAMES = ["n0", "n1", "n2", "n3"]
 nodes, jobs = st.sampled_from(NODE_NAMES), st.sampled_from([0, 0, 1])
@@ -212,15 +210,9 @@ class JobModel(RuleBasedStateMachine):
         assert all(map(progresses, world.jobs)) and not self.promises.left_open(), self.promises.left_open()
 
 
-JobModel.TestCase.settings = settings(
-    max_examples=RUNS or 30,
-    stateful_step_count=50 if RUNS else 25,
-    derandomize=not RUNS,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
-TestJobModel = JobModel.TestCase
+@in_parts
+def test_random_histories(part):
+    run_part(JobModel, steps=25, steps_if_long=50)
 
 
 def stalled(how, *, number=0, crashes=False, forbidden=None, agents="old", numbered=True):

@@ -4,28 +4,24 @@ The promises are checked after each step. In the end every node is in service, o
 """
 
 import itertools
-import os
 from contextlib import suppress
 from datetime import timedelta
 
 import pytest
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.actions import WriteSpec
 from tests.plan.helpers import allocate
+from tests.plan.histories import in_parts, run_part
 from tests.plan.machines import STARTUP
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
 from tests.plan.promises import WRITES, NodePromises, is_write, phase
 from tests.plan.world import CURES, GPUS, KINDS, Pod, World
 
-RUNS = int(os.environ.get("GPUMEND_MODEL_RUNS", 0))
-PARTS = 10 if RUNS else 1
-"""A long run is split, so that it uses every core. Each part has a seed of its own."""
 nodes, gpus = st.sampled_from(["n0", "n0", "n1", "n2", "n3"]), st.sampled_from(GPUS)
 rarely = st.sampled_from([False, False, True])
 cures = st.sampled_from([*CURES, "External", None])
@@ -342,17 +338,9 @@ class Promises(RuleBasedStateMachine):
         self.promises.all_ends_well(**self.extras)
 
 
-@pytest.mark.parametrize("part", range(PARTS))
+@in_parts
 def test_random_histories(part):
-    chosen = settings(
-        max_examples=RUNS // PARTS or 30,
-        stateful_step_count=60 if RUNS else 40,
-        derandomize=not RUNS,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(Promises, settings=chosen)
+    run_part(Promises, steps=40, steps_if_long=60)
 
 
 @pytest.mark.parametrize("event", EVENTS)
