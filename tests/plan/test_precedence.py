@@ -401,6 +401,29 @@ def test_a_milder_hold_makes_way_only_once_for_a_dead_gpu_whose_cordon_is_refuse
     assert ending(world, "n1") == ("Succeeded", "Repaired") and cordoned(world)
 
 
+def test_a_milder_hold_does_not_make_way_once_its_node_has_a_critical_fault_that_awaits_a_check():
+    world = fleet(3, budget={"maxCordoned": 1}, drain={"degradedFinishWithin": "24h"})
+    job_on(world)
+    world.fault("n0", severity="Degraded")
+    world.run(1)
+    world.on_write = lambda _: cordoned(world) or pytest.fail("a node with a Critical fault was uncordoned")
+    world.fault("n0", GPUS[1], stale=True)
+    world.fault("n1")
+    world.calm_down()
+    assert (cordoned(world), waiting(world, "n1")) == (True, "CordonBudget")
+
+
+@pytest.mark.parametrize("force", [False, True])
+def test_a_hold_that_its_person_releases_is_done(force):
+    world = fleet(1)
+    world.maintain("Hold")
+    world.run(1)
+    assert waiting(world) == "InMaintenance"
+    release(world, force=force)
+    world.run(10, 20)
+    assert (world.progress()["phase"], world.progress()["done"], cordoned(world)) == ("Succeeded", ["n0"], False)
+
+
 def test_a_node_that_is_deleted_during_its_step_keeps_its_place_among_the_cordons():
     world = fleet(3, budget={"maxCordoned": 1})
     world.fault("n0")

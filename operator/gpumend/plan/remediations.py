@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
-from gpumend.api.maintenance import PlannedWork
+from gpumend.api.maintenance import PlannedEnd, PlannedWork
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WorkloadRef
 from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Source, StepKind
@@ -33,6 +33,12 @@ def needs_checks(status: RemediationStatus) -> bool:
     return step_ran(status) or bool(
         held_for_fault or status.continues or status.in_maintenance_since or status.failed_at
     )
+
+
+def completed(status: RemediationStatus) -> bool:
+    """Whether planned work did what was asked. A Hold has done so even if its person ends it without checks."""
+    held = status.in_maintenance_since is not None and status.reason == PlannedEnd.RELEASED
+    return (held or status.reason == PlannedEnd.COMPLETED) and not status.failed_at
 
 
 def was_forced(record: GpuRemediation, status: RemediationStatus | None = None) -> bool:

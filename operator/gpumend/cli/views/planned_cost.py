@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gpumend.api.base import Model
-from gpumend.api.maintenance import PlannedEnd, PlannedStep
+from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import GpuRemediation
 from gpumend.cli.views.screen import Screen
+from gpumend.plan import remediations
 
 _CAUSES = {"Maintenance": "maintenance", "NewNode": "new node", "Schedule": "periodic"}
 
@@ -34,7 +35,7 @@ def planned_costs(turns: Iterable[tuple[GpuRemediation, float]]) -> list[Planned
             cause=cause,
             step=step,
             turns=len(alike),
-            completed=sum(status.reason == PlannedEnd.COMPLETED and not status.failed_at for status, _ in alike),
+            completed=sum(remediations.completed(status) for status, _ in alike),
             failed=sum(status.failed_at is not None for status, _ in alike),
             evicted_pods=sum(pod.state != "Evicting" for status, _ in alike for pod in status.evicted_pods),
             gpu_hours=round(sum(hours for _, hours in alike), 3),

@@ -6,9 +6,10 @@ from itertools import product
 from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 
-from gpumend.api.maintenance import GpuMaintenance, PlannedEnd, PlannedWork
+from gpumend.api.maintenance import GpuMaintenance, PlannedWork
 from gpumend.api.remediation import RemediationStatus
 from gpumend.observe.metrics import series
+from gpumend.plan import remediations
 
 _CAUSES = ("Maintenance", "NewNode", "Schedule")
 _OUTCOMES = ("Completed", "Failed", "NotDone")
@@ -31,5 +32,5 @@ class PlannedWorkCounter:
             self._turns.labels(*labels)
 
     def count_ending(self, work: PlannedWork, status: RemediationStatus) -> None:
-        outcome = "Failed" if status.failed_at else "Completed" if status.reason == PlannedEnd.COMPLETED else "NotDone"
+        outcome = "Failed" if status.failed_at else "Completed" if remediations.completed(status) else "NotDone"
         self._turns.labels(work.cause, outcome).inc()

@@ -22,6 +22,7 @@ from gpumend.api.maintenance import (
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
+from gpumend.plan import remediations
 from gpumend.plan.budget import failed_in_a_row
 from gpumend.plan.maintenance.questions import Obstacle
 from gpumend.plan.waits import LONGEST_WAIT, needs_person
@@ -43,6 +44,7 @@ class Turn:
     node: str
     began: datetime
     open: bool
+    completed: bool = False
     reason: str | None = None
     message: str = ""
     needs_person: bool = False
@@ -60,6 +62,7 @@ class Turn:
             node=record.spec.node_name,
             began=record.metadata.creation_timestamp,
             open=not (ended or status.failed_at),
+            completed=remediations.completed(status),
             reason=status.reason,
             message=((status.message if ended else wait and wait.message) or status.phase)[:300],
             needs_person=bool(wait and wait.needs_person),
@@ -67,10 +70,6 @@ class Turn:
             finished_at=status.finished_at,
             pool=status.policy or "",
         )
-
-    @property
-    def completed(self) -> bool:
-        return self.reason == PlannedEnd.COMPLETED and not self.failed_at
 
 
 @dataclass(frozen=True, slots=True)
