@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import urllib.request
-from contextlib import aclosing, suppress
+from contextlib import aclosing, contextmanager, suppress
 from datetime import UTC, datetime
 
 from typer.testing import CliRunner
@@ -122,6 +122,21 @@ class Cluster:
 
     def start_operator(self, *flags):
         self.operator = self.wait(self.sandbox.start_operator("operator", *flags))
+
+    @contextmanager
+    def control_plane_down(self, *, etcd=False):
+        """The controllers go down with the API server, as real ones do when they cannot renew their Leases.
+
+        A DaemonSet controller that lived on could miss a short-lived pod of its own, and wait five minutes for it.
+        """
+        stores = ["etcd", "kube-apiserver"] if etcd else ["kube-apiserver"]
+        for name in ("kube-controller-manager", "kube-scheduler", *reversed(stores)):
+            self.plane.processes[name].kill()
+        yield
+        for name in stores:
+            self.plane.processes[name].start()
+        self.wait(self.plane.ready())
+        self.plane.start_controllers()
 
     def kubectl(self, *arguments, stdin=None):
         return self.plane.run("kubectl", *arguments, stdin=stdin)

@@ -34,8 +34,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
-    # The Kubernetes programs are most of the tests' CPU time. This trades memory for about a tenth of it.
-    os.environ.setdefault("GOGC", "400")
+    # The Kubernetes programs are most of the tests' CPU time. Each of these saves about a tenth of it.
+    for name, value in {"GOGC": "400", "GOMAXPROCS": "1", "ETCD_UNSAFE_NO_FSYNC": "true"}.items():
+        os.environ.setdefault(name, value)
     gc.set_threshold(20_000, 20, 20)
     # A shell's background job ignores SIGINT. So would the programs that tests interrupt, unless a handler is set.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -12,17 +12,9 @@ LOST_WRITES = 1000
 
 
 def copy_etcd(cluster, source, target):
-    """Copies etcd's data while the control plane is down."""
-    plane = cluster.plane
-    stores, controllers = ("etcd", "kube-apiserver"), ("kube-controller-manager", "kube-scheduler")
-    for name in (*controllers, *reversed(stores)):
-        plane.processes[name].kill()
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target)
-    for name in stores:
-        plane.processes[name].start()
-    cluster.wait(plane.ready())
-    plane.start_controllers()
+    with cluster.control_plane_down(etcd=True):
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.copytree(source, target)
 
 
 def test_an_approval_and_a_fault_are_acted_on_after_a_restore(tmp_path):

@@ -65,10 +65,8 @@ def test_the_agent_is_killed_after_each_write_of_a_repair_in_turn(cluster, pool,
 @pytest.mark.promise(8)
 def test_repairs_end_right_across_api_server_restarts(cluster, pool):
     def restart():
-        server = cluster.plane.processes["kube-apiserver"]
-        server.kill()
-        server.start()
-        cluster.wait(cluster.plane.ready())
+        with cluster.control_plane_down():
+            pass
 
     pool.policy()
     nodes = pool.add(3)

@@ -41,7 +41,7 @@ UNCACHED = (
     "validatingwebhookconfigurations.admissionregistration.k8s.io volumeattachments.storage.k8s.io "
     "volumeattributesclasses.storage.k8s.io"
 )
-PASSED_ON = ("PYTHONPATH", "LANG", "GOGC", "GOMAXPROCS")
+PASSED_ON = ("PYTHONPATH", "LANG", "GOGC", "GOMAXPROCS", "ETCD_UNSAFE_NO_FSYNC")
 
 
 class ControlPlane:
