@@ -116,9 +116,10 @@ class JobPromises:
                 if pod.doing == "joining" and world.now >= pod.created + STUCK_AFTER:
                     self.slow_starts[job.namespace].add(self.stalls[job.namespace])
             slow_starts = len(self.slow_starts[job.namespace])
-            # While its agents are late, a sweep can be reported as a whole before its stuck pod is judged alone.
-            counted = [status for status in statuses if status.get("podUID") or not job.independent]
-            assert len(counted) <= self.stalls[job.namespace] + turns + slow_starts, "one stall became two incidents"
+            # While its agents are late, a sweep is reported as a whole. Then its stuck pod is judged alone again.
+            as_whole = sum(job.independent and not status.get("podUID") for status in statuses)
+            episodes = self.stalls[job.namespace] + turns + slow_starts + 2 * as_whole
+            assert len(statuses) <= episodes, "one stall became two incidents"
             assert self.restarts(job) <= self.hangs[job.namespace] + turns, (
                 "a job was restarted more often than it hung"
             )

@@ -173,12 +173,12 @@ class NodePromises:
     def _step_is_allowed(self, name, action):
         world = self.world
         spec = world.store[POLICIES]["p"]["spec"]
-        assert spec["mode"] != "Observe" and not spec.get("suspend") and not world.store[CONFIG_MAPS]
-        if spec["mode"] == "Approve":
+        work, asked = self.planned_work(name)
+        assert (work or spec["mode"] != "Observe") and not spec.get("suspend") and not world.store[CONFIG_MAPS]
+        if spec["mode"] != "Enforce":
             assert action == "ResetGPU" and any("approval" in record["spec"] for record in self.open_records(name))
         assert world.node(name)["spec"]["unschedulable"]
         assert not self.holds(name), "a step began on a node that a person had asked to hold"
-        work, asked = self.planned_work(name)
         if work:
             assert asked.get("step") == action, "planned work took a step that nobody asks for"
         else:
@@ -293,7 +293,7 @@ class NodePromises:
             wait = record.get("status", {}).get("waiting", {})
             # A GPU that fails its check with no fault reported gets no step.
             broken = self.world.boxes[record["spec"]["nodeName"]].broken
-            reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery") if broken else ("RestartLimit",)
+            reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery", "Checks") if broken else ("RestartLimit",)
             reasons += ("NewNode", "Checks") if "retestAt" in record.get("status", {}) else ("NewNode",)
             if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait

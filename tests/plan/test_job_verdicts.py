@@ -302,7 +302,7 @@ def test_the_incident_of_one_idle_pod_says_why_it_ends_when_the_others_stall_too
     for node in ("n1", "n2"):
         scene.world.set_doing(scene.pods[node], "waiting")
     alone, whole = scene.run(4).statuses
-    assert (alone.phase, whole.pod_uid) == ("Ended", None) and "have stalled too" in alone.message
+    assert (alone.phase, whole.pod_uid) == ("Ended", None) and "judged as a whole" in alone.message
 
 
 def test_a_pod_that_stays_terminating_does_not_hide_the_next_hang():

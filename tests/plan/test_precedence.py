@@ -9,11 +9,13 @@ from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import WaitReason
+from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, MAINTENANCES, NODES, REMEDIATIONS
 from gpumend.plan import lemons
 from gpumend.plan.waits import WAITS
 from tests.plan.helpers import (
     ROOMY,
+    allocate,
     cordoned,
     die_after_each_write,
     hang_in,
@@ -422,6 +424,63 @@ def test_a_hold_that_its_person_releases_is_done(force):
     release(world, force=force)
     world.run(10, 20)
     assert (world.progress()["phase"], world.progress()["done"], cordoned(world)) == ("Succeeded", ["n0"], False)
+
+
+@pytest.mark.promise(7)
+@pytest.mark.parametrize(("cure", "orders"), [(None, []), ("ResetGPU", ["ResetGPU"])])
+def test_an_old_fault_is_checked_first_also_on_a_node_that_is_held_already(cure, orders):
+    world = fleet(1)
+    world.maintain("Hold")
+    world.run(1)
+    world.fault("n0", cure=cure, stale=True)
+    world.delete(REMEDIATIONS, world.records("n0")[0]["metadata"]["name"])
+    world.run(20, 40)
+    assert (ran(world), cordoned(world), world.boxes["n0"].broken) == (orders, False, {})
+
+
+def test_an_old_fault_gets_its_step_when_its_gpu_fails_the_checks_after_a_wait_for_recovery():
+    world = fleet(1)
+    world.set_port("n0", "Critical")
+    world.fault("n0", stale=True)
+    world.run(5, 10)
+    assert (cordoned(world), ran(world)) == (True, [])
+    world.set_port("n0", None)
+    world.run(20, 40)
+    assert (ran(world), cordoned(world)) == (["ResetGPU"], False)
+
+
+def _refuse_the_plugins_eviction(request):
+    if request.subresource == "eviction" and "plugin" in request.name:
+        raise ApiError(403, "refused by the test")
+
+
+@pytest.mark.promise(11)
+def test_a_device_plugin_that_cannot_be_evicted_for_a_reset_is_told_of():
+    world = fleet(1)
+    world.start_device_plugin("n0")
+    world.intercept = _refuse_the_plugins_eviction
+    world.fault("n0")
+    world.run(1, 6)
+    assert (waiting(world), needs_person(world)) == ("EvictionRefused", True)
+    assert "refused by the test" in str(world.node("n0")["status"]["conditions"])
+    world.intercept = lambda _: None
+    world.run(15, 30)
+    assert (ending(world), ran(world)) == (("Succeeded", "Repaired"), ["ResetGPU"])
+
+
+@pytest.mark.promise(11)
+def test_a_gpu_that_stays_withdrawn_because_its_plugin_cannot_be_evicted_leads_to_no_reboot():
+    world = fleet(1)
+    world.start_device_plugin("n0")
+    world.intercept = _refuse_the_plugins_eviction
+    world.fault("n0")
+    world.run(1)
+    allocate(world, 1, "n0")
+    world.run(60, 60)
+    assert (waiting(world), needs_person(world), ran(world)) == ("EvictionRefused", True, ["ResetGPU"])
+    world.intercept = lambda _: None
+    world.run(15, 30)
+    assert (ending(world), ran(world)) == (("Succeeded", "Repaired"), ["ResetGPU"])
 
 
 def test_a_node_that_is_deleted_during_its_step_keeps_its_place_among_the_cordons():

@@ -139,7 +139,7 @@ def _why_it_ends(job: Membership, status: IncidentStatus, finding: JobFinding | 
     if finding is Unjudged.INDEPENDENT or (job.snapshot.apart and not status.faults):
         return "its pods run independently, so each stalled one is judged alone"
     if finding is Unjudged.NOT_STALLED and job.snapshot.alone and job.stalled:
-        return "other pods of the job have stalled too, so the job is judged as a whole"
+        return "its pods are no longer seen to run independently, so the job is judged as a whole"
     began = status.started_at or job.snapshot.now
     if any(job.was_there_at(member, began) for member in job.running):
         return "the job carried on"

@@ -14,7 +14,7 @@ from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import STEPS, Start
 from gpumend.plan.transitions import HOLDING
 
-_CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER)
+CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER, WaitReason.EVICTION_REFUSED)
 
 # Asking for the budget
 
@@ -106,7 +106,7 @@ def claim_of(repair: Repair) -> BudgetClaim:
     snapshot, status = repair.snapshot, repair.status
     reason = status.waiting.reason if status.waiting else None
     holding = status.phase in HOLDING  # Also while its Node is gone, since it is cordoned as soon as that is back.
-    stalled = status.phase is Phase.VERIFYING and reason in _CHECKS_STAND_STILL
+    stalled = status.phase is Phase.VERIFYING and reason in CHECKS_STAND_STILL
     repairing = _slot_is_reserved(repair) or status.phase is Phase.DRAINING or bool(repair.running and not stalled)
     leaving_until = status.drain.pods_leaving_until if status.drain else None
     shortage = _shortage(repair, reason)

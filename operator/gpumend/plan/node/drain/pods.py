@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api.base import span
 from gpumend.api.pods import PodFacts
-from gpumend.api.remediation import AffectedPod
+from gpumend.api.remediation import AffectedPod, Wait, WaitReason
 from gpumend.api.vocabulary import StepKind
 from gpumend.plan.budget import Urgency
 from gpumend.plan.maintenance import questions
@@ -91,6 +91,17 @@ def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     returned = _returned(repair, alive)
     evict = [pod for pod in alive if pod not in (*finishing, *held_back, *returned)]
     return PodVerdicts(evict, finishing, finish_by, leaving, cannot_die, returned, held_back)
+
+
+def refusal_wait(repair: Repair, asked: Sequence[PodFacts]) -> Wait | None:
+    """The wait for those of these pods whose eviction was refused. Only a disruption budget relents by itself."""
+    refused = [pod for pod in asked if pod.uid in repair.details.refusals and not pod.dies_at]
+    if not refused:
+        return None
+    refusals = (repair.details.refusals[pod.uid] for pod in sorted(refused, key=lambda pod: pod.path))
+    refusal = min(refusals, key=lambda each: each.by_budget)
+    message = f"cannot evict {names(refused)}: {refusal.message}"
+    return Wait(reason=WaitReason.EVICTION_REFUSED, message=message, needs_person=not refusal.by_budget)
 
 
 def affected(pod: PodFacts) -> AffectedPod:

@@ -9,7 +9,7 @@ from gpumend.api.base import span
 from gpumend.api.health import FaultRef, Fence, HealthSpec, Order
 from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import OrderAction, Phase, Source
-from gpumend.plan import remediations, withdrawn
+from gpumend.plan import remediations
 from gpumend.plan.actions import (
     Action,
     DeleteJob,
@@ -27,6 +27,7 @@ from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.output import cordon
 from gpumend.plan.node.phases.draining import may_delete
 from gpumend.plan.node.phases.repairing import not_begun
+from gpumend.plan.node.phases.verifying import stale_device_plugins
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
 from gpumend.plan.node.verify.baseline import CheckOutcome
@@ -91,20 +92,6 @@ def _order(repair: Repair) -> Order | None:
     )
 
 
-def _stale_device_plugins(repair: Repair) -> list[PodFacts]:
-    """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
-    snapshot, progress, step_type = repair.snapshot, repair.status.checks, repair.running_type
-    if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or repair.purpose.is_test:
-        return []
-    if step_type and step_type.needs_driver_free:
-        plugins = monitors.pods_to_stop(repair)
-    elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
-        plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).outcome is CheckOutcome.PASSED else []
-    else:
-        plugins = []
-    return [pod for pod in plugins if pod.created < progress.started_at.replace(microsecond=0)]
-
-
 def _pods_to_evict(repair: Repair) -> list[PodFacts]:
     status = repair.status
     if status.phase is Phase.DRAINING and status.drain:
@@ -112,7 +99,7 @@ def _pods_to_evict(repair: Repair) -> list[PodFacts]:
             return [pod for pod in monitors.pods_to_stop(repair) if pod.created <= paused_at]
         return pods.judge(repair, status.rung).evict
     if status.phase is Phase.VERIFYING:
-        return _stale_device_plugins(repair)
+        return stale_device_plugins(repair)
     if status.phase is Phase.PENDING and status.device_plugin and not gates.blocking_reason(repair):
         return [pod for pod in repair.details.pods if pod.uid in status.device_plugin.pods]
     return []

@@ -55,13 +55,9 @@ def _with_refusals(repair: Repair, progress: DrainProgress, verdicts: PodVerdict
 
 def _blocker(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> tuple[Wait, timedelta] | None:
     """What blocks this attempt at the drain, and how long that is borne before a person is asked."""
-    refusals, patience = repair.details.refusals, span(repair.policy.drain.blocked_after)
-    if refused := [pod for pod in verdicts.evict if pod.uid in refusals]:
-        refusal = refusals[min(refused, key=lambda pod: (refusals[pod.uid].by_budget, pod.path)).uid]
-        wait = Wait(
-            reason=WaitReason.EVICTION_REFUSED, message=f"cannot evict {pods.names(refused)}: {refusal.message}"
-        )
-        return wait, patience if refusal.by_budget else min(patience, SHORT_PATIENCE)
+    patience = span(repair.policy.drain.blocked_after)
+    if wait := pods.refusal_wait(repair, verdicts.evict):
+        return wait, min(patience, SHORT_PATIENCE) if wait.needs_person else patience
     if verdicts.returned:
         owners = ", ".join(sorted({str(pod.workload) for pod in verdicts.returned}))
         return Wait(
@@ -129,6 +125,8 @@ def _stop_monitors(repair: Repair, progress: DrainProgress) -> tuple[Repair, boo
     deadline = paused_at + span(repair.policy.timers.monitors)
     if (paused and not running) or repair.now >= deadline:
         return repair, True
+    if wait := pods.refusal_wait(repair, to_stop):
+        return repair.waits(wait.replace(until=deadline)), False
     return repair.wait(WaitReason.MONITORS_STOPPING, "monitors are letting go of the GPU", deadline), False
 
 

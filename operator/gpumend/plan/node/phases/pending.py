@@ -79,6 +79,9 @@ def _chosen_faults(repair: Repair) -> list[Fault]:
     if repair.requested:
         return _faults_of_request(repair, new_hardware)
     any_hardware = [response for response in present if not response.stuck]
+    if repair.held:  # A cordon that was made for something else confirms no old fault. The checks will tell.
+        recorded = {fault.key for fault in repair.status.faults}
+        any_hardware = [response for response in any_hardware if response.fault.key in recorded]
     return [response.fault for response in new_hardware or any_hardware or new]
 
 

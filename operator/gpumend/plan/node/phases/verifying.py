@@ -2,12 +2,13 @@
 
 from gpumend.api.base import span
 from gpumend.api.maintenance import PlannedEnd
+from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, Release, RemediationStatus, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import OrderReason, OrderState, Phase
-from gpumend.plan import lemons, node_faults, other_controllers, queries, remediations, shared
-from gpumend.plan.node import gates, ladder
-from gpumend.plan.node.drain import pods
+from gpumend.plan import lemons, node_faults, other_controllers, queries, remediations, shared, withdrawn
+from gpumend.plan.node import claims, gates, ladder
+from gpumend.plan.node.drain import monitors, pods
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.endings import (
     as_failed,
@@ -37,6 +38,8 @@ def _failed(repair: Repair, message: str) -> Repair:
         return as_failed(quarantine(repair.finish_step(Outcome.FAILED, message), PlannedEnd.CHECKS_FAILED, message))
     if repair.was_quarantined:
         return quarantine(repair, "ReleaseFailed", f"the release failed its checks: {message}")
+    if old := checks.confirmed_old_faults(repair):
+        return repair.add_faults(old).enter(Phase.WAITING, checks=None, checks_failed=message)
     if _checks_recovery(repair):
         return recovery.not_confirmed(repair, message)
     if repair.status.continues and not (repair.status.steps or repair.faults.remain):
@@ -238,7 +241,7 @@ def _with_time_made_up(repair: Repair, progress: CheckProgress) -> CheckProgress
     stored = repair.record.status.waiting
     if (
         stored
-        and stored.reason in (WaitReason.OTHER_CONTROLLER, WaitReason.PAUSED, WaitReason.WRITE_REFUSED)
+        and stored.reason in (*claims.CHECKS_STAND_STILL, WaitReason.WRITE_REFUSED)
         and not repair.snapshot.refused
     ):
         whole = max(repair.after(repair.policy.timers.verify), checks.deadline(repair, progress))
@@ -254,18 +257,33 @@ def _with_settling_time(repair: Repair, progress: CheckProgress) -> CheckProgres
     return progress.replace(passed_at=None) if checks.answer(repair) is None else progress
 
 
+def stale_device_plugins(repair: Repair) -> list[PodFacts]:
+    """During the checks: device plugins from before them, which would never offer a withdrawn GPU again."""
+    snapshot, progress, step_type = repair.snapshot, repair.status.checks, repair.running_type
+    if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or repair.purpose.is_test:
+        return []
+    if step_type and step_type.needs_driver_free:
+        plugins = monitors.pods_to_stop(repair)
+    elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
+        plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).outcome is CheckOutcome.PASSED else []
+    else:
+        plugins = []
+    return [pod for pod in plugins if pod.created < progress.started_at.replace(microsecond=0)]
+
+
 def _not_yet(repair: Repair, progress: CheckProgress, result: CheckResult) -> Repair:
     """Waits for checks that have no outcome, until their time is up."""
+    settling = result.outcome is CheckOutcome.SETTLING
+    if not settling and (wait := pods.refusal_wait(repair, stale_device_plugins(repair))):
+        return repair.waits(wait)  # GPUs that stay withdrawn then say nothing against the step.
     progress = _with_time_made_up(repair, progress)
     deadline = checks.deadline(repair, progress)
-    if result.outcome is not CheckOutcome.SETTLING and repair.now >= deadline and not repair.snapshot.refused:
+    if not settling and repair.now >= deadline and not repair.snapshot.refused:
         if _only_tests(repair, progress) and result.outcome is not CheckOutcome.FAILING:
             return _no_verdict(repair, result.message)
         return _out_of_time(_concluded(repair, progress), result)
     repair, again = checks.renew_if_inconclusive(repair.replace(checks=progress), progress)
-    until = (
-        result.until if result.outcome is CheckOutcome.SETTLING else min(result.until or again or deadline, deadline)
-    )
+    until = result.until if settling else min(result.until or again or deadline, deadline)
     return repair.wait(WaitReason.CHECKS, result.message, until, person=repair.details.job_problem is not None)
 
 

@@ -3,9 +3,9 @@
 from datetime import datetime, timedelta
 
 from gpumend.api.base import span
-from gpumend.api.health import Order, OrderResult
+from gpumend.api.health import Fault, Order, OrderResult
 from gpumend.api.remediation import CheckProgress
-from gpumend.api.vocabulary import AGENT_SOURCES, Kind, OrderAction, OrderState, Phase
+from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Mode, OrderAction, OrderState, Phase
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import confirm, load
@@ -121,6 +121,21 @@ def _gpus_to_check(repair: Repair) -> list[str]:
     stuck = {fault.pci for fault in queries.current_faults(repair.snapshot) if fault.kind == Kind.STUCK_UTILIZATION}
     known = repair.snapshot.health.status.gpus if repair.snapshot.health and stuck else []
     return [gpu.pci for gpu in known if gpu.pci not in stuck]
+
+
+def confirmed_old_faults(repair: Repair) -> list[Fault]:
+    """The unrecorded faults that count only if their GPU fails a check, when a check of the GPUs alone has failed."""
+    reply, recorded = answer(repair), {fault.key for fault in repair.status.faults}
+    if repair.running or not reply or reply.state is not OrderState.FAILED:
+        return []
+    if confirm.checks_to_run(repair) or load.order(repair):
+        return []
+    checked, acted_on = (
+        _gpus_to_check(repair),
+        (each for each in repair.faults.present if each.mode is not Mode.OBSERVE),
+    )
+    old = (each.fault for each in acted_on if queries.needs_recheck(each.fault, repair.snapshot))
+    return [fault for fault in old if fault.key not in recorded and (not checked or fault.pci in checked)]
 
 
 def order(repair: Repair) -> Order | None:
