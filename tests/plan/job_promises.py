@@ -16,6 +16,14 @@ _LEAST_WAITS = {"barrier": timedelta(minutes=2), "sleeping": STUCK_AFTER, "polli
 """How long a job is left alone in which all wait for a rank that does this."""
 
 
+def _lapsed(status):
+    """Whether a hardware fault's incident waited its quarter of an hour, and no agent reported a stall in that time."""
+    if "verdict" in status or not (status.get("faults") and "finishedAt" in status):
+        return False
+    began, ended = (datetime.fromisoformat(status[key]) for key in ("startedAt", "finishedAt"))
+    return ended - began >= timedelta(minutes=15)
+
+
 class JobPromises:
     """Stalls a World's jobs, and so knows which of them are making progress."""
 
@@ -118,7 +126,7 @@ class JobPromises:
             slow_starts = len(self.slow_starts[job.namespace])
             # While its agents are late, a sweep is reported as a whole. Then its stuck pod is judged alone again.
             as_whole = sum(job.independent and not status.get("podUID") for status in statuses)
-            episodes = self.stalls[job.namespace] + turns + slow_starts + 2 * as_whole
+            episodes = self.stalls[job.namespace] + turns + slow_starts + 2 * as_whole + sum(map(_lapsed, statuses))
             assert len(statuses) <= episodes, "one stall became two incidents"
             assert self.restarts(job) <= self.hangs[job.namespace] + turns, (
                 "a job was restarted more often than it hung"
