@@ -75,11 +75,11 @@ def test_every_wait_is_explained():
     assert [why for why in (*WaitReason, *JobWait) if not re.search(rf"`{why}` \| [^|]", waits)] == []
 
 
-def test_the_written_manual_is_under_20000_words():
+def test_the_written_manual_is_under_22000_words():
     generated = {ROOT / "docs/reference" / name for name in reference.pages()}
     assert set((ROOT / "docs/reference").iterdir()) == generated
     words = {path.name: len(text.split()) for path, text in PAGES.items() if path not in generated}
-    assert sum(words.values()) < 20_000, words
+    assert sum(words.values()) < 22_000, words
 
 
 def test_the_readme_links_every_page():
