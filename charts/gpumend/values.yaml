@@ -47,7 +47,7 @@ agent:
     kernel-log: true
     # A driver that hangs, a lost GPU, memory repair, NVLinks that are down, and a GPU that is stuck or lags.
     nvml: true
-    # An InfiniBand, RoCE or EFA port that is down, flapping, slower than it was, or missing.
+    # An InfiniBand or RoCE port that is down, flapping, slower than it was, or missing. Of EFA, only the last.
     rdma: true
     # A GPU whose clock is cut for heat or by the power brake.
     slowdown: true
@@ -99,6 +99,12 @@ operator:
     externalRemediation: false
     # checks.job
     checkJobs: false
+  # Where kured keeps its lock. kured's chart puts it in its release's namespace, on the DaemonSet RELEASE-kured,
+  # or on RELEASE if that contains "kured".
+  kured:
+    namespace: kube-system
+    daemonSet: kured
+    lockAnnotation: weave.works/kured-node-lock
 
   nodeSelector: {}
   # Empty prefers nodes without GPUs, and a different node for each replica.

@@ -57,7 +57,7 @@ def _rules(name, body):
             where = "gpumend's namespace" if name in _IN_NAMESPACE else "cluster"
             where = "where `view` is bound" if role == "job-owner" else where
             if names := rule.get("resourceNames"):
-                where += f", only {', '.join(names)}"
+                where += re.sub(r"{{ \.Values\.([\w.]+) }}", r"`\1`", f", only {', '.join(names)}")
             needs = [value for condition in conditions for value in condition]
             cells = ([_ROLES.get(role, role)], rule["resources"], rule["verbs"], needs)
             yield *(" ".join(map(code, cell)) for cell in cells), where, why

@@ -12,6 +12,7 @@ from gpumend.kube.resources import CRDS, DAEMON_SETS, HEALTHS, NAMESPACES, NODES
 from gpumend.plan.other_controllers import MEDIK8S_EXCLUDE, UPGRADE_STATE
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
+from tests.chart.helm import render
 from tests.cluster import assert_nothing_left, did, eventually, stays, steps
 
 
@@ -183,6 +184,30 @@ def test_kureds_lock_holds_back_the_release_until_it_expires(cluster, pool):
         assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]
     finally:
         cluster.api.delete(DAEMON_SETS.within("kube-system"), "kured")
+
+
+def test_kureds_lock_is_found_where_the_charts_values_say(cluster, pool, replace_operator):
+    where = f"namespace={pool.namespace}", "daemonSet=os-kured", "lockAnnotation=example.com/lock"
+    chart = render(*(f"--set=operator.kured.{each}" for each in where))
+    arguments = chart["Deployment/gpumend-operator"]["spec"]["template"]["spec"]["containers"][0]["args"]
+    rules = [rule for rule in chart["ClusterRole/gpumend-operator"]["rules"] if rule["resources"] == ["daemonsets"]]
+    roles = Collection("rbac.authorization.k8s.io/v1", "roles", pool.namespace)
+    cluster.api.create(roles, {"metadata": {"name": "kured"}, "rules": rules})
+    binding = ("rolebinding", "kured", "--role=kured", "--serviceaccount=gpumend:gpumend-operator")
+    assert cluster.kubectl("create", *binding, "-n", pool.namespace).returncode == 0
+    replace_operator("for-helm", *(argument for argument in arguments if argument.startswith("--kured")))
+    pool.policy()
+    locked, free = pool.add(2)
+    locks = [{"nodeID": name, "created": "2026-01-01T00:00:00.123456789Z", "TTL": 0} for name in ("other", locked.name)]
+    kured = manifests.device_plugin("os-kured", {"never": "scheduled"}, {})
+    kured["metadata"]["annotations"] = {"example.com/lock": json.dumps({"maxOwners": 2, "locks": locks})}
+    cluster.api.create(DAEMON_SETS.within(pool.namespace), kured)
+
+    pool.strike(free, Symptom.XID_119, Cure.RESET)
+    cluster.record(free.name, "Succeeded")
+    pool.strike(locked, Symptom.XID_119, Cure.RESET)
+    assert "kured" in cluster.record(locked.name, "OtherController").status.waiting.message
+    assert did(locked, "reset") == []
 
 
 def test_a_paused_node_is_not_touched_until_the_pause_is_lifted(cluster, pool):

@@ -41,3 +41,8 @@ DEFAULT_NAMESPACE = "gpumend"
 APP_LABEL = "app.kubernetes.io/name"
 APP_NAME = "gpumend"
 COMPONENT_LABEL = "app.kubernetes.io/component"
+
+# Where kured keeps its lock unless it is told otherwise.
+KURED_NAMESPACE = "kube-system"
+KURED_DAEMON_SET = "kured"
+KURED_LOCK = "weave.works/kured-node-lock"

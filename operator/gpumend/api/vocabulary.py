@@ -52,7 +52,7 @@ class CheckName(StrEnum):
     NVML = "nvml"
     """A driver that hangs, a lost GPU, memory repair, NVLinks that are down, and a GPU that is stuck or lags."""
     RDMA = "rdma"
-    """An InfiniBand, RoCE or EFA port that is down, flapping, slower than it was, or missing."""
+    """An InfiniBand or RoCE port that is down, flapping, slower than it was, or missing. Of EFA, only the last."""
     SLOWDOWN = "slowdown"
     """A GPU whose clock is cut for heat or by the power brake."""
     FABRIC_MANAGER = "fabric-manager"

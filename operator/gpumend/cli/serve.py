@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gpumend.api.keys import DEFAULT_NAMESPACE
+from gpumend.api.keys import DEFAULT_NAMESPACE, KURED_DAEMON_SET, KURED_LOCK, KURED_NAMESPACE
 from gpumend.api.vocabulary import CheckName, OrderAction
 from gpumend.cli.durations import seconds
 
@@ -56,6 +56,9 @@ def operator(
     cluster_name: Annotated[
         str, typer.Option(envvar="GPUMEND_CLUSTER_NAME", help="Shown in notifications.", show_default=False)
     ] = "",
+    kured_namespace: Annotated[str, typer.Option(help="The namespace of kured's DaemonSet.")] = KURED_NAMESPACE,
+    kured_daemonset: Annotated[str, typer.Option(help="The DaemonSet that has kured's lock.")] = KURED_DAEMON_SET,
+    kured_lock_annotation: Annotated[str, typer.Option(help="The annotation that is kured's lock.")] = KURED_LOCK,
 ) -> None:
     """Run the operator. Outside a cluster it uses $KUBECONFIG."""
     lease_seconds = seconds(lease_duration, "--lease-duration", at_least=1)
@@ -66,6 +69,7 @@ def operator(
         from contextlib import AsyncExitStack
 
         from gpumend.controller.main import Operator
+        from gpumend.controller.node.kured import KuredLock
         from gpumend.kube.login import login
         from gpumend.observe.metrics.endpoints import serving
         from gpumend.observe.metrics.job_metrics import JobMetrics
@@ -73,8 +77,9 @@ def operator(
         from gpumend.observe.metrics.series import new_registry
         from gpumend.observe.notify.notifier import Notifier, new_counter
 
+        kured = KuredLock(kured_namespace, kured_daemonset, kured_lock_annotation)
         running = Operator(
-            login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds
+            login, namespace, identity or f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}", lease_seconds, kured
         )
         registry = new_registry("operator")
         registry.register(FleetMetrics(running, running.open_incidents, running.jobs.incidents.all))

@@ -18,6 +18,7 @@ from gpumend.controller.cache.watching import FleetWatches, watched
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
 from gpumend.controller.maintenance import PlannedWorkReconciler
+from gpumend.controller.node.kured import KuredLock
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube import tolerant
@@ -57,7 +58,9 @@ _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 class Operator:
     """Runs the watches, the election, and the workers for nodes and for jobs."""
 
-    def __init__(self, login: Callable[[], Credentials], namespace: str, identity: str, lease_seconds: float) -> None:
+    def __init__(
+        self, login: Callable[[], Credentials], namespace: str, identity: str, lease_seconds: float, kured: KuredLock
+    ) -> None:
         self._api = Api(login, manager="gpumend-operator")
         self._events = Events(self._api)
         self._term = 0
@@ -78,7 +81,7 @@ class Operator:
         self._job_queue = WorkQueue()
         self.jobs = JobReconciler(self._api, self.fleet, self._job_queue, self._notify_job, self._may_act)
         self.reconciler = Reconciler(
-            self._api, self.fleet, self.queue, self._events, self._notify, self._may_act, self.jobs.tracker
+            self._api, self.fleet, self.queue, self._events, self._notify, self._may_act, self.jobs.tracker, kured
         )
         self.maintenance_listeners: list[Callable[[GpuMaintenance, MaintenanceStatus], None]] = [
             self._events.on_maintenance

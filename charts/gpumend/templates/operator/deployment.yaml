@@ -33,6 +33,9 @@ spec:
             # With no host, it listens on IPv4 and IPv6.
             - --metrics-address=:8080
             - --log-format={{ .Values.logFormat }}
+            - --kured-namespace={{ .Values.operator.kured.namespace }}
+            - --kured-daemonset={{ .Values.operator.kured.daemonSet }}
+            - --kured-lock-annotation={{ .Values.operator.kured.lockAnnotation }}
             {{- if .Values.notifications.secretName }}
             - --notify-file=/etc/gpumend/notify/urls
             {{- end }}

@@ -18,7 +18,7 @@
 - {apiGroups: [kubeflow.org], resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs], verbs: [get]}  # Warn if a restart would end the job.
 - {apiGroups: [ray.io], resources: [rayjobs], verbs: [get]}  # Warn if a restart would end the job.
 - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}  # Warn if a restart would end the job.
-- {apiGroups: [apps], resources: [daemonsets], resourceNames: [kured], verbs: [get]}  # See which node kured is rebooting.
+- {apiGroups: [apps], resources: [daemonsets], resourceNames: ["{{ .Values.operator.kured.daemonSet }}"], verbs: [get]}  # See which node kured is rebooting.
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}  # See whether medik8s holds a node. Its namespace may not exist yet, so a Role will not do.
 {{- if .Values.agent.actions }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}  # Cordon, taint, and pause monitors by label.

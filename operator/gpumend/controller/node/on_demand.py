@@ -1,11 +1,10 @@
 """Reads what is not watched for the whole fleet: one node's pods, other controllers' locks, and our Jobs."""
 
 import asyncio
-import json
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json
@@ -13,6 +12,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.controller.node.external import MEDIK8S_LEASES, Remediators, lease_holder
+from gpumend.controller.node.kured import KuredLock
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
@@ -24,23 +24,6 @@ from gpumend.plan.snapshot import ChildStatus, NodeSnapshot, OnDemandState, Refu
 
 LOCK_CACHE_SECONDS = 5.0
 """Seconds for which a look at the locks is reused. Before an order or a release they are always read again."""
-
-
-def _kured_lock_expired(lock: Json, now: datetime | None) -> bool:
-    nanoseconds = lock.get("TTL") or 0
-    if now is None or nanoseconds <= 0:
-        return False
-    return now - datetime.fromisoformat(lock["created"]) >= timedelta(seconds=nanoseconds / 1e9)
-
-
-def kured_holds(daemon_set: Json | None, node: str, now: datetime | None = None) -> bool:
-    """Whether kured has its lock for this node. `now` is on the node's clock, by which kured dated the lock."""
-    try:
-        lock = json.loads((daemon_set or {})["metadata"]["annotations"]["weave.works/kured-node-lock"])
-        ours = (each for each in lock.get("locks") or [lock] if each["nodeID"] == node)
-        return any(not _kured_lock_expired(each, now) for each in ours)
-    except (KeyError, ValueError, AttributeError, TypeError):
-        return False
 
 
 def job_status(job: Json) -> ChildStatus:
@@ -69,8 +52,11 @@ class _PodWatch:
 
 
 class OnDemandReader:
-    def __init__(self, api: Api, remediators: Remediators, changed: Callable[[str], None]) -> None:
+    def __init__(
+        self, api: Api, remediators: Remediators, changed: Callable[[str], None], kured: KuredLock | None = None
+    ) -> None:
         self._api, self._remediators, self._changed = api, remediators, changed
+        self._kured = kured or KuredLock()
         self._watches: dict[str, _PodWatch] = {}
         self._locks: dict[str, tuple[datetime, str | None]] = {}
         self._claimed: dict[str, dict[str, int]] = {}
@@ -124,10 +110,10 @@ class OnDemandReader:
         read_at, holder = self._locks.get(snapshot.name, (None, None))
         if fresh or read_at is None or abs((snapshot.now - read_at).total_seconds()) > LOCK_CACHE_SECONDS:
             kured, lease = await asyncio.gather(
-                self._if_allowed(DAEMON_SETS.within("kube-system"), "kured"),
+                self._if_allowed(DAEMON_SETS.within(self._kured.namespace), self._kured.daemon_set),
                 self._if_allowed(MEDIK8S_LEASES, f"node-{snapshot.name}"),
             )
-            by_kured = kured_holds(kured, snapshot.name, snapshot.now + snapshot.clock_skew)
+            by_kured = self._kured.is_held(kured, snapshot.name, snapshot.now + snapshot.clock_skew)
             holder = "kured" if by_kured else lease_holder(lease, snapshot.now)
             self._locks[snapshot.name] = (snapshot.now, holder)
         return holder

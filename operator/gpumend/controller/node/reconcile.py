@@ -16,6 +16,7 @@ from gpumend.controller.job.peers import mark_peers
 from gpumend.controller.job.tracker import JobTracker
 from gpumend.controller.node.execute import Executor, condition_patch
 from gpumend.controller.node.external import Remediators
+from gpumend.controller.node.kured import KuredLock
 from gpumend.controller.node.on_demand import OnDemandReader
 from gpumend.controller.queue import Priority, WorkQueue
 from gpumend.kube.client import Api, ApiError
@@ -59,12 +60,13 @@ class Reconciler:
         tell: Callable[[Notice], None],
         may_act: Callable[[], bool],
         jobs: JobTracker,
+        kured: KuredLock | None = None,
     ) -> None:
         self._jobs = jobs
         self._api, self._fleet, self._queue, self._events = api, fleet, queue, events
         self._tell, self._may_act = tell, may_act
         remediators = Remediators(api)
-        self._details = OnDemandReader(api, remediators, queue.add)
+        self._details = OnDemandReader(api, remediators, queue.add, kured)
         self._executor = Executor(api, fleet, self._details, remediators, events, tell)
         self._failures: dict[str, Failure] = {}
         """Of a node's repair. These hold it up."""
