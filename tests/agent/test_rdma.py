@@ -154,9 +154,9 @@ def test_a_nic_that_is_gone_from_the_bus_needs_a_reboot_but_not_during_a_firmwar
 
 
 def test_a_driver_that_is_unloaded_never_leads_to_a_reboot(sysfs, node):
-    sysfs.hide("mlx5_1")
-    (sysfs.root / "sys/bus/pci/devices" / SECOND / "driver").unlink()
-    assert node.after(10, 600) == [DOWN]
+    sysfs.unload("mlx5_1")
+    assert node.after(10, 590) == []
+    assert node.after(10) == [DOWN]
 
 
 def test_nics_at_other_addresses_after_a_reboot_are_not_missing(sysfs, node):

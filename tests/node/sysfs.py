@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+SWITCHED_ON, SWITCHED_OFF = "0x1003", "0x1002"
 _ROUTE_HEADER = "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask\tMTU\tWindow\tIRTT\n"
 
 
@@ -28,6 +29,42 @@ class Sysfs:
         self.set(name, link_layer=link_layer, link_downed=0, symbol_error=0)
         self.up(name)
 
+    def interface(self, name: str, *lowers: str, **files: object) -> Path:
+        """A software interface, such as a bond, above these others."""
+        directory = self.root / "sys/class/net" / name
+        for file, text in {"flags": SWITCHED_ON, "type": 1, "address": f"mac-of-{name}", **files}.items():
+            self.write(f"{directory}/{file}", text)
+        for lower in lowers:
+            (directory / f"lower_{lower}").symlink_to(directory.parent / lower)
+            (directory.parent / lower / "master").unlink(missing_ok=True)
+            (directory.parent / lower / "master").symlink_to(directory)
+        return directory
+
+    def roce(self, name: str, interface: str) -> None:
+        """Makes the device's port Ethernet, with this interface on the host."""
+        on_bus = (self.device(name) / "device").resolve()
+        self.set(name, link_layer="Ethernet")
+        (self.device(name) / "ports/1/counters/link_downed").unlink(missing_ok=True)
+        self.write(f"{self.device(name)}/ports/1/gid_attrs/ndevs/0", interface)
+        (on_bus / "net" / interface).mkdir(parents=True)
+        (on_bus / "net" / interface / "device").symlink_to(on_bus)
+        (self.root / "sys/class/net").mkdir(parents=True, exist_ok=True)
+        (self.root / "sys/class/net" / interface).symlink_to(on_bus / "net" / interface)
+        self.interface(interface)
+
+    def lend(self, name: str, interface: str) -> None:
+        """Moves the interface to a pod, which calls it eth0."""
+        shutil.rmtree(self.device(name) / "device/net" / interface)
+        (self.root / "sys/class/net" / interface).unlink()
+        self.write(f"{self.device(name)}/ports/1/gid_attrs/ndevs/0", "eth0")
+
+    def show_in_pod(self, pci: str, flags: str) -> None:
+        """Gives that pod a process, whose sysfs shows the interface."""
+        self.write(f"proc/77/root/sys/bus/pci/devices/{pci}/net/eth0/flags", flags)
+        (self.root / "proc/77/ns").mkdir(exist_ok=True)
+        (self.root / "proc/77/ns/net").unlink(missing_ok=True)
+        (self.root / "proc/77/ns/net").symlink_to("net:[4026532001]")
+
     def device(self, name: str) -> Path:
         return self.root / "sys/class/infiniband" / name
 
@@ -46,6 +83,11 @@ class Sysfs:
         """Takes the RDMA device away, and leaves the NIC on the bus."""
         shutil.rmtree(self.device(name).resolve())
         self.device(name).unlink()
+
+    def unload(self, name: str) -> None:
+        """Takes the NIC's driver away."""
+        (self.device(name) / "device/driver").unlink()
+        self.hide(name)
 
     def unplug(self, name: str) -> None:
         shutil.rmtree((self.device(name) / "device").resolve())

@@ -132,6 +132,7 @@ class Agent:
         self._queries.observe(self.stored)
         if self.stored and self.monitor:
             self.monitor.let_go = self.stored.spec.let_go
+            self.monitor.note_network_work(self.stored.spec.network_work)
             self.monitor.stalls.observe((self.stored.spec.queries or {}).values())
             self.monitor.was_released(self.stored.spec.fence.faults if self.stored.spec.fence else ())
             self._adopt_answer(self.stored)

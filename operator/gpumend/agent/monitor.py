@@ -306,7 +306,13 @@ class HostMonitor:
         if (runner.status, self.faults.current()) != before:
             self._changed()
 
-    # What orders tell it.
+    # What the operator and its orders tell it.
+
+    def note_network_work(self, work: str | None) -> None:
+        """Takes what another controller is doing to the NICs' driver, or None when it is done."""
+        for runner in self.checks.values():
+            if runner.check.needs_network_driver:
+                runner.driver_work = work
 
     def was_reset(self, gpus: Sequence[str], log_position: int | None = None) -> None:
         """Clears what was logged up to `log_position` (by default, up to now), whether or not it has been read yet."""

@@ -185,9 +185,10 @@ class RdmaPort(Model):
     link_layer: str | None = None
     """InfiniBand, Ethernet (RoCE) or EFA."""
     state: str = "Unknown"
-    """Active, Down, Initializing (it waits for the subnet manager), InPod (a pod has taken it), Missing or Unknown."""
+    """Active, Down, Initializing (it waits for the subnet manager), InPod (a pod has taken it), SwitchedOff (its
+    Ethernet interface is set down), Missing or Unknown. EFA's driver always says Active."""
     rate_gbps: float | None = None
-    """The link's rate in Gb/s."""
+    """The link's rate in Gb/s. Absent for EFA, whose driver does not measure it."""
     best_rate_gbps: float | None = None
     """The highest rate that it has had while active."""
     expected: bool | None = None
@@ -291,6 +292,8 @@ class HealthSpec(Model):
     """Changed whenever an order is withdrawn or the node is released."""
     let_go: str | None = None
     """While set, the agent keeps no handle on the driver. The value says who needs that."""
+    network_work: str | None = None
+    """While set, and for ten minutes after, no RDMA port becomes a fault. The value says who works on their driver."""
     queries: dict[str, ActivityQuery] | None = None
     """Questions about the pods of jobs that look hung, by the job's key. They change nothing on the node."""
 
@@ -343,7 +346,7 @@ class HealthStatus(Model):
     rdma_ports: list[RdmaPort] | None = None
     """The RDMA ports that jobs use. Management ports, bridges and virtual functions are left out."""
     rdma_port_count: int | None = None
-    """RDMA ports that are active, or that a pod has taken. Absent while that is not known."""
+    """RDMA ports that are active, switched off, or taken by a pod. Absent while that is not known."""
     checks: list[CheckStatus] | None = None
     """Each of the agent's checks, and whether it runs."""
     conditions: Conditions = []

@@ -50,6 +50,9 @@ class CheckRunner:
         self._is_first_run = in_service and not self.status.has_run
         self._first_reading_at: float | None = None
         self._last_reading_at = -math.inf
+        self._grace_began = 0.0
+        self.driver_work: str | None = None
+        """What another controller is doing to a driver that this check needs."""
         self._reading = asyncio.Lock()
         self.has_tried = asyncio.Event()
         """Set once it has had a reading, or has failed to get one."""
@@ -99,7 +102,10 @@ class CheckRunner:
     def judge(self, reading: Any, context: Context) -> RuleOutcome:
         """Gives the rule one reading, and records the outcome. A check that is off raises nothing."""
         t, raised = context.t, self._faults.raised_by(self.check.name)
-        starting = context.starting or t < self.check.boot_grace(self._intervals)
+        if self.driver_work:
+            self._grace_began = t
+        in_grace = t < self._grace_began + self.check.boot_grace(self._intervals)
+        starting = context.starting or in_grace or bool(self.driver_work)
         if raised or starting:
             context = replace(context, raised=raised, starting=starting)
         self._last_reading_at = t
@@ -113,7 +119,7 @@ class CheckRunner:
         if self.off:
             return outcome
         if starting and self.check.verification is not Verification.NONE:
-            outcome = _withheld(outcome, context)
+            outcome = _withheld(outcome, context, self.driver_work)
         if self._first_reading_at is None and outcome.complete and not outcome.not_applicable:
             self._first_reading_at = t
         self.findings = outcome.findings
@@ -183,11 +189,12 @@ def _first_status(name: str, earlier: CheckStatus | None, *, off: bool, same_boo
     return (earlier or CheckStatus(name=name)).replace(state=CheckState.UNKNOWN, message="starting")
 
 
-def _withheld(outcome: RuleOutcome, context: Context) -> RuleOutcome:
+def _withheld(outcome: RuleOutcome, context: Context, why: str | None) -> RuleOutcome:
     """The outcome during a grace: what would be a new fault makes the check Unknown instead."""
     new = {f.id for f in outcome.findings if f.severity is not Severity.INFO and f.id not in context.raised}
     undecided = outcome.undecided | new
     if not undecided - context.raised:
         return outcome
     findings = [finding for finding in outcome.findings if finding.id not in new]
-    return replace(outcome, findings=findings, undecided=undecided, problem=outcome.problem or "still starting")
+    problem = why or outcome.problem or "still starting"
+    return replace(outcome, findings=findings, undecided=undecided, problem=problem)

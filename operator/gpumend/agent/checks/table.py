@@ -80,6 +80,8 @@ class Check:
     verification: Verification = Verification.RUN_AGAIN
     boot_grace: Callable[[Intervals], float] = lambda intervals: 0
     """Seconds after a boot in which it raises nothing above Info."""
+    needs_network_driver: bool = False
+    """That grace lasts while another controller works on the NICs' driver, and begins again afterwards."""
     preexisting_within: Callable[[Intervals], float] = lambda intervals: 0
     """What begins within this many seconds of its first reading was there before."""
     may_preexist: Callable[[Finding], bool] = lambda finding: True
@@ -95,6 +97,7 @@ def _rdma_rule(intervals: Intervals, stored: HealthStatus) -> RdmaRule:
         down_after=intervals.port_down_after,
         missing_after=intervals.nic_missing_after,
         flap_window=intervals.flap_window,
+        driver_grace=intervals.network_grace,
         trust_counters=not _has_run(stored, CheckName.RDMA),
     )
 
@@ -135,7 +138,15 @@ CHECKS = (
         verification=Verification.CANARY,
         may_preexist=lambda finding: False,
     ),
-    Check(CheckName.RDMA, readers.rdma, _rdma_rule, PORT_FAULTS, every=2, boot_grace=_network_grace),
+    Check(
+        CheckName.RDMA,
+        readers.rdma,
+        _rdma_rule,
+        PORT_FAULTS,
+        every=2,
+        boot_grace=_network_grace,
+        needs_network_driver=True,
+    ),
     Check(
         CheckName.SLOWDOWN,
         Feed.NVML,

@@ -7,8 +7,12 @@ from gpumend.detect.rdma.readings import DeviceReading, PortReading, PortState, 
 
 PortKey = tuple[str, int]
 
+IDLE = (PortState.IN_POD, PortState.SWITCHED_OFF)
+"""The states of a port that is neither active nor faulty."""
+
 _HIDDEN_STATES = {
     Presence.GONE: PortState.MISSING,
+    Presence.NO_DRIVER: PortState.DOWN,
     Presence.NO_RDMA_DEVICE: PortState.DOWN,
     Presence.TAKEN: PortState.IN_POD,
 }
@@ -21,6 +25,17 @@ def key_of(port: RdmaPort) -> PortKey:
 
 def port_readings(reading: RdmaReading) -> dict[PortKey, PortReading]:
     return {(device.pci or device.name, port.number): port for device in reading.devices for port in device.ports}
+
+
+def usable(ports: Sequence[RdmaPort]) -> list[RdmaPort]:
+    """The ports that work, or that nothing is known against because a pod has them or they are switched off.
+
+    Where pods raise the ports, none has worked before the first pod. But a few Ethernet ports that were never raised,
+    beside more InfiniBand ones, are spares, and must not make up for one of those.
+    """
+    untried = [port for port in ports if port.state == PortState.SWITCHED_OFF and not port.expected]
+    spares = untried if len(untried) < sum(port.link_layer == "InfiniBand" for port in ports) else []
+    return [port for port in ports if port.state in (PortState.ACTIVE, *IDLE) and port not in spares]
 
 
 def _listed(device: DeviceReading, known: dict[PortKey, RdmaPort]) -> Iterator[RdmaPort]:

@@ -12,6 +12,7 @@ class PortState(StrEnum):
     DOWN = "Down"
     INITIALIZING = "Initializing"
     IN_POD = "InPod"
+    SWITCHED_OFF = "SwitchedOff"
     MISSING = "Missing"
     UNKNOWN = "Unknown"
 
@@ -26,6 +27,8 @@ class PortReading:
     rate_gbps: float | None = None
     counters: Mapping[str, int] = field(default_factory=dict)
     """The error counters that could be read."""
+    in_pod: bool = False
+    """A pod has its network interface, and the host still sees the port."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +41,17 @@ class DeviceReading:
     """Why jobs do not use it: it is a management NIC, a bridge or a virtual function."""
     unreadable: str | None = None
     """Why its ports could not be read."""
+    instance: int | None = None
+    """Changes when a driver registers the device anew."""
 
 
 class Presence(Enum):
     """What the PCI bus shows of a NIC that has no RDMA device in the host's view."""
 
     GONE = auto()
+    NO_DRIVER = auto()
     NO_RDMA_DEVICE = auto()
-    """It has no driver, or its driver has registered no RDMA device."""
+    """Its driver has registered no RDMA device."""
     TAKEN = auto()
     """A pod or a virtual machine has it."""
 

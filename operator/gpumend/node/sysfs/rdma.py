@@ -11,6 +11,8 @@ from pathlib import Path
 from gpumend.detect.kernel.lines import ADDRESS
 from gpumend.detect.rdma.readings import DeviceReading, PortReading, PortState, Presence, RdmaReading
 from gpumend.node import hostfs
+from gpumend.node.sysfs import interfaces
+from gpumend.node.sysfs.attributes import attribute, read_attribute
 from gpumend.node.sysfs.guarded import GuardedReader
 from gpumend.node.sysfs.routes import management_interfaces
 
@@ -35,21 +37,6 @@ _NVSWITCH_BRIDGE = b"SMDL=SW_MNG"
 _RATE = re.compile(r"(\d+(?:\.\d+)?) Gb/sec")
 
 
-def _read(path: str) -> str:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 4096).decode(errors="replace").strip()
-    finally:
-        os.close(descriptor)
-
-
-def _read_optional(path: str) -> str:
-    try:
-        return _read(path)
-    except OSError:
-        return ""
-
-
 def _names(directory: str | Path) -> list[str]:
     """The directory's entries, or none if it does not exist. Any other error is raised."""
     try:
@@ -63,7 +50,7 @@ def _pci_address(device: str) -> str | None:
     if re.fullmatch(ADDRESS, name):
         return name
     # A copy of sysfs may have a directory in place of the link.
-    found = re.search(rf"^PCI_SLOT_NAME=({ADDRESS})$", _read_optional(f"{device}/device/uevent"), re.MULTILINE)
+    found = re.search(rf"^PCI_SLOT_NAME=({ADDRESS})$", attribute(f"{device}/device/uevent"), re.MULTILINE)
     return found[1] if found else None
 
 
@@ -78,6 +65,7 @@ class RdmaReader:
         self._bus = host_root / "sys/bus/pci/devices"
         self._guard = GuardedReader(deadline)
         self._bridges: dict[tuple[str, str | None], bool] = {}
+        self._accelerators: set[tuple[str, str | None]] = set()
         self._refused_counters: dict[str, float] = {}
         self._management: frozenset[str] = frozenset()
         self._routes_read_at: float | None = None
@@ -118,10 +106,10 @@ class RdmaReader:
         pci = self._addresses[name] = _pci_address(directory)
         if reason := self._why_left_out(name, pci, directory):
             return DeviceReading(name, pci, left_out=reason)
-        is_efa = _read_optional(f"{directory}/device/vendor") == _AMAZON
+        is_efa = attribute(f"{directory}/device/vendor") == _AMAZON
         numbers = sorted(int(entry) for entry in os.listdir(f"{directory}/ports") if entry.isdigit())
-        ports = tuple(self._port(f"{directory}/ports/{number}", number, is_efa) for number in numbers)
-        return DeviceReading(name, pci, ports)
+        ports = tuple(self._port(Path(directory), pci, number, is_efa) for number in numbers)
+        return DeviceReading(name, pci, ports, instance=os.stat(directory).st_ino)
 
     def _why_left_out(self, name: str, pci: str | None, directory: str) -> str | None:
         if name in self._ignored or pci in self._ignored:
@@ -136,33 +124,51 @@ class RdmaReader:
             self._bridges[name, pci] = _NVSWITCH_BRIDGE in product_data
         if self._bridges[name, pci]:
             return "it is an NVSwitch bridge"
-        if self._carries_default_route(directory):
+        on_host = interfaces.on_host(self._root, Path(directory), 1)
+        # That cannot be seen while a pod has the interface, or just before the hypervisor takes it away.
+        if (name, pci) in self._accelerators or any(map(interfaces.is_accelerator, on_host)):
+            self._accelerators.add((name, pci))
+            return "it only speeds up a virtual NIC"
+        if self._carries_default_route(directory, on_host):
             return "it carries the default route"
         return None
 
-    def _carries_default_route(self, directory: str) -> bool:
-        if not self._management:
-            return False
-        interfaces = _names(f"{directory}/device/net") or [_read_optional(f"{directory}/ports/1/gid_attrs/ndevs/0")]
-        if self._management.isdisjoint(interfaces):
+    def _carries_default_route(self, directory: str, on_host: list[Path]) -> bool:
+        if self._management.isdisjoint([*_names(f"{directory}/device/net"), *(each.name for each in on_host)]):
             return False
         # A node that routes over InfiniBand runs its jobs over the same port.
-        return _read_optional(f"{directory}/ports/1/link_layer") != "InfiniBand"
+        return attribute(f"{directory}/ports/1/link_layer") != "InfiniBand"
 
-    def _port(self, directory: str, number: int, is_efa: bool) -> PortReading:
-        text = _read(f"{directory}/state")
+    def _port(self, device: Path, pci: str | None, number: int, is_efa: bool) -> PortReading:
+        directory = f"{device}/ports/{number}"
+        text = read_attribute(f"{directory}/state")
         state = _STATES.get(text.partition(":")[0])
         if state is None:
             raise OSError(f"port {number} has the state {text!r}")
-        rate = _RATE.match(_read_optional(f"{directory}/rate"))
+        link_layer = "EFA" if is_efa else attribute(f"{directory}/link_layer") or None
+        # An InfiniBand port does not follow its interface.
+        in_pod = link_layer == "Ethernet" and interfaces.left_host(device)
+        if link_layer == "Ethernet" and state is PortState.DOWN:
+            state = self._why_down(device, pci, number, in_pod)
+        # EFA's driver gives a fixed rate, which differs between its releases.
+        rate = None if is_efa else _RATE.match(attribute(f"{directory}/rate"))
         return PortReading(
             number,
             state,
-            link_layer="EFA" if is_efa else _read_optional(f"{directory}/link_layer") or None,
-            physical_state=_read_optional(f"{directory}/phys_state").partition(": ")[2] or None,
+            link_layer=link_layer,
+            physical_state=attribute(f"{directory}/phys_state").partition(": ")[2] or None,
             rate_gbps=float(rate[1]) if rate else None,
             counters=self._counters(f"{directory}/counters"),
+            in_pod=in_pod,
         )
+
+    def _why_down(self, device: Path, pci: str | None, number: int, in_pod: bool) -> PortState:
+        """A RoCE port reads the same whether its interface has lost its carrier or is switched off."""
+        if in_pod:
+            is_on = pci and interfaces.switched_on(interfaces.in_pod(self._root, pci))
+            return PortState.DOWN if is_on else PortState.IN_POD
+        is_on = interfaces.switched_on(interfaces.on_host(self._root, device, number))
+        return PortState.SWITCHED_OFF if is_on is False else PortState.DOWN
 
     def _counters(self, directory: str) -> dict[str, int]:
         counters = {}
@@ -171,7 +177,7 @@ class RdmaReader:
             if time.monotonic() < self._refused_counters.get(path, 0):
                 continue
             try:
-                counters[name] = int(_read(path))
+                counters[name] = int(read_attribute(path))
             except FileNotFoundError:
                 continue
             except (OSError, ValueError):
@@ -180,7 +186,7 @@ class RdmaReader:
 
     def _hidden(self, known: Collection[str], listed: Collection[str | None]) -> dict[str, Presence]:
         """Looks on the PCI bus for the NICs that have no RDMA device in the host's view."""
-        mode = _read_optional(f"{self._root}/sys/module/ib_core/parameters/netns_mode")
+        mode = attribute(f"{self._root}/sys/module/ib_core/parameters/netns_mode")
         wanted = [pci for pci in known if pci not in listed]
         if not wanted and mode != "N":
             return {}
@@ -199,6 +205,6 @@ class RdmaReader:
         try:
             driver = os.path.basename(os.readlink(self._bus / pci / "driver"))
         except OSError:
-            return Presence.NO_RDMA_DEVICE
+            return Presence.NO_DRIVER
         # In shared mode no pod can take a device out of the host's view.
         return Presence.TAKEN if "vfio" in driver or netns_mode != "Y" else Presence.NO_RDMA_DEVICE

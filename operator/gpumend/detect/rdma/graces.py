@@ -1,0 +1,46 @@
+"""Tells when an RDMA port that is down may only be coming up."""
+
+import math
+
+from gpumend.api.health import RdmaPort
+from gpumend.detect.rdma.inventory import IDLE
+from gpumend.detect.rdma.readings import PortReading, PortState, Presence, RdmaReading
+from gpumend.detect.rule import Context
+
+
+class Graces:
+    """The time that one port gets to come up, after its driver has gone or come, or its interface was switched on."""
+
+    def __init__(self, for_driver: float, for_link: float, *, just_arrived: bool) -> None:
+        """`just_arrived`: the port was not there at an earlier reading."""
+        self._for_driver, self._for_link = for_driver, for_link
+        self._until = -math.inf
+        self._away_since: float | None = -math.inf if just_arrived else None
+        self._instance: int | None = None
+        self._was_idle = False
+
+    def feed(self, port: RdmaPort, own: PortReading | None, reading: RdmaReading, context: Context) -> bool:
+        """Whether the port is within a grace now."""
+        t = context.t
+        if own is None and port.state in (PortState.DOWN, PortState.MISSING):
+            if self._away_since is None or context.starting:
+                self._away_since = t
+            return port.state == PortState.DOWN and t < self._away_since + self._to_return(port, reading)
+        if own:
+            instance = next(device.instance for device in reading.devices if device.name == port.name)
+            if self._away_since is not None or self._instance not in (None, instance):
+                self._until = max(self._until, t + self._for_driver)
+            self._instance = instance
+        if port.state == PortState.UNKNOWN:
+            return t < self._until
+        # A NIC may pass from one pod to the next between two readings, and then its link trains again.
+        if self._was_idle:
+            self._until = max(self._until, t + self._for_link)
+        self._was_idle = port.state in IDLE or bool(own and own.in_pod and port.state == PortState.ACTIVE)
+        self._away_since = None
+        return t < self._until
+
+    def _to_return(self, port: RdmaPort, reading: RdmaReading) -> float:
+        """An unloaded driver may be minutes in the building. One that serves other NICs is only resetting this one."""
+        unloaded = reading.hidden.get(port.pci or "") is Presence.NO_DRIVER or not reading.devices
+        return self._for_driver if unloaded else self._for_link
