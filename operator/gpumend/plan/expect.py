@@ -64,7 +64,7 @@ def counted(resource: str, node: NodeFacts, agent: AgentCounts | None) -> int | 
     if agent is None or (node.boot_id and agent.boot_id not in ("", node.boot_id)):
         agent = AgentCounts(mig=bool(agent and agent.mig))
     if resource == RDMA_PORTS:
-        return agent.rdma_ports
+        return None if other_controllers.network_driver_work(node) else agent.rdma_ports
     in_capacity = None if agent.mig else _gpus_in_capacity(node)
     return min(filter(None, (agent.gpus, in_capacity)), default=None)
 
