@@ -242,6 +242,13 @@ def test_a_driver_that_arrives_late_after_a_boot_begins_the_grace(sysfs, node):
     assert node.after(10) == [DOWN]
 
 
+def test_one_nic_that_a_reboot_does_not_bring_back_fails_the_checks_before_their_deadline(sysfs, node):
+    sysfs.unload("mlx5_1")
+    node.reboot_now()
+    assert node.after(*[10] * 62) == [DOWN]
+    assert node.verify(checks=["rdma"]).state == "Failed"
+
+
 def test_on_a_new_node_too_the_ports_are_not_counted_before_they_can_be_up(sysfs):
     unload(sysfs)
     node = Node(sysfs.root)

@@ -15,7 +15,8 @@ class Graces:
         """`just_arrived`: the port was not there at an earlier reading."""
         self._for_driver, self._for_link = for_driver, for_link
         self._until = -math.inf
-        self._away_since: float | None = -math.inf if just_arrived else None
+        self._is_new = just_arrived
+        self._away_since: float | None = None
         self._instance: int | None = None
         self._was_idle = False
 
@@ -23,12 +24,10 @@ class Graces:
         """Whether the port is within a grace now."""
         t = context.t
         if own is None and port.state in (PortState.DOWN, PortState.MISSING):
-            if self._away_since is None or context.starting:
-                self._away_since = t
-            return port.state == PortState.DOWN and t < self._away_since + self._to_return(port, reading)
+            return self._may_return(port, reading, context)
         if own:
             instance = next(device.instance for device in reading.devices if device.name == port.name)
-            if self._away_since is not None or self._instance not in (None, instance):
+            if self._is_new or self._away_since is not None or self._instance not in (None, instance):
                 self._until = max(self._until, t + self._for_driver)
             self._instance = instance
         if port.state == PortState.UNKNOWN:
@@ -37,10 +36,15 @@ class Graces:
         if self._was_idle:
             self._until = max(self._until, t + self._for_link)
         self._was_idle = port.state in IDLE or bool(own and own.in_pod and port.state == PortState.ACTIVE)
-        self._away_since = None
+        self._is_new, self._away_since = False, None
         return t < self._until
 
-    def _to_return(self, port: RdmaPort, reading: RdmaReading) -> float:
-        """An unloaded driver may be minutes in the building. One that serves other NICs is only resetting this one."""
-        unloaded = reading.hidden.get(port.pci or "") is Presence.NO_DRIVER or not reading.devices
-        return self._for_driver if unloaded else self._for_link
+    def _may_return(self, port: RdmaPort, reading: RdmaReading, context: Context) -> bool:
+        """Whether a port that has no RDMA device still gets time to come back."""
+        all_gone = all(device.left_out for device in reading.devices)
+        # A driver that is built on the node can outlast the grace of a boot. A single NIC has no such excuse.
+        if self._away_since is None or (all_gone and context.starting):
+            self._away_since = context.t
+        unloaded = all_gone or reading.hidden.get(port.pci or "") is Presence.NO_DRIVER
+        grace = self._for_driver if unloaded else self._for_link
+        return port.state == PortState.DOWN and context.t < self._away_since + grace
