@@ -1,6 +1,7 @@
 """What the commands show of ports, checks, shared incidents, `expect` and `nodeSignals`. No operator runs here."""
 
 import json
+import time
 
 import pytest
 
@@ -103,6 +104,17 @@ def test_a_typo_in_expect_is_one_line_and_a_signal_shows_what_it_would_do(fleet,
     page(cli, "preflight", code=1)
     assert findings(cli, "PoolFallsShort") == {"policy whole: expect.gpus is 80, and these have 1": names}
     assert list(findings(cli, "WouldCordon").values()) == [["c"]]
+
+
+def test_a_signal_whose_time_is_far_off_or_unreadable_is_shown_and_is_no_fault(fleet, cli):
+    key, week = MAINTENANCE["label"]["key"], int(time.time()) + 7 * 86400 + 1800
+    fleet.policy(nodeSignals=[MAINTENANCE | {"leadTime": "1d"}])
+    for name, value in (("a", week + 86400), ("b", week), ("c", "soon")):
+        fleet.node(name, {key: str(value)})
+    status, of_a = page(cli, "status"), page(cli, "explain", "a")
+    assert "begins to count in 6d on b" in status and "also set on 1 other node" in status
+    assert "is ignored on c" in status and "no Unix time" in status
+    assert of_a.startswith("a is healthy") and of_a.count("! Signal") == 1 and "in 7d on a" in of_a
 
 
 def test_preflight_warns_of_a_gpu_job_that_one_eviction_would_end(cluster, fleet, cli):

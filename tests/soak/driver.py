@@ -297,7 +297,7 @@ class Soak:
                 "terminationMargin": "10s",
                 "degradedFinishWithin": "2s",
             },
-            "nodeSignals": [{"name": "notice", "condition": {"type": troubles.SIGNAL}}],
+            "nodeSignals": [{"name": "notice", "condition": {"type": troubles.SIGNAL}, "evict": True}],
             "loadTest": {"afterRepair": True, "every": "5m"},
         }
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from gpumend.api import keys
-from gpumend.api.base import Model, Time, cel
+from gpumend.api.base import Duration, Model, Time, cel
 from gpumend.api.nodes import CORDON_TAINT
 from gpumend.api.vocabulary import Remedy, Severity
 
@@ -66,6 +66,11 @@ class NodeSignal(Model):
                 f"!has(self.taint) || !(self.taint.key in ['{keys.TAINT}', '{CORDON_TAINT}'])",
                 "gpumend's own cordon sets this taint, so the node would never return",
             ),
+            ("!has(self.leadTime) || !has(self.condition)", "leadTime needs a label or a taint, whose value is a time"),
+            (
+                "!(has(self.evict) || has(self.untilReboot)) || self.remedy == 'WaitForRecovery'",
+                "evict and untilReboot need the remedy WaitForRecovery",
+            ),
         )
     )
     name: Annotated[str, Field(min_length=1, max_length=63)]
@@ -80,6 +85,22 @@ class NodeSignal(Model):
     """Critical evicts GPU pods at once. Degraded lets them finish. Info only reports."""
     remedy: Remedy = Remedy.WAIT_FOR_RECOVERY
     """The step to start at. WaitForRecovery returns the node when the signal has gone."""
+    lead_time: Duration | None = None
+    """The value is a Unix time in seconds, and the signal counts from this long before it until a day after.
+    For GKE's scheduled-maintenance-time it is by default an hour, plus `drain.degradedFinishWithin` unless Critical."""
+    evict: bool | None = None
+    """With false, the node is only cordoned while it waits. That is the default for the notices of AKS, EKS and OKE,
+    which can come days ahead, unless they are Critical."""
+    until_reboot: bool | None = None
+    """The node stays held after the signal has gone, until it reboots or is released. The default for OKE's notice."""
+    needs_approval: bool | None = None
+    """Its steps wait for approval even in mode Enforce."""
+
+    @property
+    def key(self) -> str:
+        """The condition's type, or the key of the label or taint."""
+        keyed = self.label or self.taint
+        return self.condition.type if self.condition else keyed.key if keyed else ""
 
 
 class SharedIncident(Model):

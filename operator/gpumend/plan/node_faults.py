@@ -3,15 +3,22 @@
 They are in no GpuHealth. Only a record stores them, and so gives each episode its start and its end.
 """
 
-from datetime import datetime
+from collections.abc import Iterable
+from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
+from gpumend.api.policy import PolicySpec
+from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Component, Kind, Phase, Remedy, Severity, Source
+from gpumend.api.whole_node import NodeSignal
 from gpumend.plan import expect, signals
 from gpumend.plan.expect import Expectation
+from gpumend.plan.signals import Sighting
 from gpumend.plan.snapshot import NodeSnapshot
 
 SOURCES = (Source.NODE_SIGNAL, Source.EXPECT)
+SIGNAL_LAGS_BY = timedelta(hours=1)
+"""A signal that goes this soon after a reboot was ended by it. One that stays is about maintenance still to come."""
 _SUBJECTS = {expect.GPUS: (Component.GPU, "too-few-gpus"), expect.RDMA_PORTS: (Component.NIC, "too-few-ports")}
 
 
@@ -19,6 +26,41 @@ def judged_from(snapshot: NodeSnapshot) -> datetime | None:
     """When a Node that has just joined is first compared with `expect`."""
     created = snapshot.node.created if snapshot.node and snapshot.expectations else None
     return created + expect.NEW_NODE_GRACE if created else None
+
+
+def sightings(snapshot: NodeSnapshot) -> list[tuple[NodeSignal, Sighting]]:
+    """The signals that are set on the Node, whether or not they count now."""
+    node, spec = snapshot.node, snapshot.policy_spec
+    found = ((signal, node and signals.seen(signal, spec, node, snapshot.now)) for signal in spec.node_signals or ())
+    return [(signal, sighting) for signal, sighting in found if sighting]
+
+
+def next_change(snapshot: NodeSnapshot) -> datetime | None:
+    """When one of these faults may next begin or end, though nothing changes on the Node."""
+    times = [judged_from(snapshot), *(time for _, each in sightings(snapshot) for time in (each.starts, each.ends))]
+    return min((time for time in times if time and time > snapshot.now), default=None)
+
+
+def only_cordons(fault: Fault, spec: PolicySpec) -> bool:
+    """Whether no pod has to leave while the node waits for this fault to go."""
+    signal = signals.signal_of(fault, spec)
+    return fault.source == Source.EXPECT or (signal is not None and not signals.evicts(signal))
+
+
+def lasts_until_reboot(fault: Fault) -> bool:
+    """Whether it is the fault of a signal with `untilReboot`. No other signal's fault names a boot."""
+    return fault.source == Source.NODE_SIGNAL and fault.boot_id is not None
+
+
+def expected_until(faults: Iterable[Fault], spec: PolicySpec) -> datetime | None:
+    """Until when a wait for these faults is as planned: they are all signals, and one has announced its time."""
+    ends = []
+    for fault in faults:
+        if (signal := signals.signal_of(fault, spec)) is None:
+            return None
+        if (lead := signals.lead_time(signal, spec)) is not None:
+            ends.append(fault.first_seen + lead + signals.STALE_AFTER)
+    return max(ends, default=None)
 
 
 def _counts_as_short(snapshot: NodeSnapshot, found: Expectation, *, held: bool) -> bool:
@@ -58,6 +100,38 @@ def _episode_starts(snapshot: NodeSnapshot) -> dict[str, datetime]:
     return starts
 
 
+def _outlasts_signal(snapshot: NodeSnapshot, record: GpuRemediation, episodes: list[Fault]) -> bool:
+    """Whether a fault that lasts until a reboot still does, now that its signal has gone."""
+    release, progress, latest = record.spec.release, record.status.recovery, episodes[-1]
+    released = release is not None and release.id != record.status.handled_release
+    just_rebooted = latest.boot_id != episodes[0].boot_id and snapshot.now < latest.first_seen + SIGNAL_LAGS_BY
+    cleared = progress is not None and progress.clear_since is not None
+    return latest.boot_id == snapshot.boot_id and not (released or just_rebooted or cleared)
+
+
+def _until_reboot(snapshot: NodeSnapshot, signal: NodeSignal, shown: Fault | None) -> Fault | None:
+    """The fault of a signal with `untilReboot`. It has an episode for each boot in which the Node shows it."""
+    shown = shown and shown.replace(boot_id=snapshot.boot_id)
+    for record in (each for each in snapshot.records if not (each.status.phase.closed or each.spec.planned)):
+        episodes = [fault for fault in record.status.faults if fault.id == signals.fault_id(signal)]
+        if not episodes:
+            continue
+        if shown:
+            return shown if episodes[-1].boot_id == snapshot.boot_id else shown.replace(first_seen=snapshot.now)
+        message = f"the Node no longer shows {signal.key}, so the maintenance may have begun"
+        return episodes[-1].replace(message=message) if _outlasts_signal(snapshot, record, episodes) else None
+    return shown
+
+
+def _signal_fault(
+    snapshot: NodeSnapshot, signal: NodeSignal, under_repair: set[str], starts: dict[str, datetime]
+) -> Fault | None:
+    node, now, fault_id = snapshot.node, snapshot.now, signals.fault_id(signal)
+    found = node and signals.seen(signal, snapshot.policy_spec, node, now, was_set=fault_id in under_repair)
+    shown = signals.as_fault(signal, starts.get(fault_id, now), found.message) if found and found.counts(now) else None
+    return _until_reboot(snapshot, signal, shown) if signals.lasts_until_reboot(signal) else shown
+
+
 def listed(snapshot: NodeSnapshot) -> list[Fault]:
     """The faults that the Node shows now."""
     node, wanted = snapshot.node, snapshot.policy_spec.node_signals or []
@@ -67,10 +141,10 @@ def listed(snapshot: NodeSnapshot) -> list[Fault]:
         record.status for record in snapshot.records if record.status.cordoned_at and not record.status.phase.closed
     )
     under_repair = {fault.id for status in held for fault in status.faults}
-    found = [signals.fault_of(signal, node, snapshot.now, under_repair) for signal in wanted]
-    found += [_expect_fault(snapshot, resource, under_repair) for resource in snapshot.expectations]
     starts = _episode_starts(snapshot)
-    return [fault.replace(first_seen=starts.get(fault.id, snapshot.now)) for fault in found if fault]
+    found = [_signal_fault(snapshot, signal, under_repair, starts) for signal in wanted]
+    short = filter(None, (_expect_fault(snapshot, resource, under_repair) for resource in snapshot.expectations))
+    return [*filter(None, found), *(fault.replace(first_seen=starts.get(fault.id, snapshot.now)) for fault in short)]
 
 
 def with_ends(snapshot: NodeSnapshot, faults: list[Fault]) -> list[Fault]:

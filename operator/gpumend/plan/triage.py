@@ -9,6 +9,7 @@ from gpumend.api.health import Fault
 from gpumend.api.policy import Match, PolicySpec, Rule
 from gpumend.api.vocabulary import CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
 from gpumend.api.whole_node import CORE_KERNEL_CODES
+from gpumend.plan import signals
 from gpumend.plan.steps import STEPS, Start
 
 GPU_CHECKS = (None, CheckName.KERNEL_LOG, CheckName.NVML)
@@ -145,12 +146,17 @@ def _for_component(ladder: tuple[StepKind, ...], fault: Fault) -> tuple[StepKind
     return tuple(step for step in ladder if step is not StepKind.RESET_GPU or reset_reaches(fault))
 
 
+def _mode_of(fault: Fault, rule: Rule | None, spec: PolicySpec) -> Mode:
+    mode, signal = (rule.mode if rule else None) or spec.mode, signals.signal_of(fault, spec)
+    return Mode.APPROVE if mode is Mode.ENFORCE and signal and signal.needs_approval else mode
+
+
 def choose_response(fault: Fault, spec: PolicySpec, now: datetime) -> FaultResponse | None:
     """What to do about a fault, or None if it is only reported. `now` is on the clock that dated the fault."""
     rule = _rule_for(fault, spec, now)
     steps = rule.steps if rule else None
     severity = severity_of(fault, spec, now)
-    mode = (rule.mode if rule else None) or spec.mode
+    mode = _mode_of(fault, rule, spec)
     if severity is Severity.INFO or steps == [] or fault.preexisting:
         return None
     if fault.source == Source.DEVICE_PLUGIN:

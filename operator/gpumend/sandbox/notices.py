@@ -5,7 +5,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.resources import NODES
 
 CONDITION = "VMEventScheduled"
-SIGNAL: Json = {"name": "maintenance", "condition": {"type": CONDITION}}
+SIGNAL: Json = {"name": "maintenance", "condition": {"type": CONDITION}, "evict": True}
 """The entry of a policy's `nodeSignals` that makes it a fault."""
 
 

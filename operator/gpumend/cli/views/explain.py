@@ -14,11 +14,11 @@ from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.node_summary import NodeSummary, State, label, summarize_node, title
-from gpumend.cli.views.notices import SIMULATED, FleetNotice, notices, show_notices
+from gpumend.cli.views.notices import IDLE_SIGNAL, SIMULATED, FleetNotice, idle_signals, notices, show_notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen, age, clock
 from gpumend.cli.views.timeline import Moment, timeline
 from gpumend.observe.text import sentence, some
-from gpumend.plan import queries, remediations
+from gpumend.plan import node_faults, queries, remediations
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.snapshot import NodeSnapshot
 
@@ -88,7 +88,7 @@ def _past(record: GpuRemediation) -> PastRepair:
 
 def _notices(cluster: ClusterState, node: NodeSnapshot, faults: list[Fault]) -> list[FleetNotice]:
     """What is said of the fleet, as far as it bears on this node."""
-    left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET}
+    left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET, IDLE_SIGNAL}
     if not any(cluster.shared_incident(node, fault) for fault in faults):
         left_out.add(WaitReason.SHARED_INCIDENT)
     if not any(each.short for each in node.expectations.values()):
@@ -96,6 +96,7 @@ def _notices(cluster: ClusterState, node: NodeSnapshot, faults: list[Fault]) -> 
     own = node.policy.name if node.policy else None
     found = [notice for notice in notices(cluster) if notice.policy in (None, own) and notice.reason not in left_out]
     found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
+    found += idle_signals([node])
     if pause := pause_of(node):
         message, resume = f"The node is paused: {pause.reason}", f"{PLUGIN} resume {node.name}"
         found.append(FleetNotice(reason="NodePaused", message=message, until=pause.until, command=resume))
@@ -166,7 +167,9 @@ def _what_next(explanation: Explanation, screen: Screen) -> None:
 
 def _notes(fault: Fault) -> Iterator[str]:
     """Where a fault came from and how it clears, unless that is as for any GPU's."""
-    if fault.source == Source.NODE_SIGNAL:
+    if node_faults.lasts_until_reboot(fault):
+        yield "It comes from the policy's nodeSignals, and lasts until the node reboots or is released."
+    elif fault.source == Source.NODE_SIGNAL:
         yield "It comes from the policy's nodeSignals, and lasts while the Node shows it."
     elif fault.source == Source.EXPECT:
         yield "It comes from the policy's expect. No pod is evicted for it."

@@ -14,7 +14,7 @@ from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind
 from gpumend.cli.nodes import exists, is_cordoned, is_held
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import PLUGIN
-from gpumend.plan import queries, remediations, shared
+from gpumend.plan import node_faults, queries, remediations, shared
 from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.verify import confirm
 from gpumend.plan.snapshot import NodeSnapshot
@@ -102,6 +102,9 @@ def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequ
     advice = _quarantine_advice(status.reason, base.node) if quarantined else advice_for_node(reason, base.node)
     if reason == WaitReason.RECOVERY and any(map(confirm.needs_load, status.faults)):
         text = "Mend the cooling or the power, then give the node back."
+        advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.RECOVERY and any(map(node_faults.lasts_until_reboot, status.faults)):
+        text = "Have the maintenance carried out. If it is called off, give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
         advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")

@@ -1,6 +1,7 @@
 """What is to be said of the fleet as a whole."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from pydantic import Field
@@ -12,12 +13,13 @@ from gpumend.cli.nodes import is_held, planned_work_of, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import BAD, PLUGIN, WARN, Screen, age
 from gpumend.observe.text import counted, some
-from gpumend.plan import queries, remediations
+from gpumend.plan import node_faults, queries, remediations
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.policies import TESTING
 from gpumend.plan.snapshot import NodeSnapshot
 
 SIMULATED = "Simulated"
+IDLE_SIGNAL = "SignalDoesNotCount"
 
 
 class FleetNotice(Model):
@@ -52,6 +54,20 @@ def _is_silent(node: NodeSnapshot) -> bool:
         return False
     work = planned_work_of(node)
     return not (work and (is_held(node) or work.cause == "NewNode"))
+
+
+def idle_signals(nodes: Iterable[NodeSnapshot]) -> Iterator[FleetNotice]:
+    """One notice for each signal whose time is still far off, and one for each whose time is of no use."""
+    groups = defaultdict(list)
+    for node in nodes:
+        for signal, sighting in node_faults.sightings(node):
+            if not sighting.counts(node.now):
+                groups[signal.name, sighting.unusable].append((node, sighting))
+    for (name, unusable), group in groups.items():
+        node, first = min(group, key=lambda each: (each[1].starts or each[0].now, each[0].name))
+        what = "is ignored" if unusable else f"begins to count in {age(first.starts, node.now)}"
+        more = f" It is also set on {counted(len(group) - 1, 'other node')}." if group[1:] else ""
+        yield FleetNotice(reason=IDLE_SIGNAL, message=f"Signal {name} {what} on {node.name}: {first.message}.{more}")
 
 
 def missing_permissions(policy: str, missing: list[str]) -> str:
@@ -115,6 +131,7 @@ def notices(cluster: ClusterState) -> list[FleetNotice]:
     if silent := sum(map(_is_silent, nodes)):
         message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
         found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
+    found += idle_signals(nodes)
     if simulated := sum(bool(status.agent and status.agent.simulated) for status in map(reported, nodes)):
         found.append(FleetNotice(reason=SIMULATED, message=f"The GPUs of {counted(simulated, 'node')} are simulated."))
     return found
