@@ -129,7 +129,8 @@ class RecordedFaults:
         """The awaited faults that pods must leave for."""
 
         def evicts(fault: Fault) -> bool:
-            spared = fault.source == Source.EXPECT or self.is_shared(fault) or self.may_be_shared_until(fault)
+            only_cordons = node_faults.only_cordons(fault, self.facts.policy)
+            spared = only_cordons or self.is_shared(fault) or self.may_be_shared_until(fault)
             return not spared and self.is_listed(fault)
 
         return [response for response in self.awaited if evicts(response.fault)]

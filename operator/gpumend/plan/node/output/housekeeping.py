@@ -59,6 +59,6 @@ def housekeeping(snapshot: NodeSnapshot, status: RemediationStatus | None) -> tu
         *_for_node(snapshot, status),
         *(map(DeleteRecord, expired) if expired else _for_closed_records(snapshot)),
     ]
-    due = (queries.next_rule_change(snapshot), withdrawn.plugin_overdue_at(snapshot), node_faults.judged_from(snapshot))
+    due = (queries.next_rule_change(snapshot), withdrawn.plugin_overdue_at(snapshot), node_faults.next_change(snapshot))
     times = (*expiries.values(), *due)
     return actions, min((time for time in times if time and time > snapshot.now), default=None)

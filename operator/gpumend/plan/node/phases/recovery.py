@@ -7,7 +7,7 @@ from gpumend.api.health import Fault
 from gpumend.api.remediation import RecoveryProgress, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase, StepKind
-from gpumend.plan import shared
+from gpumend.plan import node_faults, shared
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import pods, scope
@@ -53,6 +53,12 @@ def not_confirmed(repair: Repair, message: str) -> Repair:
     return repair.enter(Phase.WAITING, checks=None, recovery=progress)
 
 
+def _overdue_at(repair: Repair) -> datetime:
+    expected = node_faults.expected_until((each.fault for each in repair.faults.awaited), repair.policy)
+    started = _progress(repair).started_at
+    return max(started, expected or started) + span(repair.policy.timers.recovery)
+
+
 def takes_long(repair: Repair) -> bool:
     """Whether the wait has lasted, or the faults have come back, so much that a person should look."""
     progress = repair.status.recovery
@@ -60,7 +66,7 @@ def takes_long(repair: Repair) -> bool:
         return False
     if progress.clear_since and not progress.checks_failed and checks.can_begin(repair):
         return progress.relapses > repair.policy.limits.recoveries
-    overdue = repair.now >= progress.started_at + span(repair.policy.timers.recovery)
+    overdue = repair.now >= _overdue_at(repair)
     return overdue or progress.relapses > repair.policy.limits.recoveries
 
 
@@ -112,8 +118,9 @@ def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
     for each in faults:
         if why := _needs_release(repair, each):
             return repair.wait_for_release(WaitReason.RECOVERY, f"{each.title} {why}. Mend its cause", person=True)
-    overdue_at = _progress(repair).started_at + span(repair.policy.timers.recovery)
-    return Wait(reason=WaitReason.RECOVERY, message=f"waiting for {fault.title} to go away", until=overdue_at)
+    also = ", and for a reboot or a release" if node_faults.lasts_until_reboot(fault) else ""
+    message = f"waiting for {fault.title} to go away{also}"
+    return Wait(reason=WaitReason.RECOVERY, message=message, until=_overdue_at(repair))
 
 
 def _as_current_step(repair: Repair) -> Repair:
