@@ -1,22 +1,20 @@
 """Signals, `expect`, shared incidents and preexisting faults on a real API server. Only `accept` needs an agent."""
 
 import re
+import subprocess
+import time
 
 import pytest
-import yaml
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, POLICIES, REMEDIATIONS
 from gpumend.sandbox import manifests
 from tests.cluster import did, eventually
-from tests.generated import ROOT
+from tests.plan.test_cloud_notices import RECIPES
 
 QUICK = {"clearFor": "0s", "settle": "0s"}
 PORT = {"id": "probe/mlx5_0", "kind": "LinkError", "component": "NIC", "device": "mlx5_0", "pci": "0000:0c:00"}
-PAGE = (ROOT / "docs/whole-node.md").read_text()
-EXAMPLES = [yaml.safe_load(block) for block in re.findall(r"^```yaml\n(.*?)^```", PAGE, re.M | re.S)]
-RECIPES = {each["metadata"]["name"]: each["spec"] for each in EXAMPLES if "nodeSignals" in each["spec"]}
 
 # What each provider puts on a Node, written down apart from the recipes, and the step that must follow.
 SIGNALS = {
@@ -27,18 +25,24 @@ SIGNALS = {
         ("condition", "CperHardwareErrorFatal", "True", "Quarantine"),
     ],
     "gke": [
-        ("label", "cloud.google.com/scheduled-maintenance-time", "1733083200", "WaitForRecovery"),
+        ("label", "cloud.google.com/scheduled-maintenance-time", str(int(time.time()) + 3600), "WaitForRecovery"),
         ("label", "cloud.google.com/active-node-maintenance", "ONGOING", "WaitForRecovery"),
         ("taint", "cloud.google.com/impending-node-termination", "", "WaitForRecovery"),
     ],
     "aks": [("condition", "VMEventScheduled", "True", "WaitForRecovery")],
-    "eks": [("taint", "aws-node-termination-handler/scheduled-maintenance", "instance-event-1", "WaitForRecovery")],
-    "oke": [
-        ("condition", "oci.oraclecloud.com/MaintenanceFault", "True", "WaitForRecovery"),
-        ("label", "oci.oraclecloud.com/host.maintenance.state", "IN_PROGRESS", "WaitForRecovery"),
-    ],
+    "eks": [("taint", "aws-node-termination-handler/scheduled-maintenance", "instance-event-1", None)],
+    "oke": [("condition", "oci.oraclecloud.com/MaintenanceFault", "True", "WaitForRecovery")],
     "nebius": [("condition", "NebiusMaintenanceScheduled", "True", None)],
 }
+
+
+def apply_recipe(cluster, name, policy, directory):
+    """Runs the command in the recipe's comment, with the policy's name changed as that says."""
+    text = re.sub(r"\bdefault\b", policy, RECIPES[name].read_text())
+    (directory / RECIPES[name].name).write_text(text)
+    (command,) = re.findall(r"^# +(kubectl .*)", text, re.M)
+    environment = {**cluster.plane.environment, "PATH": cluster.sandbox.search_path()}
+    return subprocess.run(["/bin/sh", "-c", command], cwd=directory, env=environment, capture_output=True, text=True)
 
 
 def signal(cluster, node, sort, key, value):
@@ -66,24 +70,45 @@ def wait_for_return(cluster, node):
 
 
 @pytest.mark.parametrize("name", sorted(RECIPES.keys() | SIGNALS.keys()))
-def test_a_recipe_of_the_manual_acts_on_each_of_its_signals_with_no_agent(cluster, pool, name):
-    recipe, signals = RECIPES[name], SIGNALS[name]
-    assert len(signals) == len(recipe["nodeSignals"])
-    pool.policy(**{**recipe, "timers": recipe.get("timers", {}) | QUICK, "budget": {"maxQuarantined": 9}})
+def test_a_recipe_adds_only_its_signals_to_a_policy_and_each_acts_with_no_agent(cluster, pool, name, tmp_path):
+    own, signals = {"name": "own", "label": {"key": "example.com/own"}}, SIGNALS[name]
+    rules = [{"match": {"xids": [79]}, "mode": "Approve"}]
+    pool.policy(timers=QUICK, budget={"maxQuarantined": 9}, rules=rules, nodeSignals=[own])
+    before = cluster.api.get(POLICIES, pool.name)["spec"]
+    done = apply_recipe(cluster, name, pool.name, tmp_path)
+    assert done.returncode == 0, done.stderr
+    spec = cluster.api.get(POLICIES, pool.name)["spec"]
+    others = [each for each in spec["nodeSignals"] if each["name"] == "own"]
+    assert (spec | {"nodeSignals": others}, len(spec["nodeSignals"])) == (before, len(signals) + 1)
+
     nodes = [kubelet.name for kubelet in pool.add(len(signals), agent=False)]
     for node, (sort, key, value, step) in zip(nodes, signals, strict=True):
         signal(cluster, node, sort, key, value)
         wait_for_step(cluster, node, step)
         if step in (None, "WaitForRecovery"):
             signal(cluster, node, sort, key, None)
+            if name == "oke":
+                assert cluster.gpumend("release", node, "--yes").returncode == 0
             wait_for_return(cluster, node)
 
 
+def test_a_recipe_creates_no_policy_that_could_take_nodes(cluster, tmp_path):
+    assert "NotFound" in apply_recipe(cluster, "gke", "absent", tmp_path).stderr
+    assert cluster.api.get(POLICIES, "absent") is None
+
+
 @pytest.mark.parametrize(
-    "entry", [{}, {"label": {"key": "a"}, "taint": {"key": "a"}}, {"taint": {"key": keys.TAINT}}], ids=str
+    ("entry", "why"),
+    [
+        ({}, "exactly one of"),
+        ({"label": {"key": "a"}, "taint": {"key": "a"}}, "exactly one of"),
+        ({"taint": {"key": keys.TAINT}}, "would never return"),
+        ({"condition": {"type": "a"}, "leadTime": "1h"}, "needs a label or a taint"),
+        ({"label": {"key": "a"}, "remedy": "RebootNode", "evict": False}, "need the remedy WaitForRecovery"),
+    ],
 )
-def test_a_signal_that_cannot_work_is_refused(cluster, entry):
-    with pytest.raises(ApiError, match=r"exactly one of|would never return"):
+def test_a_signal_that_cannot_work_is_refused(cluster, entry, why):
+    with pytest.raises(ApiError, match=why):
         cluster.api.create(POLICIES, manifests.policy("refused", {"nodeSignals": [{"name": "n", **entry}]}))
 
 
