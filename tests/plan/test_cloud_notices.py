@@ -235,6 +235,19 @@ def test_a_gpu_that_is_reset_under_okes_notice_does_not_free_the_node():
     assert after(world, 0.1) == (False, 1)
 
 
+def test_a_person_empties_a_node_under_okes_notice_with_a_hold_and_gets_it_back_afterwards():
+    world = fleet(recipe("oke"))
+    set_condition(world, OKE, "True")
+    after(world, 2)
+    world.maintain("Hold", nodes=["n0"], deadline="1m")
+    assert after(world, 0.2) == DRAINED
+    set_condition(world, OKE, "False")
+    world.reboot("n0")
+    assert after(world, 2) == DRAINED
+    change_record(world, release={"id": "1"})
+    assert (after(world, 0.1)[0], after(world, DAY)[0]) == (False, False)
+
+
 # node-problem-detector
 
 

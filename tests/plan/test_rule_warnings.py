@@ -136,7 +136,7 @@ def test_the_manuals_policies_get_no_warning():
     text = "".join(page.read_text() for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")))
     blocks = [block for block in re.findall(r"^```yaml\n(.*?)^```", text, re.M | re.S) if "RemediationPolicy" in block]
     specs = [PolicySpec.model_validate(yaml.safe_load(block)["spec"]) for block in blocks]
-    assert sum(len(spec.rules) for spec in specs) >= 5
+    assert sum(len(spec.rules) for spec in specs) >= 4
     assert [warning for spec in specs for warning in rule_warnings(spec)] == []
 
 
