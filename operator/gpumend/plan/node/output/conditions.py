@@ -6,6 +6,7 @@ from typing import Literal
 from gpumend.api import keys
 from gpumend.api.base import Condition, find_condition, span, stamped
 from gpumend.api.remediation import RemediationStatus, Wait, WaitReason
+from gpumend.api.text import escape_unprintable
 from gpumend.api.verdict import HEALTHY, NO_FAULT, agent_verdict, counts_against_node, is_operators
 from gpumend.api.vocabulary import Phase, Source
 from gpumend.plan import queries
@@ -21,7 +22,8 @@ _RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_
 
 def node_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
     """The Node's GpuHealthy condition. A node that no policy selects has none."""
-    return queries.health(snapshot, status).replace(type=keys.NODE_CONDITION) if snapshot.policy else None
+    verdict = queries.health(snapshot, status) if snapshot.policy else None
+    return verdict and verdict.replace(type=keys.NODE_CONDITION, message=escape_unprintable(verdict.message))
 
 
 def _same(one: Condition | None, other: Condition) -> bool:
