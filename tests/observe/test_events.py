@@ -111,3 +111,10 @@ def test_a_stuck_pod_is_told_once_however_often_its_node_is_looked_at(cluster, p
     eventually(lambda: pods_told(cluster, pool.name))
     assert pods_told(cluster, pool.name, "GpuStuck") == {name}
     assert api.asked == 2
+
+
+def test_an_event_is_one_line_that_cannot_control_a_terminal(cluster, pool, api, start):
+    cluster.call(api.answering.set)
+    cluster.call(start().on_pod, pool.name, "pod", "uid", "Told", "in python\x1b[2J\nWarning \u202eforged")
+    (event,) = eventually(lambda: [each for each in cluster.events(pool.name) if each["reason"] == "Told"])
+    assert event["message"] == r"in python\x1b[2J Warning \u202eforged"

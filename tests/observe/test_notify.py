@@ -1,8 +1,10 @@
 """Real Apprise, to a receiver on loopback."""
 
 import asyncio
+import html
 import json
 import logging
+import re
 import signal
 import socket
 import threading
@@ -242,3 +244,22 @@ def test_pagerduty_gets_one_alert_for_a_node_and_its_end(receiver, tmp_path, mon
     play(urls, under_the_next_leader)
     told = [(event["event_action"], event.get("dedup_key")) for event in receiver.got["/pd"]]
     assert told == [(action, "gpumend/prod/gpu-1") for action in ("trigger", "trigger", "resolve")]
+
+
+def test_a_tenants_name_is_text_in_each_format_that_apprise_converts_to(receiver, tmp_path):
+    urls, formats = tmp_path / "urls", ("text", "markdown", "html")
+    urls.write_text("".join(f"{receiver.url}/{each}?format={each}\n" for each in formats))
+    name = "run 7; echo $(id) <!channel> \x1b[31m @here [x](https://example.invalid) <b>\\n# forged"
+    incident = read_incident(hung("ml", name, record="run-7"))
+
+    async def scene(tell, until):
+        tell(job_notices(IncidentStatus(), incident, datetime.now(UTC))[0])
+        await until(lambda count: count("sent") == 3)
+
+    play(urls, scene)
+    for each in formats:
+        (told,) = receiver.got[f"/{each}"]
+        said = html.unescape(told["message"].replace("<br/>", "\n")).replace("\xa0", " ")
+        line, command = (re.sub(r"\\(\W)", r"\1", said) if each == "markdown" else said).splitlines()
+        assert not re.search(r"[<>@\x1b]|://|\]\(", told["title"] + line) and "!channel" in line
+        assert command == "kubectl gpumend explain gpujobincident/run-7 -n ml"

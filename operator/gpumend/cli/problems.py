@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Iterable
 
 from gpumend.kube.client import ApiError
@@ -34,7 +35,7 @@ def explain_error(error: ApiError) -> str:
 def did_you_mean(name: str, known: Iterable[str], prefix: str = "") -> str:
     """A sentence to append, if one of the known names is close to this one."""
     near = difflib.get_close_matches(name, sorted(known), 1)
-    return f" Did you mean {prefix}{near[0]}?" if near else ""
+    return f" Did you mean {shlex.quote(prefix + near[0])}?" if near else ""
 
 
 def no_such_node(name: str, known: Iterable[str]) -> Problem:

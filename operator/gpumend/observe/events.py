@@ -49,7 +49,7 @@ class Events:
             "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{_digest(about, reason, occasion)}"},
             "involvedObject": about,
             "reason": reason,
-            "message": message[:MESSAGE_LENGTH],
+            "message": plain(message)[:MESSAGE_LENGTH],
             "type": "Warning" if warning else "Normal",
             "source": {"component": keys.APP_NAME},
             "firstTimestamp": now,

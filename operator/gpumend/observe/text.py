@@ -1,11 +1,24 @@
 """Text from a node or a tenant, made safe to show."""
 
+import re
+
 from gpumend.api.text import escape_unprintable
+
+# Chat services read these as links, mentions or markup, whatever format the text is said to have.
+_MARKUP = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
+_EMPHASIS = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
+_LINK = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)", re.IGNORECASE)
 
 
 def plain(text: str) -> str:
     """One line, with control characters, terminal escapes and direction overrides spelled out."""
     return escape_unprintable(text.replace("\n", " ").replace("\t", " "))
+
+
+def inert(text: str, most: int = 300) -> str:
+    """One short line, with nothing that a chat service or a mail reader takes for a URL, a mention or markup."""
+    line = plain(text if len(text) <= most else f"{text[:most]}…").translate(_MARKUP)
+    return _LINK.sub(" ", _EMPHASIS.sub("＿", line))  # noqa: RUF001
 
 
 def sentence(text: str) -> str:

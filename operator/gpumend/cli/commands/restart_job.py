@@ -1,6 +1,7 @@
 """`restart job/NAME`: evicts a job's GPU pods now, with the caller's own rights."""
 
 import asyncio
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -61,7 +62,11 @@ async def _find(api: Api, owners: Owners, name: JobName, namespace: str) -> tupl
         chosen = [job for job in jobs if job.workload in named]
     if not (chosen and jobs[chosen[0]]):
         others = sorted({f"{job.workload.kind.lower()}/{job.workload.name}" for job in jobs if job not in chosen})
-        hint = f" These have some: {some(others, 5)}." if others else " Name its namespace with -n."
+        hint = (
+            f" These have some: {some(list(map(shlex.quote, others)), 5)}."
+            if others
+            else " Name its namespace with -n."
+        )
         raise Problem(f"{name} has no running GPU pod in namespace {namespace}.{hint}")
     if len(chosen) > 1:
         names = some(sorted(str(job.workload) for job in chosen))

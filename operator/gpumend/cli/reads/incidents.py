@@ -1,5 +1,6 @@
 """Reads GpuJobIncidents. Finding one job's takes no more than the `view` role in its namespace."""
 
+import shlex
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -79,7 +80,7 @@ async def find_job(session: Session, name: JobName) -> FoundJob:
         raise Problem(f"{name} has incidents in the namespaces {some(namespaces, 5)}. Choose one with -n.")
     kinds = sorted({f"{each.spec.workload.kind.lower()}/{name.name}" for each in own})
     if len(kinds) > 1:
-        raise Problem(f"{name} could be {' or '.join(kinds)}. Name one of these.")
+        raise Problem(f"{name} could be {' or '.join(map(shlex.quote, kinds))}. Name one of these.")
     if not own and await _does_not_exist(session.api, name, namespace):
         where = f"namespace {namespace}" if namespace else "any namespace"
         hint = did_you_mean(name.name, {each.spec.workload.name for each in incidents}, "job/")

@@ -1,5 +1,6 @@
 """Where a node stands, and what a person should do about it."""
 
+import shlex
 from collections.abc import Sequence
 from enum import StrEnum
 
@@ -85,7 +86,10 @@ def _budget_advice(budgets: Sequence[str]) -> Advice:
     """The command is for the first budget, and for any other in its namespace."""
     namespace = budgets[0].partition("/")[0]
     names = [name for space, _, name in (budget.partition("/") for budget in budgets) if space == namespace]
-    command = f"kubectl -n {namespace} describe poddisruptionbudget {' '.join(names)}"
+    # A budget's name may be almost any text. If it cannot be shown as it is, all of the namespace's are described.
+    names = names if "".join(names).isprintable() else []
+    end_of_flags = ["--"] if any(name.startswith("-") for name in names) else []
+    command = shlex.join(["kubectl", "-n", namespace, "describe", "poddisruptionbudget", *end_of_flags, *names])
     return Advice(text=wait_type(WaitReason.EVICTION_REFUSED).advice.text, command=command)
 
 

@@ -1,5 +1,6 @@
 """Every metric, declared once. Names and labels are public contract, and the reference is made from this table."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -8,9 +9,12 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 import gpumend
+from gpumend.observe.text import inert
 
 Exporter = Literal["both", "leader", "operator", "agent"]
 ALL: list["Series"] = []
+_FREE_TEXT = ("workload", "incident")
+"""The labels whose values a tenant or a probe chooses. Alerts quote them, and Alertmanager passes them on to a chat."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,11 @@ class Series:
         """For a value that is read at each scrape."""
         make = CounterMetricFamily if self.kind == "counter" else GaugeMetricFamily
         family = make(self.name, self.help, labels=self.labels)
+        safe = defaultdict[tuple[str, ...], float](float)  # Two names can come out the same.
         for labels, value in values.items():
+            named = zip(self.labels, labels, strict=True)
+            safe[tuple(inert(text) if name in _FREE_TEXT else text for name, text in named)] += value
+        for labels, value in safe.items():
             family.add_metric(labels, value)
         return family
 

@@ -1,5 +1,6 @@
 """Which notices are worth a message, and how any number of them become one. No I/O."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from gpumend.api.remediation import WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Phase
 from gpumend.observe import stuck
-from gpumend.observe.text import counted, plain, some
+from gpumend.observe.text import counted, inert, some
 from gpumend.plan import remediations, shared
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.job import events as job_events
@@ -27,8 +28,6 @@ _WORTH_SENDING = {CORDONED, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_B
 _NAME_THE_FAULT = (CORDONED, WaitReason.STUCK_WORKLOAD)
 _JOB_ENDINGS = (job_events.RESTARTED, job_events.ENDED)
 _GOOD_NEWS = (Phase.SUCCEEDED, OVER, *_JOB_ENDINGS)
-# Chat services read these as links, mentions or markup, whatever format the text is said to have.
-_DEFUSED = str.maketrans("<>[]`*@&~|", "‹›()'∗＠＆∼¦")  # noqa: RUF001
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Item:
     """A node; or for a stuck job its workload, on however many nodes."""
     reason: str
     text: str
+    """As it came, like the subject. `digest` makes both safe to show."""
     needs_person: bool = False
     workload: bool = False
     resolved: bool = False
@@ -57,11 +57,6 @@ class Digest:
     """One of Apprise's notification types."""
 
 
-def inert(text: str) -> str:
-    """The text, shortened, with nothing that a chat service would read as a link, a mention or markup."""
-    return plain(text[:300]).translate(_DEFUSED).replace("://", ": //").replace("www.", "www .")
-
-
 def _possible_incident(notice: Notice) -> str:
     fault = worst_fault(notice.record.status.faults)
     usual = notice.reason in (*shared.MEMBERS_WAIT_FOR, CORDONED, Phase.OBSERVED, Phase.SUCCEEDED, Phase.CANCELLED)
@@ -78,7 +73,7 @@ def _of_many_nodes(policy: str, status: PolicyStatus) -> dict[str, Item]:
         for each in status.shortfalls or []
     ]
     return {
-        subject: Item(subject, reason, inert(f"{message} ({some(names, total=count)})"), True, many_nodes=True)
+        subject: Item(subject, reason, f"{message} ({some(names, total=count)})", True, many_nodes=True)
         for subject, reason, message, names, count in found
     }
 
@@ -97,7 +92,7 @@ def stopped_tests_item(policy: str, before: PolicyStatus, after: PolicyStatus) -
     was, stop = (find_condition(status.conditions, TESTING) for status in (before, after))
     subject = f"{policy}/loadTest"
     if stop and not was:
-        return Item(subject, stop.reason, inert(stop.message), True, many_nodes=True)
+        return Item(subject, stop.reason, stop.message, True, many_nodes=True)
     return Item(subject, OVER, "load tests go on", resolved=True, many_nodes=True) if was and not stop else None
 
 
@@ -119,7 +114,7 @@ def maintenance_item(maintenance: GpuMaintenance, status: MaintenanceStatus) -> 
     if status.phase is before:
         return None
     succeeded = find_condition(status.conditions, "Succeeded")
-    text = inert(f"{maintenance.spec.step}: {succeeded.message if succeeded else status.progress}")
+    text = f"{maintenance.spec.step}: {succeeded.message if succeeded else status.progress}"
     if status.phase is MaintenancePhase.STOPPED:
         return Item(subject, status.phase, text, True, many_nodes=True)
     if status.phase is MaintenancePhase.FAILED:
@@ -144,12 +139,12 @@ def items(notice: Notice) -> list[Item]:
     text = notice.message if notice.reason in _NAME_THE_FAULT else f"{status.summary}: {notice.message}"
     about_the_node = status.phase is Phase.QUARANTINED or any(step.order_id for step in status.steps)
     if not remediations.only_stuck(status) or about_the_node:
-        return [Item(node, notice.reason, inert(text), notice.needs_person, incident=_possible_incident(notice))]
+        return [Item(node, notice.reason, text, notice.needs_person, incident=_possible_incident(notice))]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
     if not owners and (notice.needs_person or notice.reason not in (CORDONED, WaitReason.CORDON_BUDGET)):
-        return [Item(node, notice.reason, inert(text), notice.needs_person)]
-    return [Item(owner, notice.reason, inert(f"{text} ({node})"), notice.needs_person, True) for owner in owners]
+        return [Item(node, notice.reason, text, notice.needs_person)]
+    return [Item(owner, notice.reason, f"{text} ({node})", notice.needs_person, True) for owner in owners]
 
 
 def job_item(notice: JobNotice) -> Item:
@@ -161,7 +156,7 @@ def job_item(notice: JobNotice) -> Item:
         text = f"{status.summary}: {text}"
     needs_person = not status.phase.closed and bool(status.waiting and status.waiting.needs_person)
     arguments = command_arguments(incident)
-    return Item(incident.path, notice.reason, inert(text), needs_person, workload=True, arguments=arguments)
+    return Item(incident.path, notice.reason, text, needs_person, workload=True, arguments=arguments)
 
 
 def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
@@ -169,7 +164,7 @@ def resolutions(notice: Notice, mentioned: Iterable[str]) -> list[Item]:
     status = notice.record.status
     workloads = stuck.workloads(status) if remediations.only_stuck(status) else []
     subjects = {notice.record.spec.node_name, *workloads, *mentioned}
-    return [Item(subject, notice.reason, inert(notice.message), resolved=True) for subject in sorted(subjects)]
+    return [Item(subject, notice.reason, notice.message, resolved=True) for subject in sorted(subjects)]
 
 
 def latest(told: Iterable[Item]) -> list[Item]:
@@ -180,9 +175,19 @@ def latest(told: Iterable[Item]) -> list[Item]:
 def _lines(group: list[Item]) -> list[str]:
     first = group[0]
     if len(group) < ALIKE or first.many_nodes:
-        return [f"{inert(item.subject)}: {item.reason}: {item.text}" for item in group]
+        return [f"{inert(item.subject)}: {inert(item.reason)}: {inert(item.text)}" for item in group]
     count = counted(len(group), "workload" if first.workload else "node")
-    return [f"{first.reason}: {count} ({inert(some([item.subject for item in group], 5))}). The first: {first.text}"]
+    subjects = inert(some([item.subject for item in group], 5))
+    return [f"{inert(first.reason)}: {count} ({subjects}). The first: {inert(first.text)}"]
+
+
+def _command(told: list[Item]) -> str:
+    """The command that says more. It names a subject only in words that a chat service leaves as they are."""
+    first = told[0]
+    explained = first.arguments if first.workload or first.many_nodes else shlex.quote(first.subject)
+    if len(told) == 1 and explained and inert(explained, len(explained)) == explained:
+        return f"kubectl gpumend explain {explained}"
+    return "kubectl gpumend status"
 
 
 def digest(told: list[Item], cluster: str = "") -> Digest:
@@ -194,11 +199,10 @@ def digest(told: list[Item], cluster: str = "") -> Digest:
         lines[MOST_LINES:] = [f"and {counted(len(lines) - MOST_LINES, 'more line')}"]
     urgent, first = sum(item.needs_person for item in told), told[0]
     if len(told) == 1:
-        title = f"{inert(first.subject)}: {first.reason}" + ", needs a person" * urgent
+        title = f"{inert(first.subject)}: {inert(first.reason)}" + ", needs a person" * urgent
     else:
         title = f"{len(told):,} updates, {f'{urgent:,}' if urgent else 'none'} of them for a person to act on"
-    explained = first.arguments if first.workload or first.many_nodes else first.subject
-    lines.append(f"kubectl gpumend explain {explained}" if len(told) == 1 and explained else "kubectl gpumend status")
+    lines.append(_command(told))
     good = all(item.reason in _GOOD_NEWS for item in told)
     severity = "failure" if urgent else "success" if good else "warning"
     return Digest(f"gpumend{f' ({cluster})' if cluster else ''}: {title}", "\n".join(lines), severity)

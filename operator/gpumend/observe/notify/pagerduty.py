@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 from gpumend.observe.notify import digest
 from gpumend.observe.notify.digest import Item
+from gpumend.observe.text import inert
 
 MOST_AT_ONCE = 40
 """The rest waits for the next round, so that a storm is not one request for each node at the same moment."""
@@ -19,7 +20,9 @@ def is_pagerduty(url: str) -> bool:
 def dedup_key(cluster: str, subject: str) -> str:
     """The same from every replica of the operator, so that a new leader resolves what the last one raised."""
     key = f"gpumend/{cluster}/{subject}"
-    return key if len(key) <= LONGEST_KEY else hashlib.sha256(key.encode()).hexdigest()
+    # Apprise decodes the key twice, so two that differ in a percent escape would be one alert.
+    as_it_is = len(key) <= LONGEST_KEY and inert(subject) == subject and "%" not in subject
+    return key if as_it_is else hashlib.sha256(key.encode()).hexdigest()
 
 
 def message(url: str, item: Item, cluster: str) -> dict[str, str]:

@@ -22,6 +22,7 @@ _VOLCANO_NAMES = ("vcjob", "vj")
 _KINDS = {*_SHORT_NAMES.values(), "label", "raycluster", "rayservice", "skypilotcluster"}
 """With these, every kind whose name ends in `job`."""
 _VERSION = re.compile(r"^v\d+((alpha|beta)\d+)?\.")
+_PLAIN_NAME = re.compile(r"[a-z0-9]+/[A-Za-z0-9]+([._-][A-Za-z0-9]+|--+[A-Za-z0-9]+)*")
 
 
 def _group_of(workload: Workload) -> str:
@@ -38,6 +39,10 @@ class JobName:
 
     def __str__(self) -> str:
         return f"{self.kind}{'.' if self.group else ''}{self.group}/{self.name}"
+
+    @property
+    def is_of_known_kind(self) -> bool:
+        return self.kind in _KINDS or self.kind.endswith("job")
 
     @property
     def may_be_batch_job(self) -> bool:
@@ -64,26 +69,35 @@ class JobName:
         return [each for each in incidents if each.spec.workload in named]
 
 
-def parse_job_name(text: str) -> JobName | None:
-    """Reads KIND/NAME as kubectl spells it, or NAMESPACE/KIND/NAME as `status` prints it. None if it is no job's."""
-    parts = text.split("/")
-    if len(parts) not in (2, 3):
-        return None
-    namespace = parts[0] if len(parts) == 3 else ""
-    word, _, group = parts[-2].lower().partition(".")
+def _of_kind(spelling: str, name: str, namespace: str = "") -> JobName:
+    word, _, group = spelling.lower().partition(".")
     kind = _SHORT_NAMES.get(word, word.removesuffix("s"))
     if kind in _VOLCANO_NAMES:
-        return JobName("job", parts[-1], VOLCANO, namespace)
-    if namespace or kind in _KINDS or kind.endswith("job"):
-        return JobName(kind, parts[-1], _VERSION.sub("", group), namespace)
-    return None
+        return JobName("job", name, VOLCANO, namespace)
+    return JobName(kind, name, _VERSION.sub("", group), namespace)
+
+
+def parse_job_name(text: str) -> JobName | None:
+    """Reads KIND/NAME as kubectl spells it, or NAMESPACE/KIND/NAME as `status` prints it. None if it is no job's.
+
+    A pod group's name comes from an annotation, and so can hold a slash.
+    """
+    first, slash, rest = text.partition("/")
+    second, another, name = rest.partition("/")
+    short = _of_kind(first, rest) if slash else None
+    full = _of_kind(second, name, first) if first and another else None
+    return next((each for each in (full, short) if each and each.is_of_known_kind), full)
 
 
 def command_arguments(incident: GpuJobIncident) -> str:
-    """The words that make `explain` and `approve` find this incident's job."""
+    """The words that make `explain`, `approve` and `restart` find this incident's job.
+
+    A kind or a name that a shell or a chat service could misread is left out, and the incident is named instead.
+    """
     workload = incident.spec.workload
     kind = _VOLCANO_NAMES[0] if _group_of(workload) == VOLCANO else workload.kind.lower()
     name = f"{kind}/{workload.name}"
-    if workload.group or incident.status.pod_uid or parse_job_name(name) is None:
+    parsed = parse_job_name(name) if _PLAIN_NAME.fullmatch(name) else None
+    if workload.group or incident.status.pod_uid or not (parsed and parsed.among([workload])):
         name = f"{INCIDENT}/{incident.name}"
     return f"{name} -n {incident.metadata.namespace}"
