@@ -81,6 +81,14 @@ def test_a_lost_carrier_is_found_and_switching_the_port_off_is_no_cure(sysfs, no
     assert node.after(10) == []
 
 
+def test_a_port_that_is_switched_off_does_not_prove_its_firmware_dead(sysfs, node):
+    node.log(f"mlx5_core {SECOND}: device's health compromised - reached miss count")
+    node.read_log()
+    link(sysfs, SWITCHED_OFF)
+    node.after(10, 200)
+    assert [fault.severity for fault in node.status.faults] == ["Info"]
+
+
 def test_a_port_that_is_switched_on_gets_a_minute_for_its_link(sysfs, node):
     link(sysfs, SWITCHED_OFF)
     node.after(10)

@@ -9,7 +9,7 @@ from gpumend.api import keys
 from gpumend.controller.node.external import MEDIK8S_LEASES, TIMED_OUT
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import CRDS, DAEMON_SETS, HEALTHS, NAMESPACES, NODES, POLICIES, REMEDIATIONS, Collection
-from gpumend.plan.other_controllers import MEDIK8S_EXCLUDE, UPGRADE_STATE
+from gpumend.plan.other_controllers import MEDIK8S_EXCLUDE, NETWORK_UPGRADE_STATE, UPGRADE_STATE
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.chart.helm import render
@@ -145,6 +145,21 @@ def test_during_a_driver_upgrade_the_agent_lets_go_and_the_repair_waits(cluster,
     assert cluster.node(node.name).hold is None
     cluster.api.patch(NODES, node.name, {"metadata": {"labels": {UPGRADE_STATE: "upgrade-done"}}})
     assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]
+
+
+def test_during_the_network_operators_upgrade_a_port_that_is_down_is_no_fault(cluster, pool):
+    pool.policy()
+    node = pool.node()
+    cluster.call(node.machine.connect_rdma, 2)
+    eventually(lambda: [port.expected for port in cluster.health(node.name).status.rdma_ports or ()] == [True, True])
+    cluster.api.patch(NODES, node.name, {"metadata": {"labels": {NETWORK_UPGRADE_STATE: "pod-restart-required"}}})
+    eventually(lambda: cluster.health(node.name).status.rdma_port_count is None)
+    node.machine.set_port(0, up=False)
+    eventually(lambda: "Network Operator" in cluster.node(node.name).condition[2])
+    stays(lambda: not cluster.health(node.name).status.faults, 1)
+    assert cluster.health(node.name).status.driver.state == "Ready"
+    cluster.api.patch(NODES, node.name, {"metadata": {"labels": {NETWORK_UPGRADE_STATE: "upgrade-done"}}})
+    eventually(lambda: cluster.node(node.name).cordoned)
 
 
 @pytest.mark.promise(4)

@@ -1,7 +1,6 @@
 """What a Node and a lock show of the Network Operator, kured, and platforms that replace nodes."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -19,8 +18,8 @@ UPGRADE = "nvidia.com/ofed-driver-upgrade-state"
 NOT_LOADED = {"network.nvidia.com/operator.mofed.wait": "true"}
 
 
-def facts(labels):
-    return NodeFacts.of({"metadata": {"name": "n", "uid": "u", "resourceVersion": "1", "labels": labels}})
+def facts(labels, **metadata):
+    return NodeFacts.of({"metadata": {"name": "n", "uid": "u", "resourceVersion": "1", "labels": labels, **metadata}})
 
 
 def label(world, labels):
@@ -47,6 +46,17 @@ def test_a_repair_waits_for_the_network_operators_upgrade(state):
 @pytest.mark.parametrize("labels", [{UPGRADE: "upgrade-required"}, NOT_LOADED])
 def test_a_queued_upgrade_or_a_nic_driver_that_does_not_load_stops_no_reset(labels):
     assert ran(broken_world(labels))
+
+
+def test_the_checks_wait_for_the_nics_driver_and_the_release_lets_its_upgrade_uncordon():
+    world = broken_world(NOT_LOADED)
+    found_cordon = {"nvidia.com/ofed-driver-upgrade.node-initial-state.unschedulable": "true"}
+    world.patch(NODES, "n0", {"metadata": {"annotations": found_cordon}})
+    world.run(20)
+    assert (world.status("n0")["phase"], waiting(world)) == ("Verifying", "OtherController")
+    label(world, dict.fromkeys(NOT_LOADED, "false"))
+    world.run(10)
+    assert not cordoned(world) and not world.node("n0")["metadata"].get("annotations")
 
 
 def test_our_taint_does_not_keep_the_new_drivers_pod_away():
@@ -95,5 +105,5 @@ def test_kureds_lock_in_each_of_its_forms(stored, held):
 def test_the_platform_that_replaces_a_node_soonest_is_named():
     node = facts({"karpenter.sh/nodepool": "gpu", "cloud.google.com/gke-nodepool": "gpu"})
     assert (auto_repair(node).platform, auto_repair(node).after) == ("GKE", timedelta(minutes=10))
-    assert auto_repair(replace(node, annotations={"cluster.x-k8s.io/machine": "m"})).platform == "Cluster API"
+    assert auto_repair(facts(node.labels, annotations={"cluster.x-k8s.io/machine": "m"})).platform == "Cluster API"
     assert auto_repair(facts({})) is None

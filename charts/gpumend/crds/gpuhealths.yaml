@@ -184,6 +184,10 @@ spec:
                 type: string
                 description: While set, the agent keeps no handle on the driver. The
                   value says who needs that.
+              networkWork:
+                type: string
+                description: While set, and for ten minutes after, no RDMA port becomes
+                  a fault. The value says who works on their driver.
               queries:
                 additionalProperties:
                   properties:
@@ -1003,11 +1007,14 @@ spec:
                       description: InfiniBand, Ethernet (RoCE) or EFA.
                     state:
                       description: Active, Down, Initializing (it waits for the subnet
-                        manager), InPod (a pod has taken it), Missing or Unknown.
+                        manager), InPod (a pod has taken it), SwitchedOff (its Ethernet
+                        interface is set down), Missing or Unknown. EFA's driver always
+                        says Active.
                       type: string
                     rateGbps:
                       type: number
-                      description: The link's rate in Gb/s.
+                      description: The link's rate in Gb/s. Absent for EFA, whose
+                        driver does not measure it.
                     bestRateGbps:
                       type: number
                       description: The highest rate that it has had while active.
@@ -1029,8 +1036,8 @@ spec:
                   and virtual functions are left out.
               rdmaPortCount:
                 type: integer
-                description: RDMA ports that are active, or that a pod has taken.
-                  Absent while that is not known.
+                description: RDMA ports that are active, switched off, or taken by
+                  a pod. Absent while that is not known.
               checks:
                 items:
                   properties:

@@ -415,6 +415,26 @@ spec:
                       default: WaitForRecovery
                       description: The step to start at. WaitForRecovery returns the
                         node when the signal has gone.
+                    leadTime:
+                      maxLength: 72
+                      pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
+                      type: string
+                      description: The value is a Unix time in seconds, and the signal
+                        counts from this long before it until a day after. For GKE's
+                        scheduled-maintenance-time it is by default an hour, plus
+                        `drain.degradedFinishWithin` unless Critical.
+                    evict:
+                      type: boolean
+                      description: With false, the node is only cordoned while it
+                        waits. That is the default for the notices of AKS, EKS and
+                        OKE, which can come days ahead, unless they are Critical.
+                    untilReboot:
+                      type: boolean
+                      description: The node stays held after the signal has gone,
+                        until it reboots or is released. The default for OKE's notice.
+                    needsApproval:
+                      type: boolean
+                      description: Its steps wait for approval even in mode Enforce.
                   required:
                   - name
                   type: object
@@ -429,6 +449,11 @@ spec:
                       never return
                     rule: '!has(self.taint) || !(self.taint.key in [''gpumend.dev/unhealthy'',
                       ''node.kubernetes.io/unschedulable''])'
+                  - message: leadTime needs a label or a taint, whose value is a time
+                    rule: '!has(self.leadTime) || !has(self.condition)'
+                  - message: evict and untilReboot need the remedy WaitForRecovery
+                    rule: '!(has(self.evict) || has(self.untilReboot)) || self.remedy
+                      == ''WaitForRecovery'''
                 maxItems: 32
                 type: array
                 x-kubernetes-list-map-keys:

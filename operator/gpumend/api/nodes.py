@@ -21,6 +21,8 @@ _ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/",
     "machineconfiguration.openshift.io/state",
     "nvidia.com/gpu-driver-upgrade.node-initial-state",
+    "nvidia.com/ofed-driver-upgrade.node-initial-state",
+    "cluster.x-k8s.io/machine",
 )
 _QUANTITY = re.compile(r"([0-9]+)(Ki|Mi|Gi|k|M|G|e[0-9])?")
 _MULTIPLES = {None: 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}

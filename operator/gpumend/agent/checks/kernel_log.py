@@ -9,6 +9,7 @@ from gpumend.api.vocabulary import CheckName, Severity
 from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.detect.findings import Finding
 from gpumend.detect.kernel import LogDetector, nic, xid
+from gpumend.detect.rdma.inventory import IDLE
 from gpumend.detect.rdma.readings import PortState
 from gpumend.detect.readings import KernelRecord
 from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
@@ -102,7 +103,7 @@ class KernelLogRule(CheckRule[LogBatch]):
             if finding is None or port is None or finding.severity is not Severity.CRITICAL:
                 continue
             # Firmware can miss heartbeats and go on without another line. An EFA port reads Active whatever happens.
-            if port.state not in (PortState.ACTIVE, PortState.IN_POD) or port.link_layer == "EFA":
+            if port.state not in (PortState.ACTIVE, *IDLE) or port.link_layer == "EFA":
                 dead.append(replace(finding, since=since))
         return dead
 

@@ -52,7 +52,7 @@ def _state(port: RdmaPort) -> str:
 
 
 def _is_well(port: RdmaPort, faults: Sequence[Fault]) -> bool:
-    return (port.state in _IN_USE or not port.expected) and not is_named(port, faults)
+    return (port.state in (*_IN_USE, "SwitchedOff") or not port.expected) and not is_named(port, faults)
 
 
 def show_port(port: RdmaPort, screen: Screen, *, zeros: bool) -> None:

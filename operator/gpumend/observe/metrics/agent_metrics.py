@@ -37,7 +37,7 @@ def _faults(node: str, status: HealthStatus) -> Iterator[Metric]:
 def _checks_and_ports(node: str, status: HealthStatus) -> Iterator[Metric]:
     wanted = (check for check in status.checks or [] if check.state in (CheckState.OK, CheckState.UNKNOWN))
     yield series.CHECK.family({(node, check.name): check.state is CheckState.OK for check in wanted})
-    known = (port for port in status.rdma_ports or [] if port.state not in ("Unknown", "InPod"))
+    known = (port for port in status.rdma_ports or [] if port.state not in ("Unknown", "InPod", "SwitchedOff"))
     ports = {(node, p.device, p.pci or ""): p for p in known if p.expected or p.state == "Active"}
     yield series.PORT_ACTIVE.family({labels: port.state == "Active" for labels, port in ports.items()})
     rates = {labels: port.rate_gbps for labels, port in ports.items() if port.state == "Active"}

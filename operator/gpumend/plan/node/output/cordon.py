@@ -50,6 +50,7 @@ def release(node: NodeFacts) -> Json:
     if not hold.was_cordoned:
         # A driver rollout that began during the repair took our cordon for an administrator's.
         annotations[other_controllers.UPGRADE_FOUND_CORDON] = None
+        annotations[other_controllers.NETWORK_UPGRADE_FOUND_CORDON] = None
     return _patch(node, labels, annotations, cordon=node.cordoned and hold.was_cordoned, taint=False)
 
 

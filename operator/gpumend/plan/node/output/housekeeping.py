@@ -23,9 +23,11 @@ def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[
     if not snapshot.node.shows(condition):
         actions.append(SetCondition(condition))
     # Both of these are conditional on the GpuHealth's version, so they take a pass each.
-    driver_work = other_controllers.driver_work(snapshot.node)
-    if snapshot.health and snapshot.health.spec.let_go != driver_work:
-        actions.append(WriteSpec(snapshot.health.spec.replace(let_go=driver_work)))
+    let_go = other_controllers.gpu_driver_work(snapshot.node)
+    network_work = other_controllers.network_driver_work(snapshot.node)
+    spec = snapshot.health.spec if snapshot.health else None
+    if spec and (spec.let_go, spec.network_work) != (let_go, network_work):
+        actions.append(WriteSpec(spec.replace(let_go=let_go, network_work=network_work)))
     elif healthy := conditions.health_condition(snapshot, status):
         actions.append(SetHealthCondition(healthy))
     return actions

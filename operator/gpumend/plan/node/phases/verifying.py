@@ -231,7 +231,8 @@ def _current_checks(repair: Repair) -> CheckProgress:
 
 def _other_controller(repair: Repair) -> Wait | None:
     """Another controller may be about to reboot the node or unload its driver, so nothing can be concluded."""
-    if repair.snapshot.node and (work := other_controllers.driver_work(repair.snapshot.node)):
+    node = repair.snapshot.node
+    if node and (work := other_controllers.driver_work(node) or other_controllers.network_driver_work(node)):
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=work)
     return gates.locked(repair)
 
