@@ -144,6 +144,14 @@ def test_what_keeps_it_from_starting():
     assert child.obstacle({"lost": "NVML says that it is lost"})["end"] == RunEnd.NOT_RUN
 
 
+@pytest.mark.parametrize(("mode", "judged"), [("VGPU", False), ("Passthrough", True)])
+def test_a_vgpu_that_others_may_share_has_no_speeds(mode, judged):
+    outcome = child.load(Cuda(StandInCuda()), GPU, 0.01, reading)
+    result = run._load_run(GPU, child.comparable(outcome, {"virtualization": mode}))
+    assert (result.end, result.speeds.memory_gbps is not None) == (RunEnd.COMPLETED, judged)
+    assert any("vGPU" in line for line in result.skipped) != judged
+
+
 def test_it_does_not_take_itself_or_a_monitor_for_a_workload(monkeypatch):
     assert watch.others([os.getpid()], with_context=True) == 0
     assert watch.others([NO_SUCH_PID], with_context=True) == 0  # its own, by the host's number

@@ -108,6 +108,14 @@ def obstacle(reading: Row) -> Outcome | None:
     return None
 
 
+def comparable(outcome: Outcome, reading: Row) -> Outcome:
+    """The outcome without its speeds, if other machines take turns on the GPU."""
+    if reading.get("virtualization") != "VGPU" or "speeds" not in outcome:
+        return outcome
+    skipped = [*outcome["skipped"], "speeds: other machines may share this vGPU"]
+    return outcome | {"speeds": {}, "slowdown_share": None, "skipped": skipped}
+
+
 def run(pci: str, seconds: float, directory: str | None) -> Outcome:
     if reason := nvml.start(directory):
         return _not_run(reason)
@@ -129,7 +137,7 @@ def run(pci: str, seconds: float, directory: str | None) -> Outcome:
         cuda = Cuda(libcuda.load(directory))
     except OSError as error:
         return _not_run(f"libcuda cannot be used: {error}")
-    return load(cuda, pci, seconds, sensors.read)
+    return comparable(load(cuda, pci, seconds, sensors.read), reading)
 
 
 def _end_with_parent() -> None:
