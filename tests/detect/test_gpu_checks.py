@@ -4,7 +4,7 @@ import pytest
 
 from gpumend.detect.gpu.early_warnings import ErrorRateRule, PcieWidthRule, TemperatureRule
 from gpumend.detect.gpu.fabric import mask_problems
-from gpumend.detect.gpu.slowdown import SlowdownRule
+from gpumend.detect.gpu.slowdown import SlowdownRule, SlowdownTracker
 from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
 from gpumend.detect.rule import Context
 from gpumend.offline.recording import RecordingReview
@@ -48,6 +48,25 @@ def test_slowdown_live_and_in_a_recording(sample_at, expected):
         recording.feed(sample_at(t))
     serious = [tally.finding for tally in recording.finish().faults.values() if tally.finding.severity != "Info"]
     assert [(finding.kind, finding.code) for finding in serious] == [("Slowdown", code) for code in expected]
+
+
+@pytest.mark.parametrize(
+    ("own", "peers", "slow"),
+    [
+        pytest.param({}, {}, True, id="held at half"),
+        pytest.param({"clock": 1600}, {}, False, id="a trim"),
+        pytest.param({"reasons": 0}, {}, False, id="locked clocks"),
+        pytest.param({"power_mw": 690e3}, {}, False, id="heavier work at its power limit"),
+        pytest.param({}, {"gpu_util": 0}, False, id="idle peers"),
+        pytest.param({}, {"clock": 1200}, False, id="peers at their power cap"),
+        pytest.param({}, {"sm_clock_max_mhz": 2520}, False, id="peers of another model"),
+    ],
+)
+def test_a_clock_that_the_driver_trims_for_heat_is_held_against_busy_peers(own, peers, slow):
+    tracker = SlowdownTracker(600)
+    for t in range(0, 600, 20):
+        tracker.feed(sample(t, **{"reasons": 0x20, "clock": 1000, "power_mw": 300e3} | own), [sample(t, **peers)] * 3)
+    assert bool(tracker.finding) == slow
 
 
 @pytest.mark.parametrize(("mask", "count"), [(0, 0), (0x80, 0), (0x1AA, 0), (0x11AA, 0), (0xA9, 1), (0x59A, 2)])

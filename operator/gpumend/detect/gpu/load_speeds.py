@@ -11,12 +11,11 @@ from dataclasses import dataclass
 
 from gpumend.api.health import Gpu
 from gpumend.api.load import LoadOutcome, Speeds
+from gpumend.detect.gpu.clock_events import is_at_power_limit
 from gpumend.detect.gpu.load_run import LoadRun, RunEnd
 
 SLOWED_SHARE = 0.5
 """A run with more than this share in a hardware or thermal slowdown is slow, whatever its speeds."""
-AT_POWER_LIMIT = 0.9
-"""A card that draws this share of its limit is as fast as the limit lets it be."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,8 @@ class Round:
         if earlier and comparable and (best := measure.of(earlier.best_speeds)):
             yield best, measure.floor, "at this card's best"
         if usual := measure.of(self.usual.get(gpu.model or "")):
-            floor = measure.floor_at_power_limit if _is_at_power_limit(run) else measure.floor
+            at_limit = is_at_power_limit(run.power_watts, run.power_limit_watts)
+            floor = measure.floor_at_power_limit if at_limit else measure.floor
             # Other nodes may give each GPU a link of its own, where all of this one's share one.
             yield usual, floor / len(self.runs) if measure.over_pcie else floor, "on other nodes"
 
@@ -121,10 +121,6 @@ class Round:
             new = measure.of(run.speeds) if all_at_once or not measure.over_pcie else None
             fields[measure.field] = max(filter(None, (new, measure.of(best))), default=None)
         return Speeds(**fields) if any(fields.values()) else None
-
-
-def _is_at_power_limit(run: LoadRun) -> bool:
-    return bool(run.power_watts and run.power_limit_watts and run.power_watts >= AT_POWER_LIMIT * run.power_limit_watts)
 
 
 def describe(speeds: Speeds | None) -> list[str]:

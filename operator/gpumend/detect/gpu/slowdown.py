@@ -78,7 +78,7 @@ class SlowdownTracker:
         self._last_t = sample.t
         clocks = (each.sm_clock_mhz or 0 for each in (sample, *peers))
         self._full_clock = sample.sm_clock_max_mhz or max(self._full_clock, *clocks)
-        self.cause = slowdown_cause(sample, self._full_clock)
+        self.cause = slowdown_cause(sample, self._full_clock, peers)
         if self.cause:
             self._slow.append((sample.t, elapsed, self.cause))
             self._slow_seconds += elapsed
