@@ -3,13 +3,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gpumend.agent import inventory, orders
+from gpumend.agent import orders
 from gpumend.agent.faults import MAX_OWN_FAULTS, FaultTracker
 from gpumend.agent.intervals import Intervals
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import HealthStatus, Order
 from gpumend.api.vocabulary import Kind, OrderAction, OrderState, Remedy, Severity
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu import inventory
 from gpumend.detect.readings import GpuReading
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 

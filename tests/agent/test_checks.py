@@ -107,8 +107,8 @@ def test_fabric_manager_counts_only_where_it_ran_and_not_while_it_restarts_or_th
     node.driver_problem = "the NVIDIA kernel module is not loaded"
     assert node.after(600) == []
     node.driver_problem = None
-    assert node.after(60) == []
-    assert node.after(60) == [GONE]
+    assert node.after(180) == []
+    assert node.after(30) == [GONE]
     assert (node.faults[0].remedy, node.faults[0].then) == ("WaitForRecovery", "RebootNode")
     node.reboot_now()
     assert (node.after(300), node.verify(checks=["fabric-manager"])) == ([], "Inconclusive")

@@ -97,6 +97,37 @@ def test_analyze_reads_what_record_writes_and_record_overwrites_nothing(script, 
     assert [fault["id"] for fault in json.loads(result.stdout)["faults"]] == ["0000:3c:00/StuckUtilization"]
 
 
+def test_a_recording_has_the_gpu_that_is_lost(script, tmp_path):
+    script.set(HEALTHY, HEALTHY | {"nvmlDeviceGetMemoryInfo": {"error": nv.NVML_ERROR_GPU_IS_LOST}})
+    recorded = run("record", tmp_path / "out", "--duration", "600ms", "--interval", "200ms")
+    assert recorded.stderr.count("0000:3c:00: NVML says that it is lost") == 1
+    result = run("analyze", tmp_path / "out", "-o", "json")
+    assert result.exit_code == 1
+    assert [fault["id"] for fault in json.loads(result.stdout)["faults"]] == ["0000:3c:00/Lost/unreachable"]
+
+
+def test_a_gpu_that_has_no_handle_and_no_address_is_no_clean_verdict(script):
+    script.set(HEALTHY, {"nvmlDeviceGetHandleByIndex": {"error": nv.NVML_ERROR_IRQ_ISSUE}})
+    result = run("check")
+    assert result.exit_code == 2 and "GPU 1 cannot be opened" in result.stderr
+
+
+def test_a_fabric_that_has_not_started_is_no_clean_verdict(script):
+    script.set(HEALTHY | {"nvmlDeviceGetGpuFabricInfo": [nv.NVML_GPU_FABRIC_STATE_IN_PROGRESS, 0]})
+    result = run("check", "-o", "json")
+    assert (result.exit_code, [fault["code"] for fault in json.loads(result.stdout)["faults"]]) == (2, ["no-fabric"])
+
+
+@pytest.mark.parametrize(
+    ("expecting", "code"), [([], 2), (["--expect-rdma-ports", 0], 0), (["--expect-rdma-ports", 2], 1)]
+)
+def test_ports_that_are_all_down_may_be_uncabled_or_dead(tmp_path, expecting, code):
+    sysfs = Sysfs(tmp_path)
+    for name in ("mlx5_0", "mlx5_1"):
+        sysfs.down(name)
+    assert run("check", "--only", "rdma", "--host-root", tmp_path, *expecting).exit_code == code
+
+
 @pytest.mark.parametrize(
     ("drops", "expect", "code"), [(0, None, 0), (0, 1, 0), (0, 2, 1), (1, None, 1), (1, 1, 0), (None, 2, 2)]
 )

@@ -7,7 +7,8 @@ from gpumend.agent.checks.table import CHECKS
 from gpumend.agent.intervals import Intervals
 from gpumend.api.vocabulary import CheckName, CheckState, format_duration
 from gpumend.detect import catalog
-from gpumend.detect.gpu import early_warnings, load_speeds, probes, slowdown, stalled, stuck
+from gpumend.detect.gpu import clock_events, early_warnings, load_speeds, probes, slowdown, stalled, stuck
+from gpumend.detect.gpu.telemetry import STATE, DriverTrouble
 from gpumend.detect.kernel.detector import LogDetector
 from gpumend.detect.rdma import ports
 from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
@@ -92,8 +93,8 @@ def _probed(state, **rest):
 
 
 def _from_nvml():
-    memory = {"remap_failed": True, "remap_pending": True, "uncorrected_errors": 1}
-    broken = GpuReading(GPU, lost="GPU is lost", fabric_error="Timeout", **memory)
+    memory = {"remap_failed": True, "remap_pending": True, "uncorrected_errors": 1, "worn_out": True}
+    broken = GpuReading(GPU, lost="GPU is lost", fabric_error="Timeout", inforom_corrupt=True, **memory)
     return [
         *_probed(ProbeState.HUNG),
         *_probed(ProbeState.CRASHED),
@@ -103,6 +104,7 @@ def _from_nvml():
         probes.left_fabric(GPU),
         *_probed(ProbeState.ANSWERED, gpus=(GpuReading(GPU, fabric_ready=False),)),
         probes.links_down(GPU, 16, 18),
+        probes.fewer_links(GPU, 16, 18),
     ]
 
 
@@ -153,7 +155,7 @@ def checks():
     times = [
         (code(name), format_duration(getattr(Intervals, name)), why) for name, why in docstrings(Intervals).items()
     ]
-    rules = (stuck, stalled, slowdown, early_warnings, ports, load_speeds)
+    rules = (stuck, stalled, slowdown, clock_events, early_warnings, ports, load_speeds)
     thresholds = [row for module in rules for row in _thresholds(module)]
     floors = [
         (each.description, f"{each.floor:.0%}", f"{each.floor_at_power_limit:.0%}") for each in load_speeds.MEASURES
@@ -174,4 +176,9 @@ def checks():
         "`gpumend record` writes one JSON object a line, for one GPU at one moment. Only `t` and `pci` are required,"
         " and `null` means that the GPU does not say.",
         table(("Field", "Meaning"), sample),
+        "A line's `state` has what else NVML says of the GPU, and leaves out what is unknown or false. A GPU that gives"
+        " no sample has only `t`, `pci` and these two objects.",
+        table(("Field of `state`", "Meaning"), [(code(name), docstrings(GpuReading).get(name, "")) for name in STATE]),
+        "A line has a `driver` if the driver did not answer in full.",
+        table(("Field of `driver`", "Meaning"), [(code(name), why) for name, why in docstrings(DriverTrouble).items()]),
     )

@@ -71,6 +71,8 @@ def _serve(path: Path) -> None:
                 raise nv.NVMLError(answer.error)
             if name == "nvmlDeviceGetGpuFabricInfo":
                 arguments[0]._obj.state, arguments[0]._obj.status = answer
+            if name == "nvmlDeviceGetSramEccErrorStatus":
+                arguments[0]._obj.bThresholdExceeded = answer
             return answer
 
         return call
@@ -80,17 +82,23 @@ def _serve(path: Path) -> None:
         if script().init:
             raise nv.NVMLError(script().init)
 
+    def by_index(index: int) -> str:
+        handle, gpu = list(vars(script().gpus).items())[index]
+        if hasattr(gpu, "nvmlDeviceGetHandleByIndex"):
+            raise nv.NVMLError(gpu.nvmlDeviceGetHandleByIndex.error)
+        return handle
+
     def metrics(request) -> None:
         for metric in request.metrics:
             metric.value = _SPIN_COUNTERS.get(metric.metricId, 0)
 
     for name in dir(nv):
-        if name.startswith(("nvmlDeviceGet", "nvmlGpm")):
+        if name.startswith(("nvmlDeviceGet", "nvmlDeviceValidate", "nvmlGpm")):
             setattr(nv, name, scripted(name))
     nv.nvmlLib, nv.nvmlInit, nv.nvmlGpmSampleAlloc, nv.nvmlGpmMetricsGet = object(), init, nv.c_nvmlGpmSample_t, metrics
     nv.nvmlSystemGetDriverVersion = lambda: "580.0"
     nv.nvmlDeviceGetCount = lambda: len(vars(script().gpus))
-    nv.nvmlDeviceGetHandleByIndex = lambda index: list(vars(script().gpus))[index]
+    nv.nvmlDeviceGetHandleByIndex = by_index
     nv.nvmlDeviceGetPciInfo = lambda handle: SimpleNamespace(busId=handle)
     child.main()
 

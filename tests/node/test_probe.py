@@ -77,6 +77,7 @@ ECC = {"nvmlDeviceGetEccMode": [1, 1]}
         (ECC | {"nvmlDeviceGetRemappedRows": [0, 1, 0, 1]}, ["MemoryError/remap-failed"]),
         (ECC | {"nvmlDeviceGetRetiredPagesPendingStatus": 1}, ["MemoryError/remap-pending"]),
         ({"nvmlDeviceGetGpuFabricInfo": [3, nv.NVML_ERROR_TIMEOUT]}, ["LinkError/fabric"]),
+        (ECC | {"nvmlDeviceGetSramEccErrorStatus": 1}, ["MemoryError/worn-out"]),
     ],
 )
 def test_nvml_answers_become_faults_of_that_gpu_only(tmp_path, answers, expected):

@@ -16,9 +16,9 @@ class Intervals:
     stuck_after: float = 300
     """How long a GPU must look stuck before it is reported."""
     boot_grace: float = 180
-    """A driver that is still starting may be slow, and may not list every GPU or link yet."""
-    reset_grace: float = 30
-    """After a reset, new trouble in NVML is Unknown for this long."""
+    """After a boot, and whenever the driver arrives, it may be slow, and may not list every GPU or link yet."""
+    reset_grace: float = 60
+    """After a reset, new trouble in NVML is Unknown for this long. Links get as long after the fabric has started."""
     network_grace: float = 600
     """After a boot, NICs and the NVLink fabric may take minutes to come up."""
     port_down_after: float = 15

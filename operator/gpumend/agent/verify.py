@@ -1,10 +1,11 @@
 """The Verify action: confirms a cure with the driver, the canary, the checks that raised the faults, and load."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from gpumend.agent import load_order
+from gpumend.agent.checks.grace import is_of_nvlink
 from gpumend.agent.checks.runner import CheckRunner
 from gpumend.agent.checks.table import Verification
 from gpumend.agent.monitor import HostMonitor
@@ -30,6 +31,16 @@ def _driver_faults(order: Order, monitor: HostMonitor) -> list[Fault]:
 def _serious_faults(monitor: HostMonitor, check: str) -> list[Fault]:
     found = (fault for fault in monitor.faults.current() if fault.source == Source.PROBE and fault.check == check)
     return [fault for fault in found if fault.severity is not Severity.INFO]
+
+
+def _not_cured(order: Order, monitor: HostMonitor, faults: Sequence[Fault]) -> OrderResult:
+    """Fails the order for these faults, unless all are of links that may still be training."""
+    starting = monitor.last_probe is not None and monitor.last_probe.t < monitor.inventory.gpus_ready_at
+    if certain := [fault for fault in faults if not (starting and is_of_nvlink(fault))]:
+        return answer(order, OrderState.FAILED, f"{certain[0].title}: {certain[0].message}")
+    return answer(
+        order, OrderState.INCONCLUSIVE, f"still starting: {faults[0].message}", OrderReason.DRIVER_UNAVAILABLE
+    )
 
 
 def _hung(order: Order, monitor: HostMonitor) -> OrderResult:
@@ -81,7 +92,7 @@ async def _run_again(order: Order, runner: CheckRunner, monitor: HostMonitor) ->
         await monitor.poll(runner)
     # One that was there all along is not what the repair was for.
     if faults := [fault for fault in _serious_faults(monitor, runner.check.name) if not fault.preexisting]:
-        return answer(order, OrderState.FAILED, f"{faults[0].title}: {faults[0].message}")
+        return _not_cured(order, monitor, faults)
     if runner.undecided:
         message = f"the {runner.check.name} check cannot tell yet: {runner.undecided}"
         return answer(order, OrderState.INCONCLUSIVE, message, OrderReason.CHECK_UNAVAILABLE)
@@ -104,7 +115,7 @@ async def _verify_gpus(order: Order, context: OrderContext) -> OrderResult:
             await monitor.probe()
         # A canary can free a card that shows 100% with no process, so that fault is judged after it.
         if broken := [fault for fault in _driver_faults(order, monitor) if fault.kind != Kind.STUCK_UTILIZATION]:
-            return answer(order, OrderState.FAILED, f"{broken[0].title}: {broken[0].message}")
+            return _not_cured(order, monitor, broken)
         if monitor.hangs:
             return _hung(order, monitor)
         present = [gpu.pci for gpu in monitor.inventory.gpus if gpu.state is not GpuState.MISSING]
@@ -118,7 +129,7 @@ async def _verify_gpus(order: Order, context: OrderContext) -> OrderResult:
                 await asyncio.sleep(context.poll_interval)
                 await monitor.probe()
     if remaining := _driver_faults(order, monitor):
-        return answer(order, OrderState.FAILED, f"{remaining[0].title}: {remaining[0].message}")
+        return _not_cured(order, monitor, remaining)
     not_passed = {pci: result for pci, result in results.items() if result.verdict is not CanaryVerdict.PASSED}
     for pci, result in sorted(not_passed.items(), key=lambda item: item[1].verdict is not CanaryVerdict.FAILED):
         if result.verdict is CanaryVerdict.FAILED:

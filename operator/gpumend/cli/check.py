@@ -84,7 +84,7 @@ def check(
         if test.verdict is CanaryVerdict.FAILED:
             review.add(Finding(Kind.OTHER, Severity.CRITICAL, Remedy.RESET_GPU, test.message, pci, code="canary"))
 
-    doubt = _doubt(found, asked_for=only or ())
+    doubt = _doubt(found, asked_for=only or ()) or _unready(found, ports_counted=expect_rdma_ports is not None)
     loads: dict[str, LoadVerdict] = {}
     if load_seconds:
         from gpumend.cli import load_test
@@ -115,13 +115,28 @@ def _load_seconds(text: str) -> float:
 
 def _doubt(found: "CheckResults", asked_for: Collection[str]) -> str | None:
     """Why a clean verdict could not be trusted. None if it could."""
-    if found.probe and not found.probe.gpus:
+    if found.probe and (found.probe.message or not found.probe.gpus):
         return f"cannot check the GPUs: {found.probe.message or 'the driver lists none'}"
     for status in found.checks:
         # Only root may read the kernel log, and the other checks are worth running without it.
         optional = status.name == CheckName.KERNEL_LOG and status.name not in asked_for
         if status.state is CheckState.UNKNOWN and not optional:
             return f"the {status.name} check cannot run: {status.message}"
+    return None
+
+
+def _unready(found: "CheckResults", *, ports_counted: bool) -> str | None:
+    """What keeps jobs from running, and may as well be a machine that is still starting or was built so."""
+    from gpumend.detect.gpu.probes import waits_for_fabric
+    from gpumend.detect.rdma.readings import PortState
+
+    gpus = found.probe.gpus if found.probe and any(each.name == CheckName.NVML for each in found.checks) else ()
+    # MIG instances need no fabric.
+    if waiting := sum(waits_for_fabric(gpu) and not gpu.mig_enabled for gpu in gpus):
+        return f"cannot tell yet: {waiting} GPU(s) have not joined the NVSwitch fabric, which CUDA waits for"
+    down = any(port.state in (PortState.DOWN, PortState.INITIALIZING) for port in found.inventory.ports)
+    if down and found.inventory.active_ports == 0 and not ports_counted:
+        return "no RDMA port is active: give --expect-rdma-ports, with 0 if this machine uses none"
     return None
 
 

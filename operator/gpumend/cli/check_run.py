@@ -13,9 +13,9 @@ from gpumend.agent.faults import STALE_AFTER
 from gpumend.agent.intervals import Intervals
 from gpumend.agent.monitor import HostMonitor
 from gpumend.api.health import CheckStatus, HealthStatus
-from gpumend.api.vocabulary import Code, Component, Remedy, Severity
+from gpumend.api.vocabulary import CheckName, Code, Component, Remedy, Severity
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.gpu.probes import CRASHES_IN_A_ROW
+from gpumend.detect.gpu.probes import CRASHES_IN_A_ROW, no_fabric, waits_for_fabric
 from gpumend.detect.rdma.ports import too_few_ports
 from gpumend.detect.readings import Probe, ProbeState
 from gpumend.detect.rule import Inventory
@@ -68,6 +68,8 @@ async def run_checks(
         findings += [_as_of_now(finding, host.uptime()) if is_event else finding for finding in runner.findings]
     findings = _against_expected(findings, monitor.inventory, expect_ports)
     findings += [finding for runner in runners for finding in runner.rule.suspicions()]
+    if CheckName.NVML in names and monitor.last_probe:
+        findings += [no_fabric(gpu.pci) for gpu in monitor.last_probe.gpus if waits_for_fabric(gpu)]
     statuses = [runner.status.replace(has_run=None, preexisting=None) for runner in runners]
     return CheckResults(findings, statuses, monitor.last_probe, monitor.inventory)
 

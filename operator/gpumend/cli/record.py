@@ -14,6 +14,7 @@ from gpumend.cli import verdict
 from gpumend.cli.check import Gpm, HostRoot, find_libraries
 
 if TYPE_CHECKING:
+    from gpumend.detect.readings import Probe
     from gpumend.node.nvml.prober import Prober
 
 _SHORTEST_INTERVAL = 0.2  # NVML's own figures change no faster
@@ -50,28 +51,32 @@ async def _write(prober: "Prober", file: str, pause: float, length: float) -> No
     try:
         # Also the first of the two snapshots that GPM needs.
         first = await prober.probe()
-        if not any(gpu.sample for gpu in first.gpus):
-            verdict.give_up(f"cannot record: {first.message or 'the driver can reach no GPU'}")
+        if not first.gpus:
+            verdict.give_up(f"cannot record: {first.message or 'the driver lists no GPU'}")
         with contextlib.nullcontext(sys.stdout) if file == "-" else open(file, "x") as out:
-            async for line in _lines(prober, first.t, pause, length):
+            async for line in _lines(prober, first, pause, length):
                 print(line, file=out, flush=True)
     finally:
         await prober.close()
 
 
-async def _lines(prober: "Prober", start: float, pause: float, length: float) -> AsyncIterator[str]:
+async def _lines(prober: "Prober", first: "Probe", pause: float, length: float) -> AsyncIterator[str]:
     import asyncio
-    from dataclasses import replace
 
-    from gpumend.detect.gpu.telemetry import format_sample
-    from gpumend.detect.readings import ProbeState
+    from gpumend.detect.gpu.telemetry import format_line, lines_of
 
+    start, known = first.t, {gpu.pci for gpu in first.gpus}
+    told: set[str] = set()
     # Ticks that a slow driver made us miss are skipped, not made up for.
     while (due := pause * (1 + (time.monotonic() - start) // pause)) <= length + 1e-6:
         await asyncio.sleep(start + due - time.monotonic())
         probe = await prober.probe()
-        if probe.state is not ProbeState.ANSWERED:
-            typer.echo(f"gpumend: no sample at t={due:g}: {probe.message}", err=True)
-        for gpu in probe.gpus:
-            if gpu.sample:
-                yield format_sample(replace(gpu.sample, t=round(gpu.sample.t - start, 2)))
+        known |= {gpu.pci for gpu in probe.gpus}
+        troubles = {probe.message} if probe.message else set()
+        for line in lines_of(probe, start, known):
+            if line.state and not line.has_sample:
+                troubles.add(f"{line.state.pci}: {line.state.lost or line.state.unreadable or 'it needs a reset'}")
+            yield format_line(line)
+        for trouble in sorted(troubles - told):
+            typer.echo(f"gpumend: no sample from t={due:g}: {trouble}", err=True)
+        told = troubles

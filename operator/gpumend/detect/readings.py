@@ -98,6 +98,13 @@ class GpuReading:
     memory_temperature_limit_c: float | None = None
     busy_pids: tuple[int, ...] | None = None
     """The processes whose kernels run. It is asked only of a GPU that looks stuck and has several processes."""
+    worn_out: bool | None = None
+    """Its SRAM errors are over NVIDIA's threshold for a replacement, or its memory cannot be repaired."""
+    inforom_corrupt: bool = False
+    fabric_unhealthy: bool = False
+    """NVML's summary of the fabric's health, which may know of more than the mask."""
+    without_nvlink: bool = False
+    """The driver counts no NVLink: the card has none, or the driver has taken them all out of use."""
 
 
 @dataclass(frozen=True, slots=True)

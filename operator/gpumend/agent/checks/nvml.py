@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from gpumend.agent.checks.grace import Grace
 from gpumend.agent.intervals import Intervals
-from gpumend.agent.inventory import left_fabric, shortfalls, update_inventory
 from gpumend.api.health import HealthStatus
 from gpumend.api.vocabulary import GpuState, Kind, Severity
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.inventory import shortfalls, update_inventory
 from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
 from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
@@ -17,27 +18,41 @@ class NvmlRule(CheckRule[Probe]):
     def __init__(self, intervals: Intervals, stored: HealthStatus) -> None:
         self._intervals = intervals
         self._detector = ProbeDetector(intervals.stuck_after)
-        self._was_reset = False
         self._had_passthrough = self._has_nvswitch = False
-        self._grace_until = intervals.boot_grace
-        """The uptime until which the GPUs may still be starting, after a boot or a reset."""
+        self._grace = Grace(intervals)
+        self._was_ready: bool | None = None
+        """Whether its last outcome left the driver Ready. None before the first."""
+        self._version = stored.driver.version if stored.driver else None
+        self._settled = {gpu.uuid for gpu in stored.gpus if gpu.nvlinks is not None or gpu.nvlinks_expected}
+        """The GPUs whose links are held against their own past alone, which a person may have accepted."""
+        self._accepting = False
         self._excused_at: dict[tuple[Kind, str | None], float] = {}
         self._gpus = [
             gpu.replace(state=GpuState.OK) if gpu.state is not GpuState.MISSING else gpu for gpu in stored.gpus
         ]
 
     def judge(self, reading: Probe, context: Context) -> RuleOutcome:
+        self._follow_driver(reading, context)
         missing = self._update_gpus(reading)
         findings = [*self._without_excused(self._detector.feed(reading), context), *missing]
         problem = _why_unknown(reading)
         complete = problem is None
-        new = [f for f in findings if f.severity is not Severity.INFO and f.id not in context.raised]
-        # Only a boot excuses a missed deadline.
-        still_hangs = reading.state is ProbeState.HUNG and (self._was_reset or reading.t >= self._intervals.boot_grace)
-        if new and reading.t < self._grace_until and not still_hangs:
-            findings = [finding for finding in findings if finding not in new]
-            problem = f"still starting: {new[0].message}"
+        new = (f for f in findings if f.severity is not Severity.INFO and f.id not in context.raised)
+        if early := [finding for finding in new if self._grace.covers(finding, reading)]:
+            findings = [finding for finding in findings if finding not in early]
+            problem = f"still starting: {early[0].message}"
+        self._was_ready = problem is None
         return RuleOutcome(findings, problem=problem, complete=complete)
+
+    def _follow_driver(self, probe: Probe, context: Context) -> None:
+        earlier, self._version = self._version, probe.driver_version or self._version
+        if self._was_ready is None:
+            if not context.driver_ready or earlier != self._version:
+                self._grace.driver_may_be_new()
+        # A rule gets no probe while the agent has let go, but the driver's state has changed without it.
+        elif (self._was_ready and not context.driver_ready) or earlier not in (None, self._version):
+            self._grace.driver_is_away()
+        self._grace.feed(probe)
 
     def _without_excused(self, findings: Iterable[Finding], context: Context) -> Iterator[Finding]:
         """Times a finding from when it was last excused."""
@@ -50,15 +65,14 @@ class NvmlRule(CheckRule[Probe]):
                 yield replace(finding, since=max(finding.since or excused_at, excused_at))
 
     def add_to(self, inventory: Inventory, *, current: bool) -> Inventory:
-        return replace(inventory, gpus=self._gpus, gpus_ready_at=self._grace_until, has_nvswitch=self._has_nvswitch)
+        return replace(inventory, gpus=self._gpus, gpus_ready_at=self._grace.until, has_nvswitch=self._has_nvswitch)
 
     def was_reset(self, reset: GpuReset) -> None:
         self._detector.forget(reset.gpus)
-        self._was_reset = True
-        self._begin_grace(reset.uptime)
+        self._grace.was_reset(reset.uptime)
 
     def new_baseline(self) -> None:
-        self._gpus = []
+        self._gpus, self._accepting = [], True
         self._detector.forget([])
 
     def _update_gpus(self, probe: Probe) -> list[Finding]:
@@ -68,16 +82,15 @@ class NvmlRule(CheckRule[Probe]):
             self._detector.forget(handed_over)
         if probe.state is not ProbeState.ANSWERED:
             return []
-        earlier, self._gpus = self._gpus, update_inventory(self._gpus, probe.gpus, probe.passthrough)
+        if self._accepting:
+            self._settled, self._accepting = {gpu.uuid for gpu in probe.gpus}, False
+        earlier, self._gpus = self._gpus, update_inventory(self._gpus, probe.gpus, probe.passthrough, self._settled)
         self._has_nvswitch |= any(gpu.nvswitch for gpu in probe.gpus)
         links_were_unknown = self._had_passthrough or any(gpu.mig_enabled for gpu in earlier)
         self._had_passthrough = bool(probe.passthrough)
         if links_were_unknown and not (probe.passthrough or any(gpu.mig_enabled for gpu in self._gpus)):
-            self._begin_grace(probe.t)  # The links train again, as after a reset.
-        return [*shortfalls(self._gpus), *left_fabric(self._gpus, probe.gpus)]
-
-    def _begin_grace(self, uptime: float) -> None:
-        self._grace_until = max(self._grace_until, uptime + self._intervals.reset_grace)
+            self._grace.links_train_again(probe.t)
+        return shortfalls(self._gpus, probe.gpus)
 
 
 def _why_unknown(probe: Probe) -> str | None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Code, Component, Kind, Remedy, Severity
 from gpumend.detect.findings import Finding
-from gpumend.detect.readings import Probe
+from gpumend.detect.readings import GpuReading, Probe
 from gpumend.detect.rule import CheckRule, Context, Debounce, RuleOutcome
 
 # The health mask's two-bit fields, by their shift. In each, 0 means not supported, 1 yes and 2 no.
@@ -24,6 +24,10 @@ def mask_problems(mask: int) -> list[str]:
     if mask >> _CONFIGURATION_SHIFT & 0b1111 >= _FIRST_WRONG_CONFIGURATION:
         problems.append("a wrong configuration")
     return problems
+
+
+def _problems(gpu: GpuReading) -> list[str]:
+    return mask_problems(gpu.fabric_health or 0) or (["an unhealthy state"] if gpu.fabric_unhealthy else [])
 
 
 def _finding(code: Code, message: str = "") -> Finding:
@@ -49,7 +53,7 @@ class FabricHealthRule(CheckRule[Probe]):
 
     def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         masks = {gpu.pci: gpu.fabric_health for gpu in reading.gpus if gpu.fabric_health is not None}
-        unhealthy = {pci: problems for pci, mask in masks.items() if (problems := mask_problems(mask))}
+        unhealthy = {gpu.pci: problems for gpu in reading.gpus if gpu.pci in masks and (problems := _problems(gpu))}
         suspected = []
         if unhealthy:
             problems = sorted({problem for listed in unhealthy.values() for problem in listed})
@@ -85,4 +89,7 @@ class FabricManagerRule(CheckRule[bool]):
             # It stops with the driver, as in an upgrade. The wait begins again when the driver is back.
             self._debounce.confirm([], context)
             return RuleOutcome(problem="Fabric Manager cannot run while the driver is not ready", complete=False)
-        return self._debounce.confirm([] if reading else [FABRIC_MANAGER_GONE], context)
+        outcome = self._debounce.confirm([] if reading else [FABRIC_MANAGER_GONE], context)
+        if outcome.findings and not context.raised and context.t < context.inventory.gpus_ready_at:
+            return RuleOutcome(undecided=frozenset({FABRIC_MANAGER_GONE.id}), problem="still starting")
+        return outcome

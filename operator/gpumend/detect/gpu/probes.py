@@ -11,16 +11,32 @@ from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, 
 
 CRASHES_IN_A_ROW = 3
 FABRIC_TIMEOUT = 600.0  # Fabric Manager starts after the driver, and may take minutes
+MISSING = "missing"
+LINKS_DOWN = "links-down"
 
 
 def missing(pci: str) -> Finding:
     message = "The GPU was here before, and the driver no longer lists it"
-    return Finding(Kind.LOST, Severity.CRITICAL, Remedy.REBOOT_NODE, message, pci, code="missing")
+    return Finding(Kind.LOST, Severity.CRITICAL, Remedy.REBOOT_NODE, message, pci, code=MISSING)
 
 
 def links_down(pci: str, up: int, expected: int) -> Finding:
     message = f"Only {up} of the GPU's {expected} NVLinks are up"
-    return Finding(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, pci, code="links-down")
+    return Finding(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, pci, code=LINKS_DOWN)
+
+
+def fewer_links(pci: str, up: int, others: int) -> Finding:
+    message = f"The GPU has {up} NVLinks up, as when it was taken for healthy, and its neighbours have {others}"
+    return Finding(Kind.LINK_ERROR, Severity.INFO, Remedy.NONE, message, pci, code="fewer-links")
+
+
+def no_fabric(pci: str, since: float | None = None) -> Finding:
+    message = "The GPU is still waiting to join the NVSwitch fabric: is Fabric Manager running?"
+    return Finding(Kind.LINK_ERROR, Severity.INFO, Remedy.NONE, message, pci, code="no-fabric", since=since)
+
+
+def waits_for_fabric(gpu: GpuReading) -> bool:
+    return gpu.fabric_ready is False and not gpu.fabric_error
 
 
 def left_fabric(pci: str) -> Finding:
@@ -42,6 +58,9 @@ def judge_reading(gpu: GpuReading) -> Iterator[Finding]:
     if gpu.remap_failed:
         message = "A bad memory row could not be remapped, which no reset undoes: replace the card"
         yield finding(Kind.MEMORY_ERROR, Severity.DEGRADED, Remedy.QUARANTINE, message, "remap-failed")
+    if gpu.worn_out:
+        message = "The GPU's memory has more errors than it can repair: replace the card"
+        yield finding(Kind.MEMORY_ERROR, Severity.DEGRADED, Remedy.QUARANTINE, message, "worn-out")
     if gpu.remap_pending:
         message = "A bad memory row or page is waiting for a reset to take it out of use"
         yield finding(Kind.MEMORY_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, "remap-pending")
@@ -52,6 +71,9 @@ def judge_reading(gpu: GpuReading) -> Iterator[Finding]:
     if gpu.fabric_error:
         message = f"The GPU could not join the NVSwitch fabric: {gpu.fabric_error}"
         yield finding(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.RESET_GPU, message, "fabric")
+    if gpu.inforom_corrupt:
+        message = "The GPU's infoROM is corrupt; the card usually still works"
+        yield finding(Kind.OTHER, Severity.INFO, Remedy.NONE, message, "inforom")
 
 
 class _Gpu:
@@ -71,14 +93,11 @@ class _Gpu:
         self.findings = [*judge_reading(gpu), *filter(None, over_time)]
 
     def _waiting_for_fabric(self, t: float, gpu: GpuReading) -> Finding | None:
-        if gpu.fabric_ready is not False or gpu.fabric_error:
+        if not waits_for_fabric(gpu):
             self._no_fabric_since = None
             return None
         since = self._no_fabric_since = t if self._no_fabric_since is None else self._no_fabric_since
-        if t - since < FABRIC_TIMEOUT:
-            return None
-        message = "The GPU is still waiting to join the NVSwitch fabric: is Fabric Manager running?"
-        return Finding(Kind.LINK_ERROR, Severity.INFO, Remedy.NONE, message, gpu.pci, code="no-fabric", since=since)
+        return None if t - since < FABRIC_TIMEOUT else no_fabric(gpu.pci, since)
 
 
 class ProbeDetector:

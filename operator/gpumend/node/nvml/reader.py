@@ -33,7 +33,6 @@ _GPM_METRICS = {
     )
 }
 _NO_SUCH_LINK = (nv.NVML_ERROR_NOT_SUPPORTED, nv.NVML_ERROR_INVALID_ARGUMENT)
-_EVERY_LINK = 0xFFFFFFFF
 _PCIE_ERRORS = {nv.NVML_FI_DEV_PCIE_REPLAY_COUNTER: "pcie-replays"}
 # A card answers those of its own generation: up to Ampere, Hopper, or Blackwell.
 _NVLINK_ERRORS = {
@@ -41,12 +40,16 @@ _NVLINK_ERRORS = {
     nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL: "nvlink-crc-errors",
     nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL: "nvlink-replays",
     nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL: "nvlink-recoveries",
-    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC, _EVERY_LINK): "nvlink-crc-errors",
-    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY, _EVERY_LINK): "nvlink-replays",
-    (nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY, _EVERY_LINK): "nvlink-recoveries",
-    (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS, _EVERY_LINK): "nvlink-recoveries",
-    (nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS, _EVERY_LINK): "nvlink-failed-recoveries",
 }
+_ERRORS_OF_ONE_LINK = {
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_CRC: "nvlink-crc-errors",
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY: "nvlink-replays",
+    nv.NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY: "nvlink-recoveries",
+    nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_SUCCESSFUL_EVENTS: "nvlink-recoveries",
+    nv.NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_FAILED_EVENTS: "nvlink-failed-recoveries",
+}
+# Driver 560 has these flags in place of the recovery action, whose numbers they are given here.
+_RESET_FLAGS = {nv.NVML_FI_DEV_RESET_STATUS: 1, nv.NVML_FI_DEV_DRAIN_AND_RESET_STATUS: 4}
 _SHORTEST_GPM_INTERVAL = 0.11
 _BUSY_WITHIN = 2.0
 
@@ -106,6 +109,9 @@ class NvmlGpu:
         self._power_limit: int | None = None
         self._max_clock: int | None = None
         self._most_links = 0
+        self._known_links: set[int] = set()
+        self._error_counts: dict[tuple[int, int], tuple[str, int]] = {}
+        """The last answer for each field and link, so that a missing one is no fall, and its return no rise."""
         self.links_changed = False
         """The last read found MIG or the links changed. Either changes what the node's other GPUs should show."""
 
@@ -125,11 +131,16 @@ class NvmlGpu:
         if time.monotonic() - self._slow_read_at >= SLOW_READS_EVERY or self._links_are_training():
             self._read_slow()
             self._slow["pcie_lanes"] = self._lanes_under_load(basics[0])
-        sample, action = self._sample(*basics), self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)
+        sample, action = self._sample(*basics), self._recovery_action()
         if not action and nv.NVML_ERROR_RESET_REQUIRED in self._errors:
             action = 1
         readings = {"sample": sample, "recovery_action": action, "busy_pids": self._busy_pids(sample)}
         return {"pci": self.pci, **self._identity, **self._slow, **readings}
+
+    def _recovery_action(self) -> int | None:
+        if (action := self._field(nv.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION)) is not None:
+            return action
+        return next((action for flag, action in _RESET_FLAGS.items() if self._field(flag)), None)
 
     def _busy_pids(self, sample: Row) -> list[int] | None:
         looks_stuck = (sample["gpu_util"] or 0) >= FULL_UTILIZATION and sample["memory_util"] == 0
@@ -151,7 +162,7 @@ class NvmlGpu:
         earlier = self._slow
         # MIG is read after the links, since turning it on takes them down.
         self._slow = self._links() | self._fabric() | self._settings() | self._memory_health()
-        self._slow |= self._early_warnings(has_links=bool(self._slow["nvlinks"]))
+        self._slow |= self._early_warnings() | self._temperature_limits()
         self._most_links = max(self._most_links, self._slow["nvlinks"] or 0)
         self.links_changed = bool(earlier) and any(
             earlier[key] != self._slow[key] for key in ("nvlinks", "mig_enabled")
@@ -171,7 +182,6 @@ class NvmlGpu:
 
     def _identify(self) -> None:
         architecture = self._ask(nv.nvmlDeviceGetArchitecture)
-        threshold = nv.nvmlDeviceGetTemperatureThreshold
         self._identity = {
             "uuid": self._ask(nv.nvmlDeviceGetUUID),
             "model": self._ask(nv.nvmlDeviceGetName),
@@ -180,9 +190,9 @@ class NvmlGpu:
             "minor": self._ask(nv.nvmlDeviceGetMinorNumber),
             "architecture": _ARCHITECTURES.get(architecture),
             "virtualization": _VIRTUALIZATION.get(self._ask(nv.nvmlDeviceGetVirtualizationMode)),
-            "temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX),
-            "memory_temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
         }
+        self._ask(nv.nvmlDeviceValidateInforom)
+        self._identity["inforom_corrupt"] = nv.NVML_ERROR_CORRUPTED_INFOROM in self._errors
         self._max_clock = self._ask(nv.nvmlDeviceGetMaxClockInfo, nv.NVML_CLOCK_SM)
         # A profiling query has hung older cards, so they are not even asked whether they support it.
         if self._gpm and architecture in _WITH_GPM and self._counters is None:
@@ -220,6 +230,7 @@ class NvmlGpu:
         complete = all(error in _NO_SUCH_LINK for error in self._errors[earlier_errors:])
         peers, switch = set(), False
         for link in (link for link, up in enumerate(states) if up):
+            self._known_links.add(link)
             far_end = self._ask(nv.nvmlDeviceGetNvLinkRemoteDeviceType, link)
             switch |= far_end == nv.NVML_NVLINK_DEVICE_TYPE_SWITCH
             if far_end in (None, nv.NVML_NVLINK_DEVICE_TYPE_GPU) and (
@@ -229,19 +240,33 @@ class NvmlGpu:
                     peers.add(short_pci(peer.busId))
         answered = [state for state in states if state is not None]
         up_count = sum(answered) if answered and complete else None
-        return {"nvlinks": up_count, "nvlink_peers": sorted(peers), "nvswitch": switch}
+        return {"nvlinks": up_count, "nvlink_peers": sorted(peers), "nvswitch": switch, "without_nvlink": count == 0}
 
     def _memory_health(self) -> Row:
         # Cards without ECC have been seen to answer these questions with nonsense.
         ecc = self._ask(nv.nvmlDeviceGetEccMode)
-        if not ecc or not ecc[0]:
+        if not ecc:
             return {}
+        # Switching ECC off does not undo the wear.
+        health: Row = {
+            "worn_out": _any_known(self._sram_worn_out(), self._ask(nv.nvmlDeviceGetUnrepairableMemoryFlag_v1))
+        }
+        if not ecc[0]:
+            return health
         uncorrected = (nv.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, nv.NVML_VOLATILE_ECC)
-        health = {"uncorrected_errors": self._ask(nv.nvmlDeviceGetTotalEccErrors, *uncorrected)}
-        if rows := self._ask(nv.nvmlDeviceGetRemappedRows):
-            return health | {"remap_pending": bool(rows[2]), "remap_failed": bool(rows[3])}
-        pending = self._ask(nv.nvmlDeviceGetRetiredPagesPendingStatus)
-        return health | {"remap_pending": None if pending is None else bool(pending)}
+        rows = self._ask(nv.nvmlDeviceGetRemappedRows)
+        pending = rows[2] if rows else self._ask(nv.nvmlDeviceGetRetiredPagesPendingStatus)
+        return health | {
+            "uncorrected_errors": self._ask(nv.nvmlDeviceGetTotalEccErrors, *uncorrected),
+            "remap_pending": _any_known(pending, *self._ask(nv.nvmlDeviceGetRepairStatus) or ()),
+            "remap_failed": bool(rows[3]) if rows else None,
+        }
+
+    def _sram_worn_out(self) -> int | None:
+        """Only root is told."""
+        status = nv.c_nvmlEccSramErrorStatus_v1_t()
+        answered = self._ask(nv.nvmlDeviceGetSramEccErrorStatus, ctypes.byref(status)) is not None
+        return status.bThresholdExceeded if answered else None
 
     def _fabric(self) -> Row:
         info = nv.c_nvmlGpuFabricInfo_t()
@@ -254,26 +279,56 @@ class NvmlGpu:
         if info.status == nv.NVML_ERROR_NOT_SUPPORTED:
             return {"fabric_unsupported": True}
         failure = None if info.status == nv.NVML_SUCCESS else describe(nv.NVMLError(info.status))
-        health = None if failure else self._fabric_health()
-        return {"fabric_ready": failure is None, "fabric_error": failure, "fabric_health": health}
+        return {"fabric_ready": failure is None, "fabric_error": failure} | ({} if failure else self._fabric_health())
 
-    def _fabric_health(self) -> int | None:
-        info = nv.c_nvmlGpuFabricInfo_v2_t()
-        answered = self._ask(nv.nvmlDeviceGetGpuFabricInfoV, ctypes.byref(info)) is not None
-        return info.healthMask if answered else None
+    def _fabric_health(self) -> Row:
+        # Older drivers have only the second version, which lacks the summary.
+        for info in (nv.c_nvmlGpuFabricInfo_v3_t(), nv.c_nvmlGpuFabricInfo_v2_t()):
+            if self._ask(nv.nvmlDeviceGetGpuFabricInfoV, ctypes.byref(info)) is not None:
+                unhealthy = getattr(info, "healthSummary", None) == nv.NVML_GPU_FABRIC_HEALTH_SUMMARY_UNHEALTHY
+                return {"fabric_health": info.healthMask, "fabric_unhealthy": unhealthy}
+        return {}
 
-    def _early_warnings(self, *, has_links: bool) -> Row:
-        fields = {**_PCIE_ERRORS, **(_NVLINK_ERRORS if has_links else {})}
+    def _early_warnings(self) -> Row:
+        totals = _PCIE_ERRORS | (_NVLINK_ERRORS if self._known_links else {})
+        fields = {(field, 0): name for field, name in totals.items()}
+        fields |= {(field, link): name for field, name in _ERRORS_OF_ONE_LINK.items() for link in self._known_links}
         values = self._ask(nv.nvmlDeviceGetFieldValues, list(fields)) or ()
-        counts: dict[str, int] = {}
-        for name, value in zip(fields.values(), values, strict=False):
+        for (field, name), value in zip(fields.items(), values, strict=False):
             if value.nvmlReturn == nv.NVML_SUCCESS:
                 # The low 32 bits are enough, since only rises count.
-                counts[name] = counts.get(name, 0) + int(value.value.uiVal)
+                self._error_counts[field] = (name, int(value.value.uiVal))
+        counts: dict[str, int] = {}
+        for name, count in self._error_counts.values():
+            counts[name] = counts.get(name, 0) + count
         return {
             "error_counts": counts or None,
             "memory_temperature_c": self._field(nv.NVML_FI_DEV_MEMORY_TEMP),
         }
+
+    def _temperature(self) -> int | None:
+        degrees: int | None = self._ask(nv.nvmlDeviceGetTemperatureV, nv.NVML_TEMPERATURE_GPU)
+        # Older drivers have only the call that NVIDIA is retiring.
+        return self._ask(nv.nvmlDeviceGetTemperature, nv.NVML_TEMPERATURE_GPU) if degrees is None else degrees
+
+    def _temperature_limits(self) -> Row:
+        threshold = nv.nvmlDeviceGetTemperatureThreshold
+        return {
+            "temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_GPU_MAX)
+            or self.limit_by_margin(),
+            "memory_temperature_limit_c": self._ask(threshold, nv.NVML_TEMPERATURE_THRESHOLD_MEM_MAX),
+        }
+
+    def limit_by_margin(self) -> int | None:
+        """The highest operating temperature of an Ada or later card, for which NVIDIA is retiring the thresholds.
+
+        Such a card gives a margin (T.Limit) that falls as it heats up, and the margin at which it reaches its limit.
+        """
+        at_limit = self._field(nv.NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT)
+        degrees, margin = self._temperature(), self._ask(nv.nvmlDeviceGetMarginTemperature)
+        if at_limit is None or degrees is None or margin is None:
+            return None
+        return degrees + int(margin) - ctypes.c_int32(at_limit).value
 
     def _lanes_under_load(self, load: Any) -> int | None:
         """The width of the PCIe link while the GPU works. An idle link may narrow to save power."""
@@ -307,7 +362,7 @@ class NvmlGpu:
             "memory_util": load and load.memory,
             "power_mw": power,
             "power_limit_mw": self._power_limit,
-            "temperature_c": self._ask(nv.nvmlDeviceGetTemperature, nv.NVML_TEMPERATURE_GPU),
+            "temperature_c": self._temperature(),
             "memory_used_mib": memory and memory.used >> 20,
             "processes": None if pids is None else len(pids),
             "pids": pids,
@@ -330,6 +385,12 @@ class NvmlGpu:
             "pcie_tx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_TX_BYTES),
             "pcie_rx_kbps": self._ask(nv.nvmlDeviceGetPcieThroughput, nv.NVML_PCIE_UTIL_RX_BYTES),
         }
+
+
+def _any_known(*flags: int | None) -> bool | None:
+    """Whether any flag is set. None if none could be read."""
+    known = [flag for flag in flags if flag is not None]
+    return any(known) if known else None
 
 
 def _unreachable(errors: list[int], asked: int) -> str | None:
