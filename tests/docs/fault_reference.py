@@ -176,7 +176,7 @@ def checks():
         "`gpumend record` writes one JSON object a line, for one GPU at one moment. Only `t` and `pci` are required,"
         " and `null` means that the GPU does not say.",
         table(("Field", "Meaning"), sample),
-        "A line's `state` has what else NVML says of the GPU, and leaves out what is unknown or false. A GPU that gives"
+        "A line's `state` has what else NVML says of the GPU, and leaves out what is unknown. A GPU that gives"
         " no sample has only `t`, `pci` and these two objects.",
         table(("Field of `state`", "Meaning"), [(code(name), docstrings(GpuReading).get(name, "")) for name in STATE]),
         "A line has a `driver` if the driver did not answer in full.",

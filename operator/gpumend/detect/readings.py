@@ -52,6 +52,7 @@ class GpuReading:
     pci: str
     uuid: str | None = None
     model: str | None = None
+    """The product's name."""
     serial: str | None = None
     vbios: str | None = None
     sample: Sample | None = None
@@ -60,7 +61,9 @@ class GpuReading:
     recovery_action: int | None = None
     """The values of Xid 154."""
     nvlinks: int | None = None
+    """How many are up."""
     fabric_ready: bool | None = None
+    """It has joined its NVSwitch fabric."""
     not_resettable_because: str | None = None
     resets_with: tuple[str, ...] = ()
     minor: int | None = None
@@ -69,6 +72,7 @@ class GpuReading:
     """Kepler, Maxwell, Pascal, Volta, Turing, Ampere, Ada, Hopper, Blackwell or Rubin. None for any other."""
     persistence_mode: bool | None = None
     mig_enabled: bool = False
+    """MIG is on."""
     mig_uuids: tuple[str, ...] = ()
     nvlink_peers: tuple[str, ...] = ()
     """The GPUs at the far end of its active NVLinks."""
@@ -81,6 +85,7 @@ class GpuReading:
     remap_pending: bool | None = None
     """A bad memory row or page is waiting for a reset to take it out of use."""
     remap_failed: bool | None = None
+    """A bad memory row could not be taken out of use."""
     fabric_error: str | None = None
     """Why the GPU could not join the NVSwitch fabric."""
     fabric_unsupported: bool = False
@@ -101,6 +106,7 @@ class GpuReading:
     worn_out: bool | None = None
     """Its SRAM errors are over NVIDIA's threshold for a replacement, or its memory cannot be repaired."""
     inforom_corrupt: bool = False
+    """The checksums of its infoROM are wrong."""
     fabric_unhealthy: bool = False
     """NVML's summary of the fabric's health, which may know of more than the mask."""
     without_nvlink: bool = False

@@ -15,6 +15,7 @@ _FIELDS = tuple(field.name for field in fields(Sample))
 _OPTIONAL = ("pids", "pod", "sm_clock_max_mhz")
 """Left out of a line when they are unknown."""
 _NUMBERS = tuple(name for name in _FIELDS if name not in ("pci", "gpm", "pids", "pod"))
+_MEASURED = tuple(name for name in _FIELDS if name not in ("t", "pci"))
 _LARGEST = 2.0**64
 STATE = (
     *("model", "architecture", "lost", "unreadable", "recovery_action", "mig_enabled", "inforom_corrupt"),
@@ -51,7 +52,7 @@ class Line:
 
     @property
     def has_sample(self) -> bool:
-        return not (self.state or self.driver) or self.sample != Sample(self.sample.t, self.sample.pci)
+        return not (self.state or self.driver) or any(getattr(self.sample, name) is not None for name in _MEASURED)
 
 
 _READING, _TROUBLE = TypeAdapter(GpuReading), TypeAdapter(DriverTrouble)
