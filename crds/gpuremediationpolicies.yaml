@@ -320,8 +320,8 @@ spec:
                   rdmaPorts:
                     minimum: 1
                     type: integer
-                    description: Active RDMA ports that each node must have. Only
-                      the agent can count them.
+                    description: RDMA ports that each node must have, active or switched
+                      off. Only the agent can count them.
                 type: object
                 description: What every node must have. One that has less is cordoned,
                   and never drained for that.
@@ -476,6 +476,13 @@ spec:
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
+                  slurmFinishWithin:
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
+                    type: string
+                    description: How long after the cordon a repair evicts a Slurm
+                      worker that Slurm has not drained, and so ends its jobs. Unset,
+                      it never does.
                   blockedAfter:
                     default: 3m
                     description: A drain that is blocked for this long alerts and
@@ -700,7 +707,8 @@ spec:
                     type: string
                   verify:
                     default: 15m
-                    description: Deadline for the checks, not counting `settle`.
+                    description: Deadline for the checks, not counting `settle`. It
+                      is doubled for a driver that is slow to arrive.
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
@@ -787,7 +795,7 @@ spec:
                       pausedValue: 'false'
                       addIfAbsent: false
                     description: Labels that are changed for a reset and put back
-                      after it. The default is the GPU Operator's.
+                      after it. The default covers the GPU Operator and GKE.
                     items:
                       properties:
                         nodeLabel:
@@ -841,8 +849,8 @@ spec:
                     - app.kubernetes.io/name: nvidia-device-plugin
                     description: Label sets of DaemonSet pods that no node label stops.
                       They are evicted for a reset, and gpumend's taint keeps them
-                      away until it is over. The default is NVIDIA's stand-alone device
-                      plugin.
+                      away until it is over. Well-known device plugins and exporters
+                      are added, unless the list is empty.
                     items:
                       additionalProperties:
                         type: string

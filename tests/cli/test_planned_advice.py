@@ -3,7 +3,7 @@
 import pytest
 
 from gpumend.api import keys
-from gpumend.kube.resources import MAINTENANCES, NODES, PODS
+from gpumend.kube.resources import MAINTENANCES, NODES, PODS, Collection
 from gpumend.plan.maintenance import rollout
 from gpumend.sandbox import manifests
 from tests.cli.incidents import ago
@@ -29,11 +29,11 @@ def no_work_left(cluster):
 def run_pod(cluster):
     where, names = PODS.within("default"), []
 
-    def run(name, node, gpus, kind):
+    def run(name, node, gpus, kind, labels=None, **spec):
         owner = {"apiVersion": "example.com/v1", "kind": kind, "name": name, "uid": name, "controller": True}
         names.append(name)
-        meta = {"name": name, "ownerReferences": [owner]}
-        cluster.api.create(where, {"metadata": meta, "spec": manifests.pod_spec(gpus, nodeName=node)})
+        meta = {"name": name, "ownerReferences": [owner], "labels": labels or {}}
+        cluster.api.create(where, {"metadata": meta, "spec": manifests.pod_spec(gpus, nodeName=node, **spec)})
 
     yield run
     for name in names:
@@ -86,3 +86,27 @@ def test_explain_names_the_pods_on_a_quarantined_node_and_the_way_to_empty_it(fl
     shown = page(cli, "explain", "rma", user("viewer"))
     assert "default/web" in shown and "fluentd" not in shown and "kubectl gpumend maintain rma --step Hold" in shown
     assert cli("explain", "rma", "-o", "json").json["runningPods"] == ["default/web"]
+
+
+def test_preflight_says_which_holders_rule_out_a_reset_and_what_would_make_it_work(cluster, fleet, run_pod, cli):
+    fleet.policy(mode="Enforce")
+    holding = ["metrics", "dcgm-server", "admin", "privileged"]
+    gpu = {"pci": "0000:07:00", "state": "OK", "holders": holding, "openedBy": [f"default/{pod}" for pod in holding]}
+    fleet.node("held", {"kubernetes.azure.com/cluster": "c"}, gpus=[gpu])
+    namespaces, admin_access = Collection("v1", "namespaces"), {"resource.kubernetes.io/admin-access": "true"}
+    cluster.api.patch(namespaces, "default", {"metadata": {"labels": admin_access}})
+    request = {"name": "all", "exactly": {"deviceClassName": "gpu.nvidia.com", "adminAccess": True}}
+    claim = {"metadata": {"name": "watch"}, "spec": {"devices": {"requests": [request]}}}
+    cluster.api.create(Collection("resource.k8s.io/v1", "resourceclaims", "default"), claim)
+    run_pod("metrics", "held", 0, "DaemonSet")
+    run_pod("dcgm-server", "held", 0, "DaemonSet", {"k8s-app": "dcgm-server"})
+    run_pod("admin", "held", 0, "DaemonSet", resourceClaims=[{"name": "all", "resourceClaimName": "watch"}])
+    run_pod("privileged", "held", 1, "StatefulSet")
+    run_pod("worker", "held", 1, "StatefulSet", {"slurm.nebius.ai/worker": "true"})
+    ((why, nodes),) = findings(cli, "CannotReset").items()
+    assert (
+        why.startswith("default/DaemonSet/metrics keeps the GPU open") and "reset.stopPods" in why and nodes == ["held"]
+    )
+    assert findings(cli, "GpuHeldOpen") == {"default/StatefulSet/privileged": ["held"]}
+    assert findings(cli, "SlurmNotDrained") == {"default/StatefulSet/worker": ["held"]}
+    assert findings(cli, "MayBeReplaced") == {"AKS, after 5m of NotReady": ["held"]}

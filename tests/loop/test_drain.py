@@ -4,8 +4,10 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+import yaml
 
 from gpumend.api import keys
+from gpumend.api.nodes import SLURM_REASON
 from gpumend.api.pods import PodFacts
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.node.execute import Executor
@@ -16,7 +18,8 @@ from gpumend.observe.events import Events
 from gpumend.plan.actions import Evict
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom, Tenant
-from tests.cluster import did, eventually, stays, steps
+from tests.cluster import assert_nothing_left, did, eventually, stays, steps
+from tests.generated import ROOT
 
 
 @pytest.mark.promise(2)
@@ -142,3 +145,33 @@ def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
     assert pool.running(node) == ["web-0"]
     cluster.wait(evict(new))
     assert pool.running(node) == []
+
+
+def test_the_slurm_recipe_waits_until_slinky_says_that_the_worker_is_drained(cluster, pool):
+    """The test stands in for Slinky's controller."""
+    recipe = yaml.safe_load((ROOT / "examples/slurm.yaml").read_text())["spec"]
+    pool.policy(**recipe | {"nodeSelector": {"matchLabels": {"pool": pool.name}}})
+    node, where = pool.node(), PODS.within(pool.namespace)
+    owner = {"apiVersion": "slinky.slurm.net/v1beta1", "kind": "NodeSet", "name": "w", "uid": "w", "controller": True}
+    meta = {"name": "worker", "ownerReferences": [owner]}
+    cluster.api.create(where, {"metadata": meta, "spec": manifests.pod_spec(2, nodeName=node.name)})
+    pool.wait_until_mapped(node, "worker")
+
+    def slurm_says(**states):
+        conditions = [{"type": f"SlurmNodeState{state}", "status": str(holds)} for state, holds in states.items()]
+        cluster.api.patch(
+            where, "worker", {"status": {"conditions": conditions}}, subresource="status", kind="strategic"
+        )
+
+    slurm_says(Mixed=True)
+    pool.strike(node, Symptom.XID_119, Cure.RESET)
+    assert cluster.record(node.name, "SlurmDrain").status.waiting.needs_person
+    assert "Xid 119" in cluster.node(node.name).annotations[SLURM_REASON]
+    slurm_says(Drain=True)
+    eventually(lambda: "Slurm is draining" in cluster.record(node.name, "SlurmDrain").status.waiting.message)
+    assert pool.running(node) == ["worker"] and did(node, "reset") == []
+    assert "Drain the node in Slurm" in cluster.gpumend("explain", node.name).stdout
+
+    slurm_says(Mixed=False, Idle=True)
+    assert steps(cluster.record(node.name, "Succeeded")) == ["ResetGPU Succeeded"]
+    assert_nothing_left(cluster, node)

@@ -3,7 +3,7 @@
 import pytest
 
 from gpumend.api import keys
-from gpumend.kube.resources import DAEMON_SETS, JOBS, NODES, REMEDIATIONS
+from gpumend.kube.resources import DAEMON_SETS, JOBS, NODES, PODS, REMEDIATIONS
 from gpumend.node.host import CanaryResult, CanaryVerdict
 from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
@@ -150,7 +150,8 @@ def test_the_sites_own_job_is_among_the_checks(cluster, pool):
     record = cluster.record(node.name, "Quarantined")
     assert "the check Job failed" in record.status.steps[0].message
     (job,) = cluster.api.list(JOBS.within("gpumend"), labels=f"{keys.REMEDIATION}={record.metadata.uid}")
-    assert job["spec"]["template"]["spec"]["nodeName"] == node.name
+    (ran,) = cluster.api.list(PODS.within("gpumend"), labels=f"job-name={job['metadata']['name']}")
+    assert "nodeName" not in job["spec"]["template"]["spec"] and ran["spec"]["nodeName"] == node.name
 
     pool.policy(checks={"job": site_job("0")})
     cluster.api.patch(REMEDIATIONS, record.name, {"spec": {"release": {"id": "1"}}})

@@ -15,7 +15,12 @@ def field(number: int, value: str | bytes) -> bytes:
 def pod(name: str, resource: str, device: str) -> bytes:
     """A pod in the namespace `ns` that was given this device."""
     if resource.endswith(".com"):
-        given = field(5, field(2, "claim") + field(4, field(2, resource) + field(3, "pool") + field(4, device)))
+        given = field(
+            5,
+            field(2, f"{name}-claim")
+            + field(3, "ns")
+            + field(4, field(2, resource) + field(3, "pool") + field(4, device)),
+        )
     else:
         given = field(2, field(1, resource) + field(2, device))
     unknown_fields = bytes([9 << 3, 0x96, 1, 10 << 3 | 5, 0, 0, 0, 0])

@@ -119,13 +119,23 @@ class Machine:
         earlier = self.smi if (self.effects.state / "gpu.json").exists() else {}
         (self.effects.state / "gpu.json").write_text(json.dumps(earlier | settings))
 
-    def start(self, pid: int, name: str, *devices: str, pod: str = "", state="S", killed=False, parent=1) -> None:
+    def start(
+        self,
+        pid: int,
+        name: str,
+        *devices: str,
+        pod: str = "",
+        state="S",
+        killed=False,
+        parent=1,
+        unit="system.slice/a",
+    ) -> None:
         self.write(f"proc/{pid}/comm", name + "\n")
         self.write(
             f"proc/{pid}/stat", f"{pid} ({name}) {state} {parent} {pid} {pid} 0 -1 4194560 0 0 0 0 0 0 0 0 20 0 1"
         )
         self.write(f"proc/{pid}/status", f"SigPnd:\t{0:016x}\nShdPnd:\t{256 if killed else 0:016x}\n")
-        place = f"kubepods.slice/kubepods-pod{pod.replace('-', '_')}.slice/cri-1.scope" if pod else "system.slice/a"
+        place = f"kubepods.slice/kubepods-pod{pod.replace('-', '_')}.slice/cri-1.scope" if pod else unit
         self.write(f"proc/{pid}/cgroup", f"0::/{place}\n")
         for number, device in enumerate(devices):
             if not os.path.lexists(self.root / "dev" / device):

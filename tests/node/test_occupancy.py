@@ -1,7 +1,9 @@
 """Who is on a GPU, by the kubelet's word and by /proc; and the evidence that is saved about them."""
 
 import asyncio
+import json
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -67,17 +69,53 @@ def test_each_way_of_naming_a_gpu(machine, kubelet, resource, device):
     assert usage(machine.host()).pods == {A.pci: (), B.pci: ("ns/job",)}
 
 
-def test_one_device_that_cannot_be_placed_makes_the_mapping_unknown(machine, kubelet):
-    kubelet += [pod("a", "nvidia.com/gpu", A.uuid), pod("b", "nvidia.com/gpu", "something-else")]
-    assert usage(machine.host()).pods == {}
+def test_a_pod_whose_device_cannot_be_placed_is_found_by_its_process_and_spoils_no_other(machine, kubelet):
+    """HAMi's device names one card, and its scheduler picks another."""
+    kubelet += [pod("whole", "nvidia.com/gpu", A.uuid), pod("vm", "gpu.nvidia.com", "gpu-vfio-0")]
+    kubelet += [pod(name, "nvidia.com/gpu", f"{A.uuid}-{n}") for n, name in enumerate(("working", "idle"))]
+    kubelet += [pod("partly", "nvidia.com/gpu", A.uuid), pod("partly", "nvidia.com/gpu", "something-else")]
+    machine.start(10, "python", "nvidia1", "nvidia-uvm", pod=POD)
+    machine.name_pod(POD, "ns", "working")
+    machine.prober.gpus = [A, gpu(1, [10])]
+    assert usage(machine.host()).pods == {A.pci: ("ns/whole",), B.pci: ("ns/working",)}
 
 
-def test_without_the_kubelet_the_mapping_is_unknown_and_holders_are_not(machine):
+def test_a_claim_with_admin_access_puts_no_pod_on_a_gpu(machine, kubelet):
+    kubelet += [pod(name, "gpu.nvidia.com", "gpu-0") for name in ("exporter", "job")]
+
+    def claim(name, **result):
+        allocation = {"devices": {"results": [{"driver": "gpu.nvidia.com", "device": "gpu-0", **result}]}}
+        return {"namespace": "ns", "name": f"{name}-claim", "status": {"allocation": allocation}}
+
+    checkpoint = "var/lib/k0s/kubelet/plugins/gpu.nvidia.com/checkpoint.json"
+    prepared = {"1": claim("exporter", adminAccess=True), "2": claim("job")}
+    machine.write(checkpoint, json.dumps({"v2": {"preparedClaims": prepared}}))
+    assert usage(machine.host()).pods[A.pci] == ("ns/job",)
+    machine.write(checkpoint, '{"v3": [')
+    assert usage(machine.host()).pods[A.pci] == ("ns/exporter", "ns/job")
+
+
+def test_holders_are_known_without_the_kubelet(machine):
     machine.start(10, "dcgm-exporter", "nvidia0", "nvidia-uvm", pod=POD)
     machine.start(11, "nvidia-persiste", "nvidia0", "nvidia1")
     machine.start(12, "python", "nvidia0", "nvidia-uvm")
     machine.name_pod(POD, "gpu", "exporter")
-    assert usage(machine.host()) == Usage({}, {A.pci: ("dcgm-exporter (pod gpu/exporter)",)})
+    holders = {A.pci: ("dcgm-exporter (pod gpu/exporter)",)}
+    assert usage(machine.host()) == Usage({A.pci: (), B.pci: ()}, holders, {A.pci: ("gpu/exporter",)})
+
+
+def test_a_privileged_job_is_listed_on_the_gpus_that_it_only_has_open_from_its_start_to_its_end(machine):
+    host = machine.host()
+    assert usage(host).opened_by == {}
+    machine.start(10, "python", "nvidia0", "nvidia1", "nvidia-uvm", pod=POD)
+    machine.name_pod(POD, "ns", "privileged")
+    machine.prober.gpus = [A, gpu(1, [10])]
+    for _ in range(2):
+        found = usage(host)
+        assert (found.pods[B.pci], found.opened_by) == (("ns/privileged",), {A.pci: ("ns/privileged",)})
+    shutil.rmtree(machine.root / "proc/10")
+    machine.prober.gpus = [A, B]
+    assert usage(host).opened_by == {}
 
 
 def test_a_pod_that_was_given_no_gpu_is_found_by_its_process(machine, kubelet):

@@ -1,6 +1,7 @@
 """The reset sequence, against a stand-in nvidia-smi that refuses a GPU in persistence mode as the real one does."""
 
 import asyncio
+import os
 import shutil
 
 import pytest
@@ -98,19 +99,52 @@ def test_a_holder_that_lets_go_is_waited_for(machine):
     assert reset(machine, A.pci).ok
 
 
-@pytest.mark.promise(11)
-def test_holders_that_stay_are_named(machine):
-    machine.set_smi(busy_for=99)
-    machine.start(50, "agent", "nvidia0", pod=POD)
+@pytest.mark.promise(1)
+@pytest.mark.parametrize(
+    ("name", "how", "may_leave"),
+    [
+        ("python", {"pod": POD}, True),
+        ("nvtop", {"unit": "user.slice/user-0.slice/session-1.scope"}, True),
+        ("dcgm-exporter", {"pod": POD}, False),
+        ("nvidia-persiste", {}, False),
+        ("python", {"pod": POD, "killed": True}, False),
+        ("python", {"pod": POD, "parent": os.getpid()}, False),
+    ],
+)
+def test_no_reset_starts_while_anyone_has_the_device_open(machine, name, how, may_leave):
+    machine.start(50, name, "nvidia0", "nvidia1", **how)
     machine.start(51, "bystander", "nvidia1")
-    machine.name_pod(POD, "datadog", "dd-x")
-    assert reset(machine, A.pci).message.endswith("In use by another client; held by agent (pid 50, pod datadog/dd-x)")
+    machine.name_pod(POD, "team", "x")
+    result = reset(machine, A.pci)
+    assert (result.ok, result.busy) == (False, may_leave)
+    assert f"held by {name} (pid 50" in result.message and "bystander" not in result.message
+    assert not any("--gpu-reset" in line for line in machine.effects.done) and machine.smi["persistent"] == BOTH
 
 
-def test_a_module_that_holds_the_gpu_is_named(machine):
-    machine.set_smi(busy_for=99)
-    machine.write("sys/module/nvidia_drm/version")
-    assert "nvidia_drm" in reset(machine, A.pci).message
+def test_fabric_manager_and_the_users_of_other_gpus_are_not_in_the_way(machine):
+    machine.start(50, "nv-fabricmanage", "nvidia0", "nvidia1")
+    machine.start(51, "python", "nvidia1", "nvidia-uvm", pod=POD)
+    assert reset(machine, A.pci).ok
+
+
+def test_the_look_for_holders_comes_after_persistence_is_off(machine):
+    machine.start(50, "nvidia-persiste", "nvidia0")
+    run = machine.effects.run
+
+    async def daemon_lets_go(action, command, **options):
+        if command[-2:] == ["-pm", "0"]:
+            shutil.rmtree(machine.root / "proc/50/fd")
+        return await run(action, command, **options)
+
+    machine.effects.run = daemon_lets_go
+    assert reset(machine, A.pci).ok
+
+
+def test_a_guests_gpus_are_always_reset_by_name(machine):
+    machine.prober.gpus = [gpu(n, architecture="Hopper", nvswitch=True, virtualization="Passthrough") for n in (0, 1)]
+    assert reset(machine, A.pci).ok and reset(machine).ok
+    resets = [line for line in machine.effects.done if "--gpu-reset" in line]
+    assert resets == [f"--gpu-reset -i {A.uuid}", f"--gpu-reset -i {A.uuid},{B.uuid}"]
 
 
 def test_persistence_that_will_not_go_off_is_reported(machine):
@@ -167,7 +201,7 @@ def test_a_reset_is_never_widened_to_a_gpu_that_was_not_named(machine):
         ("Ampere", True, True, []),
         ("Ampere", True, False, [1, 2, 3]),
         ("Hopper", True, True, []),
-        ("Hopper", True, False, [1, 2, 3]),
+        ("Hopper", True, False, []),
         ("Blackwell", True, False, []),
         (None, True, True, []),
     ],
@@ -224,11 +258,16 @@ def obstacles(host) -> list[str | None]:
 def test_a_daemon_on_the_host_rules_out_a_reset_while_it_runs(machine):
     machine.start(60, "nv-hostengine", "nvidia0")
     machine.start(61, "nv-hostengine", "nvidia1", pod=POD)
-    machine.start(62, "nvtop", "nvidia1")
+    machine.start(62, "nvtop", "nvidia1", unit="user.slice/user-0.slice/session-1.scope")
+    machine.start(64, "site-metrics", "nvidia0")
     machine.start(63, "nvidia-persiste", "nvidia1")
     host = machine.host()
-    assert obstacles(host) == ["it is held by nv-hostengine on the host, which no node label can stop", None]
+    assert obstacles(host) == [
+        "it is held by nv-hostengine, site-metrics on the host; turn that off, or run it in a DaemonSet",
+        None,
+    ]
     shutil.rmtree(machine.root / "proc/60")
+    shutil.rmtree(machine.root / "proc/64")
     assert obstacles(host) == [None, None]
 
 
@@ -240,6 +279,28 @@ def test_limits_of_the_platform_are_known_before_any_reset(tmp_path):
     machine.write("home/kubernetes/bin/nvidia/bin/nvidia-smi")
     a2, a3, guest = obstacles(machine.host())
     assert "A3 and later" in a2 and a3 is None and "vGPU" in guest
+
+
+@pytest.mark.parametrize(
+    ("fields", "works"),
+    [
+        ({"virtualization": "Passthrough", "nvswitch": True}, False),
+        ({"virtualization": "Passthrough", "nvlinks": 12}, False),
+        ({"virtualization": "Passthrough", "nvlinks": 0}, True),
+        ({"virtualization": "Passthrough", "nvswitch": True, "architecture": "Hopper"}, True),
+        ({"virtualization": "None", "nvswitch": True}, True),
+        ({"virtualization": "VGPU"}, False),
+    ],
+)
+def test_what_a_virtual_machine_can_reset(machine, fields, works):
+    machine.prober.gpus = [gpu(0, **fields)]
+    assert (obstacles(machine.host()) == [None]) == works
+
+
+@pytest.mark.parametrize(("modeset", "ruled_out"), [("Y\n", True), ("N\n", False)])
+def test_nvidia_drm_rules_out_a_reset_if_it_sets_modes(machine, modeset, ruled_out):
+    machine.write("sys/module/nvidia_drm/parameters/modeset", modeset)
+    assert ["modeset=0" in (because or "") for because in obstacles(machine.host())] == [ruled_out] * 2
 
 
 def test_a_card_that_refuses_is_not_offered_again(machine):

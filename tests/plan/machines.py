@@ -8,7 +8,7 @@ from gpumend.api.base import timestamp
 from gpumend.api.vocabulary import Feature
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, NODES, PODS
-from tests.plan.api_server import ApiServer, Conflict, merge_conditions, selected
+from tests.plan.api_server import ApiServer, Conflict, merge, merge_conditions, selected
 
 GPUS = ("0000:07:00", "0000:17:00")
 MONITOR = "nvidia.com/gpu.deploy.dcgm"
@@ -23,7 +23,14 @@ _LOAD_FAULTS = {
     "WrongResult": {"kind": "Other", "code": WRONG},
     "Slow": {"kind": "Slowdown", "code": "slow-under-load", "severity": "Degraded"},
 }
-_API_VERSIONS = {"Job": "batch/v1"}
+_API_VERSIONS = {"Job": "batch/v1", "NodeSet": "slinky.slurm.net/v1beta1"}
+
+
+def node_of_job(job):
+    """The one node that a check Job's pod can run on."""
+    affinity = job["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
+    (term,) = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
+    return term["matchFields"][0]["values"][0]
 
 
 def pod_uid(request):
@@ -56,6 +63,10 @@ class Pod:
     """When it stopped working."""
     failed_at: datetime | None = None
     conditions: list = field(default_factory=list)
+    placed: bool = True
+    """Whether the agent can tell which GPU it is on."""
+    patch: dict = field(default_factory=dict)
+    """Merged into its body."""
 
     @property
     def path(self):
@@ -86,7 +97,9 @@ class Pod:
         if self.failed_at:
             ended = {"state": {"terminated": {"finishedAt": timestamp(self.failed_at)}}}
             status |= {"phase": "Failed", "containerStatuses": [ended]}
-        return {"metadata": meta, "spec": {"nodeName": node, "containers": [container]}, "status": status}
+        return merge(
+            {"metadata": meta, "spec": {"nodeName": node, "containers": [container]}, "status": status}, self.patch
+        )
 
 
 @dataclass
@@ -241,7 +254,7 @@ class Machines(ApiServer):
         box = self.boxes[name]
         if name not in self.store[HEALTHS]:
             self.create(HEALTHS, name, {})
-        running = [pod for pod in box.pods if not pod.failed_at]
+        running = [pod for pod in box.pods if pod.placed and not pod.failed_at]
         gpus = [
             {"pci": pci, "uuid": name + box.serial + pci, "pods": [pod.path for pod in running if pod.gpu == pci]}
             | ({"loadTest": box.last_test} if box.last_test else {})

@@ -5,7 +5,7 @@ from datetime import timedelta
 from gpumend.api import keys
 from gpumend.api.base import timestamp
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, Collection
-from tests.plan.machines import Box, Machines, Pod
+from tests.plan.machines import Box, Machines, Pod, node_of_job
 
 POWER_CYCLES = Collection("power.example/v1", "powercycles")
 TEMPLATES = Collection("power.example/v1", "powercycletemplates")
@@ -67,8 +67,12 @@ class OtherControllers(Machines):
 
     def check_jobs(self, name):
         """Ends the node's check Jobs. They fail if a GPU is broken."""
-        for job in self.listed(JOBS, fields=f"spec.template.spec.nodeName={name}"):
-            if "status" not in job:
+        for job in self.listed(JOBS):
+            if (
+                "status" not in job
+                and "affinity" in job["spec"].get("template", {}).get("spec", {})
+                and node_of_job(job) == name
+            ):
                 end = {"type": "Failed" if self.boxes[name].broken else "Complete", "status": "True"}
                 conditions = [{**end, "lastTransitionTime": timestamp(self.now)}]
                 self.patch(JOBS, job["metadata"]["name"], {"status": {"conditions": conditions}})

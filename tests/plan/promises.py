@@ -7,7 +7,7 @@ from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.waits import WAITS
-from tests.plan.machines import PORT_PROBE, STARTUP, pod_uid
+from tests.plan.machines import PORT_PROBE, STARTUP, node_of_job, pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
 
@@ -97,7 +97,7 @@ class NodePromises:
         if request.kind == PODS:
             return pod_uid(request).split("-")[0]
         if request.kind == JOBS and "spec" in body:
-            return body["spec"]["template"]["spec"]["nodeName"]
+            return node_of_job(body)
         return (request.name or body["metadata"]["name"]).split("-")[0]
 
     def webhook(self, request):

@@ -42,7 +42,9 @@ policies = some(
     ),
     rules=st.lists(some(steps=step_lists, severity=st.sampled_from(["Critical", "Degraded"])), max_size=1),
     drain=every_field_of(
-        Drain, onTimeout=st.sampled_from(["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"])
+        Drain,
+        slurmFinishWithin=durations,
+        onTimeout=st.sampled_from(["Wait", "Quarantine", "DeletePodsOnFaultyGPU", "DeletePods"]),
     ),
     timers=every_field_of(Timers, deadlockAfter=durations, idleAfter=durations),
     limits=every_field_of(Limits, hardwareEpisodes=st.sampled_from([2, LARGEST_COUNT])),

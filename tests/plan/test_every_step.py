@@ -5,6 +5,7 @@ import pytest
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, JOBS, MAINTENANCES, NODES, REMEDIATIONS
 from tests.plan.helpers import allocate, cordoned, die_after_each_write, ran
+from tests.plan.machines import node_of_job
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
 from tests.plan.promises import WRITES, NodePromises
 from tests.plan.world import GPUS, Pod, World
@@ -49,7 +50,7 @@ def assert_ends_as_planned(world, promises, repair):
     (record,) = world.records("n0")
     done = [f"{step['rung']} {step['outcome']}" for step in record["status"].get("steps", [])]
     assert (done, record["status"]["reason"], cordoned(world)) == (steps, reason, repair == "quarantine")
-    assert len(world.listed(JOBS, fields="spec.template.spec.nodeName=n0")) == (repair == "check Job")
+    assert list(map(node_of_job, world.listed(JOBS))).count("n0") == (repair == "check Job")
 
 
 @pytest.mark.parametrize("crashes", [False, True], ids=["undisturbed", "crashing"])

@@ -291,3 +291,16 @@ def test_a_wait_that_an_earlier_release_stored_apart_goes_on_and_is_stored_as_it
     assert world.status("n0") == before
     world.run(40, 20)
     assert world.status("n0")["rung"] == "RebootNode"
+
+
+@pytest.mark.parametrize(("minutes", "phase"), [(21, "Succeeded"), (35, "Quarantined")])
+def test_the_checks_after_a_reboot_wait_for_a_driver_that_is_still_being_built(minutes, phase):
+    world = World()
+    world.fault("n0", cure="RebootNode", remedy="RebootNode")
+    while not ran(world):
+        world.run(0.1, 1)
+    world.report("n0", driver={"state": "Unavailable", "message": "no driver is loaded"})
+    world.run(minutes, minutes)
+    world.report("n0", driver={"state": "Ready"})
+    world.run(3)
+    assert (world.status("n0")["phase"], ran(world)) == (phase, ["RebootNode"])

@@ -312,6 +312,12 @@ spec:
                       type: array
                       description: Programs other than workloads that keep the GPU
                         open. A reset fails unless they are stopped.
+                    openedBy:
+                      items:
+                        type: string
+                      type: array
+                      description: Other pods that have it open, such as monitors
+                        and privileged jobs on other GPUs, as namespace/name.
                     migEnabled:
                       type: boolean
                       description: MIG is on. A reset loses the MIG layout.

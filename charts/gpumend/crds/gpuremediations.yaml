@@ -648,6 +648,10 @@ spec:
                     type: string
                     description: Why they do not include the load test that the policy
                       asks for.
+                  jobRan:
+                    type: boolean
+                    description: A container of the policy's check Job was seen to
+                      run.
                 required:
                 - startedAt
                 type: object
@@ -777,6 +781,12 @@ spec:
                           type: array
                           description: Programs other than workloads that keep the
                             GPU open. A reset fails unless they are stopped.
+                        openedBy:
+                          items:
+                            type: string
+                          type: array
+                          description: Other pods that have it open, such as monitors
+                            and privileged jobs on other GPUs, as namespace/name.
                         migEnabled:
                           type: boolean
                           description: MIG is on. A reset loses the MIG layout.

@@ -68,6 +68,8 @@ async def _reset(order: Order, context: OrderContext) -> OrderResult:
             return refused
         await host.let_go()
         result = await host.reset(order.gpus)
+        if result.busy:
+            return answer(order, OrderState.INCONCLUSIVE, result.message, OrderReason.WORKLOAD_PRESENT)
         if not result.ok:
             return answer(order, OrderState.FAILED, result.message)
         monitor.was_reset(order.gpus, await log_position(host))

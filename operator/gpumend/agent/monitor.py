@@ -80,6 +80,7 @@ class HostMonitor:
         self.usage = Usage(
             {gpu.pci: tuple(gpu.pods or ()) for gpu in stored.gpus if same_boot},
             {gpu.pci: tuple(gpu.holders or ()) for gpu in stored.gpus if same_boot},
+            {gpu.pci: tuple(gpu.opened_by or ()) for gpu in stored.gpus if same_boot},
         )
         self.activity = ActivityTracker(intervals.stuck_after, intervals.probe)
         self.stalls = StallMonitor(host, intervals, self.activity, clock or clock_of(host))

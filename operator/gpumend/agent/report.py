@@ -50,7 +50,10 @@ def _with_state(gpu: Gpu, serious: Sequence[Fault], usage: Usage, answering: boo
     else:
         state = GpuState.OK if answering else GpuState.UNKNOWN
     pods, holders = sorted(usage.pods.get(gpu.pci, ())), sorted(usage.holders.get(gpu.pci, ()))
-    return gpu.replace(state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None)
+    opened_by = list(usage.opened_by.get(gpu.pci, ()))[:MOST_PODS]
+    return gpu.replace(
+        state=state, pods=pods or None, holders=holders[:MOST_HOLDERS] or None, opened_by=opened_by or None
+    )
 
 
 def _foreign_faults(stored: GpuHealth, own: HealthStatus) -> list[Fault]:
@@ -95,7 +98,7 @@ def complete(
     current = faults_of_boot(status, own.boot_id)
     healthy = _healthy(status.replace(faults=current), stored, unreadable, now)
     if any(len(pods) > MOST_PODS for pods in usage.pods.values()):
-        usage = Usage(holders=usage.holders)
+        usage = Usage(holders=usage.holders, opened_by=usage.opened_by)
     overruled = is_operators(healthy) and healthy.status == "True"
     gpu_faults = [] if overruled else [fault for fault in _serious(current) if fault.is_gpu]
     answering = own.driver is not None and own.driver.state == "Ready"

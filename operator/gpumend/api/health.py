@@ -159,6 +159,8 @@ class Gpu(Model):
     """Other GPUs that must be reset in the same command."""
     holders: list[str] | None = None
     """Programs other than workloads that keep the GPU open. A reset fails unless they are stopped."""
+    opened_by: list[str] | None = None
+    """Other pods that have it open, such as monitors and privileged jobs on other GPUs, as namespace/name."""
     mig_enabled: bool | None = None
     """MIG is on. A reset loses the MIG layout."""
     nvlinks: int | None = None

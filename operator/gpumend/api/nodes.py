@@ -13,6 +13,8 @@ from gpumend.api.hold import Hold, read_hold
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
 EKS_CONDITION = "AcceleratedHardwareReady"
+SLURM_REASON = "nodeset.slinky.slurm.net/node-cordon-reason"
+"""Slinky gives Slurm this annotation as the reason for the drain that follows a cordon."""
 # Other annotations can be large, and thousands of nodes are kept in memory.
 _ANNOTATIONS = (
     "gpumend.dev/",
@@ -23,14 +25,25 @@ _ANNOTATIONS = (
     "nvidia.com/gpu-driver-upgrade.node-initial-state",
     "nvidia.com/ofed-driver-upgrade.node-initial-state",
     "cluster.x-k8s.io/machine",
+    SLURM_REASON,
 )
 _QUANTITY = re.compile(r"([0-9]+)(Ki|Mi|Gi|k|M|G|e[0-9])?")
 _MULTIPLES = {None: 1, "k": 10**3, "M": 10**6, "G": 10**9, "Ki": 2**10, "Mi": 2**20, "Gi": 2**30}
 _MULTIPLES |= {f"e{power}": 10**power for power in range(10)}
+# NVIDIA's network adapters are under nvidia.com too, and HAMi's gpumem and gpucores are amounts of one GPU.
+_GPU_RESOURCE = re.compile(
+    r"nvidia\.com/(?:mig-.+|p?gpu(?:[-._].*)?)"
+    r"|nvidia\.com/(?i:(?:nvidia[-_])?"  # Renamed after its model.
+    r"(?:tesla|geforce|quadro|rtx|gtx|titan|[abhl]\d\d|g[abh]\d{3}|[pv]100|(?:a2|l4|p40?|t4)(?![^-._])).*)"
+    r"|volcano\.sh/v?gpu-number"
+    r"|deviceclass\.resource\.kubernetes\.io/(?:gpu|mig)\.nvidia\.com"
+)
 
 
+@lru_cache(256)
 def is_gpu_resource(name: str) -> bool:
-    return name.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+    """Whether an extended resource counts GPUs."""
+    return _GPU_RESOURCE.fullmatch(name) is not None
 
 
 def optional_time(text: str | None) -> datetime | None:

@@ -1,15 +1,19 @@
 """The parts of a Pod that gpumend reads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.gpu_requests import ClaimedDevices, assigned_uuids, claim_names, is_kai_fraction, requested_gpus
 from gpumend.api.incident import Workload
-from gpumend.api.nodes import CORDON_TAINT, extended_resources, is_gpu_resource, optional_time
+from gpumend.api.nodes import CORDON_TAINT, optional_time
 from gpumend.api.pod_groups import PodGroup, groups_of
 from gpumend.api.remediation import WorkloadRef
+from gpumend.api.slurm import SlurmWorker
+
+_NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 
 
 def controller_of(body: Json) -> Workload | None:
@@ -44,16 +48,23 @@ def is_daemon_set(owner: str | None) -> bool:
 
 
 def _selected_labels(spec: Json) -> frozenset[str]:
+    """The node labels whose values decide where a pod may run."""
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or []
-    named = (expression["key"] for term in terms for expression in term.get("matchExpressions") or [])
+    expressions = (expression for term in terms for expression in term.get("matchExpressions") or [])
+    named = (expression["key"] for expression in expressions if expression["operator"] != "Exists")
     return frozenset((*(spec.get("nodeSelector") or {}), *named))
 
 
-def _claim_names(pod: Json) -> tuple[str, ...]:
-    named = (claim.get("resourceClaimName") for claim in pod["spec"].get("resourceClaims") or [])
-    made = (claim.get("resourceClaimName") for claim in (pod.get("status") or {}).get("resourceClaimStatuses") or [])
-    return tuple(filter(None, (*named, *made)))
+def _started(status: Json) -> bool:
+    if status.get("phase") == "Pending":
+        return "startTime" not in status and "containerStatuses" not in status
+    if status.get("phase") != "Failed":
+        return True
+    containers = (*(status.get("initContainerStatuses") or ()), *(status.get("containerStatuses") or ()))
+    ends = [(each.get("state") or {}).get("terminated") for each in containers]
+    # A kubelet that rejects a pod gives a reason, and starts no container.
+    return any(end and end.get("reason") not in _NEVER_RAN for end in ends) if ends else "reason" not in status
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,22 +88,25 @@ class PodFacts:
     static_uid: str | None = None
     """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
     claims: tuple[str, ...] = ()
-    """Its ResourceClaims. Whoever reads them adds the GPUs among them to `gpus`."""
+    """Its ResourceClaims."""
+    claimed: ClaimedDevices = ClaimedDevices()  # noqa: RUF009
+    """What they hold, once they have been read. `gpus` then includes theirs."""
     controller: Workload | None = None
     """The object that controls it directly."""
     groups: tuple[PodGroup, ...] = ()
+    assigned: tuple[str, ...] = ()
+    """The UUIDs of the GPUs that its scheduler chose."""
+    fraction: bool = False
+    """It asks KAI for a share of a GPU."""
+    slurm: SlurmWorker | None = None
+    started: bool = True
+    """False if its kubelet says that none of its containers has run."""
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
         meta, spec = pod["metadata"], pod["spec"]
         annotations = meta.get("annotations") or {}
-        limits = [extended_resources((c.get("resources") or {}).get("limits") or {}) for c in spec["containers"]]
-        early = [
-            extended_resources((c.get("resources") or {}).get("limits") or {}) for c in spec.get("initContainers") or []
-        ]
-        gpus = max(
-            sum(n for each in group for name, n in each.items() if is_gpu_resource(name)) for group in (limits, early)
-        )
+        gpus, controller = requested_gpus(pod), controller_of(pod)
         tolerated = {
             toleration.get("key", "")
             for toleration in spec.get("tolerations") or []
@@ -114,10 +128,17 @@ class PodFacts:
             stuck_after=annotations.get(keys.STUCK_AFTER),
             selected_labels=_selected_labels(spec),
             static_uid=annotations.get("kubernetes.io/config.mirror"),
-            claims=_claim_names(pod),
-            controller=controller_of(pod),
+            claims=claim_names(pod, counted=gpus > 0),
+            controller=controller,
             groups=tuple(groups_of(pod)),
+            assigned=assigned_uuids(annotations),
+            fraction=is_kai_fraction(annotations),
+            slurm=SlurmWorker.of(pod, controller),
+            started=_started(pod.get("status") or {}),
         )
+
+    def with_claimed(self, claimed: ClaimedDevices) -> "PodFacts":
+        return replace(self, gpus=self.gpus - self.claimed.gpus + claimed.gpus, claimed=claimed)
 
     @property
     def path(self) -> str:

@@ -115,6 +115,9 @@ class Drain(Model):
     """How long after the cordon pods on the node's other GPUs may keep running before a step evicts them."""
     degraded_finish_within: Duration = "4h"
     """The same for every GPU pod, when the faults are only Degraded."""
+    slurm_finish_within: Duration | None = None
+    """How long after the cordon a repair evicts a Slurm worker that Slurm has not drained, and so ends its jobs.
+    Unset, it never does."""
     blocked_after: Duration = "3m"
     """A drain that is blocked for this long alerts and frees its repair slot."""
     retry_after: Duration = "5m"
@@ -185,7 +188,7 @@ class Timers(Model):
     external: Duration = "30m"
     """Deadline for External and ReplaceNode."""
     verify: Duration = "15m"
-    """Deadline for the checks, not counting `settle`."""
+    """Deadline for the checks, not counting `settle`. It is doubled for a driver that is slow to arrive."""
     recheck: Duration = "30s"
     """When an inconclusive check is run again."""
     settle: Duration = "1m"
@@ -225,12 +228,12 @@ _DEVICE_PLUGINS = [
 
 class Reset(Model):
     monitors: Annotated[list[MonitorLabel], Field(max_length=32)] = _GPU_OPERATOR_MONITORS
-    """Labels that are changed for a reset and put back after it. The default is the GPU Operator's."""
+    """Labels that are changed for a reset and put back after it. The default covers the GPU Operator and GKE."""
     extra_monitors: Annotated[list[MonitorLabel], Field(max_length=32)] = []
     """More of them, without repeating the default."""
     stop_pods: Annotated[list[dict[str, str]], Field(max_length=32)] = _DEVICE_PLUGINS
     """Label sets of DaemonSet pods that no node label stops. They are evicted for a reset, and gpumend's taint
-    keeps them away until it is over. The default is NVIDIA's stand-alone device plugin."""
+    keeps them away until it is over. Well-known device plugins and exporters are added, unless the list is empty."""
 
 
 class Template(Model):

@@ -59,6 +59,7 @@ class WaitReason(StrEnum):
     REPAIR_BUDGET = "RepairBudget"
     RESTART_LIMIT = "RestartLimit"
     SHARED_INCIDENT = "SharedIncident"
+    SLURM_DRAIN = "SlurmDrain"
     STEP_RUNNING = "StepRunning"
     STUCK_WORKLOAD = "StuckWorkload"
     WORKLOAD_PRESENT = "WorkloadPresent"
@@ -239,6 +240,8 @@ class CheckProgress(Model):
     """They include a load test of this length."""
     load_skipped: str | None = None
     """Why they do not include the load test that the policy asks for."""
+    job_ran: bool | None = None
+    """A container of the policy's check Job was seen to run."""
 
 
 class DevicePluginRestart(Model):

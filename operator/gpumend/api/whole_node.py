@@ -23,7 +23,7 @@ class Expect(Model):
     gpus: Annotated[int, Field(ge=1)] | None = None
     """Physical GPUs that each node must have."""
     rdma_ports: Annotated[int, Field(ge=1)] | None = None
-    """Active RDMA ports that each node must have. Only the agent can count them."""
+    """RDMA ports that each node must have, active or switched off. Only the agent can count them."""
 
 
 class ConditionSignal(Model):

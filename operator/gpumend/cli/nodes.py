@@ -10,6 +10,7 @@ from gpumend.api.pause import Pause, node_pause
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation, RemediationSpec
 from gpumend.plan import queries, remediations
+from gpumend.plan.gpu_users import GpuUsers
 from gpumend.plan.maintenance import rollout
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
@@ -59,13 +60,13 @@ def gpu_pods(node: NodeSnapshot) -> set[str]:
 
 def is_drained(pod: PodFacts, namespace: str) -> bool:
     """Whether a drain of its whole node would evict the pod. gpumend is installed in `namespace`."""
-    return not (scope.is_ours(pod, namespace) or pod.daemon or pod.mirror or pod.finished or pod.dies_at)
+    return scope.is_evictable(pod, namespace) and not (pod.daemon or pod.dies_at)
 
 
 def daemon_sets_on_gpus(node: NodeSnapshot, pods: Iterable[PodFacts]) -> list[str]:
     """The DaemonSets, as namespace/Kind/name, whose pods among these have GPUs of the node."""
-    daemons = (pod for pod in pods if pod.daemon and not pod.finished)
-    return sorted({str(pod.workload) for pod in daemons if pod.gpus or pod.path in gpu_pods(node)})
+    daemons = [pod for pod in pods if pod.daemon and not pod.finished]
+    return sorted({str(pod.workload) for pod in GpuUsers.of(daemons, reported(node).gpus).pods})
 
 
 def waiting_hold(node: NodeSnapshot) -> str | None:

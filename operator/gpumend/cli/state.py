@@ -25,6 +25,7 @@ from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDI
 from gpumend.plan import queries, shared
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import PoolCount
+from gpumend.plan.gpu_users import GpuUsers
 from gpumend.plan.job.members import stuck_gpus
 from gpumend.plan.job.snapshot import Member, summarize_node
 from gpumend.plan.snapshot import NodeSnapshot, Policy
@@ -191,6 +192,8 @@ def _with_its_pool(node: NodeSnapshot, statuses: Mapping[str, PolicyStatus]) -> 
 def _job_faults(node: NodeSnapshot, jobs: Sequence[JobOnNode]) -> frozenset[str]:
     """The ids of the node's stuck faults that lie under the pods of these jobs."""
     summary, members = summarize_node(node), [member for job in jobs for member in job.members if member.present]
+    gpus = node.health.status.gpus if node.health else []
+    summary = summary.with_users(GpuUsers.of([member.pod for member in members], gpus))
     return frozenset(gpu.id for gpus in stuck_gpus(members, summary, list(summary.stuck)).values() for gpu in gpus)
 
 

@@ -157,6 +157,8 @@ class Usage:
     """Who is on each GPU, by PCI address."""
 
     pods: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """As namespace/name. Empty if the mapping is unknown."""
+    """As namespace/name. A pod that cannot be placed is left out."""
     holders: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """Names of programs that keep it open and are no workload, without pids so that they rarely change."""
+    opened_by: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The other pods that have it open, as namespace/name."""

@@ -20,6 +20,8 @@ from gpumend.detect.readings import KernelRecord, Probe, Usage
 class ActionResult:
     ok: bool
     message: str
+    busy: bool = False
+    """It did not begin, because of a process that may yet leave."""
 
 
 class CanaryVerdict(StrEnum):

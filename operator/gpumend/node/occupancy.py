@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gpumend.detect.readings import GpuReading, Usage
@@ -61,9 +61,7 @@ class Occupancy:
         if time.monotonic() >= self._next_scan:
             self.scan(gpus)
         else:
-            # A monitor that was stopped must not go on ruling out a reset until the next scan.
-            known = {p.pid for p in self.openers if p.name in processes.MONITORS or not p.uses_cuda}
-            self.openers = processes.scan(self._proc, among=known)
+            self._rescan(gpus)
             self.pod_names = processes.pod_names(self._host_root)
             if not self.fabric_manager:
                 self._find_fabric_manager(gpus)
@@ -72,7 +70,23 @@ class Occupancy:
             for gpu in gpus
             if (lingering := processes.lingering(self.openers, gpu))
         }
-        return Usage(self._pods(gpus), holders)
+        pods = self._pods(gpus)
+        return Usage(pods, holders, {gpu.pci: found for gpu in gpus if (found := self._other_pods(gpu, pods[gpu.pci]))})
+
+    def _rescan(self, gpus: Sequence[GpuReading]) -> None:
+        """Brings `openers` up to date between two scans, without reading a running job's descriptors again."""
+        at_work = {pid for gpu in gpus for pid in processes.contexts(gpu) or ()}
+        same = [p for p in self.openers if p.uses_cuda and p.name not in processes.MONITORS]
+        same = [p for p in same if (self._proc / str(p.pid)).exists()]
+        # A monitor that was stopped must not go on ruling out a reset until the next scan.
+        others = at_work.union(p.pid for p in self.openers).difference(p.pid for p in same)
+        self.openers = [*same, *(p for p in processes.scan(self._proc, at_work, among=others) if not p.is_gpumend)]
+
+    def _other_pods(self, gpu: GpuReading, on_it: Collection[str]) -> tuple[str, ...]:
+        """The pods that have a GPU open and are not on it, as a monitor does, or a privileged pod with CUDA."""
+        holding = (p for p in self.openers if p.holds(gpu) and p.name not in processes.NO_OBSTACLE and not p.dying)
+        names = {self.pod_names.get(process.pod_uid or "") for process in holding}
+        return tuple(sorted(name for name in names if name and name not in on_it))
 
     def _pods(self, gpus: Sequence[GpuReading]) -> dict[str, tuple[str, ...]]:
         cache_key = (set(self.pod_names), [processes.contexts(gpu) for gpu in gpus])
@@ -81,14 +95,13 @@ class Occupancy:
                 self._grants = None
                 self._grants = podresources.ask_kubelet(self._host_root, self._kubelet_root)
                 self._asked = (time.monotonic() + ASK_KUBELET_EVERY, cache_key)
-            pods = podresources.pods_by_gpu(self._grants, gpus)
+            self._last_warning = ""
         except MappingUnknown as error:
             if str(error) != self._last_warning:
-                log.warning("cannot tell which pod has which GPU: %s", error)
+                log.warning("only their processes show which pod has which GPU: %s", error)
             self._last_warning = str(error)
-            return {}
-        self._last_warning = ""
-        # A privileged pod, or one that sets NVIDIA_VISIBLE_DEVICES, uses GPUs that it was never given.
+        pods = podresources.pods_by_gpu(self._grants or (), gpus)
+        # A privileged pod, or one that shares a GPU under HAMi or KAI, uses GPUs that the kubelet never gave it.
         for gpu in gpus:
             for pid in processes.contexts(gpu) or ():
                 process = processes.describe(self._proc, pid)

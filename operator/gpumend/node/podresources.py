@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumend.api.nodes import is_gpu_resource
 from gpumend.detect.readings import GpuReading
 from gpumend.node import hostfs
+from gpumend.node.admin_claims import read_admin_claims
 
 KUBELET_ROOTS = (
     "/var/lib/kubelet",
@@ -20,13 +22,15 @@ KUBELET_ROOTS = (
 )
 TIMEOUT = 5.0
 _DRA_DRIVER = "gpu.nvidia.com"
+_FOR_A_VM = "gpu-vfio-"
+"""The card is not with NVIDIA's driver."""
 _LARGEST_ANSWER = 16 << 20
 # Field numbers in k8s.io/kubelet/pkg/apis/podresources/v1.
 _PODS = 1
 _POD_NAME, _POD_NAMESPACE, _POD_CONTAINERS = 1, 2, 3
 _CONTAINER_DEVICES, _CONTAINER_CLAIMS = 2, 5
 _DEVICES_RESOURCE, _DEVICES_IDS = 1, 2
-_CLAIM_RESOURCES = 4
+_CLAIM_NAME, _CLAIM_NAMESPACE, _CLAIM_RESOURCES = 2, 3, 4
 _CLAIMED_DRIVER, _CLAIMED_DEVICE = 2, 4
 
 
@@ -40,6 +44,8 @@ class Grant:
     resource: str
     """An extended resource, or the name of a DRA driver."""
     device: str
+    claim: str = ""
+    """The ResourceClaim, as namespace/name."""
 
     @property
     def is_gpu(self) -> bool:
@@ -47,7 +53,7 @@ class Grant:
 
         NVIDIA's network adapters are under nvidia.com too, and a GPU's resource can be renamed.
         """
-        by_name = self.resource == _DRA_DRIVER or self.resource.startswith(("nvidia.com/gpu", "nvidia.com/mig-"))
+        by_name = self.resource == _DRA_DRIVER or is_gpu_resource(self.resource)
         return by_name or bool(re.match(r"GPU-[0-9a-f]{8}-|MIG-|nvidia\d", self.device))
 
 
@@ -92,8 +98,9 @@ def decode(answer: bytes) -> Iterator[Grant]:
                 for device in _fields(devices, _DEVICES_IDS):
                     yield Grant(name, _text(devices, _DEVICES_RESOURCE), device.decode(errors="replace"))
             for claim in _fields(container, _CONTAINER_CLAIMS):
+                path = f"{_text(claim, _CLAIM_NAMESPACE)}/{_text(claim, _CLAIM_NAME)}"
                 for claimed in _fields(claim, _CLAIM_RESOURCES):
-                    yield Grant(name, _text(claimed, _CLAIMED_DRIVER), _text(claimed, _CLAIMED_DEVICE))
+                    yield Grant(name, _text(claimed, _CLAIMED_DRIVER), _text(claimed, _CLAIMED_DEVICE), path)
 
 
 def gpu_named(device: str, gpus: Sequence[GpuReading]) -> GpuReading | None:
@@ -108,18 +115,16 @@ def gpu_named(device: str, gpus: Sequence[GpuReading]) -> GpuReading | None:
 def pods_by_gpu(grants: Sequence[Grant], gpus: Sequence[GpuReading]) -> dict[str, set[str]]:
     """The pods of each GPU, by PCI address.
 
-    One device that cannot be placed spoils the whole mapping, since its pod could be on any GPU.
+    A pod with a device that cannot be placed is left out, since it could be on any GPU. HAMi's devices are such:
+    they begin with a UUID, but its scheduler picks the card.
     """
-    pods: dict[str, set[str]] = {gpu.pci: set() for gpu in gpus}
-    for grant in grants:
-        if not (gpu := gpu_named(grant.device, gpus)):
-            raise MappingUnknown(f"pod {grant.pod} has device {grant.device!r}, which is no GPU that NVML lists")
-        pods[gpu.pci].add(grant.pod)
-    return pods
+    found = [(grant.pod, gpu_named(grant.device, gpus)) for grant in grants if not grant.device.startswith(_FOR_A_VM)]
+    unplaced = {pod for pod, gpu in found if gpu is None}
+    return {gpu.pci: {pod for pod, its in found if its is gpu} - unplaced for gpu in gpus}
 
 
 def ask_kubelet(host_root: Path, kubelet_root: str | None) -> list[Grant]:
-    """Lists the devices that the kubelet has given to pods. Blocks for up to TIMEOUT."""
+    """Lists the GPUs that the kubelet has given to pods for their work. Blocks for up to TIMEOUT."""
     roots = [kubelet_root] if kubelet_root else KUBELET_ROOTS
     sockets = (hostfs.resolve(host_root, f"{root}/pod-resources/kubelet.sock") for root in roots)
     failure = f"no pod-resources socket under {', '.join(roots)}"
@@ -133,5 +138,7 @@ def ask_kubelet(host_root: Path, kubelet_root: str | None) -> list[Grant]:
         except grpc.RpcError as error:
             failure = f"the kubelet does not answer at {socket}: {error.code().name}"
         else:
-            return [grant for grant in decode(answer) if grant.is_gpu]
+            grants = [grant for grant in decode(answer) if grant.is_gpu]
+            watching = read_admin_claims(host_root, roots) if any(grant.claim for grant in grants) else set()
+            return [grant for grant in grants if grant.claim not in watching]
     raise MappingUnknown(failure)

@@ -21,7 +21,7 @@ from gpumend.node.actions import evidence, resettable
 from gpumend.node.actions.effects import STATE, Effects, HostEffects, Refused
 from gpumend.node.actions.lock import locked
 from gpumend.node.actions.reboot import Rebooter
-from gpumend.node.actions.reset import Resetter, Timeouts
+from gpumend.node.actions.reset import Holders, Resetter, Timeouts
 from gpumend.node.cuda.canary import run_canary
 from gpumend.node.cuda.load.run import not_run, run_load
 from gpumend.node.deadline import within
@@ -86,7 +86,7 @@ class RealHost:
         self._passthrough: tuple[str, ...] = ()
         self._last_done: dict[str, float] = {}
         self._smi_in_use = asyncio.Lock()
-        self._resetting = False
+        self._resetting = self._modeset = False
         self._restoring: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
@@ -119,6 +119,7 @@ class RealHost:
 
     def _find_driver(self) -> DriverInstall | None:
         self._driver = find_driver(self.root, self._driver_root)
+        self._modeset = hostfs.read(self.root / resettable.DRM_MODESET).strip() in ("Y", "1")
         if self._driver:
             self._effects.mirror_devices(self._driver.chroot)
         return self._driver
@@ -161,7 +162,7 @@ class RealHost:
     def _with_reset_limits(self, gpu: GpuReading) -> GpuReading:
         because = (
             self._effects.refusal(OrderAction.RESET_GPU)
-            or resettable.obstacle(gpu, self._driver, self._occupancy.openers)
+            or resettable.obstacle(gpu, self._driver, self._occupancy.openers, modeset=self._modeset)
             or ("nvidia-smi says that it does not support it" if gpu.pci in self._resetter.unsupported else None)
         )
         peers = resettable.resets_with(gpu, list(self._gpus.values()), fabric_manager=self._occupancy.fabric_manager)
@@ -254,16 +255,14 @@ class RealHost:
     async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
         return await self._nccl.ask(uids, list(self._gpus.values()))
 
-    async def _holders(self, gpus: Sequence[GpuReading]) -> str:
+    async def _holders(self, gpus: Sequence[GpuReading]) -> Holders | None:
         try:
-            holders = [process for process in await self._gpu_processes() if any(map(process.holds, gpus))]
-        except (TimeoutError, OSError):
-            return ""
-        if holders:
-            names = [process.title(self._occupancy.pod_names) for process in holders]
-            return f"held by {', '.join(names[:8])}" + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-        drm = (self.root / "sys/module/nvidia_drm").exists()
-        return "no process holds it" + (", but the module nvidia_drm is loaded and counts as a client" if drm else "")
+            holders = resettable.in_the_way(await self._gpu_processes(), gpus or [GpuReading("")])
+        except (TimeoutError, OSError) as error:
+            return Holders(f"whatever runs there, since /proc could not be read ({error!r})", may_leave=True)
+        names = [process.title(self._occupancy.pod_names) for process in holders]
+        listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+        return Holders(listed, any(map(resettable.may_leave, holders))) if holders else None
 
     async def reset(self, gpus: Sequence[str]) -> ActionResult:
         if refusal := self._effects.refusal(OrderAction.RESET_GPU):
@@ -277,12 +276,14 @@ class RealHost:
         if others := {peer for gpu in chosen for peer in self._with_reset_limits(gpu).resets_with} - named:
             return ActionResult(False, f"it can be reset only together with {', '.join(sorted(others))}")
         everything = not gpus or (named >= self._gpus.keys() and any(gpu.nvswitch for gpu in chosen))
+        # A guest's switches are its host's.
+        everything = everything and all(gpu.virtualization != "Passthrough" for gpu in chosen)
         async with self._smi_in_use:
             self._resetting = True
             try:
                 await self._prober.close()
                 return await self._resetter.reset(
-                    driver, chosen, everything=everything, holders=lambda: self._holders(chosen)
+                    driver, chosen, everything=everything, look=lambda: self._holders(chosen)
                 )
             except (OSError, Refused) as error:
                 return ActionResult(False, f"the reset could not be run: {error}")

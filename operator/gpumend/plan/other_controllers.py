@@ -26,6 +26,7 @@ _AUTOSCALER_TAINTS = {
     "karpenter.sh/disrupted": "Karpenter is removing the node",
     "karpenter.sh/disruption": "Karpenter is removing the node",
 }
+_SOPERATOR_CONDITIONS = ("SlurmNodeDrain", "SlurmNodeReboot")
 _MEDIK8S_TAINTS = {
     "medik8s.io/drain",
     "medik8s.io/fence-agents-remediation",
@@ -84,6 +85,9 @@ def at_work(node: NodeFacts, *, external_is_ours: bool = False) -> str | None:
         and (not node.hold or node.hold.was_cordoned)
     ):
         return "kured is rebooting the node"
+    # Its rebooter uncordons afterwards, whoever had cordoned.
+    if any(kind in _SOPERATOR_CONDITIONS and status == "True" for kind, status, _ in node.conditions):
+        return "Soperator is draining or rebooting the node"
     if node.annotations.get(_MACHINE_CONFIG_STATE) == "Working":
         return "OpenShift's machine config operator is updating the node"
     if node.labels.get(UPGRADE_STATE) == "upgrade-failed":

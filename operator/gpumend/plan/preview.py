@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gpumend.api.health import Fault
-from gpumend.api.vocabulary import Severity, Source, StepKind
-from gpumend.plan import expect, queries, triage
+from gpumend.api.vocabulary import Severity, StepKind
+from gpumend.plan import expect, node_faults, queries, triage
 from gpumend.plan.snapshot import NodeSnapshot
 
 
@@ -27,7 +27,7 @@ def _of_fault(fault: Fault, snapshot: NodeSnapshot) -> Consequence:
         finding=f"{fault.title}: {fault.message}",
         fault=fault,
         steps=response.ladder if response else (),
-        evicts=response is not None and fault.source != Source.EXPECT,
+        evicts=response is not None and not node_faults.only_cordons(fault, snapshot.policy_spec),
         needs_acceptance=response is not None and bool(fault.preexisting),
     )
 

@@ -62,7 +62,7 @@ WAITS: dict[str, WaitType] = {
     # The gates
     WaitReason.WORKLOAD_PROTECTED: WaitType(
         "The stuck pod hosts other people's work, or its annotation forbids the eviction."
-        " One that has no owner asks for a person at once.",
+        " One that has no owner, or cannot be told from the node's other pods, asks for a person at once.",
         _ASK_OWNER,
         job_advice=Advice("gpumend will not restart it. If it does hang, its owner has to."),
         only_reported=True,
@@ -146,6 +146,15 @@ WAITS: dict[str, WaitType] = {
     # The drain
     WaitReason.JOBS_FINISHING: WaitType(
         "Pods on working GPUs may finish first.", Advice("To go on sooner, evict those pods yourself.", _PODS)
+    ),
+    WaitReason.SLURM_DRAIN: WaitType(
+        "A Slurm worker stays until Slurm has drained it, or until a deadline that you set. A person is asked if"
+        " nothing drains it, or if its jobs hold up a repair.",
+        Advice(
+            "Drain the node in Slurm, and wait for its jobs or cancel them. Unless it is Slinky's, then delete the"
+            " worker's pod.",
+            _PODS,
+        ),
     ),
     WaitReason.PODS_LEAVING: WaitType(
         "Evicted pods are shutting down.",

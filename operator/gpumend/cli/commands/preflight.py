@@ -5,14 +5,17 @@ from collections import defaultdict
 from dataclasses import replace
 
 from gpumend.api.pods import PodFacts
+from gpumend.cli.nodes import reported
 from gpumend.cli.problems import explain_error
 from gpumend.cli.reads.cluster import read_cluster
 from gpumend.cli.reads.disruption_budgets import with_selectors
 from gpumend.cli.reads.optional import if_allowed
 from gpumend.cli.session import Session
+from gpumend.cli.state import ClusterState
 from gpumend.cli.views import fragile_jobs, local_data
-from gpumend.cli.views.preflight import Preflight, judge, pod_findings
+from gpumend.cli.views.preflight import Preflight, holder_findings, judge, pod_findings, unstoppable_holders
 from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PERSISTENT_VOLUMES, PODS
 from gpumend.plan.job.retries import Controllers
@@ -35,6 +38,22 @@ async def _fragile_jobs(api: Api, pods: list[tuple[str, PodFacts]]) -> list[frag
     return found
 
 
+async def _holders(
+    api: Api, cluster: ClusterState, pods: list[tuple[str, PodFacts]]
+) -> list[tuple[str, str, set[str]]]:
+    by_node, found = defaultdict(list), list[tuple[str, str, set[str]]]()
+    for name, pod in pods:
+        by_node[name].append(pod)
+    for name, here in by_node.items():
+        node = cluster.nodes[name]
+        if any(gpu.opened_by for gpu in reported(node).gpus):
+            # Claims are read only where they can change the answer.
+            in_doubt = unstoppable_holders(node, here)
+            read = [await with_claimed_gpus(api, pod) if pod in in_doubt else pod for pod in here]
+            found += [(reason, message, {name}) for reason, message in holder_findings(node, read)]
+    return found
+
+
 async def preflight(session: Session) -> Preflight:
     api, cluster = session.api, await read_cluster(session)
     pods, budgets, errors = [], defaultdict(list), set(cluster.errors)
@@ -53,6 +72,7 @@ async def preflight(session: Session) -> Preflight:
                 pods.append((node, pod))
                 of_pod = pod_findings(cluster, body, pod, budgets[pod.namespace], local_claims)
                 found += [(reason, message, {node}) for reason, message in of_pod]
+        found += await _holders(api, cluster, pods)
         found += await _fragile_jobs(api, pods)
     except ApiError as error:
         errors.add(explain_error(error))

@@ -11,7 +11,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.policy import PolicyStatus, Selector
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
-from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source
+from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source, format_duration
 from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair, is_drained, is_held, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import fragile_jobs, local_data
@@ -21,9 +21,11 @@ from gpumend.observe.text import counted, some
 from gpumend.plan import preview, queries, triage, windows
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import SHORTFALL
+from gpumend.plan.gpu_users import role_of
 from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.drain import monitors
-from gpumend.plan.snapshot import NodeSnapshot, Policy
+from gpumend.plan.other_controllers import auto_repair
+from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
 
 MOST = 5
 Budgets: TypeAlias = Sequence[tuple[Json, Selector]]
@@ -58,7 +60,21 @@ CHECKS = {
     ),
     "RuleIgnored": (Level.WARNING, "These rules do less than they say."),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
-    "GpuHeldOpen": (Level.WARNING, "A reset fails unless the policy's reset.monitors or reset.stopPods stop these."),
+    "GpuHeldOpen": (
+        Level.WARNING,
+        "These have GPUs open that are not theirs, as every privileged CUDA program does. A reset of such a GPU evicts"
+        " the pod too, and waits for a program on the host.",
+    ),
+    "SlurmNotDrained": (
+        Level.WARNING,
+        "Nothing tells Slurm of a cordon here. A repair asks a person to drain the node in Slurm, and waits. Set"
+        " drain.slurmFinishWithin to end the jobs after a time instead.",
+    ),
+    "MayBeReplaced": (
+        Level.WARNING,
+        "If this platform's auto-repair is on, it can overtake a slow reboot. Set the chart's agent.forceRebootAfter so"
+        " that it and a boot fit in that time.",
+    ),
     "ActionNotAllowed": (Level.WARNING, "The step is skipped. The chart's agent.actions allows it."),
     "PodHasNoOwner": (
         Level.WARNING,
@@ -66,7 +82,7 @@ CHECKS = {
     ),
     "DaemonSetHasGpus": (
         Level.WARNING,
-        "gpumend cannot see the work inside these pods, such as Slurm's jobs. The reboot of a repair ends it without"
+        "gpumend cannot see the work inside these pods. The reboot of a repair ends it without"
         " an eviction. To have a person empty the node first, give these nodes the mode Approve.",
     ),
     local_data.NOTEBOOK: (
@@ -159,10 +175,16 @@ def _of_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[str, s
     for gpu in reported(node).gpus:
         if gpu.resettable is False:
             yield "CannotReset", gpu.not_resettable_because or "no reason given"
-        yield from (("GpuHeldOpen", holder) for holder in gpu.holders or [])
+        elif not gpu.opened_by:  # Those in pods are judged with the pods.
+            yield from (("GpuHeldOpen", holder) for holder in gpu.holders or [])
     request = draft_repair(node, RemediationSpec(node_name=node.name))
     if monitors.resets_mig_gpu(request) and not monitors.mig_layout_returns(request):
         yield "CannotReset", monitors.MIG_LAYOUT_LOST
+    if node.node and (platform := auto_repair(node.node)):
+        yield (
+            "MayBeReplaced",
+            f"{platform.platform}, after {format_duration(platform.after.total_seconds())} of NotReady",
+        )
     if agent := reported(node).agent:
         yield from (
             ("ActionNotAllowed", a) for a in (OrderAction.RESET_GPU, OrderAction.REBOOT_NODE) if a not in agent.actions
@@ -207,13 +229,30 @@ def pod_findings(
     if pod.daemon:
         node = cluster.nodes[body["spec"]["nodeName"]]
         yield from (("DaemonSetHasGpus", name) for name in daemon_sets_on_gpus(node, [pod]))
-    if not is_drained(pod, cluster.fleet.namespace):
-        return
+    if pod.slurm and not (pod.slurm.follows_cordon or pod.finished):
+        yield "SlurmNotDrained", str(pod.workload)
+    if pod.slurm or not is_drained(pod, cluster.fleet.namespace):
+        return  # A worker's disruption budget covers it only while it has jobs.
     # The API server evicts a pod that is not running yet without asking any budget.
     yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets)
     yield from local_data.at_risk(pod, body["spec"], local_claims or ())
     if local_claims is None and local_data.has_claim(body):
         yield "Attention", "Local volumes were not looked for, because you may not list PersistentVolumes."
+
+
+def unstoppable_holders(node: NodeSnapshot, pods: Sequence[PodFacts]) -> list[PodFacts]:
+    """The node's pods that rule out a reset."""
+    return monitors.unstoppable(draft_repair(node, RemediationSpec(node_name=node.name), OnDemandState(pods)))
+
+
+def holder_findings(node: NodeSnapshot, pods: Sequence[PodFacts]) -> Iterator[tuple[str, str]]:
+    """The reason and message of each finding about the pods that keep the node's GPUs open."""
+    unstoppable = unstoppable_holders(node, pods)
+    holding = {path for gpu in reported(node).gpus for path in gpu.opened_by or ()}
+    yield from (("CannotReset", monitors.how_to_stop(pod)) for pod in unstoppable)
+    for pod in pods:
+        if pod.path in holding and pod not in unstoppable and role_of(pod).works and (pod.gpus or not pod.daemon):
+            yield "GpuHeldOpen", str(pod.workload)
 
 
 def judge(cluster: ClusterState, of_workloads: Iterable[tuple[str, str, set[str]]]) -> Preflight:

@@ -53,15 +53,15 @@ def gentler_way(repair: Repair, step: StepKind) -> str | None:
 
 def describe_step(repair: Repair, step: StepKind) -> str:
     """Which GPUs a step covers, and which pods it evicts."""
-    node = repair.snapshot.name
+    node, known = repair.snapshot.name, repair.snapshot.details is not None
+    waits = " It first waits for Slurm to drain the node." if known and pods.judge(repair, step).slurm_wait else ""
     if STEPS[step].scope is Scope.NODE:
-        return f"{step} evicts every pod on {node} but DaemonSet and mirror pods, and takes the node down."
+        return f"{step} evicts every pod on {node} but DaemonSet and mirror pods, and takes the node down.{waits}"
     gpus = scope.gpus_for(repair, step)
-    known = repair.snapshot.details is not None
     paths = sorted([pod.path for pod in scope.in_scope(repair, step)] if known else scope.placed_on(repair, gpus))
     where = f"GPU {', '.join(gpus)}" if gpus else "every GPU"
     named = ", ".join(paths) if len(paths) <= MOST_PODS else some(paths)
-    return f"{step} of {where} on {node} evicts {named or 'no pod that is known now'}."
+    return f"{step} of {where} on {node} evicts {named or 'no pod that is known now'}.{waits}"
 
 
 def describe_first_step(repair: Repair) -> str:

@@ -49,7 +49,7 @@ class JobPods:
             if member.pod.claims:
                 known = earlier is not None and earlier.pod.claims == member.pod.claims
                 counted = earlier.pod if earlier and known else await with_claimed_gpus(self._api, member.pod)
-                member = replace(member, pod=replace(member.pod, gpus=counted.gpus))
+                member = replace(member, pod=member.pod.with_claimed(counted.claimed))
             self.members[uid] = member
         else:
             self.members.pop(uid, None)

@@ -5,19 +5,22 @@ Nothing is watched for a healthy job. A job is found from the pods on a node tha
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from gpumend.api.base import Json
+from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import Kind
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.failures import Failure
 from gpumend.controller.job.incidents import Incidents
 from gpumend.controller.job.pods import JobPods
 from gpumend.kube.client import Api
+from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import HEALTHS, PODS
-from gpumend.plan.job.grouping import JobRef, Lineage, job_of
+from gpumend.plan.gpu_users import GpuUsers
+from gpumend.plan.job.grouping import JobRef, job_of
 from gpumend.plan.job.leftovers import FAULT_CLEARS_WITHIN, EmptyGpu, may_be_leftover
 from gpumend.plan.job.members import is_under, stuck_gpus
 from gpumend.plan.job.snapshot import Member, MemberNode, QueryRound, StuckGpu, summarize_node
@@ -54,10 +57,17 @@ class _Look:
     """All the pods that were on the node's GPUs."""
     stuck: frozenset[str]
     """The ids of the stuck faults."""
+    users: GpuUsers
+    was_placed: bool
+    """A pod was placed at this look or an earlier one, so a stuck GPU that has none now may be what it left behind."""
     jobs: dict[str, str] = field(default_factory=dict)
     """By the id of a stuck fault or the UID of a stalled pod, the key of its job."""
     empty: dict[str, EmptyGpu] = field(default_factory=dict)
     """By the id of a stuck fault, its GPU if there is no pod on it."""
+
+
+def _with_placement(node: MemberNode, look: _Look | None) -> MemberNode:
+    return node.with_users(look.users, may_deduce=not look.was_placed) if look else node
 
 
 def _empty_gpu(gpu: StuckGpu, earlier: _Look | None, now: datetime) -> EmptyGpu:
@@ -118,7 +128,10 @@ class JobTracker:
 
     def summarize(self, tracked: TrackedJob, name: str) -> None:
         now = self._api.now()
-        tracked.nodes[name] = now, summarize_node(self._fleet.snapshot(name, now))
+        tracked.nodes[name] = (
+            now,
+            _with_placement(summarize_node(self._fleet.snapshot(name, now)), self._looks.get(name)),
+        )
         self._jobs_on[name].add(tracked.job.key)
 
     def node_changed(self, name: str) -> None:
@@ -181,7 +194,11 @@ class JobTracker:
         members = self._tracked_members(node, [stall.path for stall in stalls.values()]) or await self._read_members(
             node
         )
-        look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck))
+        users = GpuUsers.of([member.pod for member, _ in members if member.present], status.gpus if status else [])
+        members = [(member, job) for member, job in members if member.pod.path not in users.others]
+        was_placed = bool(users.placed or (earlier and earlier.was_placed))
+        look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck), users, was_placed)
+        reported, node = node, _with_placement(node, look)
         stuck = stuck_gpus([member for member, _ in members if member.present], node, list(node.stuck))
         for member, job in members:
             faults = {gpu.id for gpu in stuck.get(member.pod.uid, ())}
@@ -195,6 +212,8 @@ class JobTracker:
                 # The pod may be gone before the job's own listing is in.
                 self.track(job).pods.members.setdefault(member.pod.uid, member)
         self._looks[snapshot.name] = look
+        if node != reported or (earlier and node != _with_placement(reported, earlier)):
+            self.node_changed(snapshot.name)
 
     def _tracked_members(self, node: MemberNode, stalled: list[str]) -> list[tuple[Member, JobRef | None]]:
         """The node's stalled pods and those on its stuck GPUs, if all are known. That spares a large job many calls."""
@@ -215,10 +234,10 @@ class JobTracker:
         owners, found = Owners(self._api), list[tuple[Member, JobRef | None]]()
         async for page in self._api.pages(PODS, fieldSelector=f"spec.nodeName={node.name}", resourceVersion="0"):
             for pod in page["items"]:
-                member = Member.of(pod, Lineage.of(pod))
-                if member.pod.gpus or node.gpus_of(member):
+                facts = await with_claimed_gpus(self._api, PodFacts.of(pod))
+                if facts.gpus or any(facts.path in paths for paths in node.placed.values()):
                     lineage = await owners.lineage(pod)
-                    found.append((Member.of(pod, lineage), job_of(lineage)))
+                    found.append((replace(Member.of(pod, lineage), pod=facts), job_of(lineage)))
         return found
 
     async def _remove_stray_queries(self, name: str, keys: list[str]) -> None:

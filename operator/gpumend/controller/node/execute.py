@@ -9,7 +9,7 @@ from typing import assert_never
 from gpumend.api import keys
 from gpumend.api.base import Condition, Json, merge_diff, stamped, timestamp
 from gpumend.api.health import HealthStatus
-from gpumend.api.nodes import CORDON_TAINT, NodeFacts
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.controller.cache.fleet import Fleet
@@ -61,9 +61,8 @@ def new_record(node: str, action: actions.CreateRecord) -> Json:
 
 def _bound_to(node: str, pod: Json) -> Json:
     """The pod's spec, held to one node."""
-    if not pod.get("resourceClaims"):
-        return {**pod, "nodeName": node}
-    # Only the scheduler allocates a DRA claim, and nodeName would bypass it.
+    # nodeName would bypass the scheduler, which alone gives a pod its GPU under DRA, HAMi and KAI.
+    pod = {key: value for key, value in pod.items() if key != "nodeName"}
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
     affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
     return {**pod, "affinity": {**(pod.get("affinity") or {}), **affinity}}
@@ -74,10 +73,7 @@ def check_job(action: actions.StartJob) -> Json:
     record = action.record
     template = action.spec.get("template") or {}
     pod = _bound_to(record.spec.node_name, {"restartPolicy": "Never", **(template.get("spec") or {})})
-    pod["tolerations"] = [
-        *pod.get("tolerations", []),
-        *({"key": key, "operator": "Exists"} for key in (keys.TAINT, CORDON_TAINT)),
-    ]
+    pod["tolerations"] = [*pod.get("tolerations", []), {"operator": "Exists", "effect": "NoSchedule"}]
     owner = {"apiVersion": keys.API_VERSION, "kind": record.KIND, "name": record.name, "uid": record.metadata.uid}
     return {
         "metadata": {

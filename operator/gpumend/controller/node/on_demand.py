@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import replace
 from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.gpu_requests import ClaimedDevices
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
@@ -33,7 +33,8 @@ def job_status(job: Json) -> ChildStatus:
     if end is None:
         return ChildStatus(name, uid)
     message = f"{name}: {end.get('message', '')}"
-    return ChildStatus(name, uid, end["type"] == "Complete", message, datetime.fromisoformat(end["lastTransitionTime"]))
+    ended, timed_out = datetime.fromisoformat(end["lastTransitionTime"]), end.get("reason") == "DeadlineExceeded"
+    return ChildStatus(name, uid, end["type"] == "Complete", message, ended, timed_out=timed_out)
 
 
 class _PodWatch:
@@ -59,7 +60,7 @@ class OnDemandReader:
         self._kured = kured or KuredLock()
         self._watches: dict[str, _PodWatch] = {}
         self._locks: dict[str, tuple[datetime, str | None]] = {}
-        self._claimed: dict[str, dict[str, int]] = {}
+        self._claimed: dict[str, dict[str, ClaimedDevices]] = {}
         self._owners: dict[str, Owners] = {}
         self.refusals: dict[str, dict[str, Refusal]] = {}
         self.accepted: dict[str, set[str]] = {}
@@ -100,11 +101,11 @@ class OnDemandReader:
         known = self._claimed.get(node, {})
         for pod in pods:
             if pod.claims and pod.uid not in known:
-                known[pod.uid] = (await with_claimed_gpus(self._api, pod)).gpus
+                known[pod.uid] = (await with_claimed_gpus(self._api, pod)).claimed
         if not known:
             return pods
         self._claimed[node] = {pod.uid: known[pod.uid] for pod in pods if pod.uid in known}
-        return [replace(pod, gpus=known.get(pod.uid, pod.gpus)) for pod in pods]
+        return [pod.with_claimed(known[pod.uid]) if pod.uid in known else pod for pod in pods]
 
     async def _lock_holder(self, snapshot: NodeSnapshot, fresh: bool) -> str | None:
         read_at, holder = self._locks.get(snapshot.name, (None, None))

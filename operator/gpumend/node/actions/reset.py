@@ -42,6 +42,18 @@ class Timeouts:
     tries: int = 3
 
 
+@dataclass(frozen=True)
+class Holders:
+    """The processes that have a GPU open when it is to be reset."""
+
+    names: str
+    may_leave: bool
+    """One of them is a workload or somebody's tool, which a reboot would end."""
+
+
+LookForHolders = Callable[[], Awaitable[Holders | None]]
+
+
 def in_use(ran: CommandOutput) -> bool:
     """Whether nvidia-smi refused because the GPU is in use.
 
@@ -131,40 +143,41 @@ class Resetter:
                     break
         return problem
 
-    async def _attempt(self, driver: DriverInstall, gpus: Sequence[GpuReading], *, everything: bool) -> CommandOutput:
+    async def _attempt(
+        self, driver: DriverInstall, gpus: Sequence[GpuReading], *, everything: bool, look: LookForHolders
+    ) -> CommandOutput | Holders:
+        """What nvidia-smi said, or the holders because of whom it was not started."""
         # Only without -i are the NVSwitches reset too.
         which = () if everything else ("-i", ",".join(map(_selector, gpus)))
         for tries_left in reversed(range(self._timeouts.tries)):
-            ran = await self._smi(driver, self._timeouts.reset, "--gpu-reset", *which)
-            if not (in_use(ran) and ran.code is not None and tries_left):
+            outcome = await look() or await self._smi(driver, self._timeouts.reset, "--gpu-reset", *which)
+            if not (tries_left and (isinstance(outcome, Holders) or (in_use(outcome) and outcome.code is not None))):
                 break
             await asyncio.sleep(self._timeouts.between_tries)  # Some monitors open the GPU only now and then.
-        return ran
+        return outcome
 
     async def reset(
-        self,
-        driver: DriverInstall,
-        gpus: Sequence[GpuReading],
-        *,
-        everything: bool,
-        holders: Callable[[], Awaitable[str]],
+        self, driver: DriverInstall, gpus: Sequence[GpuReading], *, everything: bool, look: LookForHolders
     ) -> ActionResult:
-        """Resets these GPUs. Our own handle must be closed already. `holders` says who else has these GPUs open."""
+        """Resets these GPUs, unless someone has them open. Our own handle must be closed already."""
         try:
-            # A failure here is not the end: nvidia-smi can often send the persistence daemon away itself.
+            # A failure here is not the end: the persistence daemon may have let go all the same.
             not_released = await self._release(driver, gpus)
-            ran = await self._attempt(driver, gpus, everything=everything)
-            held_by = await holders() if in_use(ran) else ""
+            outcome = await self._attempt(driver, gpus, everything=everything, look=look)
         finally:
             not_restored = await self.restore(driver)
-        problem = failure(ran, self._timeouts.reset)
-        if ran.code == _NOT_SUPPORTED and len(gpus) == 1:
-            self.unsupported.add(gpus[0].pci)
+        problem: str | None
+        if isinstance(outcome, Holders):
+            problem = f"the reset was not started, because the GPU is held by {outcome.names}"
+        else:
+            problem = failure(outcome, self._timeouts.reset)
+            if outcome.code == _NOT_SUPPORTED and len(gpus) == 1:
+                self.unsupported.add(gpus[0].pci)
         done = f"reset {'every GPU' if everything else ', '.join(gpu.pci for gpu in gpus)}"
         notes = [
             problem or done,
-            held_by,
             f"persistence mode could not be turned off: {not_released}" if problem and not_released else "",
             f"persistence mode is not back on yet: {not_restored}" if not_restored else "",
         ]
-        return ActionResult(not problem, "; ".join(note.rstrip(".") for note in notes if note))
+        message = "; ".join(note.rstrip(".") for note in notes if note)
+        return ActionResult(not problem, message, busy=isinstance(outcome, Holders) and outcome.may_leave)

@@ -26,6 +26,10 @@ MONITORS = NO_OBSTACLE | {
     "gpu-feature-dis",
     "gpu-kubelet-plu",
     "nvidia-cuda-mps",
+    "vGPUmonitor",  # HAMi's.
+    "volcano-vgpu-de",
+    "volcano-vgpu-mo",
+    "compute-domain-",
     "nvidia-gridd",
     "nvidia-imex",
     "nvidia-powerd",
@@ -53,6 +57,14 @@ class Process:
     """The N of each /dev/nvidiaN that it has open."""
     uses_cuda: bool = False
     """It has /dev/nvidia-uvm open, which CUDA needs and NVML does not."""
+    in_session: bool = False
+    """Somebody who is logged in started it."""
+
+    @property
+    def is_service(self) -> bool:
+        """Whether it is a daemon on the host that does no work on a GPU, and so will not end by itself."""
+        unknown_daemon = self.parent == 1 and not (self.in_session or self.uses_cuda)
+        return self.pod_uid is None and (self.name in MONITORS or unknown_daemon)
 
     @property
     def is_gpumend(self) -> bool:
@@ -99,9 +111,13 @@ def lingering(processes: Iterable[Process], gpu: GpuReading) -> list[Process]:
     ]
 
 
-def pod_of(proc: Path, pid: int) -> str | None:
-    found = _POD.search(hostfs.read(f"{proc}/{pid}/cgroup"))
+def _pod_in(cgroup: str) -> str | None:
+    found = _POD.search(cgroup)
     return found[1].replace("_", "-") if found else None
+
+
+def pod_of(proc: Path, pid: int) -> str | None:
+    return _pod_in(hostfs.read(f"{proc}/{pid}/cgroup"))
 
 
 def _open_devices(directory: str) -> set[str]:
@@ -129,15 +145,17 @@ def describe(proc: Path, pid: int, devices: Collection[str] = ()) -> Process | N
         return None
     pending = re.findall(r"^(?:SigPnd|ShdPnd):\s*([0-9a-f]+)$", hostfs.read(f"{proc}/{pid}/status"), re.MULTILINE)
     killed = any(int(mask, 16) & _SIGKILL_BIT for mask in pending)
+    cgroup = hostfs.read(f"{proc}/{pid}/cgroup")
     return Process(
         pid=pid,
         name=hostfs.one_line(head.partition("(")[2], 32),
         state=fields[0],
         parent=int(fields[1]),
         dying=killed or fields[0] in "ZX" or bool(int(fields[6]) & _PF_EXITING),
-        pod_uid=pod_of(proc, pid),
+        pod_uid=_pod_in(cgroup),
         minors=frozenset(int(device) for device in devices if device.isdigit()),
         uses_cuda="-uvm" in devices,
+        in_session="/user.slice/" in cgroup,
     )
 
 

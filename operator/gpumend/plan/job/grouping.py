@@ -223,14 +223,6 @@ def meant_to_end(pod: Lineage) -> bool:
     return not ((pod.owner and pod.owner.kind in _SERVERS) or any(group.serving for group in pod.groups))
 
 
-def hosts_work_of_others(pod: Lineage) -> str | None:
-    """What a pod is, if people start their own programs in it, so that a restart would not bring their work back."""
-    kind = pod.owner.kind if pod.owner else ""
-    if "notebook-name" in pod.labels or pod.labels.get("component") == "singleuser-server":
-        return "a notebook"
-    if kind == "NodeSet" or pod.labels.get("slurm.nebius.ai/worker") == "true":
-        return "a Slurm worker"
-    # Only a RayService's pods have this label.
-    if kind == "RayCluster" and not _is(pod.parent, "ray.io") and "ray.io/serve" not in pod.labels:
-        return "part of a bare RayCluster"
-    return None
+def has_ray_parent(pod: Lineage) -> bool:
+    """Whether a pod's RayCluster belongs to a RayJob or a RayService."""
+    return _is(pod.parent, "ray.io")

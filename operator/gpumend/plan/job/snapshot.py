@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
@@ -18,7 +18,8 @@ from gpumend.api.ranks import RankState, Stall
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, remediations, shared
-from gpumend.plan.job.grouping import JobRef, Lineage, hosts_work_of_others, meant_to_end
+from gpumend.plan.gpu_users import GpuUsers, hosted
+from gpumend.plan.job.grouping import JobRef, Lineage, has_ray_parent, meant_to_end
 from gpumend.plan.job.retries import Controllers
 from gpumend.plan.job.verdict import Rank
 from gpumend.plan.snapshot import NodeSnapshot, Policy, Refusal
@@ -73,7 +74,6 @@ class Member:
         facts, index = PodFacts.of(pod), annotations.get(_COMPLETION_INDEX, "")
         conditions = {each["type"]: each for each in status.get("conditions") or [] if each["status"] == "True"}
         mark = conditions.get(keys.POD_CONDITION, {})
-        starting = status.get("phase") == "Pending" and ("startTime" in status or "containerStatuses" in status)
         return cls(
             pod=facts,
             node=pod["spec"].get("nodeName", ""),
@@ -83,10 +83,10 @@ class Member:
             ended_at=_ended_at(status) if facts.finished else None,
             marked=mark.get("reason", "True") if mark else None,
             marked_at=optional_time(mark.get("lastTransitionTime")),
-            started=bool(pod["spec"].get("nodeName")) and not starting,
+            started=bool(pod["spec"].get("nodeName")) and (facts.started or facts.finished),
             disrupted="DisruptionTarget" in conditions,
             ends=meant_to_end(lineage),
-            hosts=hosts_work_of_others(lineage),
+            hosts=hosted(facts, in_ray_job=has_ray_parent(lineage)),
             idle_after=annotations.get(keys.IDLE_AFTER),
             stacks=annotations.get(keys.STACKS),
             ask_nccl=annotations.get(keys.ASK_NCCL),
@@ -190,7 +190,9 @@ class MemberNode:
     answers_queries: bool = False
     """That agent can say what GPUs are doing. A silent one is asked too, since it may only be late."""
     placed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The pods that the agent sees on each GPU, as namespace/name."""
+    """The pods on each GPU, as namespace/name."""
+    all_stuck: bool = False
+    """No pod is placed, but each of the node's GPU pods must be on a stuck GPU."""
     stuck: tuple[StuckGpu, ...] = ()
     stalls: Mapping[str, PodStall] = field(default_factory=dict)
     """By pod UID. What an agent listed before it fell silent is left out."""
@@ -205,6 +207,18 @@ class MemberNode:
 
     def gpus_of(self, member: Member) -> list[str]:
         return [pci for pci, paths in self.placed.items() if member.pod.path in paths]
+
+    def with_users(self, users: GpuUsers, *, may_deduce: bool = True) -> "MemberNode":
+        """The summary with the placement that was worked out from the node's pods."""
+        placed = {pci: set(paths) - users.others for pci, paths in self.placed.items()}
+        for pod in users.pods:
+            for pci in users.placed.get(pod.uid, ()):
+                placed.setdefault(pci, set()).add(pod.path)
+        return replace(
+            self,
+            placed={pci: tuple(sorted(paths)) for pci, paths in placed.items() if paths},
+            all_stuck=may_deduce and users.are_all_on(len(self.stuck)),
+        )
 
 
 def _mode(fault: Fault, snapshot: NodeSnapshot) -> Mode | None:

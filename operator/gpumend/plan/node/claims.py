@@ -21,7 +21,7 @@ CHECKS_STAND_STILL = (WaitReason.PAUSED, WaitReason.OTHER_CONTROLLER, WaitReason
 
 def _evicts_working_pod(repair: Repair, verdicts: PodVerdicts) -> bool:
     lost = [each.fault.pci for each in repair.purpose.addressed if queries.is_dead(each) or each.blames_workload]
-    victims = scope.on_gpus(repair, [] if None in lost else list(filter(None, lost)), cautious=False) if lost else []
+    victims = scope.victims(repair, [] if None in lost else list(filter(None, lost))) if lost else []
     return any(pod not in victims for pod in verdicts.evict)
 
 

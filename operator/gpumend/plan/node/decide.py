@@ -114,7 +114,8 @@ def _waits_on_pods(repair: Repair) -> bool:
     if status.phase is Phase.WAITING:
         # Planned work follows a job's end at once, since its node stands idle from then on.
         reason = status.waiting.reason if status.waiting else None
-        return reason == WaitReason.PODS_LEAVING or (reason == WaitReason.JOBS_FINISHING and not repair.purpose.repairs)
+        planned_wait = reason == WaitReason.JOBS_FINISHING and not repair.purpose.repairs
+        return planned_wait or reason in (WaitReason.PODS_LEAVING, WaitReason.SLURM_DRAIN)
     return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 

@@ -1,10 +1,11 @@
 """What a node's snapshot and one of its records say of that record, whatever its purpose."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpumend.api.base import span
-from gpumend.api.health import Fault, OrderResult
+from gpumend.api.health import Fault, Gpu, OrderResult
 from gpumend.api.maintenance import GpuMaintenance
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, Release, RemediationStatus, Step
@@ -68,6 +69,11 @@ class RepairFacts:
         if self.snapshot.details is None:
             raise OnDemandStateNeeded
         return self.snapshot.details
+
+    @property
+    def gpus(self) -> Sequence[Gpu]:
+        """The node's GPUs, as its agent reports them."""
+        return self.snapshot.health.status.gpus if self.snapshot.health else ()
 
     @property
     def held(self) -> bool:

@@ -55,6 +55,8 @@ def _other_controller(repair: Repair, step: StepKind | None) -> Wait | None:
     driver = snapshot.health.status.driver if snapshot.health and snapshot.agent_answers else None
     if STEPS[step].needs_driver_free and driver and driver.state == "LetGo":
         return Wait(reason=WaitReason.OTHER_CONTROLLER, message=f"the agent has let go of the driver: {driver.message}")
+    if repair.status.drain and repair.status.drain.monitors_paused_at:
+        return None  # EKS's agent takes a DCGM that was stopped for a fault.
     skew, patience = snapshot.clock_skew, span(repair.policy.timers.yield_for)
     if until := other_controllers.eks_repair_until(node, snapshot.now + skew, patience):
         message = "EKS auto repair may be about to act"

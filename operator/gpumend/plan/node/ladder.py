@@ -55,12 +55,15 @@ def _over_limit(repair: Repair, step: StepKind) -> str | None:
 
 def _cannot_reset(repair: Repair, step: StepKind) -> str | None:
     covered = scope.gpus_for(repair, step)
-    for gpu in repair.snapshot.health.status.gpus if repair.snapshot.health else []:
+    for gpu in repair.gpus:
         if (not covered or gpu.pci in covered) and (gpu.resettable is False or gpu.state is GpuState.MISSING):
             return f"{gpu.pci} cannot be reset: {gpu.not_resettable_because or 'it is missing'}"
     if monitors.resets_mig_gpu(repair) and not monitors.mig_layout_returns(repair):
         return monitors.MIG_LAYOUT_LOST
-    return None
+    # A long queue reads no pods. They are read before the drain, and before a person is asked to approve it.
+    if repair.snapshot.details is None and not (repair.purpose.repairs and repair.purpose.needs_approval):
+        return None
+    return next(map(monitors.how_to_stop, monitors.unstoppable(repair)), None)
 
 
 def cannot_work(repair: Repair, step: StepKind) -> str | None:

@@ -10,7 +10,7 @@ from gpumend.api.remediation import AffectedPod, Wait, WaitReason
 from gpumend.api.vocabulary import StepKind
 from gpumend.plan.budget import Urgency
 from gpumend.plan.maintenance import questions
-from gpumend.plan.node.drain import scope
+from gpumend.plan.node.drain import scope, slurm
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Scope
 
@@ -41,6 +41,8 @@ class PodVerdicts:
     """Put back on the node by a controller whose pod was evicted."""
     held_back: list[PodFacts]
     """Without a GPU, so they need not go before the jobs have finished."""
+    slurm_wait: Wait | None
+    """Set if Slurm may still have jobs in one of the `finishing` pods."""
 
     @property
     def clear(self) -> bool:
@@ -63,34 +65,41 @@ def _returned(repair: Repair, alive: list[PodFacts]) -> list[PodFacts]:
     return [pod for pod in new if (pod.namespace, pod.owner) in owners]
 
 
-def _may_finish(repair: Repair, step: StepKind | None, alive: list[PodFacts]) -> list[PodFacts]:
-    """The pods that may keep running for a time."""
-    purpose, using_gpus = repair.purpose, scope.on_gpus(repair, [])
-    if step and STEPS[step].scope is Scope.NODE:
-        # A DaemonSet's pod is not evicted but goes down with the node. If it has GPUs, it is work like any other.
-        alive = [*alive, *(pod for pod in using_gpus if pod.daemon and not pod.dies_at)]
+def _going_down(repair: Repair, step: StepKind | None, gpu_pods: Sequence[PodFacts]) -> list[PodFacts]:
+    """The DaemonSet pods with work in them, which are not evicted but go down with the node."""
+    if not (step and STEPS[step].scope is Scope.NODE):
+        return []
+    return [pod for pod in scope.evictable(repair) if pod.daemon and not pod.dies_at and (pod.slurm or pod in gpu_pods)]
+
+
+def _may_finish(repair: Repair, pods: list[PodFacts], gpu_pods: Sequence[PodFacts]) -> list[PodFacts]:
+    """Those of these pods that get the purpose's time to finish. A drained Slurm worker has nothing to finish."""
+    purpose, pods = repair.purpose, [pod for pod in pods if slurm.may_have_jobs(pod) or not pod.slurm]
     if not purpose.repairs:
-        return [pod for pod in alive if pod in using_gpus or questions.may_be_in_job(pod)]
-    victims = [] if purpose.urgency is Urgency.DEGRADED else scope.on_gpus(repair, purpose.gpus, cautious=False)
-    return [pod for pod in alive if pod in using_gpus and pod not in victims]
+        return [pod for pod in pods if pod in gpu_pods or questions.may_be_in_job(pod)]
+    victims = [] if purpose.urgency is Urgency.DEGRADED else scope.victims(repair, purpose.gpus)
+    return [pod for pod in pods if pod in gpu_pods and pod not in victims]
 
 
 def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     """Sorts every pod in the step's scope before any is touched."""
-    in_scope = scope.in_scope(repair, step)
+    in_scope, gpu_pods = scope.in_scope(repair, step), scope.users(repair).pods
     alive = [pod for pod in in_scope if not pod.dies_at]
     cannot_die = [pod for pod in in_scope if pod.dies_at and given_up_at(repair, pod.dies_at) <= repair.now]
     leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
 
-    within = repair.purpose.finish_within
+    at_stake, within = [*alive, *_going_down(repair, step, gpu_pods)], repair.purpose.finish_within
     finish_by = None if within is None else (repair.status.cordoned_at or repair.now) + within
-    finishing = _may_finish(repair, step, alive) if finish_by is None or finish_by > repair.now else []
-    not_held_back = [*finishing, *scope.on_gpus(repair, [])]
-    held_back = [pod for pod in alive if finishing and pod not in not_held_back]
+    finishing = _may_finish(repair, at_stake, gpu_pods) if finish_by is None or finish_by > repair.now else []
+    workers = slurm.waited_for(repair, at_stake)
+    past_due = [pod for pod in workers if pod not in finishing]
+    slurm_wait = slurm.wait_for(repair, workers, overdue=bool(past_due)) if workers else None
+    finishing += past_due
+    held_back = [pod for pod in alive if finishing and pod not in (*finishing, *gpu_pods)]
 
     returned = _returned(repair, alive)
     evict = [pod for pod in alive if pod not in (*finishing, *held_back, *returned)]
-    return PodVerdicts(evict, finishing, finish_by, leaving, cannot_die, returned, held_back)
+    return PodVerdicts(evict, finishing, finish_by, leaving, cannot_die, returned, held_back, slurm_wait)
 
 
 def refusal_wait(repair: Repair, asked: Sequence[PodFacts]) -> Wait | None:

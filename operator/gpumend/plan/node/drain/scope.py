@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from gpumend.api import keys
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import StepScope
-from gpumend.api.vocabulary import StepKind
+from gpumend.api.vocabulary import Kind, StepKind
 from gpumend.plan import queries
+from gpumend.plan.gpu_users import GpuUsers, Role, is_imex_daemon, role_of
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Scope, Start
 
@@ -14,8 +15,7 @@ from gpumend.plan.steps import STEPS, Scope, Start
 def reset_group(repair: Repair) -> list[str]:
     """The faulty GPUs, and those that can only be reset together with them. Empty means all."""
     faulty = repair.purpose.gpus
-    known = repair.snapshot.health.status.gpus if repair.snapshot.health else []
-    peers = (peer for gpu in known if gpu.pci in faulty for peer in gpu.resets_with or [])
+    peers = (peer for gpu in repair.gpus if gpu.pci in faulty for peer in gpu.resets_with or [])
     return sorted({*faulty, *peers})
 
 
@@ -39,53 +39,89 @@ def is_ours(pod: PodFacts, namespace: str) -> bool:
     return pod.namespace == namespace and pod.labels.get(keys.APP_LABEL) == keys.APP_NAME
 
 
+def is_evictable(pod: PodFacts, namespace: str) -> bool:
+    """False for finished pods, mirror pods, reservations and gpumend's own."""
+    return not (pod.finished or pod.mirror or is_ours(pod, namespace) or role_of(pod) is Role.RESERVATION)
+
+
 def evictable(repair: Repair) -> list[PodFacts]:
-    """The node's pods but finished ones, mirror pods and gpumend's own."""
-    pods = repair.details.pods
-    return [pod for pod in pods if not (pod.finished or pod.mirror or is_ours(pod, repair.snapshot.namespace))]
+    return [pod for pod in repair.details.pods if is_evictable(pod, repair.snapshot.namespace)]
+
+
+def users(repair: Repair) -> GpuUsers:
+    """The pods that work on the node's GPUs, and that an eviction can reach."""
+    namespace = repair.snapshot.namespace
+    pods = (pod for pod in repair.details.pods if not (pod.finished or pod.mirror or is_ours(pod, namespace)))
+    return GpuUsers.of(list(pods), repair.gpus)
 
 
 def placed_on(repair: Repair, gpus: Sequence[str] = ()) -> set[str]:
     """The pods that the agent sees on these GPUs, or on any, as namespace/name."""
-    known = repair.snapshot.health.status.gpus if repair.snapshot.health else []
-    return {path for gpu in known if not gpus or gpu.pci in gpus for path in gpu.pods or []}
+    return {path for gpu in repair.gpus if not gpus or gpu.pci in gpus for path in gpu.pods or []}
 
 
-def on_gpus(repair: Repair, gpus: Sequence[str], *, cautious: bool = True) -> list[PodFacts]:
-    """The pods on these GPUs.
+def opened_by(repair: Repair, gpus: Sequence[str]) -> set[str]:
+    """The other pods that have these GPUs open, or any, as namespace/name."""
+    return {path for gpu in repair.gpus if not gpus or gpu.pci in gpus for path in gpu.opened_by or []}
 
-    A GPU pod that the agent has not placed could be anywhere. It counts if `cautious`, or if no pod is known here.
-    """
-    here, anywhere = placed_on(repair, gpus), placed_on(repair)
-    unplaced_count = cautious or not here or not gpus
 
-    def counts(pod: PodFacts) -> bool:
-        return pod.path in here or (unplaced_count and pod.gpus > 0 and pod.path not in anywhere)
+def victims(repair: Repair, gpus: Sequence[str]) -> list[PodFacts]:
+    """The pods on these faulty GPUs. If none is known, those that cannot be placed."""
+    found = users(repair)
+    return found.on(gpus) or found.unplaced
 
-    return [pod for pod in evictable(repair) if counts(pod)]
+
+def culprits(repair: Repair, gpus: Sequence[str]) -> list[PodFacts]:
+    """The pods to restart for these GPUs. One that cannot be placed counts only if it can be nowhere else."""
+    found = users(repair)
+    if there := found.on(gpus):
+        return there
+    stuck = {fault.pci for fault in queries.current_faults(repair.snapshot) if fault.kind == Kind.STUCK_UTILIZATION}
+    if not found.are_all_on(len(stuck)):
+        return []
+    # A fault outlasts its pod by a moment, and whoever is left then is not to blame for it.
+    asked = {pod.uid for pod in repair.status.evicted_pods}
+    return [pod for pod in found.pods if not asked or pod.uid in asked]
+
+
+def in_reset(repair: Repair) -> list[PodFacts]:
+    """The pods that must leave before a reset: those that may be on its GPUs, and those that keep them open."""
+    gpus, pods, found = reset_group(repair), evictable(repair), users(repair)
+    on_gpus, holding = found.maybe_on(gpus), opened_by(repair, gpus)
+    imex = any(map(is_imex_daemon, pods))
+
+    def in_the_way(pod: PodFacts) -> bool:
+        holds = pod.path in holding or (imex and pod.claimed.compute_domain)
+        return holds and (pod in found.pods or (role_of(pod).works and not pod.daemon))
+
+    return [pod for pod in pods if pod in on_gpus or in_the_way(pod)]
 
 
 def in_scope(repair: Repair, step: StepKind | None) -> list[PodFacts]:
     """The pods that must leave before a step. With no step: before a planned test or hold."""
     if step is None:
-        gpu_pods = on_gpus(repair, [])
+        gpu_pods = users(repair).pods
         return [pod for pod in evictable(repair) if pod in gpu_pods or (repair.purpose.for_person and not pod.daemon)]
     step_type = STEPS[step]
     if step_type.start is Start.WAIT and not repair.faults.awaited_with_drain:
         return []
-    if step_type.scope is Scope.NODE:
-        return [pod for pod in evictable(repair) if not pod.daemon]
-    return on_gpus(repair, gpus_for(repair, step), cautious=step_type.repairs_hardware)
+    match step_type.scope:
+        case Scope.NODE:
+            return [pod for pod in evictable(repair) if not pod.daemon]
+        case Scope.RESET_GROUP:
+            return in_reset(repair)
+        case Scope.FAULTY_GPUS:
+            return (culprits if step_type.start is Start.EVICTION else victims)(repair, gpus_for(repair, step))
 
 
 def on_dead_gpus(repair: Repair) -> list[PodFacts]:
-    """The pods that the agent has placed on a dead GPU. A guess is not enough to go past a disruption budget."""
+    """The pods that are known to be on a dead GPU. A guess is not enough to go past a disruption budget."""
     current = (each for each in repair.faults.responses if repair.faults.is_current(each.fault))
     dead = [each.fault.pci for each in current if each.fault.pci and queries.is_dead(each)]
-    placed = placed_on(repair, dead) if dead else set()
-    return [pod for pod in evictable(repair) if pod.path in placed]
+    return users(repair).on(dead) if dead else []
 
 
 def spared(repair: Repair) -> list[str]:
     """The UIDs of the pods that go down with a reboot and do not hold it up."""
-    return sorted(pod.static_uid or pod.uid for pod in repair.details.pods if pod.daemon or pod.mirror)
+    staying = (pod for pod in repair.details.pods if pod.daemon or pod.mirror or role_of(pod) is Role.RESERVATION)
+    return sorted(pod.static_uid or pod.uid for pod in staying)

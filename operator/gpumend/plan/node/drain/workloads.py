@@ -9,7 +9,7 @@ from gpumend.api.base import span
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan import gates
-from gpumend.plan.job.grouping import Lineage, hosts_work_of_others
+from gpumend.plan.gpu_users import hosted
 from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.triage import FaultResponse
@@ -44,7 +44,7 @@ def _protection(repair: Repair, pod: PodFacts, response: FaultResponse) -> Wait 
         fleet_pause=snapshot.pause,
         mode=response.mode,
         holds_node=False,
-        stuck_pods=[gates.StuckPod(pod, hosts_work_of_others(Lineage.of_facts(pod)))] if response.stuck else [],
+        stuck_pods=[gates.StuckPod(pod, hosted(pod))] if response.stuck else [],
         restarts_since=restarts if pod.owner else None,
         restarted=workload,
         workloads=[pod.workload],
@@ -55,7 +55,11 @@ def _protection(repair: Repair, pod: PodFacts, response: FaultResponse) -> Wait 
 def restart_blocker(repair: Repair, response: FaultResponse) -> Wait | None:
     """Why the pods on a fault's GPU may not be restarted now, or None if they may."""
     fault = response.fault
-    on_gpu = scope.on_gpus(repair, [fault.pci] if fault.pci else [], cautious=False)
+    on_gpu = scope.culprits(repair, [fault.pci] if fault.pci else [])
+    # With nobody to restart, the step would fail, and the reset after it would evict them all.
+    if not (on_gpu or repair.status.evicted_pods) and (unplaced := scope.users(repair).unplaced):
+        message = f"it is not known whether {pods.names(unplaced)} or another is on {fault.pci}, so none is evicted"
+        return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=message, needs_person=True)
     for pod in on_gpu:
         if protected := _protection(repair, pod, response):
             return protected

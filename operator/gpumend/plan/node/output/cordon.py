@@ -4,7 +4,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.hold import Change, Hold, undo
 from gpumend.api.maintenance import PlannedEnd
-from gpumend.api.nodes import NodeFacts
+from gpumend.api.nodes import SLURM_REASON, NodeFacts
 from gpumend.api.pods import is_daemon_set
 from gpumend.api.remediation import Outcome
 from gpumend.api.vocabulary import Phase, StepKind
@@ -125,10 +125,11 @@ def node_patch(repair: Repair) -> Json:
         return {}
     hold = node.hold or Hold(remediation="", was_cordoned=node.cordoned)
     keep_off = status.phase is not Phase.QUARANTINED
-    stopped = monitors.monitors(repair) if _stopping_monitors(repair) else []
+    stopped = monitors.labels_to_pause(repair) if _stopping_monitors(repair) else []
     wanted_labels = _keep_off_labels(repair) if keep_off else {}
     wanted_monitors = {monitor.node_label: monitor.paused_value for monitor in stopped}
-    wanted_annotations = other_controllers.KEEP_OFF_ANNOTATIONS if keep_off else {}
+    wanted_annotations = {SLURM_REASON: f"gpumend: {repair.purpose.summary}"[:200]}
+    wanted_annotations |= other_controllers.KEEP_OFF_ANNOTATIONS if keep_off else {}
     labels, label_patch = _converge(hold.labels, wanted_labels, node.labels)
     paused, monitor_patch = _converge(hold.monitors, wanted_monitors, node.labels)
     annotations, annotation_patch = _converge(hold.annotations, wanted_annotations, node.annotations)

@@ -96,7 +96,7 @@ def _pods_to_evict(repair: Repair) -> list[PodFacts]:
     status = repair.status
     if status.phase is Phase.DRAINING and status.drain:
         if paused_at := status.drain.monitors_paused_at:
-            return [pod for pod in monitors.pods_to_stop(repair) if pod.created <= paused_at]
+            return [pod for pod in monitors.pods_to_evict(repair) if pod.created <= paused_at]
         return pods.judge(repair, status.rung).evict
     if status.phase is Phase.VERIFYING:
         return stale_device_plugins(repair)

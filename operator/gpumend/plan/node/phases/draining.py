@@ -116,14 +116,13 @@ def _stop_monitors(repair: Repair, progress: DrainProgress) -> tuple[Repair, boo
     """Tells the monitors to stop. Also returns whether the reset may begin."""
     labels = repair.snapshot.node.labels if repair.snapshot.node else {}
     paused_at = progress.monitors_paused_at or repair.now
-    to_stop = monitors.pods_to_stop(repair)
+    to_stop = monitors.stopped_by_eviction(repair)
     evicted_daemon = any(is_daemon_set(pod.owner) for pod in repair.status.evicted_pods)
     keep_taint = progress.keep_taint or bool(to_stop) or evicted_daemon or None
     repair = repair.replace(drain=progress.replace(monitors_paused_at=paused_at, keep_taint=keep_taint))
-    running = [*monitors.monitor_pods(repair), *to_stop]
     paused = all(labels.get(monitor.node_label) == monitor.paused_value for monitor in monitors.monitors(repair))
     deadline = paused_at + span(repair.policy.timers.monitors)
-    if (paused and not running) or repair.now >= deadline:
+    if (paused and not monitors.running(repair)) or repair.now >= deadline:
         return repair, True
     if wait := pods.refusal_wait(repair, to_stop):
         return repair.waits(wait.replace(until=deadline)), False

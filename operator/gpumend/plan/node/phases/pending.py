@@ -8,7 +8,7 @@ from gpumend.plan import node_faults, queries, remediations, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.gates import STOPS
 from gpumend.plan.node import claims, gates, ladder
-from gpumend.plan.node.drain import pods, scope, workloads
+from gpumend.plan.node.drain import pods, scope, slurm, workloads
 from gpumend.plan.node.phases.device_plugin import restore_withdrawn_gpu
 from gpumend.plan.node.phases.endings import reason_to_stop, stop, taken_over
 from gpumend.plan.node.purposes.repairs import NOTHING_TO_REPAIR
@@ -44,9 +44,13 @@ def observe(repair: Repair) -> Repair:
     else:
         repair, _ = ladder.climb(repair.replace(steps=[]))
     step = repair.status.rung
-    would_evict = [pods.affected(pod).replace(state="WouldEvict") for pod in scope.in_scope(repair, step)]
+    in_scope = scope.in_scope(repair, step)
+    workers = slurm.waited_for(repair, in_scope)
+    would_evict = [pods.affected(pod).replace(state="WouldEvict") for pod in in_scope if pod not in workers]
     then = f"quarantine the node: {why}" if why else f"try {step}"
-    message = f"Enforce would cordon, evict {len(would_evict)} pod(s), and {then}"
+    message = (
+        f"Enforce would cordon, {'wait for Slurm, ' if workers else ''}evict {len(would_evict)} pod(s), and {then}"
+    )
     kept = {"plan": repair.status.plan, "evicted_pods": would_evict[: pods.MAX_RECORDED]}
     return repair.end(Phase.OBSERVED, "Observed", message, **kept)
 

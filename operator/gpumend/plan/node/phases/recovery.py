@@ -165,6 +165,6 @@ def recovering(repair: Repair) -> Repair:
     wait, test_at = _wait_for(repair, faults), _load_test_at(repair, faults)
     if test_at is None or stopped:
         return repair.waits(wait)
-    if test_at <= repair.now and checks.can_begin(repair) and not scope.on_gpus(repair, []):
+    if test_at <= repair.now and checks.can_begin(repair) and not scope.users(repair).pods:
         return _test_under_load(repair)
     return repair.waits(wait.replace(until=test_at))

@@ -250,6 +250,16 @@ def _with_time_made_up(repair: Repair, progress: CheckProgress) -> CheckProgress
     return progress
 
 
+def _with_time_for_driver(repair: Repair, progress: CheckProgress) -> CheckProgress:
+    """Doubles the checks' time if half of it has passed without a driver. The GPU Operator gives its own 21 minutes."""
+    snapshot, usual = repair.snapshot, span(repair.policy.timers.verify)
+    driver = snapshot.health.status.driver if snapshot.health and snapshot.agent_answers else None
+    if driver is None or driver.state != "Unavailable" or repair.now < progress.started_at + usual / 2:
+        return progress
+    doubled = progress.started_at + 2 * usual
+    return progress.replace(deadline=max(doubled, progress.deadline or doubled))
+
+
 def _with_settling_time(repair: Repair, progress: CheckProgress) -> CheckProgress:
     """Notes when the checks were first seen to pass, on the operator's own clock."""
     passing = span(repair.policy.timers.settle) and checks.before_settling(repair).outcome is CheckOutcome.PASSED
@@ -264,7 +274,7 @@ def stale_device_plugins(repair: Repair) -> list[PodFacts]:
     if progress is None or snapshot.node is None or repair.status.boot_id != snapshot.boot_id or repair.purpose.is_test:
         return []
     if step_type and step_type.needs_driver_free:
-        plugins = monitors.pods_to_stop(repair)
+        plugins = monitors.stopped_by_eviction(repair)
     elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
         plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).outcome is CheckOutcome.PASSED else []
     else:
@@ -277,7 +287,7 @@ def _not_yet(repair: Repair, progress: CheckProgress, result: CheckResult) -> Re
     settling = result.outcome is CheckOutcome.SETTLING
     if not settling and (wait := pods.refusal_wait(repair, stale_device_plugins(repair))):
         return repair.waits(wait)  # GPUs that stay withdrawn then say nothing against the step.
-    progress = _with_time_made_up(repair, progress)
+    progress = _with_time_for_driver(repair, _with_time_made_up(repair, progress))
     deadline = checks.deadline(repair, progress)
     if not settling and repair.now >= deadline and not repair.snapshot.refused:
         if _only_tests(repair, progress) and result.outcome is not CheckOutcome.FAILING:
@@ -307,7 +317,7 @@ def verifying(repair: Repair) -> Repair:
     if wait := _other_controller(repair):
         return repair.waits(wait)
 
-    progress = _with_settling_time(repair, progress)
+    progress = _with_settling_time(repair, checks.with_job_progress(repair, progress))
     repair = repair.replace(checks=progress)
     result = checks.judge(repair, progress)
     if result.outcome is CheckOutcome.FAILED:

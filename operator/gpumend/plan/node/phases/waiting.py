@@ -19,6 +19,7 @@ _BLOCKED = (WaitReason.EVICTION_REFUSED, WaitReason.POD_KEEPS_RETURNING)
 _NEEDS_NO_SLOT = (
     *_BLOCKED,
     WaitReason.JOBS_FINISHING,
+    WaitReason.SLURM_DRAIN,
     WaitReason.PODS_LEAVING,
     WaitReason.AGENT_SILENT,
     WaitReason.WORKLOAD_PRESENT,
@@ -59,7 +60,7 @@ def jobs_finishing(verdicts: PodVerdicts) -> Wait | None:
     if verdicts.evict or verdicts.leaving or not verdicts.finishing:
         return None
     message = f"letting {pods.names(verdicts.finishing)} finish"
-    return Wait(reason=WaitReason.JOBS_FINISHING, message=message, until=verdicts.finish_by)
+    return verdicts.slurm_wait or Wait(reason=WaitReason.JOBS_FINISHING, message=message, until=verdicts.finish_by)
 
 
 def pods_terminating(repair: Repair, progress: DrainProgress, verdicts: PodVerdicts) -> Wait | None:

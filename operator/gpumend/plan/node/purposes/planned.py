@@ -110,7 +110,7 @@ class MaintenanceHold(Maintenance):
     def asks_for_person(self, wait: Wait) -> bool:
         """A job on a dead GPU will not finish."""
         dead = any(map(queries.is_dead, self.faults.present))
-        return dead and wait.reason == WaitReason.JOBS_FINISHING and wait.until is None
+        return dead and wait.reason in (WaitReason.JOBS_FINISHING, WaitReason.SLURM_DRAIN) and wait.until is None
 
     def called_off(self) -> Ending | None:
         if not remediations.needs_checks(self.facts.status):

@@ -48,7 +48,7 @@ def baseline(snapshot: NodeSnapshot) -> Baseline:
     devices = allocatable | {name: count for name, count in capacity.items() if is_gpu_resource(name)}
     devices = {name: count for name, count in devices.items() if count}
     return Baseline(
-        gpus=[gpu.replace(pods=None, holders=None) for gpu in (status.gpus if status else [])],
+        gpus=[gpu.replace(pods=None, holders=None, opened_by=None) for gpu in (status.gpus if status else [])],
         devices=devices,
         allocatable={name: allocatable.get(name, 0) for name in devices},
         driver_version=status.driver.version if status and status.driver else None,

@@ -4,13 +4,14 @@ from datetime import datetime, timedelta
 
 from gpumend.api.base import span
 from gpumend.api.health import Fault, Order, OrderResult
+from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Mode, OrderAction, OrderState, Phase
 from gpumend.plan import queries
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import confirm, load
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, compare_with_baseline, replaced
-from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
+from gpumend.plan.snapshot import AgentLiveness, ChildStatus, NodeSnapshot
 from gpumend.plan.steps import End
 
 LEAST_RECHECK = timedelta(milliseconds=500)
@@ -200,6 +201,21 @@ def before_job(repair: Repair) -> CheckResult:
     return compare_with_baseline(repair, repair.status.checks or begin(repair)) or result
 
 
+def _job_pods(repair: Repair, job: ChildStatus) -> list[PodFacts]:
+    return [pod for pod in repair.details.pods if pod.controller and pod.controller.uid == job.uid]
+
+
+def with_job_progress(repair: Repair, progress: CheckProgress) -> CheckProgress:
+    """Notes that the site's Job has run, since its pod is deleted if it goes on to miss its deadline."""
+    job = repair.details.job if repair.policy.checks.job and not progress.job_ran else None
+    return progress.replace(job_ran=True) if job and any(pod.started for pod in _job_pods(repair, job)) else progress
+
+
+def _job_never_ran(repair: Repair, job: ChildStatus) -> bool:
+    ran = repair.status.checks is not None and repair.status.checks.job_ran
+    return not ran and (job.timed_out or bool(_job_pods(repair, job)))
+
+
 def before_settling(repair: Repair) -> CheckResult:
     """The result of all the checks, but for the settling time."""
     result = before_job(repair)
@@ -210,6 +226,8 @@ def before_settling(repair: Repair) -> CheckResult:
         return CheckResult(CheckOutcome.INCONCLUSIVE, f"the check Job cannot be created: {problem}")
     if job is None or job.succeeded is None:
         return CheckResult(CheckOutcome.INCONCLUSIVE, f"the check Job {job_name(repair)} has not finished")
+    if not job.succeeded and _job_never_ran(repair, job):
+        return CheckResult(CheckOutcome.INCONCLUSIVE, f"the check Job's pod never started: {job.message}")
     return result if job.succeeded else CheckResult(CheckOutcome.FAILED, f"the check Job failed: {job.message}")
 
 

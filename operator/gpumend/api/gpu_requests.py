@@ -1,0 +1,69 @@
+"""The ways in which a pod asks for GPUs, or for a share of one, and what its scheduler says that it got."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gpumend.api.base import Json
+from gpumend.api.nodes import extended_resources, is_gpu_resource
+
+_SHARES = frozenset(
+    {
+        *("nvidia.com/gpumem", "nvidia.com/gpumem-percentage", "nvidia.com/gpucores"),
+        *("volcano.sh/gpu-memory", "volcano.sh/vgpu-memory", "volcano.sh/vgpu-memory-percentage"),
+    }
+)
+"""Amounts of one GPU's memory or cores."""
+_ASSIGNED = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
+_UUID = re.compile(r"(?:^|[:;])(GPU-[^,\[:;]+)")
+_KAI_FRACTIONS = ("gpu-fraction", "gpu-memory")
+_KAI_GROUP = "runai-gpu-group"
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimedDevices:
+    """What a pod has through its DRA ResourceClaims."""
+
+    gpus: int = 0
+    admin_access: bool = False
+    """It may watch GPUs that belong to others."""
+    compute_domain: bool = False
+    """It keeps NVIDIA's IMEX daemon running on its node."""
+
+
+def is_kai_fraction(annotations: Mapping[str, str]) -> bool:
+    return any(key in annotations for key in _KAI_FRACTIONS)
+
+
+def requested_gpus(pod: Json) -> int:
+    """The GPUs that a pod asks for, apart from its claims. A share of one counts as one."""
+    spec, annotations = pod["spec"], pod["metadata"].get("annotations") or {}
+
+    def count(container: Json) -> int:
+        limits = extended_resources((container.get("resources") or {}).get("limits") or {})
+        whole = sum(amount for name, amount in limits.items() if is_gpu_resource(name))
+        return whole or int(any(amount for name, amount in limits.items() if name in _SHARES))
+
+    asked = max(sum(map(count, spec.get(group) or ())) for group in ("containers", "initContainers"))
+    if asked or not is_kai_fraction(annotations):
+        return asked
+    devices = annotations.get("gpu-fraction-num-devices", "")
+    return max(int(devices), 1) if devices.isdecimal() and len(devices) < 3 else 1
+
+
+def assigned_uuids(annotations: Mapping[str, str]) -> tuple[str, ...]:
+    """The GPUs that HAMi's or Volcano's scheduler chose. The device IDs that the kubelet has are not those."""
+    return tuple(uuid for key in _ASSIGNED if key in annotations for uuid in _UUID.findall(annotations[key]))
+
+
+def kai_groups(labels: Mapping[str, str]) -> set[str]:
+    """KAI's names for the shared GPUs that a pod uses or reserves."""
+    return {value for key, value in labels.items() if key.partition("/")[0] == _KAI_GROUP}
+
+
+def claim_names(pod: Json, *, counted: bool) -> tuple[str, ...]:
+    """A pod's ResourceClaims. With `counted`, not the one that the scheduler made for the GPUs in its limits."""
+    status = pod.get("status") or {}
+    claims = [*(pod["spec"].get("resourceClaims") or []), *(status.get("resourceClaimStatuses") or [])]
+    claims += [] if counted else [status.get("extendedResourceClaimStatus") or {}]
+    return tuple(name for claim in claims if (name := claim.get("resourceClaimName")))
