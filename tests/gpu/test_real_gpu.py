@@ -14,9 +14,11 @@ from gpumend.cli.check import find_libraries
 from gpumend.detect.findings import Finding
 from gpumend.detect.gpu.probes import ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
+from gpumend.node.actions import resettable
 from gpumend.node.cuda.canary import run_canary
 from gpumend.node.host import CanaryVerdict
 from gpumend.node.nvml.prober import DriverLibraries, Prober
+from gpumend.node.procfs import processes
 
 pytestmark = pytest.mark.gpu
 
@@ -133,3 +135,15 @@ def test_a_stopped_child_is_hung_within_the_deadline():
         await prober.close()
 
     asyncio.run(scenario())
+
+
+def test_a_program_that_has_the_device_open_is_seen_to_be_in_a_resets_way(running):
+    """Only the look that comes before a reset is made. Nothing is reset."""
+    gpus = watch(1, ProbeDetector())[-1][0].gpus
+
+    def holders():
+        return {p.pid: p.uses_cuda for p in resettable.in_the_way(processes.scan(Path("/proc")), gpus)}
+
+    with running(HEALTHY[0]) as program:
+        assert holders()[program.pid] is True
+    assert program.pid not in holders()

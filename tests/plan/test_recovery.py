@@ -23,6 +23,7 @@ from tests.plan.whole_node import (
     pods_left,
     raise_on,
 )
+from tests.plan.world import World
 
 SWITCH = ("n0", "n1", "n2", "n3")
 POWER_BRAKE = SLOW | {"mayBeShared": True}
