@@ -1,28 +1,40 @@
 """Measures a function's memory apart from the test process's other threads, such as the sandbox's."""
 
+import gc
 import multiprocessing
+import sys
 import tracemalloc
 
 
-def peak_bytes(function, warm_ups=0):
-    """The most that Python had allocated while the function ran. It runs in a fork, so its effects are lost.
-
-    Warm-up runs fill the interpreter's own bounded caches, whose growth depends on what the process did earlier.
-    """
+def in_fork(function):
+    """The function's result. Its other effects are lost."""
     forks = multiprocessing.get_context("fork")
     receiver, sender = forks.Pipe(duplex=False)
-
-    def measure():
-        tracemalloc.start()
-        for _ in range(warm_ups):
-            function()
-        tracemalloc.reset_peak()
-        before = tracemalloc.get_traced_memory()[0]
-        function()
-        sender.send(tracemalloc.get_traced_memory()[1] - before)
-
-    child = forks.Process(target=measure)
+    child = forks.Process(target=lambda: sender.send(function()))
     child.start()
     child.join()
     assert child.exitcode == 0
     return receiver.recv()
+
+
+def peak_bytes(function):
+    """The most that Python had allocated while the function ran."""
+
+    def measure():
+        tracemalloc.start()
+        function()
+        return tracemalloc.get_traced_memory()[1]
+
+    return in_fork(measure)
+
+
+def start_tracing():
+    gc.freeze()  # Keeps each collection short.
+    tracemalloc.start()
+
+
+def held_bytes():
+    """What has been allocated since tracing began and is still in use, without the interpreter's own caches."""
+    gc.collect()
+    sys._clear_type_cache()
+    return tracemalloc.get_traced_memory()[0]

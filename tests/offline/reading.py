@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from gpumend.offline import analysis, files
 from gpumend.offline.review import Unreadable
-from tests.memory import peak_bytes
+from tests.memory import held_bytes, in_fork, start_tracing
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 FILLER = "an ordinary line of text\n" * 700
@@ -54,13 +54,25 @@ def damaged(text, chance):
     return "\n".join(lines)
 
 
-def peak_memory(text):
-    data = text.encode()
-    review(text)  # Loads the readers, which is slow under tracing.
-    with mock.patch.object(files, "CHUNK", 4096):
-        return peak_bytes(lambda: analysis.review(io.BytesIO(data), 300), warm_ups=3)
+def memory_is_flat(text):
+    """Whether a file of many copies of the text holds under 100 bytes more for each, which is less than one line."""
+    lead, copy = FILLER.encode(), text.encode()
+    first, last, held = 8, 38, {}
 
+    class Copies(io.BytesIO):
+        """Gives one copy at a time. Tracing is slow, so it begins once the readers are loaded."""
 
-def grows_by_less_than(limit, short, long):
-    """Whether the longer text needs under `limit` bytes more."""
-    return peak_memory(long) < peak_memory(short) + limit
+        def read(self, size):
+            done, into_copy = divmod(self.tell() - len(lead), len(copy))
+            if done == 2:
+                start_tracing()
+            if done in (first, last) and not into_copy:
+                held[done] = held_bytes()
+            return super().read(min(size, len(copy) - into_copy if done >= 0 else len(lead)))
+
+    def growth():
+        analysis.review(Copies(lead + copy * last), 300)
+        return held[last] - held[first]
+
+    review(text)
+    return in_fork(growth) < 100 * (last - first)

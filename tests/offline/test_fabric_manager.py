@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
+from gpumend.offline.fabric_manager import FabricManagerReader
+from tests.offline.reading import damaged, memory_is_flat, review, seeded, survives, verdicts
 
 OWN = "[Dec 25 2026 04:10:59] [{}] [tid 77] {}\n".format
 JOURNAL = "Dec 25 04:10:59 gpu-1 {}: {}\n".format
@@ -37,6 +38,9 @@ def test_a_damaged_log_gives_a_verdict_or_a_reason(chance):
     survives(damaged("".join(chance.sample(list(CASES), 3)), chance))
 
 
-def test_memory_is_flat():
-    log = "".join(CASES)
-    assert grows_by_less_than(50_000, log * 50, log * 200)
+def test_memory_is_flat(monkeypatch):
+    log, kept = "".join(CASES), []
+    assert memory_is_flat(log)
+    # The measure does notice a reader that keeps some of its lines.
+    monkeypatch.setattr(FabricManagerReader, "_started", lambda _: kept.append(STARTED.upper()))
+    assert not memory_is_flat(log)

@@ -20,7 +20,7 @@ from tests.offline.job_logs import (
     signalled_itself,
     timed_out,
 )
-from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
+from tests.offline.reading import damaged, memory_is_flat, review, seeded, survives, verdicts
 
 ECC = "CUDA error: uncorrectable ECC error encountered"
 NVLINK = "CUDA error: uncorrectable NVLink error detected during the execution"
@@ -160,4 +160,4 @@ def test_long_odd_lines_take_linear_time(piece):
 
 def test_memory_is_flat():
     log = all_but([3], 4) + desync(0, absent="3") + entry("{3}") + bare(raised([3], ECC)) + root_cause(3)
-    assert grows_by_less_than(50_000, log * 20, log * 80)
+    assert memory_is_flat(log)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gpumend.offline.jobs import nccl, pytorch
 from gpumend.offline.review import Unreadable
 from tests.offline.job_logs import all_but, signalled, timed_out
-from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
+from tests.offline.reading import damaged, memory_is_flat, review, seeded, survives, verdicts
 
 JOBS = Path(__file__).parents[1] / "data/jobs"
 EXPECTED = json.loads((JOBS / "expected.json").read_text())
@@ -92,7 +92,7 @@ def test_damaged_output_gives_a_verdict_or_a_reason(name, chance):
 @pytest.mark.parametrize("name", ["two-ranks-asleep.json", "ddp-asleep.txt", "watchdog-ddp.log"])
 def test_memory_is_flat(name):
     text = (JOBS / name).read_text()
-    assert grows_by_less_than(50_000, text * 20, text * 80)
+    assert memory_is_flat(text)
 
 
 def test_the_number_of_ranks_is_limited(monkeypatch):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from gpumend.offline.nvidia_smi import xml_form
 from gpumend.offline.review import Unreadable
-from tests.offline.reading import damaged, grows_by_less_than, review, seeded, survives, verdicts
+from tests.offline.reading import damaged, memory_is_flat, review, seeded, survives, verdicts
 
 GPU = "0000:4a:00"
 BUS = "00000000:4A:00.0"
@@ -182,6 +182,12 @@ def test_a_csv_may_have_been_through_a_spreadsheet():
     assert verdicts(sheet) == [f"{GPU}/MemoryError/remap-failed Degraded Quarantine"]
 
 
+@pytest.mark.parametrize("spell", [str.upper, str.title, lambda header: header.title().replace("_", " ")])
+def test_a_header_may_be_spelled_otherwise(spell):
+    sheet = spell("pci.bus_id, temperature.gpu, remapped_rows.failure") + f"\n{BUS}, 40, Yes\n"
+    assert verdicts(sheet) == [f"{GPU}/MemoryError/remap-failed Degraded Quarantine"]
+
+
 def over_time(rows):
     header = "timestamp, index, utilization.gpu [%], utilization.memory [%], power.draw [W]\n"
     return header + "".join(
@@ -236,7 +242,7 @@ def test_damaged_output_gives_a_verdict_or_a_reason(text, chance):
 
 @pytest.mark.parametrize("text", [table(), query(), xml(), over_time(["1 %, 1 %, 1 W"] * 9)], ids=lambda text: text[:9])
 def test_memory_is_flat(text):
-    assert grows_by_less_than(50_000, text * 100, text * 300)
+    assert memory_is_flat(text)
 
 
 def test_the_number_of_gpus_is_limited():

@@ -11,7 +11,7 @@ from gpumend.offline.search import WordFinder
 from tests.detect.test_kernel import names
 from tests.detect.test_kernel_families import CASES, LOST
 from tests.docs.fault_reference import GPU, KERNEL_LINES
-from tests.offline.reading import FILLER, damaged, grows_by_less_than, review, seeded, summary, survives, verdicts
+from tests.offline.reading import FILLER, damaged, memory_is_flat, review, seeded, summary, survives, verdicts
 
 FOUND = ["0000:3b:00/Lost/79 Critical RebootNode"]
 WRAPPERS = {
@@ -106,7 +106,7 @@ def test_a_damaged_log_gives_a_verdict_or_a_reason(wrapper, case, chance):
 
 def test_memory_is_flat():
     log = "".join(wrap(LOST) + "\n" for wrap in WRAPPERS.values())
-    assert grows_by_less_than(100_000, log * 40, log * 400)
+    assert memory_is_flat(log)
 
 
 @seeded
