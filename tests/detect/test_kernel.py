@@ -89,6 +89,7 @@ TEXTS = {
     (149, "NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x028001c6 0x0)"): "LinkError/149 Info None",
     (150, "MSE_WATCHDOG Fatal XC0 i0 Link -1 (0x00000000 0x0)"): "LinkError/150 Critical ResetGPU",
     (154, "GPU recovery action changed from 0x0 (None) to 0x2 (OS Reboot)"): "ResetRequired/154 Critical RebootNode",
+    (159, "CHI error"): "LinkError/159 Degraded ResetGPU",
     (175, TIMEOUT): "GspTimeout/175 Critical ResetGPU",
     (999, "something new"): "Other/999 Info None",
 }
@@ -162,7 +163,7 @@ INIT = [f"NVRM: GPU {GPU}.0: RmInitAdapter failed! (0x24:0x65:1000)", f"NVRM: GP
         ),
         (["NVRM: GSP task watchdog timeout @ pc:0x1, task:3"], "node/GspTimeout/watchdog Critical ResetGPU"),
         (["NVRM: _kgspRpcRecvPoll: LibOS heartbeat timed out"], "node/GspTimeout/heartbeat Info None"),
-        (["NVRM: knvlinkX: Getting peer2's postRxDetLinkMask failed!"], "node/LinkError/discovery Degraded RebootNode"),
+        (["NVRM: knvlinkX: Getting peer2's postRxDetLinkMask failed!"], "node/LinkError/discovery Info None"),
         (dump(HUNG, DRIVER_FRAME), "node/Hung/hung-task Critical RebootNode"),
         (dump(HUNG, " uvm_x+0x1/0x2 [nvidia_uvm 0a1b2c]"), "node/Hung/hung-task Critical RebootNode"),
         (dump(HUNG, DRIVER_FRAME)[2:], "node/Hung/task-dump Info RebootNode"),
@@ -230,6 +231,7 @@ PIECES = [
         "user:warn:",
     ),
     *("NVRM", "NVRM: ", "Xid (", "GPU ", "Fatal", " Fatal XC0 i0", "Nonfatal", "RST: Yes", "D-RST: Yes", " to 0x0 "),
+    *(" <-- ", "--> ", " # ", "**", "`", "^", " !", "<b>"),
     *("name=", "Xid 79", "</TASK>", "Call Trace:", "a+0x1/0x1 [x]", "[nvidia]", "INFO: task ", "task:", "state:D"),
 ]
 names = (st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join) | st.text(min_size=1)).map(
@@ -259,6 +261,7 @@ def every_way(messages: list[str]) -> list[list[str]]:
 @pytest.mark.promise(10)
 @seeded
 @given(names, st.sampled_from(list(TEXTS)))
+@example("a\n <-- b", (149, "NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x004001c6 0x0)"))
 @example("a RST: Yes\n", (94, "Contained: SM (0x1). RST: No, D-RST: No"))
 @example("\n" * 15, (149, "NETIR_LINK_EVT  Fatal   XC0 i0 Link 02 (0x004001c6 0x0)"))
 def test_no_name_changes_the_verdict_on_an_xid(name, line):

@@ -88,7 +88,8 @@ XIDS: dict[int, Entry] = {
     156: Entry(Kind.RESET_REQUIRED, *_RESET_LATER, "A faulty part of the GPU will be retired at the next reset"),
     157: Entry(Kind.OTHER, *_IGNORE, "A faulty part of the GPU could not be retired"),
     158: Entry(Kind.HUNG, *_RESET, "The GPU hit a fatal timeout"),
-    159: Entry(_LINK, *_IGNORE, "The link to the CPU reported an error that did not involve data"),
+    # NVIDIA's action depends on whether unified memory is in use, and every CUDA program opens its driver.
+    159: Entry(_LINK, *_RESET_LATER, "The link to the CPU reported an error that did not involve data"),
     160: Entry(_MEMORY, *_IGNORE, "A memory channel was marked for retirement"),
     161: Entry(_MEMORY, *_IGNORE, "A memory channel could not be retired"),
     167: Entry(Kind.HUNG, *_RESET_LATER, "The GPU's PCIe endpoint hit a fatal timeout"),

@@ -81,7 +81,7 @@ class KernelLogRule(CheckRule[LogBatch]):
         if self._reset and not self._reset.came_after(record):
             self._reset = None
             self._detector.forget()
-        findings = self._detector.feed(record.text)
+        findings = self._detector.feed(record.text, lambda: record.uptime)
         if self._reset:
             return [finding for finding in findings if not cleared_by_reset(finding, self._reset.gpus)]
         return findings

@@ -11,8 +11,9 @@ from collections.abc import Container, Mapping
 from gpumend.api.vocabulary import Kind, Remedy, Severity
 from gpumend.detect.catalog import Entry
 from gpumend.detect.findings import Finding, printable
-from gpumend.detect.kernel import host_memory, iommu, nic, nvrm, pcie, startup, sxid, traces, xid
+from gpumend.detect.kernel import host_memory, iommu, nic, nvlink, nvrm, pcie, startup, sxid, traces, xid
 from gpumend.detect.kernel.devices import Devices
+from gpumend.detect.kernel.floods import LogTime, unknown_time
 from gpumend.detect.kernel.lines import DeviceLine, device_line, remember
 
 _MAX_TEXT = 8192  # the longest record that /dev/kmsg gives
@@ -37,6 +38,7 @@ class LogDetector:
         self._pcie = pcie.PcieRules(self._devices)
         self._iommu = iommu.IommuRules(self._devices)
         self._nic = nic.NicRules(self._nic_matters)
+        self._nvlink = nvlink.NvlinkRules()
         self._host_memory = host_memory.HostMemoryRules()
         self._seen: dict[tuple[str | None, int], None] = {}
         self._broken: dict[str | None, Remedy] = {}
@@ -53,19 +55,22 @@ class LogDetector:
         self._seen.clear()
         self._broken.clear()
         self._lost.clear()
+        self._nvlink.forget()
         self._previous = None
 
-    def feed(self, text: str) -> list[Finding]:
-        """One message, without a prefix and with its newlines still escaped."""
+    def feed(self, text: str, logged_at: LogTime = unknown_time, times: int = 1) -> list[Finding]:
+        """One message, without a prefix and with its newlines still escaped. `times` counts folded repeats."""
         text = text[:_MAX_TEXT]
         if not (self.in_trace or any(word in text for word in WORDS)):
             return []
-        if text.startswith(("NVRM", "nvidia-modeset: ERROR")):
-            findings = _listed(self._xid(text) if text.startswith("NVRM: Xid (") else self._driver_line(text))
+        if text.startswith("NVRM: Xid ("):
+            findings = _listed(self._xid(text))
+        elif text.startswith(("NVRM", "nvidia-modeset: ERROR")):
+            findings = _listed(self._driver_line(text, logged_at, times))
         elif line := device_line(text):
             findings = self._device_line(line)
         else:
-            findings = _listed(self._other_line(text))
+            findings = _listed(self._other_line(text, logged_at))
         for finding in findings:
             self._remember(finding)
         return findings
@@ -117,14 +122,14 @@ class LogDetector:
             recovered=xid.recovery_action(line) == 0,
         )
 
-    def _driver_line(self, text: str) -> Finding | None:
+    def _driver_line(self, text: str, logged_at: LogTime, times: int) -> Finding | None:
         if text.startswith("NVRM: loading NVIDIA"):
             self.forget()
         if (found := _NAMES_A_GPU.match(text)) and (pci := xid.address(found[1])):
             self._devices.add_gpu(pci)
         if finding := nvrm.read_addressed(text):
             return None if finding.code == "bus" and (finding.pci, 79) in self._seen else finding
-        if finding := nvrm.read_symptom(text):
+        if finding := nvrm.read_symptom(text) or self._nvlink.read(text, logged_at, times):
             return None if self._is_echo(finding) else finding
         return self._startup.read(text, self._previous)
 
@@ -132,7 +137,7 @@ class LogDetector:
         """Whether a fault with an address explains it. Without one of its own, it would widen the repair."""
         if symptom.pci:
             return symptom.pci in self._lost
-        return any(remedy.rank >= symptom.remedy.rank for remedy in self._broken.values())
+        return any(remedy.rank >= symptom.remedy.rank for remedy in set(self._broken.values()))
 
     def _device_line(self, line: DeviceLine) -> list[Finding]:
         self._devices.learn(line)
@@ -140,13 +145,13 @@ class LogDetector:
             return [finding]
         return self._pcie.read(line) or _listed(self._iommu.read(line.whole) or self._startup.read(line.whole, None))
 
-    def _other_line(self, text: str) -> Finding | None:
+    def _other_line(self, text: str, logged_at: LogTime) -> Finding | None:
         return (
             sxid.read(text)
             or self._host_memory.read(text)
             or self._iommu.read(text)
             or self._startup.read(text, None)
-            or self._traces.feed(text)
+            or self._traces.feed(text, logged_at)
         )
 
 

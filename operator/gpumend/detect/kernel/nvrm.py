@@ -10,7 +10,7 @@ from gpumend.detect.kernel import xid
 from gpumend.detect.kernel.lines import ADDRESS, gpu_finding
 
 GPU = r"(?:GPU (?:at )?(?:PCI:)?(\S{3,24}?):? )"
-DEBUG_PREFIX = r"NVRM:? +(?:GPU ?\d+:? )?(?:\w+: +)?(?:GPU\d+ )?"
+DEBUG_PREFIX = r"NVRM:? ++(?:GPU ?\d++:? )?(?:\w++: ++)?(?:GPU\d+ )?"
 
 _OFF_BUS = re.compile(rf"NVRM: {GPU}?(?:GPU )?has fallen off the bus")
 _SKIPPED = re.compile(rf"NVRM: {GPU}?GPU is lost, skipping \w")
@@ -26,7 +26,6 @@ _REMOVED_IN_USE = catalog.XIDS[79]._replace(meaning="The GPU was removed from th
 _RATE_LIMITED = catalog.XIDS[119]._replace(meaning="GSP timeouts go on, and the driver has stopped logging each one")
 _MARKED = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.RESET_GPU, "The driver says that a GPU needs a reset")
 _UVM_FATAL = Entry(Kind.RESET_REQUIRED, Severity.CRITICAL, Remedy.REBOOT_NODE, "Unified memory had a fatal error")
-_NO_PEER = Entry(Kind.LINK_ERROR, Severity.DEGRADED, Remedy.REBOOT_NODE, "A GPU could not discover its NVLinks")
 _NO_HEARTBEAT = Entry(Kind.GSP_TIMEOUT, Severity.INFO, Remedy.NONE, "The GSP missed a heartbeat, as it may on waking")
 
 _NO_PROGRESS = Entry(Kind.HUNG, Severity.INFO, Remedy.NONE, "The display driver waited in vain for the GPU")
@@ -52,7 +51,6 @@ _UNADDRESSED: dict[str, tuple[str, Entry]] = {
         catalog.XIDS[119]._replace(severity=Severity.DEGRADED),
     ),
     "watchdog": (r"GSP \w+ watchdog timeout @ pc:", catalog.XIDS[120]),
-    "discovery": (r"[\w' ]{0,30}postRxDetLinkMask failed", _NO_PEER),
     "heartbeat": (r"(?:GSP RM h|LibOS h|H)eartbeat timed out", _NO_HEARTBEAT),
 }
 _UNADDRESSED_LINE = re.compile(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpumend.api.vocabulary import Component, Kind, Remedy, Severity
 from gpumend.detect.catalog import Entry
 from gpumend.detect.findings import Finding, printable
+from gpumend.detect.kernel.floods import FloodCounter, LogTime
 
 MAX_LINES = 120
 """A dump is over after this many lines, if nothing ends it sooner."""
@@ -41,7 +42,7 @@ _HEADERS: dict[str, tuple[str, Entry]] = {
     ),
     # A virtual machine that was merely paused logs the next two as well, wherever its CPUs happened to be.
     "soft-lockup": (
-        rf"{_WATCHDOG}BUG: soft lockup - CPU#\d+ stuck for \d+s! \[{_NAME}:\d+\]",
+        rf"{_WATCHDOG}BUG: soft lockup - CPU#(?P<cpu>\d+) stuck for (?P<seconds>\d{{1,12}})s! \[{_NAME}:\d+\]",
         Entry(Kind.HUNG, Severity.DEGRADED, _REBOOT, "A CPU was stuck in {}"),
     ),
     "rcu-stall": (
@@ -78,6 +79,15 @@ _DRIVER_MODULES = frozenset({"nvidia", "nvidia_uvm", "nvidia_modeset", "nvidia_d
 _NIC_MODULES = frozenset({"mlx5_core", "mlx5_ib", "efa"})
 # Every packet passes through these on its way to the code that is at fault.
 _PACKET_PATH = re.compile(r"mlx5e_(?:napi_poll|poll_|handle_rx|rx_cq_process)")
+_HANDLES_PACKETS = re.compile(
+    r"mlx5(?:e_\w{0,40}(?:poll|[rt]x|xmit|xdp|cqe|wqe|skb|page_)|e_completion_event|_eq_comp_int)"
+)
+_BUSY_WITH_PACKETS = Entry(
+    Kind.HUNG, Severity.INFO, Remedy.NONE, "A CPU was held up in the NIC's packet path, as heavy traffic can cause"
+)
+_LONG_LOCKUP_SECONDS = 120
+# Older kernels start the count anew at each report, and so say "22s" about twice a minute for as long as it lasts.
+_LONG_LOCKUP_REPORTS = 5
 
 
 def module_frame(frame: str) -> tuple[str, bool] | None:
@@ -90,6 +100,8 @@ class _Header(NamedTuple):
     text: str
     code: str
     process: str | None
+    has_lasted: bool
+    """It reports a soft lock-up that has gone on for minutes."""
 
 
 class TraceReader:
@@ -100,9 +112,10 @@ class TraceReader:
         self._in_stack = False
         self._frames = 0
         self._header: _Header | None = None
+        self._lockups = FloodCounter(_LONG_LOCKUP_REPORTS, _LONG_LOCKUP_SECONDS)
 
-    def feed(self, text: str) -> Finding | None:
-        if self._open(text):
+    def feed(self, text: str, logged_at: LogTime) -> Finding | None:
+        if self._open(text, logged_at):
             return None
         if not self.lines_left or self._header is None:
             return None
@@ -130,21 +143,28 @@ class TraceReader:
             return self._frames > 0 and header.code in ("oops", "panic")
         return _OTHER_DUMP.match(line) is not None
 
-    def _open(self, text: str) -> bool:
+    def _open(self, text: str, logged_at: LogTime) -> bool:
         for code, pattern in _HEADER_PATTERNS.items():
             if found := pattern.match(text):
                 # A hung-task report has a task line of its own between its header and its stack.
                 if code != "task-dump" or not self.lines_left or self._frames:
-                    self._header = _Header(text, code, found.groupdict().get("name"))
+                    has_lasted = code == "soft-lockup" and self._has_lasted(found, logged_at())
+                    self._header = _Header(text, code, found.groupdict().get("name"), has_lasted)
                     self.lines_left, self._in_stack, self._frames = MAX_LINES, False, 0
                 return True
         return False
+
+    def _has_lasted(self, lockup: re.Match[str], t: float | None) -> bool:
+        keeps_coming = t is not None and self._lockups.floods(lockup["cpu"], t)
+        return keeps_coming or int(lockup["seconds"]) >= _LONG_LOCKUP_SECONDS
 
 
 def _blame(header: _Header, function: str, module: str, frame: str) -> Finding | None:
     entry, code, component = _HEADERS[header.code][1], header.code, Component.GPU
     if module in _NIC_MODULES:
-        if code == "task-dump" or (_PACKET_PATH.match(function) and not frame.startswith(_RUNNING)):
+        if code in ("soft-lockup", "rcu-stall") and _HANDLES_PACKETS.match(function):
+            entry = entry if header.has_lasted else _BUSY_WITH_PACKETS
+        elif code == "task-dump" or (_PACKET_PATH.match(function) and not frame.startswith(_RUNNING)):
             return None
         # Tasks wait in a NIC's driver for minutes while it recovers its firmware.
         severity = Severity.INFO if code == "hung-task" else entry.severity

@@ -19,12 +19,12 @@ _LINE = re.compile(
     r"(?:pid=([^,]{1,12}), (?:name=(.{0,60}?)(?:, |$))?)?",
     re.ASCII | re.DOTALL,
 )
-_ACTION = re.compile(r"recovery action changed from 0x[0-9a-f]+ (?:\([^)]*\) )?to 0x([0-9a-f]{1,8})", re.ASCII)
+_ACTION = re.compile(r"recovery action changed from 0x[0-9a-f]+ (?:\([^)]{0,80}\) )?to 0x([0-9a-f]{1,8})", re.ASCII)
 _CAUSE = re.compile(r" caused by previous Xid (\d{1,5})\s*$", re.ASCII)
-_CONTAINMENT = re.compile(r"\)\. RST: (Yes|No), D-RST: (Yes|No)|Contained: [^,\\]*\. RST: (Yes)")
+_CONTAINMENT = re.compile(r"\)\. RST: (Yes|No), D-RST: (Yes|No)|Contained: [^,\\]{0,80}\. RST: (Yes)")
 _NVLINK5 = re.compile(r" (Fatal|Nonfatal) +XC\d+ +i\d+ +Link +-?\d+(?: +\((0x[0-9a-f]{1,8})\b)?", re.ASCII)
 _SHORT_NVLINK5 = re.compile(r" (Fatal|Nonfatal)\b()")
-_LINK_EVENT = re.compile(r"NETIR_LINK_EVT[\w/]* +Fatal")
+_LINK_EVENT = re.compile(r"NETIR_LINK_EVT[\w/]{0,40} +Fatal")
 _NVLINK_REGISTERS = re.compile(r"link \d+ ?\(((?:0x[0-9a-fA-F]{1,8}, ?){6}0x[0-9a-fA-F]{1,8})\)\s*$", re.ASCII)
 _RPC_TIMEOUT = re.compile(r"waiting for RPC (?:response )?from ")
 
