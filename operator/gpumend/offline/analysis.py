@@ -4,7 +4,7 @@ import re
 from typing import IO, TYPE_CHECKING
 
 from gpumend.api.vocabulary import Severity
-from gpumend.offline import files
+from gpumend.offline import files, markup
 from gpumend.offline.review import Review, Unreadable
 from gpumend.offline.text_file import TextFile
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from gpumend.offline.jobs.reader import JobReaders
     from gpumend.offline.tools import ToolReaders
 
-_SAMPLE = re.compile(rb'(?:\s*+(?:#|```).*\n)*+\s*+\{[^\n]*"(?:gpu_util|pci)"\s*:')
+_SAMPLE = re.compile(rb'(?:\s*+(?:#|//|```).*\n)*+\s*+\{[^\n]*"(?:gpu_util|pci)"\s*:')
 _SAMPLES_IN_A_DOCUMENT = re.compile(rb'\s*+(?:\[\s*+\{|\{[ \t\r]*+\n)[^}]*"gpu_util"')
 _NO_KERNEL_LINES = "it is a log with no line from the kernel; `journalctl -k` or `dmesg` gives those"
 _UNKNOWN_KIND = (
@@ -82,6 +82,7 @@ class Analysis:
             from gpumend.offline import recording
 
             lines = (line for block in files.blocks(source, b"\n") for line in block.records(b"\n"))
+            lines = ("" if line.startswith(("```", "//")) else markup.plain(line) for line in lines)
             samples = recording.RecordingReview(self._stuck_after, one_job=self._one_job)
             return recording.read_lines(lines, samples), _UNKNOWN_KIND
         text = TextFile(head, self._open_tools)

@@ -12,7 +12,7 @@ from gpumend.offline.review import Review
 
 _ITS_LINE = re.compile(
     r"\[\w{3} +\d+ \d{4} [\d:]{8}\] \[(?P<level>[A-Z]+)\] \[tid \d+\]"
-    r"|\b(?:nv-fabricmanager|nvidia-fabricmanager[\w.-]*)(?:\[\d+\])?(?::|\")"
+    r"|\b(?:nv-fabricmanager|nvidia-fabricmanager[\w.-]{0,60})(?:\[\d+\])?(?::|\")"
     r"|systemd\[1\]: .{0,80}NVIDIA fabric manager"
     # What it prints on a terminal or in a container's log has no tag.
     r"|fabric manager (?:NVIDIA GPU driver interface|config file item)|request to query NVSwitch|detected NVSwitch"

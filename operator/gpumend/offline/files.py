@@ -40,8 +40,10 @@ def chunks(stream: IO[bytes]) -> Iterator[bytes]:
     if len(head) - len(head.translate(None, _CONTROL_BYTES)) > max(16, len(head.replace(b"\0", b"")) // 20):
         raise Unreadable("it is a binary file, not a log")
     pasted = _NO_BREAK_SPACE in head
+    has_newlines = False
     for chunk in prepend(head, text):
-        if b"\n" not in chunk:  # a progress bar, or a file whose lines all end so
+        has_newlines = has_newlines or b"\n" in chunk.rstrip()
+        if not has_newlines:
             chunk = chunk.replace(b"\r", b"\n")
         yield chunk.replace(_NO_BREAK_SPACE, b" ") if pasted else chunk
 
@@ -72,6 +74,10 @@ def blocks(source: Iterator[bytes], separator: bytes) -> Iterator[Block]:
             partial, chunk = b"", partial + chunk
         first, last = chunk.find(separator), chunk.rfind(separator)
         partial += chunk[:first] if first >= 0 else chunk
+        # A progress bar goes back to the start of its line with one of these, and may do so without end.
+        if len(partial) > LONGEST_LINE and (step := max(partial.rfind(b"\r"), partial.rfind(b"\b"))) >= 0:
+            yield _without_colour(partial, 0, step)
+            partial = partial[step + 1 :]
         if len(partial) > LONGEST_LINE:
             raise Unreadable(f"it has a line longer than {LONGEST_LINE >> 20} MiB, which no log has")
         if first >= 0:

@@ -27,6 +27,8 @@ class LspciReader:
         return self._lines_left > 0
 
     def feed(self, line: str) -> None:
+        if not line:
+            return
         if found := _DEVICE.match(line):
             self._device, self._lines_left = found, _LINES_TO_HEADER_TYPE
         elif line[:1].isspace() and self._lines_left:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from gpumend.offline import files, words
+from gpumend.offline import files, lines, markup, words
 from gpumend.offline.files import Block
 from gpumend.offline.kernel_log import formats, reader, wrappers
 from gpumend.offline.kernel_log.reader import LogReview
@@ -23,9 +23,27 @@ if TYPE_CHECKING:
 _RECORDS_TO_JUDGE_BY = 500
 _KERNEL_LINES_TO_COUNT = 5000  # all of an ordinary dmesg
 _WORDS = WordFinder([*reader.WORDS, *words.TOOLS])
+_BLANK_LINES = re.compile(rb"(?:\s*(?=\n))?")
 _KERNEL_TAG = WordFinder(["kernel"])
 # nvidia-smi's lists of processes. A tenant chooses those names, and nothing else on these lines matters.
-_LISTS_A_PROCESS = re.compile(r"\| +\d+ +(?:\S+ +\S+ +)?\d+ +[CGM+]+ |^[\s>]*(?:Name +: |<process_name>)")
+_PROCESS_ROW = re.compile(r"\| +\d+ +(?:\S+ +\S+ +)?\d+ +[CGM+]+ ")
+_PROCESS_NAME = re.compile(r"[\s>]*(?:Name +: |<process_name>)")
+
+
+def _has_a_word(text: str) -> bool:
+    data = text.encode()
+    return bool(_WORDS.find(data, 0, len(data)))
+
+
+def _lines_in(record: str) -> list[str]:
+    """The kernel draws no progress bars, so a carriage return in its line is part of a name that a tenant chose."""
+    if formats.is_kernel_message(formats.read_line(record.partition("\r")[0])):
+        return [record]
+    return lines.without_progress(record, _has_a_word)
+
+
+def _is_from_a_tool(text: str) -> bool:
+    return any(word in text for word in words.TOOLS)
 
 
 class TextFile:
@@ -70,7 +88,14 @@ class TextFile:
                         self._skipped, position = True, start + len(separator)
                 end = data.find(separator, position, last)
                 end = last if end < 0 else end
-                self._read_record(data[position:end].decode(errors="replace"))
+                record = data[position:end].decode(errors="replace")
+                if self._layout is not formats.LINES or self._log.in_name:
+                    self._read_record(record)
+                elif not (text := record.rstrip()):
+                    end = _BLANK_LINES.match(data, end, last).end()  # type: ignore[union-attr]
+                else:
+                    for line in _lines_in(record) if "\r" in text else [record]:
+                        self._read_record(line)
                 position = end + len(separator)
 
     def _hits(self, block: Block) -> Iterator[int]:
@@ -84,14 +109,15 @@ class TextFile:
         self._records += 1
         if not self.is_log and self._records <= _RECORDS_TO_JUDGE_BY:
             self.is_log = formats.is_log_record(record, self._layout)
-        if _LISTS_A_PROCESS.search(record, 0, 200) and not formats.is_kernel_message(self._layout.read(record)):
+        lists_a_process = _PROCESS_ROW.search(record, 0, 200) or _PROCESS_NAME.match(record, 0, 200)
+        if lists_a_process and not formats.is_kernel_message(self._layout.read(record)):
             return
         kernel_lines, in_name = self._log.kernel_lines, self._log.in_name
         for message in wrappers.messages(record, self._layout):
             self._log.feed(message)
         if in_name or self._log.in_name or self._log.kernel_lines > kernel_lines:
             return
-        if self._tools is None and any(word in record for word in words.TOOLS):
+        if self._tools is None and _is_from_a_tool(markup.without_marks(record)):
             self._tools = self._open_tools(self._from_tools)
         if self._tools:
             self._tools.feed(record)

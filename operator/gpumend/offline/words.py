@@ -9,6 +9,7 @@ SMI_XML = ("<gpu id=",)
 SMI_CSV = (
     *(".gpu", "bus_id", "remapped_rows.", "ecc.errors."),
     *("pstate", "power.draw", "memory.used", "_recovery_action"),
+    *(".GPU", ".Gpu", "REMAPPED_ROWS.", "Remapped_Rows."),
 )
 SMI_ERRORS = ("device handle", "No devices were", "-SMI has", "NVML: ", "[GPU ", "ROM is corrupted")
 LSPCI = ("(rev ff)", "header type 7f", ": NVIDIA Corp", "Mellanox Tech")

@@ -20,6 +20,7 @@ _FIELD = re.compile(
 _CULPRIT = re.compile(r"(?:Culprit|Error) rank (\d{1,6})[;,] ", re.ASCII)
 _LONGEST_ENTRY = 24
 _MOST_GROUPS = 10_000
+_MOST_LISTED_RANKS = 1_000_000
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class FlightRecorderReader:
         self._first: dict[tuple[str | None, frozenset[int], bool], CollectiveMismatch] = {}
         self._open: CollectiveMismatch | None = None
         self._lines_left = 0
+        self._listed_ranks = 0
 
     @property
     def wants_next(self) -> bool:
@@ -66,8 +68,11 @@ class FlightRecorderReader:
 
     def finish(self) -> None:
         mismatch, self._open = self._open, None
-        if mismatch and (mismatch.missing or mismatch.differences) and len(self._first) < _MOST_GROUPS:
-            self._first.setdefault((mismatch.group, mismatch.members, mismatch.completed), mismatch)
+        is_full = len(self._first) >= _MOST_GROUPS or self._listed_ranks >= _MOST_LISTED_RANKS
+        if is_full or not (mismatch and (mismatch.missing or mismatch.differences)):
+            return
+        if self._first.setdefault((mismatch.group, mismatch.members, mismatch.completed), mismatch) is mismatch:
+            self._listed_ranks += len(mismatch.members) + len(mismatch.missing)
 
 
 def _read_field(mismatch: CollectiveMismatch, line: str) -> bool:

@@ -7,6 +7,7 @@ import re
 from dataclasses import replace
 
 from gpumend.detect.findings import printable
+from gpumend.offline import markup
 from gpumend.offline.jobs import torchrun
 from gpumend.offline.jobs.desync import DesyncReader
 from gpumend.offline.jobs.flight_recorder import FlightRecorderReader
@@ -124,7 +125,7 @@ class PytorchReader:
     def _read_reports(self, line: str) -> None:
         self._torchrun.feed(line)
         # The watchdog's lines are many and long, and never the analyzer's.
-        begins_entry = "ProcessGroupNCCL" not in line and self._flight_recorder.feed(line)
+        begins_entry = "ProcessGroupNCCL" not in line and self._flight_recorder.feed(markup.without_note(line))
         if self._desync.feed(line) or begins_entry:
             self.messages += 1
             self.first_timeout = self.first_timeout or printable(line.strip())

@@ -10,14 +10,18 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from gpumend.offline import markup
+
 
 class Message(NamedTuple):
     text: str
     from_kernel: bool = True
     """False where the log shows that a program wrote it."""
     prefix: str = ""
-    wrapped: bool = False
-    """It was found inside another program's record, which proves nothing about who wrote it."""
+    wrapper: str = ""
+    """The other program's record that it was found inside, which proves nothing about who wrote it."""
+    times: int = 1
+    """More where a syslog daemon has folded its repeats."""
 
 
 class RecordFormat(NamedTuple):
@@ -32,31 +36,34 @@ JOURNAL_BYTES = ('"MESSAGE":[', '"MESSAGE": [', '"MESSAGE" : [')
 
 _LEVEL = r"(?:emerg|alert|crit|err|error|warn|warning|notice|info|debug)\b"
 _USER_FACILITY = r"(?:user|mail|daemon|auth|authpriv|syslog|lpr|news|uucp|cron|ftp|local\d)"
-_FACILITY = rf"(?:kern|{_USER_FACILITY}) *[:.] *{_LEVEL} *:?"
+_FACILITY = rf"(?:kern|{_USER_FACILITY}) *+[:.] *+{_LEVEL}(?: *+:)?"
 # Uptime, date, delta or caller id, in whichever language, or the dots that someone put in their place.
 _BRACKETED = r"\[(?=[^\]]{0,47}\d|\.\.\.)[\w\s:.,+<>/-]{1,48}\]:?"
-_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d)?"
-_SYSLOG_TIME = r"\w{2,5}\.? +\d{1,2} \d\d:\d\d:\d\d(?:\.\d+)?"
+_ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d++)?(?:Z|[+-]\d\d:?\d\d)?"
+_SYSLOG_TIME = r"\w{2,5}\.? +\d{1,2} \d\d:\d\d:\d\d(?:\.\d++)?"
 _MARK = rf"(?:<\d{{1,3}}>(?:1 )?|{_FACILITY}|{_BRACKETED}|{_ISO}|{_SYSLOG_TIME})"
 _KERNEL_TAG = r"kernel(?:\[\d+\])?(?::| - - -)"
-_ORIGIN = rf"(?:[\w./-]+:|\d+-){{1,2}}\s*(?={_MARK})"  # a file, line or host: grep, pdsh, Talos
+_ORIGIN = rf"(?:[\w./-]++:|\d++-){{1,2}}\s*+(?={_MARK})"  # a file, line or host: grep, pdsh, Talos
 _KMSG = r"\d{1,4},\d+,\d+(?:,[^;]{0,100})?;"
 # Before the tag come a time in any form and a host, but no other program's tag, which would end in a colon.
-_BEFORE_TAG = rf"(?:{_MARK}\s*){{1,4}}(?:[\w.-]+\s+)?(?:{_FACILITY}\s*)?|(?:[\w.,:+/-]{{0,80}}[\w.]\s+){{0,7}}?"
+_BEFORE_TAG = (
+    rf"(?:{_MARK}\s*+){{1,4}}(?:[\w.-]++\s++)?(?:{_FACILITY}\s*+)?|(?:[\w.,:+/-]{{1,81}}+(?<=[\w.])\s++){{0,7}}?"
+)
 _PREFIX = re.compile(
-    rf"(?:{_ORIGIN})??(?:{_KMSG}|(?:{_BEFORE_TAG}){_KERNEL_TAG}(?:\s*{_MARK}){{0,4}}|(?:\s*{_MARK}){{1,5}})"
+    rf"(?:{_ORIGIN})??(?:{_KMSG}|(?:{_BEFORE_TAG}){_KERNEL_TAG}(?:\s*+{_MARK}){{0,4}}|(?:\s*+{_MARK}){{1,5}})"
     r"|\d+:(?=NVRM)"
 )
 _LONGEST_PREFIX = 400
 _DEBRIS = re.compile(r"(?:[^!-~\w]|> ){0,400}")  # indentation, quoting, stray bytes
 _PRIORITY = re.compile(r"(?:^|[ :])(?:<(\d+)>|(\d+),\d+,\d+[,;])")
 _WRITTEN_BY_A_PROGRAM = re.compile(rf"(?:^|[ :]){_USER_FACILITY} *[:.] *{_LEVEL}")
+_FIELD = re.compile(r"(?: {4})?([A-Z_][A-Z0-9_]*)=(.*)")
 _ZONED_TIME = re.compile(r"\d{4}-\d\d-\d\dT[\d:.,]+(?:Z|[+-]\d\d:?\d\d)")
 
 # What a log with no driver message in it can be known by, even without prefixes.
 _SYSLOG_LINE = re.compile(rf"(?:<\d+>(?:1 )?)?(?:{_ISO}|{_SYSLOG_TIME}) [\w.-]+ [\w./()@-]+(?:\[\d+\])?: ")
 _KERNEL_PREFIX = re.compile(
-    rf"kern|^{_KMSG}|^<\d+>|\[ *[+<]? *\d+\.\d{{3}}|\[\w+\.? +\w+\.? +\d+ [\d:]+ \d+\]|,\d{{6}}[+-]"
+    rf"kern|^{_KMSG}|^<\d+>|\[ *+[+<]? *+\d++\.\d{{3}}|\[\w+\.? +\w+\.? +\d+ [\d:]+ \d+\]|,\d{{6}}[+-]"
 )
 _KERNEL_TALK = re.compile(
     r"NVRM|nvidia[-_ ]?[\w.:]*: |Start of NVIDIA bug report|Linux version \d|Command line: |ACPI: |\[drm|Call Trace:"
@@ -66,7 +73,7 @@ _KERNEL_TALK = re.compile(
 _NOT_THE_KERNEL = re.compile(
     r"Start of|NVRM version|systemd|GPU |nvidia(?![-_](?:uvm|nvlink|nvswitch|modeset|drm|peermem)|: | [0-9a-f]{4})"
 )
-_MESSAGE_FOLLOWS = re.compile(r"(?:kernel\S*:|- - -|;|\.\d{3,9}>?\]|:\d\d \d{4}\]|\[ *[CT]\d+\])$")
+_MESSAGE_FOLLOWS = re.compile(r"(?:kernel\S{0,14}:|- - -|;|\.\d{3,9}>?\]|:\d\d \d{4}\]|\[ *[CT]\d+\])$")
 _PROGRAM_TAG = re.compile(rf"(?:{_ISO}|{_SYSLOG_TIME}) [\w.-]+ (?!kernel|NVRM)[A-Za-z/(][\w./()@-]*(?:\[\d+\])?: ")
 
 
@@ -85,11 +92,15 @@ def read_line(line: str) -> Message:
 
 
 def _read_json(record: str) -> Message:
-    try:
-        entry = json.loads(record)
-    except (ValueError, RecursionError):
-        return _NOTHING
+    entry = _parsed(record) or _parsed("\n".join(map(markup.plain, record.split("\n"))))
     return _read_entry(entry) if isinstance(entry, dict) else _NOTHING
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _read_entry(entry: Mapping[str, object]) -> Message:
@@ -105,7 +116,7 @@ def _read_entry(entry: Mapping[str, object]) -> Message:
         and entry.get("SYSLOG_FACILITY", entry.get("fac")) in (None, "0", 0, "kern")
         and not (isinstance(priority, int) and priority >= 8)
     )
-    prefix = f"[{entry['time']}]" if isinstance(entry.get("time"), int | float | str) else "kernel:"
+    prefix = f"[{entry['time']!s:.48}]" if isinstance(entry.get("time"), int | float | str) else "kernel:"
     if re.fullmatch(r"[0-9]{1,17}", microseconds := str(entry.get("__REALTIME_TIMESTAMP"))):
         prefix = datetime.fromtimestamp(int(microseconds) / 1e6, UTC).isoformat(timespec="seconds") + " kernel:"
     return Message(text.replace("\n", r"\x0a").strip(), from_kernel, prefix)
@@ -113,21 +124,21 @@ def _read_entry(entry: Mapping[str, object]) -> Message:
 
 def _read_indented_json(record: str) -> Message:
     start = max(record.rfind("{\n"), record.rfind("{\r\n"))
-    return _read_json(record[start:] + "}") if start >= 0 else _NOTHING
+    return _read_json(record[start:] + "\n}") if start >= 0 else _NOTHING
 
 
 def _read_fields(record: str) -> Message:
     """`journalctl -o export` or `-o verbose`. A line that is no field goes on with the one before it."""
-    entry: dict[str, str] = {}
+    entry: dict[str, list[str]] = {}
     name = ""
     for line in record.split("\n"):
-        field = re.fullmatch(r"(?: {4})?([A-Z_][A-Z0-9_]*)=(.*)", line.rstrip("\r"))
+        field = _FIELD.match(line) or (not line.startswith(" ") and _FIELD.match(markup.without_marks(line)))
         if field:
             name = field[1]
-            entry.setdefault(name, field[2])
-        elif name and line.startswith(" "):
-            entry[name] += "\n" + line.strip()
-    return _read_entry(entry)
+            entry.setdefault(name, [field[2].rstrip("\r")])
+        elif name and line.startswith(" ") and markup.without_marks(line):
+            entry[name].append(line.strip())
+    return _read_entry({name: "\n".join(value) for name, value in entry.items()})
 
 
 LINES = RecordFormat(b"\n", read_line)
@@ -135,7 +146,7 @@ LINES = RecordFormat(b"\n", read_line)
 
 def layout_of(head: bytes) -> RecordFormat:
     """Judged by the start of the file."""
-    if found := re.match(rb'\s*\{\s*"dmesg": *\[\r?\n( *)\{', head):
+    if found := re.match(rb'\s*\{\s*"dmesg": *\[\r?\n( {0,16})\{', head):
         return RecordFormat(b"\n" + found[1] + b"}", _read_indented_json)
     if re.match(rb'\s*\{\r?\n\s+"[A-Z_]+"', head):
         return RecordFormat(b"\n}", _read_indented_json)

@@ -1,11 +1,14 @@
 """Feeds the messages of a saved kernel log to the agent's rules."""
 
 import re
+from collections import deque
+from dataclasses import replace
 
 from gpumend.detect.findings import printable
 from gpumend.detect.kernel import LogDetector, detector, xid
 from gpumend.detect.kernel.traces import NAME_BYTE
-from gpumend.offline.kernel_log import formats, wrappers
+from gpumend.offline import markup
+from gpumend.offline.kernel_log import formats, times, wrappers
 from gpumend.offline.kernel_log.formats import Message
 from gpumend.offline.review import Review
 
@@ -16,6 +19,7 @@ _TORN = re.compile(
 )
 _NAME_PIECE = re.compile(rf"{NAME_BYTE}{{0,14}}")
 _MOST_PIECES = 16
+_UP_TO_A_NAME = re.compile(rf"(?:name=|task[: ]|s! \[|Comm: ){NAME_BYTE}{{0,15}}")
 _MENTION = re.compile(r"NVRM: Xid \(|SXid \(PCI")
 # In a line of the kernel's, only a mention that is too long for a process name counts.
 _LONG_MENTION = re.compile(r"NVRM: Xid \(PCI:[0-9a-fx]|SXid \(PCI:[0-9a-f]{4}:[0-9a-f]")
@@ -24,9 +28,17 @@ _LOOSE_MENTION = re.compile(
     r"NVRM: Xid|Xid \(PCI|\bS?(?:Xid|XID)(?: [Ee]rror)?[ :=#]{1,3}(\d{1,5})\b|fallen off the bus"
 )
 _MOST_UNREAD = 64
+_LINES_BACK_TO_A_TIME = 8
 
 WORDS = (*detector.WORDS, *_MENTION_WORDS, *formats.JOURNAL_BYTES)
 """A record that holds none of these matters only if the reader asks for it."""
+
+
+def _plain(text: str) -> str:
+    """A note cannot begin in a process name, or a tenant could hide the rest of the line."""
+    text = markup.without_marks(text)
+    name = _UP_TO_A_NAME.search(text)
+    return markup.without_note(text, name.end() if name else 0)
 
 
 class LogReview:
@@ -34,6 +46,7 @@ class LogReview:
         self._review = Review()
         self._detector = LogDetector()
         self._torn: list[Message] = []
+        self._latest: deque[Message] = deque(maxlen=_LINES_BACK_TO_A_TIME)
         self._not_from_kernel = 0
         self._wrapped = 0
         self._unread: dict[int | None, str] = {}
@@ -95,7 +108,7 @@ class LogReview:
 
     def _note_mention(self, message: Message) -> None:
         text = message.text
-        if not (found := _LOOSE_MENTION.search(text)):
+        if not (("X" in text or "fallen" in text) and (found := _LOOSE_MENTION.search(text))):
             return
         if not message.from_kernel or wrappers.quotes_a_tenant(text):
             self._not_from_kernel += bool(_MENTION.search(text))
@@ -111,11 +124,22 @@ class LogReview:
         pieces, self._torn = self._torn, []
         self._detect(pieces[0]._replace(text=r"\x0a".join(piece.text for piece in pieces)))
 
+    def _logged_at(self) -> float | None:
+        """The time of the latest message that has one. `dmesg -H` dates only the first line of each minute."""
+        found = (
+            times.seconds(text) for message in reversed(self._latest) for text in (message.prefix, message.wrapper)
+        )
+        return next((t for t in found if t is not None), None)
+
     def _detect(self, message: Message) -> bool:
-        findings = self._detector.feed(message.text)
+        self._latest.append(message)
+        text = _plain(message.text) if markup.may_be_marked(message.text) else message.text
+        findings = self._detector.feed(text, self._logged_at, message.times)
         self.saw_the_driver = self.saw_the_driver or bool(findings) or message.text.startswith("NVRM")
         self._review.basis.kernel_lines += bool(findings) or formats.is_kernel_message(message)
         for finding in findings:
+            if text != message.text:
+                finding = replace(finding, evidence=(*finding.evidence[:-1], printable(message.text)))
             self._review.add(finding, message.prefix)
-        self._wrapped += message.wrapped and bool(findings)
+        self._wrapped += bool(message.wrapper and findings)
         return bool(findings)

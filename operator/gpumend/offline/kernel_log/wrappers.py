@@ -14,11 +14,12 @@ from gpumend.offline.kernel_log.formats import Message, RecordFormat
 _LONGEST_NAME = 15
 _LONGEST_SEARCH = 8192
 _SHOWN_PREFIX = 100
+_DEEPEST_JSON = 8
 
 _JOURNAL_ENTRY = re.compile(r'"(?:_TRANSPORT|SYSLOG_IDENTIFIER|__CURSOR|__REALTIME_TIMESTAMP|pri)" ?:')
 _JSON = re.compile(r'[\s>]*(?:\{\s*"|\[\s*["{\[]|"[^"]*" ?:|".*",?\s*$)')
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
-_REPEATED = re.compile(r"message repeated \d+ times: \[ ?(.*)\]")
+_REPEATED = re.compile(r"message repeated (\d{1,9}) times: \[ ?(.*)\]")
 _INNER_PREFIX = r"\[ *\d+\.\d{6}\]|\[\w{3} \w{3} +\d+ [\d:]{8} \d{4}\]|kernel: "
 _OPENING = re.compile(
     rf"(?P<prefix>{_INNER_PREFIX})"
@@ -44,22 +45,22 @@ def messages(record: str, layout: RecordFormat) -> list[Message]:
         return [_unwrap(record)]
     if _JOURNAL_ENTRY.search(record) and (entry := layout.read(record)).text:
         return [entry]
-    return [_unwrap(line)._replace(wrapped=True) for line in _json_lines(record)]
+    return [_unwrap(line)._replace(wrapper=record) for line in _json_lines(record)]
 
 
 def quotes_a_tenant(text: str) -> bool:
     return _QUOTES_A_TENANT.search(text, 0, _LONGEST_SEARCH) is not None
 
 
-def _json_lines(record: str) -> Iterator[str]:
+def _json_lines(record: str, depth: int = 0) -> Iterator[str]:
     """The lines of every string, so that neither the field's name nor the rest of the document matters."""
     for literal in _JSON_STRING.finditer(record):
         try:
             text = json.loads(literal[0], strict=False)
         except ValueError:
             text = literal[0].strip('"')
-        if text.startswith('{"'):
-            yield from _json_lines(text)
+        if text.startswith('{"') and depth < _DEEPEST_JSON:
+            yield from _json_lines(text, depth + 1)
         elif " " in text:
             yield from text.rstrip("\n").split("\n")
 
@@ -70,8 +71,8 @@ def _unwrap(line: str) -> Message:
         return message
     if formats.starts_at_text(message):
         if repeated := _REPEATED.fullmatch(message.text):
-            return message._replace(text=formats.read_line(repeated[1]).text)
-        return message._replace(text=message.text.strip("*`"))
+            return message._replace(text=formats.read_line(repeated[2]).text, times=int(repeated[1]))
+        return message
     found = _OPENING.search(message.text, 0, _LONGEST_SEARCH)
     before = message.text[: found.start()] if found else message.text
     if formats.has_program_tag(f"{message.prefix.strip()} {before}"):
@@ -79,16 +80,16 @@ def _unwrap(line: str) -> Message:
     if not found or quotes_a_tenant(before):
         return message
     if not before and not found.lastgroup:
-        return message._replace(text=message.text.rstrip("*`"))
+        return message
     if before and formats.is_kernel_message(Message(message.text)):
         return message
-    return _from_opening(message, found)
+    return _from_opening(message, found, line)
 
 
-def _from_opening(message: Message, found: re.Match[str]) -> Message:
+def _from_opening(message: Message, found: re.Match[str], line: str) -> Message:
     text = message.text[found.start() :].rstrip('*`"|, ')
     if found["prefix"]:
-        return formats.read_line(text)._replace(wrapped=True)
+        return formats.read_line(text)._replace(wrapper=line)
     if len(text) <= _LONGEST_NAME and not text.startswith(_DUMP_MARKS):
         return message
     # A paste can lose the first characters of its first line.
@@ -97,4 +98,4 @@ def _from_opening(message: Message, found: re.Match[str]) -> Message:
     elif found["sxid"]:
         text = "nvidia-nvswitch: " + text
     prefix = f"{message.prefix} {message.text[: found.start()]}".strip()
-    return Message(text, prefix=prefix[:_SHOWN_PREFIX], wrapped=True)
+    return Message(text, prefix=prefix[:_SHOWN_PREFIX], wrapper=line)

@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from gpumend.api.vocabulary import Remedy, Severity
 from gpumend.detect.findings import Finding, printable
 from gpumend.detect.readings import Sample
+from gpumend.offline import markup
 from gpumend.offline.nvidia_smi import fields
 from gpumend.offline.recording import RecordingReview
 from gpumend.offline.review import Review
 
 _LONGEST_ROW = 8192
 _MOST_STRAY_LINES = 20
-_COLUMN = re.compile(r"([a-z][\w.]{1,80})(?: \[[^\]]{1,8}\])?", re.ASCII)
+_COLUMN = re.compile(r"([a-z][\w ]{0,40}\.[\w. ]{1,80}?|[a-z]\w{1,80})(?: \[[^\]]{1,8}\])?", re.ASCII)
 _COMMAND = re.compile(r"--query-(?:gpu|remapped-rows)[= ][\"']?([\w.,]+)")
 _TIME = re.compile(r"(\d{4})[/-](\d\d)[/-](\d\d)[ T](\d\d):(\d\d):(\d\d)(\.\d{1,9})?", re.ASCII)
 _REASON_PREFIX = re.compile(r"clocks_(?:throttle|event)_reasons\.")
@@ -51,9 +52,14 @@ class CsvReader:
 
     def feed(self, line: str) -> None:
         line = line[:_LONGEST_ROW].strip()
-        if not line or self._read_header(line) or not self._columns:
+        up_to_a_note = markup.without_note(line)
+        # The pasted command may follow root's prompt, which looks like a comment.
+        if not line or self._read_header(line if "--query" in line else up_to_a_note) or not self._columns:
             return
-        cells = [cell.strip("[]") for cell in _cells(line, self._delimiter)]
+        cells = _cells(up_to_a_note, self._delimiter)
+        if up_to_a_note != line and len(cells) < len(self._columns):
+            cells = [markup.without_note(cell) for cell in _cells(line, self._delimiter)]
+        cells = [cell.strip("[]") for cell in cells]
         values = dict(zip(self._columns, cells, strict=False))
         if len(cells) >= len(self._columns) and not any(cells[len(self._columns) :]) and _is_row(values):
             self._stray_lines = 0
@@ -78,7 +84,7 @@ class CsvReader:
         command = _COMMAND.search(line)
         delimiter = "," if command else max(",;\t", key=line.count)
         cells = _cells((command[1] if command else line).rstrip(delimiter), delimiter)
-        names = [found[1] if (found := _COLUMN.fullmatch(cell.lower())) else "" for cell in cells]
+        names = [found[1].replace(" ", "_") if (found := _COLUMN.fullmatch(cell.lower())) else "" for cell in cells]
         columns = [_ALIASES.get(name, _REASON_PREFIX.sub("", name)) for name in names]
         # A spreadsheet may have added a column or two.
         if 3 * names.count("") > len(names) or "pid" in names or not fields.has_state(dict.fromkeys(columns, "")):
@@ -119,7 +125,9 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _is_row(values: dict[str, str]) -> bool:
-    return any(values.values()) and all(_VALUE.match(values[name]) for name in _NUMERIC if name in values)
+    return any(values.values()) and all(
+        _VALUE.match(fields.reading_in(values[name])) for name in _NUMERIC if name in values
+    )
 
 
 def _seconds(text: str) -> float | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity, short_pci
 from gpumend.detect.findings import Finding, printable
@@ -38,6 +39,9 @@ _STATE = frozenset((*_BASICS, *_SENSORS, *_PENDING, "remapped_rows.failure", "gp
 }
 _NO_ANSWER = ("", "n/a", "not supported")
 _NUMBER = re.compile(r"\d{1,18}(?:\.\d{1,9})?(?![\dx])", re.ASCII)
+_READING = re.compile(
+    r"(?:(?!-\d)[\W_])*+((?:Yes|Success|None|Completed)(?![^\W_])|ERR!|(?:[^\W_]|[-_./ ](?=[^\W_]))*+)", re.ASCII
+)
 
 
 def address(text: str) -> str | None:
@@ -51,6 +55,12 @@ def number(text: str | None) -> float | None:
     """The value without its unit, or None for N/A and errors."""
     found = _NUMBER.match(text or "")
     return float(found[0]) if found else None
+
+
+@lru_cache(maxsize=256)
+def reading_in(text: str) -> str:
+    """The value without what a person put around it or after it. nvidia-smi's own have single spaces and few signs."""
+    return _READING.match(text)[1]  # type: ignore[index]
 
 
 def has_state(values: Values) -> bool:
@@ -68,6 +78,7 @@ def report(review: Review, gpu: str, values: Values) -> None:
 
 
 def findings(gpu: str, values: Values) -> list[Finding]:
+    values = {name: reading_in(value) for name, value in values.items()}
     read = reading(gpu, values)
     evidence = tuple(printable(f"nvidia-smi: {name} is {value}") for name, value in _notable(values)[:5])
     found = [*judge_reading(read), *_beyond_nvml(read, values)]

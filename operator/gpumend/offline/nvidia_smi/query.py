@@ -5,7 +5,7 @@ import re
 from gpumend.offline.nvidia_smi import fields
 from gpumend.offline.review import Review
 
-_GPU = re.compile(r"GPU ([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)")
+_GPU = re.compile(r"GPU\s+([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.\d)(?![\w:.])")
 _HEADING = re.compile(r"[A-Z][\w ./-]{1,50}")
 _UNNAMED = "GPU"
 _MOST_STRAY_LINES = 4
@@ -68,9 +68,10 @@ class QueryReader:
         return self._gpu is not None
 
     def feed(self, line: str) -> None:
-        line = " ".join(line[:400].split())
-        key, colon, value = (part.strip(" *") for part in line.partition(":"))
-        if found := _GPU.fullmatch(line):
+        line = line[:400].strip()
+        key, colon, value = line.partition(":")
+        key, value = " ".join(key.split()).strip("_=[]"), fields.reading_in(value)
+        if found := _GPU.match(line):
             self.finish()
             self._gpu = fields.address(found[1])
             return

@@ -9,6 +9,7 @@ from gpumend.offline.nvidia_smi import fields
 from gpumend.offline.review import Review
 
 LARGEST_ELEMENT = 4 << 20
+_PIECE = 64 << 10  # The parser reads an unfinished tag or comment again for each piece that it is given.
 _DEEPEST = 16
 _LONGEST_VALUE = 200
 _START = "<gpu id="
@@ -58,6 +59,7 @@ class _GpuElement:
         self.gpu = "GPU"
         self.values: dict[str, str] = {}
         self._size = 0
+        self._pending = bytearray()
         self._path: list[str] = []
         self._text = ""
         self._parser = expat.ParserCreate()
@@ -70,7 +72,14 @@ class _GpuElement:
         self._size += len(text) + 1
         if self._size > LARGEST_ELEMENT:
             raise expat.ExpatError(f"a GPU takes more than {LARGEST_ELEMENT >> 20} MiB")
-        self._parser.Parse(text.encode(errors="replace") + b"\n")
+        self._pending += text.encode(errors="replace") + b"\n"
+        if len(self._pending) >= _PIECE:
+            self.flush()
+
+    def flush(self) -> None:
+        """Raises ExpatError."""
+        pending, self._pending = self._pending, bytearray()
+        self._parser.Parse(pending)
 
     def close(self) -> None:
         """Frees the parser, whose handlers refer back to this object."""
@@ -118,7 +127,7 @@ class XmlReader:
     def finish(self) -> None:
         if self._element:
             self._review.doubt("the XML of nvidia-smi is cut short")
-            self._close(self._element)
+            self._read(_ENDS[-1])
 
     def _read(self, text: str) -> None:
         if self._element is None:
@@ -126,6 +135,8 @@ class XmlReader:
         end = min((place for mark in _ENDS if (place := text.find(mark)) >= 0), default=None)
         try:
             self._element.feed(text[:end])
+            if end is not None:
+                self._element.flush()
         except expat.ExpatError as error:
             self._review.doubt(f"the XML of nvidia-smi cannot be read ({str(error).partition(':')[0]})")
             end = 0
@@ -135,4 +146,5 @@ class XmlReader:
     def _close(self, element: _GpuElement) -> None:
         self._element = None
         element.close()
-        fields.report(self._review, element.gpu, element.values)
+        if element.values:
+            fields.report(self._review, element.gpu, element.values)
