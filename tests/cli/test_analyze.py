@@ -9,6 +9,7 @@ import sys
 import tracemalloc
 import zlib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import typer
@@ -187,6 +188,14 @@ def test_lack_of_memory_is_no_fault():
     assert (done.returncode, b"too little memory" in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.parametrize("error", [MemoryError(), ImportError("failed to map segment from shared object")])
+@pytest.mark.parametrize("place", ["offline.files.blocks", "offline.analysis.Analysis.finish", "cli.verdict.report"])
+def test_lack_of_memory_is_no_fault_at_any_step(monkeypatch, place, error):
+    monkeypatch.setattr(f"gpumend.{place}", mock.Mock(side_effect=error))
+    result = run(DMESG)
+    assert (result.exit_code, "memory" in result.stderr) == (2, True)
+
+
 @pytest.mark.timeout(20)
 @pytest.mark.parametrize("form", [b"Job summary%s", b"Job summary\n%sx", b"%sMISMATCH", b"{%s"])
 @pytest.mark.parametrize("space", [b" ", b"\n"])
@@ -344,6 +353,7 @@ def test_a_recording_is_judged_on_its_end():
     stuck = (TELEMETRY / "h200-training-then-deadlock.jsonl").read_bytes()
     assert verdict(stuck, "--stuck-after", "10s")["remedy"] == "RestartWorkload"
     assert verdict(stuck + b'{"t": 25, "pc', "--stuck-after", "10s")["remedy"] == "RestartWorkload"
+    assert verdict(b"// from gpu-7\n" + stuck, "--stuck-after", "10s")["remedy"] == "RestartWorkload"
     [fault] = verdict(stuck + SAMPLE.replace(b": 1,", b": 25,"), "--stuck-after", "10s")["faults"]
     assert (fault["severity"], fault["message"][:13]) == ("Info", "Ended at t=25")
 

@@ -25,12 +25,25 @@ def analyze(
 
     Exits 0 if no fault is above Info, 1 if one is, and 2 if the input cannot be read or shows too little.
     """
+    paths = [file, *(more_files or ())]
+    try:
+        raise typer.Exit(_judge(paths, output, verdict.duration(stuck_after, "--stuck-after"), one_job=one_job))
+    except MemoryError:
+        problem = "there is too little memory"
+    except ImportError as error:  # how a library fails that finds no room
+        problem = f"a library cannot be loaded, perhaps for lack of memory ({error})"
+    # Outside the handlers, since the exception holds on to what filled the memory.
+    verdict.give_up(f"cannot analyze: {problem}")
+
+
+def _judge(paths: list[str], output: Format, stuck_after: float, *, one_job: bool) -> int:
+    """Prints the verdict, and returns the exit code."""
     from gpumend.detect.findings import printable
     from gpumend.offline.analysis import Analysis
     from gpumend.offline.review import Unreadable
 
-    analysis = Analysis(verdict.duration(stuck_after, "--stuck-after"), one_job=one_job)
-    names = {path: "standard input" if path == "-" else printable(path) for path in (file, *(more_files or ()))}
+    analysis = Analysis(stuck_after, one_job=one_job)
+    names = {path: "standard input" if path == "-" else printable(path) for path in paths}
     if "-" in names and (sys.stdin is None or sys.stdin.isatty()):
         verdict.give_up("name a file, or pipe a log in: sudo dmesg | gpumend analyze")
     several = len(names) > 1
@@ -46,6 +59,6 @@ def analyze(
     try:
         review = analysis.finish()
     except Unreadable as error:
-        verdict.give_up(f"cannot analyze {'these files' if several else names[file]}: {error}")
+        verdict.give_up(f"cannot analyze {'these files' if several else names[paths[0]]}: {error}")
     verdict.report(review, output)
-    raise typer.Exit(verdict.exit_code(review))
+    return verdict.exit_code(review)
