@@ -156,7 +156,7 @@ def bar(steps):
 
 @pytest.mark.parametrize("name", sorted(TEXTS.keys() - {"recording", "journal", "journal's export"}))
 def test_a_progress_bar_may_be_on_any_line(name, monkeypatch):
-    text = "starting\n" + TEXTS[name][0]
+    text = f"starting\n{TEXTS[name][0].rstrip()}\n"
     expected = verdict(text)
     assert verdict(text.replace("\n", f"\n{bar(3)}\n")) == expected
     assert verdict(text.replace("\n", f"\n{bar(3)}\r").replace("\n", "\r\n")) == expected
@@ -172,7 +172,7 @@ def test_a_message_that_breaks_into_a_bar_keeps_its_prefix():
     assert [(suspect.rank, suspect.pod) for suspect in review(log).suspects] == [(2, "train-2")]
     forged = f"Dec 25 04:10:59 gpu-1 app[4]: {bar(2)}\r{XID}79, GPU has fallen off the bus."
     assert summary(review(dmesg("eth0: link up") + forged)) == []
-    assert summary(review(dmesg(f"a[7]: segfault at 0 ip 1 sp 2 error 4 in \r{XID}79, x[400000+1000]"))) == []
+    assert summary(review(dmesg("x", f"a[7]: segfault at 0 ip 1 sp 2 error 4 in \r{XID}79, x[400000+1000]"))) == []
 
 
 @pytest.mark.parametrize("name", ["query", "csv", "recording", "nccl"])
