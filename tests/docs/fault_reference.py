@@ -10,6 +10,7 @@ from gpumend.detect import catalog
 from gpumend.detect.gpu import clock_events, early_warnings, load_speeds, probes, slowdown, stalled, stuck
 from gpumend.detect.gpu.telemetry import STATE, DriverTrouble
 from gpumend.detect.kernel.detector import LogDetector
+from gpumend.detect.kernel.nvlink import FLOOD_LINES
 from gpumend.detect.rdma import ports
 from gpumend.detect.readings import BlockedTask, GpuReading, Probe, ProbeState, Sample
 from tests.docs.markdown import code, docstrings, members, page, table
@@ -21,6 +22,11 @@ _PCI = f"nvidia {GPU}.0:"
 _NIC = "mlx5_core 0000:0c:00.0:"
 _IN_DRIVER = "\nCall Trace:\n os_acquire_rwlock_write+0x35/0x40 [nvidia]"
 _IN_NIC_DRIVER = "\nCall Trace:\n mlx5_cmd_exec+0x35/0x40 [mlx5_core]"
+_IN_PACKET_PATH = "\nCall Trace:\n mlx5e_napi_poll+0x35/0x40 [mlx5_core]"
+_NVLINK_LINES = (
+    "NVRM: postRxDetLinkMask failed",
+    "NVRM: Check failed: NVLink fabric state cached by the driver is out of sync",
+)
 
 # One example of each shape, written for this page.
 REFINED_XIDS = (
@@ -51,7 +57,7 @@ KERNEL_LINES = (
     "NVRM: GSP RM heartbeat timed out",
     "NVRM: Assertion failed: Back to back GSP RPC timeout detected!",
     "NVRM: uvm encountered global fatal error 0x60, requiring os reboot to recover.",
-    "NVRM: postRxDetLinkMask failed",
+    *("\n".join([line] * times) for line in _NVLINK_LINES for times in (1, FLOOD_LINES)),
     "nvidia-modeset: ERROR: GPU:0: Error while waiting for GPU progress",
     "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 30",
     "nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 12028, Non-fatal, Link 30",
@@ -64,6 +70,9 @@ KERNEL_LINES = (
     "Kernel panic - not syncing: Fatal exception" + _IN_DRIVER,
     "BUG: kernel NULL pointer dereference, address: 0" + _IN_NIC_DRIVER,
     "watchdog: BUG: soft lockup - CPU#1 stuck for 26s! [python:7]" + _IN_NIC_DRIVER,
+    "watchdog: BUG: soft lockup - CPU#1 stuck for 26s! [python:7]" + _IN_PACKET_PATH,
+    "watchdog: BUG: soft lockup - CPU#1 stuck for 130s! [python:7]" + _IN_PACKET_PATH,
+    "rcu: INFO: rcu_sched self-detected stall on CPU" + _IN_PACKET_PATH,
     "INFO: task python:7 blocked for more than 120 seconds." + _IN_NIC_DRIVER,
     f"{_NIC} device's health compromised - reached miss count",
     f"{_NIC} health recovery failed",
@@ -80,8 +89,10 @@ def _verdict(finding):
 
 def _logged(example, architectures=None):
     detector, lines = LogDetector(architectures), example.split("\n")
-    (finding,) = [each for line in lines for each in detector.feed(line)]
+    *repeats, finding = [each for line in lines for each in detector.feed(line)]
     stack = f" with a stack in {code(lines[-1].split()[-1].strip('[]'))}" if lines[1:] else ""
+    if repeats:
+        stack = f", {len(lines)} times within an hour"
     card = f" on {architectures[GPU]}" if architectures else ""
     return code(lines[0]) + stack + card, *_verdict(finding)
 

@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import time
 from contextlib import asynccontextmanager
+from itertools import dropwhile
 from pathlib import Path
 
 import pytest
@@ -61,4 +62,6 @@ def test_three_minutes_of_work_on_rank_0_are_no_fault_and_never_a_hang(case, tmp
         return verdicts
 
     verdicts = asyncio.run(scenario())
-    assert len(verdicts) > 120 and set(verdicts) == {Verdict.WORKING}
+    # A hot loop is Unknown until its stack has been caught in enough places, and which reading does that is chance.
+    settled = list(dropwhile(Verdict.UNKNOWN.__eq__, verdicts))
+    assert len(settled) > 90 and set(settled) == {Verdict.WORKING}

@@ -102,6 +102,7 @@ def reading(gpu: str, values: Values) -> GpuReading:
         recovery_action=_recovery_action(values),
         uncorrected_errors=int(max(counts)) if counts else None,
         remap_pending=_flag(memory, *_PENDING),
+        worn_out=_flag(values, *_WORN_OUT),
         remap_failed=_flag(memory, "remapped_rows.failure"),
         fabric_ready=False if fabric_error or values.get("fabric.state") in ("In Progress", "Not Started") else None,
         fabric_error=fabric_error,
@@ -156,9 +157,6 @@ def _beyond_nvml(gpu: GpuReading, values: Values) -> Iterator[Finding]:
     def info(kind: Kind, message: str, code: str) -> Finding:
         return Finding(kind, Severity.INFO, Remedy.NONE, message, gpu.pci, code=code)
 
-    if _flag(values, *_WORN_OUT):
-        message = "The GPU's memory has more errors than it can repair: replace the card"
-        yield Finding(Kind.MEMORY_ERROR, Severity.DEGRADED, Remedy.QUARANTINE, message, gpu.pci, code="worn-out")
     if not (gpu.lost or gpu.recovery_action) and (failing := _failing(values, (*_BASICS, *_SENSORS))):
         yield info(Kind.OTHER, f"The GPU answers, but gives an error for {' and '.join(failing)}", "sensor")
     if gpu.fabric_ready is False and not gpu.fabric_error:
