@@ -7,7 +7,7 @@ from gpumend.api.base import timestamp
 from gpumend.api.nodes import is_gpu_resource
 from gpumend.api.pods import PodFacts
 from gpumend.kube.dra import devices_in
-from gpumend.kube.resources import JOBS, NODES
+from gpumend.kube.resources import INCIDENTS, JOBS, NODES
 from tests.plan.helpers import cordoned, needs_person, ran, steps, waiting
 from tests.plan.neighbours import TOLERATES_ALL, Cluster, daemon, hami_pod, kai_pods, limits
 from tests.plan.other_controllers import CHECK_JOB
@@ -29,19 +29,24 @@ def test_which_of_nvidias_resources_are_gpus(names, counts):
 
 
 @pytest.mark.parametrize(
-    ("asked", "annotations", "gpus"),
+    ("asked", "gpus"),
     [
-        ({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3k", "nvidia.com/gpucores": "30"}, {}, 1),
-        ({"nvidia.com/gpumem": "3k"}, {}, 1),
-        ({"volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-memory": "3k"}, {}, 2),
-        ({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": "4"}, {}, 4),
-        ({}, {"gpu-fraction": "0.5", "gpu-fraction-num-devices": "2"}, 2),
-        ({}, {"gpu-memory": "2000", "gpu-fraction-num-devices": "many"}, 1),
-        ({"nvidia.com/hostdev": "8"}, {}, 0),
+        ({"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3k", "nvidia.com/gpucores": "30"}, 1),
+        ({"nvidia.com/gpumem": "3k"}, 1),
+        ({"volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-memory": "3k"}, 2),
+        ({"deviceclass.resource.kubernetes.io/gpu.nvidia.com": "4"}, 4),
+        ({"nvidia.com/hostdev": "8"}, 0),
     ],
 )
-def test_how_many_gpus_a_pod_has(asked, annotations, gpus):
-    assert PodFacts.of(Pod("p", None, annotations=annotations, patch=limits(**asked)).body("n0")).gpus == gpus
+def test_how_many_gpus_a_pod_has(asked, gpus):
+    assert PodFacts.of(Pod("p", None, patch=limits(**asked)).body("n0")).gpus == gpus
+
+
+def test_a_fraction_counts_by_its_annotation_until_kai_has_bound_it_and_then_by_its_labels():
+    pod = Pod("p", None, annotations={"gpu-memory": "2000"})
+    assert [PodFacts.of(pod.body(node)).gpus for node in (None, "n0")] == [1, 0]
+    pod.labels = {"runai-gpu-group": "a", "runai-gpu-group/a": "a", "runai-gpu-group/b": "b"}
+    assert PodFacts.of(pod.body("n0")).gpus == 2
 
 
 @pytest.mark.parametrize(("resource", "claims"), [("example.com/accelerator", ("made",)), ("nvidia.com/gpu", ())])
@@ -66,9 +71,13 @@ def stuck(world, gpu=A):
     return world
 
 
-def test_under_hami_only_the_pod_that_its_scheduler_put_on_the_stuck_gpu_goes():
-    world = stuck(Cluster(hami_pod("hung", A), hami_pod("well", B)))
-    assert world.evicted == ["hung"] and steps(world) == ["RestartWorkload Succeeded"]
+@pytest.mark.parametrize("owner", ["Deployment", "Job"])
+def test_under_hami_only_the_pod_that_its_scheduler_put_on_the_stuck_gpu_goes(owner):
+    pods = hami_pod("hung", A, doing="waiting"), hami_pod("well", B)
+    for pod in pods:
+        pod.owner = f"{owner}/{pod.name}"
+    world = stuck(Cluster(*pods))
+    assert (world.evicted, ran(world)) == (["hung"], []) and bool(world.listed(INCIDENTS)) == (owner == "Job")
 
 
 @pytest.mark.parametrize("owner", ["Deployment", "Job"])
@@ -93,12 +102,14 @@ def test_a_pod_that_cannot_be_placed_is_not_next_when_the_stuck_one_has_gone():
     assert world.evicted == ["hung"]
 
 
-def test_a_nodes_only_gpu_pod_needs_no_placing():
-    assert stuck(Cluster(hami_pod("hung", A, annotated=False))).evicted == ["hung"]
+def test_a_nodes_only_running_gpu_pod_needs_no_placing():
+    pulling = Pod("pulling", B, placed=False, patch={"status": {"phase": "Pending", "containerStatuses": []}})
+    assert stuck(Cluster(hami_pod("hung", A, annotated=False), pulling)).evicted == ["hung"]
 
 
-def test_a_stuck_fraction_is_restarted_and_its_reservation_is_left_to_kai():
-    world = stuck(Cluster(*kai_pods("hung", A), *kai_pods("well", B)))
+@pytest.mark.parametrize("owner", ["Deployment/hung", "Job/hung"])
+def test_a_stuck_fraction_is_restarted_and_its_reservation_is_left_to_kai(owner):
+    world = stuck(Cluster(*kai_pods("hung", A, owner=owner, doing="waiting"), *kai_pods("well", B)))
     assert world.evicted == ["hung"] and {pod.gpu for pod in world.box.pods} == {B}
 
 
@@ -230,12 +241,13 @@ def test_ekss_agent_missing_the_dcgm_that_was_stopped_does_not_call_the_reset_of
     ("holder", "advice"),
     [
         (lambda: daemon("metrics"), "reset.stopPods"),
+        (lambda: daemon("driver", selects={f"{DEPLOY}driver": "true"}), "the driver would go with it"),
         (lambda: daemon("metrics", labels={"k8s-app": "dcgm-server"}, patch=TOLERATES_ALL), "reset.extraMonitors"),
     ],
 )
 def test_a_reset_that_a_monitor_rules_out_is_skipped_before_anything_is_evicted(holder, advice):
     holder = holder()
-    world = Cluster(holder, Pod("victim", A), mode="Approve")
+    world = Cluster(holder, Pod("victim", A), labels={f"{DEPLOY}driver": "true"}, mode="Approve")
     world.has_open(holder)
     world.fault("n0", A)
     world.run(4)

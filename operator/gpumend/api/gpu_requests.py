@@ -16,7 +16,7 @@ _SHARES = frozenset(
 """Amounts of one GPU's memory or cores."""
 _ASSIGNED = ("hami.io/vgpu-devices-allocated", "volcano.sh/vgpu-ids-new")
 _UUID = re.compile(r"(?:^|[:;])(GPU-[^,\[:;]+)")
-_KAI_FRACTIONS = ("gpu-fraction", "gpu-memory")
+_KAI_FRACTIONS = frozenset({"gpu-fraction", "gpu-memory"})
 _KAI_GROUP = "runai-gpu-group"
 
 
@@ -31,13 +31,16 @@ class ClaimedDevices:
     """It keeps NVIDIA's IMEX daemon running on its node."""
 
 
-def is_kai_fraction(annotations: Mapping[str, str]) -> bool:
-    return any(key in annotations for key in _KAI_FRACTIONS)
+def _kai_fractions(meta: Json, *, bound: bool) -> int:
+    """The GPUs that a pod shares under KAI, which labels it with them before it binds it."""
+    if bound:
+        return len(kai_groups(meta.get("labels") or {}))
+    return int(not _KAI_FRACTIONS.isdisjoint(meta.get("annotations") or ()))
 
 
 def requested_gpus(pod: Json) -> int:
     """The GPUs that a pod asks for, apart from its claims. A share of one counts as one."""
-    spec, annotations = pod["spec"], pod["metadata"].get("annotations") or {}
+    spec = pod["spec"]
 
     def count(container: Json) -> int:
         limits = extended_resources((container.get("resources") or {}).get("limits") or {})
@@ -45,10 +48,7 @@ def requested_gpus(pod: Json) -> int:
         return whole or int(any(amount for name, amount in limits.items() if name in _SHARES))
 
     asked = max(sum(map(count, spec.get(group) or ())) for group in ("containers", "initContainers"))
-    if asked or not is_kai_fraction(annotations):
-        return asked
-    devices = annotations.get("gpu-fraction-num-devices", "")
-    return max(int(devices), 1) if devices.isdecimal() and len(devices) < 3 else 1
+    return asked or _kai_fractions(pod["metadata"], bound=bool(spec.get("nodeName")))
 
 
 def assigned_uuids(annotations: Mapping[str, str]) -> tuple[str, ...]:
@@ -58,7 +58,7 @@ def assigned_uuids(annotations: Mapping[str, str]) -> tuple[str, ...]:
 
 def kai_groups(labels: Mapping[str, str]) -> set[str]:
     """KAI's names for the shared GPUs that a pod uses or reserves."""
-    return {value for key, value in labels.items() if key.partition("/")[0] == _KAI_GROUP}
+    return {value for key, value in labels.items() if key.startswith(_KAI_GROUP)}
 
 
 def claim_names(pod: Json, *, counted: bool) -> tuple[str, ...]:

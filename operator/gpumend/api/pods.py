@@ -6,7 +6,7 @@ from datetime import datetime
 
 from gpumend.api import keys
 from gpumend.api.base import Json
-from gpumend.api.gpu_requests import ClaimedDevices, assigned_uuids, claim_names, is_kai_fraction, requested_gpus
+from gpumend.api.gpu_requests import ClaimedDevices, assigned_uuids, claim_names, requested_gpus
 from gpumend.api.incident import Workload
 from gpumend.api.nodes import CORDON_TAINT, optional_time
 from gpumend.api.pod_groups import PodGroup, groups_of
@@ -96,8 +96,6 @@ class PodFacts:
     groups: tuple[PodGroup, ...] = ()
     assigned: tuple[str, ...] = ()
     """The UUIDs of the GPUs that its scheduler chose."""
-    fraction: bool = False
-    """It asks KAI for a share of a GPU."""
     slurm: SlurmWorker | None = None
     started: bool = True
     """False if its kubelet says that none of its containers has run."""
@@ -132,7 +130,6 @@ class PodFacts:
             controller=controller,
             groups=tuple(groups_of(pod)),
             assigned=assigned_uuids(annotations),
-            fraction=is_kai_fraction(annotations),
             slurm=SlurmWorker.of(pod, controller),
             started=_started(pod.get("status") or {}),
         )

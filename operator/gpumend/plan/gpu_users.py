@@ -66,9 +66,11 @@ def _is_monitor(pod: PodFacts) -> bool:
 
 
 def _is_reservation(pod: PodFacts) -> bool:
-    if pod.owner or pod.fraction or not kai_groups(pod.labels):
-        return False
-    return pod.namespace in _RESERVATION_NAMESPACES or pod.name.startswith("gpu-reservation-")
+    # KAI's namespace for them can be changed, but not their names.
+    is_kais = pod.namespace in _RESERVATION_NAMESPACES or (
+        pod.owner is None and pod.name.startswith("gpu-reservation-")
+    )
+    return is_kais and bool(kai_groups(pod.labels))
 
 
 def hosted(pod: PodFacts, *, in_ray_job: bool = False) -> str | None:
@@ -135,6 +137,11 @@ class GpuUsers:
         there = {pod.uid for pod in self.on(gpus)}
         return [pod for pod in self.pods if pod.uid in there or pod.uid not in self.placed]
 
+    @property
+    def suspects(self) -> list[PodFacts]:
+        """The pods that cannot be placed, and may have a kernel running."""
+        return [pod for pod in self.unplaced if pod.started]
+
     def are_all_on(self, busy_gpus: int) -> bool:
-        """Whether no pod is placed, and yet each must be on one of so many GPUs that somebody keeps busy."""
-        return not self.placed and (len(self.pods) == 1 or sum(pod.gpus for pod in self.pods) <= busy_gpus)
+        """Whether no pod is placed, and yet each suspect must be on one of so many GPUs that somebody keeps busy."""
+        return not self.placed and (len(self.suspects) == 1 or sum(pod.gpus for pod in self.suspects) <= busy_gpus)

@@ -44,7 +44,7 @@ def is_under(member: Member, node: MemberNode, fault: HardwareFault) -> bool:
 def stuck_gpus(members: list[Member], node: MemberNode, faults: list[StuckGpu]) -> dict[str, list[StuckGpu]]:
     """The stuck GPUs of each of these members of one node, by pod UID."""
     found: defaultdict[str, list[StuckGpu]] = defaultdict(list)
-    unplaced = [member for member in members if node.all_stuck and member.pod.gpus and not node.gpus_of(member)]
+    unplaced = [m for m in members if node.all_stuck and m.pod.gpus and m.pod.started and not node.gpus_of(m)]
     for fault in faults:
         there = node.placed.get(fault.pci or "")
         if fault.pci is None:

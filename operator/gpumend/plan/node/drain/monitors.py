@@ -128,6 +128,8 @@ def how_to_stop(pod: PodFacts) -> str:
     holds = f"{pod.workload} keeps the GPU open"
     if pod.mirror:
         return f"{holds}, and a static pod cannot be stopped; run it as a DaemonSet"
+    if f"{GPU_OPERATOR_SWITCH}driver" in pod.selected_labels:
+        return f"{holds}, and the driver would go with it; turn off the daemon that the GPU's `holders` name"
     if role_of(pod) is Role.RESERVATION:
         return f"{holds}, and reserves another GPU"
     if pod.may_return:

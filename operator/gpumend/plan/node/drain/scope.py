@@ -81,7 +81,7 @@ def culprits(repair: Repair, gpus: Sequence[str]) -> list[PodFacts]:
         return []
     # A fault outlasts its pod by a moment, and whoever is left then is not to blame for it.
     asked = {pod.uid for pod in repair.status.evicted_pods}
-    return [pod for pod in found.pods if not asked or pod.uid in asked]
+    return [pod for pod in found.suspects if not asked or pod.uid in asked]
 
 
 def in_reset(repair: Repair) -> list[PodFacts]:

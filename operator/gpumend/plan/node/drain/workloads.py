@@ -57,7 +57,7 @@ def restart_blocker(repair: Repair, response: FaultResponse) -> Wait | None:
     fault = response.fault
     on_gpu = scope.culprits(repair, [fault.pci] if fault.pci else [])
     # With nobody to restart, the step would fail, and the reset after it would evict them all.
-    if not (on_gpu or repair.status.evicted_pods) and (unplaced := scope.users(repair).unplaced):
+    if not (on_gpu or repair.status.evicted_pods) and (unplaced := scope.users(repair).suspects):
         message = f"it is not known whether {pods.names(unplaced)} or another is on {fault.pci}, so none is evicted"
         return Wait(reason=WaitReason.WORKLOAD_PROTECTED, message=message, needs_person=True)
     for pod in on_gpu:
