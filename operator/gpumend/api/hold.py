@@ -1,6 +1,7 @@
 """The Node annotation that records what gpumend changed, so that it undoes that and nothing else."""
 
 import json
+from functools import lru_cache
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
@@ -30,11 +31,14 @@ class Hold(Model):
 
 
 def read_hold(annotations: dict[str, str]) -> Hold | None:
-    if keys.HOLD not in annotations:
-        return None
+    return _parsed(annotations[keys.HOLD]) if keys.HOLD in annotations else None
+
+
+@lru_cache(64)  # One decision asks for it many times.
+def _parsed(text: str) -> Hold:
     try:
         # A step that this release does not know may have been the last one, so it reads as a quarantine.
-        return validate_tolerantly(Hold, json.loads(annotations[keys.HOLD]), {"tried": StepKind.QUARANTINE})
+        return validate_tolerantly(Hold, json.loads(text), {"tried": StepKind.QUARANTINE})
     except ValueError:
         # Edited by hand. Whose cordon it is cannot be known any more, so it will be left on.
         return Hold(remediation="", was_cordoned=True)
