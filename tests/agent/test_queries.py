@@ -116,7 +116,8 @@ def answer_of(host, *, may_connect=True, let_go=None):
         responder = QueryResponder(host, answered.set, may_connect=may_connect)
         responder.observe(health)
         task = asyncio.create_task(responder.keep_answering(monitor))
-        await asyncio.wait_for(answered.wait(), 10)
+        async with asyncio.timeout(10):
+            await answered.wait()
         task.cancel()
         return responder.answers(health)["job"]
 

@@ -108,7 +108,8 @@ def test_it_gives_way_to_a_workload_that_arrives(gpu, running):
         test = asyncio.create_task(host.load_test([gpu.pci], 60))
         await until_loaded(host)
         with running("stream") as workload:
-            [run] = await asyncio.wait_for(test, 10)
+            async with asyncio.timeout(10):
+                [run] = await test
             assert workload.poll() is None
         await host.close()
         return run

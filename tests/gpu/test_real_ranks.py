@@ -102,7 +102,8 @@ def answer_after(pods, ranks, event=lambda: None, *, ask_nccl):
             event()
             await asyncio.sleep(WATCH_SECONDS)
             responder.observe(health)
-            await asyncio.wait_for(answered.wait(), 20)
+            async with asyncio.timeout(20):
+                await answered.wait()
         finally:
             for task in tasks:
                 task.cancel()

@@ -49,7 +49,8 @@ def test_routine_passes_that_hang_hold_up_no_other_node(monkeypatch):
 
     async def scenario():
         _, taken, workers = await with_routine_backlog()
-        await asyncio.wait_for(asyncio.gather(*workers), 60)
+        async with asyncio.timeout(60):
+            await asyncio.gather(*workers)
         return taken
 
     assert asyncio.run(scenario()) == [f"routine-{index}" for index in range(3 * ROUTINE_AT_ONCE)]

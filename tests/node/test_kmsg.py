@@ -22,7 +22,8 @@ def device(tmp_path):
 
 async def first_batch(after: int, path: Path) -> list[KernelRecord]:
     async with aclosing(kmsg.follow(after, path)) as batches:
-        return await asyncio.wait_for(anext(batches), 10)
+        async with asyncio.timeout(10):
+            return await anext(batches)
 
 
 def test_only_new_kernel_records_come_through_and_stay_escaped(device):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import queue
 import shutil
 import tempfile
 import threading
@@ -225,3 +226,25 @@ def test_a_call_that_never_returns_is_left_behind():
     with pytest.raises(TimeoutError):
         asyncio.run(within(0.05, stuck.wait))
     stuck.set()
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_task_that_is_cancelled_just_as_its_call_returns_ends(turns):
+    async def scenario():
+        threads, may_return = queue.Queue(), threading.Event()
+
+        async def loop():
+            await within(60, lambda: (threads.put(threading.current_thread()), may_return.wait()))
+            await asyncio.sleep(1)
+
+        task = asyncio.create_task(loop())
+        await asyncio.sleep(0)
+        may_return.set()
+        threads.get().join()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        return task.cancelled()
+
+    assert asyncio.run(scenario())

@@ -31,4 +31,5 @@ async def within(seconds: float, call: Callable[[], T]) -> T:
             _threads.release()
 
     threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wait_for(asyncio.wrap_future(outcome), seconds)
+    async with asyncio.timeout(seconds):
+        return await asyncio.wrap_future(outcome)

@@ -29,7 +29,9 @@ async def kernel_lines(batches: AsyncIterator[Sequence[KernelRecord]]) -> list[s
     with suppress(TimeoutError, OSError, StopAsyncIteration):
         async with asyncio.timeout(LOG_SECONDS):
             while True:
-                for record in await asyncio.wait_for(anext(batches), _LOG_IDLE if last else LOG_SECONDS / 3):
+                async with asyncio.timeout(_LOG_IDLE if last else LOG_SECONDS / 3):
+                    batch = await anext(batches)
+                for record in batch:
                     if len(first) < FIRST_LINES and _XID.match(record.text):
                         first.append(record)
                     elif _FROM_THE_DRIVER.search(record.text):

@@ -271,4 +271,5 @@ class Notifier:
             await asyncio.wait([task])
             if self._pending or self._alerts:
                 with suppress(TimeoutError, OSError):
-                    await asyncio.wait_for(self._send(), SHUTDOWN_FLUSH_SECONDS)
+                    async with asyncio.timeout(SHUTDOWN_FLUSH_SECONDS):
+                        await self._send()
