@@ -157,13 +157,19 @@ class Promises(RuleBasedStateMachine):
         """What is still being denied a minute later must show by then."""
         world, promises = self.world, self.promises
         promises.refused = {name: what} if what else {}
+
+        def just_denied():
+            return name in promises.denials and promises.denials[name] >= world.now - timedelta(seconds=1)
+
         world.run(0, 1, self.budgets_hold)
-        began = world.now
-        denied_at_first = promises.denials.get(name, began - timedelta(1)) >= began - timedelta(seconds=1)
+        denied_at_first = just_denied()
         world.run(1, 6, self.budgets_hold)
-        if denied_at_first and name not in world.operator.nodes.blocked():
-            world.run(0.5, 3, self.budgets_hold)  # A write that has just succeeded starts the count again.
-        if what and denied_at_first and promises.denials[name] >= world.now - timedelta(seconds=1):
+        if not (what and denied_at_first):
+            return
+        # A write that succeeds starts the count again, and so does a long wait in the queue.
+        if just_denied() and name not in world.operator.nodes.blocked():
+            world.run(0.5, 3, self.budgets_hold)
+        if just_denied():
             promises.refusal_shows(name)
 
     def order_due(self, name):
@@ -362,3 +368,14 @@ def test_every_event_at_every_moment_of_a_planned_order(order_is, event):
     assert machine.world.records("n0") or event == "delete"
     machine.teardown()
     assert len(machine.world.boxes["n0"].ran) <= 1
+
+
+def test_a_denial_shows_again_after_the_node_has_waited_for_the_budget():
+    machine = Promises()
+    machine.begin([("RestartWorkload", False, False)] * 2, {"loadTest": {"every": "1d"}})
+    machine.time_passes(300)
+    machine.webhook_denies("n0", "the Node")
+    assert machine.world.operator.nodes.blocked() == {}
+    machine.everything_runs(rounds=6, minutes=1)
+    machine.promises.refusal_shows("n0")
+    machine.teardown()
