@@ -50,6 +50,9 @@ class Failure:
         """Seconds until the next try."""
         return float(min(0.01 * 2 ** min(self.count, 12), LONGEST_BACKOFF))
 
+    def is_of(self, kind: type[actions.Action]) -> bool:
+        return self.doing == _DOING[kind]
+
     def still_stands(self, done: Sequence[actions.Action], now: datetime) -> bool:
         """Whether it is recent, and none of the writes that have since succeeded is of the kind that failed."""
         succeeded = {_DOING[type(action)] for action in done}

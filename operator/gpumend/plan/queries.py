@@ -222,6 +222,10 @@ def _stored_refusal(status: RemediationStatus | None) -> str | None:
     return wait.message if wait and wait.reason == WaitReason.WRITE_REFUSED else None
 
 
+def with_refusal(verdict: Condition, refused: str) -> Condition:
+    return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
+
+
 def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> Condition:
     """The node's health verdict. `status` is its active repair's, if that is newer than the stored one."""
     record = active_record(snapshot)
@@ -252,7 +256,7 @@ def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> C
         verdict = verdict.replace(reason=reason, message=holding.summary + doubt)
     refused = snapshot.refused or _stored_refusal(status)
     if refused:
-        return verdict.replace(reason=WaitReason.WRITE_REFUSED, message=f"{verdict.message}; {refused}")
+        return with_refusal(verdict, refused)
     wait = status.waiting if status else None
     if wait and wait.needs_person and wait_type(wait.reason).shown_on_node:
         return verdict.replace(message=f"{verdict.message}; {wait.message}")

@@ -106,6 +106,8 @@ class NodeSnapshot:
     """How far the node's clock is ahead of the API server's, which `now` is on. Zero if it is not known to be off."""
     refused: str | None = None
     """A call for this node's repair that keeps failing, and the API server's answer."""
+    refused_housekeeping: str | None = None
+    """The same for a write that no repair depends on. It is shown on the Node, and decides nothing."""
     unfinished: GpuRemediation | None = None
     """A repair of a machine with these GPUs, which ended only because its Node was deleted."""
     job_faults: frozenset[str] = frozenset()

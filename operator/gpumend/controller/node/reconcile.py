@@ -23,7 +23,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, MAINTENANCES, NODES, POLICIES, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import queries
-from gpumend.plan.actions import Action, Decision, Evict, PatchNode, WriteStatus
+from gpumend.plan.actions import Action, Decision, Evict, PatchNode, SetCondition, WriteStatus
 from gpumend.plan.budget import BudgetClaim
 from gpumend.plan.node import records
 from gpumend.plan.node.decide import decide
@@ -133,6 +133,9 @@ class Reconciler:
         snapshot = self._fleet.snapshot(name, self._api.now(), details, fresh=fresh)
         if job_faults := self._jobs.job_faults(snapshot):
             snapshot = replace(snapshot, job_faults=job_faults, jobs_judged=self._jobs.has_judged(snapshot))
+        chore = self._housekeeping_failures.get(name)
+        if chore and chore.persistent and not chore.is_of(SetCondition):  # That could show only once it is over.
+            snapshot = replace(snapshot, refused_housekeeping=chore.message)
         failure = self._failures.get(name)
         return replace(snapshot, refused=failure.message) if failure and failure.persistent else snapshot
 
@@ -244,7 +247,7 @@ class Reconciler:
             except _WriteFailed as refused:
                 failure = self._count_failure(snapshot.name, earlier, chore, refused.error)
         if failure is None:
-            return []
+            return [0] if snapshot.refused_housekeeping else []
         self._housekeeping_failures[snapshot.name] = failure
         if failure.persistent and not (earlier and earlier.persistent):
             self._tell_without_record(snapshot, failure)

@@ -22,8 +22,12 @@ _RECOVERING = (WaitReason.RECOVERY, WaitReason.SHARED_INCIDENT, WaitReason.JOBS_
 
 def node_condition(snapshot: NodeSnapshot, status: RemediationStatus | None) -> Condition | None:
     """The Node's GpuHealthy condition. A node that no policy selects has none."""
-    verdict = queries.health(snapshot, status) if snapshot.policy else None
-    return verdict and verdict.replace(type=keys.NODE_CONDITION, message=escape_unprintable(verdict.message))
+    if snapshot.policy is None:
+        return None
+    verdict = queries.health(snapshot, status)
+    if snapshot.refused_housekeeping and verdict.reason != WaitReason.WRITE_REFUSED:
+        verdict = queries.with_refusal(verdict, snapshot.refused_housekeeping)
+    return verdict.replace(type=keys.NODE_CONDITION, message=escape_unprintable(verdict.message))
 
 
 def _same(one: Condition | None, other: Condition) -> bool:
