@@ -1,7 +1,7 @@
 """The promises about nodes, checked against a World at each write, at each order, and at any other moment."""
 
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
@@ -217,6 +217,13 @@ class NodePromises:
 
     # At any moment.
 
+    def runs_an_order_in_time(self, name):
+        """After its deadline an order has no slot, or one dead node would stop every repair."""
+        order = self.world.boxes[name].running
+        steps = (step for record in self.world.records(name) for step in record.get("status", {}).get("steps", ()))
+        deadlines = (step["deadline"] for step in steps if step.get("orderID") == order["id"])
+        return order is not None and all(datetime.fromisoformat(at) > self.world.now for at in deadlines)
+
     def budgets_hold(self):
         world = self.world
         self.slot_forgotten = set(filter(self.held, self.slot_forgotten))
@@ -224,7 +231,7 @@ class NodePromises:
         repairing = {name for name, each in phases.items() if "Draining" in each or "Repairing" in each}
         # A node whose writes are refused gives its slot up, and may be unable to record that.
         assert len(repairing - self.slot_forgotten - self.denials.keys()) <= 1
-        assert sum(box.running is not None for name, box in world.boxes.items() if name not in self.slot_forgotten) <= 1
+        assert sum(map(self.runs_an_order_in_time, world.boxes.keys() - self.slot_forgotten)) <= 1
         assert all(sum(one not in (None, "Pending") for one in each) <= 1 for each in phases.values())
         assert not any(pod.protected and pod.dies_at for box in world.boxes.values() for pod in box.pods)
 

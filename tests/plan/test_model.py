@@ -379,3 +379,16 @@ def test_a_denial_shows_again_after_the_node_has_waited_for_the_budget():
     machine.everything_runs(rounds=6, minutes=1)
     machine.promises.refusal_shows("n0")
     machine.teardown()
+
+
+def test_an_agent_that_dies_under_an_order_holds_up_others_only_until_the_deadline():
+    machine = Promises()
+    machine.begin([("RebootNode", False, False)], {})
+    machine.maintain("RebootNode", {}, at_once=1)
+    assert machine.promises.runs_an_order_in_time("n0")
+    machine.meddle("n0", "agent")
+    machine.everything_runs(rounds=4, minutes=8)
+    assert not machine.world.boxes["n1"].ran
+    machine.everything_runs(rounds=6, minutes=12)
+    assert machine.world.boxes["n0"].running and machine.world.boxes["n1"].ran
+    machine.teardown()
