@@ -392,3 +392,19 @@ def test_an_agent_that_dies_under_an_order_holds_up_others_only_until_the_deadli
     machine.everything_runs(rounds=6, minutes=12)
     assert machine.world.boxes["n0"].running and machine.world.boxes["n1"].ran
     machine.teardown()
+
+
+def test_checks_go_on_after_a_denial_though_the_policy_is_gone():
+    machine = Promises()
+    machine.begin([("ResetGPU", False, False)], {})
+    assert machine.order_due("n0")
+    machine.everything_runs(rounds=2, minutes=0)
+    assert machine.world.status("n0")["phase"] == "Verifying"
+    machine.edit_policy(None, suspend=False)
+    machine.webhook_denies("n0", "a record's status")
+    assert "n0" in machine.world.operator.nodes.blocked()
+    machine.webhook_denies("n0", None)
+    machine.everything_runs(rounds=5, minutes=5)
+    assert machine.world.operator.nodes.blocked() == {}
+    assert machine.world.status("n0")["phase"] == "Succeeded"
+    machine.teardown()

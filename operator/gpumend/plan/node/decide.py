@@ -19,7 +19,7 @@ from gpumend.plan.actions import (
     WriteSpec,
     WriteStatus,
 )
-from gpumend.plan.budget import BudgetClaim, SlotRequest, Urgency
+from gpumend.plan.budget import BudgetClaim, Shortage, SlotRequest, Urgency
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node import claims, records
 from gpumend.plan.node.facts import OnDemandStateNeeded
@@ -124,7 +124,9 @@ def _lost_its_slot(repair: Repair, claim: BudgetClaim) -> bool:
     snapshot = repair.snapshot
     if not (claim.repairing and claims.gave_budget_back(snapshot)) or claims.step_is_out(snapshot):
         return False
-    return snapshot.budget.shortage(SlotRequest(Urgency.CRITICAL, control_plane=claim.control_plane)) is not None
+    shortage = snapshot.budget.shortage(SlotRequest(Urgency.CRITICAL, control_plane=claim.control_plane))
+    # A node that no policy selects any more has a budget of no slots. Nobody would ever hand it one.
+    return shortage is Shortage.OTHER or (shortage is not None and snapshot.budget.repairing > 0)
 
 
 def _with_successor(repair: Repair, actions: list[Action]) -> list[Action]:
