@@ -9,7 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from gpumend.api import keys
 from gpumend.kube.client import ApiError
-from gpumend.kube.resources import HEALTHS, NODES, PODS, POLICIES
+from gpumend.kube.resources import HEALTHS, INCIDENTS, NODES, PODS, POLICIES
 from tests.plan.helpers import die_after_each_write
 from tests.plan.histories import in_parts, run_part
 from tests.plan.job_promises import AT_WORK, SEEN_STALLS, STALLS, JobPromises
@@ -335,3 +335,21 @@ def test_a_stuck_gpu_that_its_pods_end_has_freed_cordons_no_node(behind):
             world.reconcile(name)
             model.a_job_is_one_thing()
     model.teardown()
+
+
+def test_an_old_incident_that_cannot_be_deleted_keeps_no_other():
+    world = stalled("hang")[0].world
+    ((key, incident),) = world.store[INCIDENTS].items()
+    world.create(INCIDENTS, "lab/train-1", {part: incident[part] for part in ("spec", "status")})
+
+    def webhook(request):
+        if request.method == "DELETE" and request.key == key:
+            raise ApiError(403, "refused by the test")
+
+    world.intercept = webhook
+    world.now += timedelta(days=200)
+    world.run(1, 2)
+    assert list(world.store[INCIDENTS]) == [key]
+    world.intercept = lambda _: None
+    world.run(1, 2)
+    assert not world.store[INCIDENTS]

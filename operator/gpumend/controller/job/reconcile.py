@@ -72,10 +72,13 @@ class JobReconciler:
                     JobRef(incident.metadata.namespace, status.job_key, incident.spec.workload, status.selector)
                 )
         for incident in self.incidents.expired(self._api.now()):
-            await self._api.delete(
-                INCIDENTS.within(incident.metadata.namespace), incident.name, uid=incident.metadata.uid
-            )
-            self.incidents.put(incident.metadata.uid, None)
+            meta = incident.metadata
+            try:
+                await self._api.delete(INCIDENTS.within(meta.namespace), incident.name, uid=meta.uid)
+            except ApiError as error:  # One namespace's webhook must not keep the others' incidents.
+                log.warning("cannot delete GpuJobIncident %s/%s: %s", meta.namespace, incident.name, error)
+            else:
+                self.incidents.put(meta.uid, None)
 
     def open_incidents(self) -> list[GpuJobIncident]:
         return [each for each in self.incidents.all() if each.status.job_key and not each.status.phase.closed]
