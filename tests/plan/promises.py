@@ -34,6 +34,11 @@ def phase(record):
     return record.get("status", {}).get("phase")
 
 
+def progress(status):
+    """What changes when a record moves on. Getting its node from another record counts."""
+    return status.get("phase"), status.get("steps"), status["waiting"]["reason"] == "OtherRepair"
+
+
 class NodePromises:
     """Watches a World. Whoever acts on that World keeps the sets of node names up to date."""
 
@@ -289,9 +294,9 @@ class NodePromises:
         world.run(minutes=1, rounds=2)
         for record in (record for name in world.boxes for record in self._account_for(name)):
             earlier = waiting.get(record["metadata"]["uid"], {}).get("status")
-            assert earlier is None or any(
-                earlier.get(key) != record["status"].get(key) for key in ("phase", "steps")
-            ), f"it has stood still for nine days, and asks for nobody: {record['status']['waiting']}"
+            assert earlier is None or progress(earlier) != progress(record["status"]), (
+                f"it has stood still for nine days, and asks for nobody: {record['status']['waiting']}"
+            )
 
     def _unfinished(self):
         """The waits of the open repairs, but for those that rightly leave the node to a person."""

@@ -408,3 +408,15 @@ def test_checks_go_on_after_a_denial_though_the_policy_is_gone():
     assert machine.world.operator.nodes.blocked() == {}
     assert machine.world.status("n0")["phase"] == "Succeeded"
     machine.teardown()
+
+
+def test_held_nodes_count_at_once_in_the_budget_of_a_policy_that_takes_them_over():
+    world = World(nodes=4, mode="Approve")
+    for name in ("n0", "n1"):
+        world.fault(name)
+    world.run(1, 3)
+    world.fault("n2")
+    world.create(POLICIES, "q", {"spec": {"mode": "Approve", "priority": 1, "budget": {"maxCordoned": 2}}})
+    world.run(1, 3)
+    assert [name for name in world.boxes if world.node(name).get("spec", {}).get("unschedulable")] == ["n0", "n1"]
+    assert world.status("n2")["waiting"]["reason"] == "CordonBudget"

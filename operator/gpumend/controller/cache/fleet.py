@@ -158,6 +158,9 @@ class Fleet:
         if policy:
             self.policy_of[name] = policy.name
             self.covered[policy.name] += 1
+            # At once, since another node of this policy may be decided on before this one's next pass.
+            if policy.name != earlier and name in self.ledger.claims:
+                self.enter_claim(name, self.ledger.claims[name])
         for other in self.across.count(name, node, policy):
             self.touch(other)
 
@@ -301,6 +304,10 @@ class Fleet:
             failed_tests=self.planned.failed_tests(name, budget.max_failures_in_a_row, since),
             last_node=last_node,
         )
+
+    def enter_claim(self, name: str, claim: BudgetClaim | None) -> bool:
+        """Enters a node's claim under the policy that selects it now. Returns whether anything changed."""
+        return self.ledger.enter(name, claim and replace(claim, policy=self.policy_of.get(name, claim.policy)))
 
     def recount(self, now: datetime) -> None:
         """The ledger from what is stored, with no reservation in it."""

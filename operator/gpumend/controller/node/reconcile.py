@@ -203,7 +203,7 @@ class Reconciler:
         displaces = claim if claim and claim.waits_for and ledger.anyone_can_give_way(claim.policy) else None
         concerned = earlier or displaces
         policy = self._fleet.policies.get(concerned.policy) if concerned else None
-        if ledger.enter(name, claim) and policy and ledger.anyone_waits(policy.name):
+        if self._fleet.enter_claim(name, claim) and policy and ledger.anyone_waits(policy.name):
             usage = self._fleet.budget_usage(policy, self._api.now())
             for node in ledger.next_to_move(policy.name, usage, WOKEN_AT_ONCE):
                 if node not in self._failures:  # That one is woken when its back-off ends.
