@@ -263,7 +263,7 @@ class NodePromises:
         if what == "the Node's condition":
             assert any(DENIED in notice.message for notice in world.notices)
             return
-        assert DENIED in str(world.node(name)["status"]["conditions"]) or not world.store[POLICIES]
+        assert not world.store[POLICIES] or DENIED in str(world.node(name)["status"]["conditions"])
         if what not in ("a new record", "a record's status"):
             begun = (record for record in self.open_records(name) if "status" in record)
             wait = next(begun)["status"]["waiting"]
