@@ -124,9 +124,11 @@ class JobPromises:
                 if pod.doing == "joining" and world.now >= pod.created + STUCK_AFTER:
                     self.slow_starts[job.namespace].add(self.stalls[job.namespace])
             slow_starts = len(self.slow_starts[job.namespace])
-            # While its agents are late, a sweep is reported as a whole. Then its stuck pod is judged alone again.
+            # While its agents are late, a sweep is judged as a whole. Then its stuck pod is judged alone again.
             as_whole = sum(job.independent and not status.get("podUID") for status in statuses)
-            episodes = self.stalls[job.namespace] + turns + slow_starts + 2 * as_whole + sum(map(_lapsed, statuses))
+            cut_short = sum(job.independent and "as a whole" in status.get("message", "") for status in statuses)
+            episodes = self.stalls[job.namespace] + turns + slow_starts + sum(map(_lapsed, statuses))
+            episodes += as_whole + max(as_whole, cut_short)
             assert len(statuses) <= episodes, "one stall became two incidents"
             assert self.restarts(job) <= self.hangs[job.namespace] + turns, (
                 "a job was restarted more often than it hung"
