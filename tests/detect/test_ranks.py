@@ -1,5 +1,4 @@
 import json
-import time
 from collections import defaultdict
 
 import pytest
@@ -7,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpumend.detect.ranks import LARGEST_ANSWER, InvalidStatus, RankProcess, Reason, find_suspects, parse_status
+from tests.cpu import cpu_seconds
 
 seeded = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 
@@ -131,7 +131,10 @@ def test_a_lying_answer_is_refused_or_names_something_safe_to_show(field, value)
     ],
 )
 def test_a_hostile_answer_is_refused_quickly(answer):
-    text, began = answer(), time.thread_time()
-    with pytest.raises(InvalidStatus):
-        parse_status(text)
-    assert time.thread_time() - began < 2
+    text = answer()
+
+    def refuse():
+        with pytest.raises(InvalidStatus):
+            parse_status(text)
+
+    assert cpu_seconds(refuse) < 2

@@ -3,13 +3,13 @@
 import json
 import re
 import sys
-import time
 from contextlib import suppress
 
 import pytest
 
 from gpumend.offline.jobs import flight_recorder
 from gpumend.offline.review import Unreadable
+from tests.cpu import cpu_seconds
 from tests.offline.job_logs import entry
 from tests.offline.reading import review
 from tests.offline.test_pasted import TEXTS
@@ -18,10 +18,11 @@ RUNS = [" ", "\n", "1", "a", "[", '"', "\\", "<", "*", "a.", "1:", "[1] ", "-> "
 
 
 def seconds(function, *arguments):
-    started = time.thread_time()
-    with suppress(Unreadable):
-        function(*arguments)
-    return time.thread_time() - started
+    def call():
+        with suppress(Unreadable):
+            function(*arguments)
+
+    return cpu_seconds(call)
 
 
 def patterns():

@@ -1,13 +1,13 @@
 """Who is blamed in PyTorch's logs. The expected ranks are model-labelled."""
 
 import re
-import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumend.offline.review import JobSuspect, Unreadable
+from tests.cpu import cpu_seconds
 from tests.offline.job_logs import (
     all_but,
     desync,
@@ -153,9 +153,8 @@ def test_damaged_logs_give_a_verdict_or_a_reason(first, second, chance):
 @pytest.mark.parametrize("piece", ["[1, ", "1, ", " ", "[PG 1", "missing ranks: {1", "Culprit rank 1; ", "host : "])
 def test_long_odd_lines_take_linear_time(piece):
     line = f"Root Cause (first observed failure) Not all ranks joining collective [{piece * (400_000 // len(piece))}"
-    started = time.process_time()
     assert review(line).suspects == []
-    assert time.process_time() - started < 3
+    assert cpu_seconds(lambda: review(line)) < 3
 
 
 def test_memory_is_flat():
