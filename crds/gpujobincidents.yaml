@@ -223,6 +223,36 @@ spec:
               proven:
                 type: boolean
                 description: Nothing outside the job could end its wait.
+              server:
+                properties:
+                  kind:
+                    maxLength: 64
+                    type: string
+                    description: vLLM, SGLang or llama.cpp. Absent for a server whose
+                      metrics its pod's annotations name.
+                  port:
+                    description: The port at which it was asked.
+                    type: integer
+                  since:
+                    description: Since when requests have waited with no progress.
+                    format: date-time
+                    type: string
+                  requests:
+                    description: How many waited when it was found.
+                    type: integer
+                  silent:
+                    type: boolean
+                    description: Its metrics page does not answer either.
+                  mayBePaused:
+                    type: boolean
+                    description: It can be paused from outside, as for a weight update,
+                      so the hang is not proven.
+                required:
+                - port
+                - since
+                type: object
+                description: Its server, if that is what hangs. `since` is on the
+                  cluster's clock.
               stacks:
                 items:
                   properties:
@@ -461,6 +491,14 @@ spec:
                   approvedBy:
                     type: string
                     description: Who approved it.
+                  trial:
+                    type: boolean
+                    description: Other replicas of its server hang too, and wait to
+                      see whether this restart helps.
+                  helped:
+                    type: boolean
+                    description: 'For a trial: the new pods became ready, and did
+                      not hang.'
                 required:
                 - startedAt
                 - createdBefore

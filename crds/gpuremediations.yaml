@@ -932,10 +932,16 @@ spec:
                     items:
                       type: string
                     type: array
+                  readyAt:
+                    format: date-time
+                    type: string
+                    description: 'For a node that rejected pods: when a new pod was
+                      seen to be ready.'
                 required:
                 - startedAt
                 type: object
-                description: The restart of a device plugin that had withdrawn a GPU.
+                description: The restart of a device plugin that had withdrawn a GPU,
+                  or under which pods were rejected.
               continues:
                 type: string
                 description: An earlier repair of this machine, which ended when its

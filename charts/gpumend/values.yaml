@@ -28,6 +28,8 @@ agent:
   driverRoot: ""
   # The kubelet's --root-dir. Empty looks in the usual places.
   kubeletRoot: ""
+  # The container runtime's socket, which says on which ports servers listen. Empty looks in the usual places.
+  runtimeSocket: ""
   # A program on the host, with its arguments, that replaces `systemctl reboot`.
   # On Bottlerocket, whose SELinux policy keeps pods from systemd: [apiclient, reboot].
   rebootCommand: []

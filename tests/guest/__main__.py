@@ -18,7 +18,7 @@ from pathlib import Path
 
 from gpumend.sandbox.tools import SandboxError, fetch_tools
 from tests import first_release
-from tests.guest import build, releases, scenarios
+from tests.guest import build, releases, scenarios, serving
 from tests.guest.build import Failure
 from tests.guest.cluster import Cluster, say
 from tests.guest.join import join
@@ -42,8 +42,8 @@ DEVICE_PLUGIN = shutil.which("nvidia-device-plugin")
 SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
-        *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.stalled, scenarios.reboot),
-        *(scenarios.forced, scenarios.uninstall, releases.upgrade, scenarios.rdma),
+        *(scenarios.install, scenarios.reset, scenarios.withdrawn, scenarios.stalled, serving.server),
+        *(serving.rejects, scenarios.reboot, scenarios.forced, scenarios.uninstall, releases.upgrade, scenarios.rdma),
     )
 }
 

@@ -37,7 +37,7 @@ def _names(objects: list[Json]) -> list[str]:
     return [each["metadata"]["name"] for each in objects]
 
 
-def _plugin_pod(cluster: Cluster) -> str:
+def plugin_pod(cluster: Cluster) -> str:
     return wait_for("the device plugin runs", lambda: cluster.running("tenant", "app=device-plugin"))["metadata"]["uid"]
 
 
@@ -57,6 +57,14 @@ def load_driver(cluster: Cluster) -> None:
 
 def start_workloads(cluster: Cluster) -> None:
     cluster.apply(Template((HERE / "workloads.yaml").read_text()).substitute(IMAGE=IMAGE))
+
+
+def scale_trainer(cluster: Cluster, replicas: int) -> None:
+    cluster.kubectl("--namespace=tenant", "scale", "deployment/trainer", f"--replicas={replicas}")
+    if replicas:
+        say(f"ok  the agent maps pod {cluster.trainer()} to the GPU")
+    else:
+        wait_for("the GPU is free", lambda: not cluster.items(PODS, "app=trainer"))
 
 
 def register(cluster: Cluster) -> None:
@@ -119,9 +127,9 @@ def install(cluster: Cluster) -> None:
 def reset(cluster: Cluster) -> None:
     """The stand-in refuses while the pod, the device plugin, the agent or persistence mode holds the GPU."""
     pod, boot, resets = cluster.trainer(), _boot_id(cluster), cluster.guest.parameter("resets")
-    plugin = _plugin_pod(cluster)
+    plugin = plugin_pod(cluster)
     repair = cluster.follow(cluster.raise_xid())
-    check("the device plugin was stopped and started again", _plugin_pod(cluster) != plugin)
+    check("the device plugin was stopped and started again", plugin_pod(cluster) != plugin)
     check("one reset was enough", steps_of(repair) == ["ResetGPU Succeeded"], repair.status.steps)
     check("it ran once, in the same boot", (cluster.guest.parameter("resets"), _boot_id(cluster)) == (resets + 1, boot))
     check("persistence mode is back on", cluster.guest.parameter("persistence") == 1)
@@ -132,11 +140,11 @@ def reset(cluster: Cluster) -> None:
 
 def withdrawn(cluster: Cluster) -> None:
     """Xid 94 harms only one program, yet NVIDIA's plugin stops offering the GPU until it is restarted."""
-    pod, plugin, resets = cluster.trainer(), _plugin_pod(cluster), cluster.guest.parameter("resets")
+    pod, plugin, resets = cluster.trainer(), plugin_pod(cluster), cluster.guest.parameter("resets")
     status = cluster.follow(cluster.raise_xid(XID_94)).status
     check("the fault was the withdrawal", [fault.source for fault in status.faults] == ["DevicePlugin"], status)
     check("a restart cured it", (status.phase, status.reason) == (Phase.SUCCEEDED, "DevicePluginRestarted"), status)
-    check("a new plugin offers the GPU", _plugin_pod(cluster) != plugin and cluster.allocatable() == 1)
+    check("a new plugin offers the GPU", plugin_pod(cluster) != plugin and cluster.allocatable() == 1)
     untouched = (status.cordoned_at, cluster.guest.parameter("resets"), cluster.trainer()) == (None, resets, pod)
     check("nothing was cordoned, reset or evicted", untouched)
     wait_for("the node is healthy again", lambda: cluster.condition() == ("True", "NoFault"))
@@ -154,8 +162,7 @@ def stalled(cluster: Cluster) -> None:
         return pod and pod["metadata"]["name"]
 
     cluster.guest.shell("sysctl kernel.yama.ptrace_scope=1")
-    cluster.kubectl("--namespace=tenant", "scale", "deployment/trainer", "--replicas=0")
-    wait_for("the GPU is free", lambda: not cluster.items(PODS, "app=trainer"))
+    scale_trainer(cluster, 0)
     cluster.apply(Template((HERE / "stalled_job.yaml").read_text()).substitute(IMAGE=IMAGE))
     pod = wait_for("the job runs", job_pod)
     say("the job runs")
@@ -171,8 +178,7 @@ def stalled(cluster: Cluster) -> None:
     check("the node was never held", not cluster.held())
     cluster.kubectl("--namespace=tenant", "delete", "job/stalled", "--cascade=foreground")
     say("the job is deleted")
-    cluster.kubectl("--namespace=tenant", "scale", "deployment/trainer", "--replicas=1")
-    say(f"ok  the agent maps pod {cluster.trainer()} to the GPU")
+    scale_trainer(cluster, 1)
 
 
 def rdma(cluster: Cluster) -> None:

@@ -137,7 +137,7 @@ def test_an_eviction_does_not_hit_a_new_pod_of_the_same_name(cluster, pool):
     async def evict(pod):
         api, fleet = cluster.sandbox.api, Fleet("gpumend", print)
         executor = Executor(
-            api, fleet, OnDemandReader(api, Remediators(api), print), Remediators(api), Events(api), print
+            api, fleet, OnDemandReader(api, fleet, Remediators(api), print), Remediators(api), Events(api), print
         )
         await executor.run(fleet.snapshot("any", datetime.now(UTC)), Evict((pod,), "a test"))
 

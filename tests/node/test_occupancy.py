@@ -139,7 +139,7 @@ def test_a_lost_gpu_keeps_its_pods(machine, kubelet):
 
 @given(st.binary(max_size=60))
 def test_no_answer_crashes_the_decoder(answer):
-    with suppress(podresources.MappingUnknown):
+    with suppress(podresources.NoAnswer):
         assert all("/" in grant.pod for grant in podresources.decode(answer))
 
 

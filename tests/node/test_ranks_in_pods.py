@@ -13,7 +13,7 @@ import pytest
 
 from gpumend.detect.ranks.report import NO_PORT
 from gpumend.node.nccl import ask
-from gpumend.node.nccl.listeners import loopback_addresses
+from gpumend.node.nccl.ask import loopback_addresses
 from gpumend.node.procfs import environment
 from gpumend.node.procfs.inspect import inspect_pods
 from tests.node.machine import gpu

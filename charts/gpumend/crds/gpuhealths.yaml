@@ -239,6 +239,10 @@ spec:
                       type: boolean
                       description: A rank of the job works, so it is no fault that
                         these pods' GPUs wait for it.
+                    serverHangs:
+                      type: boolean
+                      description: These pods are parts of a server that hangs, so
+                        a GPU that is busy and computes nothing is stuck.
                     stuckAfter:
                       maxLength: 72
                       pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
@@ -983,6 +987,35 @@ spec:
                         type: object
                       maxItems: 64
                       type: array
+                    server:
+                      properties:
+                        kind:
+                          maxLength: 64
+                          type: string
+                          description: vLLM, SGLang or llama.cpp. Absent for a server
+                            whose metrics its pod's annotations name.
+                        port:
+                          description: The port at which it was asked.
+                          type: integer
+                        since:
+                          description: Since when requests have waited with no progress.
+                          format: date-time
+                          type: string
+                        requests:
+                          description: How many waited when it was found.
+                          type: integer
+                        silent:
+                          type: boolean
+                          description: Its metrics page does not answer either.
+                        mayBePaused:
+                          type: boolean
+                          description: It can be paused from outside, as for a weight
+                            update, so the hang is not proven.
+                      required:
+                      - port
+                      - since
+                      type: object
+                      description: The pod's server, if it hangs.
                   required:
                   - pod
                   - since

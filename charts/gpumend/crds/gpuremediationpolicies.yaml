@@ -251,7 +251,7 @@ spec:
                           maxItems: 32
                           type: array
                           description: 'Any of these sources: KernelLog, Probe, NodeSignal,
-                            Expect, or the name of another probe.'
+                            Expect, Kubelet, or the name of another probe.'
                         codes:
                           items:
                             maxLength: 317

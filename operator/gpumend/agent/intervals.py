@@ -35,5 +35,7 @@ class Intervals:
     """How long a fault of the fabric, a narrow link or heat must last."""
     stall_after: float = 45
     """How long a pod's GPUs must stand still, while a rank waits, before the pod is listed as stalled."""
+    server_hung_after: float = 120
+    """How long a server's requests must wait with no progress."""
     idle_after: float = 600
     """The same for a pod that has worked, and in which no rank waits or works."""

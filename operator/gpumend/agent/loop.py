@@ -100,6 +100,7 @@ class Agent:
             tasks.create_task(monitor.follow_log())
             tasks.create_task(monitor.keep_probing())
             tasks.create_task(monitor.keep_watching_ranks())
+            tasks.create_task(monitor.keep_watching_servers())
             tasks.create_task(monitor.keep_checking())
             tasks.create_task(monitor.keep_mapping_pods())
             tasks.create_task(self._lease.keep_renewing())
@@ -180,6 +181,7 @@ class Agent:
         inventory = monitor.inventory
         features = [Feature.SHARED_VERDICT, Feature.ACTIVITY, Feature.VERIFY_BY_CHECK]
         features += [Feature.STALLS] if monitor.stalls.sees_processes else []
+        features += [Feature.SERVERS] if monitor.stalls.sees_servers else []
         return HealthStatus(
             boot_id=monitor.boot_id,
             gpus=list(inventory.gpus),

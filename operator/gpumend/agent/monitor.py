@@ -206,6 +206,15 @@ class HostMonitor:
             if self.stalls.stalls != before:
                 self._changed()
 
+    async def keep_watching_servers(self) -> None:
+        """Asks the servers that stand still, apart from all else, since they may not answer."""
+        while True:
+            before = self.stalls.stalls
+            await self.stalls.ask_servers()
+            if self.stalls.stalls != before:
+                self._changed()
+            await asyncio.sleep(self._intervals.probe)
+
     async def probe(self) -> None:
         """Asks the driver once, and runs the checks that use its answer. Call with `driver_lock` held."""
         if why := self.why_let_go:

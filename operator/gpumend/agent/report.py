@@ -110,6 +110,11 @@ def complete(
     )
 
 
+def _stalled(status: HealthStatus) -> set[tuple[str, bool]]:
+    """Each stalled pod's UID with False, and once more with True if its server hangs."""
+    return {(uid, each) for uid, stall in (status.stalls or {}).items() for each in (False, stall.server is not None)}
+
+
 def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     """Seconds that must have passed since the last write. None when there is nothing to write."""
 
@@ -122,7 +127,7 @@ def write_delay(stored: HealthStatus, wanted: HealthStatus) -> float | None:
     became_unhealthy = _serious(wanted.faults) and not _serious(stored.faults)
     urgent = stored.order != wanted.order or stored.activity != wanted.activity
     # A restart must not rest on a stall that is over.
-    urgent = urgent or bool((stored.stalls or {}).keys() - (wanted.stalls or {}).keys())
+    urgent = urgent or bool(_stalled(stored) - _stalled(wanted))
     if became_unhealthy or urgent or stored.boot_id != wanted.boot_id:
         return 0
     return COUNTS_EVERY if comparable(stored, counts=False) == comparable(wanted, counts=False) else CHANGES_EVERY

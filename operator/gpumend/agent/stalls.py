@@ -1,4 +1,4 @@
-"""Follows the pods on a node's GPUs, and samples the processes of those whose GPUs stand still."""
+"""Follows the pods on a node's GPUs, and looks at the processes and the servers of those that stand still."""
 
 import asyncio
 import logging
@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 
+from gpumend.agent import servers
 from gpumend.agent.intervals import Intervals
 from gpumend.api.activity import ActivityQuery
 from gpumend.api.base import span
@@ -17,7 +18,8 @@ from gpumend.detect.processes.readings import PodSample
 from gpumend.detect.processes.stalls import PodTracker, StallTimers
 from gpumend.detect.processes.watch import RankWatch
 from gpumend.detect.readings import Usage
-from gpumend.node.host import HasProcessSamples, Host
+from gpumend.detect.servers.watch import ServerWatch
+from gpumend.node.host import HasProcessSamples, HasServerPorts, Host
 
 log = logging.getLogger(__name__)
 
@@ -40,11 +42,13 @@ class StallMonitor:
     ) -> None:
         self._host, self._activity, self._clock = host, activity, clock
         self._timers = StallTimers(intervals.stall_after, intervals.idle_after, intervals.stuck_after)
+        self._server_hung_after = intervals.server_hung_after
         self._pods: dict[str, PodTracker] = {}
         """By namespace/name."""
         self._knows_pods = False
         self._asked: set[str] = set()
         self._job_works: set[str] = set()
+        self._in_hung_server: set[str] = set()
         self._next_read = 0.0
         self._sampling = asyncio.Lock()
 
@@ -52,11 +56,16 @@ class StallMonitor:
     def sees_processes(self) -> bool:
         return isinstance(self._host, HasProcessSamples)
 
+    @property
+    def sees_servers(self) -> bool:
+        return isinstance(self._host, HasServerPorts) and self._host.finds_ports
+
     def observe(self, queries: Iterable[ActivityQuery]) -> None:
         """Takes the queries that stand."""
         queried = [(pod, query) for query in queries for pod in query.pods]
         self._asked = {pod.uid for pod, _ in queried}
         self._job_works = {pod.uid for pod, query in queried if query.job_works}
+        self._in_hung_server = {pod.path for pod, query in queried if query.server_hangs}
         for pod, query in queried:
             if query.stuck_after and (tracker := self._pods.get(pod.path)) and tracker.uid in (None, pod.uid):
                 tracker.longest_wait = span(query.stuck_after).total_seconds()
@@ -72,6 +81,7 @@ class StallMonitor:
         earlier, self._pods = self._pods, {}
         for path, addresses in gpus.items():
             tracker = earlier.get(path) or PodTracker(path, t, self._timers, from_start=self._knows_pods)
+            tracker.part_of_hung_server = path in self._in_hung_server
             progress = {pci: self._activity.progress(pci, t) for pci in addresses}
             tracker.feed_gpus(t, now, progress, shared=path in shared)
             self._pods[path] = tracker
@@ -98,6 +108,24 @@ class StallMonitor:
             for watch in watches:
                 await read_stacks(self._host, watch)
             self._next_read = began + min((time.monotonic() - began) / STACKS_SHARE, MAX_STACKS_INTERVAL)
+
+    async def ask_servers(self) -> None:
+        """Asks the servers of the pods whose GPUs compute nothing."""
+        still = {path: tracker for path, tracker in self._pods.items() if not tracker.computes}
+        try:
+            found = await self._host.server_ports(still) if still and isinstance(self._host, HasServerPorts) else {}
+        except OSError as error:
+            log.warning("cannot find the ports of pods whose GPUs stand still: %r", error)
+            return
+        async with asyncio.TaskGroup() as looks:
+            for path, pod in found.items():
+                tracker = still[path]
+                tracker.feed_uid(self._host.uptime(), pod.uid)
+                earlier, tracker.servers = tracker.servers, {}
+                for port in pod.ports:
+                    watch = earlier.get(port) or ServerWatch(port.number, pod.kinds, self._server_hung_after)
+                    tracker.servers[port] = watch
+                    looks.create_task(servers.look(port, watch, self._host.uptime))
 
     def judge(self) -> None:
         for tracker in self._pods.values():

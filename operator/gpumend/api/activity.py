@@ -47,6 +47,8 @@ class ActivityQuery(Model):
     """Also ask NCCL's status port, once, in the first of these pods that has one."""
     job_works: bool | None = None
     """A rank of the job works, so it is no fault that these pods' GPUs wait for it."""
+    server_hangs: bool | None = None
+    """These pods are parts of a server that hangs, so a GPU that is busy and computes nothing is stuck."""
     stuck_after: Duration | None = None
     """The longest that the agent may put off reporting these pods because they have paused before."""
 

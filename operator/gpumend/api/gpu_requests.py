@@ -1,6 +1,7 @@
 """The ways in which a pod asks for GPUs, or for a share of one, and what its scheduler says that it got."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -49,6 +50,16 @@ def requested_gpus(pod: Json) -> int:
 
     asked = max(sum(map(count, spec.get(group) or ())) for group in ("containers", "initContainers"))
     return asked or _kai_fractions(pod["metadata"], bound=bool(spec.get("nodeName")))
+
+
+def extended_limits(pod: Json) -> dict[str, int]:
+    """How many of each extended resource the kubelet has to find for a pod."""
+
+    def total(group: str) -> Counter[str]:
+        limits = ((each.get("resources") or {}).get("limits") or {} for each in pod["spec"].get(group) or ())
+        return sum((Counter(extended_resources(each)) for each in limits), Counter())
+
+    return dict(total("containers") | total("initContainers"))
 
 
 def assigned_uuids(annotations: Mapping[str, str]) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ from gpumend.api.activity import ProcessInfo
 from gpumend.api.base import Conditions, Json, Meta, Model, Resource, Time, cel
 from gpumend.api.ranks import MAX_GROUPS, RankGroup
 from gpumend.api.remediation import Wait, WaitReason
+from gpumend.api.servers import HungServer
 from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode
 
@@ -137,6 +138,10 @@ class Restart(Model):
     """When the members that the job's controller had left were evicted."""
     approved_by: str | None = None
     """Who approved it."""
+    trial: bool | None = None
+    """Other replicas of its server hang too, and wait to see whether this restart helps."""
+    helped: bool | None = None
+    """For a trial: the new pods became ready, and did not hang."""
 
 
 class IncidentStatus(Model):
@@ -154,6 +159,8 @@ class IncidentStatus(Model):
     """What its ranks amount to: Working, Hung, Idle or Unknown. Absent while they have not stalled."""
     proven: bool | None = None
     """Nothing outside the job could end its wait."""
+    server: HungServer | None = None
+    """Its server, if that is what hangs. `since` is on the cluster's clock."""
     stacks: Annotated[list[RankGroup], Field(max_length=MAX_GROUPS)] | None = None
     """Its ranks, grouped by stack, suspects first. They stay after the restart."""
     waiting: Wait | None = None

@@ -94,6 +94,8 @@ class NodeFacts:
     conditions: ConditionStates = ()
     """The other conditions, for `nodeSignals`."""
     created: datetime | None = None
+    ready_since: datetime | None = None
+    """When its Ready condition last changed, on its own clock."""
 
     @classmethod
     def of(cls, node: Json) -> "NodeFacts":
@@ -118,6 +120,7 @@ class NodeFacts:
             condition_since=optional_time(ours.get("lastTransitionTime")) if ours else None,
             conditions=_condition_states(conditions),
             created=optional_time(meta.get("creationTimestamp")),
+            ready_since=optional_time(conditions.get("Ready", {}).get("lastTransitionTime")),
         )
 
     def has_taint(self, key: str) -> bool:

@@ -99,10 +99,11 @@ class PodFacts:
     slurm: SlurmWorker | None = None
     started: bool = True
     """False if its kubelet says that none of its containers has run."""
+    ready: bool = False
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
-        meta, spec = pod["metadata"], pod["spec"]
+        meta, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
         annotations = meta.get("annotations") or {}
         gpus, controller = requested_gpus(pod), controller_of(pod)
         tolerated = {
@@ -120,7 +121,7 @@ class PodFacts:
             gpus=gpus,
             labels=meta.get("labels") or {},
             mirror="kubernetes.io/config.mirror" in annotations,
-            finished=(pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"),
+            finished=status.get("phase") in ("Succeeded", "Failed"),
             dies_at=optional_time(meta.get("deletionTimestamp")),
             may_return=owner is not None and ("" in tolerated or {CORDON_TAINT, keys.TAINT} <= tolerated),
             stuck_after=annotations.get(keys.STUCK_AFTER),
@@ -131,7 +132,8 @@ class PodFacts:
             groups=tuple(groups_of(pod)),
             assigned=assigned_uuids(annotations),
             slurm=SlurmWorker.of(pod, controller),
-            started=_started(pod.get("status") or {}),
+            started=_started(status),
+            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()),
         )
 
     def with_claimed(self, claimed: ClaimedDevices) -> "PodFacts":

@@ -87,7 +87,7 @@ class Match(Model):
     """Any of these components. Without one, the rule gives no steps to a whole-node fault, such as a port that is
     down, a slowdown, a PCIe error, a kernel crash or a node signal."""
     sources: Annotated[list[Name], Field(max_length=32)] | None = None
-    """Any of these sources: KernelLog, Probe, NodeSignal, Expect, or the name of another probe."""
+    """Any of these sources: KernelLog, Probe, NodeSignal, Expect, Kubelet, or the name of another probe."""
     codes: Annotated[list[Name], Field(max_length=64)] | None = None
     """Any of these codes, such as port-down or the name of a node signal."""
     min_count: Annotated[int, Field(ge=1)] = 1

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpumend.api.base import Model, Time
+from gpumend.api.servers import HungServer
 
 Text = Annotated[str, Field(max_length=256)]
 
@@ -103,6 +104,8 @@ class Stall(Model):
     """Those of its GPUs that are busy without progress."""
     ranks: Annotated[list[RankActivity], Field(max_length=MAX_RANKS)] = []
     """A rank is a process with a GPU open, and its descendants."""
+    server: HungServer | None = None
+    """The pod's server, if it hangs."""
 
 
 class Stack(Model):

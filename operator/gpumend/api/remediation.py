@@ -49,12 +49,14 @@ class WaitReason(StrEnum):
     OLD_NEWS = "OldNews"
     OTHERS_WORKING = "OthersWorking"
     OTHER_CONTROLLER = "OtherController"
+    OTHER_REPLICA = "OtherReplica"
     OTHER_REPAIR = "OtherRepair"
     OWN_TIMEOUTS = "OwnTimeouts"
     PAUSED = "Paused"
     PODS_LEAVING = "PodsLeaving"
     POD_KEEPS_RETURNING = "PodKeepsReturning"
     RECOVERY = "WaitForRecovery"
+    REJECTS_PODS = "RejectsPods"
     RELEASE = "Release"
     REPAIR_BUDGET = "RepairBudget"
     RESTART_LIMIT = "RestartLimit"
@@ -249,6 +251,8 @@ class DevicePluginRestart(Model):
     """When the device plugin's pod was asked to leave."""
     pods: list[str] = []
     """The UIDs of the pods that were asked."""
+    ready_at: Time | None = None
+    """For a node that rejected pods: when a new pod was seen to be ready."""
 
 
 class RecoveryProgress(Model):
@@ -348,7 +352,7 @@ class RemediationStatus(Model):
     external: External | None = None
     """The external remediation, until it is deleted."""
     device_plugin: DevicePluginRestart | None = None
-    """The restart of a device plugin that had withdrawn a GPU."""
+    """The restart of a device plugin that had withdrawn a GPU, or under which pods were rejected."""
     continues: str | None = None
     """An earlier repair of this machine, which ended when its Node was deleted or a Hold took it over."""
     carried_over: CarriedOver | None = None

@@ -42,6 +42,8 @@ class Feature(StrEnum):
     """A Verify order honours `load`."""
     STALLS = "Stalls"
     """It lists `status.stalls`, and sends stacks when a query asks for them."""
+    SERVERS = "Servers"
+    """It has found the container runtime, which says where servers listen."""
 
 
 class CheckName(StrEnum):
@@ -83,7 +85,7 @@ class CheckState(StrEnum):
 
 
 class Code(StrEnum):
-    """The codes of the faults that the checks raise and that can hold a node."""
+    """The codes of the faults that can hold a node, and that are no line of the kernel's."""
 
     PORT_DOWN = "port-down"
     PORT_FLAPPING = "port-flapping"
@@ -96,6 +98,7 @@ class Code(StrEnum):
     FABRIC_UNHEALTHY = "fabric-unhealthy"
     WRONG_RESULT = "wrong-result"
     SLOW_UNDER_LOAD = "slow-under-load"
+    REJECTS_PODS = "rejects-pods"
 
 
 class Ranked(StrEnum):
@@ -202,9 +205,13 @@ class Source(StrEnum):
     """The operator, for one of the policy's `nodeSignals`."""
     EXPECT = "Expect"
     """The operator, for a node that has less than the policy's `expect`."""
+    KUBELET = "Kubelet"
+    """The operator, for a node whose kubelet rejects GPU pods."""
 
 
 AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
+NODE_SOURCES = (Source.NODE_SIGNAL, Source.EXPECT, Source.KUBELET)
+"""Their faults are worked out by the operator from the Node and its pods, and hold the node until they have gone."""
 
 
 class GpuState(StrEnum):

@@ -127,6 +127,9 @@ def agent(
     ignore_rdma: Annotated[
         list[str] | None, typer.Option(help="An RDMA device that jobs do not use, by name or PCI address; repeat it.")
     ] = None,
+    runtime_socket: Annotated[
+        str | None, typer.Option(help="The container runtime's socket on the host. By default, the usual places.")
+    ] = None,
     stacks: Annotated[bool, typer.Option(help="Read the Python stacks of pods whose GPUs stand still.")] = True,
 ) -> None:
     """Run the node agent: report this node's GPUs, and carry out the operator's orders."""
@@ -160,6 +163,7 @@ def agent(
                     allowed=allowed,
                     driver_root=driver_root,
                     kubelet_root=kubelet_root,
+                    runtime_socket=runtime_socket,
                     reboot_command=reboot_command or (),
                     gpm=gpm,
                     stacks=stacks,

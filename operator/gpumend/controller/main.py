@@ -21,6 +21,7 @@ from gpumend.controller.maintenance import PlannedWorkReconciler
 from gpumend.controller.node.kured import KuredLock
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority, WorkQueue
+from gpumend.controller.rejections import Rejections
 from gpumend.kube import tolerant
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.login import Credentials
@@ -196,6 +197,7 @@ class Operator:
             for call in (self.leader.campaign, self._events.run, self._lead, *[self._worker] * WORKERS):
                 tasks.create_task(call())
             tasks.create_task(self.planned.run())
+            tasks.create_task(Rejections(self._api, self.fleet).run())
             tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
             for call in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
                 tasks.create_task(call())

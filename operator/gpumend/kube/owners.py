@@ -10,7 +10,7 @@ from gpumend.api.pod_groups import ObjectRef, PodGroup, is_gang
 from gpumend.api.pods import PodFacts, controller_of
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import Collection
-from gpumend.plan.job.grouping import JobRef, Lineage, depends_on_groups, job_of, parent_to_read
+from gpumend.plan.job.grouping import JobRef, Lineage, depends_on_groups, job_of, parent_to_read, replicas_of
 from gpumend.plan.job.retries import Controllers, controller_to_read, deciding_owner, trimmed
 
 log = logging.getLogger(__name__)
@@ -68,6 +68,14 @@ class Owners:
 
     async def job_of(self, pod: Json) -> JobRef | None:
         return job_of(await self.lineage(pod))
+
+    async def replicas_of(self, pod: PodFacts) -> JobRef:
+        """The replicas that a pod in no job is one of, named after their Deployment if they have one."""
+        owner = pod.controller
+        if owner is None or owner.kind != "ReplicaSet":
+            return replicas_of(pod)
+        body = await self._get_cached(pod.namespace, ObjectRef((owner.api_version,), "replicasets", owner.name), owner)
+        return replicas_of(pod, controller_of(body) if body else None)
 
     async def with_gangs(self, pod: PodFacts) -> PodFacts:
         """The pod with its groups' sizes read, if it has no GPU and only they can tell whether it is in a job."""

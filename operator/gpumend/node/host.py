@@ -14,6 +14,9 @@ from gpumend.detect.gpu.load_run import LoadRun
 from gpumend.detect.processes.readings import PodSample, ProcessSample, Threads
 from gpumend.detect.rdma.readings import RdmaReading
 from gpumend.detect.readings import KernelRecord, Probe, Usage
+from gpumend.detect.servers.kinds import ServerKind
+from gpumend.detect.servers.pages import Page
+from gpumend.detect.servers.watch import Connection
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,25 @@ class CanaryResult:
 class GpuWorkload:
     description: str
     pod_uid: str | None = None
+
+
+class ServerPort(Protocol):
+    """A port that a pod listens on. It equals another only while the same sockets listen."""
+
+    @property
+    def number(self) -> int: ...
+
+    async def connections(self) -> Sequence[Connection]: ...
+
+    async def get(self, path: str, seconds: float) -> Page: ...
+
+
+@dataclass(frozen=True)
+class PodPorts:
+    uid: str
+    ports: Sequence[ServerPort]
+    kinds: Sequence[ServerKind]
+    """The kinds of server that may answer there."""
 
 
 class Host(Protocol):
@@ -125,6 +147,16 @@ class HasProcessSamples(Protocol):
 
     def read_stacks(self, processes: Sequence[ProcessSample]) -> AsyncIterator[tuple[ProcessSample, Threads | None]]:
         """The Python stacks of each process in turn, or None where there are none to be had."""
+
+
+@runtime_checkable
+class HasServerPorts(Protocol):
+    @property
+    def finds_ports(self) -> bool:
+        """Whether it can learn which ports a pod declares."""
+
+    async def server_ports(self, paths: Collection[str]) -> Mapping[str, PodPorts]:
+        """The ports that these pods declare and listen on, by namespace/name. Raises OSError."""
 
 
 @runtime_checkable

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from gpumend.detect.readings import GpuReading, Usage
 from gpumend.node import podresources
-from gpumend.node.podresources import Grant, MappingUnknown
+from gpumend.node.podresources import Grant
 from gpumend.node.procfs import processes
 from gpumend.node.procfs.processes import Process
+from gpumend.node.protobuf import NoAnswer
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class Occupancy:
                 self._grants = podresources.ask_kubelet(self._host_root, self._kubelet_root)
                 self._asked = (time.monotonic() + ASK_KUBELET_EVERY, cache_key)
             self._last_warning = ""
-        except MappingUnknown as error:
+        except NoAnswer as error:
             if str(error) != self._last_warning:
                 log.warning("only their processes show which pod has which GPU: %s", error)
             self._last_warning = str(error)

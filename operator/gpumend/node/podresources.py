@@ -1,8 +1,4 @@
-"""Which pod the kubelet gave which GPU, from its PodResources API.
-
-The answer is a few nested strings, so it is read straight from the wire format. The protobuf runtime and generated
-code would cost every node more memory than the rest of this package.
-"""
+"""Which pod the kubelet gave which GPU, from its PodResources API."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,8 +7,9 @@ from pathlib import Path
 
 from gpumend.api.nodes import is_gpu_resource
 from gpumend.detect.readings import GpuReading
-from gpumend.node import hostfs
+from gpumend.node import hostfs, protobuf
 from gpumend.node.admin_claims import read_admin_claims
+from gpumend.node.protobuf import NoAnswer, fields, text
 
 KUBELET_ROOTS = (
     "/var/lib/kubelet",
@@ -20,11 +17,9 @@ KUBELET_ROOTS = (
     "/var/snap/microk8s/common/var/lib/kubelet",
     "/var/lib/rancher/k3s/agent/kubelet",
 )
-TIMEOUT = 5.0
 _DRA_DRIVER = "gpu.nvidia.com"
 _FOR_A_VM = "gpu-vfio-"
 """The card is not with NVIDIA's driver."""
-_LARGEST_ANSWER = 16 << 20
 # Field numbers in k8s.io/kubelet/pkg/apis/podresources/v1.
 _PODS = 1
 _POD_NAME, _POD_NAMESPACE, _POD_CONTAINERS = 1, 2, 3
@@ -32,10 +27,6 @@ _CONTAINER_DEVICES, _CONTAINER_CLAIMS = 2, 5
 _DEVICES_RESOURCE, _DEVICES_IDS = 1, 2
 _CLAIM_NAME, _CLAIM_NAMESPACE, _CLAIM_RESOURCES = 2, 3, 4
 _CLAIMED_DRIVER, _CLAIMED_DEVICE = 2, 4
-
-
-class MappingUnknown(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -57,50 +48,17 @@ class Grant:
         return by_name or bool(re.match(r"GPU-[0-9a-f]{8}-|MIG-|nvidia\d", self.device))
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        if at >= len(data):
-            break
-        value |= (data[at] & 0x7F) << shift
-        at += 1
-        if data[at - 1] < 0x80:
-            return value, at
-    raise MappingUnknown("the kubelet's answer is malformed")
-
-
-def _fields(message: bytes, wanted: int) -> Iterator[bytes]:
-    """Every string or message with this field number. All else is skipped, so a newer kubelet may add fields."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        number, wire_type = divmod(key, 8)
-        if wire_type == 0:
-            _, at = _varint(message, at)
-            continue
-        length, at = _varint(message, at) if wire_type == 2 else ({1: 8, 5: 4}.get(wire_type, -1), at)
-        if not 0 <= length <= len(message) - at:
-            raise MappingUnknown("the kubelet's answer is malformed")
-        if number == wanted and wire_type == 2:
-            yield message[at : at + length]
-        at += length
-
-
-def _text(message: bytes, number: int) -> str:
-    return next(_fields(message, number), b"").decode(errors="replace")
-
-
 def decode(answer: bytes) -> Iterator[Grant]:
-    for pod in _fields(answer, _PODS):
-        name = f"{_text(pod, _POD_NAMESPACE)}/{_text(pod, _POD_NAME)}"
-        for container in _fields(pod, _POD_CONTAINERS):
-            for devices in _fields(container, _CONTAINER_DEVICES):
-                for device in _fields(devices, _DEVICES_IDS):
-                    yield Grant(name, _text(devices, _DEVICES_RESOURCE), device.decode(errors="replace"))
-            for claim in _fields(container, _CONTAINER_CLAIMS):
-                path = f"{_text(claim, _CLAIM_NAMESPACE)}/{_text(claim, _CLAIM_NAME)}"
-                for claimed in _fields(claim, _CLAIM_RESOURCES):
-                    yield Grant(name, _text(claimed, _CLAIMED_DRIVER), _text(claimed, _CLAIMED_DEVICE), path)
+    for pod in fields(answer, _PODS):
+        name = f"{text(pod, _POD_NAMESPACE)}/{text(pod, _POD_NAME)}"
+        for container in fields(pod, _POD_CONTAINERS):
+            for devices in fields(container, _CONTAINER_DEVICES):
+                for device in fields(devices, _DEVICES_IDS):
+                    yield Grant(name, text(devices, _DEVICES_RESOURCE), device.decode(errors="replace"))
+            for claim in fields(container, _CONTAINER_CLAIMS):
+                path = f"{text(claim, _CLAIM_NAMESPACE)}/{text(claim, _CLAIM_NAME)}"
+                for claimed in fields(claim, _CLAIM_RESOURCES):
+                    yield Grant(name, text(claimed, _CLAIMED_DRIVER), text(claimed, _CLAIMED_DEVICE), path)
 
 
 def gpu_named(device: str, gpus: Sequence[GpuReading]) -> GpuReading | None:
@@ -124,21 +82,17 @@ def pods_by_gpu(grants: Sequence[Grant], gpus: Sequence[GpuReading]) -> dict[str
 
 
 def ask_kubelet(host_root: Path, kubelet_root: str | None) -> list[Grant]:
-    """Lists the GPUs that the kubelet has given to pods for their work. Blocks for up to TIMEOUT."""
+    """Lists the GPUs that the kubelet has given to pods for their work. It blocks, and raises NoAnswer."""
     roots = [kubelet_root] if kubelet_root else KUBELET_ROOTS
     sockets = (hostfs.resolve(host_root, f"{root}/pod-resources/kubelet.sock") for root in roots)
     failure = f"no pod-resources socket under {', '.join(roots)}"
     for socket in filter(None, sockets):
-        import grpc
-
-        options = [("grpc.max_receive_message_length", _LARGEST_ANSWER), ("grpc.enable_http_proxy", 0)]
         try:
-            with grpc.insecure_channel(f"unix:{hostfs.under(host_root, socket)}", options) as channel:
-                answer = channel.unary_unary("/v1.PodResourcesLister/List")(b"", timeout=TIMEOUT)
-        except grpc.RpcError as error:
-            failure = f"the kubelet does not answer at {socket}: {error.code().name}"
+            answer = protobuf.call(hostfs.under(host_root, socket), "/v1.PodResourcesLister/List")
+        except NoAnswer as error:
+            failure = f"the kubelet does not answer at {socket}: {error}"
         else:
             grants = [grant for grant in decode(answer) if grant.is_gpu]
             watching = read_admin_claims(host_root, roots) if any(grant.claim for grant in grants) else set()
             return [grant for grant in grants if grant.claim not in watching]
-    raise MappingUnknown(failure)
+    raise NoAnswer(failure)

@@ -26,7 +26,7 @@ from gpumend.node.cuda.canary import run_canary
 from gpumend.node.cuda.load.run import not_run, run_load
 from gpumend.node.deadline import within
 from gpumend.node.driver import NO_DRIVER, DriverInstall, find_driver
-from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload
+from gpumend.node.host import ActionResult, CanaryResult, CanaryVerdict, GpuWorkload, PodPorts
 from gpumend.node.nccl.ask import NcclAsker
 from gpumend.node.nvml.prober import Prober
 from gpumend.node.occupancy import Occupancy
@@ -34,6 +34,7 @@ from gpumend.node.procfs import processes
 from gpumend.node.procfs.blocked import blocked_in_driver
 from gpumend.node.procfs.counters import ProcessSampler
 from gpumend.node.procfs.inspect import inspect_pods
+from gpumend.node.servers.pods import PortFinder
 from gpumend.node.stacks.reader import read_stacks
 from gpumend.node.sysfs.passthrough import bound_to_vfio
 
@@ -59,6 +60,7 @@ class RealHost:
         allowed: frozenset[OrderAction] = frozenset(),
         driver_root: str | None = None,
         kubelet_root: str | None = None,
+        runtime_socket: str | None = None,
         reboot_command: Sequence[str] = (),
         gpm: bool = True,
         effects: Effects | None = None,
@@ -74,6 +76,7 @@ class RealHost:
         self._prober = prober or Prober(lambda: self._driver.libraries if self._driver else None, gpm=gpm)
         self._occupancy = Occupancy(host_root, kubelet_root)
         self._nccl = NcclAsker(self._proc)
+        self._ports = PortFinder(host_root, runtime_socket)
         self._sampler, self._stacks = ProcessSampler(self._proc), stacks
         self._resetter = Resetter(self._effects, timeouts or Timeouts())
         force_after = os.environ.get(FORCE_REBOOT_AFTER, "10m")
@@ -251,6 +254,13 @@ class RealHost:
         else:
             for process in processes:
                 yield process, None
+
+    @property
+    def finds_ports(self) -> bool:
+        return self._ports.has_runtime
+
+    async def server_ports(self, paths: Collection[str]) -> dict[str, PodPorts]:
+        return await self._ports.find(self._occupancy.pod_names, paths)
 
     async def ask_nccl(self, uids: Sequence[str]) -> NcclReport:
         return await self._nccl.ask(uids, list(self._gpus.values()))

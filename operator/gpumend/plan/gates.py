@@ -3,7 +3,7 @@
 The gates are asked again before every eviction and every order. Among several nodes, the most cautious one decides.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
@@ -149,6 +149,18 @@ def observing(proposal: Proposal) -> Wait | None:
 
 def failure_brake(proposal: Proposal) -> Wait | None:
     return Wait(reason=WaitReason.FAILURE_BRAKE, message=proposal.brake, needs_person=True) if proposal.brake else None
+
+
+def episodes(restarts: Iterable[tuple[datetime, datetime]], since: datetime, began: datetime) -> int:
+    """Counts restarts, given as (fault began, evicted), before a fault that `began`.
+
+    One hang on many nodes counts once.
+    """
+    count, last = 0, since
+    for fault_began, evicted in sorted(restarts, key=lambda restart: restart[1]):
+        if since < evicted <= began and (not count or fault_began >= last):
+            count, last = count + 1, evicted
+    return count
 
 
 def restart_limit(proposal: Proposal) -> Wait | None:

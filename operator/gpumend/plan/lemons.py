@@ -12,7 +12,7 @@ from gpumend.api.health import Fault, Gpu
 from gpumend.api.incident import GpuJobIncident, IncidentReason, SuspectEvidence
 from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import GpuRemediation, RemediationStatus
-from gpumend.api.vocabulary import Kind, Source
+from gpumend.api.vocabulary import NODE_SOURCES, Kind, Source
 from gpumend.plan import remediations, shared
 
 PERIOD = timedelta(days=28)
@@ -22,7 +22,7 @@ LEMON = "Lemon"
 """The reason for a quarantine under `limits.hardwareEpisodes`."""
 _WORKLOADS_KINDS = (Kind.APPLICATION_ERROR, Kind.STUCK_UTILIZATION, Kind.STALLED_UTILIZATION)
 # The device plugin also withdraws a GPU for a tenant's Xid.
-_NOT_FROM_HARDWARE = (Source.DRILL, Source.DEVICE_PLUGIN, Source.NODE_SIGNAL, Source.EXPECT)
+_NOT_FROM_HARDWARE = (Source.DRILL, Source.DEVICE_PLUGIN, *NODE_SOURCES)
 
 Slots = Mapping[str, str | None]
 """The UUID of the card at each PCI address, where it is known."""

@@ -1,4 +1,4 @@
-"""The faults that the operator works out from the Node and the policy: those of `nodeSignals` and `expect`.
+"""The faults that the operator works out by itself: those of `nodeSignals`, of `expect`, and of rejected pods.
 
 They are in no GpuHealth. Only a record stores them, and so gives each episode its start and its end.
 """
@@ -9,14 +9,13 @@ from datetime import datetime, timedelta
 from gpumend.api.health import Fault
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
-from gpumend.api.vocabulary import Component, Kind, Phase, Remedy, Severity, Source
+from gpumend.api.vocabulary import NODE_SOURCES, Component, Kind, Phase, Remedy, Severity, Source
 from gpumend.api.whole_node import NodeSignal
-from gpumend.plan import expect, signals
+from gpumend.plan import expect, rejected_pods, signals
 from gpumend.plan.expect import Expectation
 from gpumend.plan.signals import Sighting
 from gpumend.plan.snapshot import NodeSnapshot
 
-SOURCES = (Source.NODE_SIGNAL, Source.EXPECT)
 SIGNAL_LAGS_BY = timedelta(hours=1)
 """A signal that goes this soon after a reboot was ended by it. One that stays is about maintenance still to come."""
 _SUBJECTS = {expect.GPUS: (Component.GPU, "too-few-gpus"), expect.RDMA_PORTS: (Component.NIC, "too-few-ports")}
@@ -38,13 +37,14 @@ def sightings(snapshot: NodeSnapshot) -> list[tuple[NodeSignal, Sighting]]:
 def next_change(snapshot: NodeSnapshot) -> datetime | None:
     """When one of these faults may next begin or end, though nothing changes on the Node."""
     times = [judged_from(snapshot), *(time for _, each in sightings(snapshot) for time in (each.starts, each.ends))]
+    times += [each.at + rejected_pods.WITHIN for each in (snapshot.rejections or ())[:1]]
     return min((time for time in times if time and time > snapshot.now), default=None)
 
 
 def only_cordons(fault: Fault, spec: PolicySpec) -> bool:
     """Whether no pod has to leave while the node waits for this fault to go."""
     signal = signals.signal_of(fault, spec)
-    return fault.source == Source.EXPECT or (signal is not None and not signals.evicts(signal))
+    return fault.source in (Source.EXPECT, Source.KUBELET) or (signal is not None and not signals.evicts(signal))
 
 
 def lasts_until_reboot(fault: Fault) -> bool:
@@ -96,7 +96,7 @@ def _episode_starts(snapshot: NodeSnapshot) -> dict[str, datetime]:
     starts: dict[str, datetime] = {}
     for status in (record.status for record in snapshot.records):
         if not status.phase.closed or status.answered or status.phase is Phase.OBSERVED:
-            starts |= {f.id: f.first_seen for f in status.faults if f.source in SOURCES and f.last_seen is None}
+            starts |= {f.id: f.first_seen for f in status.faults if f.source in NODE_SOURCES and f.last_seen is None}
     return starts
 
 
@@ -133,7 +133,17 @@ def _signal_fault(
 
 
 def listed(snapshot: NodeSnapshot) -> list[Fault]:
-    """The faults that the Node shows now."""
+    """The faults that the Node and its pods show now."""
+    if snapshot.node is None or not (snapshot.rejections or snapshot.records):
+        return _of_policy(snapshot)
+    began = _episode_starts(snapshot).get(rejected_pods.FAULT_ID)
+    rejects = rejected_pods.listed(
+        snapshot.rejections, snapshot.records, began=began, now=snapshot.now, boot_id=snapshot.boot_id
+    )
+    return [*_of_policy(snapshot), *([rejects] if rejects else [])]
+
+
+def _of_policy(snapshot: NodeSnapshot) -> list[Fault]:
     node, wanted = snapshot.node, snapshot.policy_spec.node_signals or []
     if node is None or not (wanted or snapshot.expectations):
         return []
@@ -149,6 +159,6 @@ def listed(snapshot: NodeSnapshot) -> list[Fault]:
 
 def with_ends(snapshot: NodeSnapshot, faults: list[Fault]) -> list[Fault]:
     """A closed record's faults, with `lastSeen` on each that the Node no longer shows. Its return is then news."""
-    lasting = {fault.id for fault in faults if fault.source in SOURCES and fault.last_seen is None}
+    lasting = {fault.id for fault in faults if fault.source in NODE_SOURCES and fault.last_seen is None}
     ended = lasting - {fault.id for fault in listed(snapshot)} if lasting else lasting
     return [fault.replace(last_seen=snapshot.now) if fault.id in ended else fault for fault in faults]

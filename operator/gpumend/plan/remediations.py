@@ -6,10 +6,10 @@ from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedEnd, PlannedWork
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WorkloadRef
-from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Source, StepKind
+from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, Kind, Source, StepKind
 from gpumend.plan.steps import STEPS, Start
 
-_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, Source.NODE_SIGNAL, Source.EXPECT)
+_CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *NODE_SOURCES)
 
 
 def was_quarantined(status: RemediationStatus) -> bool:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
 from gpumend.api.remediation import WaitReason
-from gpumend.api.vocabulary import Component, Kind, Severity, Source
+from gpumend.api.vocabulary import NODE_SOURCES, Component, Kind, Severity, Source
 from gpumend.api.whole_node import SharedIncident
 
 LEAST_NODES = 3
@@ -25,7 +25,7 @@ MEMBERS_WAIT_FOR = (
 
 def may_be_shared(fault: Fault) -> bool:
     """Whether other nodes may have this fault for the same cause."""
-    if fault.source in (Source.NODE_SIGNAL, Source.EXPECT):
+    if fault.source in NODE_SOURCES:
         return False
     if fault.sxid is not None and fault.source == Source.KERNEL_LOG:
         return False  # The switch that logs an SXid is inside the node.

@@ -17,6 +17,7 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
 from gpumend.plan.expect import Expectation
 from gpumend.plan.lemons import MachineRecord
+from gpumend.plan.rejected_pods import Admission
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -126,6 +127,8 @@ class NodeSnapshot:
     """The median results of the fleet's load tests, by GPU model."""
     hardware_history: Sequence[MachineRecord] = ()
     """What the records say of this machine and its cards, also under other node names."""
+    rejections: Sequence[Admission] | None = ()
+    """The last GPU pods that its kubelet has wrongly rejected, if it has started none since. None if not known."""
 
     @property
     def policy_spec(self) -> PolicySpec:

@@ -7,7 +7,7 @@ from datetime import datetime
 from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.policy import Match, PolicySpec, Rule
-from gpumend.api.vocabulary import CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
+from gpumend.api.vocabulary import NODE_SOURCES, CheckName, Component, Kind, Mode, Remedy, Severity, Source, StepKind
 from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.plan import signals
 from gpumend.plan.steps import STEPS, Start
@@ -72,7 +72,7 @@ def is_whole_node(fault: Fault) -> bool:
         or (bool(named_line) and fault.code not in CORE_KERNEL_CODES)
         or fault.kind == Kind.SLOWDOWN
         or fault.remedy is Remedy.WAIT_FOR_RECOVERY
-        or fault.source in (Source.NODE_SIGNAL, Source.EXPECT)
+        or fault.source in NODE_SOURCES
         or fault.check not in GPU_CHECKS
     )
 

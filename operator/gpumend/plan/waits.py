@@ -210,9 +210,17 @@ WAITS: dict[str, WaitType] = {
         shown_on_node=True,
     ),
     WaitReason.DEVICE_PLUGIN: WaitType(
-        "The device plugin has withdrawn a GPU, and is being restarted.",
+        "The device plugin is being restarted, because it has withdrawn a GPU or the kubelet rejects pods.",
         Advice("If the GPU is well, restart the node's device plugin. If it is not: kubectl gpumend repair", _PODS),
         "timers.monitors",
+        shown_on_node=True,
+    ),
+    WaitReason.REJECTS_PODS: WaitType(
+        "The kubelet rejects GPU pods for the second time in a day, or the device plugin cannot be restarted.",
+        Advice(
+            "Read the device plugin's log, and mend the cause. Then have the node checked and given back.", _RELEASE
+        ),
+        AT_ONCE,
         shown_on_node=True,
     ),
     WaitReason.RECOVERY: WaitType(
@@ -283,6 +291,12 @@ WAITS: dict[str, WaitType] = {
         "A pod of the job has not started.",
         Advice("See why that pod does not start.", "kubectl get pods -n {namespace}"),
         only_reported=True,
+    ),
+    WaitReason.OTHER_REPLICA: WaitType(
+        "Of three or more replicas that hang together, one is restarted first. If that does not help, a person is"
+        " asked at once.",
+        Advice("Look for what the replicas share, such as storage or a request. To restart this one:", _RESTART),
+        "timers.waiting",
     ),
     WaitReason.NODE_REPAIR: WaitType(
         "The job's trouble is a hardware fault, which the node's own repair deals with.",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpumend.api.health import Fault
 from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import Kind, Remedy, Severity
-from gpumend.plan import signals
+from gpumend.plan import rejected_pods, signals
 from gpumend.plan.agent_faults import FAULTS
 
 _ANY_TIME = datetime.fromtimestamp(0, UTC)
@@ -22,7 +22,7 @@ class Example(NamedTuple):
 
 
 def examples(spec: PolicySpec) -> dict[Example, Fault]:
-    """The agent's faults and those of the policy's node signals. Only the fields that a rule matches are true."""
+    """The agent's faults, the operator's and those of node signals. Only the fields that a rule matches are true."""
     blank = Fault(id="example", kind=Kind.OTHER, severity=Severity.INFO, remedy=Remedy.NONE, first_seen=_ANY_TIME)
     of_agent = [
         blank.replace(
@@ -34,7 +34,8 @@ def examples(spec: PolicySpec) -> dict[Example, Fault]:
         )
         for component, source, kind, code, info in FAULTS
     ]
-    faults = of_agent + [signals.as_fault(signal, _ANY_TIME) for signal in spec.node_signals or ()]
+    of_signals = (signals.as_fault(signal, _ANY_TIME) for signal in spec.node_signals or ())
+    faults = [*of_agent, rejected_pods.as_fault(_ANY_TIME), *of_signals]
     return {
         Example(str(fault.code), str(fault.component), fault.severity, str(fault.source)): fault for fault in faults
     }

@@ -40,6 +40,7 @@ QUICK = Intervals(
     lease=10,
     stuck_after=3,
     stall_after=1.5,
+    server_hung_after=2.5,
     idle_after=4,
     boot_grace=0,
     reset_grace=0,

@@ -17,6 +17,7 @@ from gpumend.sandbox.groups.base import IncidentGroup, Story
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
 from gpumend.sandbox.groups.planned import PlannedIncidents
+from gpumend.sandbox.groups.serving import Serving
 from gpumend.sandbox.groups.whole_node import WholeNode
 from gpumend.sandbox.narration import narrate as narrate
 from gpumend.sandbox.tools import SandboxError
@@ -25,6 +26,7 @@ GROUPS: tuple[Callable[[], IncidentGroup], ...] = (
     GpuFaults,
     WholeNode,
     HungJobs,
+    Serving,
     PlannedIncidents,
 )
 """In the order of the summary. Each run makes its own, so a group may keep what it saw while it played."""

@@ -111,6 +111,8 @@ class Machine(RankControls, NetworkControls, LoadControls):
         self._logged = asyncio.Event()
         self._rebooting = False
         self.ranks = Ranks()
+        self.rejects_pods = False
+        """Its device plugin fails every allocation, until it is restarted."""
         self._restart_network()
         self.log("NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build")
 

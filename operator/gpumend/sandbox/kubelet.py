@@ -25,6 +25,11 @@ IGNORES_SIGTERM = "sandbox.gpumend.dev/ignores-sigterm"
 MIG_MANAGER_LABEL = "sandbox.gpumend.dev/mig-manager"
 """On a pod that creates the instances of every GPU with MIG on when it starts."""
 KILLED = 137
+_REJECTED = {
+    "phase": "Failed",
+    "reason": "UnexpectedAdmissionError",
+    "message": "Pod was rejected: Allocate failed due to rpc error: desc = simulated, which is unexpected",
+}
 
 
 def _label(pod: Json, key: str) -> str:
@@ -162,6 +167,9 @@ class Kubelet:
             )
             taken = {pci for tenant in machine.tenants.values() for pci in tenant.gpus}
             free = [gpu.pci for gpu in machine.gpus if gpu.pci not in taken | machine.withdrawn and not gpu.vfio]
+            if asked and machine.rejects_pods and pod["status"]["phase"] == "Pending":
+                await self._write_status(pod, _REJECTED)
+                return
             if asked > len(free):
                 return
             daemon = any(owner["kind"] == "DaemonSet" for owner in meta.get("ownerReferences") or [])
@@ -174,13 +182,14 @@ class Kubelet:
     def _started(self, pod: Json) -> None:
         if _label(pod, PLUGIN_LABEL):
             self.machine.withdrawn.clear()
+            self.machine.rejects_pods = False
         if _label(pod, MIG_MANAGER_LABEL):
             for gpu in self.machine.gpus:
                 gpu.mig_layout = gpu.mig_enabled
 
     async def _report(self, pod: Json, exit_code: int | None) -> None:
         """Writes the pod's status: running, or ended with this code."""
-        meta, now = pod["metadata"], timestamp(datetime.now(UTC).replace(microsecond=0))
+        now = timestamp(datetime.now(UTC).replace(microsecond=0))
         running = exit_code is None
         state = {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": exit_code}}
         container = {"ready": running, "restartCount": 0, "imageID": "", "state": state}
@@ -191,6 +200,11 @@ class Kubelet:
                 {"name": c["name"], "image": c["image"], **container} for c in pod["spec"]["containers"]
             ],
         }
+        await self._write_status(pod, status)
+
+    async def _write_status(self, pod: Json, status: Json) -> None:
+        meta, started = pod["metadata"], timestamp(self.machine.now().replace(microsecond=0))
+        status = {"startTime": pod["status"].get("startTime", started), **status}
         # A strategic merge keeps the conditions that others have set, such as DisruptionTarget.
         patch = {"metadata": {"uid": meta["uid"]}, "status": status}
         where = PODS.within(meta["namespace"])

@@ -8,8 +8,11 @@ from typing import Literal, NamedTuple, Protocol
 from gpumend.api.activity import NcclReport, ProcessInfo
 from gpumend.detect.processes.readings import Frame, Frames, Launch, PodSample, ProcessSample, Threads
 from gpumend.detect.ranks.report import NO_PORT, report_of
+from gpumend.detect.servers.kinds import KINDS
+from gpumend.node.host import PodPorts
+from gpumend.sandbox.servers import SimulatedServer
 
-How = Literal["sleeping", "stopped", "gone", "saving", "polling", "barrier", "joining"]
+How = Literal["sleeping", "stopped", "gone", "saving", "polling", "barrier", "joining", "engine"]
 
 FIRST_PID = 4
 """Inside its pod, of the process on the pod's first GPU."""
@@ -35,6 +38,9 @@ _BEHAVIOURS: dict[How | None, _Behaviour] = {
     "polling": _Behaviour("R (running)", None, _IN_LOADER, cores=1),
     "barrier": _Behaviour(
         "S (sleeping)", "futex_wait", (Frame(_C10D, 4811, "barrier"), Frame("/app/train.py", 231, "log"), _MAIN)
+    ),
+    "engine": _Behaviour(
+        "S (sleeping)", "futex_wait", (Frame("/app/engine.py", 131, "step"), Frame("/app/serve.py", 58, "<module>"))
     ),
     "joining": _Behaviour(
         "S (sleeping)", "do_poll", (Frame(_C10D, 1764, "init_process_group"), Frame("/app/train.py", 31, "<module>"))
@@ -67,6 +73,7 @@ class Ranks:
         self._counters: dict[int, tuple[float, float, float]] = {}
         """By pid: when it was last sampled, its seconds of CPU, and the bytes that it has moved."""
         self._nccl: dict[str | None, str] = {}
+        self.servers: dict[str | None, SimulatedServer] = {}
 
     def pause(self, pods: Sequence[Pod], pci: str, how: How) -> None:
         self._pauses |= dict.fromkeys(_ranks_on(pods, pci), how)
@@ -158,6 +165,15 @@ class RankControls:
         """The pod stays, and its GPU does nothing."""
         self.ranks.pause(self._pods(), self._pci(index), how)
 
+    def hang_server(self, index: int) -> SimulatedServer:
+        """Makes the pod on this GPU a vLLM server with requests waiting, whose engine has stopped."""
+        pod, ranks = next(pod for pod in self._pods() if self._pci(index) in pod.gpus), self.ranks
+        for pci in pod.gpus:
+            ranks.pause([pod], pci, "engine")
+        alive = {each.uid for each in self._pods()}
+        ranks.servers = {uid: server for uid, server in ranks.servers.items() if uid in alive}
+        return ranks.servers.setdefault(pod.uid, SimulatedServer(lambda: not ranks.doing(pod, pod.gpus[0])))
+
     def is_paused(self, index: int) -> bool:
         return any(self.ranks.doing(pod, self._pci(index)) for pod in self._pods())
 
@@ -173,6 +189,14 @@ class RankControls:
 
     async def sample_pods(self, paths: Collection[str]) -> Mapping[str, PodSample]:
         return self.ranks.samples([pod for pod in self._pods() if pod.path in paths])
+
+    finds_ports = True
+
+    async def server_ports(self, paths: Collection[str]) -> Mapping[str, PodPorts]:
+        servers, asked = self.ranks.servers, (pod for pod in self._pods() if pod.path in paths)
+        return {
+            pod.path: PodPorts(pod.uid, [servers[pod.uid]], KINDS) for pod in asked if pod.uid and pod.uid in servers
+        }
 
     async def read_stacks(
         self, processes: Sequence[ProcessSample]

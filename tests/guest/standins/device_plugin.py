@@ -5,11 +5,14 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 
 DIRECTORY = "/var/lib/kubelet/device-plugins"
 SOCKET = f"{DIRECTORY}/stand-in.sock"
+FAIL = f"{DIRECTORY}/fail"
+"""While this file is there, it fails every allocation. A new start removes the file."""
 
 
 def field(number: int, value: str | bytes) -> bytes:
@@ -24,6 +27,8 @@ def list_and_watch(request, context):
 
 
 def allocate(request, context):
+    if os.path.exists(FAIL):
+        context.abort(grpc.StatusCode.UNKNOWN, "failed to get nvlink state: GPU is lost")
     devices = (
         field(3, field(1, path) + field(2, path) + field(3, "rw")) for path in ("/dev/nvidia0", "/dev/nvidia-uvm")
     )
@@ -32,6 +37,7 @@ def allocate(request, context):
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    Path(FAIL).unlink(missing_ok=True)
     os.open("/dev/nvidia0", os.O_RDWR)
     methods = {
         "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda request, context: b""),

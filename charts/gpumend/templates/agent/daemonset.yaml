@@ -80,6 +80,9 @@ spec:
             {{- with $agent.kubeletRoot }}
             - {{ printf "--kubelet-root=%s" . | quote }}
             {{- end }}
+            {{- with $agent.runtimeSocket }}
+            - {{ printf "--runtime-socket=%s" . | quote }}
+            {{- end }}
             {{- range $agent.rebootCommand }}
             - {{ printf "--reboot-command=%s" . | replace "$" "$$" | quote }}
             {{- end }}

@@ -11,6 +11,7 @@
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}  # Tell a pod's DRA claim for a GPU from one for a NIC.
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}  # Find the JobSet above a Job, and warn if a restart would end it.
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}  # Find the LeaderWorkerSet above a StatefulSet.
+- {apiGroups: [apps], resources: [replicasets], verbs: [get]}  # Find the Deployment of a hung server.
 - {apiGroups: [ray.io], resources: [rayclusters], verbs: [get]}  # Find the RayJob or RayService above a RayCluster.
 - {apiGroups: [scheduling.k8s.io, scheduling.run.ai, scheduling.sigs.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get]}  # Tell a gang from independent replicas.
 - {apiGroups: [scheduling.k8s.io], resources: [workloads], verbs: [get]}  # Tell a gang from independent replicas, on Kubernetes 1.35.

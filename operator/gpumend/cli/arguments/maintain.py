@@ -40,6 +40,10 @@ def _test_length(text: str, step: PlannedStep) -> str:
     return spelled(text, "--test-for")
 
 
+def _deadline(text: str | None) -> str | None:
+    return None if text is None or text == "never" else spelled(text, "--deadline")
+
+
 def _spec(
     chosen: "list[str] | Selector",
     step: PlannedStep,
@@ -63,7 +67,7 @@ def _spec(
         nodes=names,
         node_selector=selector,
         reason=reason,
-        deadline=None if deadline is None else spelled(deadline, "--deadline"),
+        deadline=_deadline(deadline),
         max_unavailable=usual if max_unavailable is None else _share(max_unavailable),
         test_for=None if test_for is None else _test_length(test_for, step),
     )
@@ -100,6 +104,9 @@ def maintain(
     name: Annotated[str | None, typer.Option(help="A name for the GpuMaintenance. By default, one is made up.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would do, and change nothing.")] = False,
     progress: Annotated[str | None, typer.Option(metavar="NAME", help="Show how far this work has come.")] = None,
+    change: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give this work another --deadline, or with `never` none.")
+    ] = None,
     cancel: Annotated[str | None, typer.Option(metavar="NAME", help="Call this work off; its nodes return.")] = None,
     wait: Annotated[
         bool, typer.Option(help="Follow it, and exit 1 unless every node is done, or held for a Hold.")
@@ -112,10 +119,18 @@ def maintain(
     from gpumend.cli.commands import maintain as actions
 
     limit = seconds(timeout, "--timeout") if wait else None
-    for_new_work = (node, selector, step, deadline, reason, max_unavailable, test_for, name, dry_run)
+    for_new_work = (node, selector, step, deadline, reason, max_unavailable, test_for, name, dry_run, change)
     if (progress is not None or cancel is not None) and any(for_new_work):
         raise typer.BadParameter("it takes only the name of existing work", param_hint="--progress or --cancel")
-    if cancel is not None:
+    if change is not None:
+        if deadline is None or wait or any((node, selector, step, reason, max_unavailable, test_for, name)):
+            raise typer.BadParameter("it takes the name of existing work, and --deadline", param_hint="--change")
+        _run(
+            flags,
+            partial(actions.change, name=change, deadline=_deadline(deadline), dry_run=dry_run, yes=yes),
+            everything=everything,
+        )
+    elif cancel is not None:
         if progress is not None or wait:
             raise typer.BadParameter("it cannot be combined with --progress or --wait", param_hint="--cancel")
         _run(flags, partial(actions.cancel, name=cancel, yes=yes), everything=everything)

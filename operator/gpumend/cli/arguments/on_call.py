@@ -140,7 +140,12 @@ def approve(
 @with_flags
 def restart(
     flags: Flags,
-    job: Annotated[str, typer.Argument(metavar="job/NAME", help="As job/NAME, jobset/NAME, lws/NAME and so on.")],
+    job: Annotated[
+        str,
+        typer.Argument(
+            metavar="job/NAME", help="As job/NAME, lws/NAME and so on. Of deploy/NAME, the replicas that hang."
+        ),
+    ],
     yes: Yes = False,
 ) -> None:
     """Restart a job now, in any mode, with your own right to evict its pods. Disruption budgets hold."""

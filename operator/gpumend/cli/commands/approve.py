@@ -50,7 +50,7 @@ async def prepare_approval(
     why = f"{asks.summary or asks.message}. " if asks else ""
     if work := remediations.planned_work(record):
         what = prompts.describe_planned(repair, work)
-    elif repair.faults.are_of_withdrawn_gpu:
+    elif repair.faults.are_of_withdrawn_gpu or (repair.purpose.only_waits and not repair.faults.awaited_with_drain):
         what = f"Only the device plugin's pod on {node.name} is evicted."
     else:
         what = prompts.describe_step(repair, strongest)

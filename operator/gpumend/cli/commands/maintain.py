@@ -1,4 +1,4 @@
-"""`maintain`: asks for planned work, shows how far it has come, and cancels it."""
+"""`maintain`: asks for planned work, shows how far it has come, and changes or cancels it."""
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model
@@ -8,19 +8,20 @@ from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import NO_OPERATOR
 from gpumend.cli.problems import Problem, did_you_mean
 from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.reads.disruption_budgets import budgets_by_namespace
 from gpumend.cli.reads.maintenances import read_maintenance
-from gpumend.cli.reads.optional import is_served
+from gpumend.cli.reads.optional import if_allowed, is_served
 from gpumend.cli.reads.pods import read_pods_by_node
 from gpumend.cli.session import Session
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views import maintenance_plan, maintenance_progress
+from gpumend.cli.views import maintenance_plan, maintenance_progress, replicas
 from gpumend.cli.views.maintenance_plan import MaintenancePlan
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
 from gpumend.cli.views.screen import FAINT, GOOD, PLUGIN, Screen
 from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
 from gpumend.observe.text import counted, some
-from gpumend.plan.maintenance import rollout
-from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.maintenance import questions, rollout
+from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
 
 POLL_SECONDS = 1.0
 
@@ -77,6 +78,15 @@ async def _create(session: Session, spec: MaintenanceSpec, name: str | None) -> 
     return read_maintenance(await session.api.create(MAINTENANCES, body))
 
 
+async def _of_servers(
+    session: Session, cluster: ClusterState, spec: MaintenanceSpec, details: dict[str, OnDemandState]
+) -> list[str]:
+    """The warnings about the servers on these nodes."""
+    pods = list(filter(questions.is_server, maintenance_plan.pods_waited_for(cluster, spec.step, details)))
+    budgets = await if_allowed(budgets_by_namespace(session.api)) if pods else {}
+    return list(replicas.warnings(pods, budgets, spec.deadline))
+
+
 async def start(
     session: Session,
     spec: MaintenanceSpec,
@@ -99,6 +109,7 @@ async def start(
     details = await read_pods_by_node(session.api, [node.name for node in nodes])
     plan = maintenance_plan.plan(cluster, spec, nodes, details)
     warnings += [*maintenance_plan.warnings(cluster, nodes, plan), *cluster.errors]
+    warnings += await _of_servers(session, cluster, spec, details)
     if not details:
         warnings.append("Only the pods with GPUs are shown, because you may not list pods.")
     if dry_run:
@@ -180,6 +191,32 @@ async def progress(session: Session, name: str, wait: float | None) -> Maintenan
     if not maintenance.status.phase.finished and await session.leader() is None:
         return result.replace(ok=wait is None, warnings=[NO_OPERATOR.strip()])
     return result if wait is None else await _followed(session, result, maintenance, wait)
+
+
+async def change(session: Session, name: str, deadline: str | None, *, dry_run: bool, yes: bool) -> MaintenanceResult:
+    """Gives work that is under way this deadline, or none."""
+    maintenance, cluster = await _find(session, name), await read_cluster(session)
+    name, status, spec = maintenance.name, maintenance.status, maintenance.spec.replace(deadline=deadline)
+    if status.phase.finished:
+        raise Problem(f"{name} has finished, so it needs no deadline.")
+    over = {*status.done, *(entry.node for entry in (*status.failed, *status.skipped))}
+    left = [each.name for each in cluster.present if each.node and rollout.covers(maintenance, each.node)]
+    details = await read_pods_by_node(session.api, [node for node in left if node not in over])
+    warnings = await _of_servers(session, cluster, spec, details)
+    jobs = sorted({str(pod.workload) for pod in maintenance_plan.pods_waited_for(cluster, spec.step, details)})
+    if deadline is None:
+        effect = f"{name} evicts no GPU job: a busy node waits for as long as its jobs need."
+    else:
+        effect = (
+            f"{name} evicts a job that still runs {deadline} after its node's cordon, also on a node that waits now."
+        )
+        effect += f" Running now: {some(jobs, 5)}." if jobs else ""
+    if dry_run:
+        return MaintenanceResult(dry_run=True, warnings=warnings, message=f"A dry run: with that, {effect}")
+    session.confirm(" ".join((f"With that, {effect}", *([] if yes else warnings))), yes=yes)
+    patch = {"metadata": {"uid": maintenance.metadata.uid}, "spec": {"deadline": deadline}}
+    await session.api.patch(MAINTENANCES, name, patch)
+    return MaintenanceResult(maintenance=name, warnings=warnings, message=f"From now on, {effect}")
 
 
 async def cancel(session: Session, name: str, *, yes: bool) -> MaintenanceResult:

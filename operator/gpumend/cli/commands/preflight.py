@@ -8,7 +8,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.cli.nodes import reported
 from gpumend.cli.problems import explain_error
 from gpumend.cli.reads.cluster import read_cluster
-from gpumend.cli.reads.disruption_budgets import with_selectors
+from gpumend.cli.reads.disruption_budgets import budgets_by_namespace
 from gpumend.cli.reads.optional import if_allowed
 from gpumend.cli.session import Session
 from gpumend.cli.state import ClusterState
@@ -17,8 +17,9 @@ from gpumend.cli.views.preflight import Preflight, holder_findings, judge, pod_f
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
-from gpumend.kube.resources import DISRUPTION_BUDGETS, JOBS, PERSISTENT_VOLUMES, PODS
+from gpumend.kube.resources import JOBS, PERSISTENT_VOLUMES, PODS
 from gpumend.plan.job.retries import Controllers
+from gpumend.plan.maintenance.questions import is_server
 
 _NAMESPACES_AT_ONCE = 8
 
@@ -56,11 +57,10 @@ async def _holders(
 
 async def preflight(session: Session) -> Preflight:
     api, cluster = session.api, await read_cluster(session)
-    pods, budgets, errors = [], defaultdict(list), set(cluster.errors)
+    pods, budgets, errors = [], None, set(cluster.errors)
     found: list[tuple[str, str, set[str]]] = []
     try:
-        for budget, selector in with_selectors(await api.list(DISRUPTION_BUDGETS)):
-            budgets[budget["metadata"]["namespace"]].append((budget, selector))
+        budgets = await budgets_by_namespace(api)
     except ApiError as error:
         errors.add(explain_error(error))
     try:
@@ -69,8 +69,11 @@ async def preflight(session: Session) -> Preflight:
         async for page in api.pages(PODS, fieldSelector="spec.nodeName!="):
             for body in (body for body in page["items"] if body["spec"]["nodeName"] in cluster.fleet.policy_of):
                 node, pod = body["spec"]["nodeName"], PodFacts.of(body)
+                if pod.claims and not pod.gpus and is_server(replace(pod, gpus=1)):
+                    pod = await if_allowed(with_claimed_gpus(api, pod)) or pod
                 pods.append((node, pod))
-                of_pod = pod_findings(cluster, body, pod, budgets[pod.namespace], local_claims)
+                own_budgets = None if budgets is None else budgets.get(pod.namespace, ())
+                of_pod = pod_findings(cluster, body, pod, own_budgets, local_claims)
                 found += [(reason, message, {node}) for reason, message in of_pod]
         found += await _holders(api, cluster, pods)
         found += await _fragile_jobs(api, pods)

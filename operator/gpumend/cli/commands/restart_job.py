@@ -18,7 +18,7 @@ from gpumend.kube.login import default_namespace
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import PODS
 from gpumend.observe.text import counted, sentence, some
-from gpumend.plan.job.grouping import JobRef, Lineage, may_be_in_job
+from gpumend.plan.job.grouping import JobRef, Lineage, are_replicas, may_be_in_job
 from gpumend.plan.job.names import INCIDENT, JobName
 from gpumend.plan.job.retries import restart_warning
 
@@ -49,6 +49,26 @@ async def _incident(api: Api, name: JobName, namespace: str) -> GpuJobIncident:
     if not named:
         raise Problem(f"there is no {name} in namespace {namespace}.")
     return named[0]
+
+
+async def _hung_replicas(api: Api, name: JobName, namespace: str) -> tuple[JobRef, list[_Pod]] | None:
+    """The replicas of this name that have an open incident. None if it names no replicas that have had one."""
+    try:
+        incidents = name.select(await list_incidents(api, namespace) or [])
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return None
+    jobs = [(JobRef(namespace, each.status.job_key, each.spec.workload), each.status) for each in incidents]
+    if not (jobs and all(are_replicas(job) for job, _ in jobs)):
+        return None
+    hung, found = {status.pod_uid for _, status in jobs if not status.phase.closed}, []
+    async for page in api.pages(PODS.within(namespace)):
+        bodies = (body for body in page["items"] if body["metadata"]["uid"] in hung)
+        found += [_Pod(PodFacts.of(body), body["spec"]["nodeName"]) for body in bodies]
+    if not (running := [pod for pod in found if not (pod.facts.finished or pod.facts.dies_at)]):
+        raise Problem(f"no replica of {name} is known to hang. To restart them all, use kubectl rollout restart.")
+    return jobs[0][0], running
 
 
 async def _find(api: Api, owners: Owners, name: JobName, namespace: str) -> tuple[JobRef, list[_Pod]]:
@@ -95,7 +115,8 @@ async def restart_job(session: Session, name: JobName, *, yes: bool) -> CommandR
     api, flags = session.api, session.flags
     namespace = name.namespace or flags.namespace or default_namespace(flags.kubeconfig, flags.context)
     owners = Owners(api)
-    job, pods = await _find(api, owners, name, namespace)
+    replicas = None if name.kind.endswith("job") else await _hung_replicas(api, name, namespace)
+    job, pods = replicas or await _find(api, owners, name, namespace)
     path = f"{namespace}/{job.workload}"
     if ownerless := [pod.facts.name for pod in pods if pod.facts.controller is None]:
         raise Problem(f"nothing would start {some(ownerless)} again, so {path} cannot be restarted.")

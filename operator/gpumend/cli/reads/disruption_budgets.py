@@ -1,9 +1,12 @@
-"""Finds the PodDisruptionBudgets that block a drain."""
+"""Finds the PodDisruptionBudgets that cover a pod, and those that block a drain."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from gpumend.api.base import Json
+from gpumend.api.pods import PodFacts
 from gpumend.api.policy import Selector
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.kube.client import Api, ApiError
@@ -12,12 +15,25 @@ from gpumend.kube.resources import DISRUPTION_BUDGETS, PODS
 MOST_NODES = 16
 MOST_PODS = 4
 """For each node. One budget usually blocks many pods, and `status` must stay quick in a storm."""
+Budgets: TypeAlias = Sequence[tuple[Json, Selector]]
+"""The disruption budgets of one namespace, each with its selector."""
 
 
 def with_selectors(budgets: Iterable[Json]) -> list[tuple[Json, Selector]]:
     """Each budget with its selector. One that has none covers no pod, and is left out."""
     selectors = ((budget, budget["spec"].get("selector")) for budget in budgets)
     return [(budget, Selector.model_validate(raw)) for budget, raw in selectors if raw is not None]
+
+
+async def budgets_by_namespace(api: Api) -> dict[str, Budgets]:
+    found = defaultdict(list)
+    for budget, selector in with_selectors(await api.list(DISRUPTION_BUDGETS)):
+        found[budget["metadata"]["namespace"]].append((budget, selector))
+    return dict(found)
+
+
+def covering(pod: PodFacts, budgets: Budgets) -> list[Json]:
+    return [budget for budget, selector in budgets if selector.matches(dict(pod.labels))]
 
 
 async def _blocking(api: Api, status: RemediationStatus) -> list[str]:

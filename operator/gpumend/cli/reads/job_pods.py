@@ -15,8 +15,12 @@ _JOBS_AT_ONCE = 8
 
 
 def _is_member(pod: Json, incident: GpuJobIncident) -> bool:
-    """For a job that no label selects, such as a pod group that an annotation names."""
-    return any(job.key == incident.status.job_key for job in possible_jobs(Lineage.of(pod)))
+    """Whether a pod that the incident's selector matches is one of those that it is about."""
+    status = incident.status
+    if status.server and status.pod_uid:
+        return bool(pod["metadata"]["uid"] == status.pod_uid)
+    # No label selects a pod group that an annotation names.
+    return bool(status.selector) or any(job.key == status.job_key for job in possible_jobs(Lineage.of(pod)))
 
 
 async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = "") -> dict[str, list[JobOnNode]]:
@@ -30,7 +34,7 @@ async def jobs_by_node(api: Api, incidents: list[GpuJobIncident], only: str = ""
         members = defaultdict(list)
         async with slots:
             async for page in api.pages(PODS.within(namespace), labelSelector=selector, fieldSelector=fields):
-                for pod in (pod for pod in page["items"] if selector or _is_member(pod, incident)):
+                for pod in (pod for pod in page["items"] if _is_member(pod, incident)):
                     members[pod["spec"].get("nodeName", "")].append(Member.of(pod, Lineage.of(pod)))
         for node, here in members.items():
             found[node].append(JobOnNode(incident, here))

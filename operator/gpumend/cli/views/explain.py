@@ -173,6 +173,8 @@ def _notes(fault: Fault) -> Iterator[str]:
         yield "It comes from the policy's nodeSignals, and lasts while the Node shows it."
     elif fault.source == Source.EXPECT:
         yield "It comes from the policy's expect. No pod is evicted for it."
+    elif fault.source == Source.KUBELET:
+        yield "It lasts until the device plugin is restarted, or the node is released. No workload is evicted for it."
     elif not fault.is_gpu:
         yield f"Component: {fault.component}. It marks no GPU as faulty."
     if fault.preexisting:

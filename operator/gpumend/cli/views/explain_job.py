@@ -16,6 +16,7 @@ from gpumend.api.incident import (
     SuspectPod,
 )
 from gpumend.api.ranks import RankGroup
+from gpumend.api.servers import HungServer
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.reads.incidents import FoundJob
 from gpumend.cli.views import stacks
@@ -49,6 +50,7 @@ class IncidentDetails(JobSummary):
     finished_at: Time | None
     verdict: str | None
     proven: bool
+    server: HungServer | None
     stacks: list[RankGroup]
     gpu_hours: float | None
     """What it has cost so far."""
@@ -80,6 +82,7 @@ def _details(incident: GpuJobIncident, now: datetime) -> IncidentDetails:
         finished_at=status.finished_at,
         verdict=status.verdict,
         proven=bool(status.proven),
+        server=status.server,
         stacks=status.stacks or [],
         gpu_hours=None if (hours := gpu_hours(status, now)) is None else round(hours, 3),
         headline=summary(status, now) if status.stacks and not status.phase.closed else status.summary,
@@ -122,7 +125,11 @@ def _headline(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
     if incident.gpu_hours is not None:
         spent = cost(incident.gpu_hours)
         facts.append(f"That cost {spent}." if incident.phase.closed else f"That has cost {spent} so far.")
-    if incident.proven:
+    if incident.server and incident.server.may_be_paused and not incident.proven:
+        facts.append("The hang is not proven, because this server can be paused from outside.")
+    elif incident.server and incident.proven:
+        facts.append("The hang is proven: it has served before, and is neither asleep nor paused.")
+    elif incident.proven:
         facts.append("The hang is proven: nothing outside the job could end its wait.")
     for fact in facts:
         screen.say(fact)
@@ -193,8 +200,8 @@ def _no_incident(found: JobExplanation, screen: Screen) -> None:
     where = f"namespace {found.namespace}" if found.namespace else "any namespace"
     screen.say((f"{found.job} has no incident in {where}.", GOOD))
     screen.say(
-        "One is opened for a hardware fault under a job's pod, and when its ranks have hung for a minute or been"
-        " idle for ten. A stuck pod that is part of no job gets the Event GpuStuck."
+        "One is opened for a hardware fault under a job's pod, when its ranks have hung for a minute or been idle for"
+        " ten, and when a server has left its requests waiting for two. Any other stuck pod gets the Event GpuStuck."
     )
     if found.other_jobs:
         screen.heading(f"These have an open incident: {some(found.other_jobs)}.", "")

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpumend.api.base import Meta, Model
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceSpec, PlannedStep, PlannedWork
+from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views.prompts import workloads_in_the_way
+from gpumend.cli.views.prompts import verdicts_without_deadline, workloads_in_the_way
 from gpumend.cli.views.screen import PLUGIN, Screen
 from gpumend.controller.maintenance import candidates, next_move
 from gpumend.observe.text import counted, some
@@ -17,6 +18,7 @@ from gpumend.plan.budget import allowance
 from gpumend.plan.maintenance import questions, rollout
 from gpumend.plan.maintenance.rollout import Candidate
 from gpumend.plan.node import ladder
+from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
 
 MOST = 20
@@ -63,6 +65,17 @@ def _at_once(spec: MaintenanceSpec, covered: Sequence[Candidate], pool_sizes: Ma
     return sum(min(count, rollout.at_once(spec.max_unavailable, pool_sizes[pool])) for pool, count in by_pool.items())
 
 
+def _turn(node: NodeSnapshot, step: PlannedStep, details: OnDemandState | None) -> Repair:
+    work = PlannedWork(cause="Maintenance", step=step)
+    return draft_repair(node, RemediationSpec(node_name=node.name, trigger="Planned", planned=work), details)
+
+
+def pods_waited_for(cluster: ClusterState, step: PlannedStep, details: Mapping[str, OnDemandState]) -> list[PodFacts]:
+    """The pods on these nodes that only a deadline evicts."""
+    turns = (_turn(cluster.nodes[name], step, pods) for name, pods in details.items())
+    return [pod for turn in turns for pod in verdicts_without_deadline(turn).finishing]
+
+
 def plan(
     cluster: ClusterState, spec: MaintenanceSpec, nodes: Sequence[NodeSnapshot], details: Mapping[str, OnDemandState]
 ) -> MaintenancePlan:
@@ -72,10 +85,9 @@ def plan(
     draft = GpuMaintenance(metadata=Meta(name=""), spec=named)
     obstacles = {node.name: questions.obstacle(node, spec.step) for node in nodes}
     covered, first = candidates(cluster.fleet, draft), next_move(cluster.fleet, draft, obstacles.__getitem__)
-    work, starting, planned = PlannedWork(cause="Maintenance", step=spec.step), set(first.start), []
+    starting, planned = set(first.start), []
     for name in (candidate.name for candidate in rollout.in_order(covered)):
-        turn = RemediationSpec(node_name=name, trigger="Planned", planned=work)
-        repair, obstacle = draft_repair(cluster.nodes[name], turn, details.get(name)), obstacles[name]
+        repair, obstacle = _turn(cluster.nodes[name], spec.step, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
         daemon_sets = daemon_sets_on_gpus(cluster.nodes[name], details[name].pods if name in details else ())
         planned.append(

@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
-from typing import TypeAlias
 
 from gpumend.api import keys
 from gpumend.api.base import Json, Model, Time
 from gpumend.api.pods import PodFacts
-from gpumend.api.policy import PolicyStatus, Selector
+from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
-from gpumend.api.vocabulary import CheckState, OrderAction, Severity, Source, format_duration
+from gpumend.api.vocabulary import NODE_SOURCES, CheckState, Feature, OrderAction, Severity, format_duration
 from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair, is_drained, is_held, reported
+from gpumend.cli.reads.disruption_budgets import Budgets, covering
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views import fragile_jobs, local_data
+from gpumend.cli.views import fragile_jobs, local_data, replicas
 from gpumend.cli.views.notices import missing_permissions, notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen
+from gpumend.detect.servers.declared import declared
 from gpumend.observe.text import counted, some
 from gpumend.plan import preview, queries, triage, windows
 from gpumend.plan.budget import allowance
@@ -28,8 +29,6 @@ from gpumend.plan.other_controllers import auto_repair
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
 
 MOST = 5
-Budgets: TypeAlias = Sequence[tuple[Json, Selector]]
-"""The disruption budgets of one namespace, each with its selector."""
 
 
 class Level(StrEnum):
@@ -58,6 +57,12 @@ CHECKS = {
         "The restart after a hang, or a repair's eviction, can end these for good. The manual's page on jobs has a"
         " recipe for each kind.",
     ),
+    replicas.NO_BUDGET: (
+        Level.WARNING,
+        "No disruption budget protects these servers. A Degraded fault or planned work evicts a working replica before"
+        " its replacement is ready, and on several nodes at once. Add a PodDisruptionBudget.",
+    ),
+    "ServerNotWatched": (Level.WARNING, "A hung server would go unseen here."),
     "RuleIgnored": (Level.WARNING, "These rules do less than they say."),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (
@@ -152,7 +157,7 @@ def _of_whole_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[
         if fault is None:
             continue
         # Without the device's name, nodes with the same fault share a line.
-        found = fault.message if fault.source in (Source.EXPECT, Source.NODE_SIGNAL) else fault.label
+        found = fault.message if fault.source in NODE_SOURCES else fault.label
         if not each.steps:
             yield "OnlyReported", found
             continue
@@ -189,6 +194,8 @@ def _of_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[str, s
         yield from (
             ("ActionNotAllowed", a) for a in (OrderAction.RESET_GPU, OrderAction.REBOOT_NODE) if a not in agent.actions
         )
+        if Feature.STALLS in (agent.features or ()) and Feature.SERVERS not in (agent.features or ()):
+            yield "ServerNotWatched", "the agent finds no container runtime; set the chart's agent.runtimeSocket"
     for check in reported(node).checks or []:
         if check.state is CheckState.UNKNOWN and not doubt:
             yield CHECK_UNAVAILABLE, f"{check.name}: {check.message}"
@@ -213,19 +220,19 @@ def _of_eviction(pod: PodFacts, budgets: Budgets) -> Iterator[tuple[str, str]]:
         yield "PodWouldReturn", f"{pod.namespace}/{pod.owner}"
     if pod.owner is None:
         yield "PodHasNoOwner", pod.path
-    covering = [budget for budget, selector in budgets if selector.matches(dict(pod.labels))]
-    names = " and ".join(f"{pod.namespace}/{budget['metadata']['name']}" for budget in covering)
-    if len(covering) > 1:
+    found = covering(pod, budgets)
+    names = " and ".join(f"{pod.namespace}/{budget['metadata']['name']}" for budget in found)
+    if len(found) > 1:
         yield "DrainBlocked", f"{names} cover the same pod, which the API server refuses to evict"
-    elif covering and not (status := covering[0].get("status") or {}).get("disruptionsAllowed"):
+    elif found and not (status := found[0].get("status") or {}).get("disruptionsAllowed"):
         healthy = f"{status.get('currentHealthy', 0)} healthy, {status.get('desiredHealthy', 0)} required"
         yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
 
 
 def pod_findings(
-    cluster: ClusterState, body: Json, pod: PodFacts, budgets: Budgets, local_claims: Collection[str] | None
+    cluster: ClusterState, body: Json, pod: PodFacts, budgets: Budgets | None, local_claims: Collection[str] | None
 ) -> Iterator[tuple[str, str]]:
-    """The reason and message of each finding about one pod. `local_claims` is None if volumes cannot be listed."""
+    """The reason and message of each finding about one pod. What could not be listed is None."""
     if pod.daemon:
         node = cluster.nodes[body["spec"]["nodeName"]]
         yield from (("DaemonSetHasGpus", name) for name in daemon_sets_on_gpus(node, [pod]))
@@ -234,7 +241,13 @@ def pod_findings(
     if pod.slurm or not is_drained(pod, cluster.fleet.namespace):
         return  # A worker's disruption budget covers it only while it has jobs.
     # The API server evicts a pod that is not running yet without asking any budget.
-    yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets)
+    yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets or [])
+    if budgets is not None and replicas.is_unprotected(pod, budgets):
+        yield replicas.NO_BUDGET, str(pod.workload)
+    try:
+        declared((), body["metadata"].get("annotations") or {})
+    except ValueError as error:
+        yield "ServerNotWatched", f"{pod.workload}: {error}"
     yield from local_data.at_risk(pod, body["spec"], local_claims or ())
     if local_claims is None and local_data.has_claim(body):
         yield "Attention", "Local volumes were not looked for, because you may not list PersistentVolumes."

@@ -15,13 +15,17 @@ from gpumend.plan.steps import STEPS, Scope
 MOST_PODS = 8
 
 
+def verdicts_without_deadline(repair: Repair) -> pods.PodVerdicts:
+    """Which pods planned work would wait for, and which it would evict then."""
+    # With no GpuMaintenance there is no deadline, and every job counts as finishing.
+    return pods.judge(replace(repair, snapshot=replace(repair.snapshot, maintenances={})), repair.purpose.first_step)
+
+
 def workloads_in_the_way(repair: Repair) -> tuple[list[str], list[str]]:
     """The jobs that planned work waits for, and the other workloads that it evicts."""
     if repair.snapshot.details is None:  # The agent's report still names the pods with GPUs.
         return sorted(gpu_pods(repair.snapshot)), []
-    # With no GpuMaintenance there is no deadline, and every job counts as finishing.
-    no_deadline = replace(repair, snapshot=replace(repair.snapshot, maintenances={}))
-    verdicts = pods.judge(no_deadline, repair.purpose.first_step)
+    verdicts = verdicts_without_deadline(repair)
     jobs = {str(pod.workload) for pod in verdicts.finishing}
     return sorted(jobs), sorted({str(pod.workload) for pod in (*verdicts.evict, *verdicts.held_back)})
 

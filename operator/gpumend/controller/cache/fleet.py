@@ -27,13 +27,16 @@ from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.kube.store import Store
-from gpumend.plan import policies, precedence
+from gpumend.plan import policies, precedence, rejected_pods
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
+from gpumend.plan.rejected_pods import Admission
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy, shared_within
 
 log = logging.getLogger(__name__)
 
+MOST_FAILED_PODS = 1000
+"""On one node. Beyond that, its failed pods are not read."""
 _CLOSED = {phase.value for phase in Phase if phase.closed}
 
 
@@ -79,6 +82,9 @@ class Fleet:
         self.backlog = Backlog()
         self.across = AcrossNodes()
         self.planned = PlannedIndex()
+        self.rejections: dict[str, list[Admission]] = {}
+        self._knows_rejections = False
+        self.failed_pods: Counter[str] = Counter()
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
@@ -131,9 +137,29 @@ class Fleet:
     def priority(self, name: str) -> Priority:
         node, health = self.nodes.get(name), self.healths.get(name)
         held = node is not None and keys.HOLD in node.annotations
-        if not held and health and health.notable:
+        if not held and ((health and health.notable) or self.rejects_pods(name)):
             return Priority.CORDON
         return Priority.REPAIR if held or self.has_open_record(name) else Priority.ROUTINE
+
+    def rejects_pods(self, name: str) -> bool:
+        return len(self.rejections.get(name, ())) >= rejected_pods.ENOUGH
+
+    def put_rejections(self, name: str, rejections: list[Admission]) -> None:
+        before, earlier = self.rejects_pods(name), self.rejections.pop(name, [])
+        self.rejections.update({name: rejections} if rejections else {})
+        if rejections != earlier and (before or self.rejects_pods(name)):
+            self.touch(name)
+
+    def know_rejections(self) -> None:
+        """Notes that the failed pods have been listed and judged. Until then, only records tell of rejected pods."""
+        self._knows_rejections = True
+        for name, node in self.nodes.items():
+            if node.condition and node.condition[0] == "False":
+                self.touch(name)
+
+    def pods_on(self, name: str) -> str:
+        """The field selector for a node's pods. One that rejects pods can have any number of failed ones."""
+        return f"spec.nodeName={name}" + (",status.phase!=Failed" if self.failed_pods[name] > MOST_FAILED_PODS else "")
 
     def has_open_record(self, name: str) -> bool:
         return any(record.notable for record in self.records.get(name, {}).values())
@@ -369,5 +395,6 @@ class Fleet:
             shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
             maintenances=self.planned.maintenances,
             waiting_pods=self.planned.waiting_pods,
+            rejections=self.rejections.get(name, () if self._knows_rejections else None),
             usual_speeds=self.planned.usual_speeds() if active else {},
         )

@@ -18,7 +18,7 @@ HISTORY_LIMIT = 20
 
 
 def _workload_key(namespace: str, workload: Workload) -> str:
-    return f"{namespace}/{workload}"
+    return f"{namespace}/{workload.kind}/{workload.name}"
 
 
 class Incidents:
@@ -33,7 +33,7 @@ class Incidents:
         return self._by_uid.values()
 
     def of(self, namespace: str, workload: Workload) -> list[GpuJobIncident]:
-        """The incidents of every job that has had this kind and name."""
+        """The incidents of every job that has had this kind and name, in whichever of its groups."""
         return list(self._by_workload.get(_workload_key(namespace, workload), {}).values())
 
     def put(self, uid: str, body: Json | None) -> GpuJobIncident | None:
@@ -66,14 +66,15 @@ class Incidents:
     def expired(self, now: datetime) -> list[GpuJobIncident]:
         """The incidents that may be deleted."""
         found: list[GpuJobIncident] = []
-        for of_workload in self._by_workload.values():
-            finished = [each for each in of_workload.values() if each.status.expires_at]
+        by_job = defaultdict(list)
+        for incident in self.all():
+            by_job[incident.path].append(incident)
+        for of_job in by_job.values():
+            finished = [each for each in of_job if each.status.expires_at]
             minor = sorted((e for e in finished if not e.status.restart), key=lambda e: e.status.finished_at or now)
             surplus = {each.name for each in minor[:-HISTORY_LIMIT]}
             found += [each for each in finished if each.name in surplus or (each.status.expires_at or now) <= now]
             # One without a status was created by an operator that died, for a job that has since gone on.
-            created = (
-                (each, each.metadata.creation_timestamp) for each in of_workload.values() if not each.status.job_key
-            )
+            created = ((each, each.metadata.creation_timestamp) for each in of_job if not each.status.job_key)
             found += [each for each, at in created if at and (now - at).total_seconds() > 600]
         return found

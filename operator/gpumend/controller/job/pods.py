@@ -8,11 +8,12 @@ from dataclasses import replace
 from datetime import timedelta
 
 from gpumend.api.base import Json
+from gpumend.api.pods import PodFacts
 from gpumend.kube.client import Api
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import PODS
-from gpumend.plan.job.grouping import JobRef, job_of
+from gpumend.plan.job.grouping import JobRef, job_of, replicas_of
 from gpumend.plan.job.snapshot import Member
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class JobPods:
         if pod is None:
             if earlier and earlier.deleted_at is None:
                 self.members[uid] = replace(earlier, deleted_at=self._api.now())
-        elif job_of(lineage := await self.owners.lineage(pod)) == self._job:
+        elif (job_of(lineage := await self.owners.lineage(pod)) or replicas_of(PodFacts.of(pod))) == self._job:
             member = Member.of(pod, lineage)
             if member.pod.claims:
                 known = earlier is not None and earlier.pod.claims == member.pod.claims

@@ -57,8 +57,12 @@ class JobReconciler:
         await self._api.feed(INCIDENTS, self.incidents.store)
 
     def _incident_changed(self, incident: GpuJobIncident) -> None:
-        if incident.status.job_key in self.tracker.jobs:
-            self._queue.add(incident.status.job_key)
+        # The other groups of a hung server may be waiting for this one.
+        others = (
+            self.incidents.of(incident.metadata.namespace, incident.spec.workload) if incident.status.server else ()
+        )
+        for key in {each.status.job_key for each in (incident, *others)} & self.tracker.jobs.keys():
+            self._queue.add(key)
 
     async def keep_house(self) -> None:
         """Takes up the open incidents that an earlier leader left, and deletes those whose time is up."""

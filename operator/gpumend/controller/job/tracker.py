@@ -20,8 +20,8 @@ from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import HEALTHS, PODS
 from gpumend.plan.gpu_users import GpuUsers
-from gpumend.plan.job.grouping import JobRef, job_of
-from gpumend.plan.job.leftovers import FAULT_CLEARS_WITHIN, EmptyGpu, may_be_leftover
+from gpumend.plan.job.grouping import JobRef, job_of, replicas_of
+from gpumend.plan.job.leftovers import FAULT_CLEARS_WITHIN, EmptyGpu, follows_restart, may_be_leftover
 from gpumend.plan.job.members import is_under, stuck_gpus
 from gpumend.plan.job.snapshot import Member, MemberNode, QueryRound, StuckGpu, summarize_node
 from gpumend.plan.snapshot import NodeSnapshot, Refusal
@@ -187,7 +187,7 @@ class JobTracker:
         earlier = self._looks.get(snapshot.name)
         placement = tuple(node.placed.get(gpu.pci or "") for gpu in node.stuck)
         at = (*((gpu.id, gpu.began) for gpu in node.stuck), *(fault.record for fault in node.hardware), placement)
-        at += tuple((uid, stall.matters(ends=False)) for uid, stall in stalls.items())
+        at += tuple((uid, stall.matters(ends=False), stall.server is not None) for uid, stall in stalls.items())
         pods = frozenset(path for paths in node.placed.values() for path in paths)
         if earlier and earlier.at == at and pods <= earlier.pods:
             return
@@ -200,6 +200,7 @@ class JobTracker:
         look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck), users, was_placed)
         reported, node = node, _with_placement(node, look)
         stuck = stuck_gpus([member for member, _ in members if member.present], node, list(node.stuck))
+        members = [(m, await self._if_server(m, node, stuck) if m.replica else job) for m, job in members]
         for member, job in members:
             faults = {gpu.id for gpu in stuck.get(member.pod.uid, ())}
             stall = stalls.get(member.pod.uid)
@@ -214,6 +215,14 @@ class JobTracker:
         self._looks[snapshot.name] = look
         if node != reported or (earlier and node != _with_placement(reported, earlier)):
             self.node_changed(snapshot.name)
+
+    async def _if_server(self, replica: Member, node: MemberNode, stuck: dict[str, list[StuckGpu]]) -> JobRef | None:
+        """The pod's replicas, if its server hangs or has just been restarted. Otherwise it is its node's business."""
+        stall, incidents = node.stalls.get(replica.pod.uid), (each.status for each in self._incidents.all())
+        if not ((stall and stall.server) or follows_restart(replica, stuck.get(replica.pod.uid, ()), incidents)):
+            return None
+        tracked = self.jobs.get(replicas_of(replica.pod).key)
+        return tracked.job if tracked else await Owners(self._api).replicas_of(replica.pod)
 
     def _tracked_members(self, node: MemberNode, stalled: list[str]) -> list[tuple[Member, JobRef | None]]:
         """The node's stalled pods and those on its stuck GPUs, if all are known. That spares a large job many calls."""
@@ -232,7 +241,7 @@ class JobTracker:
     async def _read_members(self, node: MemberNode) -> list[tuple[Member, JobRef | None]]:
         """The node's pods that may be on a GPU, each with its job."""
         owners, found = Owners(self._api), list[tuple[Member, JobRef | None]]()
-        async for page in self._api.pages(PODS, fieldSelector=f"spec.nodeName={node.name}", resourceVersion="0"):
+        async for page in self._api.pages(PODS, fieldSelector=self._fleet.pods_on(node.name), resourceVersion="0"):
             for pod in page["items"]:
                 facts = await with_claimed_gpus(self._api, PodFacts.of(pod))
                 if facts.gpus or any(facts.path in paths for paths in node.placed.values()):

@@ -11,6 +11,7 @@ from gpumend.api.gpu_requests import ClaimedDevices
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
+from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.node.external import MEDIK8S_LEASES, Remediators, lease_holder
 from gpumend.controller.node.kured import KuredLock
 from gpumend.kube.client import Api, ApiError
@@ -38,12 +39,12 @@ def job_status(job: Json) -> ChildStatus:
 
 
 class _PodWatch:
-    def __init__(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
+    def __init__(self, api: Api, node: str, fields: str, changed: Callable[[str], None]) -> None:
         self.pods: dict[str, PodFacts] | None = None
-        self.task = asyncio.create_task(self._follow(api, node, changed))
+        self.task = asyncio.create_task(self._follow(api, node, fields, changed))
 
-    async def _follow(self, api: Api, node: str, changed: Callable[[str], None]) -> None:
-        async with aclosing(api.changes(PODS, fields=f"spec.nodeName={node}")) as changes:
+    async def _follow(self, api: Api, node: str, fields: str, changed: Callable[[str], None]) -> None:
+        async with aclosing(api.changes(PODS, fields=fields)) as changes:
             async for batch in changes:
                 earlier = self.pods
                 kept = {uid: pod for uid, pod in (earlier or {}).items() if uid not in batch}
@@ -54,9 +55,14 @@ class _PodWatch:
 
 class OnDemandReader:
     def __init__(
-        self, api: Api, remediators: Remediators, changed: Callable[[str], None], kured: KuredLock | None = None
+        self,
+        api: Api,
+        fleet: Fleet,
+        remediators: Remediators,
+        changed: Callable[[str], None],
+        kured: KuredLock | None = None,
     ) -> None:
-        self._api, self._remediators, self._changed = api, remediators, changed
+        self._api, self._fleet, self._remediators, self._changed = api, fleet, remediators, changed
         self._kured = kured or KuredLock()
         self._watches: dict[str, _PodWatch] = {}
         self._locks: dict[str, tuple[datetime, str | None]] = {}
@@ -69,7 +75,7 @@ class OnDemandReader:
 
     def watch_pods(self, node: str, wanted: bool) -> None:
         if wanted and node not in self._watches:
-            self._watches[node] = _PodWatch(self._api, node, self._changed)
+            self._watches[node] = _PodWatch(self._api, node, self._fleet.pods_on(node), self._changed)
         elif not wanted and node in self._watches:
             self._watches.pop(node).task.cancel()
 
@@ -85,7 +91,7 @@ class OnDemandReader:
         if watch and watch.pods is not None and not fresh:
             return list(watch.pods.values())
         # Version 0 comes from the API server's cache. A consistent read may scan every pod in the cluster.
-        pages = self._api.pages(PODS, fieldSelector=f"spec.nodeName={node}", resourceVersion="" if fresh else "0")
+        pages = self._api.pages(PODS, fieldSelector=self._fleet.pods_on(node), resourceVersion="" if fresh else "0")
         return [PodFacts.of(pod) async for page in pages for pod in page["items"]]
 
     async def _if_allowed(self, where: Collection, name: str) -> Json | None:

@@ -66,7 +66,7 @@ class Reconciler:
         self._api, self._fleet, self._queue, self._events = api, fleet, queue, events
         self._tell, self._may_act = tell, may_act
         remediators = Remediators(api)
-        self._details = OnDemandReader(api, remediators, queue.add, kured)
+        self._details = OnDemandReader(api, fleet, remediators, queue.add, kured)
         self._executor = Executor(api, fleet, self._details, remediators, events, tell)
         self._failures: dict[str, Failure] = {}
         """Of a node's repair. These hold it up."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpumend.api.activity import GpuActivity, GpuUse
 from gpumend.api.vocabulary import Severity
-from gpumend.detect.gpu.stuck import Activity, StuckTracker, classify_activity
+from gpumend.detect.gpu.stuck import Activity, StuckTracker, classify_activity, computes
 from gpumend.detect.readings import GpuReading, Probe, ProbeState, Sample
 
 IDLE_GRAPHICS_UTIL = 0.1
@@ -26,6 +26,8 @@ class GpuProgress:
     """The processes that have a context on it."""
     busy_pids: tuple[int, ...] | None = None
     """Those of them whose kernels run. None if the driver does not say."""
+    computed_at: float | None = None
+    """When it last did more than run kernels, or else was first watched. None if it is not watched."""
 
 
 def use_of(sample: Sample, *, proven_stuck: bool) -> GpuUse:
@@ -47,7 +49,7 @@ class _History:
         self._stuck = StuckTracker(window * EARLY_SHARE)
         self._recent: deque[GpuUse] = deque(maxlen=3)
         self._outlier_at: float | None = None
-        self.began = self.last = t
+        self.began = self.last = self.computed = t
         self.worked: float | None = None
 
     def feed(self, t: float, sample: Sample) -> None:
@@ -63,6 +65,8 @@ class _History:
             self.worked = t
         elif use is GpuUse.IDLE and before in (GpuUse.WORKING, GpuUse.UNKNOWN):
             self.worked = self.last  # A kernel has ended.
+        if self.worked == t and computes(sample):
+            self.computed = t
         self._recent.append(use)
         self.last = t
 
@@ -117,7 +121,7 @@ class ActivityTracker:
         history, gpu = self._gpus.get(pci), self._readings.get(pci)
         if history is None or gpu is None or gpu.sample is None or now - history.last > self._stale_after:
             return GpuProgress(GpuUse.UNKNOWN)
-        return GpuProgress(history.use, history.worked, gpu.sample.pids or (), gpu.busy_pids)
+        return GpuProgress(history.use, history.worked, gpu.sample.pids or (), gpu.busy_pids, history.computed)
 
     def activity(self, pci: str, now: float) -> GpuActivity:
         history = self._gpus.get(pci)

@@ -63,6 +63,11 @@ def classify_activity(sample: Sample) -> Activity:
     return Activity.SPINNING
 
 
+def computes(sample: Sample) -> bool:
+    """Whether a busy GPU uses its memory or does arithmetic, as a model does and a loop of tiny kernels does not."""
+    return sample.memory_util != 0 or any((sample.gpm or {}).get(pipe, 0) > ARITHMETIC_FLOOR for pipe in _PIPES)
+
+
 class StuckTracker:
     """Follows one GPU's activity. The rules are in seconds, so the sampling rate does not matter."""
 

@@ -30,6 +30,7 @@ _WAITING_FILES = {
     "horovod/torch/mpi_ops.py": WaitKind.OTHER_LIBRARY,
     "ray/util/collective/": WaitKind.OTHER_LIBRARY,
 }
+_POLLS_FOR_WORK = "vllm/distributed/device_communicators/shm_broadcast.py"
 _AT_EXIT = (("threading.py", "_shutdown"), ("multiprocessing/util.py", "_exit_function"))
 _POOLS = ("torch/utils/data/dataloader.py", "multiprocessing/pool.py", "concurrent/futures/")
 _LOADS_A_BATCH = "torch/utils/data/_utils/fetch.py"
@@ -68,6 +69,11 @@ def waiting_call(stack: Frames) -> Call | None:
             if path in frame.file:
                 return Call(kind, _tail(_function(frame), LONGEST_FUNCTION))
     return None
+
+
+def polls_for_work(stack: Frames) -> bool:
+    """Whether this thread is in a loop that is known to burn CPU while it waits for a message."""
+    return any(frame.file.endswith(_POLLS_FOR_WORK) for frame in stack[:3])
 
 
 def has_ended(main: Frames) -> bool:

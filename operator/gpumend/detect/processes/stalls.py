@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from gpumend.api.activity import GpuUse
 from gpumend.api.ranks import MAX_RANKS, RankState, Stall
+from gpumend.api.servers import HungServer
 from gpumend.detect.gpu.activity import GpuProgress
 from gpumend.detect.processes.readings import PodSample
 from gpumend.detect.processes.watch import RankWatch, SeenRank
+from gpumend.detect.servers.watch import ServerWatch
 
 WORKED_SAMPLES = 3
 """A pod has worked once its GPUs showed progress this often. Starting CUDA shows once."""
@@ -46,6 +48,24 @@ def _still_since(gpus: Mapping[str, GpuProgress], appeared: float) -> float | No
     if not stuck and any(gpu.use is not GpuUse.IDLE for gpu in gpus.values()):
         return None
     return max(appeared, *(gpu.worked_at or appeared for gpu in stuck or gpus.values()))
+
+
+def shows_server_at_work(ranks: list[SeenRank], watch: RankWatch) -> bool:
+    """Whether a server's processes excuse its silence: they load or compile, or somebody holds them on purpose."""
+    return watch.is_frozen or any(rank.activity.state == RankState.WORKING or rank.activity.active for rank in ranks)
+
+
+def as_stuck(gpus: Mapping[str, GpuProgress], since: float) -> dict[str, GpuProgress]:
+    """The GPUs of a server that has computed nothing since then. One that is busy all the same is stuck."""
+    return {
+        pci: replace(gpu, use=GpuUse.IDLE if gpu.use is GpuUse.IDLE else GpuUse.STUCK, worked_at=since)
+        for pci, gpu in gpus.items()
+    }
+
+
+def computed_at(gpus: Mapping[str, GpuProgress]) -> float:
+    """When one of these GPUs last computed. One that is not watched may be doing so now."""
+    return max((math.inf if gpu.computed_at is None else gpu.computed_at for gpu in gpus.values()), default=-math.inf)
 
 
 class _Pause:
@@ -90,14 +110,36 @@ class PodTracker:
         """Its processes could not be seen when they were last sampled."""
         self.longest_wait: float | None = None
         """The longest that its report may be put off, once the operator has said that it is a job's."""
+        self.servers: dict[object, ServerWatch] = {}
+        """One for each port that it declares and listens on."""
+        self.part_of_hung_server = False
+        """The operator says that the server in another pod of its group hangs."""
+        self.computes = True
+        """One of its GPUs has lately done more than run kernels, or may have."""
 
     @property
     def _worked(self) -> bool | None:
         return True if self._worked_samples >= WORKED_SAMPLES else False if self._from_start else None
 
+    @property
+    def _waiting_servers(self) -> list[tuple[ServerWatch, float]]:
+        return [(each, each.waiting_since) for each in self.servers.values() if each.waiting_since is not None]
+
+    def feed_uid(self, t: float, uid: str) -> None:
+        """Takes the UID of the pod that has its name now."""
+        if self.uid not in (None, uid):
+            self._begin(t, from_start=True)
+        self.uid = uid
+
     def feed_gpus(self, t: float, now: datetime, gpus: Mapping[str, GpuProgress], *, shared: bool = False) -> None:
         """Takes what its GPUs do. If they are `shared` with another pod, a process on them need not be its own."""
-        self.gpus, since, timers = gpus, _still_since(gpus, self._appeared), self._timers
+        timers, computed = self._timers, max(self._appeared, computed_at(gpus))
+        self.computes = t - computed < timers.sample_after
+        for server in self.servers.values() if self.computes else ():
+            server.gpus_work()
+        if not self.computes and (self.part_of_hung_server or self._waiting_servers):
+            gpus = as_stuck(gpus, computed)
+        self.gpus, since = gpus, _still_since(gpus, self._appeared)
         worked_at = max(gpu.worked_at or 0 for gpu in gpus.values())
         if self._pause and (since is None or since > self._pause.since):
             if self._worked and worked_at > self._worked_at:
@@ -118,12 +160,12 @@ class PodTracker:
         return self._pause is not None
 
     def feed_processes(self, t: float, sample: PodSample | None) -> None:
-        if sample and self.uid not in (None, sample.uid):  # Another pod has taken its name.
-            self._begin(t, from_start=True)
-        self.uid = sample.uid if sample else self.uid
+        if sample:
+            self.feed_uid(t, sample.uid)
         held = {pci for process in sample.processes for pci in process.gpus} if sample else set()
         self.blind = sample is None or not held.issuperset(self.stuck_gpus)
         if self._pause and sample and not self.blind:
+            self._pause.watch.in_server = self.part_of_hung_server or any(each.kind for each in self.servers.values())
             self._pause.watch.feed(t, sample.processes, self.gpus)
         elif self._pause:
             self._pause = None
@@ -138,6 +180,8 @@ class PodTracker:
             pause.ranks or (pause.watch.seconds >= self._timers.window * 0.8 and pause.watch.stacks_were_read)
         ):
             pause.judge(t)
+            for server in self.servers.values() if shows_server_at_work(pause.ranks, pause.watch) else ():
+                server.made_progress(t)
 
     @property
     def ranks(self) -> list[SeenRank]:
@@ -168,6 +212,11 @@ class PodTracker:
         remembered = min(PAUSE_FACTOR * self._longest_pause, longest)
         return max(self._timers.report_after, remembered, min(before_fault, longest) if works_here else 0)
 
+    def _hung_server(self, t: float, pause: _Pause) -> HungServer | None:
+        worked = self._worked is not False
+        found = (server.hung(t, pause.on_clock(since), worked=worked) for server, since in self._waiting_servers)
+        return next(filter(None, found), None)
+
     def stall(self, t: float, *, asked: bool) -> Stall | None:
         """What to report. While the operator has `asked` about it, that is any pause that has been judged."""
         pause, states = self._pause, {rank.activity.state for rank in self.ranks}
@@ -176,7 +225,8 @@ class PodTracker:
         overdue = t - pause.since >= self._timeout()
         quiet = states <= {RankState.STILL, RankState.GONE} and t - pause.quiet_since >= self._timers.idle_after
         idle = overdue and quiet and bool(self._worked)
-        if not (asked or idle or (overdue and RankState.WAITING in states)):
+        server = self._hung_server(t, pause)
+        if not (asked or idle or server or (overdue and RankState.WAITING in states)):
             return None
         return Stall(
             pod=self._path,
@@ -188,4 +238,5 @@ class PodTracker:
             standalone=pause.watch.standalone or None,
             stuck_gpus=self.stuck_gpus[:MAX_RANKS],
             ranks=[rank.activity for rank in pause.ranks],
+            server=server,
         )

@@ -12,6 +12,8 @@ from gpumend.detect.processes.history import ProcessHistory
 BYTES_A_SECOND = 64 * 1024
 PAGES_A_SECOND = 16
 CORES = 0.1
+SERVER_FACTOR = 64
+"""A hung server still takes requests, so only this much more data or memory is work, such as loading or compiling."""
 WAKEUPS_A_SECOND = 5
 """A main thread that wakes more often than this is not blocked in one call."""
 
@@ -28,16 +30,19 @@ class RankSignals:
     """What its own kernels do."""
     gpu_is_shared: bool = False
     """Its GPU spins, and is shared with a process that may be the one whose kernel does."""
+    in_server: bool = False
 
     @property
     def moves_data(self) -> bool:
         uses = [process.use for process in self.tree]
         moved, pages = sum(use.moved_bytes for use in uses), sum(use.new_pages for use in uses)
-        return moved > BYTES_A_SECOND * self.seconds or pages > PAGES_A_SECOND * self.seconds
+        seconds = self.seconds * (SERVER_FACTOR if self.in_server else 1)
+        return moved > BYTES_A_SECOND * seconds or pages > PAGES_A_SECOND * seconds
 
     @property
     def uses_cpu(self) -> bool:
-        return sum(process.use.cpu_seconds for process in self.tree) > CORES * self.seconds
+        counted = (process for process in self.tree if not frames.polls_for_work(process.main))
+        return sum(process.use.cpu_seconds for process in counted) > CORES * self.seconds
 
     @property
     def on_cpu(self) -> list[ProcessHistory]:
@@ -46,7 +51,8 @@ class RankSignals:
 
     @property
     def works(self) -> bool:
-        computes = self.uses_cpu and any(process.stack_moves for process in self.on_cpu)
+        # A server's event loop moves whether or not it serves.
+        computes = self.uses_cpu and not self.in_server and any(process.stack_moves for process in self.on_cpu)
         return self.gpu is GpuUse.WORKING or self.moves_data or computes
 
     @property

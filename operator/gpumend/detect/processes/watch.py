@@ -86,6 +86,7 @@ class RankWatch:
         self._gpus: Mapping[str, GpuProgress] = {}
         self._known = {pid: RankActivity(state=RankState.GONE) for pid in earlier_ranks}
         """Each process that has been a rank, by its pid on the host."""
+        self.in_server = False
 
     def feed(self, t: float, samples: Iterable[ProcessSample], gpus: Mapping[str, GpuProgress]) -> None:
         first, earlier, self._processes, self._gpus = not self._times, self._processes, {}, gpus
@@ -155,7 +156,8 @@ class RankWatch:
 
         def signals(tree: list[ProcessSample]) -> tuple[RankSignals, str | None]:
             use, pci, gpu_is_shared = self._gpu_of(tree, heads)
-            return RankSignals([histories[process.pid] for process in tree], seconds, use, gpu_is_shared), pci
+            own = [histories[process.pid] for process in tree]
+            return RankSignals(own, seconds, use, gpu_is_shared, self.in_server), pci
 
         return list(map(signals, ranks)), list(map(signals, others))
 
@@ -206,6 +208,11 @@ class RankWatch:
             )
             for pid, was in gone.items()
         ]
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether somebody has frozen the cgroup of one of its processes."""
+        return any(each.latest.frozen for each in self._processes.values())
 
     @property
     def stuck_gpus(self) -> list[str]:

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from ipaddress import ip_address
 from pathlib import Path
 
 from gpumend.api.activity import NcclReport
@@ -12,12 +13,13 @@ from gpumend.detect.ranks.report import NO_PORT
 from gpumend.detect.readings import GpuReading
 from gpumend.node.children.process import Child, ChildEnded
 from gpumend.node.deadline import within
-from gpumend.node.nccl import listeners
-from gpumend.node.nccl.listeners import ADDRESS_VARIABLE, DEFAULT_ADDRESS, Address
-from gpumend.node.procfs import inspect
+from gpumend.node.procfs import inspect, listeners
 from gpumend.node.procfs.environment import read_variables
 from gpumend.node.procfs.inspect import PodProcesses
+from gpumend.node.procfs.listeners import Address
 
+ADDRESS_VARIABLE = "NCCL_RAS_ADDR"
+DEFAULT_ADDRESS = "localhost:28028"
 PORT_SECONDS = 12.0
 """An answer takes milliseconds, but NCCL waits up to ten seconds for a rank that is stopped."""
 FACTOR_VARIABLE = "NCCL_RAS_TIMEOUT_FACTOR"
@@ -30,6 +32,7 @@ MOST_CHILDREN = 2
 NOT_LOOPBACK = f"the job's {ADDRESS_VARIABLE} is not a loopback address"
 SHARED = "a process outside the job listens on NCCL's status port"
 STOPPED = "the process that listens on NCCL's status port is stopped"
+_ADDRESS = re.compile(r"\[?(?P<host>[\w.:]+)\]?:(?P<port>[0-9]{1,5})", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,17 @@ class Port:
     listeners: Set[int]
     timeout_factor: float = 1.0
     """How many times the usual time it may take to answer."""
+
+
+def loopback_addresses(setting: str) -> list[Address]:
+    """What a value of NCCL_RAS_ADDR means. Empty unless that is loopback: no name is looked up for a tenant."""
+    if not (found := _ADDRESS.fullmatch(setting)):
+        return []
+    try:
+        ips = [ip_address(host) for host in (("127.0.0.1", "::1") if found["host"] == "localhost" else [found["host"]])]
+    except ValueError:
+        return []
+    return [Address(ip, int(found["port"])) for ip in ips if ip.is_loopback]
 
 
 def timeout_factor(setting: str) -> float:
@@ -59,7 +73,7 @@ def choose(ports: Sequence[Port], own: Set[int], stopped: Set[int]) -> Port | st
 def _ports(proc: Path, pod: PodProcesses, settings: Mapping[int, str]) -> Iterator[Port]:
     one_process_each = {settings[process.pid]: process.pid for process in pod.on_gpus if process.pid in settings}
     for setting, pid in one_process_each.items():
-        for address in listeners.loopback_addresses(setting):
+        for address in loopback_addresses(setting):
             yield Port(pid, address, listeners.reachable(f"{proc}/{pid}", address))
 
 

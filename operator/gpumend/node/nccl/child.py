@@ -5,9 +5,7 @@ The answer is a tenant's input, so it is read and parsed here, under limits, and
 Usage: child.py NAMESPACE IP PORT SECONDS INODE...
 """
 
-import ctypes
 import math
-import os
 import resource
 import signal
 import socket
@@ -21,12 +19,12 @@ from gpumend.api.activity import NcclReport
 from gpumend.detect.ranks import LARGEST_ANSWER
 from gpumend.detect.ranks.report import report_of
 from gpumend.node.children.library import open_channel
-from gpumend.node.nccl.listeners import Address, reachable
+from gpumend.node.namespaces import enter_network
+from gpumend.node.procfs.listeners import Address, reachable
 
 MOST_MEMORY = 512 << 20
 SPARE_SECONDS = 10
 """After the port's deadline it ends itself, in case the agent has died."""
-_CLONE_NEWNET = 0x40000000
 _LONGEST_ACKNOWLEDGEMENT = 4096
 
 
@@ -35,10 +33,10 @@ class NoAnswer(Exception):
 
 
 def _enter(namespace: str) -> None:
-    descriptor = os.open(namespace, os.O_RDONLY)
-    if ctypes.CDLL(None, use_errno=True).setns(descriptor, _CLONE_NEWNET):
-        raise NoAnswer(f"the agent cannot enter the pod's network namespace: {os.strerror(ctypes.get_errno())}")
-    os.close(descriptor)
+    try:
+        enter_network(namespace)
+    except OSError as error:
+        raise NoAnswer(f"the agent cannot enter the pod's network namespace: {error.strerror}") from None
 
 
 class _Port:

@@ -60,13 +60,46 @@ def sample_process(proc: Path, pid: int) -> ProcessSample | None:
     )
 
 
-class ProcessSampler:
-    """Samples processes, and remembers what does not change: each one's pod, and what its launcher told it."""
+class PodMembers:
+    """Remembers each process's pod."""
 
     def __init__(self, proc: Path) -> None:
         self._proc = proc
         self._pods: dict[int, str | None] = {}
         self._seen_once: set[int] = set()
+
+    def of(self, uids: Collection[str]) -> dict[str, list[int]]:
+        """The processes of these pods. A new one is looked up twice, since a runtime moves it to its cgroup."""
+        pids = all_pids(self._proc)
+        new = pids - self._pods.keys()
+        self._pods = {pid: uid for pid, uid in self._pods.items() if pid in pids}
+        self._pods |= {pid: processes.pod_of(self._proc, pid) for pid in new | (self._seen_once & pids)}
+        self._seen_once = new
+        found: dict[str, list[int]] = {}
+        for pid, uid in self._pods.items():
+            if uid and uid in uids:
+                found.setdefault(uid, []).append(pid)
+        return found
+
+
+def descendants(proc: Path, roots: Collection[int]) -> set[int]:
+    """These processes and their descendants, but never this process or its children."""
+    children: dict[int, list[int]] = {}
+    for pid in all_pids(proc) - {os.getpid()}:
+        if fields := stat_fields(proc, pid):
+            children.setdefault(int(fields[1]), []).append(pid)
+    found, level = set[int](), set(roots)
+    while level:
+        found |= level
+        level = {child for pid in level for child in children.get(pid, ())} - found
+    return found
+
+
+class ProcessSampler:
+    """Samples processes, and remembers what their launchers told them."""
+
+    def __init__(self, proc: Path) -> None:
+        self._proc, self._members = proc, PodMembers(proc)
         self._launches: dict[tuple[int, int], Launch] = {}
 
     def _sample_each(self, pids: Iterable[int], gpus: Sequence[GpuReading]) -> list[ProcessSample]:
@@ -86,24 +119,11 @@ class ProcessSampler:
         self._launches = known
         return {each.pid: replace(each, launch=known.get((each.pid, each.started))) for each in samples}
 
-    def _members(self, uids: Collection[str]) -> dict[str, list[int]]:
-        """The processes of these pods. A new one is looked up twice, since a runtime moves it to its cgroup."""
-        pids = all_pids(self._proc)
-        new = pids - self._pods.keys()
-        self._pods = {pid: uid for pid, uid in self._pods.items() if pid in pids}
-        self._pods |= {pid: processes.pod_of(self._proc, pid) for pid in new | (self._seen_once & pids)}
-        self._seen_once = new
-        found: dict[str, list[int]] = {}
-        for pid, uid in self._pods.items():
-            if uid and uid in uids:
-                found.setdefault(uid, []).append(pid)
-        return found
-
     async def sample_pods(self, names: Mapping[str, str], gpus: Sequence[GpuReading]) -> dict[str, PodSample]:
         """Samples the pods whose names are given by UID, and returns them by name. Raises OSError."""
 
         def scan() -> dict[str, list[ProcessSample]]:
-            members = self._members(names)
+            members = self._members.of(names)
             return {uid: self._sample_each(pids, gpus) for uid, pids in members.items() if len(pids) <= MOST_PROCESSES}
 
         pods = await within(DEADLINE, scan)
@@ -111,17 +131,6 @@ class ProcessSampler:
         return {names[uid]: PodSample(uid, tuple(launched[each.pid] for each in found)) for uid, found in pods.items()}
 
     async def sample_trees(self, roots: Collection[int], gpus: Sequence[GpuReading]) -> list[ProcessSample]:
-        """Samples these processes and their descendants, but never this process or its children. Raises OSError."""
-
-        def scan() -> list[ProcessSample]:
-            children: dict[int, list[int]] = {}
-            for pid in all_pids(self._proc) - {os.getpid()}:
-                if fields := stat_fields(self._proc, pid):
-                    children.setdefault(int(fields[1]), []).append(pid)
-            found, level = set[int](), set(roots)
-            while level:
-                found |= level
-                level = {child for pid in level for child in children.get(pid, ())} - found
-            return self._sample_each(found, gpus)
-
-        return list((await self._with_launches(await within(DEADLINE, scan))).values())
+        """Samples these processes and their descendants. Raises OSError."""
+        samples = await within(DEADLINE, lambda: self._sample_each(descendants(self._proc, roots), gpus))
+        return list((await self._with_launches(samples)).values())

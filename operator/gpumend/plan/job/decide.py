@@ -103,7 +103,7 @@ def _decide_for(job: Membership, finding: JobFinding | Unjudged, asked: QueryRou
 
 
 def _standalone(snapshot: JobSnapshot) -> frozenset[str]:
-    """The pods whose launchers say that they wait for no other pod, and those that are being restarted alone."""
+    """The pods that are judged alone: by their launchers' word, as replicas that hang, or as they are restarted."""
     whole, open_ones = (
         Membership(snapshot),
         (each.status for each in snapshot.job_incidents if not each.status.phase.closed),
@@ -111,6 +111,8 @@ def _standalone(snapshot: JobSnapshot) -> frozenset[str]:
     alone = {status.pod_uid: status.restart is not None for status in open_ones if status.pod_uid}
     several = sum(member.present for member in whole.with_gpus) > 1
     listed = (uid for uid, stall in whole.stalls.items() if stall.standalone and several)
+    if snapshot.is_of_replicas:
+        return frozenset((*(each.pod.uid for each in whole.stalled), *(uid for uid in alone if alone[uid])))
     the_last = (member.pod.uid for member in whole.running if member.pod.uid in alone and not several)
     return frozenset((*listed, *the_last, *(uid for uid, restarting in alone.items() if restarting)))
 
@@ -133,12 +135,13 @@ def decide(snapshot: JobSnapshot) -> JobDecision:
     """The next writes for one job."""
     job = Membership(replace(snapshot, apart=_standalone(snapshot)))
     finding, asked = evidence.look(job)
-    decisions, alone = [_decide_for(job, finding, asked)], set(job.snapshot.apart)
+    decisions, alone = [] if snapshot.is_of_replicas else [_decide_for(job, finding, asked)], set(job.snapshot.apart)
     alone |= {member.pod.uid for member in job.stalled} if finding is Unjudged.INDEPENDENT else set()
     had_incident = {each.status.pod_uid for each in snapshot.job_incidents if not each.status.phase.closed}
     members = {member.pod.uid: member for member in snapshot.members}
     for uid in sorted(alone.union(filter(None, had_incident))):
-        part = Membership(replace(snapshot, alone=uid, members=[members[uid]] if uid in members else []))
+        only = [members[uid]] if uid in members else []
+        part = Membership(replace(snapshot, alone=uid, members=only, peers=snapshot.members))
         if uid in alone:
             decisions.append(_decide_for(part, *evidence.look(part)))
         else:

@@ -125,12 +125,16 @@ def find(job: Membership, asked: QueryRound) -> JobFinding | Unjudged:
     ranks += [rank for rank in (*starting, *dying) if rank.state is RankState.WORKING]
     stalls = [job.stalls[member.pod.uid] for member in job.ranks if member.pod.uid in job.stalls]
     faults = [gpu.began for m in job.ranks if m.pod.uid not in job.stalls for gpu in job.stuck.get(m.pod.uid, ())]
-    worked = bool(faults) or any(stall.worked for stall in stalls)
+    served_until = [stall.server.since for stall in stalls if stall.server]
+    worked = bool(faults or served_until) or any(stall.worked for stall in stalls)
+    quiet_since = max((*faults, *served_until, *(stall.quiet_since for stall in stalls)), default=began)
+    unchanged_since = max((*faults, *(stall.unchanged_since for stall in stalls)), default=began)
     return JobFinding(
         judge([*ranks, *_lost_ranks(job)], worked=worked, ends=job.ends),
-        since=began,
-        quiet_since=max((*faults, *(stall.quiet_since for stall in stalls)), default=began),
-        unchanged_since=max((*faults, *(stall.unchanged_since for stall in stalls)), default=began),
+        since=max((began, *served_until)),
+        quiet_since=quiet_since,
+        # A hung server still takes requests, which its stacks may show.
+        unchanged_since=quiet_since if served_until else unchanged_since,
         worked=worked,
         idle=job.ends and worked and all(stall.idle for stall in stalls if stall.worked),
     )

@@ -39,7 +39,11 @@ def mode(job: Membership) -> Mode:
 
 def _restarts_since(job: Membership, since: datetime) -> int:
     done = (each.status for each in job.snapshot.job_incidents if each.status.phase is not IncidentPhase.ENDED)
-    return sum(each.restart.started_at > since for each in done if each.restart and not is_for_dead_hardware(each))
+    counted = [(each.server, each.restart) for each in done if each.restart and not is_for_dead_hardware(each)]
+    # Replicas that hung together count once.
+    of_servers = [(server.since, restart.started_at) for server, restart in counted if server]
+    others = sum(restart.started_at > since for server, restart in counted if not server)
+    return others + gates.episodes(of_servers, since, job.server.since if job.server else job.snapshot.now)
 
 
 def _proposal(job: Membership) -> gates.Proposal:
@@ -83,12 +87,12 @@ def not_due(job: Membership, finding: JobFinding) -> Wait | None:
     return None
 
 
-def before_restart(job: Membership, incident: GpuJobIncident | None, finding: JobFinding) -> Wait | None:
-    """Why a hung job is not restarted now, or None if it may be."""
+def before_restart(job: Membership, incident: GpuJobIncident, finding: JobFinding, turn: Wait | None) -> Wait | None:
+    """Why a hung job is not restarted now, or None if it may be. `turn` is its wait for other replicas."""
     proposal = _proposal(job)
-    unapproved = proposal.mode is Mode.APPROVE and not (incident and incident.spec.approval)
-    asked = replace(proposal, not_due=not_due(job, finding), unapproved="needs approval" if unapproved else None)
-    return gates.first_closed(asked)
+    unapproved = proposal.mode is Mode.APPROVE and not incident.spec.approval
+    due = not_due(job, finding) or turn
+    return gates.first_closed(replace(proposal, not_due=due, unapproved="needs approval" if unapproved else None))
 
 
 def may_ask_nccl(job: Membership, *, before_a_restart: bool) -> bool:

@@ -18,6 +18,7 @@ _INDEPENDENT_REPLICAS = ("ReplicaSet", "DaemonSet", "RayCluster", "PodClique")
 """Their pods do not wait for each other, even where a scheduler starts them together."""
 _SERVERS = (*_INDEPENDENT_REPLICAS, "StatefulSet", "ReplicationController", "CloneSet", "NodeSet")
 """They replace a pod that ends."""
+_REPLICAS = "replicas-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +197,20 @@ JOB_KINDS: tuple[Callable[[Lineage], JobRef | None], ...] = (
 def job_of(pod: Lineage) -> JobRef | None:
     """The job that a pod is a member of, or None for a pod that runs on its own."""
     return next(filter(None, (kind(pod) for kind in JOB_KINDS)), None)
+
+
+def replicas_of(pod: PodFacts, parent: Workload | None = None) -> JobRef:
+    """For a pod that is in no job: it and its owner's other pods, which are followed together when a server hangs.
+
+    `parent` is the owner of its ReplicaSet.
+    """
+    owner = pod.controller or Workload(api_version="v1", kind="Pod", name=pod.name, uid=pod.uid)
+    selector = _selector(Lineage.of_facts(pod), "pod-template-hash", "ray.io/cluster")
+    return JobRef(pod.namespace, f"{_REPLICAS}{owner.uid}", parent or owner, selector)
+
+
+def are_replicas(job: JobRef) -> bool:
+    return job.key.startswith(_REPLICAS)
 
 
 def depends_on_groups(pod: Lineage) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from gpumend.api.ranks import MAX_GROUPS, Departure, RankGroup, RankStacks, RankState
+from gpumend.api.servers import HungServer
 from gpumend.plan.job.verdict import Judgement, Rank
 
 LONGEST_RANGES = 200
@@ -97,6 +98,13 @@ def doing(group: RankGroup, lasted: str = "") -> str:
     verbs = _DEPARTURES.get(group.departure) or _VERBS.get(group.state, ("cannot be judged",) * 2)
     call = f" in {group.call}" if group.call else ""
     return verbs[plural] + call + ("" if group.departure == Departure.MAIN_THREAD_ENDED else place)
+
+
+def server_summary(server: HungServer, lasted: str = "") -> str:
+    """Such as `the vLLM server on port 8000 has served nothing for 2m, while 3 requests wait`."""
+    name = " ".join(filter(None, ("the", server.kind, f"server on port {server.port}")))
+    waiting = "1 request waits" if server.requests == 1 else f"{server.requests:,} requests wait"
+    return f"{name} has served nothing{f' for {lasted}' if lasted else ''}, while {waiting}"
 
 
 def summary(groups: Sequence[RankGroup], total: int, lasted: str = "") -> str:

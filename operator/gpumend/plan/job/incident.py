@@ -7,7 +7,7 @@ from gpumend.api.base import span
 from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus
 from gpumend.api.ranks import RankGroup, RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
-from gpumend.plan.job import gates, hardware, nccl, restart, rounds, stacks, suspects, timers
+from gpumend.plan.job import gates, hardware, nccl, replicas, restart, rounds, stacks, suspects, timers
 from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import QueryRound
@@ -25,7 +25,7 @@ def _not_started(job: Membership, finding: JobFinding) -> str | None:
 
 def told_at(job: Membership, finding: JobFinding) -> datetime | None:
     """When this verdict, if it lasts, is worth an incident. None if it never is."""
-    waits = bool(finding.judgement.having(RankState.WAITING))
+    waits = bool(finding.judgement.having(RankState.WAITING) or finding.judgement.server)
     if finding.verdict is Verdict.IDLE:
         return job.snapshot.now if finding.idle or job.stuck else None
     if not waits:
@@ -86,7 +86,9 @@ def _with_finding(
     """
     members, judgement, now = count_members(job, finding), finding.judgement, job.snapshot.now
     same = status.hung_since or finding.verdict == status.verdict
-    status = status.replace(verdict=finding.verdict, proven=judgement.proven or None)
+    status = status.replace(
+        verdict=finding.verdict, proven=judgement.proven or None, server=judgement.server or status.server
+    )
     fades = same and members.stuck_pods < status.members.stuck_pods
     if fades or (status.hung_since and finding.verdict is Verdict.WORKING):
         return status
@@ -108,7 +110,7 @@ def _towards_restart(
     if finding.quiet_since > now:  # A fault that is dated in the future counts from the incident's start.
         finding = replace(finding, quiet_since=status.started_at or now, unchanged_since=status.started_at or now)
     status = nccl.with_answer(job, status)
-    if wait := gates.before_restart(job, incident, finding):
+    if wait := gates.before_restart(job, incident, finding, replicas.turn(job, incident, status)):
         return nccl.ask(job, status, before_a_restart=False).replace(waiting=wait), asked
     about_to = Wait(reason=WaitReason.ASKING_AGENTS, message="its ranks are looked at once more before the restart")
     if not rounds.is_fresh(job, asked):
@@ -121,6 +123,7 @@ def _towards_restart(
         return status.replace(waiting=about_to.replace(until=decided.created_before)), asked
     if nccl.awaited(job, status):
         return status.replace(waiting=about_to), asked
+    decided = decided.replace(trial=replicas.is_trial(job, status) or None)
     return status.replace(phase=IncidentPhase.RESTARTING, restart=decided, waiting=None), asked
 
 
@@ -142,7 +145,7 @@ def _why_it_ends(job: Membership, status: IncidentStatus, finding: JobFinding | 
         return "its pods are no longer seen to run independently, so the job is judged as a whole"
     began = status.started_at or job.snapshot.now
     if any(job.was_there_at(member, began) for member in job.running):
-        return "the job carried on"
+        return "the server no longer hangs" if status.server else "the job carried on"
     return "none of the pods that it had is running any more"
 
 

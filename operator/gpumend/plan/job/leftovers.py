@@ -1,11 +1,13 @@
 """Which stuck GPUs a job's restart has not freed, and which may only be showing the last seconds of its pods."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpumend.api.incident import IncidentStatus
+from gpumend.plan.job.grouping import replicas_of
 from gpumend.plan.job.members import Membership
+from gpumend.plan.job.snapshot import Member, StuckGpu
 
 FAULT_CLEARS_WITHIN = timedelta(seconds=30)
 """An agent needs a few seconds to notice that a GPU is no longer stuck."""
@@ -21,6 +23,17 @@ def left_to_nodes(job: Membership) -> frozenset[tuple[str, str]]:
     if last_end and snapshot.now >= last_end + FAULT_CLEARS_WITHIN:
         found += job.still_stuck_after_restart
     return frozenset((member.node, gpu.id) for member, gpu in found if snapshot.node_of(member).has_agent)
+
+
+def follows_restart(replica: Member, gpus: Sequence[StuckGpu], incidents: Iterable[IncidentStatus]) -> bool:
+    """Whether a replica's GPUs were stuck before a server's restart that evicted it, or that brought it."""
+    key, pod = replicas_of(replica.pod).key, replica.pod
+    return any(
+        gpu.began <= restart.started_at and (status.pod_uid == pod.uid or pod.created >= restart.created_before)
+        for status in (incidents if gpus else ())
+        if status.job_key == key and (restart := status.restart)
+        for gpu in gpus
+    )
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from gpumend.api.base import span
 from gpumend.api.incident import IncidentPhase, IncidentStatus, Restart
 from gpumend.api.policy import Drain
 from gpumend.api.ranks import RankState, WaitKind
+from gpumend.api.servers import HungServer
 from gpumend.api.vocabulary import Severity
 from gpumend.plan.job.snapshot import HardwareFault, JobSnapshot, Member, MemberNode, PodStall, StuckGpu
 
@@ -178,10 +179,20 @@ class Membership:
 
     def _is_stalled(self, member: Member) -> bool:
         stall, incident = self.stalls.get(member.pod.uid), self.snapshot.incident
+        if self.snapshot.is_of_replicas:
+            return stall is not None and stall.server is not None
         if member.pod.uid in self.stuck or (stall and stall.matters(ends=self.ends)):
             return True
-        # A job that was hung has not carried on just because its ranks have given up waiting.
-        return bool(stall and incident and (incident.status.hung_since or incident.status.restart))
+        if stall is None or incident is None:
+            return False
+        # A job that was hung has not carried on just because its ranks have given up waiting. A server may sleep.
+        status = incident.status
+        return bool(status.restart or (status.hung_since and (self.server or not status.server)))
+
+    @cached_property
+    def server(self) -> HungServer | None:
+        """The job's server, if it has one that hangs."""
+        return next((stall.server for stall in self.stalls.values() if stall.server), None)
 
     @cached_property
     def stalled(self) -> list[Member]:

@@ -10,10 +10,13 @@ VOLCANO = "batch.volcano.sh"
 _TRAINER = "trainer.kubeflow.org"
 INCIDENT = GpuJobIncident.KIND.lower()
 _SHORT_NAMES = {
+    "deploy": "deployment",
+    "ds": "daemonset",
     "js": "jobset",
     "lws": "leaderworkerset",
     "pcsg": "podcliquescalinggroup",
     "pg": "podgroup",
+    "rs": "replicaset",
     "sts": "statefulset",
     "wf": "workflow",
     "gpujob": INCIDENT,

@@ -56,11 +56,14 @@ def wanted_queries(
     for node, members in by_node.items():
         stored = snapshot.node_of(members[0]).queries.get(snapshot.key)
         if asked and any(member.pod.uid in asked.pods for member in members):
-            query = rounds.query_for(members, asked.id).replace(asked_at=asked.started_at, final=asked.final or None)
+            query = rounds.query_for(members, asked.id).replace(
+                asked_at=asked.started_at, final=asked.final or None, server_hangs=job.server is not None or None
+            )
             found[node][snapshot.key] = _with_news(query, stored, news)
         elif any(member.pod.uid in job.stalls for member in members):
             told = _with_news(rounds.query_for(members, ""), stored, news)
-            found[node] |= {snapshot.key: told} if told.stuck_after else {}
+            told = told.replace(server_hangs=job.server is not None or None)
+            found[node] |= {snapshot.key: told} if told.stuck_after or (told.server_hangs and job.judged[1:]) else {}
     for name, summary in snapshot.nodes.items() if finding is Unjudged.ASKING else ():
         found[name] |= {key: query for key, query in summary.queries.items() if key == stacks.key(snapshot)}
     if isinstance(finding, JobFinding) and tells and not (status and status.restart):

@@ -9,7 +9,7 @@ from gpumend.api.base import span
 from gpumend.api.incident import IncidentPhase, IncidentStatus, Restart
 from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
-from gpumend.plan.job import gates, rounds, timers
+from gpumend.plan.job import gates, replicas, rounds, timers
 from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import Member, QueryRound
@@ -115,6 +115,14 @@ def carry_on(
     """The next status of a restart under way, the members to evict now, and the look that this rests on."""
     old = _old_members(job, restart)
     running = [member for member in old if member.running]
+    if not old and restart.trial:
+        outcome = replicas.outcome_of_trial(job, status, restart)
+        if isinstance(outcome, Wait):
+            return status.replace(waiting=outcome), [], None
+        status = status.replace(restart=restart.replace(helped=outcome))
+        return _finished(job, status, replicas.OUTCOMES[outcome]), [], None
+    if not old and status.server:
+        return _finished(job, status, "the server was restarted: none of its old pods is left"), [], None
     if not old:
         return _finished(job, status, "the job was restarted: none of its old pods is left"), [], None
     if not running:

@@ -15,11 +15,12 @@ from gpumend.api.nodes import optional_time
 from gpumend.api.pause import FleetPause, Pause, node_pause
 from gpumend.api.pods import PodFacts
 from gpumend.api.ranks import RankState, Stall
+from gpumend.api.servers import HungServer
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
 from gpumend.plan import queries, remediations, shared
 from gpumend.plan.gpu_users import GpuUsers, hosted
-from gpumend.plan.job.grouping import JobRef, Lineage, has_ray_parent, meant_to_end
+from gpumend.plan.job.grouping import JobRef, Lineage, are_replicas, has_ray_parent, job_of, meant_to_end
 from gpumend.plan.job.retries import Controllers
 from gpumend.plan.job.verdict import Rank
 from gpumend.plan.snapshot import NodeSnapshot, Policy, Refusal
@@ -67,6 +68,10 @@ class Member:
     stacks: str | None = None
     ask_nccl: str | None = None
     index: int | None = None
+    replica: bool = False
+    """It is in no job, and runs apart from its owner's other pods."""
+    ready_since: datetime | None = None
+    """On its node's clock."""
 
     @classmethod
     def of(cls, pod: Json, lineage: Lineage) -> "Member":
@@ -91,6 +96,8 @@ class Member:
             stacks=annotations.get(keys.STACKS),
             ask_nccl=annotations.get(keys.ASK_NCCL),
             index=int(index) if index.isdecimal() and len(index) < 9 else None,
+            replica=job_of(lineage) is None,
+            ready_since=optional_time(conditions.get("Ready", {}).get("lastTransitionTime")),
         )
 
     @property
@@ -138,10 +145,13 @@ class PodStall:
     standalone: bool
     stuck_gpus: int
     ranks: tuple[Rank, ...]
+    server: HungServer | None = None
 
     @classmethod
     def of(cls, uid: str, stall: Stall, snapshot: NodeSnapshot) -> "PodStall":
         name = stall.pod.partition("/")[2]
+        server = stall.server and stall.server.replace(since=stall.server.since - snapshot.clock_skew)
+        ranks = (Rank.of(rank, stall.stuck_gpus, uid, name, snapshot.name) for rank in stall.ranks)
         return cls(
             stall.pod,
             stall.since - snapshot.clock_skew,
@@ -151,14 +161,14 @@ class PodStall:
             bool(stall.idle),
             bool(stall.standalone),
             len(stall.stuck_gpus),
-            tuple(Rank.of(rank, stall.stuck_gpus, uid, name, snapshot.name) for rank in stall.ranks),
+            tuple(replace(rank, server=server) if server else rank for rank in ranks),
+            server,
         )
 
     def matters(self, *, ends: bool = True) -> bool:
         """Whether it is a reason to look at the pod's job, and not listed only because the operator has asked."""
-        return any(rank.spins or (ends and rank.state is RankState.WAITING) for rank in self.ranks) or (
-            ends and self.idle
-        )
+        waits = any(rank.spins or (ends and rank.state is RankState.WAITING) for rank in self.ranks)
+        return waits or self.server is not None or (ends and self.idle)
 
 
 @dataclass(frozen=True, slots=True)
@@ -304,7 +314,7 @@ class JobSnapshot:
     """Its pods, also those that have ended or were deleted a short while ago."""
     nodes: Mapping[str, MemberNode]
     incidents: Sequence[GpuJobIncident] = ()
-    """Those of this workload, also of earlier objects with its name."""
+    """Those of this workload, also of its other groups, and of earlier objects with its name."""
     pause: FleetPause = FleetPause()  # noqa: RUF009
     settled: bool = True
     """Its stalled pods and stuck GPUs have stopped changing. Its nodes report within seconds of each other."""
@@ -320,6 +330,8 @@ class JobSnapshot:
     """The UID of the one pod that this snapshot is narrowed to, because it waits for no other."""
     apart: frozenset[str] = frozenset()
     """The UIDs of the pods that are left out of the job's verdict for that reason."""
+    peers: Sequence[Member] = ()
+    """The pods that the snapshot had before it was narrowed."""
 
     def node_of(self, member: Member) -> MemberNode:
         return self.nodes.get(member.node) or MemberNode(member.node)
@@ -328,6 +340,11 @@ class JobSnapshot:
     def key(self) -> str:
         """The key of its queries in a GpuHealth."""
         return self.job.key + (f".{hashlib.sha256(self.alone.encode()).hexdigest()[:12]}" if self.alone else "")
+
+    @property
+    def is_of_replicas(self) -> bool:
+        """Whether its pods are no job, but copies of a server that only share an owner."""
+        return are_replicas(self.job)
 
     @property
     def is_plain_job(self) -> bool:

@@ -23,12 +23,13 @@ _REASONS: dict[str | None, IncidentReason] = {
 
 def count_members(job: Membership, finding: JobFinding | None = None) -> Members:
     members = {member.pod.uid: member for member in (*job.ranks, *job.lost, *job.unexplained_replacements)}.values()
+    waiting = (r for r in finding.judgement.ranks if r.state is RankState.WAITING or r.server) if finding else ()
     return Members(
         pods=len(members),
         nodes=len({member.node for member in members}),
         gpus=sum(map(job.gpus, members)),
         ranks=len(finding.judgement.ranks) if finding else None,
-        stuck_pods=len({rank.pod_uid for rank in finding.judgement.having(RankState.WAITING)}) if finding else 0,
+        stuck_pods=len({rank.pod_uid for rank in waiting}),
         stuck_gpus=sum(map(job.stuck_count, job.ranks)),
     )
 
@@ -38,6 +39,8 @@ def summary(status: IncidentStatus, now: datetime | None = None) -> str:
     members, first = status.members, status.suspects[0] if status.suspects else None
     since = status.hung_since or status.stalled_since
     lasted = format_duration((now - since).total_seconds()) if now and since else ""
+    if status.server and status.stacks and not status.faults:
+        return f"{groups.server_summary(status.server, lasted)}; {groups.summary(status.stacks, members.ranks or 0)}"
     by_ranks = (
         status.stacks and status.stacks[0].pid and not (first and first.evidence == SuspectEvidence.HARDWARE_FAULT)
     )

@@ -44,6 +44,11 @@ def _deadlock_after(job: Membership, member: Member) -> timedelta:
     return timedelta(0) if job.has_dead_hardware else min(usual, DEADLOCK_AFTER)
 
 
+def deadlock_after(job: Membership) -> timedelta:
+    """How long a proven hang is left alone. Raises ValueError for an annotation that is no duration."""
+    return max(_deadlock_after(job, member) for member in job.ranks)
+
+
 def _idle_after(job: Membership, member: Member) -> str | None:
     chosen = member.idle_after or _timers(job, member).idle_after
     return None if chosen == "never" else chosen
@@ -53,9 +58,8 @@ def ends_in_restart(job: Membership, finding: JobFinding) -> bool:
     """Whether this verdict, if it lasts, has the job restarted."""
     judgement = finding.judgement
     if finding.verdict is Verdict.UNKNOWN:
-        return (
-            bool(judgement.having(RankState.BUSY)) and judgement.half_spin and not judgement.having(RankState.UNKNOWN)
-        )
+        stands = judgement.half_spin or judgement.server is not None
+        return bool(judgement.having(RankState.BUSY)) and stands and not judgement.having(RankState.UNKNOWN)
     if finding.verdict is Verdict.IDLE:
         return finding.idle and all(_idle_after(job, member) for member in job.ranks)
     return finding.verdict is Verdict.HUNG
@@ -70,5 +74,5 @@ def due_at(job: Membership, finding: JobFinding) -> datetime:
         return finding.quiet_since + IN_DOUBT_FACTOR * longest
     if not finding.judgement.proven:
         return finding.quiet_since + longest
-    shortest = max(_deadlock_after(job, member) for member in job.ranks)
+    shortest = deadlock_after(job)
     return min(finding.unchanged_since + shortest, finding.quiet_since + max(longest, shortest))

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from gpumend.api.ranks import Departure, RankActivity, RankState, Verdict, WaitKind
+from gpumend.api.servers import HungServer
 
 _STATES = {state.value: state for state in RankState}
 
@@ -34,6 +35,8 @@ class Rank:
     """Its process could be seen. Otherwise only its GPU speaks for it."""
     lost: bool = False
     """It is Gone with its whole pod, or with its GPU."""
+    server: HungServer | None = None
+    """The server in its pod, if that hangs."""
 
     @classmethod
     def of(
@@ -84,6 +87,10 @@ class Judgement:
         return [rank for rank in self.ranks if rank.state is state]
 
     @property
+    def server(self) -> HungServer | None:
+        return next((rank.server for rank in self.ranks if rank.server), None)
+
+    @property
     def half_spin(self) -> bool:
         return _half(self.ranks, sum(rank.on_stuck_gpu and not rank.lost for rank in self.ranks))
 
@@ -123,18 +130,28 @@ def _odd_ones(waiting: Sequence[Rank]) -> list[Rank]:
     return [rank for rank in waiting if rank.call == ranked[0][2] and (rank.call or rank.stack_digest)]
 
 
+def _with_hung_server(ranks: Sequence[Rank], serving: Sequence[Rank], *, ends: bool) -> Judgement:
+    """For ranks of which none works, while their server's requests wait. In a job, a trainer may have paused it."""
+    gone, still = ([rank for rank in ranks if rank.state is state] for state in (RankState.GONE, RankState.STILL))
+    spin = any(rank.spins for rank in ranks)
+    may_be_paused = ends or any(rank.active or (rank.server and rank.server.may_be_paused) for rank in ranks)
+    return Judgement(Verdict.HUNG, ranks, not may_be_paused or _is_proven(ranks), gone or (spin and still) or serving)
+
+
 def judge(ranks: Sequence[Rank], *, worked: bool, ends: bool) -> Judgement:
     """Judges a job by its ranks. `worked` says that it has worked before, and `ends` that it is meant to end."""
     ranks = ranks if ends else [rank.in_server() for rank in ranks]
     found = {state: [rank for rank in ranks if rank.state is state] for state in RankState}
-    waiting = found[RankState.WAITING]
+    waiting, serving = found[RankState.WAITING], [rank for rank in ranks if rank.server]
     if working := found[RankState.WORKING]:
         return Judgement(Verdict.WORKING, ranks, suspects=working if waiting else ())
     if unclear := [*found[RankState.UNKNOWN], *found[RankState.BUSY]]:
-        return Judgement(Verdict.UNKNOWN, ranks, suspects=unclear if waiting else ())
+        return Judgement(Verdict.UNKNOWN, ranks, suspects=unclear if waiting or serving else ())
     # An idle GPU alone does not show that its process does nothing, so it takes half of the job to outweigh it.
     if not all(rank.seen or rank.lost for rank in ranks) and not _half(ranks, len(waiting)):
         return Judgement(Verdict.UNKNOWN, ranks)
+    if serving:
+        return _with_hung_server(ranks, serving, ends=ends)
     if not waiting:
         return Judgement(Verdict.IDLE, ranks)
     suspects = [*found[RankState.GONE], *found[RankState.STILL]] or _odd_ones(waiting)

@@ -8,6 +8,7 @@ from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.vocabulary import CheckName, Feature, OrderAction, Phase
 from gpumend.plan import other_controllers, precedence, queries
+from gpumend.plan.gpu_users import Role, role_of
 from gpumend.plan.job import grouping
 from gpumend.plan.snapshot import NodeSnapshot
 
@@ -24,6 +25,12 @@ def has_startup_taint(snapshot: NodeSnapshot) -> bool:
 def may_be_in_job(pod: PodFacts) -> bool:
     """Whether a pod without a GPU may be part of a job that has some, as a launcher or a Ray head is."""
     return grouping.may_be_in_job(grouping.Lineage.of_facts(pod))
+
+
+def is_server(pod: PodFacts) -> bool:
+    """Whether a pod has GPUs for work that is not meant to end, as a Deployment's has."""
+    is_workload = bool(pod.gpus) and not pod.daemon and role_of(pod) is Role.WORKLOAD
+    return is_workload and not grouping.meant_to_end(grouping.Lineage.of_facts(pod))
 
 
 def arrived_pod(snapshot: NodeSnapshot, since: datetime) -> WaitingPod | None:

@@ -39,6 +39,7 @@ LOOK_AGAIN = timedelta(seconds=30)
 POLL = timedelta(seconds=2)
 """For what is not watched: Leases, check Jobs and external remediations."""
 _MOST_MOVES = 12
+_WAITS_FOR_PODS = (WaitReason.PODS_LEAVING, WaitReason.SLURM_DRAIN, WaitReason.DEVICE_PLUGIN)
 
 
 def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
@@ -115,7 +116,7 @@ def _waits_on_pods(repair: Repair) -> bool:
         # Planned work follows a job's end at once, since its node stands idle from then on.
         reason = status.waiting.reason if status.waiting else None
         planned_wait = reason == WaitReason.JOBS_FINISHING and not repair.purpose.repairs
-        return planned_wait or reason in (WaitReason.PODS_LEAVING, WaitReason.SLURM_DRAIN)
+        return planned_wait or reason in _WAITS_FOR_PODS
     return status.phase in (Phase.DRAINING, Phase.REPAIRING, Phase.VERIFYING)
 
 

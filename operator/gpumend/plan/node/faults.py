@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpumend.api.base import span
 from gpumend.api.health import Fault
-from gpumend.api.vocabulary import CheckState, Mode, Source
+from gpumend.api.vocabulary import NODE_SOURCES, CheckState, Mode, Source
 from gpumend.plan import node_faults, queries, shared
 from gpumend.plan.node.facts import RepairFacts
 from gpumend.plan.snapshot import shared_within
@@ -48,7 +48,7 @@ class RecordedFaults:
     def is_listed(self, fault: Fault) -> bool:
         """Whether some episode of a recorded fault is there, or its source cannot say that it has gone."""
         snapshot = self.facts.snapshot
-        if fault.source in node_faults.SOURCES:
+        if fault.source in NODE_SOURCES:
             can_tell = snapshot.policy is not None and snapshot.policy.problem is None
             return not can_tell or any(other.id == fault.id for other in node_faults.listed(snapshot))
         # Also of an earlier boot: a probe has cleared its fault only when it has removed it.

@@ -71,6 +71,11 @@ class Repair(RepairFacts):
         """Whether a start-up taint alone holds the node."""
         return not (self.purpose.cordons or self.held)
 
+    @property
+    def restarts_device_plugin(self) -> bool:
+        """Whether the device plugin has been told to restart, and nothing else is under way."""
+        return self.status.device_plugin is not None and self.state in (RepairState.PENDING, RepairState.RECOVERING)
+
     def replace(self, **changes: Any) -> "Repair":
         """The repair with these fields of its status changed. A change of phase must be one that the table allows."""
         if "phase" in changes:

@@ -24,6 +24,8 @@ class What(StrEnum):
     BUSY_RANK = "busy-rank"
     DEADLOCK = "deadlock"
     IDLE_JOB = "idle-job"
+    HUNG_SERVER = "hung-server"
+    REJECTS_PODS = "rejects-pods"
 
 
 class CuredBy(StrEnum):
@@ -53,4 +55,6 @@ MEANINGS = {
     What.BUSY_RANK: "rank 0 saves a checkpoint here, and its job waits",
     What.DEADLOCK: "the node's rank enters a barrier that no other does",
     What.IDLE_JOB: "every rank of the node's job waits for storage",
+    What.HUNG_SERVER: "a pod's vLLM engine stops, while requests wait",
+    What.REJECTS_PODS: "the kubelet rejects every GPU pod, and is sent three",
 }

@@ -175,6 +175,13 @@ def _idle_job(target: Target) -> str:
     return f"job/{ranks[0].job.workload.name} waits for storage on {counted(len(ranks), 'GPU')}, until --mend."
 
 
+def _hung_server(target: Target) -> str:
+    pod, server = target.pod(), target.machine.hang_server(target.gpu_index())
+    return (
+        f"the vLLM engine of pod {pod.path} has stopped, with {server.requests} requests waiting, until the pod ends."
+    )
+
+
 def _lost_rank(target: Target) -> str:
     ranks = _ranks_of_job(target)
     here = [rank for rank in ranks if rank.machine is target.machine]
@@ -205,5 +212,6 @@ EFFECTS: dict[What, Callable[[Target], str]] = {
     What.BUSY_RANK: _busy_rank,
     What.DEADLOCK: _deadlock,
     What.IDLE_JOB: _idle_job,
+    What.HUNG_SERVER: _hung_server,
 }
-"""A notice is no part of the machine: it is a condition of the Node."""
+"""A notice and rejected pods need the API server too."""

@@ -12,9 +12,19 @@ from gpumend.sandbox import notices
 from gpumend.sandbox.breaks.choices import What
 from gpumend.sandbox.breaks.effects import EFFECTS
 from gpumend.sandbox.breaks.mending import mend
-from gpumend.sandbox.breaks.request import ANSWER_KEY, REQUEST_KEY, REQUESTS, Answer, BreakRequest, NodeAnswer
+from gpumend.sandbox.breaks.request import (
+    ANSWER_KEY,
+    NAMESPACE,
+    REQUEST_KEY,
+    REQUESTS,
+    Answer,
+    BreakRequest,
+    NodeAnswer,
+)
 from gpumend.sandbox.breaks.target import BreakRefused, Target
 from gpumend.sandbox.cluster import Sandbox
+from gpumend.sandbox.rejections import reject_pods
+from gpumend.sandbox.tools import SandboxError
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +39,14 @@ async def _mend(target: Target) -> str:
     return f"mended {some(parts)}."
 
 
+async def _reject_pods(target: Target) -> str:
+    if not target.machine.gpus:
+        raise BreakRefused("it has no GPU.")
+    deleted = await reject_pods(target.sandbox, target.node, NAMESPACE)
+    freed = f" Pod {deleted} was deleted, to free a GPU for them." if deleted else ""
+    return f"its kubelet rejects GPU pods until the device plugin restarts, and has been sent three.{freed}"
+
+
 async def _carry_out(target: Target) -> str:
     what = target.request.what
     if target.node not in target.sandbox.nodes:
@@ -40,6 +58,8 @@ async def _carry_out(target: Target) -> str:
         return f"the Node has the condition {notices.CONDITION}, until --mend."
     if target.machine.reboot_begun():
         raise BreakRefused("it is rebooting. Try again in a moment.")
+    if what is What.REJECTS_PODS:
+        return await _reject_pods(target)
     return EFFECTS[what](target)
 
 
@@ -49,7 +69,7 @@ async def answer(sandbox: Sandbox, request: BreakRequest) -> Answer:
     for node in request.nodes:
         try:
             answers.append(NodeAnswer(node=node, done=True, message=await _carry_out(Target(sandbox, node, request))))
-        except (BreakRefused, ApiError) as refusal:
+        except (BreakRefused, ApiError, SandboxError) as refusal:
             answers.append(NodeAnswer(node=node, done=False, message=str(refusal)))
     return Answer(nodes=answers)
 

@@ -20,6 +20,21 @@ def _job(target: Target) -> Iterator[str]:
     yield f"job/{ranks[0].job.workload.name}"
 
 
+def _servers(target: Target) -> Iterator[str]:
+    machine = target.machine
+    for gpu in target.gpus_to_mend():
+        if (pod := target.pod_on(gpu)) and machine.ranks.doing(pod, gpu.pci) == "engine":
+            for pci in pod.gpus:
+                machine.ranks.resume([pod], pci)
+            yield f"the server in pod {pod.path}"
+
+
+def _device_plugin(target: Target) -> Iterator[str]:
+    if target.machine.rejects_pods:
+        target.machine.rejects_pods = False
+        yield "the device plugin"
+
+
 def _cards(target: Target) -> Iterator[str]:
     for gpu in target.gpus_to_mend():
         if gpu.symptom:
@@ -56,8 +71,10 @@ def _ports(target: Target) -> Iterator[str]:
             yield f"the {part} of {port.name}"
 
 
-# A job goes first: it is known to hang by its GPUs, which `_cards` would mend.
+# A job goes before the cards: it is known to hang by its GPUs, which `_cards` would mend.
 _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
+    _servers: (What.HUNG_SERVER,),
+    _device_plugin: (What.REJECTS_PODS,),
     _job: (What.HUNG_JOB, What.LOST_RANK, What.BUSY_RANK, What.DEADLOCK, What.IDLE_JOB),
     _cards: (What.XID, What.HANG, What.FAILING_RESET, What.STUCK, What.LAG, What.LOST_RANK),
     _canaries: (What.CANARY,),

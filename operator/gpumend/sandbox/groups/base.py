@@ -1,7 +1,7 @@
 """What a group of incidents is, and the workload and the read-back that the groups share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -129,6 +129,11 @@ async def poll(done: Callable[[], Awaitable[bool]]) -> None:
     """Returns once `done` does. The demo's own deadline ends a wait in vain."""
     while not await done():
         await asyncio.sleep(0.5)
+
+
+def differences(compared: Mapping[str, tuple[object, object]]) -> list[str]:
+    """A sentence for each value that is not what it should be. Each pair has what was found, and what is right."""
+    return [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
 
 
 def seconds_between(start: datetime | None, end: datetime | None) -> str:

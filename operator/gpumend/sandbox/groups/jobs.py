@@ -12,7 +12,7 @@ from gpumend.detect.processes.stalls import WORKED_SAMPLES
 from gpumend.kube.resources import HEALTHS, INCIDENTS, JOBS, PODS, POLICIES
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
-from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, Story, poll, records_of, seconds_between
+from gpumend.sandbox.groups.base import POLICY, TEAM, Result, Row, Story, differences, poll, records_of, seconds_between
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from gpumend.sandbox.jobs import training_job
 from gpumend.sandbox.ranks import How
@@ -123,12 +123,11 @@ async def _result(sandbox: Sandbox, hang: JobHang, old_pods: set[str]) -> Result
         "repaired nodes": (repaired, [hang.culprit] if hang.reason is IncidentReason.HARDWARE_FAULT else []),
         "failures that the Job counted": (job.get("status", {}).get("failed", 0), 0),
     }
-    problems = [f"{what} is {got!r}, not {wanted!r}" for what, (got, wanted) in compared.items() if got != wanted]
     seconds = seconds_between(status.stalled_since, status.finished_at)
     row = Row(
         hang.job, status.reason, "left alone" if works else "one restart", str(evicted), seconds, status.phase.lower()
     )
-    return Result(row, problems, note=status.summary)
+    return Result(row, differences(compared), note=status.summary)
 
 
 @dataclass

@@ -1,7 +1,5 @@
 """When a workload that looks stuck may be restarted."""
 
-from collections.abc import Iterable
-from datetime import datetime
 from functools import partial
 
 from gpumend.api import keys
@@ -20,22 +18,10 @@ def key(namespace: str, owner: str) -> str:
     return f"{namespace}/{owner}"
 
 
-def episodes(restarts: Iterable[tuple[datetime, datetime]], since: datetime, began: datetime) -> int:
-    """Counts restarts, given as (fault began, evicted), before a fault that `began`.
-
-    One hang on many nodes counts once.
-    """
-    count, last = 0, since
-    for fault_began, evicted in sorted(restarts, key=lambda restart: restart[1]):
-        if since < evicted <= began and (not count or fault_began >= last):
-            count, last = count + 1, evicted
-    return count
-
-
 def _protection(repair: Repair, pod: PodFacts, response: FaultResponse) -> Wait | None:
     """Why this pod may not be restarted at all."""
     snapshot, workload = repair.snapshot, key(pod.namespace, pod.owner or "")
-    restarts = partial(episodes, snapshot.restarts.get(workload, {}).values(), began=repair.began(response.fault))
+    restarts = partial(gates.episodes, snapshot.restarts.get(workload, {}).values(), began=repair.began(response.fault))
     proposal = gates.Proposal(
         now=repair.now,
         action="the restart",

@@ -79,7 +79,8 @@ def _wants_taint(repair: Repair, node: NodeFacts) -> bool:
     if status.phase is Phase.REPAIRING or _stopping_monitors(repair):
         deleting = status.rung is not None and STEPS[status.rung].start is Start.NODE_DELETION
         return deleting or bool(status.drain and status.drain.keep_taint)
-    return status.phase is not Phase.VERIFYING and not other_controllers.driver_work(node)
+    needs_daemons = status.phase is Phase.VERIFYING or repair.restarts_device_plugin
+    return not (needs_daemons or other_controllers.driver_work(node))
 
 
 def _keep_off_labels(repair: Repair) -> dict[str, str]:

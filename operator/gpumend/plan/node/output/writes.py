@@ -100,7 +100,7 @@ def _pods_to_evict(repair: Repair) -> list[PodFacts]:
         return pods.judge(repair, status.rung).evict
     if status.phase is Phase.VERIFYING:
         return stale_device_plugins(repair)
-    if status.phase is Phase.PENDING and status.device_plugin and not gates.blocking_reason(repair):
+    if status.device_plugin and repair.restarts_device_plugin and not gates.blocking_reason(repair):
         return [pod for pod in repair.details.pods if pod.uid in status.device_plugin.pods]
     return []
 
@@ -110,7 +110,9 @@ def _evictions(repair: Repair) -> list[Action]:
     if not asked:
         return []
     status, refusals, retry = repair.status, repair.details.refusals, eviction_retry(repair)
-    purpose = "a restart of the device plugin" if status.device_plugin else status.rung or repair.purpose.action
+    purpose = (
+        "a restart of the device plugin" if repair.restarts_device_plugin else status.rung or repair.purpose.action
+    )
     why = (
         f"{status.summary} on node {repair.snapshot.name}: evicted for {purpose} by GpuRemediation {repair.record.name}"
     )

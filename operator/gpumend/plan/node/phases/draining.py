@@ -219,7 +219,7 @@ def draining(repair: Repair) -> Repair:
     if step and verdicts.cannot_die and STEPS[step].needs_pods_dead:
         message = f"{pods.names(verdicts.cannot_die)} cannot die"
         return repair.add_step(step, Outcome.SKIPPED, message).enter(Phase.WAITING)
-    if waiting.jobs_finishing(verdicts):
+    if waiting.jobs_finishing(repair, verdicts):
         return repair.enter(Phase.WAITING, drain=progress.replace(refused_since=None, refused_pods=None))
     if not verdicts.clear:
         return _pods_remain(repair, progress, verdicts)

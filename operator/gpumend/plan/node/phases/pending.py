@@ -3,8 +3,8 @@
 from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.remediation import Wait, WaitReason
-from gpumend.api.vocabulary import Mode, Phase, Remedy, Severity, Source, StepKind
-from gpumend.plan import node_faults, queries, remediations, triage
+from gpumend.api.vocabulary import NODE_SOURCES, Mode, Phase, Remedy, Severity, Source, StepKind
+from gpumend.plan import queries, remediations, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.gates import STOPS
 from gpumend.plan.node import claims, gates, ladder
@@ -47,7 +47,8 @@ def observe(repair: Repair) -> Repair:
     in_scope = scope.in_scope(repair, step)
     workers = slurm.waited_for(repair, in_scope)
     would_evict = [pods.affected(pod).replace(state="WouldEvict") for pod in in_scope if pod not in workers]
-    then = f"quarantine the node: {why}" if why else f"try {step}"
+    rejects = step is StepKind.WAIT_FOR_RECOVERY and any(f.source == Source.KUBELET for f in repair.status.faults)
+    then = f"quarantine the node: {why}" if why else "restart the device plugin" if rejects else f"try {step}"
     message = (
         f"Enforce would cordon, {'wait for Slurm, ' if workers else ''}evict {len(would_evict)} pod(s), and {then}"
     )
@@ -58,7 +59,7 @@ def observe(repair: Repair) -> Repair:
 def _covered_by_request(repair: Repair, fault: Fault) -> bool:
     """Whether the step that a person asked for is the remedy for a fault that the policy does not act on."""
     spec = repair.record.spec
-    if fault.severity is Severity.INFO or fault.source in (Source.DEVICE_PLUGIN, *node_faults.SOURCES):
+    if fault.severity is Severity.INFO or fault.source in (Source.DEVICE_PLUGIN, *NODE_SOURCES):
         return False
     if queries.names_no_gpu(fault, repair.snapshot):
         return False

@@ -6,11 +6,12 @@ from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.remediation import RecoveryProgress, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
-from gpumend.api.vocabulary import Phase, StepKind
+from gpumend.api.vocabulary import Phase, Source, StepKind
 from gpumend.plan import node_faults, shared
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import pods, scope
+from gpumend.plan.node.phases.device_plugin import restart_for_rejected_pods
 from gpumend.plan.node.phases.waiting import waiting
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks, confirm
@@ -80,7 +81,9 @@ def _tracked(repair: Repair, *, clear: bool) -> RecoveryProgress:
 
 def _check_at(repair: Repair, progress: RecoveryProgress) -> datetime:
     timers = repair.policy.timers
-    delay = span(timers.clear_for)
+    # Rejections cannot come back while the node is cordoned.
+    may_relapse = any(each.fault.source != Source.KUBELET for each in repair.faults.awaited)
+    delay = span(timers.clear_for) if may_relapse else timedelta(0)
     if progress.checks_failed:
         delay = max(delay, span(timers.recheck), checks.LEAST_RECHECK)
     return (progress.clear_since or repair.now) + delay
@@ -159,6 +162,8 @@ def recovering(repair: Repair) -> Repair:
     faults = remaining(repair)
     if not faults:
         return _when_clear(repair, _progress(repair))
+    if any(fault.source == Source.KUBELET for fault in faults):
+        return restart_for_rejected_pods(repair)
     stopped = gates.blocking_reason(repair)
     if stopped and stopped.needs_person:
         return repair.waits(stopped)

@@ -5,8 +5,8 @@ from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import CheckProgress, GpuRemediation, Outcome, Release, RemediationStatus, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
-from gpumend.api.vocabulary import OrderReason, OrderState, Phase
-from gpumend.plan import lemons, node_faults, other_controllers, queries, remediations, shared, withdrawn
+from gpumend.api.vocabulary import NODE_SOURCES, OrderReason, OrderState, Phase
+from gpumend.plan import lemons, other_controllers, queries, remediations, shared, withdrawn
 from gpumend.plan.node import claims, gates, ladder
 from gpumend.plan.node.drain import monitors, pods
 from gpumend.plan.node.phases import recovery
@@ -67,7 +67,7 @@ def _new_fault(repair: Repair) -> Repair:
 
 def _load_can_raise(response: FaultResponse) -> bool:
     fault = response.fault
-    from_outside = shared.may_be_shared(fault) or fault.source in node_faults.SOURCES
+    from_outside = shared.may_be_shared(fault) or fault.source in NODE_SOURCES
     return fault.is_gpu and not (from_outside or response.stuck)
 
 
@@ -150,6 +150,9 @@ def _recovered(repair: Repair, note: str) -> Repair:
     if earlier >= limits.recoveries and repair.status.faults and _counts_as_recovery(repair.status):
         message = f"faults have come and gone {earlier + 1} times in {limits.resets_within}"
         return quarantine(repair, "KeepsRecurring", message)
+    if repair.status.device_plugin:
+        message = f"the device plugin was restarted: {note}"
+        return repair.end(Phase.SUCCEEDED, "DevicePluginRestarted", message, answered=True)
     return repair.end(Phase.SUCCEEDED, _RECOVERED, f"it recovered without a further step: {note}", answered=True)
 
 

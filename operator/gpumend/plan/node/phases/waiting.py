@@ -4,6 +4,7 @@ from gpumend.api.base import span
 from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import DrainProgress, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
+from gpumend.plan.maintenance import questions
 from gpumend.plan.node import claims, gates, ladder
 from gpumend.plan.node.drain import pods, workloads
 from gpumend.plan.node.drain.pods import PodVerdicts
@@ -55,11 +56,14 @@ def needs_silent_agent(repair: Repair, step: StepKind) -> bool:
     return STEPS[step].start is Start.ORDER and not repair.snapshot.agent_answers
 
 
-def jobs_finishing(verdicts: PodVerdicts) -> Wait | None:
+def jobs_finishing(repair: Repair, verdicts: PodVerdicts) -> Wait | None:
     """The wait for pods on working GPUs, once no other pod is in the way."""
     if verdicts.evict or verdicts.leaving or not verdicts.finishing:
         return None
     message = f"letting {pods.names(verdicts.finishing)} finish"
+    if verdicts.finish_by is None and repair.maintenance and any(map(questions.is_server, verdicts.finishing)):
+        command = f"kubectl gpumend maintain --change {repair.maintenance.name} --deadline 10m"
+        message += f", but a server never does. To evict it: `{command}`"
     return verdicts.slurm_wait or Wait(reason=WaitReason.JOBS_FINISHING, message=message, until=verdicts.finish_by)
 
 
@@ -158,7 +162,7 @@ def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:
         return repair
     if progress and progress.retry_at and (wait := pods_terminating(repair, progress, verdicts)):
         return repair.waits(wait)
-    if wait := jobs_finishing(verdicts):
+    if wait := jobs_finishing(repair, verdicts):
         return repair.waits(wait)
     if step is None and verdicts.clear:
         if repair.purpose.for_person:

@@ -6,8 +6,8 @@ from datetime import timedelta
 from gpumend.api.base import span
 from gpumend.api.remediation import Outcome, Step
 from gpumend.api.verdict import worst_fault
-from gpumend.api.vocabulary import Mode, Phase, Severity, Source, StepKind
-from gpumend.plan import gates, node_faults, queries, triage
+from gpumend.api.vocabulary import NODE_SOURCES, Mode, Phase, Severity, Source, StepKind
+from gpumend.plan import gates, queries, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.node.purposes.base import Ending, Purpose
 from gpumend.plan.triage import FaultResponse
@@ -128,7 +128,7 @@ class FaultRepair(Purpose):
             return Ending("PartOfJob", "its pod is part of a job, which has an incident of its own")
         # A reboot, or a GpuHealth that was deleted, hides a fault without curing it.
         rebooted = status.boot_id != snapshot.boot_id and self.urgency is not Urgency.WORKLOAD
-        on_node = all(fault.source in node_faults.SOURCES for fault in status.faults)
+        on_node = all(fault.source in NODE_SOURCES for fault in status.faults)
         hidden = (snapshot.health is None or rebooted) and not on_node
         return None if self.faults.remain or hidden or self.is_confirmed else FAULT_GONE
 
@@ -146,7 +146,7 @@ class FaultRepair(Purpose):
             return False
         # No GpuHealth and no reboot says anything about a fault of `nodeSignals` or `expect`.
         watches_node = not facts.requested and (facts.policy.node_signals or facts.policy.expect)
-        if watches_node and all(fault.source in node_faults.SOURCES for fault in self.faults.for_step):
+        if watches_node and all(fault.source in NODE_SOURCES for fault in self.faults.for_step):
             return not self._needs_step()
         return snapshot.health is not None and (facts.status.boot_id != snapshot.boot_id or not self._needs_step())
 

@@ -2,8 +2,8 @@
 
 from gpumend.api.health import Fault, FaultRef
 from gpumend.api.remediation import RecoveryProgress
-from gpumend.api.vocabulary import AGENT_SOURCES, CheckName, CheckState, Code, Kind, Source
-from gpumend.plan import node_faults, triage
+from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, CheckName, CheckState, Code, Kind, Source
+from gpumend.plan import triage
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
 
@@ -43,7 +43,7 @@ def vouched(repair: Repair) -> bool:
 
 def _clears_itself(repair: Repair, fault: Fault) -> bool:
     """Whether the fault's source takes it off the list when it is cured."""
-    if fault.source in node_faults.SOURCES:
+    if fault.source in NODE_SOURCES:
         return True
     if vouched(repair) or replaced(repair):
         return False  # The agent takes a new baseline, and its answer may come before its next report.

@@ -1,4 +1,4 @@
-"""Where NCCL's status port is, and whose sockets a connection to it could reach."""
+"""The TCP ports that are open in a process's network namespace, and whose sockets a connection could reach."""
 
 import os
 import re
@@ -8,10 +8,6 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NamedTuple
 
-ADDRESS_VARIABLE = "NCCL_RAS_ADDR"
-DEFAULT_ADDRESS = "localhost:28028"
-
-_ADDRESS = re.compile(r"\[?(?P<host>[\w.:]+)\]?:(?P<port>[0-9]{1,5})", re.ASCII)
 _SOCKET = re.compile(r"socket:\[(\d+)\]")
 _LISTEN = "0A"
 
@@ -33,17 +29,6 @@ class Listener(NamedTuple):
         return port == wanted.port and (ip == wanted.ip or wildcard)
 
 
-def loopback_addresses(setting: str) -> list[Address]:
-    """What a value of NCCL_RAS_ADDR means. Empty unless that is loopback: no name is looked up for a tenant."""
-    if not (found := _ADDRESS.fullmatch(setting)):
-        return []
-    try:
-        ips = [ip_address(host) for host in (("127.0.0.1", "::1") if found["host"] == "localhost" else [found["host"]])]
-    except ValueError:
-        return []
-    return [Address(ip, int(found["port"])) for ip in ips if ip.is_loopback]
-
-
 def _address(field: str) -> Address:
     """The kernel prints each 32-bit word in the machine's byte order."""
     words, _, port = field.partition(":")
@@ -61,13 +46,22 @@ def _table(path: str) -> Iterator[Listener]:
             yield Listener(_address(fields[1]), int(fields[9]))
 
 
+def has_network(process: str) -> bool:
+    """False for a process that has exited."""
+    return os.path.exists(f"{process}/net/tcp")
+
+
+def listening(process: str) -> list[Listener]:
+    """The listeners in the network namespace of a process's directory in /proc."""
+    return [listener for name in ("tcp", "tcp6") for listener in _table(f"{process}/net/{name}")]
+
+
 def reachable(process: str, address: Address) -> set[int]:
     """The inodes of the listeners on this address, in the network namespace of a process's directory in /proc.
 
     There can be several, even of different jobs, since NCCL sets SO_REUSEPORT.
     """
-    tables = (_table(f"{process}/net/{name}") for name in ("tcp", "tcp6"))
-    return {listener.inode for table in tables for listener in table if listener.takes(address)}
+    return {listener.inode for listener in listening(process) if listener.takes(address)}
 
 
 def sockets_of(process: str) -> set[int]:

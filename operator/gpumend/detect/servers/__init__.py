@@ -1,0 +1,1 @@
+"""Whether an inference server hangs, from its metrics and its connections."""

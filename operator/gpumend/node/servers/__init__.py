@@ -1,0 +1,1 @@
+"""Reaches the ports on which a pod's processes listen."""
