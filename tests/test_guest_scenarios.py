@@ -15,7 +15,7 @@ def everything_is_there(monkeypatch):
 @pytest.mark.parametrize(
     ("asked", "run"),
     [
-        ("", "install reset withdrawn stalled reboot forced uninstall upgrade rdma"),
+        ("", "install reset withdrawn stalled server rejects reboot forced uninstall upgrade rdma"),
         ("upgrade", "upgrade"),
         ("rdma uninstall", "install rdma uninstall"),
         ("upgrade reset", "install reset uninstall upgrade"),
@@ -29,7 +29,7 @@ def test_what_cannot_run_is_skipped_with_a_reason(monkeypatch):
     monkeypatch.setattr(runner, "DEVICE_PLUGIN", None)
     monkeypatch.setattr(first_release, "why_missing", lambda: "no history")
     run, skipped = runner.choose([])
-    assert run == ["install", "reset", "stalled", "reboot", "forced", "rdma", "uninstall"]
+    assert run == ["install", "reset", "stalled", "server", "rejects", "reboot", "forced", "rdma", "uninstall"]
     assert skipped == {
         "withdrawn": "nvidia-device-plugin is not on PATH",
         "upgrade": "no history",

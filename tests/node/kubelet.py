@@ -1,5 +1,6 @@
-"""A stand-in for the kubelet's PodResources socket."""
+"""Stand-ins for the kubelet's PodResources socket, and for the container runtime's."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -40,5 +41,28 @@ def serving(kubelet_root):
     server.start()
     try:
         yield pods
+    finally:
+        server.stop(0).wait()
+
+
+@contextmanager
+def runtime(host_root, uid, ports, annotations):
+    """A stand-in for containerd, which knows one pod with one container."""
+
+    def answer(number, entries):
+        item = b"".join(field(number, field(1, key) + field(2, value)) for key, value in entries.items())
+        return grpc.unary_unary_rpc_method_handler(
+            lambda request, context: field(1, field(1, "id") + item) if uid.encode() in request else b""
+        )
+
+    declared = {"io.kubernetes.container.ports": json.dumps([{"containerPort": port} for port in ports])}
+    methods = {"ListPodSandbox": answer(6, annotations), "ListContainers": answer(9, declared if ports else {})}
+    handlers = [grpc.method_handlers_generic_handler("runtime.v1.RuntimeService", methods)]
+    server = grpc.server(ThreadPoolExecutor(1), handlers)
+    (host_root / "run/containerd").mkdir(parents=True)
+    server.add_insecure_port(f"unix:{host_root}/run/containerd/containerd.sock")
+    server.start()
+    try:
+        yield
     finally:
         server.stop(0).wait()

@@ -1,4 +1,4 @@
-"""The agent's real code, watching real processes as one pod. Only their cgroup and the kubelet are made up."""
+"""The agent's real code, watching real processes as one pod. Only their cgroup, kubelet and runtime are made up."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import asynccontextmanager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -55,12 +55,15 @@ def family(root):
 class SimulatedCard:
     """In place of NVML: one GPU that works while `works()` says so, with a context of each of `pids()`."""
 
-    def __init__(self, works, pids):
-        self._works, self._pids, self.last = works, pids, None
+    def __init__(self, works, pids, at_rest=0):
+        """`at_rest` is its utilization while it does not work."""
+        self._works, self._pids, self._at_rest, self.last = works, pids, at_rest, None
 
     async def probe(self):
         t, load, pids = time.monotonic(), 80 * self._works(), tuple(self._pids())
-        sample = Sample(t, "0000:07:00", gpu_util=load, memory_util=load, processes=len(pids), pids=pids)
+        sample = Sample(
+            t, "0000:07:00", gpu_util=load or self._at_rest, memory_util=load, processes=len(pids), pids=pids
+        )
         return Probe(t, ProbeState.ANSWERED, (GpuReading(sample.pci, "GPU-0", sample=sample),))
 
     async def close(self):
@@ -81,10 +84,11 @@ class Watched:
     def stall(self):
         return self.monitor.stalls.stalls.get(UID)
 
-    def judged(self):
+    def judged(self, ends=True):
         """The operator's verdict on the pod's stall, and its sentence."""
         stall = self.stall
-        judgement = judge([Rank.of(rank, stall.stuck_gpus) for rank in stall.ranks], worked=stall.worked, ends=True)
+        ranks = [replace(Rank.of(rank, stall.stuck_gpus), server=stall.server) for rank in stall.ranks]
+        judgement = judge(ranks, worked=stall.worked, ends=ends)
         by_stack = groups.rank_groups(judgement, lambda r: next(iter(self.monitor.stalls.stacks(PATH, [r.pid])), None))
         return judgement, groups.summary(by_stack, len(stall.ranks))
 
@@ -95,7 +99,7 @@ class Watched:
 
 
 @asynccontextmanager
-async def watching(launcher, prober, intervals):
+async def watching(launcher, prober, intervals, ports=(), annotations=None):
     """Runs the agent's monitor. The pod is the process `launcher` with its descendants, and has the first GPU."""
     read = hostfs.read
 
@@ -107,6 +111,7 @@ async def watching(launcher, prober, intervals):
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as directory,
         kubelet.serving(Path(directory, "var/lib/kubelet")) as pods,
+        kubelet.runtime(Path(directory), UID, ports, annotations or {}),
         mock.patch.object(hostfs, "read", with_cgroup),
     ):
         root = Path(directory)
@@ -124,6 +129,7 @@ async def watching(launcher, prober, intervals):
         await monitor.probe()
         pods.append(kubelet.pod("train", "nvidia.com/gpu", monitor.last_probe.gpus[0].uuid))
         loops = (monitor.keep_probing(), monitor.keep_mapping_pods(), monitor.keep_watching_ranks())
+        loops += (monitor.keep_watching_servers(),)
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(loop) for loop in loops]

@@ -58,7 +58,7 @@ def reported(cluster, node):
 
 def test_every_choice_is_explained_and_does_something():
     assert list(MEANINGS) == list(What)
-    assert {*EFFECTS, What.NOTICE} == set(What)
+    assert {*EFFECTS, What.NOTICE, What.REJECTS_PODS} == set(What)
 
 
 def test_the_agent_reports_each_break_and_a_mend_ends_what_lasts(cluster, pool, ask):

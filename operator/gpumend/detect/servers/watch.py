@@ -99,7 +99,7 @@ class ServerWatch:
         A request that its client never finished looks like one that the engine never took.
         """
         since = self._since.get(_CONNECTIONS)
-        if since is None or len(self._since) > 1 or self.failure or self.kind is None or self._prompted_at >= since:
+        if since is None or len(self._since) > 1 or self.failure or self.kind is None or self._prompted_at > since:
             return None
         if t - since < self._hung_after / 2:
             return None
