@@ -23,7 +23,7 @@ spec:
             - |
               import os
               from http.server import BaseHTTPRequestHandler, HTTPServer
-              os.open("/dev/nvidia0", os.O_RDWR), os.open("/dev/nvidia-uvm", os.O_RDWR)
+              os.open("/dev/nvidia0", os.O_RDWR)  # With nvidia-uvm open too, the stand-in GPU would compute.
               class Metrics(BaseHTTPRequestHandler):
                   def do_GET(self):
                       self.send_response(200)
