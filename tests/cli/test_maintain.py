@@ -169,3 +169,33 @@ def test_a_fault_that_was_forced_back_into_service_is_still_shown(cluster, pool,
     cli("release", node.name, "--force", "-y")
     for shown in (page(cli, "explain", node.name), page(cli, "status")):
         assert "GspTimeout (Xid 119)" in shown and "sandbox-admin" in shown and "is healthy" not in shown
+
+
+def test_a_roll_says_that_it_would_wait_for_a_server_and_is_given_a_deadline_later(cluster, pool, cli, user):
+    pool.policy()
+    node = pool.node()
+    pool.deploy(node, "bare")
+    pool.deploy(node, "guarded", budget={"maxUnavailable": 1})
+    bare, guarded = (f"{pool.namespace}/Deployment/{name}" for name in ("bare", "guarded"))
+    words, on_call = ("maintain", node.name, "--step", "RebootNode"), user("on-call")
+
+    found = {each["reason"]: each for each in cli("preflight", "-o", "json", code=None).json["findings"]}
+    assert bare in str(found["NoDisruptionBudget"]) and guarded not in str(found["NoDisruptionBudget"])
+    dry = page(cli, *words, "--dry-run")
+    assert f"would wait for ever for {bare} and {guarded}" in dry and f"No disruption budget protects {bare}." in dry
+    assert "for ever" not in page(cli, *words, "--dry-run", "--deadline=10m")
+    asked = cli(*words, "--name", pool.name, on_call, stdin="y\n")
+    assert "A server never finishes" in asked.err
+
+    waits = cluster.record(node.name, "JobsFinishing").status.waiting
+    assert f"maintain --change {pool.name} --deadline" in waits.message
+    change = ("maintain", "--change", pool.name)
+    assert "--deadline" in cli(*change, code=2).err
+    assert "No disruption budget" in page(cli, *change, "--deadline=0", "--dry-run")
+    assert "deadline" not in cluster.api.get(MAINTENANCES, pool.name)["spec"]
+    cli(*change, "--deadline=1h", "-y", on_call)
+    cli(*change, "--deadline=never", "-y", on_call)
+    assert "deadline" not in cluster.api.get(MAINTENANCES, pool.name)["spec"]
+    assert bare in cli(*change, "--deadline=0", on_call, stdin="y\n").err
+    cluster.record(node.name, "Succeeded")
+    assert len(did(node, "reboot")) == 1
