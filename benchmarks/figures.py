@@ -66,6 +66,8 @@ FIGURES = [
     Figure("Healthy fleet, operator CPU", "idle.cpuPercent", "%", 2),
     Figure("Operator memory, peak", "peakMemoryMB", "MB", 250),
     Figure("Start to ready", "start.cpuSeconds", "CPU s", 20),
+    Figure("The same with failed pods, until idle", "failedPods.start.cpuSecondsUntilIdle", "CPU s", 20),
+    Figure("First rejected pod to cordon", "failedPods.cordonSeconds", "s", 10),
     Figure("Leader killed to next cordon", "failoverSeconds", "s", 20),
     Figure(
         "CPU for a repair, against a tenth of the fleet",

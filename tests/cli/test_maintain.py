@@ -182,7 +182,7 @@ def test_a_roll_says_that_it_would_wait_for_a_server_and_is_given_a_deadline_lat
     found = {each["reason"]: each for each in cli("preflight", "-o", "json", code=None).json["findings"]}
     assert bare in str(found["NoDisruptionBudget"]) and guarded not in str(found["NoDisruptionBudget"])
     dry = page(cli, *words, "--dry-run")
-    assert f"would wait for ever for {bare} and {guarded}" in dry and f"No disruption budget protects {bare}." in dry
+    assert f"would wait for ever for {bare}, {guarded}" in dry and f"No disruption budget protects {bare}." in dry
     assert "for ever" not in page(cli, *words, "--dry-run", "--deadline=10m")
     asked = cli(*words, "--name", pool.name, on_call, stdin="y\n")
     assert "A server never finishes" in asked.err

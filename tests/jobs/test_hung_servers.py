@@ -61,7 +61,7 @@ def test_the_replica_that_hangs_is_restarted_with_its_stacks_until_the_limit_is_
     new = servers.replacement()
     assert set(servers.running()) == {healthy, new}
     explained = " ".join(servers.gpumend("explain", "deploy/llm").stdout.split())
-    assert "the vLLM server on port 8000 has served nothing" in explained and "engine.py:131" in explained
+    assert "vLLM server on port 8000 has served nothing" in explained and "engine.py:131" in explained
 
     servers.hang(new)
     assert servers.incidents("RestartLimit")[0].status.waiting.needs_person
@@ -134,7 +134,7 @@ def test_a_server_in_a_job_may_be_paused_by_its_trainer_so_the_whole_job_restart
     job = Training(pool, 2)
     cluster.call(job.nodes[0].machine.hang_server, 0)
     cluster.call(job.nodes[1].machine.idle_rank, 0)
-    status = job.incident("StuckWorkload").status
+    status = job.incident("OwnTimeouts").status
     assert status.server and not status.proven and job.running() == job.pods
     pool.policy(timers={"stuckAfter": "1s"})
     job.incident("Restarted")

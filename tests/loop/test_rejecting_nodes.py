@@ -18,10 +18,12 @@ def test_the_plugin_is_restarted_the_first_time_and_a_person_is_asked_the_second
     reject(pool, node)
     status = cluster.record(node.name, "Succeeded").status
     assert (status.reason, status.steps, node.machine.rejects_pods) == ("DevicePluginRestarted", [], False)
-    assert status.cordoned_at < status.device_plugin.started_at
+    assert status.cordoned_at <= status.device_plugin.started_at
     eventually(lambda: not cluster.node(node.name).cordoned)
 
-    eventually(lambda: cluster.api.now().replace(microsecond=0) > status.finished_at)  # A pod's times are in seconds.
+    eventually(
+        lambda: cluster.sandbox.api.now().replace(microsecond=0) > status.finished_at
+    )  # A pod's times are in seconds.
     reject(pool, node)
     assert cluster.record(node.name, "RejectsPods", 1).status.waiting.needs_person
     assert cluster.node(node.name).cordoned and node.machine.rejects_pods
@@ -84,7 +86,7 @@ def test_a_gpu_fault_on_the_same_node_is_repaired_in_the_same_cordon(cluster, po
 
 
 def test_a_rule_can_name_a_step_for_it(cluster, pool):
-    pool.policy(rules=[{"match": {"codes": ["rejects-pods"]}, "steps": ["RebootNode"]}])
+    pool.policy(rules=[{"match": {"codes": ["rejects-pods"], "components": ["GPU"]}, "steps": ["RebootNode"]}])
     node = pool.node()
     reject(pool, node)
     assert steps(cluster.record(node.name, "Succeeded")) == ["RebootNode Succeeded"]

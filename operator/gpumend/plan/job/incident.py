@@ -144,7 +144,10 @@ def _why_it_ends(job: Membership, status: IncidentStatus, finding: JobFinding | 
     if finding is Unjudged.NOT_STALLED and job.snapshot.alone and job.stalled:
         return "its pods are no longer seen to run independently, so the job is judged as a whole"
     began = status.started_at or job.snapshot.now
-    if any(job.was_there_at(member, began) for member in job.running):
+    old, seen = [m for m in job.running if job.was_there_at(m, began)], {group.node for group in status.stacks or ()}
+    if silent := [m.node for m in old if m.node in seen and not job.snapshot.node_of(m).has_agent]:
+        return f"the agent on {silent[0]} no longer answers, so it is not known whether it still hangs"
+    if old:
         return "the server no longer hangs" if status.server else "the job carried on"
     return "none of the pods that it had is running any more"
 
