@@ -2,8 +2,10 @@
 
 import pytest
 
+from gpumend.api import keys
 from gpumend.api.incident import read_incident
-from gpumend.kube.resources import DISRUPTION_BUDGETS, INCIDENTS
+from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, INCIDENTS
+from gpumend.sandbox import manifests
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import eventually, stays
 from tests.jobs.training import Training
@@ -127,6 +129,23 @@ def test_of_three_replicas_that_hang_together_one_is_restarted_and_the_rest_only
         eventually(lambda: all(each.status.waiting.needs_person for each in servers.incidents("OtherReplica", 3)))
         stays(lambda: len(set(servers.running()) & {new, *servers.first}) == 3)
     servers.assert_node_was_left_alone()
+
+
+def test_a_server_on_two_nodes_is_restarted_as_a_group(cluster, pool):
+    pool.policy(timers=AT_ONCE)
+    leader, worker = pool.add(2, gpus=1)
+    body = manifests.deployment("llm", 2, manifests.pod_spec(1, nodeSelector={"pool": pool.name}))
+    body["spec"]["template"]["metadata"]["labels"] = {"app": "llm", keys.JOB: "llm"}
+    cluster.api.create(DEPLOYMENTS.within(pool.namespace), body)
+    for node in (leader, worker):
+        pool.wait_until_mapped(node, "llm")
+    first = {*pool.running(leader), *pool.running(worker)}
+    cluster.call(worker.machine.idle_rank, 0, "engine")
+    cluster.call(leader.machine.hang_server, 0)
+    eventually(lambda: len({*pool.running(leader), *pool.running(worker)} - first) == 2)
+    (incident,) = map(read_incident, cluster.api.list(INCIDENTS.within(pool.namespace)))
+    assert incident.status.proven and incident.status.members.pods == 2
+    assert not cluster.records(leader.name) and not cluster.records(worker.name)
 
 
 def test_a_server_in_a_job_may_be_paused_by_its_trainer_so_the_whole_job_restarts_only_after_stuck_after(cluster, pool):

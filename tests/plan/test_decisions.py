@@ -11,7 +11,7 @@ from gpumend.api.policy import Budget, Window
 from gpumend.api.vocabulary import StepKind
 from gpumend.kube.resources import HEALTHS, NODES, REMEDIATIONS
 from gpumend.plan import budget, windows
-from gpumend.plan.node.drain import workloads
+from gpumend.plan.gates import episodes
 from tests.plan.helpers import ROOMY, cordoned, hang_in, ran, steps, waiting
 from tests.plan.world import GPUS, MONITOR, Pod, World
 
@@ -139,7 +139,7 @@ def test_a_workload_that_was_restarted_three_times_is_only_reported():
 def test_one_hang_on_many_nodes_is_one_restart():
     at = [datetime(2020, 1, 1, hour, tzinfo=UTC) for hour in range(10)]
     restarts = [(at[1], at[2]), (at[1], at[3]), (at[1], at[4]), (at[5], at[6])]
-    assert workloads.episodes(restarts, since=at[0], began=at[9]) == 2
+    assert episodes(restarts, since=at[0], began=at[9]) == 2
 
 
 @pytest.mark.promise(5)

@@ -410,3 +410,11 @@ def test_a_stall_that_nobody_keeps_current_evicts_nothing(agent):
         scene.world.boxes["n0"].features = ("Activity",)
     scene.world.resume(scene.job)
     assert scene.run(4).evicted == []
+
+
+def test_an_incident_whose_agents_fall_silent_does_not_say_that_the_job_carried_on():
+    scene = Scene(2).wait_for("n1", "sleeping", 2)
+    for box in scene.world.boxes.values():
+        box.agent_alive = False
+    scene.run(4)
+    assert "no longer answers" in scene.status.message and not scene.evicted

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import Severity
 from gpumend.api.whole_node import CORE_KERNEL_CODES
-from gpumend.plan import signals, triage
+from gpumend.plan import rejected_pods, signals, triage
 from gpumend.plan.rule_warnings import rule_warnings
 from tests.generated import ROOT
 from tests.plan.real_faults import NOW, real_faults
@@ -32,6 +32,7 @@ FAULTS = [
     fault.replace(count=count, first_seen=NOW - timedelta(hours=hours))
     for fault in (
         *(fault for fault in REAL if fault.xid in (None, *XIDS)),
+        rejected_pods.as_fault(NOW),
         *(signals.as_fault(signal, NOW) for signal in PolicySpec(node_signals=SIGNALS).node_signals),
     )
     for count, hours in product((1, 3), (0, 1))
