@@ -10,6 +10,7 @@ from gpumend.plan import rejected_pods
 
 NOW, GPU = datetime(2027, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
 NO_SKEW = timedelta(0)
+NONE_FREE = f"requested number of devices unavailable for {GPU}. Requested: 1, Available: 0"
 PLUGIN_FAILS = "rpc error: code = Unknown desc = device plugin is gone"
 
 
@@ -38,10 +39,18 @@ def node(ready_for=3600, ready="True", gpus=2, labels=None):
     return NodeFacts.of({"metadata": meta, "spec": {}, "status": status})
 
 
+def plugin(age, ready_for=None, **meta):
+    body = pod(age, {}, phase="Running", conditions=[{"type": "Ready", "lastTransitionTime": ago(ready_for or age)}])
+    body["spec"]["volumes"] = [{"hostPath": {"path": "/var/lib/kubelet/device-plugins"}}]
+    body["metadata"] |= meta
+    return body
+
+
 def fault(pods, on=None):
+    alive = rejected_pods.NodePods.of([each for each in pods if each["status"]["phase"] != "Failed"], NOW, NO_SKEW)
     seen = list(filter(None, (rejected_pods.admission_of(each, NO_SKEW) for each in pods)))
     started = [each for each in seen if each.refusal is None]
-    counted = [e for e in seen if e.refusal and rejected_pods.is_nodes_doing(e, on or node(), started, NO_SKEW)]
+    counted = [e for e in seen if e.refusal and rejected_pods.is_nodes_doing(e, on or node(), alive, NO_SKEW)]
     return rejected_pods.listed(rejected_pods.in_a_row(counted, started, NOW), [], began=None, now=NOW, boot_id="b")
 
 
@@ -52,7 +61,7 @@ def three(**options):
 def test_three_in_ten_minutes_are_a_fault_that_quotes_the_kubelet():
     found = fault([pod(900, phase="Running"), *three()])
     assert found.code == "rejects-pods" and "team/p10" in found.message and PLUGIN_FAILS in found.message
-    assert fault(three(cause=f"no healthy devices present; cannot allocate unhealthy devices {GPU}"))
+    assert fault([plugin(900), *(rejected(age, cause=NONE_FREE) for age in (3, 2, 1))])
     assert fault([pod(5, limits={}, phase="Running"), *three()])
 
 
@@ -68,6 +77,10 @@ NO_FAULT = {
     "nodeName on a full node": ([pod(900, {GPU: "2"}, phase="Running"), *three()], None),
     "nodeName for more than it has": (three(limits={GPU: "3"}), None),
     "nodeName for a kind that it lacks": (three(limits={"nvidia.com/mig-1g.10gb": "1"}), None),
+    "it may have been full then": (three(cause=NONE_FREE), None),
+    "the plugin is new": ([plugin(520), *three()], None),
+    "the plugin has restarted since": ([plugin(9000, ready_for=5), *three()], None),
+    "the plugin is being replaced": ([plugin(9000, deletionTimestamp=ago(-20)), *three()], None),
     "the plugin offers none": (three(), node(gpus=0)),
     "a MIG change": (three(), node(labels={"nvidia.com/mig.config.state": "pending"})),
     "a driver upgrade": (three(), node(labels={"nvidia.com/gpu-driver-upgrade-state": "pod-restart-required"})),

@@ -117,6 +117,18 @@ def test_a_lost_rank_stops_its_whole_job_and_a_mend_lets_it_go_on(cluster, pool,
     cluster.api.delete(JOBS.within(pool.namespace), "train", propagationPolicy="Background")
 
 
+def test_a_hung_server_and_rejected_pods_are_seen_until_they_are_mended(cluster, pool, ask):
+    pool.policy(mode="Observe")
+    serving, rejecting = pool.add(2)
+    pool.deploy(serving, "llm")
+    assert ask(serving, what="hung-server").done and ask(rejecting, what="rejects-pods").done
+    eventually(lambda: any(stall.server for stall in (cluster.health(serving.name).status.stalls or {}).values()))
+    assert cluster.record(rejecting.name, "Observed").status.faults[0].code == Code.REJECTS_PODS
+    assert ask(serving, mend=True).done and ask(rejecting, mend=True).message == "mended the device plugin."
+    eventually(lambda: not cluster.health(serving.name).status.stalls)
+    pool.deploy(rejecting, "job")
+
+
 def test_a_break_that_does_not_fit_the_node_says_why_and_changes_nothing(cluster, pool, ask):
     node = pool.node()
     for asked, why in [

@@ -13,7 +13,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import PODS
 from gpumend.kube.store import Store
 from gpumend.plan import rejected_pods
-from gpumend.plan.rejected_pods import Admission
+from gpumend.plan.rejected_pods import Admission, NodePods
 
 log = logging.getLogger(__name__)
 
@@ -58,25 +58,25 @@ class Rejections:
             self._unjudged[node] = sorted((*self._unjudged[node], found), key=lambda each: each.order)[-MOST_UNJUDGED:]
             self._news.set()
 
-    async def _admitted(self, name: str) -> list[Admission]:
-        skew, fields = self._fleet.clock_skew(name), f"spec.nodeName={name},status.phase!=Failed"
-        pages = self._api.pages(PODS, fieldSelector=fields, resourceVersion="0")
-        found = [rejected_pods.admission_of(pod, skew) async for page in pages for pod in page["items"]]
-        return list(filter(None, (*found, self._last_started.get(name))))
+    async def _pods(self, name: str) -> NodePods:
+        pages = self._api.pages(PODS, fieldSelector=f"spec.nodeName={name},status.phase!=Failed", resourceVersion="0")
+        pods = [pod async for page in pages for pod in page["items"]] if name in self._fleet.policy_of else []
+        return NodePods.of(pods, self._api.now(), self._fleet.clock_skew(name))
 
     async def _judge(self, name: str) -> None:
         """Counts the node's new rejections against it where they are its doing, and drops those that are outdated."""
         fleet, new = self._fleet, self._unjudged.pop(name, [])
         earlier = fleet.rejections.get(name, [])
         try:
-            admitted = await self._admitted(name) if name in fleet.policy_of else []
+            pods = await self._pods(name)
         except (ApiError, ValueError) as error:
             log.warning("%s: cannot tell why it rejects pods: %s", name, error)
             self._unjudged[name] = [*new, *self._unjudged[name]][-MOST_UNJUDGED:]
             return
         node, skew = fleet.nodes.get(name) if name in fleet.policy_of else None, fleet.clock_skew(name)
-        counted = (each for each in new if node and rejected_pods.is_nodes_doing(each, node, admitted, skew))
-        fleet.put_rejections(name, rejected_pods.in_a_row([*earlier, *counted], admitted, self._api.now()))
+        counted = (each for each in new if node and rejected_pods.is_nodes_doing(each, node, pods, skew))
+        admitted = filter(None, (*pods.admitted, self._last_started.get(name)))
+        fleet.put_rejections(name, rejected_pods.in_a_row([*earlier, *counted], admitted, pods.now))
 
     async def _judge_all(self, names: list[str]) -> None:
         for start in range(0, len(names), AT_ONCE):

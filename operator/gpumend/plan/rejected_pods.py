@@ -22,6 +22,9 @@ from gpumend.plan.steps import STEPS
 ENOUGH = 3
 WITHIN = timedelta(minutes=10)
 FAULT_ID = f"node/{Kind.OTHER}/{Code.REJECTS_PODS}"
+_CHANGES_WITHIN = timedelta(seconds=30)
+"""A new device plugin registers, and a node's free GPUs may be others, within this time."""
+_NONE_FREE = re.compile("devices unavailable|no healthy devices")
 _REASON = "UnexpectedAdmissionError"
 _NOT_THE_GPUS_FAULT = re.compile(
     r"cpus|memorymanager|preempt"  # The kubelet's other managers.
@@ -86,14 +89,44 @@ def admission_of(pod: Json, skew: timedelta) -> Admission | None:
     )
 
 
-def is_nodes_doing(rejection: Admission, node: NodeFacts, admitted: Iterable[Admission], skew: timedelta) -> bool:
-    """Whether the node should have taken the pod. `admitted` are its other GPU pods."""
+def _plugin_changed_at(pod: Json, skew: timedelta) -> datetime | None:
+    """When a device plugin's pod last came, went or changed its readiness. None for any other pod."""
+    paths = ((volume.get("hostPath") or {}).get("path", "") for volume in pod["spec"].get("volumes") or ())
+    if not any(path.rstrip("/").endswith("/device-plugins") for path in paths):
+        return None
+    meta, conditions = pod["metadata"], (pod.get("status") or {}).get("conditions") or ()
+    ready = (optional_time(each.get("lastTransitionTime")) for each in conditions if each["type"] == "Ready")
+    stamped = map(optional_time, (meta["creationTimestamp"], meta.get("deletionTimestamp")))
+    return max((*filter(None, stamped), *(time - skew for time in ready if time)))
+
+
+@dataclass(frozen=True)
+class NodePods:
+    """What a node's pods that have not failed show at one moment."""
+
+    now: datetime
+    admitted: Sequence[Admission]
+    plugin_changed_at: datetime | None
+
+    @classmethod
+    def of(cls, pods: Sequence[Json], now: datetime, skew: timedelta) -> "NodePods":
+        changes = filter(None, (_plugin_changed_at(pod, skew) for pod in pods))
+        return cls(now, list(filter(None, (admission_of(pod, skew) for pod in pods))), max(changes, default=None))
+
+
+def is_nodes_doing(rejection: Admission, node: NodeFacts, pods: NodePods, skew: timedelta) -> bool:
+    """Whether the node should have taken the pod."""
     # A pod from before a reboot meets a device plugin that has not registered yet.
     is_new = node.ready and (node.ready_since is None or rejection.created > node.ready_since - skew)
     if not is_new or node.hold or other_controllers.driver_work(node):
         return False
+    if pods.plugin_changed_at and rejection.at < pods.plugin_changed_at + _CHANGES_WITHIN:
+        return False
+    # The pods that filled the node then may have gone since.
+    if _NONE_FREE.search(rejection.refusal or "") and pods.now > rejection.at + _CHANGES_WITHIN:
+        return False
     used = Counter[str]()
-    for other in admitted:
+    for other in pods.admitted:
         used.update(other.gpus if other.holds_gpus else {})
     return all(used[name] + count <= node.allocatable.get(name, 0) for name, count in rejection.gpus.items())
 
