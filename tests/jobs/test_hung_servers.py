@@ -10,7 +10,7 @@ from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import eventually, stays
 from tests.jobs.training import Training
 
-AT_ONCE = {"deadlockAfter": "2s", "stuckAfter": "35m"}
+AT_ONCE = {"deadlockAfter": "2s", "stuckAfter": "35m", "jobRestart": "1s"}
 
 
 class Servers:

@@ -418,3 +418,11 @@ def test_an_incident_whose_agents_fall_silent_does_not_say_that_the_job_carried_
         box.agent_alive = False
     scene.run(4)
     assert "no longer answers" in scene.status.message and not scene.evicted
+
+
+def test_the_old_answer_of_an_agent_that_has_fallen_silent_does_not_show_that_its_rank_works():
+    scene = Scene(2).wait_for("n1", "sleeping", 2)
+    scene.world.boxes["n1"].agent_alive = False
+    assert scene.run(4).status.waiting.reason == "CannotTell" and not scene.evicted
+    scene.world.boxes["n1"].agent_alive = True
+    assert scene.run(2).status.verdict == "Hung"

@@ -81,8 +81,9 @@ def _ranks_of(job: Membership, asked: QueryRound, member: Member, began: datetim
     if answer is None:
         # A node whose agent is down has most likely gone down with its ranks.
         return stuck + [_unseen(member, GpuUse.UNKNOWN if node.has_agent else GpuUse.IDLE)] * others
-    if answer.watched or not answer.gpus:  # A watched pod would be listed if it had not just made progress.
-        return [*stuck, _unseen(member, GpuUse.WORKING if answer.watched else GpuUse.UNKNOWN)]
+    if answer.watched or not answer.gpus:
+        # A watched pod would be listed if it had not just made progress. But a silent agent's list is not believed.
+        return [*stuck, _unseen(member, GpuUse.WORKING if answer.watched and node.has_agent else GpuUse.UNKNOWN)]
     rest = (gpu for gpu in answer.gpus if all(gpu.pci != rank.gpu for rank in stuck))
     return stuck + [_unseen(member, _use_since(gpu, began, asked.started_at), gpu.pci) for gpu in rest]
 

@@ -44,7 +44,8 @@ def gpu_works(job: Membership, asked: QueryRound, member: Member) -> bool:
     answer = answer_for(job.snapshot, asked, member)
     if answer is None or member.pod.uid in job.stalls:
         return False
-    would_be_listed = bool(answer.watched) and job.snapshot.now >= asked.started_at + LISTED_WITHIN
+    watched = bool(answer.watched) and job.snapshot.node_of(member).has_agent
+    would_be_listed = watched and job.snapshot.now >= asked.started_at + LISTED_WITHIN
     return would_be_listed or any(gpu.use == GpuUse.WORKING for gpu in answer.gpus)
 
 
