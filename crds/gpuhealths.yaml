@@ -281,6 +281,10 @@ spec:
                     serial:
                       type: string
                       description: Board serial number.
+                    minor:
+                      type: integer
+                      description: Its device minor in this boot, after which NVIDIA's
+                        DRA driver names it.
                     vbios:
                       type: string
                       description: VBIOS version.

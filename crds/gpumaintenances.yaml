@@ -82,6 +82,12 @@ spec:
                 minItems: 1
                 type: array
                 description: The nodes, by name.
+              gpu:
+                maxLength: 14
+                pattern: ^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$
+                type: string
+                description: 'For a Hold: only the card at this PCI address is held,
+                  where the policy''s `isolation` can do that.'
               nodeSelector:
                 properties:
                   matchLabels:
@@ -170,10 +176,16 @@ spec:
               rule: has(self.nodes) != has(self.nodeSelector)
             - message: testFor is only for the step Test
               rule: '!has(self.testFor) || self.step == ''Test'''
+            - message: gpu is only for the step Hold, with one node in nodes
+              rule: '!has(self.gpu) || (self.step == ''Hold'' && has(self.nodes) &&
+                size(self.nodes) == 1)'
             - message: step cannot be changed; delete the GpuMaintenance and make
                 another
               rule: has(self.step) == has(oldSelf.step) && (!has(self.step) || self.step
                 == oldSelf.step)
+            - message: gpu cannot be changed; delete the GpuMaintenance and make another
+              rule: has(self.gpu) == has(oldSelf.gpu) && (!has(self.gpu) || self.gpu
+                == oldSelf.gpu)
             - message: nodes cannot be changed; delete the GpuMaintenance and make
                 another
               rule: has(self.nodes) == has(oldSelf.nodes) && (!has(self.nodes) ||

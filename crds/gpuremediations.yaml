@@ -128,6 +128,9 @@ spec:
                     - Hold
                     type: string
                     description: What is done to the node.
+                  gpu:
+                    type: string
+                    description: The one card that a Hold is for.
                   maintenance:
                     type: string
                     description: The GpuMaintenance's name.
@@ -746,6 +749,10 @@ spec:
                         serial:
                           type: string
                           description: Board serial number.
+                        minor:
+                          type: integer
+                          description: Its device minor in this boot, after which
+                            NVIDIA's DRA driver names it.
                         vbios:
                           type: string
                           description: VBIOS version.
@@ -983,7 +990,35 @@ spec:
               cordonedAt:
                 format: date-time
                 type: string
-                description: When the node was cordoned.
+                description: When the node was cordoned, or the one card was tainted.
+              isolation:
+                properties:
+                  pci:
+                    description: The card's PCI address when it was taken out.
+                    type: string
+                  uuid:
+                    type: string
+                    description: Its UUID, by which it is found again under another
+                      name.
+                  needsNode:
+                    type: string
+                    description: Why the node is held too, until the repair ends or
+                      the other GPUs have passed their checks.
+                  cordonedFor:
+                    type: string
+                    description: Why the node is cordoned now. Absent while its other
+                      GPUs take pods.
+                  cordonedAt:
+                    format: date-time
+                    type: string
+                    description: Since when.
+                  cordonedSeconds:
+                    description: How long its earlier cordons lasted.
+                    type: number
+                required:
+                - pci
+                type: object
+                description: The one card that is tainted in place of a cordon.
               inMaintenanceSince:
                 format: date-time
                 type: string

@@ -35,6 +35,7 @@ from gpumend.kube.resources import (
 from gpumend.observe.metrics import series
 from gpumend.sandbox import manifests
 from gpumend.sandbox.cluster import Sandbox
+from gpumend.sandbox.dra import claim_gpus
 from gpumend.sandbox.hardware import Machine
 
 LONGEST_PAUSE = 0.4
@@ -93,7 +94,7 @@ class _Blocking:
 
 class Cluster:
     def __init__(self, values=None):
-        self.sandbox = Sandbox(values or {"operator": {"permissions": ALL_RIGHTS}})
+        self.sandbox = Sandbox(values or {"operator": {"permissions": ALL_RIGHTS}}, dra=values is None)
         self.api = _Blocking(self)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -227,7 +228,7 @@ class Pool:
     def policy_status(self):
         return self.api.get(POLICIES, self.name)["status"]
 
-    def add(self, count=1, *, gpus=2, model="H100", labels=None, agent=True):
+    def add(self, count=1, *, gpus=2, model="H100", labels=None, agent=True, dra=False):
         """The new nodes' kubelets."""
         names = [f"{self.name}-n{len(self.nodes) + index}" for index in range(count)]
         self.nodes += names
@@ -235,7 +236,7 @@ class Pool:
 
         async def add_all():
             return await asyncio.gather(
-                *(self.cluster.sandbox.add_node(n, Machine(gpus, model), labels, agent=agent) for n in names)
+                *(self.cluster.sandbox.add_node(n, Machine(gpus, model, dra=dra), labels, agent=agent) for n in names)
             )
 
         return self.cluster.wait(add_all())
@@ -246,6 +247,8 @@ class Pool:
     def deploy(self, kubelet, name, replicas=1, gpus=1, *, budget=None, annotations=None, **pod):
         """A Deployment whose pods fit only on this node."""
         spec = manifests.pod_spec(gpus, nodeSelector={"kubernetes.io/hostname": kubelet.name}, **pod)
+        if kubelet.driver:
+            spec = self.cluster.wait(claim_gpus(self.cluster.sandbox.api, self.namespace, spec))
         self.api.create(DEPLOYMENTS.within(self.namespace), manifests.deployment(name, replicas, spec, annotations))
         if budget:
             self.api.create(DISRUPTION_BUDGETS.within(self.namespace), manifests.disruption_budget(name, **budget))

@@ -101,6 +101,8 @@ operator:
     externalRemediation: false
     # checks.job
     checkJobs: false
+    # isolation: GPU
+    deviceTaints: false
   # Where kured keeps its lock. kured's chart puts it in its release's namespace, on the DaemonSet RELEASE-kured,
   # or on RELEASE if that contains "kured".
   kured:

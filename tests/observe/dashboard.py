@@ -5,7 +5,7 @@ import json
 SOURCE = {"type": "prometheus", "uid": "${source}"}
 POLICY, NODE = 'policy=~"$policy"', 'node="$node"'
 SHARED = "max by (incident, cordoned) (gpumend_shared_incident_nodes)"
-STATS_IN_A_ROW = 6
+STATS_IN_A_ROW = 7
 
 
 def _fleet(metric, more="", by=""):
@@ -19,6 +19,7 @@ STATS = [
     ("Needs a person", _fleet("open_repairs", ',needs_person="true"') + " or vector(0)", True),
     ("Out of service", _fleet("held_nodes"), True),
     ("Quarantined", _fleet("quarantined_nodes"), True),
+    ("Single GPUs out", _fleet("tainted_gpus"), True),
     ("Faulty, in service", _fleet("faulty_schedulable_nodes"), True),
     ("Silent agents", _fleet("silent_nodes"), True),
     ("Policies stopped", _fleet("policy_stopped"), True),
@@ -137,13 +138,16 @@ def _panel(kind, title, place, queries, defaults, **target):
 
 
 def _stat(index, title, query, trouble):
+    row, column = divmod(index, STATS_IN_A_ROW)
+    in_row = min(STATS_IN_A_ROW, len(STATS) - row * STATS_IN_A_ROW)
+    left, right = (24 * edge // in_row for edge in (column, column + 1))
     low, high = ("green", "orange") if trouble else ("red", "green")
     steps = [{"color": low, "value": None}, {"color": high, "value": 1}]
     defaults = {"thresholds": {"mode": "absolute", "steps": steps}}
     return _panel(
         "stat",
         title,
-        (4 * (index % STATS_IN_A_ROW), 4 * (index // STATS_IN_A_ROW), 4, 4),
+        (left, 4 * row, right - left, 4),
         {query: ""},
         defaults,
         instant=True,

@@ -140,6 +140,14 @@ spec:
                 description: Begin no cordon, eviction or step. Steps under way finish,
                   and nodes that pass their checks return.
                 type: boolean
+              isolation:
+                default: Node
+                description: What a fault of one card takes out. GPU needs DRA and
+                  DeviceTaintRules; without them the node is held.
+                enum:
+                - Node
+                - GPU
+                type: string
               budget:
                 properties:
                   maxRepairing:
@@ -153,8 +161,8 @@ spec:
                       and at most 5.'
                   maxCordoned:
                     default: 25%
-                    description: Nodes held at once. Past it, faults are reported
-                      and queued.
+                    description: Nodes held at once. A lone GPU counts as its share
+                      of one. Past it, faults are reported and queued.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a count of 0 or more, or a percentage from
@@ -1005,7 +1013,8 @@ spec:
                 description: GPU nodes that this policy covers.
                 type: integer
               cordoned:
-                description: Nodes that count against maxCordoned.
+                description: Nodes that count against maxCordoned, with the shares
+                  of lone GPUs added up and rounded up.
                 type: integer
               maxCordoned:
                 description: That budget, in nodes.
@@ -1017,7 +1026,7 @@ spec:
                 description: That budget, in nodes.
                 type: integer
               quarantined:
-                description: Nodes in quarantine.
+                description: Nodes in quarantine, counted in the same way.
                 type: integer
               queued:
                 description: Nodes that wait for budget.
@@ -1052,7 +1061,7 @@ spec:
                   type: string
                 type: array
                 description: 'What this policy needs and the operator may not do:
-                  cordon, evict, deletePods, deleteNodes or checkJobs.'
+                  cordon, evict, or one of the chart''s permissions.'
               sharedIncidents:
                 items:
                   properties:

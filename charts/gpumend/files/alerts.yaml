@@ -35,6 +35,13 @@ groups:
         annotations:
           summary: "{{ $value }} node(s) under policy {{ $labels.policy }} stay out until a person releases them."
 
+      - alert: GpumendGpuQuarantined
+        expr: max by (policy) (gpumend_tainted_gpus{quarantined="true"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} GPU(s) under policy {{ $labels.policy }} stay out until a person releases them."
+
       - alert: GpumendCordonBudgetExhausted
         expr: >-
           max by (policy) (gpumend_open_repairs{reason="CordonBudget"}) > 0

@@ -142,6 +142,33 @@ validations:
     reason: Forbidden
 {{- end }}
 
+{{/* A field that a selector lacks matches every device, and NoExecute removes pods past their disruption budgets. */}}
+{{- define "gpumend.admission.device-taints" }}
+matchConstraints:
+  resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE, DELETE], resources: [devicetaintrules]}
+matchConditions:
+  - name: is-operator
+    expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "gpumend.operatorAccount" . }}'
+variables:
+  - {name: selector, expression: "dyn(object).spec.?deviceSelector.orValue({})"}
+  - {name: taint, expression: "dyn(object).spec.taint"}
+validations:
+  - expression: request.name.endsWith('.gpumend.dev')
+    message: the operator writes only its own DeviceTaintRules, whose names end in .gpumend.dev
+    reason: Forbidden
+  - expression: >-
+      request.operation == 'DELETE' || (
+      variables.selector.?driver.orValue('') == 'gpu.nvidia.com'
+      && variables.selector.?pool.orValue('') != '' && variables.selector.?device.orValue('') != ''
+      && request.name == variables.selector.device + '.' + variables.selector.pool + '.gpumend.dev')
+    message: a DeviceTaintRule of the operator's selects one device of gpu.nvidia.com, and is named DEVICE.POOL.gpumend.dev
+    reason: Forbidden
+  - expression: request.operation == 'DELETE' || (variables.taint.key == 'gpumend.dev/unhealthy' && variables.taint.effect == 'NoSchedule')
+    message: the operator sets only the taint gpumend.dev/unhealthy, with the effect NoSchedule
+    reason: Forbidden
+{{- end }}
+
 {{- if .Values.admissionPolicy.create }}
 {{- $policies := list "agent" "orders" "conditions" "approval" "incidents" }}
 {{- if .Values.agent.actions }}
@@ -149,6 +176,9 @@ validations:
 {{- end }}
 {{- if .Values.operator.permissions.externalRemediation }}
 {{- $policies = append $policies "leases" }}
+{{- end }}
+{{- if .Values.operator.permissions.deviceTaints }}
+{{- $policies = append $policies "device-taints" }}
 {{- end }}
 {{- range $policies }}
 {{- $name := printf "%s-%s" (include "gpumend.fullname" $) . }}

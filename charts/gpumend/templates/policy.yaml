@@ -14,6 +14,7 @@
   "deletePods" (hasPrefix "DeletePods" (($spec.drain).onTimeout | default ""))
   "deleteNodes" ($spec.escalation).replaceNode
   "externalRemediation" ($spec.escalation).external
+  "deviceTaints" (eq ($spec.isolation | default "") "GPU")
   "checkJobs" ($spec.checks).job }}
 {{- range $permission, $needed := $needs }}
   {{- if and $needed $.Values.rbac.create (not (get $.Values.operator.permissions $permission)) }}

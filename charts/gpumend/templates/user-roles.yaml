@@ -1,6 +1,7 @@
 {{- define "gpumend.viewerRules" }}
 - {apiGroups: [gpumend.dev], resources: [gpuhealths, gpujobincidents, gpumaintenances, gpuremediationpolicies, gpuremediations], verbs: [get, list, watch]}  # status, explain and report.
 - {apiGroups: [""], resources: [nodes, pods, events], verbs: [get, list, watch]}  # status, explain and report.
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}  # status, explain and preflight, under DRA.
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [list]}  # preflight points out local volumes.
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}  # preflight.
 - {apiGroups: [batch], resources: [jobs], verbs: [list]}  # preflight.

@@ -54,6 +54,8 @@ class HostMonitor:
         self._host, self._intervals, self._changed = host, intervals, changed
         self.boot_id = host.boot_id()
         same_boot = stored.boot_id == self.boot_id
+        if not same_boot:
+            stored = stored.replace(gpus=[gpu.replace(minor=None) for gpu in stored.gpus])
         self.position = stored.log_position if same_boot and stored.log_position is not None else -1
         self.faults = FaultTracker(self.boot_id, stored.faults)
         self.faults.keep_only({check.name for check in table} - set(off))

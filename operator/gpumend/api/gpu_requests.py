@@ -30,6 +30,8 @@ class ClaimedDevices:
     """It may watch GPUs that belong to others."""
     compute_domain: bool = False
     """It keeps NVIDIA's IMEX daemon running on its node."""
+    devices: tuple[str, ...] = ()
+    """The names of the GPUs and MIG devices that it was given to work on."""
 
 
 def _kai_fractions(meta: Json, *, bound: bool) -> int:

@@ -145,6 +145,8 @@ class Gpu(Model):
     """Such as Ampere or Hopper."""
     serial: str | None = None
     """Board serial number."""
+    minor: int | None = None
+    """Its device minor in this boot, after which NVIDIA's DRA driver names it."""
     vbios: str | None = None
     """VBIOS version."""
     state: GpuState = GpuState.OK

@@ -1,4 +1,4 @@
-"""The Node annotation that records what gpumend changed, so that it undoes that and nothing else."""
+"""The Node annotations that record what gpumend changed, so that it undoes that and nothing else."""
 
 import json
 from functools import lru_cache
@@ -15,9 +15,29 @@ class Change(Model):
     set: str
 
 
-class Hold(Model):
+class _Annotation(Model):
+    def text(self) -> str:
+        return json.dumps(self.model_dump(mode="json", by_alias=True, exclude_defaults=True), separators=(",", ":"))
+
+
+class Card(Model):
+    pci: str
+    """The card's PCI address when it was taken out."""
+    uuid: str | None = None
+    """Its UUID, by which it is found again under another name."""
+
+
+class HeldGpu(Card, _Annotation):
+    remediation: str
+    quarantined: bool = False
+    """So that deleting the GpuRemediation does not end the quarantine."""
+
+
+class Hold(_Annotation):
     remediation: str
     was_cordoned: bool = False
+    in_service: bool = False
+    """Only a GPU is out, so any cordon is someone else's."""
     tried: StepKind | None = None
     """The strongest step so far, so that deleting the GpuRemediation does not start the ladder again."""
     labels: dict[str, Change] = {}
@@ -26,8 +46,17 @@ class Hold(Model):
     monitors: dict[str, Change] = {}
     """Labels that stop monitors for a reset."""
 
-    def text(self) -> str:
-        return json.dumps(self.model_dump(mode="json", by_alias=True, exclude_defaults=True), separators=(",", ":"))
+    @property
+    def owns_cordon(self) -> bool:
+        return not (self.was_cordoned or self.in_service)
+
+
+def read_held_gpu(annotations: dict[str, str]) -> HeldGpu | None:
+    """None also if it was spoiled by hand. Its record then writes it again."""
+    try:
+        return HeldGpu.model_validate_json(annotations[keys.HELD_GPU]) if keys.HELD_GPU in annotations else None
+    except ValueError:
+        return None
 
 
 def read_hold(annotations: dict[str, str]) -> Hold | None:

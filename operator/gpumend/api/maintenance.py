@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from gpumend.api.base import Conditions, Duration, Model, Resource, Time, cel
 from gpumend.api.policy import Selector, Share
+from gpumend.api.vocabulary import PCI_PATTERN
 from gpumend.api.vocabulary import PlannedStep as PlannedStep
 
 DEFAULT_UNAVAILABLE = "5%"
@@ -50,6 +51,8 @@ class PlannedWork(Model):
     """A GpuMaintenance, the policy's `newNodes`, or its `loadTest.every`."""
     step: PlannedStep
     """What is done to the node."""
+    gpu: str | None = None
+    """The one card that a Hold is for."""
     maintenance: str | None = None
     """The GpuMaintenance's name."""
     maintenance_uid: str | None = None
@@ -69,13 +72,19 @@ class MaintenanceSpec(Model):
                 "exactly one of nodes and nodeSelector is required; `nodeSelector: {}` selects every GPU node",
             ),
             ("!has(self.testFor) || self.step == 'Test'", "testFor is only for the step Test"),
-            *map(_unchanged, ("step", "nodes", "nodeSelector", "selectedNodes")),
+            (
+                "!has(self.gpu) || (self.step == 'Hold' && has(self.nodes) && size(self.nodes) == 1)",
+                "gpu is only for the step Hold, with one node in nodes",
+            ),
+            *map(_unchanged, ("step", "gpu", "nodes", "nodeSelector", "selectedNodes")),
         )
     )
     step: PlannedStep
     """RebootNode, ResetGPU (all GPUs), Test (the load test), or Hold (drain, and keep the node for a person)."""
     nodes: Annotated[list[NodeName], Field(min_length=1, max_length=5000)] | None = None
     """The nodes, by name."""
+    gpu: Annotated[str, Field(pattern=PCI_PATTERN, max_length=14)] | None = None
+    """For a Hold: only the card at this PCI address is held, where the policy's `isolation` can do that."""
     node_selector: Selector | None = None
     """The GPU nodes with these labels. A node that joins later, or gets the labels later, is left out."""
     selected_nodes: NodeDigests | None = None

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from gpumend.api import keys
 from gpumend.api.base import Condition, Json, usable_time
-from gpumend.api.hold import Hold, read_hold
+from gpumend.api.hold import HeldGpu, Hold, read_held_gpu, read_hold
 
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 CORDON_TAINT = "node.kubernetes.io/unschedulable"
@@ -135,6 +135,10 @@ class NodeFacts:
         if hold is None and self.has_taint(keys.TAINT):
             return Hold(remediation="", was_cordoned=self.cordoned)
         return hold
+
+    @property
+    def held_gpu(self) -> HeldGpu | None:
+        return read_held_gpu(self.annotations)
 
     @property
     def control_plane(self) -> bool:

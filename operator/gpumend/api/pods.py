@@ -89,6 +89,8 @@ class PodFacts:
     """What the kubelet, and so the agent, calls the static pod that this one mirrors."""
     claims: tuple[str, ...] = ()
     """Its ResourceClaims."""
+    names_claim: bool = False
+    """One of them was not made for it from a template."""
     claimed: ClaimedDevices = ClaimedDevices()  # noqa: RUF009
     """What they hold, once they have been read. `gpus` then includes theirs."""
     controller: Workload | None = None
@@ -128,6 +130,7 @@ class PodFacts:
             selected_labels=_selected_labels(spec),
             static_uid=annotations.get("kubernetes.io/config.mirror"),
             claims=claim_names(pod, counted=gpus > 0),
+            names_claim=any("resourceClaimName" in claim for claim in spec.get("resourceClaims") or ()),
             controller=controller,
             groups=tuple(groups_of(pod)),
             assigned=assigned_uuids(annotations),

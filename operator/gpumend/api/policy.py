@@ -69,7 +69,7 @@ class Budget(Model):
     """Nodes being drained or repaired at once: a count, or a share of the selected nodes rounded up.
     Unset, it is 10% and at most 5."""
     max_cordoned: Share = "25%"
-    """Nodes held at once. Past it, faults are reported and queued."""
+    """Nodes held at once. A lone GPU counts as its share of one. Past it, faults are reported and queued."""
     max_quarantined: Share = "10%"
     """Quarantined nodes that do not count against maxCordoned. Any more do."""
     max_repairs_per_hour: Share = 30
@@ -286,6 +286,8 @@ class PolicySpec(Model):
     """Of the policies that select a node, the highest wins; in a tie, the first by name."""
     suspend: bool = False
     """Begin no cordon, eviction or step. Steps under way finish, and nodes that pass their checks return."""
+    isolation: Literal["Node", "GPU"] = "Node"
+    """What a fault of one card takes out. GPU needs DRA and DeviceTaintRules; without them the node is held."""
     budget: Budget = Budget()
     """How much of the fleet may be out at once."""
     rules: Annotated[list[Rule], Field(max_length=64)] = []
@@ -333,7 +335,7 @@ class PolicyStatus(Model):
     nodes: int = 0
     """GPU nodes that this policy covers."""
     cordoned: int = 0
-    """Nodes that count against maxCordoned."""
+    """Nodes that count against maxCordoned, with the shares of lone GPUs added up and rounded up."""
     max_cordoned: int = 0
     """That budget, in nodes."""
     repairing: int = 0
@@ -341,7 +343,7 @@ class PolicyStatus(Model):
     max_repairing: int = 0
     """That budget, in nodes."""
     quarantined: int = 0
-    """Nodes in quarantine."""
+    """Nodes in quarantine, counted in the same way."""
     queued: int = 0
     """Nodes that wait for budget."""
     acting_since: Time | None = None
@@ -351,7 +353,7 @@ class PolicyStatus(Model):
     blocked: list[BlockedNode] | None = None
     """Up to 20 nodes for which a call to the API server keeps failing."""
     missing_permissions: list[str] | None = None
-    """What this policy needs and the operator may not do: cordon, evict, deletePods, deleteNodes or checkJobs."""
+    """What this policy needs and the operator may not do: cordon, evict, or one of the chart's permissions."""
     shared_incidents: list[SharedIncident] | None = None
     """Faults that three or more nodes got together. Those nodes are neither drained nor rebooted."""
     shortfalls: list[PoolShortfall] | None = None

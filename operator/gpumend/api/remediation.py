@@ -8,9 +8,10 @@ from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel, merge_diff
 from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
+from gpumend.api.hold import Card
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.tolerant import validate_tolerantly
-from gpumend.api.vocabulary import Mode, Phase, Remedy, StepKind
+from gpumend.api.vocabulary import PCI_PATTERN, Mode, Phase, Remedy, StepKind
 
 _WAIT = StepKind.WAIT_FOR_RECOVERY
 StoredStep = Annotated[
@@ -114,7 +115,7 @@ class RemediationSpec(Model):
     """Request: a person asks for this repair. The operator makes the others, for a fault or planned work."""
     step: StoredStep = StepKind.RESET_GPU
     """For a request, the step to start at."""
-    gpus: list[Annotated[str, Field(pattern=r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$")]] = []
+    gpus: list[Annotated[str, Field(pattern=PCI_PATTERN)]] = []
     """For a request, PCI addresses such as 0000:07:00. Empty means every GPU."""
     reason: str = ""
     """For a request, why."""
@@ -286,6 +287,17 @@ class CarriedOver(Model):
     """The node had failed a load test, so its checks include one."""
 
 
+class Isolation(Card):
+    needs_node: str | None = None
+    """Why the node is held too, until the repair ends or the other GPUs have passed their checks."""
+    cordoned_for: str | None = None
+    """Why the node is cordoned now. Absent while its other GPUs take pods."""
+    cordoned_at: Time | None = None
+    """Since when."""
+    cordoned_seconds: float = 0
+    """How long its earlier cordons lasted."""
+
+
 class Baseline(Model):
     gpus: list[Gpu] = []
     """The node's GPUs, with model, serial and VBIOS."""
@@ -368,7 +380,9 @@ class RemediationStatus(Model):
     started_at: Time | None = None
     """When the operator took it up."""
     cordoned_at: Time | None = None
-    """When the node was cordoned."""
+    """When the node was cordoned, or the one card was tainted."""
+    isolation: Isolation | None = None
+    """The one card that is tainted in place of a cordon."""
     in_maintenance_since: Time | None = None
     """When a Hold had drained the node. From then on nothing is done to it until the hold ends."""
     admitted_at: Time | None = None

@@ -246,6 +246,9 @@ def format_duration(seconds: float) -> str:
     return f"{rest}s"
 
 
+PCI_PATTERN = r"^[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}$"
+
+
 def short_pci(address: str) -> str:
     """`0000:3b:00`, from any way that the driver, NVML or sysfs writes a PCI address."""
     found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.[0-7])?", address.strip().lower())

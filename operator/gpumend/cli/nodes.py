@@ -9,7 +9,7 @@ from gpumend.api.maintenance import PlannedStep, PlannedWork
 from gpumend.api.pause import Pause, node_pause
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import GpuRemediation, RemediationSpec
-from gpumend.plan import queries, remediations
+from gpumend.plan import isolation, queries, remediations
 from gpumend.plan.gpu_users import GpuUsers
 from gpumend.plan.maintenance import rollout
 from gpumend.plan.node.drain import scope
@@ -33,8 +33,14 @@ def is_cordoned(node: NodeSnapshot) -> bool:
 
 
 def is_held(node: NodeSnapshot) -> bool:
-    """Whether the cordon is gpumend's."""
-    return bool(node.node and node.node.hold)
+    """Whether gpumend holds the whole node."""
+    return bool(node.node and node.node.hold and not node.node.hold.in_service)
+
+
+def held_gpu(node: NodeSnapshot) -> str | None:
+    """The address of the one card that is out."""
+    card = isolation.held_gpu(node)
+    return card.pci if card else None
 
 
 def pause_of(node: NodeSnapshot) -> Pause | None:

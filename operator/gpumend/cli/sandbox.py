@@ -88,13 +88,16 @@ def sandbox(
         typer.Option(min=1, max=16, help=f"GPUs and InfiniBand ports in each. With only --nodes, {USUAL_GPUS}."),
     ] = None,
     mode: Annotated[Mode, typer.Option(case_sensitive=False, help="The policy's mode at the start.")] = Mode.ENFORCE,
+    dra: Annotated[
+        bool, typer.Option("--dra", help="Serve the GPUs through DRA, with `isolation: GPU`. Reboots renumber them.")
+    ] = False,
 ) -> None:
     """Keep a throwaway cluster with simulated GPU nodes running, until Ctrl-C.
 
-    With --nodes or --gpus, some nodes run a training Job, some an inference service, and a quarter are idle.
+    With --nodes, --gpus or --dra, some nodes run a training Job, some an inference service, and a quarter are idle.
     `gpumend break` breaks them.
     """
-    if play and (nodes or gpus or mode is not Mode.ENFORCE):
+    if play and (nodes or gpus or dra or mode is not Mode.ENFORCE):
         raise typer.BadParameter("the demo's incidents need the demo's own nodes, in Enforce", param_hint="--play")
 
     async def main() -> bool:
@@ -107,10 +110,10 @@ def sandbox(
 
         typer.echo(demo.STARTING)
         played = [group() for group in demo.GROUPS if play]
-        layout = rehearsal.NodeLayout.of(nodes or USUAL_NODES) if nodes or gpus else None
-        async with Sandbox(intervals=STEADY) as box:
+        layout = rehearsal.NodeLayout.of(nodes or USUAL_NODES) if nodes or gpus or dra else None
+        async with Sandbox(intervals=STEADY, dra=dra or play) as box:
             if layout:
-                await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode)
+                await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode, dra=dra)
             else:
                 await demo.set_up(box, played or [GpuFaults()], mode)
             await box.add_namespace(request.NAMESPACE)

@@ -21,6 +21,7 @@ from gpumend.cli.problems import Problem, no_such_node
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.cache.packed import Packed, health_of, record_of
 from gpumend.kube import tolerant
+from gpumend.kube.dra import Served
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, NODES, POLICIES, REMEDIATIONS
 from gpumend.plan import queries, shared
 from gpumend.plan.budget import allowance
@@ -61,6 +62,9 @@ class Listings:
     """None if the user may not list them."""
     incidents: Sequence[GpuJobIncident] = ()
     jobs: Mapping[str, Sequence[JobOnNode]] = field(default_factory=dict)
+    served: Served = Served()  # noqa: RUF009
+    slices: Sequence[Json] | None = ()
+    """None if the user may not list them."""
     leader: str | None = ""
     errors: Sequence[str] = ()
 
@@ -140,11 +144,21 @@ def _assume_leases(fleet: Fleet, healths: Sequence[Json], now: datetime) -> None
             fleet.put_lease(name, now + timedelta(seconds=1), now)
 
 
+def _fill_devices(fleet: Fleet, read: Listings) -> None:
+    lacking = (tolerant.read_policy_status(body).missing_permissions or () for body in read.policies)
+    fleet.dra.use(read.served, may_taint=not any("deviceTaints" in each for each in lacking))
+    if read.slices is None:
+        fleet.dra.no_rules = "you may not list ResourceSlices, so it is not known whether DRA serves it"
+    for body in read.slices or ():
+        fleet.dra.slices.store.put(body["metadata"]["name"], body)
+
+
 def _fill(read: Listings) -> Fleet:
     fleet = _ListedFleet(read.namespace, lambda _node, _priority: None, lambda: read.now)
     for lease in read.leases or ():
         fleet.put_lease_body(lease, read.now)
     fleet.put(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP, read.pause)
+    _fill_devices(fleet, read)
     # With the Nodes last, each is matched with the policies only once.
     listed = ((POLICIES, read.policies), (HEALTHS, read.healths), (REMEDIATIONS, read.records), (NODES, read.nodes))
     for where, bodies in listed:
@@ -204,6 +218,7 @@ def cluster_state(read: Listings) -> ClusterState:
     statuses = {body["metadata"]["name"]: tolerant.read_policy_status(body) for body in read.policies}
     refused = {each.node: each.message for status in statuses.values() for each in status.blocked or []}
     with_gpus = {name for name, node in fleet.nodes.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
+    with_gpus |= fleet.dra.slices.on.keys() & fleet.nodes.keys()
     nodes = {}
     for name in sorted(with_gpus | fleet.policy_of.keys() | fleet.healths.keys() | fleet.records.keys()):
         node = _snapshot(fleet, name, unreadable)

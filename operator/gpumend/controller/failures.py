@@ -24,6 +24,8 @@ _DOING: dict[type, str] = {
     actions.DeleteRecord: "delete an old GpuRemediation",
     actions.Evict: "evict a pod",
     actions.DeleteNode: "delete the Node",
+    actions.TaintDevice: "create a DeviceTaintRule",
+    actions.DeleteTaintRule: "delete a DeviceTaintRule",
     actions.StartExternal: "start the external remediation",
     actions.StopExternal: "end the external remediation",
     actions.StartJob: "create the check Job",

@@ -14,7 +14,7 @@ from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import memory, permissions
 from gpumend.controller.cache.fleet import Fleet
-from gpumend.controller.cache.watching import FleetWatches, watched
+from gpumend.controller.cache.watching import DraWatches, FleetWatches, watched
 from gpumend.controller.job.reconcile import JobReconciler
 from gpumend.controller.leader import Leader
 from gpumend.controller.maintenance import PlannedWorkReconciler
@@ -51,7 +51,7 @@ COUNTS_EVERY = 10.0
 """How often a policy's status is written when only its numbers change."""
 _URGENT_FIELDS = ("conditions", "nodes", "blocked", "missing_permissions", "shared_incidents", "shortfalls")
 MOST_BLOCKED = 20
-_OPT_IN = frozenset({"deletePods", "deleteNodes", "checkJobs"})
+_OPT_IN = frozenset({"deletePods", "deleteNodes", "deviceTaints", "checkJobs"})
 """A policy that needs one of these gets no status before it is known whether the operator has it."""
 _OPEN = ",".join(f"status.phase!={phase}" for phase in Phase if phase.closed)
 
@@ -71,6 +71,7 @@ class Operator:
         self.fleet = Fleet(namespace, self._enqueue, self._api.now)
         self.fleet.on_restore = self._restored
         self._watches = FleetWatches(self._api, self.fleet)
+        self._dra_watches = DraWatches(self._api, self.fleet)
         self.leader = Leader(
             self._api, namespace, identity, lease_seconds, eligible=self._may_lead, restored=self._restored
         )
@@ -173,6 +174,7 @@ class Operator:
                     work.cancel()
                     watches.cancel()
             finally:
+                self._dra_watches.stop()
                 await self.leader.resign()
 
     async def _check_access(self, collection: Collection) -> None:
@@ -189,7 +191,7 @@ class Operator:
 
     async def _work(self) -> None:
         with memory.loading():
-            await _until_done(self._list_leases)
+            await asyncio.gather(_until_done(self._list_leases), _until_done(self._dra_watches.follow))
             await self._watches.synced.wait()
         self._started = True
         log.info("ready: %d nodes, %d policies", len(self.fleet.nodes), len(self.fleet.policies))
@@ -199,6 +201,7 @@ class Operator:
             tasks.create_task(self.planned.run())
             tasks.create_task(Rejections(self._api, self.fleet).run())
             tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._review_permissions, REVIEW_PERMISSIONS_AFTER))
+            tasks.create_task(_every(REVIEW_PERMISSIONS_EVERY, self._dra_watches.follow))
             for call in (self.jobs.follow_incidents, *[self._job_worker] * JOB_WORKERS):
                 tasks.create_task(call())
             tasks.create_task(_every(JOB_HOUSEKEEPING_EVERY, self.jobs.keep_house, 0.5))

@@ -120,14 +120,14 @@ class PlannedWorkReconciler:
         at, message = self._refused.get(node, (None, ""))
         return Obstacle(message, needs_person=True) if at and self._api.now() < at + RETRY_REFUSED_AFTER else None
 
-    def _obstacle(self, node: str, step: PlannedStep) -> Obstacle | None:
+    def _obstacle(self, node: str, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
         try:
-            return self._refusal(node) or questions.obstacle(self._fleet.snapshot(node, self._api.now()), step)
+            return self._refusal(node) or questions.obstacle(self._fleet.snapshot(node, self._api.now()), step, gpu)
         except ValueError:
             return Obstacle("its objects cannot be read", needs_person=True)
 
     async def _begin(self, node: str, work: PlannedWork) -> None:
-        if not self._may_act() or self._obstacle(node, work.step):
+        if not self._may_act() or self._obstacle(node, work.step, work.gpu):
             return
         # The name follows from the node's records, so one that this cache lacks makes the creation a conflict.
         action = CreateRecord(records.draft(self._fleet.snapshot(node, self._api.now())).name, work)
@@ -136,7 +136,7 @@ class PlannedWorkReconciler:
         except ApiError as error:
             if not 400 <= error.status < 500 or error.stale:
                 await self._fleet.reread(self._api, REMEDIATIONS, action.name)  # It may be there.
-            if not self._fleet.has_open_record(node):
+            if action.name not in self._fleet.records.get(node, ()):
                 self._refused[node] = (self._api.now(), f"cannot create a GpuRemediation: {str(error)[:300]}")
 
     # GpuMaintenances
@@ -157,20 +157,21 @@ class PlannedWorkReconciler:
         maintenance = fleet.planned.maintenances.get(name)
         if maintenance is None or maintenance.status.phase.finished:
             return
-        uid, step = maintenance.metadata.uid, maintenance.spec.step
+        uid, step, gpu = maintenance.metadata.uid, maintenance.spec.step, maintenance.spec.gpu
         if rollout.awaits_selection(maintenance) and uid not in self._listed_for:
             # The nodes are chosen only once, and the watch may lack labels that were set just before the work.
             await fleet.relist(self._api, NODES)
             self._listed_for.add(uid)
-        move = next_move(fleet, maintenance, lambda node: self._obstacle(node, step))
+        move = next_move(fleet, maintenance, lambda node: self._obstacle(node, step, gpu))
         # Outcomes are stored before more nodes are taken, so that work whose progress cannot be kept goes no further.
         if move.status != maintenance.status:
             await self._write_status(maintenance, move.status)
+        work = PlannedWork(cause="Maintenance", step=step, gpu=gpu, maintenance=name, maintenance_uid=uid)
         for node in move.start:
-            await self._begin(node, PlannedWork(cause="Maintenance", step=step, maintenance=name, maintenance_uid=uid))
+            await self._begin(node, work)
         # A turn that is not stored would be given again if its record were deleted, and its step would run twice.
         if move.start and (stored := fleet.planned.maintenances.get(name)) and stored.metadata.uid == uid:
-            status = next_move(fleet, stored, lambda node: self._obstacle(node, step)).status
+            status = next_move(fleet, stored, lambda node: self._obstacle(node, step, gpu)).status
             if status != stored.status and self._may_act():
                 await self._write_status(stored, status)
 

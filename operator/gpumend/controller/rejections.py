@@ -39,13 +39,13 @@ class Rejections:
         fleet = self._fleet
         if pod is None:
             if (gone_from := self._node_of.pop(uid, None)) is not None:
-                fleet.failed_pods[gone_from] -= 1
+                fleet.failed_pods.counts[gone_from] -= 1
             return
         node = pod["spec"].get("nodeName")
         if not node or uid in self._node_of:
             return
         self._node_of[uid] = sys.intern(node)
-        fleet.failed_pods[node] += 1
+        fleet.failed_pods.counts[node] += 1
         with suppress(ValueError, OverflowError):  # One odd pod must not stop the watch.
             self._note(node, rejected_pods.admission_of(pod, fleet.clock_skew(node)))
 
@@ -66,7 +66,7 @@ class Rejections:
     async def _judge(self, name: str) -> None:
         """Counts the node's new rejections against it where they are its doing, and drops those that are outdated."""
         fleet, new = self._fleet, self._unjudged.pop(name, [])
-        earlier = fleet.rejections.get(name, [])
+        earlier = fleet.failed_pods.rejections.get(name, [])
         try:
             pods = await self._pods(name)
         except (ApiError, ValueError) as error:
@@ -76,7 +76,7 @@ class Rejections:
         node, skew = fleet.nodes.get(name) if name in fleet.policy_of else None, fleet.clock_skew(name)
         counted = (each for each in new if node and rejected_pods.is_nodes_doing(each, node, pods, skew))
         admitted = filter(None, (*pods.admitted, self._last_started.get(name)))
-        fleet.put_rejections(name, rejected_pods.in_a_row([*earlier, *counted], admitted, pods.now))
+        fleet.failed_pods.put_rejections(name, rejected_pods.in_a_row([*earlier, *counted], admitted, pods.now))
 
     async def _judge_all(self, names: list[str]) -> None:
         for start in range(0, len(names), AT_ONCE):
@@ -85,16 +85,18 @@ class Rejections:
     def _forget_old(self) -> None:
         fleet, since = self._fleet, self._api.now() - rejected_pods.WITHIN
         self._last_started = {node: each for node, each in self._last_started.items() if each.at > since}
-        fleet.failed_pods = +fleet.failed_pods
-        for node in [node for node, counted in fleet.rejections.items() if counted[-1].at <= since]:
-            fleet.put_rejections(node, [])
+        fleet.failed_pods.counts = +fleet.failed_pods.counts
+        for node in [node for node, counted in fleet.failed_pods.rejections.items() if counted[-1].at <= since]:
+            fleet.failed_pods.put_rejections(node, [])
 
     async def _keep_judging(self) -> None:
         fleet = self._fleet
         while not self._store.listed:
             await asyncio.sleep(GATHER_FOR / 10)
         await self._judge_all(list(self._unjudged))
-        fleet.know_rejections()
+        fleet.failed_pods.known = True
+        for name in [name for name, node in fleet.nodes.items() if node.condition and node.condition[0] == "False"]:
+            fleet.touch(name)
         due = time.monotonic() + JUDGE_AGAIN_AFTER
         while True:
             with suppress(TimeoutError):
@@ -106,7 +108,7 @@ class Rejections:
             if time.monotonic() >= due:  # A node that is still in service may have started a pod since.
                 due = time.monotonic() + JUDGE_AGAIN_AFTER
                 self._forget_old()
-                names.update(filter(fleet.rejects_pods, fleet.rejections))
+                names.update(filter(fleet.failed_pods.rejects_pods, fleet.failed_pods.rejections))
             await self._judge_all(list(names))
 
     async def run(self) -> None:

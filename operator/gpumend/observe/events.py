@@ -14,7 +14,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
 from gpumend.observe.text import plain
 from gpumend.plan.job.events import JobNotice
-from gpumend.plan.node.output.events import CORDONED, Notice
+from gpumend.plan.node.output.events import TAKEN_OUT, Notice
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ LATE_AFTER = 15.0
 WRITERS_WHEN_LATE = 8
 """One Event is written at a time, which leaves the API server to the repairs. Late ones are written this many."""
 MESSAGE_LENGTH = 1000
-_FOR_THE_NODE_TOO = {CORDONED, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
+_FOR_THE_NODE_TOO = {*TAKEN_OUT, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
 _POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATION.value: "GpuLagging"}
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gpumend.api.base import Condition, Json
+from gpumend.api.dra import TaintRule
 from gpumend.api.health import HealthSpec
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import PodFacts
@@ -71,6 +72,16 @@ class DeleteNode:
 
 
 @dataclass(frozen=True)
+class TaintDevice:
+    device: str
+
+
+@dataclass(frozen=True)
+class DeleteTaintRule:
+    rule: TaintRule
+
+
+@dataclass(frozen=True)
 class StartExternal:
     record: GpuRemediation
     template: Template
@@ -109,6 +120,8 @@ Action = (
     | DeleteRecord
     | Evict
     | DeleteNode
+    | TaintDevice
+    | DeleteTaintRule
     | StartExternal
     | StopExternal
     | StartJob

@@ -6,17 +6,20 @@ node's. That entry is the reservation.
 
 import heapq
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import Enum, IntEnum, auto
+from fractions import Fraction
 
 from gpumend.api.policy import Budget
 from gpumend.api.remediation import Wait, WaitReason
 
 DEFAULT_REPAIRING_SHARE = "10%"
 DEFAULT_REPAIRING_CAP = 5
+Nodes = int | Fraction
+"""A number of nodes, in which a lone GPU counts as its share of one."""
 
 
 class Urgency(IntEnum):
@@ -54,6 +57,8 @@ class BudgetClaim:
     """It can be uncordoned and queued again, for a Critical fault."""
     blocked: bool = False
     """It is held, and cannot go on because a write is refused. It counts like a quarantined node."""
+    share: Nodes = 1
+    """How much of the node is held."""
 
     def covering(self, other: "BudgetClaim") -> "BudgetClaim":
         """A claim that is as large as both, for while it is not known which of them is true."""
@@ -68,6 +73,7 @@ class BudgetClaim:
             control_plane=self.control_plane or other.control_plane,
             can_give_way=bool(holding) and holding[0].can_give_way,
             blocked=other.blocked and self.held,
+            share=max((claim.share for claim in holding), default=1),
         )
 
 
@@ -107,17 +113,17 @@ class BudgetUsage:
     """A policy's budget as one node finds it, its own claim left out."""
 
     allowed: Allowance
-    held: int = 0
-    quarantined: int = 0
+    held: Nodes = 0
+    quarantined: Nodes = 0
     repairing: int = 0
     begun_this_hour: int = 0
     draining: int = 0
     planned: int = 0
     """The slots that planned work has."""
-    milder: int = 0
+    milder: Nodes = 0
     """The held nodes that have no Critical fault."""
-    can_give_way: int = 0
-    giving_way: int = 0
+    can_give_way: Nodes = 0
+    giving_way: Nodes = 0
     """Those of them whose uncordon is being written."""
     queues: Mapping[Shortage, tuple[int, ...]] = field(default_factory=dict)
     """Waiting nodes, by what they lack and by urgency."""
@@ -126,14 +132,14 @@ class BudgetUsage:
     """The nodes that set off the failure brake."""
     last_node: str | None = None
     """Why the cluster cannot spare this node."""
-    blocked: int = 0
+    blocked: Nodes = 0
     restarts_this_hour: int = 0
     """Restarts of workloads. They are counted apart, so that hung jobs cannot keep a dead GPU waiting."""
     failed_tests: tuple[str, ...] = ()
     """The nodes whose failures have stopped the periodic tests and those of new nodes."""
 
     @property
-    def cordoned(self) -> int:
+    def cordoned(self) -> Nodes:
         """The nodes that count against maxCordoned."""
         return self.held - min(self.quarantined + self.blocked, self.allowed.quarantined)
 
@@ -141,7 +147,10 @@ class BudgetUsage:
         return sum(self.queues.get(shortage, ())[:urgency])
 
     def refuse_cordon(self, urgency: Urgency) -> Wait | None:
-        """The wait for a cordon, or None if there is room for it."""
+        """The wait for a cordon, or None if less than the limit is out.
+
+        Asking for a whole node's room would let a few lone GPUs keep each other from their reboots for ever.
+        """
         limit = self.allowed.cordoned
         if self.cordoned + self._ahead(Shortage.CORDON, urgency) < limit:
             return None
@@ -223,6 +232,7 @@ def failed_in_a_row(outcomes: Iterable[tuple[datetime, str, bool]], limit: int) 
     return ()
 
 
+_BY_SHARE = frozenset({"held", "quarantined", "blocked", "milder", "can give way", "giving way"})
 _QUEUES = {shortage: [f"{shortage.name} {urgency.name}" for urgency in Urgency] for shortage in Shortage}
 
 
@@ -231,14 +241,14 @@ class Ledger:
 
     def __init__(self) -> None:
         self.claims: dict[str, BudgetClaim] = {}
-        self._totals: Counter[tuple[str, str]] = Counter()
+        self._totals: defaultdict[tuple[str, str], Nodes] = defaultdict(int)
         self._begun: defaultdict[tuple[str, bool], dict[str, datetime]] = defaultdict(dict)
         """When each repair got its first slot, by policy and by whether it only restarts a workload."""
 
     @staticmethod
-    def _entries(claim: BudgetClaim | None) -> list[tuple[str, str]]:
+    def _entries(claim: BudgetClaim | None) -> dict[tuple[str, str], Nodes]:
         if claim is None:
-            return []
+            return {}
         policy, urgency, waits_for = claim.policy, claim.urgency, claim.waits_for
         counted = {
             (policy, "held"): claim.held,
@@ -258,13 +268,13 @@ class Ledger:
         }
         if waits_for:
             counted[policy, _QUEUES[waits_for][urgency]] = True
-        return [entry for entry, counts in counted.items() if counts]
+        return {entry: claim.share if entry[1] in _BY_SHARE else 1 for entry, counts in counted.items() if counts}
 
     def enter(self, node: str, claim: BudgetClaim | None) -> bool:
         """Whether anything changed."""
         before, after = self._entries(self.claims.get(node)), self._entries(claim)
-        self._totals.subtract(before)
-        self._totals.update(after)
+        for entry in before.keys() | after.keys():
+            self._totals[entry] += after.get(entry, 0) - before.get(entry, 0)
         if claim and after:
             self.claims[node] = claim
         else:
@@ -284,7 +294,7 @@ class Ledger:
 
     def queued(self, policy: str) -> int:
         """The faulty nodes that wait for budget."""
-        return self._totals[policy, "queued"]
+        return int(self._totals[policy, "queued"])
 
     def anyone_waits(self, policy: str) -> bool:
         """Whether a faulty node, or planned work, waits for budget."""
@@ -318,22 +328,25 @@ class Ledger:
     ) -> BudgetUsage:
         own = self._entries(self.claims.get(without))
 
+        def share(what: str, owner: str = policy) -> Nodes:
+            return self._totals[owner, what] - own.get((owner, what), 0)
+
         def total(what: str, owner: str = policy) -> int:
-            return self._totals[owner, what] - ((owner, what) in own)
+            return int(share(what, owner))
 
         return BudgetUsage(
             allowed,
-            held=total("held"),
-            quarantined=total("quarantined"),
+            held=share("held"),
+            quarantined=share("quarantined"),
             repairing=total("repairing"),
-            blocked=total("blocked"),
+            blocked=share("blocked"),
             begun_this_hour=self._begun_this_hour(policy, False, now, repair),
             restarts_this_hour=self._begun_this_hour(policy, True, now, repair),
             draining=total("draining"),
             planned=total("planned"),
-            milder=total("milder"),
-            can_give_way=total("can give way"),
-            giving_way=total("giving way"),
+            milder=share("milder"),
+            can_give_way=share("can give way"),
+            giving_way=share("giving way"),
             queues={
                 shortage: tuple(map(total, names)) for shortage, names in _QUEUES.items() if self.anyone_waits(policy)
             },

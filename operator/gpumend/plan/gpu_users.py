@@ -103,8 +103,11 @@ class GpuUsers:
     """The monitors and reservations that the agent sees on a GPU, as namespace/name."""
 
     @classmethod
-    def of(cls, pods: Sequence[PodFacts], gpus: Sequence[Gpu]) -> "GpuUsers":
-        """Places a node's pods by the agent's report, their scheduler's choice, and the reservation that they share."""
+    def of(cls, pods: Sequence[PodFacts], gpus: Sequence[Gpu], devices: Mapping[str, str] | None = None) -> "GpuUsers":
+        """Places a node's pods by the agent's report, their scheduler's choice, and the reservation that they share.
+
+        `devices` has the address behind each name in a DRA claim.
+        """
         seen: dict[str, set[str]] = {}
         for gpu in gpus:
             for path in gpu.pods or ():
@@ -117,7 +120,8 @@ class GpuUsers:
         def where(pod: PodFacts) -> frozenset[str]:
             shared = (pci for group in kai_groups(pod.labels) for pci in reserved.get(group, ())) if reserved else ()
             chosen = (addresses[uuid] for uuid in pod.assigned if uuid in addresses)
-            return frozenset((*seen.get(pod.path, ()), *shared, *chosen))
+            claimed = [(devices or {}).get(name, "") for name in pod.claimed.devices]
+            return frozenset((*seen.get(pod.path, ()), *shared, *chosen, *(claimed if all(claimed) else ())))
 
         working = [pod for pod, role in candidates if role.works]
         others = frozenset(pod.path for pod, role in candidates if not role.works)

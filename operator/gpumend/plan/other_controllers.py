@@ -82,7 +82,7 @@ def at_work(node: NodeFacts, *, external_is_ours: bool = False) -> str | None:
     if (
         "weave.works/kured-reboot-in-progress" in node.annotations
         and node.cordoned
-        and (not node.hold or node.hold.was_cordoned)
+        and not (node.hold and node.hold.owns_cordon)
     ):
         return "kured is rebooting the node"
     # Its rebooter uncordons afterwards, whoever had cordoned.

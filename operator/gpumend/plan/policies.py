@@ -1,5 +1,6 @@
 """Reading a policy, choosing one for a node, and what its status should say."""
 
+import math
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -74,6 +75,7 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
         "evict": spec.acts,
         "deletePods": spec.drain.on_timeout in ("DeletePods", "DeletePodsOnFaultyGPU"),
         "deleteNodes": spec.escalation.replace_node or any(STEPS[step].start is Start.NODE_DELETION for step in steps),
+        "deviceTaints": spec.isolation == "GPU",
         "checkJobs": spec.checks.job is not None,
     }
     return sorted(name for name in denied if needed.get(name))
@@ -90,11 +92,11 @@ def status_of(policy: Policy, base: PolicyStatus, usage: BudgetUsage, pause: Fle
         message = " ".join(policy.warnings)
         conditions.append(Condition(type=RULES_APPLY, status="False", reason="RuleIgnored", message=message))
     return base.replace(
-        cordoned=usage.cordoned,
+        cordoned=math.ceil(usage.cordoned),
         max_cordoned=usage.allowed.cordoned,
         repairing=usage.repairing,
         max_repairing=usage.allowed.repairing,
-        quarantined=usage.quarantined,
+        quarantined=math.ceil(usage.quarantined),
         acting_since=policy.acting_since,
         conditions=stamped(base.conditions, conditions, now),
     )

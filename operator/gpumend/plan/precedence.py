@@ -42,12 +42,19 @@ def claimant(record: GpuRemediation) -> Claimant:
 
 
 def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[GpuRemediation]:
-    """A node's open records, the active one first. One that has begun stays active until it hands the node over."""
+    """A node's open records, the active one first. One that has begun stays active until it hands the node over.
+
+    That of a card which is set aside comes last, or once it is released, after any that has the node.
+    """
     holder = node.hold.remediation if node and node.hold else None
+    still_open = [record for record in records if not record.status.phase.closed]
+    aside = any(remediations.is_set_aside(record.status) for record in still_open)
     return sorted(
-        (record for record in records if not record.status.phase.closed),
+        still_open,
         key=lambda record: (
-            record.status.phase is Phase.PENDING,
+            remediations.is_set_aside(record.status) and not remediations.is_being_released(record),
+            record.status.phase is Phase.PENDING and not (aside and record.name == holder),
+            remediations.is_set_aside(record.status),
             record.name != holder,
             record.status.started_at is None,
             claimant(record),
@@ -60,13 +67,12 @@ def in_order(records: Iterable[GpuRemediation], node: NodeFacts | None) -> list[
 
 def _weakest_to_take_over(record: GpuRemediation) -> Claimant | None:
     """The weakest newcomer that a record ends for now. None if it ends for none."""
-    status, own, release = record.status, claimant(record), record.spec.release
-    being_released = release is not None and release.id != status.handled_release
+    status, own = record.status, claimant(record)
     if own is Claimant.HOLD or status.phase is Phase.REPAIRING:
         return None
     if own is Claimant.PLANNED and not remediations.needs_checks(status):
         return Claimant.FAULT
-    if status.phase is Phase.VERIFYING or being_released:
+    if status.phase is Phase.VERIFYING or remediations.is_being_released(record):
         return None
     if own is Claimant.FAULT and status.phase is Phase.PENDING:
         return Claimant.PLANNED if status.waiting and status.waiting.reason in _LEFT_TO_OWNER else Claimant.REQUEST
@@ -77,11 +83,15 @@ def _weakest_to_take_over(record: GpuRemediation) -> Claimant | None:
 def takes_over(newcomer: Claimant, active: GpuRemediation) -> bool:
     """Whether the active record, as it stands, ends for a newcomer."""
     weakest = _weakest_to_take_over(active)
-    return weakest is not None and newcomer <= weakest and newcomer is not claimant(active)
+    if weakest is None or remediations.is_set_aside(active.status):
+        return False
+    return newcomer <= weakest and newcomer is not claimant(active)
 
 
 def admits(newcomer: Claimant, active: GpuRemediation) -> bool:
     """Whether a newcomer gets the node: now, or, if it is a Hold, as soon as the step under way has ended."""
+    if remediations.is_set_aside(active.status):
+        return True
     return takes_over(newcomer, active) or (newcomer is Claimant.HOLD and claimant(active) is not Claimant.HOLD)
 
 
@@ -99,7 +109,8 @@ def _is_still_asked_for(work: PlannedWork | None, snapshot: NodeSnapshot) -> boo
 
 def next_in_line(snapshot: NodeSnapshot, active: GpuRemediation) -> GpuRemediation | None:
     """The open record that gets the node after the active one. Any other is turned away."""
-    others = (record for record in in_order(snapshot.records, snapshot.node) if record.name != active.name)
+    still_open = in_order(snapshot.records, snapshot.node)
+    others = (each for each in still_open if each.name != active.name and not remediations.is_set_aside(each.status))
     asked_for = (record for record in others if _is_still_asked_for(record.spec.planned, snapshot))
     return min((record for record in asked_for if admits(claimant(record), active)), key=claimant, default=None)
 

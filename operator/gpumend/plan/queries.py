@@ -11,7 +11,7 @@ from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
 from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, Kind, Mode, Phase, Remedy, Severity, Source
-from gpumend.plan import node_faults, precedence, remediations, triage, withdrawn
+from gpumend.plan import isolation, node_faults, precedence, remediations, triage, withdrawn
 from gpumend.plan.remediations import began, planned_work
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.transitions import HOLDING
@@ -91,14 +91,14 @@ def listed_faults(snapshot: NodeSnapshot) -> list[Fault]:
     if fault is None:
         return listed
     # A GPU that is broken was rightly withdrawn, and must not be offered again.
-    resolved = _resolved_keys(snapshot)
-    broken = any(f.key not in resolved and counts_against_node(_graded(f, snapshot)) for f in reported)
+    resolved, in_service = _resolved_keys(snapshot), isolation.without_set_aside(reported, snapshot)
+    broken = any(f.key not in resolved and counts_against_node(_graded(f, snapshot)) for f in in_service)
     return listed if broken else [*listed, fault]
 
 
 def current_faults(snapshot: NodeSnapshot) -> list[Fault]:
-    """The faults of the Node's current boot that no repair has resolved."""
-    listed = listed_faults(snapshot)
+    """The faults of the Node's current boot that no repair has resolved, but for those of a card that is set aside."""
+    listed = isolation.without_set_aside(listed_faults(snapshot), snapshot)
     resolved = _resolved_keys(snapshot) if listed else set()
     return [fault for fault in listed if fault.key not in resolved]
 
@@ -232,6 +232,8 @@ def health(snapshot: NodeSnapshot, status: RemediationStatus | None = None) -> C
     if status is None and record:
         status = record.status
     holding = status if status and status.phase in HOLDING else None
+    if (aside := isolation.set_aside_record(snapshot)) and aside is not record and not holding:
+        record, holding = aside, aside.status
     planned = planned_work(record, holding) if holding else None
     graded = [_graded(fault, snapshot) for fault in listed_faults(snapshot)]
     resolved = _resolved_keys(snapshot) if graded else set()

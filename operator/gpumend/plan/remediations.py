@@ -6,7 +6,7 @@ from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedEnd, PlannedWork
 from gpumend.api.pods import workload_of
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus, WorkloadRef
-from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, Kind, Source, StepKind
+from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, Kind, Phase, Source, StepKind
 from gpumend.plan.steps import STEPS, Start
 
 _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *NODE_SOURCES)
@@ -15,6 +15,18 @@ _CLUSTER_SOURCES = (Source.DRILL, Source.DEVICE_PLUGIN, *NODE_SOURCES)
 def was_quarantined(status: RemediationStatus) -> bool:
     """Whether the node is in quarantine, or is being checked for its release."""
     return bool(status.steps) and status.steps[-1].rung is StepKind.QUARANTINE
+
+
+def is_set_aside(status: RemediationStatus) -> bool:
+    """Whether the record holds nothing but one card, which only waits for a person."""
+    if status.isolation is None or status.isolation.needs_node:
+        return False
+    return status.phase is Phase.QUARANTINED or (status.phase is Phase.WAITING and bool(status.in_maintenance_since))
+
+
+def is_being_released(record: GpuRemediation) -> bool:
+    release = record.spec.release
+    return release is not None and release.id != record.status.handled_release
 
 
 def planned_work(record: GpuRemediation | None, status: RemediationStatus | None = None) -> PlannedWork | None:

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from gpumend.api.base import span
+from gpumend.api.dra import NodeDevices
 from gpumend.api.health import GpuHealth
 from gpumend.api.load import Speeds
 from gpumend.api.maintenance import GpuMaintenance, PlannedWork
@@ -129,6 +130,7 @@ class NodeSnapshot:
     """What the records say of this machine and its cards, also under other node names."""
     rejections: Sequence[Admission] | None = ()
     """The last GPU pods that its kubelet has wrongly rejected, if it has started none since. None if not known."""
+    dra: NodeDevices = NodeDevices()  # noqa: RUF009
 
     @property
     def policy_spec(self) -> PolicySpec:

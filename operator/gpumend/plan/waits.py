@@ -235,7 +235,7 @@ WAITS: dict[str, WaitType] = {
         Advice("Shorten the policy's timers.sharedWithin.", _POLICIES),
     ),
     WaitReason.RELEASE: WaitType(
-        "The node is quarantined.",
+        "The node, or one GPU of it, is quarantined.",
         Advice("Have the hardware looked at, then give the node back. After a card swap add --replaced.", _RELEASE),
         AT_ONCE,
         routine=True,

@@ -1,17 +1,19 @@
 """Tells when the device plugin has withdrawn a GPU: fewer are allocatable than the node has.
 
 NVIDIA's plugin withdraws a GPU after most Xids, harmless ones included, and offers it again only when it restarts.
+Its DRA driver does the same with a taint.
 """
 
 from datetime import datetime
 
+from gpumend.api import dra
 from gpumend.api.base import span
 from gpumend.api.health import WITHDRAWN, Fault
 from gpumend.api.nodes import NodeFacts, is_gpu_resource
 from gpumend.api.policy import Timers
 from gpumend.api.verdict import NO_FAULT, faults_of_boot
 from gpumend.api.vocabulary import Kind, Phase, Remedy, Severity, Source
-from gpumend.plan import other_controllers
+from gpumend.plan import isolation, other_controllers
 from gpumend.plan.snapshot import NodeSnapshot
 
 NONE_ALLOCATABLE = "NoGpuAllocatable"
@@ -19,25 +21,38 @@ NONE_ALLOCATABLE = "NoGpuAllocatable"
 _XIDS_THE_PLUGIN_IGNORES = frozenset({13, 31, 43, 45, 68, 109})
 
 
-def short_resources(node: NodeFacts) -> list[str]:
+def counts_gpus(resource: str) -> bool:
+    return resource == dra.DRIVER or is_gpu_resource(resource)
+
+
+def resources(snapshot: NodeSnapshot) -> tuple[dict[str, int], dict[str, int]]:
+    """The Node's capacity, and what of it is allocatable. The cards that DRA serves count under their driver's name."""
+    capacity, allocatable = (snapshot.node.capacity, snapshot.node.allocatable) if snapshot.node else ({}, {})
+    if not (devices := isolation.devices_in_service(snapshot)):
+        return capacity, allocatable
+    cards, tainted = {each.card for each in devices}, {each.card for each in devices if each.withdrawn}
+    return capacity | {dra.DRIVER: len(cards)}, allocatable | {dra.DRIVER: len(cards - tainted)}
+
+
+def short_resources(snapshot: NodeSnapshot) -> list[str]:
     """The GPU resources of which fewer are allocatable than the node has."""
-    gpus = [name for name in node.capacity if is_gpu_resource(name)]
-    offered = [name for name in gpus if node.allocatable.get(name)]
+    capacity, allocatable = resources(snapshot)
+    gpus = list(filter(counts_gpus, capacity))
+    offered = [name for name in gpus if allocatable.get(name)]
     # After a change of the MIG layout, a resource that the plugin no longer serves stays in the capacity for a while.
-    return [name for name in offered or gpus if node.allocatable.get(name, 0) < node.capacity[name]]
+    return [name for name in offered or gpus if allocatable.get(name, 0) < capacity[name]]
 
 
 def shortfall(snapshot: NodeSnapshot) -> str | None:
     """How many GPUs are allocatable, if that is too few and nothing else explains it."""
     node = snapshot.node
-    if node is None or not node.ready or node.hold or not (short := short_resources(node)):
+    if node is None or not node.ready or node.hold or not (short := short_resources(snapshot)):
         return None
     driver = snapshot.health.status.driver if snapshot.health else None
     if other_controllers.driver_work(node) or (driver and driver.state != "Ready"):
         return None
-    return ", ".join(
-        f"{node.allocatable.get(name, 0)} of {node.capacity[name]} {name} are allocatable" for name in short
-    )
+    capacity, allocatable = resources(snapshot)
+    return ", ".join(f"{allocatable.get(name, 0)} of {capacity[name]} {name} are allocatable" for name in short)
 
 
 def suspect_gpus(snapshot: NodeSnapshot) -> list[str]:
@@ -77,6 +92,7 @@ def withdrawn_fault(snapshot: NodeSnapshot) -> Fault | None:
     if recorded := _recorded_episode(snapshot, node):
         return recorded
     some_offered = any(count for name, count in node.allocatable.items() if is_gpu_resource(name))
+    some_offered |= bool(snapshot.dra.devices)
     reported = node.condition is not None and node.condition[1] == WITHDRAWN
     overdue_at = plugin_overdue_at(snapshot)
     if not (some_offered or reported or suspect_gpus(snapshot) or (overdue_at and overdue_at <= snapshot.now)):

@@ -26,6 +26,7 @@ from gpumend.kube.login import Credentials
 from gpumend.kube.resources import DAEMON_SETS, HEALTHS, LEASES, NAMESPACES, NODES, PODS, SERVICE_ACCOUNTS
 from gpumend.sandbox import manifests
 from gpumend.sandbox.control_plane import ControlPlane
+from gpumend.sandbox.dra import CLASSES, DEVICE_CLASS, SLICES
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.kubelet import GPU, Kubelet
 from gpumend.sandbox.processes import ManagedProcess, free_port
@@ -80,7 +81,9 @@ async def until(what: str, poll: Callable[[], Awaitable[T | None]], seconds: flo
 class Sandbox:
     """A throwaway cluster with gpumend installed."""
 
-    def __init__(self, values: Json | None = None, *, intervals: Intervals = QUICK) -> None:
+    def __init__(self, values: Json | None = None, *, intervals: Intervals = QUICK, dra: bool = False) -> None:
+        """With `dra`, it can take machines whose GPUs DRA serves, and the operator may taint those."""
+        self._dra = dra
         self.directory = Path(tempfile.mkdtemp(prefix="gpumend-sandbox-"))
         self.nodes: dict[str, Kubelet] = {}
         self.agents: dict[str, Agent] = {}
@@ -93,7 +96,7 @@ class Sandbox:
 
     async def __aenter__(self) -> Self:
         try:
-            self.plane = ControlPlane(self.directory)
+            self.plane = ControlPlane(self.directory, dra=self._dra)
             await self.plane.start()
             self.api = Api(self.plane.credentials, manager="gpumend-sandbox", timeout=60)
             await self._install()
@@ -116,18 +119,25 @@ class Sandbox:
 
     async def _install(self) -> None:
         await self.add_namespace(NAMESPACE)
-        arguments = ("install", "gpumend", str(chart()), "--namespace", NAMESPACE, "--values", "-")
+        arguments: tuple[str, ...] = ("install", "gpumend", str(chart()), "--namespace", NAMESPACE, "--values", "-")
+        arguments += ("--set", "operator.permissions.deviceTaints=true") if self._dra else ()
         done = await asyncio.to_thread(self.plane.run, "helm", *arguments, stdin=json.dumps(self._values))
         if done.returncode:
             raise SandboxError(f"helm install failed: {done.stderr.strip()}")
         await self.add_namespace("gpu-operator")
-        plugin = manifests.device_plugin("device-plugin", {manifests.PLUGIN_SWITCH: "true"}, {})
-        # A new node's GPUs must be allocatable before it loses this taint.
-        plugin["spec"]["template"]["spec"]["tolerations"] += [{"key": manifests.STARTUP_TAINT, "operator": "Exists"}]
-        await self.api.create(DAEMON_SETS.within("gpu-operator"), plugin)
+        await self._add_plugin("device-plugin", manifests.PLUGIN_SWITCH)
+        if self._dra:
+            await self._add_plugin("dra-driver", manifests.DRA_SWITCH)
+            await self.api.create(CLASSES, DEVICE_CLASS)
         self.plane.write_kubeconfig(self.operator_kubeconfig, await self.token("gpumend-operator"))
         self._tasks["/pods"] = asyncio.create_task(self._deliver_pods())
         await self.add_node("cpu-1", Machine(gpus=0))
+
+    async def _add_plugin(self, name: str, switch: str) -> None:
+        plugin = manifests.device_plugin(name, {switch: "true"}, {})
+        # A new node's GPUs must be allocatable before it loses this taint.
+        plugin["spec"]["template"]["spec"]["tolerations"] += [{"key": manifests.STARTUP_TAINT, "operator": "Exists"}]
+        await self.api.create(DAEMON_SETS.within("gpu-operator"), plugin)
 
     @property
     def operator_kubeconfig(self) -> Path:
@@ -212,7 +222,8 @@ class Sandbox:
         taints: Sequence[Json] = (),
     ) -> Kubelet:
         """Registers a simulated node, and waits until its GPUs are reported and allocatable."""
-        labels = {**(manifests.GPU_NODE_LABELS if machine.gpus else {}), **(labels or {})}
+        of_gpus = manifests.DRA_NODE_LABELS if machine.dra else manifests.GPU_NODE_LABELS
+        labels = {**(of_gpus if machine.gpus else {}), **(labels or {})}
         kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
         await kubelet.register(taints)
         self._tasks[name] = asyncio.create_task(kubelet.run())
@@ -220,6 +231,8 @@ class Sandbox:
         async def up() -> bool:
             node, health = await asyncio.gather(self.api.get(NODES, name), self.api.get(HEALTHS, name))
             reported = not agent or bool(health and health.get("status", {}).get("gpus"))
+            if machine.dra:
+                return reported and bool(await self.api.get(SLICES, name))
             return reported and bool(node) and (node or {})["status"]["allocatable"][GPU] != "0"
 
         if machine.gpus:
@@ -232,6 +245,8 @@ class Sandbox:
         task.cancel()
         await asyncio.wait([task])
         await self.api.delete(NODES, name)
+        if kubelet.driver:
+            await kubelet.driver.wipe()
         for pod in kubelet.pods.values():
             await self.api.delete(
                 PODS.within(pod["metadata"]["namespace"]), pod["metadata"]["name"], gracePeriodSeconds=0

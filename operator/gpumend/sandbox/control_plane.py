@@ -15,7 +15,7 @@ from gpumend.kube.login import Credentials
 from gpumend.kube.resources import POLICIES
 from gpumend.sandbox.certificates import Authority
 from gpumend.sandbox.processes import ManagedProcess, free_port
-from gpumend.sandbox.tools import SandboxError, fetch_tools
+from gpumend.sandbox.tools import SandboxError, fetch_tools, version_of
 
 START_SECONDS = 120
 # Not node-lifecycle: simulated kubelets send no heartbeats.
@@ -28,7 +28,8 @@ UNCACHED = (
     "apiservices.apiregistration.k8s.io certificatesigningrequests.certificates.k8s.io "
     "clusterrolebindings.rbac.authorization.k8s.io clusterroles.rbac.authorization.k8s.io controllerrevisions.apps "
     "cronjobs.batch csidrivers.storage.k8s.io csinodes.storage.k8s.io csistoragecapacities.storage.k8s.io "
-    "deviceclasses.resource.k8s.io endpoints endpointslices.discovery.k8s.io flowschemas.flowcontrol.apiserver.k8s.io "
+    "deviceclasses.resource.k8s.io devicetaintrules.resource.k8s.io endpoints endpointslices.discovery.k8s.io "
+    "flowschemas.flowcontrol.apiserver.k8s.io "
     "horizontalpodautoscalers.autoscaling ingressclasses.networking.k8s.io ingresses.networking.k8s.io "
     "ipaddresses.networking.k8s.io limitranges mutatingwebhookconfigurations.admissionregistration.k8s.io "
     "networkpolicies.networking.k8s.io persistentvolumeclaims persistentvolumes podtemplates "
@@ -41,16 +42,26 @@ UNCACHED = (
     "validatingwebhookconfigurations.admissionregistration.k8s.io volumeattachments.storage.k8s.io "
     "volumeattributesclasses.storage.k8s.io"
 )
+DEVICE_TAINTS = {
+    (1, 34): ("v1alpha3", "DRADeviceTaints=true"),
+    (1, 35): ("v1alpha3", "DRADeviceTaints=true,DRADeviceTaintRules=true"),
+    (1, 36): ("v1beta2", "DRADeviceTaintRules=true"),
+}
+"""For each release before they are on by default: the API version with DeviceTaintRules, and their feature gates."""
 PASSED_ON = ("PYTHONPATH", "LANG", "GOGC", "GOMAXPROCS", "ETCD_UNSAFE_NO_FSYNC")
 
 
 class ControlPlane:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, *, dra: bool = False) -> None:
+        """With `dra`, it has DeviceTaintRules, and makes claims from templates."""
         self.directory = directory
         self.server = f"https://127.0.0.1:{free_port()}"
         self.kubeconfig = directory / "admin.kubeconfig"
         self.processes: dict[str, ManagedProcess] = {}
         self.tools = fetch_tools()
+        self._dra = dra
+        switches = DEVICE_TAINTS.get(version_of("kube-apiserver", self.tools["kube-apiserver"])) if dra else None
+        self._taints_version, self._gates = switches or ("v1", "")
         # Nothing started from here can see the user's kubeconfig, Helm settings or proxy.
         self.environment = {
             "PATH": os.environ.get("PATH", ""),
@@ -129,7 +140,8 @@ class ControlPlane:
                 "service-cluster-ip-range": "10.96.0.0/24",
                 "authorization-mode": "RBAC",
                 "allow-privileged": "true",
-                "feature-gates": "WatchList=false",
+                "feature-gates": f"WatchList=false,{self._gates}",
+                "runtime-config": f"resource.k8s.io/{self._taints_version}=true",
                 "disable-admission-plugins": "TaintNodesByCondition",
                 "watch-cache-sizes": ",".join(f"{resource}#0" for resource in UNCACHED.split()),
             },
@@ -140,8 +152,9 @@ class ControlPlane:
 
     def start_controllers(self) -> None:
         shared = {"kubeconfig": self.kubeconfig, "secure-port": 0, "leader-elect": "false"}
-        shared |= {"kube-api-qps": 200, "kube-api-burst": 400}
-        self._serve("kube-controller-manager", {**shared, "controllers": CONTROLLERS})
+        shared |= {"kube-api-qps": 200, "kube-api-burst": 400, "feature-gates": self._gates}
+        controllers = CONTROLLERS + (",resource-claim-controller" if self._dra else "")
+        self._serve("kube-controller-manager", {**shared, "controllers": controllers})
         self._serve("kube-scheduler", shared)
 
     async def ready(self) -> None:

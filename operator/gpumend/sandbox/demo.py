@@ -16,6 +16,7 @@ from gpumend.sandbox.groups import base
 from gpumend.sandbox.groups.base import IncidentGroup, Story
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
+from gpumend.sandbox.groups.one_gpu import OneGpu
 from gpumend.sandbox.groups.planned import PlannedIncidents
 from gpumend.sandbox.groups.serving import Serving
 from gpumend.sandbox.groups.whole_node import WholeNode
@@ -24,6 +25,7 @@ from gpumend.sandbox.tools import SandboxError
 
 GROUPS: tuple[Callable[[], IncidentGroup], ...] = (
     GpuFaults,
+    OneGpu,
     WholeNode,
     HungJobs,
     Serving,
@@ -89,7 +91,7 @@ async def run_groups(console: Console, groups: Sequence[IncidentGroup], followed
     """Plays these groups on a throwaway cluster. Returns whether every outcome was right."""
     followed = followed or groups[0].stories[:1]
     console.print(STARTING)
-    async with Sandbox(intervals=STEADY) as sandbox:
+    async with Sandbox(intervals=STEADY, dra=any(isinstance(group, OneGpu) for group in groups)) as sandbox:
         await set_up(sandbox, groups)
         _announce(console, groups, followed)
         await _play(sandbox, console, groups, followed)

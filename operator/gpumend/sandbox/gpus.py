@@ -45,6 +45,7 @@ class SimulatedGpu:
     pci: str
     model: str
     uuid: str
+    minor: int = 0
     symptom: Symptom | None = None
     cure: Cure = Cure.NOTHING
     since: float = 0.0

@@ -78,15 +78,21 @@ def gsp_timeout_line(pci: str, process: str = "nv-hostengine") -> str:
 class Machine(RankControls, NetworkControls, LoadControls):
     simulated = True
 
-    def __init__(self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "") -> None:
-        """Makes a healthy machine, and boots it. With a `node` name, its GPUs have the same UUIDs in every process."""
+    def __init__(
+        self, gpus: int = 2, model: str = "H100", *, boot_id: str = "", node: str = "", dra: bool = False
+    ) -> None:
+        """Makes a healthy machine, and boots it. With a `node` name, its GPUs have the same UUIDs in every process.
+
+        With `dra`, a DRA driver serves its GPUs, and every reboot renumbers them.
+        """
+        self.dra = dra
         NetworkControls.__init__(self)
         LoadControls.__init__(self)
         seed = node or str(uuid.uuid4())
         addresses = [f"0000:{7 + 16 * index:02x}:00" for index in range(gpus)]
         self.gpus = [
-            SimulatedGpu(pci, f"NVIDIA {model} (simulated)", f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, seed + pci)}")
-            for pci in addresses
+            SimulatedGpu(pci, f"NVIDIA {model} (simulated)", f"GPU-{uuid.uuid5(uuid.NAMESPACE_OID, seed + pci)}", minor)
+            for minor, pci in enumerate(addresses)
         ]
         self.tenants: dict[str, Tenant] = {}
         self.history: list[MachineEvent] = []
@@ -206,6 +212,8 @@ class Machine(RankControls, NetworkControls, LoadControls):
         self.tenants.clear()
         self.withdrawn.clear()
         self._lose_mig_layout(self.gpus)
+        for gpu in self.gpus if self.dra else ():
+            gpu.minor = (gpu.minor + 1) % len(self.gpus)
         self.treat(cure)
         self._power_on()
         self._note("booted")
@@ -263,6 +271,7 @@ class Machine(RankControls, NetworkControls, LoadControls):
         identity = GpuReading(gpu.pci, gpu.uuid, gpu.model, serial, "00.00.00.00.01")
         return replace(
             identity,
+            minor=gpu.minor,
             sample=gpu.throttled(self._sample(gpu, t)),
             not_resettable_because=gpu.not_resettable_because,
             architecture=self._architecture,

@@ -11,6 +11,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json, timestamp
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import NODES, PODS
+from gpumend.sandbox.dra import DraDriver
 from gpumend.sandbox.hardware import Cure, Machine, Tenant
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,8 @@ class Kubelet:
         self._exits: dict[str, int] = {}
         self.name, self.machine = name, machine
         self.pods: dict[str, Json] = {}
+        self.driver = DraDriver(api, name, machine) if machine.dra else None
+        self._slices_are_stale = False
         self.agent_enabled = True
         self.reboot_seconds = 1.0
         machine.on_reboot = self.reboot
@@ -65,7 +68,7 @@ class Kubelet:
 
     def _status(self, allocatable_gpus: int) -> Json:
         capacity = {"cpu": "64", "memory": "512Gi", "pods": "110"}
-        gpus = sum(not gpu.vfio for gpu in self.machine.gpus)
+        gpus = 0 if self.driver else sum(not gpu.vfio for gpu in self.machine.gpus)
         return {
             "capacity": capacity | ({GPU: str(gpus)} if gpus else {}),
             "allocatable": capacity | ({GPU: str(allocatable_gpus)} if gpus else {}),
@@ -120,7 +123,7 @@ class Kubelet:
                     await self._stop_agent()
                     await asyncio.sleep(self.reboot_seconds)
                     self.machine.boot(self._shutdown)
-                    self._shutdown = None
+                    self._shutdown, self._slices_are_stale = None, True
                 try:
                     await self._sync()
                 except ApiError as error:
@@ -132,6 +135,11 @@ class Kubelet:
 
     async def _sync(self) -> None:
         machine = self.machine
+        if self.driver and self._slices_are_stale:
+            await self.driver.wipe()
+            await self._advertise()
+            await asyncio.sleep(self.reboot_seconds)  # Its pod starts well after the kubelet.
+            self._slices_are_stale = False
         for uid in [uid for uid, tenant in machine.tenants.items() if tenant.uid and uid not in self.pods]:
             machine.remove_tenant(uid)
         for uid, pod in list(self.pods.items()):
@@ -141,13 +149,25 @@ class Kubelet:
                 await self._end(uid, pod, self._exits[uid])
             elif pod["status"]["phase"] in ("Pending", "Running"):
                 await self._start(uid, pod)
-        plugin = any(tenant.holds_gpus for tenant in machine.tenants.values())
+        await self._advertise()
+        if self.driver and self._plugin_runs():
+            await self.driver.publish()
+        await self._supervise_agent()
+
+    def _plugin_runs(self) -> bool:
+        return any(tenant.holds_gpus for tenant in self.machine.tenants.values())
+
+    def _needs_driver(self, pod: Json) -> bool:
+        """Whether the pod can neither start nor end, because nothing would prepare its claims or take them back."""
+        return self.driver is not None and "resourceClaims" in pod["spec"] and not self._plugin_runs()
+
+    async def _advertise(self) -> None:
+        machine = self.machine
         usable = (gpu for gpu in machine.gpus if not gpu.vfio and (gpu.mig_layout or not gpu.mig_enabled))
-        wanted = self._status(sum(gpu.pci not in machine.withdrawn for gpu in usable) if plugin else 0)
+        wanted = self._status(sum(gpu.pci not in machine.withdrawn for gpu in usable) if self._plugin_runs() else 0)
         if wanted != self._advertised:
             await _unless_gone(self._api.patch(NODES, self.name, {"status": wanted}, subresource="status"))
             self._advertised = wanted
-        await self._supervise_agent()
 
     async def _supervise_agent(self) -> None:
         pod = next((pod for uid, pod in self.pods.items() if _is_agent(pod) and uid in self.machine.tenants), None)
@@ -170,11 +190,12 @@ class Kubelet:
             if asked and machine.rejects_pods and pod["status"]["phase"] == "Pending":
                 await self._write_status(pod, _REJECTED)
                 return
-            if asked > len(free):
+            if asked > len(free) or self._needs_driver(pod):
                 return
+            gpus = await self.driver.prepare(pod) if self.driver else tuple(free[:asked])
             daemon = any(owner["kind"] == "DaemonSet" for owner in meta.get("ownerReferences") or [])
             path = f"{meta['namespace']}/{meta['name']}"
-            machine.tenants[uid] = Tenant(path, uid, tuple(free[:asked]), daemon, bool(_label(pod, PLUGIN_LABEL)))
+            machine.tenants[uid] = Tenant(path, uid, gpus, daemon, bool(_label(pod, PLUGIN_LABEL)))
             self._started(pod)
         if pod["status"]["phase"] == "Pending":
             await self._report(pod, None if exit_code is None else int(exit_code))
@@ -183,6 +204,9 @@ class Kubelet:
         if _label(pod, PLUGIN_LABEL):
             self.machine.withdrawn.clear()
             self.machine.rejects_pods = False
+            if self.driver:
+                self.driver.start()
+                self._changed.set()  # Pods may have waited for it.
         if _label(pod, MIG_MANAGER_LABEL):
             for gpu in self.machine.gpus:
                 gpu.mig_layout = gpu.mig_enabled
@@ -221,6 +245,8 @@ class Kubelet:
         meta, machine, tenant = pod["metadata"], self.machine, self.machine.tenants.get(uid)
         if tenant and any(gpu.traps_processes and gpu.pci in tenant.gpus for gpu in machine.gpus):
             machine.tenants[uid] = replace(tenant, killed=True)
+            return
+        if tenant and self._needs_driver(pod):
             return
         grace_left = (datetime.fromisoformat(meta["deletionTimestamp"]) - datetime.now(UTC)).total_seconds()
         if tenant and IGNORES_SIGTERM in (meta.get("annotations") or {}) and grace_left > 0:

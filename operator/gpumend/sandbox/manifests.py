@@ -6,6 +6,8 @@ from gpumend.sandbox.kubelet import GPU, PLUGIN_LABEL
 
 PLUGIN_SWITCH = "nvidia.com/gpu.deploy.device-plugin"
 GPU_NODE_LABELS = {"nvidia.com/gpu.present": "true", PLUGIN_SWITCH: "true"}
+DRA_SWITCH = "nvidia.com/gpu.deploy.dra-driver"
+DRA_NODE_LABELS = {"nvidia.com/gpu.present": "true", DRA_SWITCH: "true"}
 STARTUP_TAINT = "sandbox.gpumend.dev/untested"
 
 SHORT_TIMERS: Json = {

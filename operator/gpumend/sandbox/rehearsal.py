@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from gpumend.api.base import Json
 from gpumend.api.vocabulary import Mode
-from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, JOBS, POLICIES
+from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, JOBS, POLICIES, Collection
 from gpumend.sandbox import manifests, notices
 from gpumend.sandbox.cluster import Sandbox
+from gpumend.sandbox.dra import claim_gpus
 from gpumend.sandbox.groups.base import TEAM, until_in_use
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.jobs import training_job
@@ -58,40 +59,51 @@ def _span(names: Sequence[str]) -> str:
     return names[0] if len(names) == 1 else f"{names[0]} to {names[-1]}"
 
 
-async def _add_nodes(sandbox: Sandbox, names: Sequence[str], gpus: int, labels: dict[str, str]) -> None:
-    async def add(name: str) -> None:
-        machine = Machine(gpus)
-        machine.connect_rdma(gpus)
-        await sandbox.add_node(name, machine, labels)
+@dataclass(frozen=True)
+class _Fleet:
+    sandbox: Sandbox
+    layout: NodeLayout
+    gpus: int
+    dra: bool
 
-    await asyncio.gather(*map(add, names))
+    async def _add_nodes(self, names: Sequence[str], labels: dict[str, str]) -> None:
+        async def add(name: str) -> None:
+            machine = Machine(self.gpus, dra=self.dra)
+            machine.connect_rdma(self.gpus)
+            await self.sandbox.add_node(name, machine, labels)
+
+        await asyncio.gather(*map(add, names))
+
+    async def _run(self, where: Collection, workload: Json, nodes: Sequence[str]) -> None:
+        api, template = self.sandbox.api, workload["spec"]["template"]
+        if self.dra:
+            template["spec"] = await claim_gpus(api, TEAM, template["spec"])
+        await api.create(where.within(TEAM), workload)
+        await until_in_use(self.sandbox, nodes)
+
+    async def train(self) -> None:
+        if nodes := self.layout.training:
+            await self._add_nodes(nodes, TRAINING)
+            # With a limit for each index, the wait for new pods does not double with every rank that is evicted.
+            job = training_job(JOB, len(nodes), TRAINING, self.gpus, backoffLimitPerIndex=0, maxFailedIndexes=0)
+            await self._run(JOBS, job, nodes)
+        await self._add_nodes(self.layout.idle_training, TRAINING)  # Last, so that the pods are where `layout` says.
+
+    async def serve(self) -> None:
+        if nodes := self.layout.serving:
+            # With several on a node, a reset and a reboot evict different pods.
+            pods_per_node = self.gpus if self.dra else 1 if self.gpus % 2 else 2
+            pod = manifests.pod_spec(self.gpus // pods_per_node, nodeSelector=SERVING)
+            await self._add_nodes(nodes, SERVING)
+            budget = manifests.disruption_budget(SERVICE, maxUnavailable=pods_per_node)
+            await self.sandbox.api.create(DISRUPTION_BUDGETS.within(TEAM), budget)
+            await self._run(DEPLOYMENTS, manifests.deployment(SERVICE, pods_per_node * len(nodes), pod), nodes)
+        await self._add_nodes(self.layout.idle_serving, SERVING)
 
 
-async def _train(sandbox: Sandbox, layout: NodeLayout, gpus: int) -> None:
-    if layout.training:
-        await _add_nodes(sandbox, layout.training, gpus, TRAINING)
-        # With a limit for each index, the wait for new pods does not double with every rank that is evicted.
-        job = training_job(JOB, len(layout.training), TRAINING, gpus, backoffLimitPerIndex=0, maxFailedIndexes=0)
-        await sandbox.api.create(JOBS.within(TEAM), job)
-        await until_in_use(sandbox, layout.training)
-    await _add_nodes(sandbox, layout.idle_training, gpus, TRAINING)  # Last, so that the pods are where `layout` says.
-
-
-async def _serve(sandbox: Sandbox, layout: NodeLayout, gpus: int) -> None:
-    if layout.serving:
-        pods_per_node = 1 if gpus % 2 else 2  # With two, a reset and a reboot evict different pods.
-        pod = manifests.pod_spec(gpus // pods_per_node, nodeSelector=SERVING)
-        deployment = manifests.deployment(SERVICE, pods_per_node * len(layout.serving), pod)
-        await _add_nodes(sandbox, layout.serving, gpus, SERVING)
-        await sandbox.api.create(DEPLOYMENTS.within(TEAM), deployment)
-        budget = manifests.disruption_budget(SERVICE, maxUnavailable=pods_per_node)
-        await sandbox.api.create(DISRUPTION_BUDGETS.within(TEAM), budget)
-        await until_in_use(sandbox, layout.serving)
-    await _add_nodes(sandbox, layout.idle_serving, gpus, SERVING)
-
-
-async def set_up(sandbox: Sandbox, layout: NodeLayout, gpus: int, mode: Mode) -> None:
+async def set_up(sandbox: Sandbox, layout: NodeLayout, gpus: int, mode: Mode, *, dra: bool = False) -> None:
     """Starts the operator with one policy, and adds the nodes and their workloads."""
+    fleet, spec = _Fleet(sandbox, layout, gpus, dra), {**POLICY, "mode": mode, "isolation": "GPU" if dra else "Node"}
     await sandbox.add_namespace(TEAM)
-    await sandbox.api.create(POLICIES, manifests.policy("default", {**POLICY, "mode": mode}))
-    await asyncio.gather(sandbox.start_operator(), _train(sandbox, layout, gpus), _serve(sandbox, layout, gpus))
+    await sandbox.api.create(POLICIES, manifests.policy("default", spec))
+    await asyncio.gather(sandbox.start_operator(), fleet.train(), fleet.serve())

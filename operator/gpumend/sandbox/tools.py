@@ -20,9 +20,9 @@ _SERVER = "kubernetes-server 1.34.*"
 # Program: its package, the arguments that print its version, and the oldest version that will do.
 PROGRAMS = {
     "etcd": ("etcd >=3.4", ["--version"], (3, 4)),
-    "kube-apiserver": (_SERVER, ["--version"], (1, 32)),
-    "kube-controller-manager": (_SERVER, ["--version"], (1, 32)),
-    "kube-scheduler": (_SERVER, ["--version"], (1, 32)),
+    "kube-apiserver": (_SERVER, ["--version"], (1, 34)),
+    "kube-controller-manager": (_SERVER, ["--version"], (1, 34)),
+    "kube-scheduler": (_SERVER, ["--version"], (1, 34)),
     "kubectl": ("kubernetes-client 1.34.*", ["version", "--client"], (1, 33)),
     "helm": ("kubernetes-helm 4.*", ["version", "--short"], (3, 14)),
 }
@@ -32,18 +32,22 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gpumend"
 
 
-def _on_path(program: str) -> Path | None:
-    if not (found := shutil.which(program)):
-        return None
-    _, arguments, oldest = PROGRAMS[program]
+def version_of(program: str, path: str | Path) -> tuple[int, int]:
+    """Its major and minor version, or zeros if it does not tell."""
     try:
         # Some kubectl wrappers ask the current cluster which version to run.
         environment = {**os.environ, "KUBECONFIG": os.devnull}
-        printed = subprocess.run([found, *arguments], capture_output=True, text=True, timeout=20, env=environment)
+        command = [path, *PROGRAMS[program][1]]
+        printed = subprocess.run(command, capture_output=True, text=True, timeout=20, env=environment)
     except (OSError, subprocess.TimeoutExpired):
-        return None
+        return 0, 0
     version = re.search(r"(\d+)\.(\d+)\.\d+", printed.stdout)
-    return Path(found) if version and (int(version[1]), int(version[2])) >= oldest else None
+    return (int(version[1]), int(version[2])) if version else (0, 0)
+
+
+def _on_path(program: str) -> Path | None:
+    found = shutil.which(program)
+    return Path(found) if found and version_of(program, found) >= PROGRAMS[program][2] else None
 
 
 async def _install(package: str, prefix: Path) -> None:

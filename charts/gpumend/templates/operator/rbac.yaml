@@ -8,7 +8,8 @@
 - {apiGroups: [gpumend.dev], resources: [gpujobincidents, gpuremediations], verbs: [get, list, watch, create, delete]}  # Open a record, and delete it when its retention ends.
 - {apiGroups: [gpumend.dev], resources: [gpujobincidents/status, gpumaintenances/status], verbs: [patch]}  # Progress.
 - {apiGroups: [gpumend.dev], resources: [gpuhealths/status, gpuremediationpolicies/status, gpuremediations/status], verbs: [patch]}  # Budgets in use, and progress. Of a GpuHealth, admission allows only the conditions.
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}  # Tell a pod's DRA claim for a GPU from one for a NIC.
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}  # See which GPUs a pod's DRA claims have.
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}  # Find a GPU's name under DRA, and see when its driver withdraws it.
 - {apiGroups: [batch], resources: [jobs], verbs: [get]}  # Find the JobSet above a Job, and warn if a restart would end it.
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}  # Find the LeaderWorkerSet above a StatefulSet.
 - {apiGroups: [apps], resources: [replicasets], verbs: [get]}  # Find the Deployment of a hung server.
@@ -30,6 +31,9 @@
 {{- end }}
 {{- if .Values.operator.permissions.deleteNodes }}
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}  # The ReplaceNode step.
+{{- end }}
+{{- if .Values.operator.permissions.deviceTaints }}
+- {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [get, list, watch, create, delete]}  # Take out one GPU. Admission allows only gpumend's own rules, each for one named device.
 {{- end }}
 {{- if .Values.operator.permissions.externalRemediation }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create, update, delete]}  # Hold the medik8s node Lease. Admission allows only that namespace and gpumend's.

@@ -11,6 +11,10 @@ Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
 All = Annotated[bool, typer.Option("--all", "-A", help="Shorten no list.")]
 
 
+def gpu_option(more: str) -> Any:
+    return typer.Option(metavar="GPU", help=f"A GPU's index, PCI address, UUID or serial. {more}")
+
+
 def selector_option(text: str) -> Any:
     return typer.Option("--selector", "-l", help=text, show_default=False)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpumend.api.vocabulary import PlannedStep
-from gpumend.cli.arguments.common import All, Yes, chosen_nodes, selector_option
+from gpumend.cli.arguments.common import All, Yes, chosen_nodes, gpu_option, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import seconds, spelled
 from gpumend.cli.options import Flags, with_flags
@@ -90,6 +90,7 @@ def maintain(
     step: Annotated[
         PlannedStep | None, typer.Option(help="What to do. Test is the load test; Hold keeps the node for a person.")
     ] = None,
+    gpu: Annotated[str | None, gpu_option("A Hold then takes out only this one.")] = None,
     deadline: Annotated[
         str | None, typer.Option(help="Evict jobs this long after their node's cordon. By default, none is evicted.")
     ] = None,
@@ -119,11 +120,11 @@ def maintain(
     from gpumend.cli.commands import maintain as actions
 
     limit = seconds(timeout, "--timeout") if wait else None
-    for_new_work = (node, selector, step, deadline, reason, max_unavailable, test_for, name, dry_run, change)
+    for_new_work = (node, selector, step, gpu, deadline, reason, max_unavailable, test_for, name, dry_run, change)
     if (progress is not None or cancel is not None) and any(for_new_work):
         raise typer.BadParameter("it takes only the name of existing work", param_hint="--progress or --cancel")
     if change is not None:
-        if deadline is None or wait or any((node, selector, step, reason, max_unavailable, test_for, name)):
+        if deadline is None or wait or any((node, selector, step, gpu, reason, max_unavailable, test_for, name)):
             raise typer.BadParameter("it takes the name of existing work, and --deadline", param_hint="--change")
         _run(
             flags,
@@ -142,6 +143,8 @@ def maintain(
             raise typer.BadParameter(f"say what to do: {', '.join(PlannedStep)}", param_hint="--step")
         if name is not None and not _NAME.fullmatch(name):
             raise typer.BadParameter("use lower-case letters, digits, - and .", param_hint="--name")
+        if gpu is not None and not (step is PlannedStep.HOLD and isinstance(chosen, list) and len(chosen) == 1):
+            raise typer.BadParameter("it is only for --step Hold, on one node", param_hint="--gpu")
         spec = _spec(chosen, step, reason, deadline, max_unavailable, test_for)
-        start = partial(actions.start, spec=spec, name=name, dry_run=dry_run, everything=everything)
+        start = partial(actions.start, spec=spec, name=name, gpu=gpu, dry_run=dry_run, everything=everything)
         _run(flags, partial(start, yes=yes, wait=limit), everything=everything)

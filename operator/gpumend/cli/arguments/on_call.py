@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpumend.api.vocabulary import Kind, Remedy, StepKind
-from gpumend.cli.arguments.common import All, Yes, chosen_nodes, selector_option
+from gpumend.cli.arguments.common import All, Yes, chosen_nodes, gpu_option, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import past_moment, seconds
 from gpumend.cli.options import Flags, with_flags
@@ -166,9 +166,7 @@ def repair(
         StepKind | None,
         typer.Option(help="The step to start at. By default ResetGPU, or a preexisting fault's own."),
     ] = None,
-    gpu: Annotated[
-        list[str] | None, typer.Option(metavar="PCI", help="An address or a UUID; repeat it. By default, every GPU.")
-    ] = None,
+    gpu: Annotated[list[str] | None, gpu_option("Repeat it for several. By default, every GPU.")] = None,
     reason: Reason = "",
     wait: Wait = False,
     timeout: Timeout = "1h",
@@ -213,20 +211,23 @@ def release(
     timeout: Timeout = "20m",
     yes: Yes = False,
     *,
+    gpu: Annotated[str | None, gpu_option("Release only this one.")] = None,
     selector: Annotated[
         str | None,
         selector_option("Each node with these labels that is quarantined, held, or waits for recovery."),
     ] = None,
 ) -> None:
-    """Check a held node, and give it back if it passes."""
+    """Check a held node or GPU, and give it back if it passes."""
     from gpumend.cli.commands import many_nodes, release
 
     if replaced and force:
         raise typer.BadParameter("the new baseline is taken during the checks", param_hint="--force with --replaced")
     chosen, limit = chosen_nodes(node, selector), _wait_limit(wait, timeout)
     if isinstance(chosen, list) and len(chosen) == 1:
-        one = partial(release.release, name=chosen[0])
+        one = partial(release.release, name=chosen[0], gpu=gpu)
         _request(flags, partial(one, replaced=replaced, force=force, yes=yes, wait=limit))
+    elif gpu is not None:
+        raise typer.BadParameter("it needs exactly one node", param_hint="--gpu")
     else:
         _requests(
             flags, partial(many_nodes.release, chosen=chosen, replaced=replaced, force=force, yes=yes, wait=limit)
@@ -272,9 +273,7 @@ def resume(
 def drill(
     flags: Flags,
     node: Node,
-    gpu: Annotated[
-        str | None, typer.Option(metavar="PCI", help="An address or a UUID. By default, the first GPU.")
-    ] = None,
+    gpu: Annotated[str | None, gpu_option("By default, the first GPU.")] = None,
     kind: Annotated[Kind | None, typer.Option(help="The kind of fault. By default the Xid's, or GspTimeout.")] = None,
     xid: Annotated[
         int | None, typer.Option(min=0, max=9999, help="An Xid code. It is judged as a real one would be.")

@@ -10,6 +10,7 @@ from itertools import groupby
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.dra import TaintRule
 from gpumend.api.incident import IncidentPhase, read_incident
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.vocabulary import OrderAction, OrderState, Phase
@@ -19,6 +20,7 @@ from gpumend.cli.reads.maintenances import list_maintenances
 from gpumend.cli.session import UNINSTALLER, Session
 from gpumend.cli.views.cleanup import Cleanup, HeldNode
 from gpumend.kube.client import ApiError
+from gpumend.kube.dra import discover
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import (
     CONFIG_MAPS,
@@ -130,6 +132,17 @@ class _Cleaner:
             await self._api.patch(NODES, node.name, patch, if_version=node.version)
         return bool(patch)
 
+    async def delete_taint_rules(self, nodes: list[str]) -> None:
+        if not (nodes and (where := (await discover(self._api)).rules)):
+            return
+
+        async def delete(body: Json) -> bool:
+            if (rule := TaintRule.of(body)) and rule.node in nodes:
+                await self._api.delete(where, rule.name, uid=rule.uid)
+            return True
+
+        await self.change(where, await self.list_of(where), delete)
+
     async def remove_condition(self, body: Json) -> bool:
         node = NodeFacts.of(body)
         if node.condition:
@@ -228,9 +241,8 @@ class _Cleaner:
         return [f"{some(sorted(names))}: {why}" for why, names in self.failures.items()]
 
 
-def _open(records: list[Json]) -> dict[str, Json]:
-    still = (r for r in records if not Phase((r.get("status") or {}).get("phase", Phase.PENDING)).closed)
-    return {record["spec"]["nodeName"]: record for record in still}
+def _open(records: list[Json]) -> list[Json]:
+    return [r for r in records if not Phase((r.get("status") or {}).get("phase", Phase.PENDING)).closed]
 
 
 def _held_node(name: str, record: Json) -> HeldNode:
@@ -258,8 +270,13 @@ async def cleanup(session: Session, *, uninstall: bool, yes: bool) -> Cleanup:
     warnings += await cleaner.unfinished_restarts()
     unmarked, about_pods = await cleaner.remove_pod_conditions()
     unfinished, about_work = await cleaner.planned_work_left()
-    records = _open(await cleaner.list_of(REMEDIATIONS))
-    held = [node.name for node in map(NodeFacts.of, nodes) if node.hold]
+    records = {record["spec"]["nodeName"]: record for record in _open(await cleaner.list_of(REMEDIATIONS))}
+    held = [node.name for node in map(NodeFacts.of, nodes) if node.hold or node.held_gpu]
+    for node in (node for node in map(NodeFacts.of, nodes) if node.held_gpu):
+        warnings.append(
+            f"{node.name} had one GPU out, and is now cordoned: nobody would move the taint after a reboot."
+            f" `cleanup --release` also deletes its DeviceTaintRules, which are named *.{node.name}.{keys.GROUP}."
+        )
     return Cleanup(
         withdrawn_orders=withdrawn,
         withdrawn_queries=queried,
@@ -281,7 +298,7 @@ async def release(session: Session, names: list[str], *, yes: bool) -> Cleanup:
     for name in names:
         if (node := await session.api.get(NODES, name)) is None:
             raise Problem(f"there is no Node {name}.")
-        if NodeFacts.of(node).hold is None:
+        if not ((facts := NodeFacts.of(node)).hold or facts.held_gpu):
             raise Problem(f"gpumend does not hold {name}.")
         if action := _under_way(await session.api.get(HEALTHS, name) or {}):
             session.tell(f"The last word from {name} is that its {action} had begun.")
@@ -298,7 +315,8 @@ async def release(session: Session, names: list[str], *, yes: bool) -> Cleanup:
         return True
 
     records = _open(await cleaner.list_of(REMEDIATIONS))
-    await cleaner.change(REMEDIATIONS, [records[name] for name in released if name in records], close)
+    await cleaner.change(REMEDIATIONS, [each for each in records if each["spec"]["nodeName"] in released], close)
+    await cleaner.delete_taint_rules([n.name for n in map(NodeFacts.of, nodes) if n.held_gpu and n.name in released])
     stays = [node.name for node in map(NodeFacts.of, nodes) if node.hold and node.hold.was_cordoned]
     warnings = [f"{name} was cordoned before gpumend took it, and stays so." for name in stays]
     return Cleanup(released_nodes=released, warnings=warnings, errors=cleaner.errors())

@@ -5,8 +5,8 @@ from gpumend.api.base import Json
 from gpumend.api.health import Fault, GpuHealth
 from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Kind, Mode, Remedy, Severity, Source
-from gpumend.cli.commands.remediations import pci_addresses
 from gpumend.cli.commands.results import CommandResult, why_nothing_happens
+from gpumend.cli.gpu_names import pci_addresses
 from gpumend.cli.nodes import draft_repair, is_held, reported
 from gpumend.cli.problems import Problem
 from gpumend.cli.reads.cluster import read_node
@@ -17,7 +17,7 @@ from gpumend.cli.views.screen import PLUGIN
 from gpumend.detect import catalog
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS
-from gpumend.plan import queries
+from gpumend.plan import isolation, queries, remediations
 
 ATTEMPTS = 5
 
@@ -46,11 +46,13 @@ async def drill(
     cluster, node = await read_node(session, name)
     if not reported(node).gpus:
         raise Problem(f"no agent has reported a GPU on {node.name}.")
-    if queries.active_record(node):
+    if any(not remediations.is_set_aside(record.status) for record in queries.open_records(node)):
         raise Problem(f"{node.name} has an open repair already: {PLUGIN} explain {node.name}")
     if any(fault.source == Source.DRILL for fault in queries.current_faults(node)):
         raise Problem(f"{node.name} has a drill already. To end it: {PLUGIN} drill {node.name} --clear")
-    (pci,) = pci_addresses(node, [gpu or reported(node).gpus[0].pci])
+    (pci,) = pci_addresses(node, [gpu or (isolation.gpus_in_service(node) or [reported(node).gpus[0].pci])[0]])
+    if pci == isolation.set_aside_address(node):
+        raise Problem(f"GPU {pci} is out already: {PLUGIN} explain {node.name}")
     fault = Fault(
         id="/".join(("drill", pci, kind, *([] if xid is None else [str(xid)]))),
         kind=kind,
@@ -67,10 +69,10 @@ async def drill(
     acts = response if response and response.mode is not Mode.OBSERVE else None
     if acts:
         after = "After approval, " if acts.mode is Mode.APPROVE else ""
-        real = f"The fault is fake, and the repair is real. The node is cordoned. {after}"
         spec = RemediationSpec(node_name=node.name, trigger="Fault")
-        draft = draft_repair(node, spec, await read_pods(session.api, node.name))
-        session.confirm(real + prompts.describe_first_step(draft.add_faults([fault])), yes=yes)
+        draft = draft_repair(node, spec, await read_pods(session.api, node.name)).add_faults([fault])
+        real = f"The fault is fake, and the repair is real. {prompts.describe_hold(draft, acts.ladder[0])} {after}"
+        session.confirm(real + prompts.describe_first_step(draft), yes=yes)
         fault = fault.replace(first_seen=session.api.now())
     body: Json = {"apiVersion": keys.API_VERSION, "kind": GpuHealth.KIND, "metadata": {"name": node.name}}
     body["status"] = {"faults": [fault.wire()]}

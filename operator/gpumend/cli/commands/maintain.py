@@ -6,6 +6,7 @@ from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, Maintenanc
 from gpumend.api.remediation import read_remediation
 from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import NO_OPERATOR
+from gpumend.cli.gpu_names import pci_addresses
 from gpumend.cli.problems import Problem, did_you_mean
 from gpumend.cli.reads.cluster import read_cluster
 from gpumend.cli.reads.disruption_budgets import budgets_by_namespace
@@ -20,6 +21,7 @@ from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress
 from gpumend.cli.views.screen import FAINT, GOOD, PLUGIN, Screen
 from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
 from gpumend.observe.text import counted, some
+from gpumend.plan import isolation
 from gpumend.plan.maintenance import questions, rollout
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
 
@@ -82,7 +84,7 @@ async def _of_servers(
     session: Session, cluster: ClusterState, spec: MaintenanceSpec, details: dict[str, OnDemandState]
 ) -> list[str]:
     """The warnings about the servers on these nodes."""
-    pods = list(filter(questions.is_server, maintenance_plan.pods_waited_for(cluster, spec.step, details)))
+    pods = list(filter(questions.is_server, maintenance_plan.pods_waited_for(cluster, spec, details)))
     budgets = await if_allowed(budgets_by_namespace(session.api)) if pods else {}
     return list(replicas.warnings(pods, budgets, spec.deadline))
 
@@ -92,6 +94,7 @@ async def start(
     spec: MaintenanceSpec,
     name: str | None,
     *,
+    gpu: str | None,
     dry_run: bool,
     everything: bool,
     yes: bool,
@@ -106,6 +109,10 @@ async def start(
     nodes, warnings = _covered(cluster, spec)
     if spec.nodes:
         spec = spec.replace(nodes=[node.name for node in nodes])
+    if gpu is not None:
+        spec = spec.replace(gpu=pci_addresses(nodes[0], [gpu])[0])
+        if spec.gpu == isolation.set_aside_address(nodes[0]):
+            raise Problem(f"GPU {spec.gpu} is out already. To swap it, hold the whole node: leave out --gpu.")
     details = await read_pods_by_node(session.api, [node.name for node in nodes])
     plan = maintenance_plan.plan(cluster, spec, nodes, details)
     warnings += [*maintenance_plan.warnings(cluster, nodes, plan), *cluster.errors]
@@ -181,8 +188,15 @@ async def _followed(
     result = result.replace(progress=(found := progress_of(ended)))
     if found.phase.finished or found.needs_person:
         return result.replace(ok=found.phase is MaintenancePhase.SUCCEEDED and not found.skipped)
-    message = "Its nodes are drained and held. To give one back:"
-    return result.replace(ok=not (found.failed or found.skipped), message=message, command=f"{PLUGIN} release NODE")
+    message, subject = "Its nodes are drained and held. To give one back:", "NODE"
+    if ended.spec.gpu and ended.spec.nodes:
+        message, subject = (
+            "The GPU is drained and held. To give it back:",
+            f"{ended.spec.nodes[0]} --gpu {ended.spec.gpu}",
+        )
+    return result.replace(
+        ok=not (found.failed or found.skipped), message=message, command=f"{PLUGIN} release {subject}"
+    )
 
 
 async def progress(session: Session, name: str, wait: float | None) -> MaintenanceResult:
@@ -203,7 +217,7 @@ async def change(session: Session, name: str, deadline: str | None, *, dry_run: 
     left = [each.name for each in cluster.present if each.node and rollout.covers(maintenance, each.node)]
     details = await read_pods_by_node(session.api, [node for node in left if node not in over])
     warnings = await _of_servers(session, cluster, spec, details)
-    jobs = sorted({str(pod.workload) for pod in maintenance_plan.pods_waited_for(cluster, spec.step, details)})
+    jobs = sorted({str(pod.workload) for pod in maintenance_plan.pods_waited_for(cluster, spec, details)})
     if deadline is None:
         effect = f"{name} evicts no GPU job: a busy node waits for as long as its jobs need."
     else:

@@ -6,29 +6,15 @@ from dataclasses import dataclass
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.remediation import GpuRemediation, RemediationSpec, RemediationStatus, WaitReason, read_remediation
-from gpumend.api.vocabulary import Phase, short_pci
+from gpumend.api.vocabulary import Phase
 from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import CommandResult
-from gpumend.cli.nodes import reported
 from gpumend.cli.problems import Problem
 from gpumend.cli.session import Session
 from gpumend.cli.views.screen import FAINT, PLUGIN
 from gpumend.kube.resources import REMEDIATIONS
 from gpumend.plan.node.output import events
 from gpumend.plan.snapshot import NodeSnapshot, Policy
-
-
-def pci_addresses(node: NodeSnapshot, given: list[str]) -> list[str]:
-    """PCI addresses, from addresses in any spelling or from UUIDs."""
-    by_uuid, known = {gpu.uuid: gpu.pci for gpu in reported(node).gpus}, [gpu.pci for gpu in reported(node).gpus]
-    has = f" {node.name} has {', '.join(known)}." if known else ""
-    try:
-        addresses = sorted({by_uuid.get(each) or short_pci(each) for each in given})
-    except ValueError as error:
-        raise Problem(f"{error}.{has}") from None
-    if unknown := [address for address in addresses if known and address not in known]:
-        raise Problem(f"there is no GPU at {unknown[0]}.{has}")
-    return addresses
 
 
 def required_policy(node: NodeSnapshot) -> Policy:

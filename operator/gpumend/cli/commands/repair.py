@@ -6,11 +6,11 @@ from gpumend.cli.commands.accept import accept
 from gpumend.cli.commands.remediations import (
     create_record,
     follow_to_end,
-    pci_addresses,
     record_result,
     required_policy,
 )
 from gpumend.cli.commands.results import CommandResult, why_nothing_happens
+from gpumend.cli.gpu_names import pci_addresses
 from gpumend.cli.nodes import draft_repair
 from gpumend.cli.problems import Problem
 from gpumend.cli.reads.cluster import read_node
@@ -19,7 +19,7 @@ from gpumend.cli.session import Session
 from gpumend.cli.views import prompts
 from gpumend.cli.views.screen import PLUGIN, WARN
 from gpumend.kube.resources import REMEDIATIONS
-from gpumend.plan import precedence, queries, remediations, triage
+from gpumend.plan import isolation, precedence, queries, remediations, triage
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.phases.pending import take_faults
 from gpumend.plan.snapshot import NodeSnapshot
@@ -44,6 +44,8 @@ async def repair(
         if remediations.planned_work(active):
             raise Problem(f"{node.name} is in planned work ({active.status.summary}): {PLUGIN} explain {node.name}")
         raise Problem(f"{node.name} has a repair already, which is {active.status.phase}: {PLUGIN} explain {node.name}")
+    if (aside := isolation.set_aside_address(node)) in gpus:
+        raise Problem(f"GPU {aside} is out already. To have it checked: {PLUGIN} release {node.name} --gpu {aside}")
     if step is StepKind.EXTERNAL and policy.spec.escalation.external is None:
         raise Problem(f"policy {policy.name} names no template in escalation.external.")
     user, enforced = await session.user(), policy.spec.mode is Mode.ENFORCE
@@ -55,7 +57,7 @@ async def repair(
     draft = take_faults(draft_repair(node, spec, await read_pods(session.api, node.name)))
     if hint := prompts.gentler_way(draft, step):
         session.tell(hint, WARN)
-    session.confirm(f"The node is cordoned. {prompts.describe_first_step(draft)}{climbs}", yes=yes)
+    session.confirm(f"{prompts.describe_hold(draft, step)} {prompts.describe_first_step(draft)}{climbs}", yes=yes)
     if approves:
         spec = spec.replace(approval=Approval(up_to=step, by=user, gpus=scope.gpus_for(draft, step)))
     record = await create_record(session, spec)

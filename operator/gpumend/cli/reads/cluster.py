@@ -15,11 +15,22 @@ from gpumend.cli.reads.maintenances import list_maintenances
 from gpumend.cli.reads.optional import if_allowed
 from gpumend.cli.session import Session
 from gpumend.cli.state import ClusterState, Listings, cluster_state
-from gpumend.kube.client import ApiError
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import Served, discover, slices_of
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.plan.snapshot import NodeSnapshot
 
 T = TypeVar("T")
+
+
+def _escaped(value: str) -> str:
+    """The value as a field selector takes it."""
+    return "".join(f"\\{c}" if c in ",=\\" else c for c in value)
+
+
+async def _list_devices(api: Api, node: str) -> tuple[Served, list[Json] | None]:
+    served = await discover(api)
+    return served, await if_allowed(api.list(served.slices, fields=slices_of(node))) if served.slices else []
 
 
 async def _list(session: Session, only: str) -> Listings:
@@ -33,14 +44,17 @@ async def _list(session: Session, only: str) -> Listings:
             return otherwise
 
     async def listed(where: Collection, by: str = "metadata.name") -> list[Json]:
-        value = "".join(f"\\{c}" if c in ",=\\" else c for c in only)
         part, _, key = by.partition(".")
-        bodies = await api.at_least(where, f"{by}={value}" if only else "")
+        bodies = await api.at_least(where, f"{by}={_escaped(only)}" if only else "")
         return [body for body in bodies if not only or body[part][key] == only]
 
     policies = await api.list(POLICIES)
     namespace = await session.namespace(policies)
-    (records, healths, nodes, pause), (leases, maintenances, leader, incidents) = await asyncio.gather(
+    (
+        (records, healths, nodes, pause),
+        (leases, maintenances, leader, incidents),
+        (served, slices),
+    ) = await asyncio.gather(
         asyncio.gather(
             listed(REMEDIATIONS, "spec.nodeName"),
             optional(listed(HEALTHS), []),
@@ -54,6 +68,7 @@ async def _list(session: Session, only: str) -> Listings:
             optional(session.leader(), ""),
             optional(list_incidents(api), None),
         ),
+        optional(_list_devices(api, _escaped(only)), (Served(), None)),
     )
     jobs = await optional(jobs_by_node(api, incidents or [], only), {}) if nodes or healths else {}
     return Listings(
@@ -70,6 +85,8 @@ async def _list(session: Session, only: str) -> Listings:
         incidents=incidents or (),
         jobs=jobs,
         leader=leader,
+        served=served,
+        slices=slices,
         errors=errors,
     )
 

@@ -13,12 +13,12 @@ from gpumend.cli.nodes import newest_records, pause_of, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
-from gpumend.cli.views.node_summary import NodeSummary, State, label, summarize_node, title
+from gpumend.cli.views.node_summary import NodeSummary, State, label, main_record, summarize_node, title
 from gpumend.cli.views.notices import IDLE_SIGNAL, SIMULATED, FleetNotice, idle_signals, notices, show_notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen, age, clock
 from gpumend.cli.views.timeline import Moment, timeline
 from gpumend.observe.text import sentence, some
-from gpumend.plan import node_faults, queries, remediations
+from gpumend.plan import isolation, node_faults, queries, remediations
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.snapshot import NodeSnapshot
 
@@ -106,9 +106,9 @@ def _notices(cluster: ClusterState, node: NodeSnapshot, faults: list[Fault]) -> 
 def explain(cluster: ClusterState, node: NodeSnapshot) -> Explanation:
     repairs = [record for record in newest_records(node) if not remediations.planned_work(record)]
     planned = [record for record in newest_records(node) if remediations.planned_work(record)]
-    active = queries.active_record(node)
+    active, aside = main_record(node), isolation.set_aside_record(node)
     record = active or next(iter(repairs), None)
-    recorded = active.status.faults if active else []
+    recorded = [fault for each in (aside, active) if each for fault in each.status.faults]
     forced = [fault for fault, _ in queries.forced_faults(node)]
     faults = list({fault.key: fault for fault in (*recorded, *forced, *queries.current_faults(node))}.values())
     return Explanation(
@@ -244,8 +244,8 @@ def _jobs(explanation: Explanation, screen: Screen) -> None:
         screen.command(f"{PLUGIN} explain {job.arguments}", 4)
 
 
-def _gpu_row(gpu: Gpu, *, waits_in_job: bool) -> list[str]:
-    notes = [some(gpu.pods or []), f"held open by {some(gpu.holders)}" if gpu.holders else ""]
+def _gpu_row(gpu: Gpu, *, waits_in_job: bool, tainted: bool) -> list[str]:
+    notes = ["tainted" * tainted, some(gpu.pods or []), f"held open by {some(gpu.holders)}" if gpu.holders else ""]
     notes.append(f"cannot be reset: {gpu.not_resettable_because}" if gpu.resettable is False else "")
     return [
         gpu.pci,
@@ -266,6 +266,14 @@ def _past_rows(repairs: list[PastRepair]) -> list[list[str]]:
     ]
 
 
+def _what_is_out(standing: NodeSummary) -> str:
+    why = f", because {standing.cordoned_for}" if standing.cordoned_for else ""
+    if standing.held_gpu and not standing.cordoned:
+        return f"GPU {standing.held_gpu} is out, and the others take pods."
+    card = f" GPU {standing.held_gpu} is tainted." if standing.held_gpu else ""
+    return f"Cordoned{why}.{card}" if standing.cordoned else "Not cordoned."
+
+
 def render(explanation: Explanation, screen: Screen, *, everything: bool) -> None:
     most = None if everything else MOST
     verdict, style = _VERDICTS[explanation.standing.state]
@@ -275,7 +283,7 @@ def render(explanation: Explanation, screen: Screen, *, everything: bool) -> Non
         verdict, style = "has no fault, but less than its policy expects", WARN
     screen.say((f"{explanation.standing.node} {verdict}.", style))
     policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
-    screen.say(f"{'Cordoned' if explanation.standing.cordoned else 'Not cordoned'}. {policy}")
+    screen.say(f"{_what_is_out(explanation.standing)} {policy}")
     show_notices(explanation.notices, screen, explanation.time)
     _what_next(explanation, screen)
     _jobs(explanation, screen)
@@ -290,13 +298,15 @@ def render(explanation: Explanation, screen: Screen, *, everything: bool) -> Non
         screen.table((), [(p.state, f"{p.namespace}/{p.name}", p.owner or "no owner") for p in explanation.pods[:most]])
     if explanation.gpus:
         named = {fault.pci for fault in explanation.faults if fault.is_gpu and fault.id not in explanation.job_faults}
+        named |= {explanation.standing.held_gpu}
         well = (
             g for g in explanation.gpus if g.state is GpuState.OK and g.resettable is not False and g.pci not in named
         )
         quiet = [] if most is None or len(explanation.gpus) <= MOST // 2 else list(well)
         screen.heading(f"GPUs ({len(explanation.gpus)}{f', of which {len(quiet)} are OK' if quiet else ''})")
         waiting = {fault.pci for fault in explanation.faults if fault.id in explanation.job_faults} - named
-        rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting) for gpu in explanation.gpus if gpu not in quiet]
+        shown, out = (gpu for gpu in explanation.gpus if gpu not in quiet), explanation.standing.held_gpu
+        rows = [_gpu_row(gpu, waits_in_job=gpu.pci in waiting, tainted=gpu.pci == out) for gpu in shown]
         alike = _grouped(rows, lambda row: tuple(row[1:]), lambda row: row[0] if most else None)
         screen.table((), [[f"{len(same)} GPUs", *same[0][1:]] if same[1:] else same[0] for same in alike])
     hardware.show_load_tests(explanation.gpus, explanation.time, screen)

@@ -10,7 +10,7 @@ from gpumend.api.remediation import RemediationSpec
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views.prompts import verdicts_without_deadline, workloads_in_the_way
+from gpumend.cli.views.prompts import verdicts_without_deadline, why_not_one_gpu, workloads_in_the_way
 from gpumend.cli.views.screen import PLUGIN, Screen
 from gpumend.controller.maintenance import candidates, next_move
 from gpumend.observe.text import counted, some
@@ -44,6 +44,8 @@ class NodePlan(Model):
     """Why it cannot have its turn now."""
     skipped: str | None = None
     """Why the step cannot run on it."""
+    whole_node_because: str | None = None
+    """Why a Hold for one GPU would take all of the node."""
 
 
 class MaintenancePlan(Model):
@@ -65,14 +67,16 @@ def _at_once(spec: MaintenanceSpec, covered: Sequence[Candidate], pool_sizes: Ma
     return sum(min(count, rollout.at_once(spec.max_unavailable, pool_sizes[pool])) for pool, count in by_pool.items())
 
 
-def _turn(node: NodeSnapshot, step: PlannedStep, details: OnDemandState | None) -> Repair:
-    work = PlannedWork(cause="Maintenance", step=step)
+def _turn(node: NodeSnapshot, spec: MaintenanceSpec, details: OnDemandState | None) -> Repair:
+    work = PlannedWork(cause="Maintenance", step=spec.step, gpu=spec.gpu)
     return draft_repair(node, RemediationSpec(node_name=node.name, trigger="Planned", planned=work), details)
 
 
-def pods_waited_for(cluster: ClusterState, step: PlannedStep, details: Mapping[str, OnDemandState]) -> list[PodFacts]:
+def pods_waited_for(
+    cluster: ClusterState, spec: MaintenanceSpec, details: Mapping[str, OnDemandState]
+) -> list[PodFacts]:
     """The pods on these nodes that only a deadline evicts."""
-    turns = (_turn(cluster.nodes[name], step, pods) for name, pods in details.items())
+    turns = (_turn(cluster.nodes[name], spec, pods) for name, pods in details.items())
     return [pod for turn in turns for pod in verdicts_without_deadline(turn).finishing]
 
 
@@ -83,11 +87,11 @@ def plan(
     # The nodes go by name, so that the plan is for exactly those that were found.
     named = spec.replace(nodes=[node.name for node in nodes], node_selector=None)
     draft = GpuMaintenance(metadata=Meta(name=""), spec=named)
-    obstacles = {node.name: questions.obstacle(node, spec.step) for node in nodes}
+    obstacles = {node.name: questions.obstacle(node, spec.step, spec.gpu) for node in nodes}
     covered, first = candidates(cluster.fleet, draft), next_move(cluster.fleet, draft, obstacles.__getitem__)
     starting, planned = set(first.start), []
     for name in (candidate.name for candidate in rollout.in_order(covered)):
-        repair, obstacle = _turn(cluster.nodes[name], spec.step, details.get(name)), obstacles[name]
+        repair, obstacle = _turn(cluster.nodes[name], spec, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
         daemon_sets = daemon_sets_on_gpus(cluster.nodes[name], details[name].pods if name in details else ())
         planned.append(
@@ -99,6 +103,7 @@ def plan(
                 daemon_sets=daemon_sets or None,
                 blocked=obstacle.message if obstacle else None,
                 skipped=ladder.cannot_run(repair),
+                whole_node_because=why_not_one_gpu(repair),
             )
         )
     planned.sort(key=lambda each: (not each.starts_now, each.blocked is not None))
@@ -129,6 +134,8 @@ def warnings(cluster: ClusterState, nodes: Sequence[NodeSnapshot], found: Mainte
         yield from _of_policy(policy, cluster.fleet.covered[policy.name], found)
     if skipped := [each for each in found.nodes if each.skipped]:
         yield f"{found.spec.step} would be skipped on {some([each.node for each in skipped])}: {skipped[0].skipped}."
+    for each in (each for each in found.nodes if each.whole_node_because):
+        yield f"All of {each.node} is held, and not only GPU {found.spec.gpu}, because {each.whole_node_because}."
     if blocked := [each for each in found.nodes if each.blocked]:
         such_as = f"for example, {blocked[0].blocked}" if blocked[1:] else blocked[0].blocked
         yield f"{some([each.node for each in blocked])} cannot be taken now: {such_as}."
@@ -165,7 +172,10 @@ def render(found: MaintenancePlan, screen: Screen, *, everything: bool) -> None:
         deadline = f"A job that still runs {spec.deadline} after its node's cordon is evicted.{now}"
     else:
         deadline = "No GPU job is evicted: a busy node waits for as long as its jobs need."
-    screen.say(f"Each is {_EFFECTS[spec.step]}. {deadline}")
+    if spec.gpu and not any(each.whole_node_because for each in found.nodes):
+        screen.say(f"GPU {spec.gpu} is tainted, drained, and kept until it is released. The others stay. {deadline}")
+    else:
+        screen.say(f"Each is {_EFFECTS[spec.step]}. {deadline}")
     shown = found.nodes[: None if everything else MOST]
     screen.gap()
     rows = [(each.node, "now" if each.starts_now else "later", _note(each, spec)) for each in shown]

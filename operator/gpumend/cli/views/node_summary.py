@@ -12,10 +12,10 @@ from gpumend.api.maintenance import PlannedWork
 from gpumend.api.remediation import GpuRemediation, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, NO_FAULT, PREEXISTING, worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Phase, Severity, Source, StepKind
-from gpumend.cli.nodes import exists, is_cordoned, is_held
+from gpumend.cli.nodes import exists, held_gpu, is_cordoned, is_held
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import PLUGIN
-from gpumend.plan import node_faults, queries, remediations, shared
+from gpumend.plan import isolation, node_faults, queries, remediations, shared
 from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.verify import confirm
 from gpumend.plan.snapshot import NodeSnapshot
@@ -42,6 +42,10 @@ class NodeSummary(Model):
     node: str
     state: State
     cordoned: bool = False
+    cordoned_for: str | None = None
+    """Why it is, though only one card is in question."""
+    held_gpu: str | None = None
+    """The address of the one card that is tainted."""
     fault: str | None = None
     fault_label: str | None = Field(default=None, exclude=True)
     """The fault without its place, by which nodes are grouped."""
@@ -93,6 +97,14 @@ def _budget_advice(budgets: Sequence[str]) -> Advice:
     return Advice(text=wait_type(WaitReason.EVICTION_REFUSED).advice.text, command=command)
 
 
+def _for_card(advice: Advice, node: str, pci: str) -> Advice:
+    """Advice to release a node, put right for one of which only a card is out."""
+    if advice.command != (release := f"{PLUGIN} release {node}"):
+        return advice
+    text = "Have the card looked at, then give it back. For a swap, hold the node, and then release it with --replaced."
+    return Advice(text=text, command=f"{release} --gpu {pci}")
+
+
 def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequence[str]) -> NodeSummary:
     status, wait = record.status, record.status.waiting
     quarantined = status.phase is Phase.QUARANTINED
@@ -114,8 +126,11 @@ def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequ
         advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.EVICTION_REFUSED and blocking_budgets:
         advice = _budget_advice(blocking_budgets)
-    fault = worst_fault(status.faults)
+    fault, card = worst_fault(status.faults), status.isolation
+    if advice and card and not card.needs_node:
+        advice = _for_card(advice, base.node, card.pci)
     return base.replace(
+        cordoned_for=card.cordoned_for if card else None,
         fault_label=label(fault) if fault else status.summary or None,
         state=State.NEEDS_PERSON if person else State.REPAIRING if status.phase in _UNDER_WAY else State.WAITING,
         fault=status.summary or None,
@@ -136,6 +151,8 @@ def _in_planned_work(found: NodeSummary, work: PlannedWork) -> NodeSummary:
     if found.state is State.NEEDS_PERSON:
         return found
     advice = advice_for_node(found.reason, found.node) if found.reason == WaitReason.IN_MAINTENANCE else None
+    if advice and found.held_gpu and work.gpu:
+        advice = Advice(text="When the work is done, give the GPU back.", command=f"{advice.command} --gpu {work.gpu}")
     return found.replace(state=State.NEW if work.cause == "NewNode" else State.IN_MAINTENANCE, advice=advice)
 
 
@@ -191,24 +208,33 @@ def _is_serious(fault: Fault) -> bool:
     return fault.severity is not Severity.INFO and not fault.preexisting
 
 
+def main_record(node: NodeSnapshot) -> GpuRemediation | None:
+    """The active record, unless that holds nothing and needs nobody, and a card is set aside."""
+    active = queries.active_record(node)
+    if active is None or active.status.phase is not Phase.PENDING:
+        return active
+    wait = active.status.waiting
+    return active if wait and wait.needs_person else isolation.set_aside_record(node) or active
+
+
 def _main_fault(node: NodeSnapshot) -> Fault | None:
     """The fault that the node's summary is about: its repair's worst, or else its own."""
-    if record := queries.active_record(node):
+    if record := main_record(node):
         return worst_fault(record.status.faults)
     own = [f for f in queries.current_faults(node) if f.id not in node.job_faults and not queries.names_no_gpu(f, node)]
     return worst_fault(filter(_is_serious, own)) or worst_fault(own)
 
 
 def _summary(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
-    base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=is_cordoned(node))
-    if record := queries.active_record(node):
+    base = NodeSummary(node=node.name, state=State.HEALTHY, cordoned=is_cordoned(node), held_gpu=held_gpu(node))
+    if record := main_record(node):
         found, work = (
             _in_repair(base, record, cluster.blocking_budgets.get(node.name, ())),
             remediations.planned_work(record),
         )
         return _in_planned_work(found, work) if work else found
     fault = _main_fault(node)
-    if is_held(node):
+    if is_held(node) or base.held_gpu:
         message = "gpumend holds it, and its GpuRemediation is gone"
         base = base.replace(fault=title(fault), fault_label=label(fault)) if fault else base
         return base.replace(state=State.WAITING, reason=NOT_TAKEN_UP, message=message)

@@ -19,7 +19,7 @@ from gpumend.cli.views.notices import missing_permissions, notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen
 from gpumend.detect.servers.declared import declared
 from gpumend.observe.text import counted, some
-from gpumend.plan import preview, queries, triage, windows
+from gpumend.plan import isolation, preview, queries, triage, windows
 from gpumend.plan.budget import allowance
 from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.gpu_users import role_of
@@ -64,6 +64,7 @@ CHECKS = {
     ),
     "ServerNotWatched": (Level.WARNING, "A hung server would go unseen here."),
     "RuleIgnored": (Level.WARNING, "These rules do less than they say."),
+    "CannotIsolate": (Level.WARNING, "The policy says `isolation: GPU`, but one bad card would take out all of these."),
     "CannotReset": (Level.WARNING, "The reset is skipped here, so a fault leads straight to a reboot."),
     "GpuHeldOpen": (
         Level.WARNING,
@@ -177,6 +178,8 @@ def _of_node(cluster: ClusterState, node: NodeSnapshot) -> Iterator[tuple[str, s
     # A driver that hangs, or is not up yet, is why such a node is out.
     if doubt and not (is_held(node) or has_startup_taint(node)):
         yield "HealthUnknown", doubt[1]
+    if node.policy.spec.isolation == "GPU" and not is_held(node) and (why := isolation.cannot_isolate(node)):
+        yield "CannotIsolate", why
     for gpu in reported(node).gpus:
         if gpu.resettable is False:
             yield "CannotReset", gpu.not_resettable_because or "no reason given"

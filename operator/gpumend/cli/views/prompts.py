@@ -7,9 +7,11 @@ from gpumend.api.vocabulary import StepKind
 from gpumend.cli.nodes import gpu_pods
 from gpumend.cli.views.screen import PLUGIN
 from gpumend.observe.text import some
-from gpumend.plan.node import ladder
+from gpumend.plan import isolation
+from gpumend.plan.node import extent, ladder
 from gpumend.plan.node.drain import pods, scope
 from gpumend.plan.node.repair import Repair
+from gpumend.plan.snapshot import OnDemandState
 from gpumend.plan.steps import STEPS, Scope
 
 MOST_PODS = 8
@@ -17,6 +19,7 @@ MOST_PODS = 8
 
 def verdicts_without_deadline(repair: Repair) -> pods.PodVerdicts:
     """Which pods planned work would wait for, and which it would evict then."""
+    repair = repair if repair.status.cordoned_at else with_card(repair)
     # With no GpuMaintenance there is no deadline, and every job counts as finishing.
     return pods.judge(replace(repair, snapshot=replace(repair.snapshot, maintenances={})), repair.purpose.first_step)
 
@@ -53,6 +56,30 @@ def gentler_way(repair: Repair, step: StepKind) -> str | None:
     return (
         f"{node} has no fault, and a repair evicts its jobs. To let them finish: {PLUGIN} maintain {node} --step {step}"
     )
+
+
+def with_card(repair: Repair) -> Repair:
+    """A repair that has not begun, with the card that it would take out in place of the node."""
+    return repair.replace(isolation=extent.begin(repair))
+
+
+def why_not_one_gpu(repair: Repair) -> str | None:
+    """Why the whole node is held, if work that has not begun is about one card."""
+    work = repair.record.spec.planned
+    one = work.gpu if work else len(repair.purpose.gpus) == 1
+    return isolation.cannot_isolate(repair.snapshot) if one else None
+
+
+def describe_hold(repair: Repair, step: StepKind) -> str:
+    """What a repair that has not begun takes out of service."""
+    repair = with_card(repair)
+    card, why = repair.status.isolation, why_not_one_gpu(repair)
+    if card:
+        snapshot = replace(repair.snapshot, details=repair.snapshot.details or OnDemandState())
+        why = card.needs_node or extent.step_needs_node(replace(repair, snapshot=snapshot), step)
+        if why is None:
+            return f"GPU {card.pci} is tainted, and the others stay in service."
+    return f"The node is cordoned, because {why}." if why else "The node is cordoned."
 
 
 def describe_step(repair: Repair, step: StepKind) -> str:

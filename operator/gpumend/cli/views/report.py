@@ -101,7 +101,11 @@ def _gpu_hours(status: RemediationStatus, since: datetime, now: datetime) -> flo
     if not (status.cordoned_at and status.baseline):
         return 0
     end = (status.finished_at if status.phase.closed else None) or now
-    return max(0, (end - max(status.cordoned_at, since)).total_seconds()) / 3600 * len(status.baseline.gpus)
+    seconds = whole_node = max(0, (end - max(status.cordoned_at, since)).total_seconds())
+    if card := status.isolation:
+        whole_node = min(seconds, card.cordoned_seconds + (end - (card.cordoned_at or end)).total_seconds())
+    gpus = len(status.baseline.gpus)
+    return (seconds + whole_node * (gpus - 1)) / 3600 if gpus else 0
 
 
 def _until_its_failure(record: GpuRemediation) -> RemediationStatus:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from gpumend.api.base import Model, Time
 from gpumend.api.maintenance import MaintenancePhase
 from gpumend.api.vocabulary import Mode, Phase
-from gpumend.cli.nodes import exists, is_held, pause_of, planned_work_of, reported
+from gpumend.cli.nodes import exists, held_gpu, is_held, pause_of, planned_work_of, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import maintenance_progress
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
@@ -39,6 +39,8 @@ class Totals(Model):
     gpus: int
     out_of_service: int
     """For a fault or a repair."""
+    gpus_out: int = 0
+    """Single cards, on nodes that are in service."""
     in_maintenance: int = 0
     """Cordoned for planned work."""
     new: int = 0
@@ -118,6 +120,7 @@ def summarize(cluster: ClusterState) -> FleetStatus:
             nodes=len(present),
             gpus=sum(len(reported(node).gpus) for node in present),
             out_of_service=held.count(None),
+            gpus_out=sum(bool(held_gpu(node)) and not is_held(node) for node in present),
             in_maintenance=len(held) - held.count(None),
             new=sum(has_startup_taint(node) for node in present),
             needs_person=states[State.NEEDS_PERSON],
@@ -167,10 +170,10 @@ def _row(group: list[NodeSummary], now: datetime) -> list[Part]:
         why += f" [{some([node.node for node in group])}]" if len(first.node) <= SHORT_NAME else ""
     elif first.until and first.until > now and first.state is State.WAITING:
         why += f" ({age(first.until, now)} left)"
-    out = {node.cordoned for node in group}
+    out = {"yes" if node.cordoned else "1 GPU" if node.held_gpu else "no" for node in group}
     return [
         (first.node if len(group) == 1 else counted(len(group), "node"), "bold"),
-        "some" if len(out) > 1 else "yes" if first.cordoned else "no",
+        "some" if len(out) > 1 else out.pop(),
         age(first.since, now),
         faults.pop() if len(faults) == 1 else f"{len(faults)} kinds",
         why.removesuffix(": "),
@@ -230,6 +233,7 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
     totals = status.totals
     planned = {"in maintenance": totals.in_maintenance, "new": totals.new}
     others = "".join(f", {count:,} {what}" for what, count in planned.items() if count)
+    others += f", {totals.gpus_out:,} with one GPU out" if totals.gpus_out else ""
     screen.say(_headline(status))
     screen.say(
         f"{counted(totals.nodes, 'node')}, {counted(totals.gpus, 'GPU')}: {totals.healthy:,} healthy, "

@@ -34,7 +34,11 @@ def timeline(record: GpuRemediation) -> list[Moment]:
         found.append((status.started_at, "Requested", record.spec.reason or record.spec.step))
     if record.spec.planned:
         found.append((status.started_at, "Planned", status.summary))
-    found += [(status.cordoned_at, "Cordoned", ""), (status.admitted_at, "Draining", "")]
+    if card := status.isolation:
+        found += [(status.cordoned_at, "GpuTainted", card.pci), (card.cordoned_at, "Cordoned", card.cordoned_for or "")]
+    else:
+        found.append((status.cordoned_at, "Cordoned", ""))
+    found.append((status.admitted_at, "Draining", ""))
     found.append((status.in_maintenance_since, "InMaintenance", "it is drained, and held for a person"))
     for step in status.steps:
         if step.rung is StepKind.QUARANTINE:

@@ -18,6 +18,8 @@ from gpumend.api.remediation import GpuRemediation, read_remediation
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.controller.cache.across_nodes import AcrossNodes, has_shareable_fault
 from gpumend.controller.cache.backlog import Backlog
+from gpumend.controller.cache.dra import DraCache
+from gpumend.controller.cache.failed_pods import FailedPods
 from gpumend.controller.cache.history import History
 from gpumend.controller.cache.packed import Packed, health_of, record_of
 from gpumend.controller.cache.planned import PlannedIndex
@@ -27,16 +29,13 @@ from gpumend.kube.client import Api
 from gpumend.kube.clock import local_now
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.kube.store import Store
-from gpumend.plan import policies, precedence, rejected_pods
+from gpumend.plan import policies, precedence
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
-from gpumend.plan.rejected_pods import Admission
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy, shared_within
 
 log = logging.getLogger(__name__)
 
-MOST_FAILED_PODS = 1000
-"""On one node. Beyond that, its failed pods are not read."""
 _CLOSED = {phase.value for phase in Phase if phase.closed}
 
 
@@ -48,7 +47,7 @@ def _may_need_cordon(health: Json) -> bool:
 
 def _held(node: NodeFacts) -> bool:
     """Whether we hold the node, even if the hold cannot be read."""
-    return keys.HOLD in node.annotations or node.has_taint(keys.TAINT)
+    return keys.HOLD in node.annotations or keys.HELD_GPU in node.annotations or node.has_taint(keys.TAINT)
 
 
 class Fleet:
@@ -82,9 +81,8 @@ class Fleet:
         self.backlog = Backlog()
         self.across = AcrossNodes()
         self.planned = PlannedIndex()
-        self.rejections: dict[str, list[Admission]] = {}
-        self._knows_rejections = False
-        self.failed_pods: Counter[str] = Counter()
+        self.failed_pods = FailedPods(self.touch)
+        self.dra = DraCache(self._devices_changed)
         self.covered: Counter[str] = Counter()
         self.policy_of: dict[str, str] = {}
         self._node_of_record: dict[str, str] = {}
@@ -137,29 +135,9 @@ class Fleet:
     def priority(self, name: str) -> Priority:
         node, health = self.nodes.get(name), self.healths.get(name)
         held = node is not None and keys.HOLD in node.annotations
-        if not held and ((health and health.notable) or self.rejects_pods(name)):
+        if not held and ((health and health.notable) or self.failed_pods.rejects_pods(name)):
             return Priority.CORDON
         return Priority.REPAIR if held or self.has_open_record(name) else Priority.ROUTINE
-
-    def rejects_pods(self, name: str) -> bool:
-        return len(self.rejections.get(name, ())) >= rejected_pods.ENOUGH
-
-    def put_rejections(self, name: str, rejections: list[Admission]) -> None:
-        before, earlier = self.rejects_pods(name), self.rejections.pop(name, [])
-        self.rejections.update({name: rejections} if rejections else {})
-        if rejections != earlier and (before or self.rejects_pods(name)):
-            self.touch(name)
-
-    def know_rejections(self) -> None:
-        """Notes that the failed pods have been listed and judged. Until then, only records tell of rejected pods."""
-        self._knows_rejections = True
-        for name, node in self.nodes.items():
-            if node.condition and node.condition[0] == "False":
-                self.touch(name)
-
-    def pods_on(self, name: str) -> str:
-        """The field selector for a node's pods. One that rejects pods can have any number of failed ones."""
-        return f"spec.nodeName={name}" + (",status.phase!=Failed" if self.failed_pods[name] > MOST_FAILED_PODS else "")
 
     def has_open_record(self, name: str) -> bool:
         return any(record.notable for record in self.records.get(name, {}).values())
@@ -168,12 +146,18 @@ class Fleet:
         self._changed(name, self.priority(name))
 
     def touch_all(self) -> None:
-        for name in self.nodes.keys() | self.records.keys():
+        for name in self.nodes.keys() | self.records.keys() | self.dra.rules.on.keys():
             self.touch(name)
+
+    def _devices_changed(self, name: str) -> None:
+        self._assign(name)
+        # A card that is out may have a new name, and is open to claims until its rule has followed.
+        self._changed(name, Priority.CORDON if name in self.dra.rules.on else self.priority(name))
 
     def _assign(self, name: str) -> None:
         node = self.nodes.get(name)
-        has_gpus = node and (name in self.healths or any(map(is_gpu_resource, node.capacity)) or _held(node))
+        known = name in self.healths or name in self.dra.slices.on
+        has_gpus = node and (known or any(map(is_gpu_resource, node.capacity)) or _held(node))
         policy = policies.choose(self.policies.values(), node) if node else None
         # A new node on which neither the agent nor the driver comes up must not stay tainted in silence.
         gate = policy.spec.new_nodes if policy else None
@@ -395,6 +379,7 @@ class Fleet:
             shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
             maintenances=self.planned.maintenances,
             waiting_pods=self.planned.waiting_pods,
-            rejections=self.rejections.get(name, () if self._knows_rejections else None),
+            rejections=self.failed_pods.rejections_on(name),
+            dra=self.dra.of_node(name),
             usual_speeds=self.planned.usual_speeds() if active else {},
         )

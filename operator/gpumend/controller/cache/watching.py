@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable
 
 from gpumend.api import keys
+from gpumend.controller import permissions
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.cache.kopf_runner import run_kopf
-from gpumend.kube.client import Api
+from gpumend.kube.client import Api, ApiError
+from gpumend.kube.dra import Served, discover, slices_of
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 
 WATCH_SECONDS = 10
 """Short watches are how a connection that stalls without a word gets noticed."""
+LONGEST_LISTING = 120
 
 
 def watched(namespace: str) -> tuple[Collection, ...]:
@@ -65,3 +68,48 @@ class FleetWatches:
             listed = await self._api.names(collection, fields=_field_selector(collection))
             for name in listed ^ self._fleet.stores[collection.plural].versions.keys():
                 await self._fleet.reread(self._api, collection, name)
+
+
+class DraWatches:
+    """Watches what the cluster serves of DRA, and looks now and then whether that or the operator's rights changed."""
+
+    def __init__(self, api: Api, fleet: Fleet) -> None:
+        self._api, self._fleet = api, fleet
+        self._feeds: list[asyncio.Task[None]] = []
+        self._in_use: tuple[Served, bool] | None = None
+
+    async def _readable(self, where: Collection | None) -> bool:
+        try:
+            return where is not None and bool(await self._api.request("GET", where.path(), params={"limit": "1"}))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return False
+
+    async def follow(self) -> None:
+        """Starts the watches that are missing. It returns when everything has been listed."""
+        api, cache, served = self._api, self._fleet.dra, await discover(self._api)
+        has_slices, has_rules = await asyncio.gather(*map(self._readable, served))
+        may_taint = has_rules and not await permissions.denied(api, self._fleet.namespace, "deviceTaints")
+        wanted = served if has_slices else served._replace(slices=None), may_taint
+        if wanted == self._in_use:
+            return
+        self.stop()
+        watched = [(wanted[0].slices, cache.slices.store, slices_of())]
+        watched += [(served.rules, cache.rules.store, "")] if may_taint else []
+        states = []
+        for where, store, fields in watched:
+            if where:
+                states.append(state := api.watch_state(where, WATCH_SECONDS))
+                self._feeds.append(asyncio.create_task(api.feed(where, store, fields=fields, state=state)))
+        async with asyncio.timeout(LONGEST_LISTING):
+            while not all(state.synced for state in states):
+                await asyncio.sleep(0.02)
+        cache.use(wanted[0], may_taint=may_taint)
+        self._in_use = wanted
+        self._fleet.touch_all()
+
+    def stop(self) -> None:
+        self._in_use = None
+        while self._feeds:
+            self._feeds.pop().cancel()

@@ -241,7 +241,9 @@ class JobTracker:
     async def _read_members(self, node: MemberNode) -> list[tuple[Member, JobRef | None]]:
         """The node's pods that may be on a GPU, each with its job."""
         owners, found = Owners(self._api), list[tuple[Member, JobRef | None]]()
-        async for page in self._api.pages(PODS, fieldSelector=self._fleet.pods_on(node.name), resourceVersion="0"):
+        async for page in self._api.pages(
+            PODS, fieldSelector=self._fleet.failed_pods.selector(node.name), resourceVersion="0"
+        ):
             for pod in page["items"]:
                 facts = await with_claimed_gpus(self._api, PodFacts.of(pod))
                 if facts.gpus or any(facts.path in paths for paths in node.placed.values()):

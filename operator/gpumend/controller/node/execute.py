@@ -135,6 +135,10 @@ class Executor:
             case actions.DeleteNode(uid):
                 await api.delete(NODES, name, uid=uid)
                 fleet.put(NODES, name, await api.get(NODES, name))
+            case actions.TaintDevice(device):
+                await fleet.dra.taint(api, name, device)
+            case actions.DeleteTaintRule(rule):
+                await fleet.dra.delete(api, rule)
             case actions.StartExternal():
                 await self._remediators.start(action)
             case actions.StopExternal():

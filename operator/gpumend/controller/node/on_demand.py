@@ -75,7 +75,7 @@ class OnDemandReader:
 
     def watch_pods(self, node: str, wanted: bool) -> None:
         if wanted and node not in self._watches:
-            self._watches[node] = _PodWatch(self._api, node, self._fleet.pods_on(node), self._changed)
+            self._watches[node] = _PodWatch(self._api, node, self._fleet.failed_pods.selector(node), self._changed)
         elif not wanted and node in self._watches:
             self._watches.pop(node).task.cancel()
 
@@ -91,7 +91,9 @@ class OnDemandReader:
         if watch and watch.pods is not None and not fresh:
             return list(watch.pods.values())
         # Version 0 comes from the API server's cache. A consistent read may scan every pod in the cluster.
-        pages = self._api.pages(PODS, fieldSelector=self._fleet.pods_on(node), resourceVersion="" if fresh else "0")
+        pages = self._api.pages(
+            PODS, fieldSelector=self._fleet.failed_pods.selector(node), resourceVersion="" if fresh else "0"
+        )
         return [PodFacts.of(pod) async for page in pages for pod in page["items"]]
 
     async def _if_allowed(self, where: Collection, name: str) -> Json | None:

@@ -160,6 +160,7 @@ class Reconciler:
             self._fleet.reread(self._api, HEALTHS, snapshot.name),
             self._fleet.reread(self._api, CONFIG_MAPS.within(snapshot.namespace), keys.PAUSE_CONFIG_MAP),
             self._read_policies(),
+            self._fleet.dra.reread(self._api, snapshot),
             *(self._fleet.reread(self._api, REMEDIATIONS, name) for name in names),
         )
 

@@ -21,6 +21,7 @@ def _entry(reading: GpuReading, earlier: Gpu | None) -> Gpu:
         model=reading.model or same.model,
         architecture=reading.architecture or same.architecture,
         serial=reading.serial or same.serial,
+        minor=same.minor if reading.minor is None else reading.minor,
         vbios=reading.vbios or same.vbios,
         resettable=reading.not_resettable_because is None,
         not_resettable_because=reading.not_resettable_because,

@@ -23,9 +23,9 @@ from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
 from gpumend.observe import stuck
 from gpumend.observe.metrics import job_metrics, lemon_metrics, planned_metrics, series
 from gpumend.plan import remediations
-from gpumend.plan.budget import BudgetUsage, Ledger
+from gpumend.plan.budget import BudgetUsage, Ledger, Shortage
 from gpumend.plan.expect import Census
-from gpumend.plan.node.output.events import CORDONED, FAULT_FOUND, Notice
+from gpumend.plan.node.output.events import FAULT_FOUND, TAKEN_OUT, Notice
 from gpumend.plan.shared import MEMBERS_WAIT_FOR, SharedFaults
 from gpumend.plan.snapshot import Policy
 
@@ -186,14 +186,16 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
         usage = usages[name]
         reasons = {"Invalid": policy.problem, "Suspended": policy.spec.suspend, "FailureBrake": usage.failed_in_a_row}
         stopped |= {(name, reason): bool(holds) for reason, holds in reasons.items()}
-        used |= {(name, "cordoned"): usage.cordoned, (name, "repairing"): usage.repairing}
+        used |= {(name, "cordoned"): float(usage.cordoned), (name, "repairing"): usage.repairing}
         limits |= {(name, "cordoned"): usage.allowed.cordoned, (name, "repairing"): usage.allowed.repairing}
     yield series.POLICY.family({(name, policy.spec.mode): 1 for name, policy in fleet.policies.items()})
     yield series.STOPPED.family(stopped)
     yield series.BUDGET_USED.family(used)
     yield series.BUDGET_LIMIT.family(limits)
-    yield series.HELD.family({(name,): usage.held for name, usage in usages.items()})
-    yield series.QUARANTINED.family({(name,): usage.quarantined for name, usage in usages.items()})
+    whole = [claim for claim in fleet.ledger.claims.values() if claim.held and claim.share == 1]
+    held, quarantined = Counter(c.policy for c in whole), Counter(c.policy for c in whole if c.quarantined)
+    yield series.HELD.family({(name,): held[name] for name in usages})
+    yield series.QUARANTINED.family({(name,): quarantined[name] for name in usages})
     yield series.TESTS_STOPPED.family({(name,): bool(usage.failed_tests) for name, usage in usages.items()})
     yield series.QUEUED.family({(name,): fleet.ledger.queued(name) for name in usages})
     shortfalls: dict[Key, float] = {
@@ -207,7 +209,7 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
 def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
     health = Counter[Key](dict.fromkeys(product(fleet.policies, (*_HEALTH.values(), *_OUT_BY_PLAN.values())), 0))
     silent, in_service, unaccepted = (Counter[Key]({(name,): 0 for name in fleet.policies}) for _ in range(3))
-    members = Counter[Key]()
+    members, tainted = Counter[Key](), Counter[Key](dict.fromkeys(product(fleet.policies, ("true", "false")), 0))
     for name, policy in fleet.policy_of.items():
         node = fleet.nodes[name]
         verdict, reason, _ = node.condition or ("Unknown", "", "")
@@ -217,11 +219,16 @@ def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
         only_shared = any(incident.endswith(f"/{reason}") for incident in incidents)
         gate = fleet.policies[policy].spec.new_nodes
         kept_out = node.cordoned or (gate is not None and node.has_taint(gate.taint))
+        if card := node.held_gpu:
+            tainted[policy, "true" if card.quarantined else "false"] += 1
+            claim = fleet.ledger.claims.get(name)
+            kept_out |= not (claim and claim.waits_for is Shortage.CORDON)
         health[policy, _OUT_BY_PLAN.get(reason) or _HEALTH.get(verdict, "unknown")] += 1
         in_service[policy,] += verdict == "False" and not (kept_out or only_shared)
         unaccepted[policy,] += reason == PREEXISTING
         silent[policy,] += fleet.leases.get(name, now) <= now and reason not in _OUT_BY_PLAN
     yield series.NODES.family(health)
+    yield series.TAINTED.family(tainted)
     yield series.SILENT.family(silent)
     yield series.IN_SERVICE.family(in_service)
     yield series.UNACCEPTED.family(unaccepted)
@@ -256,7 +263,7 @@ class RepairMetrics:
         if notice.reason == FAULT_FOUND:
             if notice.fault and notice.fault in real:
                 self._faults.labels(notice.fault.kind).inc()
-        elif notice.reason == CORDONED and real and status.cordoned_at and not remediations.only_stuck(status):
+        elif notice.reason in TAKEN_OUT and real and status.cordoned_at and not remediations.only_stuck(status):
             began = min(remediations.recorded_start(status, fault) for fault in real)
             self._to_cordon.observe(max(0, (status.cordoned_at - began).total_seconds()))
         elif notice.reason in _ENDINGS and not _ended_before(status):

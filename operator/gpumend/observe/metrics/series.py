@@ -82,6 +82,9 @@ HELD = _gauge(
     "leader", "held_nodes", "policy", "Nodes that gpumend has cordoned for a repair, quarantined ones included."
 )
 QUARANTINED = _gauge("leader", "quarantined_nodes", "policy", "Nodes that only a person can give back.")
+TAINTED = _gauge(
+    "leader", "tainted_gpus", "policy quarantined", "GPUs that are out by themselves, under `isolation: GPU`."
+)
 QUEUED = _gauge("leader", "queued_nodes", "policy", "Nodes that wait for budget.")
 IN_SERVICE = _gauge(
     "leader",
@@ -89,7 +92,9 @@ IN_SERVICE = _gauge(
     "policy",
     "Unhealthy nodes that nobody has cordoned, without the members of a shared incident.",
 )
-BUDGET_USED = _gauge("leader", "budget_used_nodes", "policy budget", "Use of the cordoned and repairing budgets.")
+BUDGET_USED = _gauge(
+    "leader", "budget_used_nodes", "policy budget", "Use of the cordoned and repairing budgets. A lone GPU is a share."
+)
 BUDGET_LIMIT = _gauge("leader", "budget_limit_nodes", "policy budget", "The size of those budgets.")
 OPEN = _gauge(
     "leader",

@@ -18,14 +18,14 @@ from gpumend.plan.expect import SHORTFALL
 from gpumend.plan.job import events as job_events
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.job.names import command_arguments
-from gpumend.plan.node.output.events import CORDONED, Notice
+from gpumend.plan.node.output.events import TAKEN_OUT, Notice
 from gpumend.plan.policies import TESTING
 
 MOST_LINES = 12
 ALIKE = 4
 OVER = "Over"
-_WORTH_SENDING = {CORDONED, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
-_NAME_THE_FAULT = (CORDONED, WaitReason.STUCK_WORKLOAD)
+_WORTH_SENDING = {*TAKEN_OUT, Phase.SUCCEEDED, Phase.OBSERVED, WaitReason.CORDON_BUDGET, WaitReason.STUCK_WORKLOAD}
+_NAME_THE_FAULT = (*TAKEN_OUT, WaitReason.STUCK_WORKLOAD)
 _JOB_ENDINGS = (job_events.RESTARTED, job_events.ENDED)
 _GOOD_NEWS = (Phase.SUCCEEDED, OVER, *_JOB_ENDINGS)
 
@@ -59,7 +59,7 @@ class Digest:
 
 def _possible_incident(notice: Notice) -> str:
     fault = worst_fault(notice.record.status.faults)
-    usual = notice.reason in (*shared.MEMBERS_WAIT_FOR, CORDONED, Phase.OBSERVED, Phase.SUCCEEDED, Phase.CANCELLED)
+    usual = notice.reason in (*shared.MEMBERS_WAIT_FOR, *TAKEN_OUT, Phase.OBSERVED, Phase.SUCCEEDED, Phase.CANCELLED)
     return shared.incident_id(fault) if usual and fault and shared.may_be_shared(fault) else ""
 
 
@@ -142,7 +142,7 @@ def items(notice: Notice) -> list[Item]:
         return [Item(node, notice.reason, text, notice.needs_person, incident=_possible_incident(notice))]
     owners = stuck.workloads(status)
     # A cordon or a place in the queue names no workload, and a hung job would bring hundreds of them.
-    if not owners and (notice.needs_person or notice.reason not in (CORDONED, WaitReason.CORDON_BUDGET)):
+    if not owners and (notice.needs_person or notice.reason not in (*TAKEN_OUT, WaitReason.CORDON_BUDGET)):
         return [Item(node, notice.reason, text, notice.needs_person)]
     return [Item(owner, notice.reason, f"{text} ({node})", notice.needs_person, True) for owner in owners]
 

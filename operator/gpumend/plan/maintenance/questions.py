@@ -7,7 +7,7 @@ from gpumend.api.maintenance import PlannedStep
 from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.vocabulary import CheckName, Feature, OrderAction, Phase
-from gpumend.plan import other_controllers, precedence, queries
+from gpumend.plan import isolation, other_controllers, precedence, queries
 from gpumend.plan.gpu_users import Role, role_of
 from gpumend.plan.job import grouping
 from gpumend.plan.snapshot import NodeSnapshot
@@ -51,6 +51,8 @@ def cannot_test(snapshot: NodeSnapshot) -> str | None:
         return "the node's agent has no load test, or has it switched off"
     if any(gpu.mig_enabled for gpu in snapshot.health.status.gpus):
         return "the load test cannot run while MIG is on"
+    if pci := isolation.set_aside_address(snapshot):
+        return f"the load test needs every GPU, and {pci} is out"
     for fault, _ in queries.forced_faults(snapshot):
         if fault.check == CheckName.LOAD_TEST:
             return f"a person has accepted {fault.title}, which it would only report again"
@@ -63,10 +65,12 @@ class Obstacle:
     needs_person: bool = False
 
 
-def obstacle(snapshot: NodeSnapshot, step: PlannedStep) -> Obstacle | None:
-    """Why a node cannot have its turn now."""
+def obstacle(snapshot: NodeSnapshot, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
+    """Why a node, or the one card that a Hold is for, cannot have its turn now."""
     if snapshot.node is None or snapshot.policy is None:
         return Obstacle("no policy selects it", needs_person=True)
+    if gpu and gpu == isolation.set_aside_address(snapshot):
+        return Obstacle(f"GPU {gpu} is out already", needs_person=True)
     newcomer, records = precedence.claimant_of_step(step), queries.open_records(snapshot)
     if record := next((record for record in records if not precedence.admits(newcomer, record)), None):
         if record.status.phase is Phase.QUARANTINED:

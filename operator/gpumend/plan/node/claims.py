@@ -1,10 +1,11 @@
 """What a node uses of its policy's budget, and what it has to wait for."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import OrderAction, Phase, Severity, StepKind
-from gpumend.plan import precedence, queries, remediations
+from gpumend.plan import isolation, precedence, queries, remediations
 from gpumend.plan.budget import BudgetClaim, Shortage, SlotRequest, Urgency
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import scope
@@ -101,6 +102,18 @@ def _slot_is_reserved(repair: Repair) -> bool:
     return repair.record.status.phase is Phase.PENDING and bool(purpose.ladder) and slot_wait(repair) is None
 
 
+def _one_gpu(snapshot: NodeSnapshot) -> Fraction:
+    return Fraction(1, isolation.gpu_count(snapshot))
+
+
+def _with_set_aside(claim: BudgetClaim, snapshot: NodeSnapshot) -> BudgetClaim:
+    """Adds a card that is quarantined beside the active record, unless that has the whole node."""
+    aside = None if claim.held else isolation.set_aside(snapshot)
+    if not (aside and aside.quarantined):
+        return claim
+    return replace(claim, held=True, quarantined=True, share=_one_gpu(snapshot))
+
+
 def claim_of(repair: Repair) -> BudgetClaim:
     """What the node uses, or waits for, with this status. Planned work uses nothing of the cordon budget."""
     snapshot, status = repair.snapshot, repair.status
@@ -109,8 +122,9 @@ def claim_of(repair: Repair) -> BudgetClaim:
     stalled = status.phase is Phase.VERIFYING and reason in CHECKS_STAND_STILL
     repairing = _slot_is_reserved(repair) or status.phase is Phase.DRAINING or bool(repair.running and not stalled)
     leaving_until = status.drain.pods_leaving_until if status.drain else None
-    shortage = _shortage(repair, reason)
-    return BudgetClaim(
+    shortage, card = _shortage(repair, reason), status.isolation
+    alone = card is not None and not (card.needs_node or card.cordoned_at)
+    claim = BudgetClaim(
         policy=snapshot.policy.name if snapshot.policy else status.policy or "",
         held=(holding and repair.purpose.repairs) or repair.passes_hold_on,
         quarantined=holding and repair.was_quarantined,
@@ -122,7 +136,9 @@ def claim_of(repair: Repair) -> BudgetClaim:
         if shortage is Shortage.CORDON or repair.passes_hold_on
         else repair.purpose.urgency,
         can_give_way=_may_give_cordon_back(repair),
+        share=_one_gpu(snapshot) if alone else 1,
     )
+    return claim if card else _with_set_aside(claim, snapshot)
 
 
 def step_is_out(snapshot: NodeSnapshot) -> bool:
@@ -159,16 +175,20 @@ def stored_claim(snapshot: NodeSnapshot) -> BudgetClaim | None:
     claim = claim_of(repair) if repair else None
     # A cordon for planned work is none of the budget's.
     hold = snapshot.node.hold if snapshot.node and not remediations.planned_work(record) else None
-    if snapshot.node and hold and not (claim and claim.held):
+    only_aside = record is not None and remediations.is_set_aside(record.status)
+    if snapshot.node and hold and not (claim and claim.held and not only_aside):
         claim = BudgetClaim(
             policy=snapshot.policy.name if snapshot.policy else "",
             held=True,
             quarantined=hold.tried is StepKind.QUARANTINE,
             repairing=snapshot.health is not None and snapshot.health.spec.order is not None,
             control_plane=snapshot.node.control_plane,
+            share=_one_gpu(snapshot) if hold.in_service else 1,
         )
+    if claim is None and snapshot.node and snapshot.node.held_gpu:
+        claim = _with_set_aside(BudgetClaim(snapshot.policy.name if snapshot.policy else ""), snapshot)
     if claim and gave_budget_back(snapshot):
-        held, repairing = hold is not None, claim.repairing and step_is_out(snapshot)
+        held, repairing = hold is not None or claim.quarantined, claim.repairing and step_is_out(snapshot)
         waits_for = Shortage.CORDON if repair and _stays_in_queue(repair) else None
         return replace(claim, held=held, blocked=held, repairing=repairing, waits_for=waits_for, can_give_way=False)
     return claim

@@ -8,12 +8,13 @@ from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedEnd, PlannedStep, PlannedWork
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Mode, OrderAction, Phase, StepKind
-from gpumend.plan import precedence, queries, remediations
+from gpumend.plan import isolation, precedence, queries, remediations
 from gpumend.plan.actions import (
     Action,
     CreateRecord,
     Decision,
     DeleteNode,
+    DeleteTaintRule,
     PatchNode,
     StartExternal,
     WriteSpec,
@@ -21,9 +22,9 @@ from gpumend.plan.actions import (
 )
 from gpumend.plan.budget import BudgetClaim, Shortage, SlotRequest, Urgency
 from gpumend.plan.maintenance import questions
-from gpumend.plan.node import claims, records
+from gpumend.plan.node import claims, extent, records
 from gpumend.plan.node.facts import OnDemandStateNeeded
-from gpumend.plan.node.output import conditions, cordon
+from gpumend.plan.node.output import conditions, cordon, device_taints
 from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
 from gpumend.plan.node.phases import recovery
@@ -47,6 +48,8 @@ def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:
     after = repair.status
     if before.phase is Phase.PENDING and not repair.held and not repair.stays_uncordoned:
         return True  # The cordon comes before anything else.
+    if after.isolation and not before.isolation:
+        return True  # So does a card's taint.
     if before.phase is Phase.REPAIRING and after.phase is Phase.WAITING:
         return True  # One order is closed before the next is given.
     return after.phase.closed or (after.phase is Phase.PENDING and before.phase is not Phase.PENDING)
@@ -59,14 +62,14 @@ def _advance(repair: Repair) -> Repair:
     if repair.status.wait_for_recovery:
         repair = repair.replace(wait_for_recovery=None)  # Reading it has put the true values in place.
     if changed := records.unreadable(repair) or records.node_changed(repair):
-        return changed
+        return extent.with_cordon(changed)
     for _ in range(_MOST_MOVES):
         before = repair.status
         repair = move(repair)
         at_rest = repair.status.phase is before.phase and len(repair.status.steps) == len(before.steps)
         if at_rest or _must_be_stored(before, repair):
             break
-    return records.with_health_uid(recovery.join_incidents(repair))
+    return extent.with_cordon(records.with_health_uid(recovery.join_incidents(repair)))
 
 
 def _irreversible(action: Action) -> bool:
@@ -202,7 +205,7 @@ def _extend_observation(snapshot: NodeSnapshot, found: list[FaultResponse]) -> D
 def _for_others(snapshot: NodeSnapshot, active: GpuRemediation, others: list[GpuRemediation]) -> list[Action]:
     """Tells the record that is next in line what it waits for, and ends any other."""
     newcomer, actions = precedence.next_in_line(snapshot, active), list[Action]()
-    for record in others:
+    for record in (record for record in others if not remediations.is_set_aside(record.status)):
         repair, message = Repair(snapshot, record, record.status), f"GpuRemediation {active.name} has this node"
         if newcomer and record.name == newcomer.name:
             repair = repair.wait(WaitReason.OTHER_REPAIR, f"{message}, and gives it up as soon as it can")
@@ -213,9 +216,22 @@ def _for_others(snapshot: NodeSnapshot, active: GpuRemediation, others: list[Gpu
     return actions
 
 
+def _held_without_record(snapshot: NodeSnapshot) -> bool:
+    hold, aside = snapshot.node.hold if snapshot.node else None, isolation.set_aside_record(snapshot)
+    return hold is not None and not (aside and hold.remediation == aside.name)
+
+
+def _is_wanted_beside(snapshot: NodeSnapshot, first: GpuRemediation) -> bool:
+    """Whether the node's only open record is that of a card that is set aside, and something else needs one."""
+    if not remediations.is_set_aside(first.status) or isolation.set_aside(snapshot) is None:
+        return False
+    return _held_without_record(snapshot) or bool(queries.responses(snapshot))
+
+
 def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | None]:
     """Carries on the node's active repair, or starts one. Also returns that repair's new status."""
-    if still_open := queries.open_records(snapshot):
+    still_open, node = queries.open_records(snapshot), snapshot.node
+    if still_open and not _is_wanted_beside(snapshot, still_open[0]):
         active, *others = still_open
         decision, status = _carry_on(snapshot, active)
         if others and not status.phase.closed:
@@ -223,7 +239,7 @@ def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | N
             decision = replace(decision, actions=(*decision.actions, *told))
         return decision, status
     found = queries.responses(snapshot)
-    if snapshot.node and snapshot.node.hold:
+    if node and (_held_without_record(snapshot) or (node.held_gpu and not still_open)):
         # With no fault to show for it, this may be a cache that has not seen the release yet.
         if not (found or snapshot.fresh):
             return Decision(needs_fresh=True), None
@@ -241,6 +257,10 @@ def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | N
 
 def decide(snapshot: NodeSnapshot) -> Decision:
     """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
+    if taints := device_taints.writes(snapshot):
+        if not snapshot.fresh and any(isinstance(action, DeleteTaintRule) for action in taints):
+            return Decision(needs_fresh=True)
+        return Decision(tuple(taints), claims.stored_claim(snapshot), snapshot.now)
     try:
         decision, status = _for_repair(snapshot)
     except OnDemandStateNeeded:
@@ -252,5 +272,5 @@ def decide(snapshot: NodeSnapshot) -> Decision:
     chores, next_chore = housekeeping(snapshot, status)
     written = {action.record.name for action in decision.actions if isinstance(action, WriteStatus)}
     chores = [chore for chore in chores if not (isinstance(chore, WriteStatus) and chore.record.name in written)]
-    wake_at = min(filter(None, (decision.wake_at, next_chore)), default=None)
+    wake_at = min(filter(None, (decision.wake_at, next_chore, isolation.scheduler_knows_at(snapshot))), default=None)
     return replace(decision, actions=(*decision.actions, *chores), wake_at=wake_at, housekeeping=tuple(chores))

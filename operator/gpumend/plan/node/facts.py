@@ -10,7 +10,7 @@ from gpumend.api.maintenance import GpuMaintenance
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, Release, RemediationStatus, Step
 from gpumend.api.vocabulary import OrderAction, OrderState
-from gpumend.plan import remediations
+from gpumend.plan import isolation, remediations
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState
 from gpumend.plan.steps import STEPS, StepType
 
@@ -77,8 +77,15 @@ class RepairFacts:
 
     @property
     def held(self) -> bool:
-        """Whether gpumend has cordoned the node."""
-        return self.snapshot.node is not None and self.snapshot.node.hold is not None
+        """Whether gpumend has taken out the node, or its card. A cordon for another record's card does not count."""
+        node = self.snapshot.node
+        if node is None:
+            return False
+        card = node.held_gpu
+        if card and card.remediation == self.record.name:
+            return True
+        aside = isolation.set_aside(self.snapshot) if card else None
+        return node.hold is not None and not (aside and node.hold.remediation == aside.remediation)
 
     @property
     def requested(self) -> bool:

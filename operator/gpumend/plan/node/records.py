@@ -11,6 +11,7 @@ from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, Re
 from gpumend.api.vocabulary import Phase, Source, StepKind
 from gpumend.plan import lemons, precedence, queries, remediations
 from gpumend.plan.maintenance import schedule
+from gpumend.plan.node import extent
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import baseline
@@ -32,8 +33,9 @@ def draft(snapshot: NodeSnapshot) -> GpuRemediation:
         " ".join((snapshot.name, snapshot.node.uid if snapshot.node else "", *taken)).encode()
     ).hexdigest()
     name = f"{snapshot.name[:240].rstrip('.-')}-{digest[:6]}"
-    if hold and hold.remediation and hold.remediation not in taken:
-        name = hold.remediation
+    card = snapshot.node.held_gpu if snapshot.node else None
+    holders = (each.remediation for each in (hold, card) if each)
+    name = next((holder for holder in holders if holder and holder not in taken), name)
     return GpuRemediation(metadata=Meta(name=name), spec=RemediationSpec(node_name=snapshot.name, trigger="Fault"))
 
 
@@ -46,7 +48,7 @@ def _take_over(repair: Repair, hold: Hold) -> Repair:
         return repair
     lost = "before its GpuRemediation was deleted"
     repair = repair.add_faults(response.fault for response in repair.faults.new)
-    repair = repair.replace(cordoned_at=snapshot.now, admitted_at=snapshot.now)
+    repair = repair.replace(cordoned_at=snapshot.now, admitted_at=snapshot.now, isolation=extent.begin(repair))
     if hold.tried is StepKind.QUARANTINE:
         return quarantine(repair, "NoStepLeft", f"it was quarantined {lost}")
     if hold.tried:
@@ -77,8 +79,11 @@ def begin(repair: Repair) -> Repair:
         repair = replace(repair, status=precedence.inherited(snapshot.unfinished, repair.current))
     if not repair.purpose.repairs:
         return repair
-    hold = snapshot.node.hold if snapshot.node else None
-    return _take_over(repair, hold) if hold else repair
+    if snapshot.node is None or not repair.held:
+        return repair
+    card, hold = snapshot.node.held_gpu, snapshot.node.hold or Hold(remediation=repair.record.name)
+    quarantined = card and card.quarantined and card.remediation == repair.record.name
+    return _take_over(repair, hold.replace(tried=StepKind.QUARANTINE) if quarantined else hold)
 
 
 def with_health_uid(repair: Repair) -> Repair:
@@ -95,9 +100,10 @@ def unreadable(repair: Repair) -> Repair | None:
     if not repair.record.unreadable or repair.was_quarantined:
         return None
     message = "its GpuRemediation holds a value that this release does not know"
-    hold = repair.snapshot.node.hold if repair.snapshot.node else None
+    node = repair.snapshot.node
+    holders = {each.remediation for each in ((node.hold, node.held_gpu) if node else ()) if each}
     repair = repair.finish_step(Outcome.INTERRUPTED, message)
-    if hold and hold.remediation in ("", repair.record.name):
+    if holders & {"", repair.record.name}:
         return quarantine(repair.replace(cordoned_at=repair.status.cordoned_at or repair.now), "Unreadable", message)
     return repair.end(Phase.CANCELLED, "Unreadable", message)
 

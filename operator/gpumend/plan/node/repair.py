@@ -139,5 +139,7 @@ class Repair(RepairFacts):
 
     def wait_for_release(self, why: WaitReason, summary: str, *, person: bool = False) -> Wait:
         """A wait that ends when a person gives the node back."""
-        message = f"{summary}. Then: `kubectl gpumend release {self.snapshot.name}`"
+        card = self.status.isolation
+        alone = f" --gpu {card.pci}" if card and not card.needs_node else ""
+        message = f"{summary}. Then: `kubectl gpumend release {self.snapshot.name}{alone}`"
         return Wait(reason=why, message=message, summary=summary, needs_person=person)

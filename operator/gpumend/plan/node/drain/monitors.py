@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpumend.api import dra
 from gpumend.api.pods import PodFacts
 from gpumend.api.policy import MonitorLabel, Reset
-from gpumend.plan import gpu_users
+from gpumend.plan import gpu_users, withdrawn
 from gpumend.plan.gpu_users import GPU_OPERATOR_SWITCH, Role, has_labels, role_of
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
@@ -140,7 +141,9 @@ def how_to_stop(pod: PodFacts) -> str:
 
 
 def device_plugin_pods(repair: Repair) -> list[PodFacts]:
-    """The pods of the node's device plugin: a well-known one, or one of `reset.stopPods`."""
-    known = _daemons_matching(repair, gpu_users.DEVICE_PLUGINS)
-    selected = [pod for pod in scope.evictable(repair) if pod.daemon and _DEVICE_PLUGIN_LABEL in pod.selected_labels]
+    """The pods of the node's device plugin or DRA driver: a well-known one, or one of `reset.stopPods`."""
+    by_dra = dra.DRIVER in withdrawn.short_resources(repair.snapshot)
+    switch = _DRA_DRIVER_LABEL if by_dra else _DEVICE_PLUGIN_LABEL
+    known = _daemons_matching(repair, gpu_users.DRA_PLUGINS if by_dra else gpu_users.DEVICE_PLUGINS)
+    selected = [pod for pod in scope.evictable(repair) if pod.daemon and switch in pod.selected_labels]
     return known or selected or _daemons_matching(repair, repair.policy.reset.stop_pods)

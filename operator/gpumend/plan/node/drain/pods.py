@@ -89,7 +89,9 @@ def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
 
     at_stake, within = [*alive, *_going_down(repair, step, gpu_pods)], repair.purpose.finish_within
-    finish_by = None if within is None else (repair.status.cordoned_at or repair.now) + within
+    card = repair.status.isolation
+    cordoned_at = card.cordoned_at if card and card.needs_node else repair.status.cordoned_at
+    finish_by = None if within is None else (cordoned_at or repair.now) + within
     finishing = _may_finish(repair, at_stake, gpu_pods) if finish_by is None or finish_by > repair.now else []
     workers = slurm.waited_for(repair, at_stake)
     past_due = [pod for pod in workers if pod not in finishing]

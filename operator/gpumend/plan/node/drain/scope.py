@@ -6,7 +6,7 @@ from gpumend.api import keys
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import StepScope
 from gpumend.api.vocabulary import Kind, StepKind
-from gpumend.plan import queries
+from gpumend.plan import isolation, queries
 from gpumend.plan.gpu_users import GpuUsers, Role, is_imex_daemon, role_of
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Scope, Start
@@ -14,7 +14,7 @@ from gpumend.plan.steps import STEPS, Scope, Start
 
 def reset_group(repair: Repair) -> list[str]:
     """The faulty GPUs, and those that can only be reset together with them. Empty means all."""
-    faulty = repair.purpose.gpus
+    faulty = repair.purpose.gpus or isolation.gpus_in_service(repair.snapshot)
     peers = (peer for gpu in repair.gpus if gpu.pci in faulty for peer in gpu.resets_with or [])
     return sorted({*faulty, *peers})
 
@@ -51,8 +51,9 @@ def evictable(repair: Repair) -> list[PodFacts]:
 def users(repair: Repair) -> GpuUsers:
     """The pods that work on the node's GPUs, and that an eviction can reach."""
     namespace = repair.snapshot.namespace
-    pods = (pod for pod in repair.details.pods if not (pod.finished or pod.mirror or is_ours(pod, namespace)))
-    return GpuUsers.of(list(pods), repair.gpus)
+    pods = [pod for pod in repair.details.pods if not (pod.finished or pod.mirror or is_ours(pod, namespace))]
+    devices = isolation.addresses_by_device(repair.snapshot) if any(pod.claims for pod in pods) else None
+    return GpuUsers.of(pods, repair.gpus, devices)
 
 
 def placed_on(repair: Repair, gpus: Sequence[str] = ()) -> set[str]:
@@ -99,6 +100,9 @@ def in_reset(repair: Repair) -> list[PodFacts]:
 
 def in_scope(repair: Repair, step: StepKind | None) -> list[PodFacts]:
     """The pods that must leave before a step. With no step: before a planned test or hold."""
+    if step is None and (card := repair.status.isolation):
+        on_card = users(repair).maybe_on([card.pci])
+        return [pod for pod in evictable(repair) if pod in on_card]
     if step is None:
         gpu_pods = users(repair).pods
         return [pod for pod in evictable(repair) if pod in gpu_pods or (repair.purpose.for_person and not pod.daemon)]

@@ -1,6 +1,7 @@
 """What is worth telling about a change in a repair's status. Events, notifications and logs all tell the same."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumend.api.health import Fault
@@ -10,6 +11,8 @@ from gpumend.plan.waits import wait_type
 
 FAULT_FOUND = "FaultFound"
 CORDONED = "Cordoned"
+TAINTED = "GpuTainted"
+TAKEN_OUT = (CORDONED, TAINTED)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,20 @@ class Notice:
     """The fault that was found, if that is what this tells of."""
 
 
+def _of_hold(before: RemediationStatus, record: GpuRemediation) -> Iterator[Notice]:
+    after = record.status
+    card, was_cordoned = after.isolation, bool(before.isolation and before.isolation.cordoned_at)
+    if after.cordoned_at and not before.cordoned_at:
+        if card:
+            yield Notice(record, TAINTED, f"GPU {card.pci} is tainted for {after.summary}")
+        else:
+            yield Notice(record, CORDONED, f"cordoned for {after.summary}")
+    if card and card.cordoned_at and not was_cordoned:
+        yield Notice(record, "NodeCordoned", f"the node is cordoned too, because {card.cordoned_for}")
+    elif card and was_cordoned and not card.cordoned_at and not after.phase.closed:
+        yield Notice(record, "NodeUncordoned", f"the node takes pods again, and GPU {card.pci} stays out")
+
+
 def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
     after = record.status
     told: list[Notice] = []
@@ -32,8 +49,7 @@ def notices(before: RemediationStatus, record: GpuRemediation) -> list[Notice]:
     # A fault that comes back is told of once more, and not each time that its probe renews it.
     for fault in (fault for fault in after.faults if fault.key not in known and episodes[fault.id] < 2):
         told.append(Notice(record, FAULT_FOUND, f"{fault.title}: {fault.message}", warning=True, fault=fault))
-    if after.cordoned_at and not before.cordoned_at:
-        told.append(Notice(record, CORDONED, f"cordoned for {after.summary}"))
+    told += _of_hold(before, record)
 
     for index, step in enumerate(after.steps):
         earlier = before.steps[index].outcome if index < len(before.steps) else None

@@ -48,7 +48,7 @@ def _must_withdraw_order(repair: Repair, order: Order | None) -> bool:
     if status.phase.closed:
         return bool(repair.held or status.answered or order)
     if status.phase is Phase.QUARANTINED and order:
-        return True
+        return status.checks is None or order.action is not OrderAction.VERIFY
     left_repairing = stored.phase is Phase.REPAIRING and status.phase is not Phase.REPAIRING
     if left_repairing and stored.steps and not repair.answer(stored.steps[-1].order_id):
         return True

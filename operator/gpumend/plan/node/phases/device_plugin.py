@@ -28,7 +28,7 @@ _STAYS_WITHDRAWN = Wait(
 
 
 def _gone(repair: Repair) -> Repair:
-    back = repair.snapshot.node is not None and not withdrawn.short_resources(repair.snapshot.node)
+    back = repair.snapshot.node is not None and not withdrawn.short_resources(repair.snapshot)
     if repair.status.device_plugin and back:
         message = "the device plugin was restarted, and offers every GPU again"
         return repair.end(Phase.SUCCEEDED, "DevicePluginRestarted", message)

@@ -6,7 +6,7 @@ from gpumend.api.base import span
 from gpumend.api.pods import PodFacts, is_daemon_set
 from gpumend.api.remediation import DrainProgress, External, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
-from gpumend.plan.node import gates, ladder
+from gpumend.plan.node import extent, gates, ladder
 from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.drain.pods import PodVerdicts
 from gpumend.plan.node.phases import waiting
@@ -172,6 +172,9 @@ def _called_off(repair: Repair, step: StepKind | None) -> bool:
     """Whether the facts that the drain began on have changed."""
     if reason_to_stop(repair) or (repair.purpose.may_be_cured and not _restart_took_effect(repair, step)):
         return True
+    card = repair.status.isolation
+    if card and not card.needs_node and extent.step_needs_node(repair, step):
+        return True
     return bool(gates.before_step(repair, step) or ladder.climb(repair)[1] is not step or gates.locked(repair))
 
 
@@ -186,8 +189,7 @@ def _wait_for_agent(repair: Repair, progress: DrainProgress, step: StepKind) -> 
 
 def _drained(repair: Repair, progress: DrainProgress, step: StepKind) -> Repair:
     """No pod is in the way. Makes sure that it stays so, and starts the step."""
-    node = repair.snapshot.node
-    if not (node and node.cordoned and repair.held):
+    if not extent.keeps_pods_away(repair, step):
         return repair.wait(WaitReason.PODS_LEAVING, "putting the cordon back")
     if any(pod.may_return for pod in repair.status.evicted_pods):
         empty_since = progress.empty_since or repair.now

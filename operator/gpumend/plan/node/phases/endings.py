@@ -115,5 +115,5 @@ def make_way(repair: Repair) -> Repair | None:
         return stop(repair, ending)
     if not claims.must_give_cordon_back(repair):
         return None
-    queued = pods.account_for_leavers(repair).enter(Phase.PENDING, cordoned_at=None, drain=None, recovery=None)
-    return queued.waits(claims.gave_way_wait())
+    queued = pods.account_for_leavers(repair).enter(Phase.PENDING, drain=None, recovery=None)
+    return queued.replace(cordoned_at=None, isolation=None).waits(claims.gave_way_wait())

@@ -7,7 +7,7 @@ from gpumend.api.vocabulary import NODE_SOURCES, Mode, Phase, Remedy, Severity, 
 from gpumend.plan import queries, remediations, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.gates import STOPS
-from gpumend.plan.node import claims, gates, ladder
+from gpumend.plan.node import claims, extent, gates, ladder
 from gpumend.plan.node.drain import pods, scope, slurm, workloads
 from gpumend.plan.node.phases.device_plugin import restore_withdrawn_gpu
 from gpumend.plan.node.phases.endings import reason_to_stop, stop, taken_over
@@ -49,9 +49,10 @@ def observe(repair: Repair) -> Repair:
     would_evict = [pods.affected(pod).replace(state="WouldEvict") for pod in in_scope if pod not in workers]
     rejects = step is StepKind.WAIT_FOR_RECOVERY and any(f.source == Source.KUBELET for f in repair.status.faults)
     then = f"quarantine the node: {why}" if why else "restart the device plugin" if rejects else f"try {step}"
-    message = (
-        f"Enforce would cordon, {'wait for Slurm, ' if workers else ''}evict {len(would_evict)} pod(s), and {then}"
-    )
+    card = extent.begin(repair)
+    alone = card and not extent.step_needs_node(repair.replace(isolation=card), step)
+    first = (f"taint GPU {card.pci}" if card and alone else "cordon") + (", wait for Slurm" if workers else "")
+    message = f"Enforce would {first}, evict {len(would_evict)} pod(s), and {then}"
     kept = {"plan": repair.status.plan, "evicted_pods": would_evict[: pods.MAX_RECORDED]}
     return repair.end(Phase.OBSERVED, "Observed", message, **kept)
 
@@ -174,7 +175,7 @@ def _for_withdrawn_gpu(repair: Repair) -> Repair | None:
 
 def _take_node(repair: Repair) -> Repair:
     cordoned_at = (repair.status.cordoned_at or repair.now) if repair.purpose.cordons else None
-    return repair.enter(Phase.WAITING, checks=None, cordoned_at=cordoned_at)
+    return repair.enter(Phase.WAITING, checks=None, cordoned_at=cordoned_at, isolation=extent.begin(repair))
 
 
 def _has_node_already(repair: Repair) -> bool:

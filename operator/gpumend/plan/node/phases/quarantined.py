@@ -1,10 +1,15 @@
-"""Quarantined: the node stays cordoned until a person releases it."""
+"""Quarantined: the node, or one card of it, stays out until a person releases it."""
 
-from gpumend.api.remediation import Outcome, WaitReason
-from gpumend.api.vocabulary import Phase, StepKind
+from datetime import datetime
+
+from gpumend.api.remediation import CheckProgress, Outcome, WaitReason
+from gpumend.api.vocabulary import OrderAction, Phase, StepKind
 from gpumend.plan import remediations
+from gpumend.plan.node import extent, gates
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import checks
+from gpumend.plan.node.verify.baseline import CheckOutcome
+from gpumend.plan.snapshot import AgentLiveness
 
 
 def tried_hardware(repair: Repair) -> bool:
@@ -13,7 +18,7 @@ def tried_hardware(repair: Repair) -> bool:
 
 
 def quarantine(repair: Repair, reason: str, message: str) -> Repair:
-    """Ends the repair with the node still cordoned."""
+    """Ends the repair with the node or the card still out."""
     if not repair.was_quarantined:
         failed = any(step.outcome is Outcome.FAILED for step in repair.status.steps) and tried_hardware(repair)
         repair = repair.replace(failed_at=repair.now if failed else None)
@@ -22,10 +27,29 @@ def quarantine(repair: Repair, reason: str, message: str) -> Repair:
     return repair.end(Phase.QUARANTINED, reason, message, rung=StepKind.QUARANTINE, finished_at=since)
 
 
+def _free_other_gpus(repair: Repair) -> tuple[Repair, datetime | None]:
+    """Gives back a node that was held beside its card, once its other GPUs pass. Also says when to look again."""
+    card = repair.status.isolation
+    if not (card and card.needs_node) or extent.beyond_card(repair, card.pci) or len(repair.gpus) == 1:
+        return repair.replace(checks=None), None
+    if repair.snapshot.agent is AgentLiveness.NEVER:
+        return extent.narrow(repair), None
+    progress = repair.status.checks or CheckProgress(started_at=repair.now, order_id=repair.new_id(OrderAction.VERIFY))
+    repair = repair.replace(checks=progress)
+    result = checks.hardware(repair)
+    if result.outcome is CheckOutcome.PASSED and not gates.node_paused(repair):
+        return extent.narrow(repair).replace(checks=None), None
+    why = f"its other GPUs have not passed their checks: {result.message}"
+    repair, again = checks.renew_if_inconclusive(repair.replace(isolation=card.replace(needs_node=why)), progress)
+    return repair, result.until or again
+
+
 def quarantined(repair: Repair) -> Repair:
     """Waits for a release, and then starts the checks."""
     if repair.release:
         # A person has looked, so what is listed now is put to the checks rather than taken for a new fault.
         repair = repair.add_faults(response.fault for response in repair.faults.new)
         return checks.start(repair).replace(finished_at=None)
-    return repair.waits(repair.wait_for_release(WaitReason.RELEASE, repair.status.message or "", person=True))
+    repair, again = _free_other_gpus(repair)
+    wait = repair.wait_for_release(WaitReason.RELEASE, repair.status.message or "", person=True)
+    return repair.waits(wait.replace(until=again))

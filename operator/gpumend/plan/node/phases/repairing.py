@@ -4,7 +4,7 @@ from gpumend.api.base import span
 from gpumend.api.health import OrderResult
 from gpumend.api.remediation import DrainProgress, Outcome, Step, WaitReason
 from gpumend.api.vocabulary import OrderReason, OrderState, Phase
-from gpumend.plan.node import gates, ladder
+from gpumend.plan.node import extent, gates, ladder
 from gpumend.plan.node.drain import pods
 from gpumend.plan.node.phases.endings import reason_to_stop
 from gpumend.plan.node.phases.waiting import needs_silent_agent
@@ -49,7 +49,7 @@ def _still_wanted(repair: Repair, step: Step) -> bool:
         return False
     verdicts = pods.judge(repair, step.rung)
     ruled_out = verdicts.cannot_die and STEPS[step.rung].needs_pods_dead
-    return verdicts.clear and not ruled_out and bool(snapshot.node and snapshot.node.cordoned and repair.held)
+    return verdicts.clear and not ruled_out and extent.keeps_pods_away(repair, step.rung)
 
 
 def _inconclusive(repair: Repair, answer: OrderResult) -> Repair:

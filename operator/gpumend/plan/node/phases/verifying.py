@@ -278,7 +278,7 @@ def stale_device_plugins(repair: Repair) -> list[PodFacts]:
         return []
     if step_type and step_type.needs_driver_free:
         plugins = monitors.stopped_by_eviction(repair)
-    elif step_type is None and withdrawn.short_resources(snapshot.node) and not gates.blocking_reason(repair):
+    elif step_type is None and withdrawn.short_resources(snapshot) and not gates.blocking_reason(repair):
         plugins = monitors.device_plugin_pods(repair) if checks.hardware(repair).outcome is CheckOutcome.PASSED else []
     else:
         plugins = []

@@ -5,7 +5,7 @@ from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import DrainProgress, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan.maintenance import questions
-from gpumend.plan.node import claims, gates, ladder
+from gpumend.plan.node import claims, extent, gates, ladder
 from gpumend.plan.node.drain import pods, workloads
 from gpumend.plan.node.drain.pods import PodVerdicts
 from gpumend.plan.node.phases.endings import stop
@@ -156,6 +156,9 @@ def _start_test(repair: Repair, verdicts: PodVerdicts) -> Repair:
 
 def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:
     """Waits for pods and for the agent, which can take long and so takes no slot. Then starts the drain."""
+    repair, no_cordon = extent.widen(repair, extent.step_needs_node(repair, step))
+    if no_cordon:
+        return _held_by_gate(repair, no_cordon)
     verdicts, progress = pods.judge(repair, step), repair.status.drain
     no_slot = claims.slot_wait(repair, verdicts)
     if _backs_off(repair, verdicts, has_slot=no_slot is None):
@@ -166,7 +169,8 @@ def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:
         return repair.waits(wait)
     if step is None and verdicts.clear:
         if repair.purpose.for_person:
-            return in_maintenance(repair.replace(in_maintenance_since=repair.now, drain=None))
+            drained = repair if repair.status.continues else extent.narrow(repair)
+            return in_maintenance(drained.replace(in_maintenance_since=repair.now, drain=None))
         return _start_test(repair, verdicts)
     # A faulty node is worth draining even if its step cannot follow.
     if step and needs_silent_agent(repair, step) and (verdicts.clear or not repair.purpose.repairs):

@@ -9,7 +9,7 @@ from gpumend.api.maintenance import MaintenancePhase, PlannedEnd, PlannedStep, P
 from gpumend.api.remediation import Outcome, Wait, WaitReason
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import Kind, Mode, Severity, Source, StepKind
-from gpumend.plan import expect, gates, precedence, queries, remediations
+from gpumend.plan import expect, gates, isolation, precedence, queries, remediations
 from gpumend.plan.budget import Urgency, brake_message, stopped_tests_message
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node.purposes.base import Ending, Purpose
@@ -29,7 +29,8 @@ class Maintenance(Purpose):
 
     @property
     def summary(self) -> str:
-        maintenance, title = self.facts.maintenance, f"Maintenance: {self.work.step}"
+        maintenance = self.facts.maintenance
+        title = f"Maintenance: {self.work.step}" + (f" of {self.work.gpu}" if self.work.gpu else "")
         if maintenance is None:
             return self.facts.status.summary or title
         return f"{title} ({maintenance.spec.reason})" if maintenance.spec.reason else title
@@ -103,6 +104,11 @@ class MaintenanceHold(Maintenance):
     for_person = True
 
     @property
+    def gpus(self) -> list[str]:
+        card = self.facts.status.isolation
+        return [card.pci] if card else []
+
+    @property
     def gates_before_cordon(self) -> Sequence[gates.Gate]:
         """It keeps a fault from its repair, so it must not keep it from its cordon."""
         return gates.STOPS if self.faults.new else gates.GATES
@@ -113,13 +119,17 @@ class MaintenanceHold(Maintenance):
         return dead and wait.reason in (WaitReason.JOBS_FINISHING, WaitReason.SLURM_DRAIN) and wait.until is None
 
     def called_off(self) -> Ending | None:
-        if not remediations.needs_checks(self.facts.status):
-            return super().called_off()
+        gpu, facts = self.work.gpu, self.facts
+        if not remediations.needs_checks(facts.status):
+            unknown = gpu and facts.gpus and not facts.status.cordoned_at and not isolation.card_at(facts.snapshot, gpu)
+            return Ending(PlannedEnd.SKIPPED, f"the node has no GPU at {gpu}") if unknown else super().called_off()
         return self._released() or (None if self.facts.maintenance else _DELETED)
 
     def yields_to(self, response: FaultResponse) -> bool:
-        """No fault leads to a step until the hold has ended."""
-        return self.called_off() is not None
+        """No fault leads to a step until the hold has ended, unless it is of another card than the one to hold."""
+        status = self.facts.status
+        elsewhere = status.isolation is not None and response.fault.pci != status.isolation.pci
+        return self.called_off() is not None or (elsewhere and not remediations.needs_checks(status))
 
 
 class PeriodicTest(Maintenance):

@@ -7,7 +7,7 @@ from gpumend.api.base import span
 from gpumend.api.remediation import Outcome, Step
 from gpumend.api.verdict import worst_fault
 from gpumend.api.vocabulary import NODE_SOURCES, Mode, Phase, Severity, Source, StepKind
-from gpumend.plan import gates, queries, triage
+from gpumend.plan import gates, isolation, queries, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.node.purposes.base import Ending, Purpose
 from gpumend.plan.triage import FaultResponse
@@ -63,6 +63,8 @@ class FaultRepair(Purpose):
     def _faulty_gpus(self) -> list[str | None]:
         """None stands for every GPU, which is also what a fault of another component covers."""
         faults = [response.fault for response in self.addressed] if self.only_waits else self.faults.for_step
+        if not faults and (card := self.facts.status.isolation):
+            return [card.pci]
         return [fault.pci if fault.is_gpu else None for fault in faults]
 
     @property
@@ -194,6 +196,8 @@ class RequestedRepair(FaultRepair):
         health = self.facts.snapshot.health
         known = {gpu.pci for gpu in health.status.gpus} if health else set()
         unknown = sorted(set(self.facts.record.spec.gpus) - known)
+        if (aside := isolation.set_aside_address(self.facts.snapshot)) in self.facts.record.spec.gpus:
+            return Ending("AlreadyActive", f"GPU {aside} is out already, and waits for its release")
         return Ending("NoSuchGPU", f"the node has no GPU at {', '.join(unknown)}") if known and unknown else None
 
     def _needs_step(self) -> bool:

@@ -9,9 +9,9 @@ from enum import Enum, auto
 
 from gpumend.api.base import span
 from gpumend.api.health import Gpu
-from gpumend.api.nodes import is_gpu_resource
 from gpumend.api.remediation import Baseline, CheckProgress
 from gpumend.api.vocabulary import GpuState
+from gpumend.plan import isolation, withdrawn
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.steps import Scope
@@ -43,9 +43,8 @@ class CheckResult:
 def baseline(snapshot: NodeSnapshot) -> Baseline:
     """The node's state now. A GPU that the device plugin has withdrawn already still counts in `devices`."""
     status = snapshot.health.status if snapshot.health else None
-    allocatable = snapshot.node.allocatable if snapshot.node else {}
-    capacity = snapshot.node.capacity if snapshot.node else {}
-    devices = allocatable | {name: count for name, count in capacity.items() if is_gpu_resource(name)}
+    capacity, allocatable = withdrawn.resources(snapshot)
+    devices = allocatable | {name: count for name, count in capacity.items() if withdrawn.counts_gpus(name)}
     devices = {name: count for name, count in devices.items() if count}
     return Baseline(
         gpus=[gpu.replace(pods=None, holders=None, opened_by=None) for gpu in (status.gpus if status else [])],
@@ -77,9 +76,12 @@ def _gpu_problem(gpu: Gpu) -> str | None:
 
 
 def _compare_gpus(repair: Repair, before: Baseline, progress: CheckProgress) -> CheckResult | None:
-    listed = repair.snapshot.health.status.gpus if repair.snapshot.health else []
+    aside = isolation.set_aside(repair.snapshot)
+    listed, had = (
+        [g for g in gpus if not (aside and isolation.is_card(g, aside))] for gpus in (repair.gpus, before.gpus)
+    )
     present = [gpu for gpu in listed if gpu.state is not GpuState.MISSING]
-    expected = [gpu for gpu in before.gpus if gpu.state is not GpuState.MISSING or _concerns(repair, gpu.pci)]
+    expected = [gpu for gpu in had if gpu.state is not GpuState.MISSING or _concerns(repair, gpu.pci)]
     if len(present) < len(expected) and not replaced(repair):
         message = f"{len(present)} of {len(expected)} GPUs are there"
         fails_at = progress.started_at + MISSING_GPU_GRACE
@@ -103,11 +105,13 @@ def _compare_gpus(repair: Repair, before: Baseline, progress: CheckProgress) -> 
 
 def _compare_device(repair: Repair, before: Baseline, progress: CheckProgress, name: str) -> CheckResult | None:
     step, step_type = repair.running, repair.running_type
-    allocatable = repair.snapshot.node.allocatable.get(name, 0) if repair.snapshot.node else 0
-    expected = 1 if replaced(repair) and is_gpu_resource(name) else before.devices[name]
+    allocatable = withdrawn.resources(repair.snapshot)[1].get(name, 0)
+    expected = 1 if replaced(repair) and withdrawn.counts_gpus(name) else before.devices[name]
     if allocatable >= expected:
         return None
-    if step_type and not (step_type.scope is Scope.NODE or (step_type.repairs_hardware and is_gpu_resource(name))):
+    if step_type and not (
+        step_type.scope is Scope.NODE or (step_type.repairs_hardware and withdrawn.counts_gpus(name))
+    ):
         return None  # The step did not touch this device plugin.
     message = f"{allocatable} of {expected} {name} are allocatable"
     at_start = (before.allocatable or before.devices).get(name, 0)

@@ -7,7 +7,7 @@ from gpumend.api.health import Fault, Order, OrderResult
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import AGENT_SOURCES, Kind, Mode, OrderAction, OrderState, Phase
-from gpumend.plan import queries
+from gpumend.plan import isolation, queries
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify import confirm, load
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, compare_with_baseline, replaced
@@ -112,6 +112,17 @@ def can_begin(repair: Repair) -> bool:
 
 
 def _gpus_to_check(repair: Repair) -> list[str]:
+    """Empty means all."""
+    card = repair.status.isolation
+    if card and repair.status.phase is Phase.QUARANTINED:
+        return [gpu.pci for gpu in repair.gpus if not isolation.is_card(gpu, card)]
+    return _gpus_in_question(repair) or isolation.gpus_in_service(repair.snapshot)
+
+
+def _gpus_in_question(repair: Repair) -> list[str]:
+    card = repair.status.isolation
+    if card and card.needs_node and repair.running is None:
+        return []  # The node was held too, and returns with the card.
     if replaced(repair) or repair.status.continues:
         return []
     if repair.running or not (
@@ -121,7 +132,7 @@ def _gpus_to_check(repair: Repair) -> list[str]:
     # A GPU under a stuck workload fails its check, and that says nothing about a port or a withdrawn GPU.
     stuck = {fault.pci for fault in queries.current_faults(repair.snapshot) if fault.kind == Kind.STUCK_UTILIZATION}
     known = repair.snapshot.health.status.gpus if repair.snapshot.health and stuck else []
-    return [gpu.pci for gpu in known if gpu.pci not in stuck]
+    return [gpu.pci for gpu in known if gpu.pci not in (*stuck, isolation.set_aside_address(repair.snapshot))]
 
 
 def confirmed_old_faults(repair: Repair) -> list[Fault]:

@@ -2,7 +2,7 @@
 
 from gpumend.api.health import Fault, FaultRef
 from gpumend.api.remediation import RecoveryProgress
-from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, CheckName, CheckState, Code, Kind, Source
+from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, CheckName, CheckState, Code, Kind, Phase, Source
 from gpumend.plan import triage
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
@@ -17,6 +17,8 @@ def needs_load(fault: Fault) -> bool:
 
 def subjects(repair: Repair) -> list[Fault]:
     """The faults that the current checks are to confirm as cured."""
+    if repair.status.phase is Phase.QUARANTINED and not repair.release:
+        return []  # The checks are of the other GPUs.
     step, awaited = repair.running, repair.faults.awaited
     without_step = step is None and (repair.purpose.only_waits or not repair.purpose.repairs)
     if repair.release or repair.was_quarantined or without_step:

@@ -40,11 +40,22 @@ def _is_asked_for(repair: Repair) -> bool:
     return repair.policy.load_test.after_repair or any(map(can_clear, repair.faults.for_step))
 
 
+def _others_are_at_work(repair: Repair) -> str | None:
+    """Why a node that is in service but for one card is not cordoned for the test."""
+    card = repair.status.isolation
+    if card is None or card.needs_node:
+        return None
+    if any(gpu.pods for gpu in repair.gpus if gpu.pci != card.pci):
+        return "the node's other GPUs have pods"
+    no_room = repair.snapshot.budget.refuse_cordon(repair.purpose.urgency)
+    return "it needs the node, and budget.maxCordoned is used up" if no_room else None
+
+
 def added_to(progress: CheckProgress, repair: Repair) -> CheckProgress:
     """A new round of checks, with the load test if the work, a fault or the policy asks for it."""
     if not _is_asked_for(repair):
         return progress
-    if why := questions.cannot_test(repair.snapshot):
+    if why := questions.cannot_test(repair.snapshot) or _others_are_at_work(repair):
         return progress.replace(load_skipped=why)
     return progress.replace(load_seconds=seconds(repair))
 
