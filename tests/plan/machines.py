@@ -129,6 +129,12 @@ class Box:
     """When each load test began."""
     last_test: dict | None = None
     features: tuple = (Feature.ACTIVITY.value,)
+    minors: dict | None = None
+    """By address, if DRA serves the GPUs."""
+    mig: dict = field(default_factory=dict)
+    """How many MIG devices DRA has of a GPU, by address."""
+    withdrawn: set = field(default_factory=set)
+    """The GPUs that the DRA driver has tainted."""
 
     def can_see_ranks(self):
         self.features += (Feature.STALLS.value,)
@@ -197,7 +203,7 @@ class Machines(ApiServer):
     # The hardware and the kubelet.
 
     def register(self, name, taints=None):
-        gpus = {"nvidia.com/gpu": "2"}
+        gpus = {} if self.boxes[name].minors else {"nvidia.com/gpu": "2"}
         status = {"capacity": gpus, "allocatable": gpus, "nodeInfo": {"bootID": self.boxes[name].boot}}
         self.create(
             NODES,
@@ -258,6 +264,7 @@ class Machines(ApiServer):
         gpus = [
             {"pci": pci, "uuid": name + box.serial + pci, "pods": [pod.path for pod in running if pod.gpu == pci]}
             | ({"loadTest": box.last_test} if box.last_test else {})
+            | ({"minor": box.minors[pci]} if box.minors else {})
             | box.readings.get(pci, {})
             for pci in GPUS
             if box.readings.get(pci, {}) is not None

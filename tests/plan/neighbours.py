@@ -2,10 +2,10 @@
 
 from gpumend.api import keys
 from gpumend.api.nodes import SLURM_REASON
-from gpumend.kube.resources import NODES, Collection
+from gpumend.kube.resources import NODES
+from tests.plan.dra import CLAIMS
 from tests.plan.world import GPUS, Pod, World
 
-CLAIMS = Collection("resource.k8s.io/v1", "resourceclaims")
 TOLERATES_ALL = {"spec": {"tolerations": [{"operator": "Exists"}]}}
 
 

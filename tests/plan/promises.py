@@ -7,6 +7,7 @@ from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.waits import WAITS
+from tests.plan.dra import RULES
 from tests.plan.machines import PORT_PROBE, STARTUP, node_of_job, pod_uid
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
@@ -22,6 +23,7 @@ WRITES = {
     "a record's status": ("PATCH", REMEDIATIONS, "status"),
     "an eviction": ("POST", PODS, "eviction"),
     "an external remediation": ("POST", POWER_CYCLES, ""),
+    "a device's taint": ("POST", RULES, ""),
     "a check Job": ("POST", JOBS, ""),
 }
 
@@ -32,6 +34,13 @@ def is_write(request, what):
 
 def phase(record):
     return record.get("status", {}).get("phase")
+
+
+def is_set_aside(record):
+    """Whether the record holds only a card, which waits for a person."""
+    status = record.get("status", {})
+    waits = phase(record) == "Quarantined" or (phase(record) == "Waiting" and "inMaintenanceSince" in status)
+    return waits and "isolation" in status and "needsNode" not in status["isolation"]
 
 
 def progress(status):
@@ -62,8 +71,24 @@ class NodePromises:
         self.denials = {}
         """For each node, when a write was last denied."""
 
+    def _annotation(self, name, key):
+        text = self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {}).get(key)
+        return text and json.loads(text)
+
     def held(self, name):
-        return keys.HOLD in self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {})
+        return self._annotation(name, keys.HOLD) is not None
+
+    def held_gpu(self, name):
+        """The address of the one card that is out, while it is in the machine."""
+        card = self._annotation(name, keys.HELD_GPU)
+        return card["pci"] if card and card["uuid"] == self.world.uuid(name, card["pci"]) else None
+
+    def _share(self, name):
+        """How much of a node is out. A cordon for a card whose name is in doubt waits for no budget."""
+        hold, card = self._annotation(name, keys.HOLD), self._annotation(name, keys.HELD_GPU)
+        if hold and not (card and card["remediation"] == hold["remediation"]):
+            return 0 if name in self.held_for_work else 1
+        return 1 / len(GPUS) if card and not self._for_work(name, json.dumps(card)) else 0
 
     def open_records(self, name):
         return [record for record in self.world.records(name) if phase(record) not in CLOSED]
@@ -79,7 +104,11 @@ class NodePromises:
 
     def _is_holder(self, name, record):
         hold = self.world.store[NODES].get(name, {}).get("metadata", {}).get("annotations", {}).get(keys.HOLD)
-        return hold is None or json.loads(hold)["remediation"] == record["metadata"]["name"]
+        if is_set_aside(record) and len(self.open_records(name)) > 1:
+            return False
+        holders = [json.loads(hold)["remediation"]] if hold else []
+        aside = [each["metadata"]["name"] for each in self.open_records(name) if is_set_aside(each)]
+        return set(holders) <= {record["metadata"]["name"], *aside}
 
     def holds(self, name):
         """The node's open records for a Hold that is still asked for."""
@@ -88,7 +117,7 @@ class NodePromises:
             work, status = record["spec"].get("planned", {}), record.get("status", {})
             asked = maintenances.get(work.get("maintenance"), {"status": {"phase": "Stopped"}})
             over = status.get("steps") or asked.get("status", {}).get("phase") == "Stopped"
-            if work.get("step") == "Hold" and not over:
+            if work.get("step") == "Hold" and not over and "gpu" not in work:
                 found.append(record)
         return found
 
@@ -101,6 +130,8 @@ class NodePromises:
         body = request.body or {}
         if request.kind == PODS:
             return pod_uid(request).split("-")[0]
+        if request.kind == RULES:
+            return request.key.split(".")[1]
         if request.kind == JOBS and "spec" in body:
             return node_of_job(body)
         return (request.name or body["metadata"]["name"]).split("-")[0]
@@ -117,6 +148,7 @@ class NodePromises:
     def write_sent(self, request):
         if is_write(request, "the Node"):
             self._node_patched(request)
+            self._uncordon_opens_no_held_card(request)
         elif is_write(request, "the Node's deletion") or is_write(request, "an external remediation"):
             name = self.node_of(request)
             self._step_is_allowed(name, "the whole node")
@@ -124,6 +156,9 @@ class NodePromises:
 
     def pod_evicted(self, name, pod):
         work, spec = self.planned_work(name)
+        if pod.gpu and self.world.boxes[name].minors and not self.world.node(name)["spec"].get("unschedulable"):
+            kept_off = pod.gpu in self.world.tainted(name) or name in self.meddled
+            assert kept_off, "a pod was evicted from a card that is in service"
         if work and pod.gpu:
             assert "deadline" in spec or name in self.cancelled, "planned work evicted a job with no deadline"
 
@@ -133,7 +168,7 @@ class NodePromises:
 
     def _excused(self, name):
         """Whether a held node may count against maxQuarantined, and so not against maxCordoned."""
-        hold = json.loads(self.world.node(name)["metadata"].get("annotations", {}).get(keys.HOLD, "{}"))
+        hold = self._annotation(name, keys.HOLD) or {}
         steps = (step for record in self.open_records(name) for step in record.get("status", {}).get("steps", []))
         return "Quarantine" in (hold.get("tried"), *(step["rung"] for step in steps)) or name in self.denials
 
@@ -143,17 +178,30 @@ class NodePromises:
         annotations = meta.get("annotations", {})
         if not accepted or keys.HOLD not in annotations:
             return
+        card = annotations.get(keys.HELD_GPU, stored["metadata"].get("annotations", {}).get(keys.HELD_GPU))
+        for_doubt = card and annotations[keys.HOLD] and json.loads(card)["remediation"] in annotations[keys.HOLD]
+        if for_doubt and (self.held_gpu(request.name) or request.name in self.meddled):
+            return
         if annotations[keys.HOLD] is None:
             self._returns_on_evidence(request.name)
             self.held_for_work.discard(request.name)
         elif self._for_work(request.name, annotations[keys.HOLD]):
             self.held_for_work.add(request.name)
         elif not self.held(request.name) and (policy := self.world.store[POLICIES].get("p")):
-            others = list(filter(self.held, self.world.boxes.keys() - self.held_for_work))
+            others = list(filter(self._share, self.world.boxes.keys() - {request.name}))
             # A Node that registers again gets back the cordon that it was excused for.
             had_it = any(phase(record) not in ("Pending", None) for record in self.open_records(request.name))
-            counted = len(others) - any(map(self._excused, [*others, request.name] if had_it else others))
+            excused = sum(map(self._share, filter(self._excused, others))) + (had_it and self._excused(request.name))
+            counted = sum(map(self._share, others)) - min(excused, 1)
             assert counted < policy["spec"]["budget"]["maxCordoned"], "a cordon went past the budget"
+
+    def _uncordon_opens_no_held_card(self, request):
+        name, stored = request.name, self.world.store[NODES].get(request.name)
+        if not stored or request.body["metadata"].get("resourceVersion") != stored["metadata"]["resourceVersion"]:
+            return
+        stays_out = keys.HELD_GPU not in request.body["metadata"].get("annotations", {}) and self.held_gpu(name)
+        if stays_out and request.body.get("spec", {}).get("unschedulable", True) is None and name not in self.meddled:
+            assert self.world.tainted(name) == [stays_out], "the node was uncordoned with the wrong card tainted"
 
     def _for_work(self, name, hold):
         record = self.world.store[REMEDIATIONS].get(json.loads(hold)["remediation"])
@@ -175,14 +223,14 @@ class NodePromises:
             forced = record["spec"].get("release", {}).get("force")
             assert forced or not set(listed) & set(recorded), "a node returned with its port down"
 
-    def _step_is_allowed(self, name, action):
+    def _step_is_allowed(self, name, action, gpus=()):
         world = self.world
         spec = world.store[POLICIES]["p"]["spec"]
         work, asked = self.planned_work(name)
         assert (work or spec["mode"] != "Observe") and not spec.get("suspend") and not world.store[CONFIG_MAPS]
         if spec["mode"] != "Enforce":
             assert action == "ResetGPU" and any("approval" in record["spec"] for record in self.open_records(name))
-        assert world.node(name)["spec"]["unschedulable"]
+        assert world.node(name)["spec"].get("unschedulable") or (gpus and gpus == world.tainted(name))
         assert not self.holds(name), "a step began on a node that a person had asked to hold"
         if work:
             assert asked.get("step") == action, "planned work took a step that nobody asks for"
@@ -197,7 +245,10 @@ class NodePromises:
         if order["action"] == "Verify":
             return
         box = self.world.boxes[name]
-        self._step_is_allowed(name, order["action"])
+        self._step_is_allowed(name, order["action"], order["gpus"])
+        for card in (r["status"]["isolation"] for r in self.open_records(name) if is_set_aside(r)):
+            reaches_it = card["pci"] in (order["gpus"] or GPUS) and order["action"] == "ResetGPU"
+            assert not reaches_it, "a card that waits for a person was reset"
         if self.planned_work(name)[0]:
             self.planned_orders.add(order["id"])
         assert box.agent_alive and order["bootID"] == box.boot
@@ -232,7 +283,7 @@ class NodePromises:
     def budgets_hold(self):
         world = self.world
         self.slot_forgotten = set(filter(self.held, self.slot_forgotten))
-        phases = {name: list(map(phase, self.open_records(name))) for name in world.boxes}
+        phases = {name: [phase(r) for r in self.open_records(name) if not is_set_aside(r)] for name in world.boxes}
         repairing = {name for name, each in phases.items() if "Draining" in each or "Repairing" in each}
         # A node whose writes are refused gives its slot up, and may be unable to record that.
         assert len(repairing - self.slot_forgotten - self.denials.keys()) <= 1
@@ -246,10 +297,22 @@ class NodePromises:
             assert node.get("spec", {}).get("unschedulable") or not box.cordoned_by_person
             if not self.held(name):
                 assert node["metadata"]["labels"] == LABELS
-                assert not node["metadata"].get("annotations")
+                assert set(node["metadata"].get("annotations", ())) <= {keys.HELD_GPU}
                 assert node.get("spec", {}).get("taints", []) in ([], [STARTUP])
                 assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled
                 assert box.running is None, "the node was given back under an order"
+
+    def only_held_cards_are_tainted(self):
+        """Once the operator has seen everything and written what it wants."""
+        world = self.world
+        for name in world.boxes.keys() & world.store[NODES].keys() - self.refused.keys():
+            cards = [r["status"]["isolation"] for r in self.open_records(name) if "isolation" in r.get("status", {})]
+            out = [card["pci"] for card in cards if card["uuid"] == world.uuid(name, card["pci"])]
+            assert not set(out) & set(world.open_to_claims(name)), "a new claim could get a card that is out"
+            if not world.node(name).get("spec", {}).get("unschedulable") and name not in self.denials:
+                assert world.tainted(name) == out or not world.open_to_claims(name), "another card is tainted"
+            if not cards and name not in self.denials:
+                assert not world.tainted_devices(name), "a rule was left behind"
 
     def refusal_shows(self, name):
         """The webhook's words are on the Node and in the node's record, unless that is the write which it denies.
@@ -266,7 +329,7 @@ class NodePromises:
         assert not world.store[POLICIES] or DENIED in str(world.node(name)["status"]["conditions"])
         if what not in ("a new record", "a record's status"):
             begun = (record for record in self.open_records(name) if "status" in record)
-            wait = next(begun)["status"]["waiting"]
+            wait = min(begun, key=is_set_aside)["status"]["waiting"]
             assert DENIED in wait["message"] and wait["needsPerson"]
 
     def _account_for(self, name):
@@ -279,7 +342,9 @@ class NodePromises:
             return []  # It is being replaced.
         gated = policy and "newNodes" in policy["spec"] and STARTUP in node.get("spec", {}).get("taints", [])
         observed = policy and policy["spec"]["mode"] == "Observe"
-        assert records or not (self.held(name) or (gated and not observed)), f"{name} is held, and no record says why"
+        assert records or not (self.held(name) or self.held_gpu(name) or (gated and not observed)), (
+            f"{name} is held, and no record says why"
+        )
         if policy and not observed and not records:
             (verdict,) = (each for each in node["status"]["conditions"] if each["type"] == keys.NODE_CONDITION)
             assert verdict["status"] != "False", f"{name} is in service with a fault, and nobody is told"
@@ -331,6 +396,8 @@ class NodePromises:
         assert not self._unfinished(), self._unfinished()
         for name in world.boxes:
             holding = (r for r in self.open_records(name) if "cordonedAt" in r["status"] or phase(r) == "Quarantined")
-            assert self.held(name) == any(phase(record) != "Pending" for record in holding)
+            out = self.held(name) or self._annotation(name, keys.HELD_GPU) is not None
+            assert out == any(phase(record) != "Pending" for record in holding)
             assert self.held(name) or f"power/{name}" not in world.store[POWER_CYCLES]
         self.only_our_own_changes_are_undone()
+        self.only_held_cards_are_tainted()

@@ -11,12 +11,14 @@ from gpumend.controller.maintenance import PlannedWorkReconciler
 from gpumend.controller.node.reconcile import Reconciler
 from gpumend.controller.queue import Priority
 from gpumend.kube.client import Api
+from gpumend.kube.dra import Served
 from gpumend.kube.informer import LIST_ENDS
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, POLICIES, REMEDIATIONS, Collection
 from gpumend.observe.events import Events
 from tests.plan.api_server import NAMESPACE, Request
+from tests.plan.dra import RULES, SLICES
 
-KINDS = (NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS, MAINTENANCES)
+KINDS = (SLICES, RULES, NODES, HEALTHS, REMEDIATIONS, POLICIES, CONFIG_MAPS, MAINTENANCES)
 """What the operator watches for the whole fleet."""
 
 _LOOP = asyncio.new_event_loop()
@@ -145,14 +147,20 @@ class Replica:
         events, tracker = Events(self.api), self.jobs.tracker
         self.nodes = Reconciler(self.api, self.fleet, self.queue, events, tell, lambda: True, tracker)
         self.planned = PlannedWorkReconciler(self.api, self.fleet, lambda: True, lambda *_: None)
+        self.fleet.dra.use(Served(SLICES, RULES), may_taint=server.may_taint)
         for kind in KINDS:
             server.unseen[kind].clear()
             for name, body in server.store[kind].items():
-                self.fleet.put(kind, name, body)
+                self.put(kind, name, body)
         self.fleet.recount(server.now)
         self._follows_incidents = _LOOP.create_task(self.jobs.follow_incidents())
         complete(asyncio.sleep(0))
         self.deliver_on_demand_watches()
+
+    def put(self, kind, name, body):
+        """Takes an event of one of the KINDS."""
+        of_dra = {SLICES: self.fleet.dra.slices.store, RULES: self.fleet.dra.rules.store}
+        (of_dra.get(kind) or self.fleet.stores[kind.plural]).put(name, body)
 
     def _changed(self, name, priority):
         self.queue.add(name, priority)

@@ -15,6 +15,7 @@ from gpumend.api import keys
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.actions import WriteSpec
+from tests.plan.dra import RULES
 from tests.plan.helpers import allocate
 from tests.plan.histories import in_parts, run_part
 from tests.plan.machines import STARTUP
@@ -32,9 +33,11 @@ extras = st.fixed_dictionaries(
         "checks": st.sampled_from([{}, {"job": CHECK_JOB}]),
         "loadTest": st.sampled_from([{}, {"afterRepair": True}, {"every": "1d"}]),
         "newNodes": st.just({"taint": STARTUP["key"]}),
+        "isolation": st.sampled_from(["GPU", "Node"]),
     }
 )
 planned_steps = st.sampled_from(["RebootNode", "ResetGPU", "Test", "Hold"])
+held = st.sampled_from([{}, {}, *({"gpu": gpu} for gpu in GPUS)])
 MOMENTS = ["due", "in a frozen leader's hand", "written", "running", "overdue"]
 EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot", "hold"]
 
@@ -69,6 +72,8 @@ class Promises(RuleBasedStateMachine):
     @initialize(trouble=st.lists(st.tuples(cures, rarely, rarely), min_size=1, max_size=4), extras=extras)
     def begin(self, trouble, extras):
         self.extras = extras
+        for name in ("n0", "n1", "n2") if extras.get("isolation") == "GPU" else ():
+            self.world.serve_by_dra(name)
         self.edit_policy("Enforce", suspend=False)
         for name, (cure, protected, unkillable) in zip(self.world.boxes, trouble, strict=False):
             self.schedule(name, GPUS[0], protected, unkillable)
@@ -99,7 +104,11 @@ class Promises(RuleBasedStateMachine):
     def gpu_is_withdrawn(self, name):
         if not self.present(name).device_plugin:
             self.world.start_device_plugin(name)
-        allocate(self.world, 1, name)
+        if self.world.boxes[name].minors:
+            self.world.boxes[name].withdrawn.add(GPUS[1])
+            self.world.publish(name)
+        else:
+            allocate(self.world, 1, name)
 
     @rule(name=nodes, gpu=st.sampled_from([None, *GPUS]), protected=st.booleans(), unkillable=st.booleans())
     def schedule(self, name, gpu, protected, unkillable):
@@ -107,7 +116,11 @@ class Promises(RuleBasedStateMachine):
         spec = self.world.node(name).get("spec", {})
         if not (spec.get("unschedulable") or spec.get("taints") or any(gpu and pod.gpu == gpu for pod in box.pods)):
             number = next(self.ids)
-            box.pods.append(Pod(f"pod-{number}", gpu, protected, unkillable, owner=f"Deployment/app-{number}"))
+            pod = Pod(f"pod-{number}", gpu, protected, unkillable, owner=f"Deployment/app-{number}")
+            if not (gpu and box.minors):
+                box.pods.append(pod)
+            elif gpu in self.world.open_to_claims(name):
+                self.world.start_with_claim(name, pod, shared=number % 5 == 4)
 
     @rule(name=nodes)
     def node_moves(self, name):
@@ -125,6 +138,7 @@ class Promises(RuleBasedStateMachine):
     @rule(rounds=st.integers(1, 5), minutes=st.sampled_from([0, 1, 5, 40]))
     def everything_runs(self, rounds, minutes):
         self.world.run(minutes, rounds, self.budgets_hold)
+        self.promises.only_held_cards_are_tainted()
 
     @rule(minutes=st.sampled_from([1, 11, 36, 300]))
     def time_passes(self, minutes):
@@ -277,10 +291,13 @@ class Promises(RuleBasedStateMachine):
             world.patch(NODES, name, {"spec": {"unschedulable": None}})
             box.cordoned_by_person = False
             self.promises.meddled.add(name)
+            for key in [key for key in world.store[RULES] if f".{name}." in key]:
+                world.delete(RULES, key)
         elif what == "cordon" and not self.promises.held(name):
             world.patch(NODES, name, {"spec": {"unschedulable": True}})
             box.cordoned_by_person = True
         elif what == "reboot":
+            self.promises.meddled |= {name} if box.minors else set()  # Its cards have new names before anyone knows.
             world.reboot(name)
         elif what == "delete health" and box.agent_alive:
             status = world.store[HEALTHS][name]["status"]
@@ -296,9 +313,9 @@ class Promises(RuleBasedStateMachine):
         self.world.maintain(step, f"work-{next(self.ids)}", maxUnavailable=at_once, **deadline)
         self.world.run(1, 2, self.budgets_hold)
 
-    @rule(name=nodes, deadline=st.sampled_from([{}, {"deadline": "0s"}]), rounds=st.integers(0, 2))
-    def hold(self, name, deadline, rounds):
-        self.world.maintain("Hold", f"work-{next(self.ids)}", nodes=[name], **deadline)
+    @rule(name=nodes, deadline=st.sampled_from([{}, {"deadline": "0s"}]), rounds=st.integers(0, 2), what=held)
+    def hold(self, name, deadline, rounds, what=()):
+        self.world.maintain("Hold", f"work-{next(self.ids)}", nodes=[name], **deadline, **dict(what))
         self.world.deliver(MAINTENANCES)
         self.world.reconcile_planned()
         if rounds:
@@ -349,11 +366,12 @@ def test_random_histories(part):
     run_part(Promises, steps=40, steps_if_long=60)
 
 
+@pytest.mark.parametrize("isolation", ["Node", "GPU"])
 @pytest.mark.parametrize("event", EVENTS)
 @pytest.mark.parametrize("order_is", MOMENTS)
-def test_every_event_at_every_moment_of_an_order(order_is, event):
+def test_every_event_at_every_moment_of_an_order(order_is, event, isolation):
     machine = Promises()
-    machine.begin([("ResetGPU", False, False)], {})
+    machine.begin([("ResetGPU", False, False)], {"isolation": isolation})
     assert machine.order_due("n0")
     machine.something_happens_at_the_worst_moment("n0", order_is, event)
     machine.teardown()

@@ -11,14 +11,14 @@ from gpumend.api.base import merge_diff, timestamp
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, INCIDENTS, MAINTENANCES, PODS, POLICIES, REMEDIATIONS
 from tests.plan.api_server import Conflict
-from tests.plan.jobs import Jobs
+from tests.plan.dra import DraNodes
 from tests.plan.machines import CURES, GPUS, LABELS, MONITOR, Box, Pod
 from tests.plan.replica import KINDS, Killed, Replica, complete
 
 __all__ = ["CURES", "GPUS", "KINDS", "LABELS", "MONITOR", "Box", "Conflict", "Pod", "World"]
 
 
-class World(Jobs):
+class World(DraNodes):
     def __init__(self, nodes=3, **policy):
         super().__init__(nodes)
         self.on_order = self.on_write = lambda *_: None
@@ -26,6 +26,7 @@ class World(Jobs):
         """Called with each request before it is served. It may raise an ApiError, or Killed."""
         self.resync = True
         """Whether `calm_down` looks at every node, and not only at those that an event or a timer has woken."""
+        self.may_taint = True
         self.notices = []
         self.writes = 0
         """How many writes of the operator's have changed something."""
@@ -92,7 +93,7 @@ class World(Jobs):
             return
         unseen = self.unseen[kind]
         for _ in range(min(len(unseen), count or len(unseen))):
-            self.fleet.put(kind, *unseen.popleft())
+            self.operator.put(kind, *unseen.popleft())
 
     def _list_leases(self):
         fleet = self.fleet

@@ -33,6 +33,10 @@ class ClaimedDevices:
     devices: tuple[str, ...] = ()
     """The names of the GPUs and MIG devices that it was given to work on."""
 
+    def addresses(self, by_device: Mapping[str, str]) -> set[str]:
+        """The PCI addresses of those GPUs. Empty if any of them cannot be found."""
+        return {by_device[name] for name in self.devices} if by_device.keys() >= set(self.devices) else set()
+
 
 def _kai_fractions(meta: Json, *, bound: bool) -> int:
     """The GPUs that a pod shares under KAI, which labels it with them before it binds it."""

@@ -120,8 +120,7 @@ class GpuUsers:
         def where(pod: PodFacts) -> frozenset[str]:
             shared = (pci for group in kai_groups(pod.labels) for pci in reserved.get(group, ())) if reserved else ()
             chosen = (addresses[uuid] for uuid in pod.assigned if uuid in addresses)
-            claimed = [(devices or {}).get(name, "") for name in pod.claimed.devices]
-            return frozenset((*seen.get(pod.path, ()), *shared, *chosen, *(claimed if all(claimed) else ())))
+            return frozenset((*seen.get(pod.path, ()), *shared, *chosen, *pod.claimed.addresses(devices or {})))
 
         working = [pod for pod, role in candidates if role.works]
         others = frozenset(pod.path for pod, role in candidates if not role.works)

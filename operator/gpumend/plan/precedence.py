@@ -31,13 +31,14 @@ class Claimant(IntEnum):
     PLANNED = 3
 
 
-def claimant_of_step(step: PlannedStep) -> Claimant:
-    return Claimant.HOLD if step is PlannedStep.HOLD else Claimant.PLANNED
+def claimant_of_step(step: PlannedStep, gpu: str | None = None) -> Claimant:
+    """A Hold for one GPU must keep no other from its repair, so it waits its turn like any planned work."""
+    return Claimant.HOLD if step is PlannedStep.HOLD and gpu is None else Claimant.PLANNED
 
 
 def claimant(record: GpuRemediation) -> Claimant:
     if work := remediations.planned_work(record):
-        return claimant_of_step(work.step)
+        return claimant_of_step(work.step, work.gpu)
     return Claimant.REQUEST if record.spec.trigger == "Request" else Claimant.FAULT
 
 
@@ -129,7 +130,8 @@ def may_give_cordon_back(status: RemediationStatus, urgency: Urgency) -> bool:
 
 def outlives_its_node(record: GpuRemediation) -> bool:
     """Whether it waits for a deleted Node beyond `timers.nodeReturn`. A person's work can include reinstalling it."""
-    return claimant(record) is Claimant.HOLD
+    work = remediations.planned_work(record)
+    return work is not None and work.step is PlannedStep.HOLD
 
 
 def left_unfinished(status: RemediationStatus) -> bool:

@@ -48,7 +48,7 @@ class JobPods:
         elif (job_of(lineage := await self.owners.lineage(pod)) or replicas_of(PodFacts.of(pod))) == self._job:
             member = Member.of(pod, lineage)
             if member.pod.claims:
-                known = earlier is not None and earlier.pod.claims == member.pod.claims
+                known = earlier is not None and (earlier.pod.claims, earlier.node) == (member.pod.claims, member.node)
                 counted = earlier.pod if earlier and known else await with_claimed_gpus(self._api, member.pod)
                 member = replace(member, pod=member.pod.with_claimed(counted.claimed))
             self.members[uid] = member

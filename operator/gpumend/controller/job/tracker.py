@@ -194,7 +194,8 @@ class JobTracker:
         members = self._tracked_members(node, [stall.path for stall in stalls.values()]) or await self._read_members(
             node
         )
-        users = GpuUsers.of([member.pod for member, _ in members if member.present], status.gpus if status else [])
+        present = [member.pod for member, _ in members if member.present]
+        users = GpuUsers.of(present, status.gpus if status else [], node.devices)
         members = [(member, job) for member, job in members if member.pod.path not in users.others]
         was_placed = bool(users.placed or (earlier and earlier.was_placed))
         look = _Look(at, pods, frozenset(gpu.id for gpu in node.stuck), users, was_placed)

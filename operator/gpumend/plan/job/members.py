@@ -37,6 +37,9 @@ def is_under(member: Member, node: MemberNode, fault: HardwareFault) -> bool:
         return False
     if fault.pci is None:
         return True
+    # Beside a card that is tainted, new pods start while its fault lasts.
+    if claimed := member.pod.claimed.addresses(node.devices):
+        return fault.pci in claimed or member.pod.path in node.placed.get(fault.pci, ())
     # A pod that the agent has not placed could be on any GPU on which it sees no other.
     there = node.placed.get(fault.pci)
     return member.pod.path in there if there else not node.gpus_of(member)

@@ -18,7 +18,7 @@ from gpumend.api.ranks import RankState, Stall
 from gpumend.api.servers import HungServer
 from gpumend.api.verdict import worst_first
 from gpumend.api.vocabulary import Feature, Kind, Mode, Remedy, Severity, Source
-from gpumend.plan import queries, remediations, shared
+from gpumend.plan import isolation, queries, remediations, shared
 from gpumend.plan.gpu_users import GpuUsers, hosted
 from gpumend.plan.job.grouping import JobRef, Lineage, are_replicas, has_ray_parent, job_of, meant_to_end
 from gpumend.plan.job.retries import Controllers
@@ -201,6 +201,8 @@ class MemberNode:
     """That agent can say what GPUs are doing. A silent one is asked too, since it may only be late."""
     placed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """The pods on each GPU, as namespace/name."""
+    devices: Mapping[str, str] = field(default_factory=dict)
+    """While it has a fault: the address behind each name in a DRA claim."""
     all_stuck: bool = False
     """No pod is placed, but each of the node's GPU pods must be on a stuck GPU."""
     stuck: tuple[StuckGpu, ...] = ()
@@ -276,6 +278,7 @@ def summarize_node(snapshot: NodeSnapshot) -> MemberNode:
         had_agent=agent is not None,
         answers_queries=agent is not None,
         placed={gpu.pci: tuple(gpu.pods) for gpu in status.gpus if gpu.pods} if status else {},
+        devices=isolation.addresses_by_device(snapshot) if faults and snapshot.dra.devices else {},
         stuck=tuple(
             StuckGpu(f.id, f.pci, remediations.began(f, snapshot.now, snapshot.clock_skew), _mode(f, snapshot))
             for f in stuck

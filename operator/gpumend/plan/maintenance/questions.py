@@ -71,7 +71,7 @@ def obstacle(snapshot: NodeSnapshot, step: PlannedStep, gpu: str | None = None) 
         return Obstacle("no policy selects it", needs_person=True)
     if gpu and gpu == isolation.set_aside_address(snapshot):
         return Obstacle(f"GPU {gpu} is out already", needs_person=True)
-    newcomer, records = precedence.claimant_of_step(step), queries.open_records(snapshot)
+    newcomer, records = precedence.claimant_of_step(step, gpu), queries.open_records(snapshot)
     if record := next((record for record in records if not precedence.admits(newcomer, record)), None):
         if record.status.phase is Phase.QUARANTINED:
             return Obstacle("it is quarantined", needs_person=True)

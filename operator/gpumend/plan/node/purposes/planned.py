@@ -127,9 +127,8 @@ class MaintenanceHold(Maintenance):
 
     def yields_to(self, response: FaultResponse) -> bool:
         """No fault leads to a step until the hold has ended, unless it is of another card than the one to hold."""
-        status = self.facts.status
-        elsewhere = status.isolation is not None and response.fault.pci != status.isolation.pci
-        return self.called_off() is not None or (elsewhere and not remediations.needs_checks(status))
+        elsewhere = self.work.gpu not in (None, response.fault.pci)
+        return self.called_off() is not None or (elsewhere and not remediations.needs_checks(self.facts.status))
 
 
 class PeriodicTest(Maintenance):
