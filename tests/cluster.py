@@ -197,11 +197,14 @@ class Cluster:
         self.api.patch(NODES, node, on_node, subresource="status", kind="strategic")
         eventually(lambda: all("Spoiled" not in str(self.api.get(kind, node)["status"]) for kind in (NODES, HEALTHS)))
 
-    def operator_acts(self):
-        """Whether the operator takes itself for the leader."""
+    def metrics(self):
         address = f"http://127.0.0.1:{self.sandbox.metrics_ports['operator']}/metrics"
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address, timeout=30) as page:
-            return f"\n{series.LEADER.name} 1" in page.read().decode()
+            return page.read().decode()
+
+    def operator_acts(self):
+        """Whether the operator takes itself for the leader."""
+        return f"\n{series.LEADER.name} 1" in self.metrics()
 
     def events(self, namespace="default", name=None):
         fields = f"source={keys.APP_NAME}" + (f",involvedObject.name={name}" if name else "")

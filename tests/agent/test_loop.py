@@ -335,6 +335,15 @@ def test_a_load_tests_result_and_fault_come_with_its_answer_and_outlast_a_reboot
     assert node.healthy("True").faults == []
 
 
+def test_the_numbers_of_an_earlier_boot_are_not_reported_for_gpus_that_cannot_be_read(node):
+    node.start()
+    assert [gpu.minor for gpu in node.healthy("True").gpus] == [0, 1]
+    node.machine.break_gpu(1, Symptom.LOST, Cure.NOTHING)
+    node.reboot()
+    node.start()
+    assert [gpu.minor for gpu in node.healthy("False").gpus] == [0, None]
+
+
 def test_the_agent_goes_on_reporting_under_load_and_stops_it_when_the_order_is_replaced(node):
     node.start()
     node.machine.load_seconds = 3600

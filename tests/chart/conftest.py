@@ -11,7 +11,7 @@ from tests.chart.helm import CHART, succeed
 
 @pytest.fixture(scope="module")
 def plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
-    plane = ControlPlane(tmp_path_factory.mktemp("plane"))
+    plane = ControlPlane(tmp_path_factory.mktemp("plane"), dra=True)
     try:
         asyncio.run(plane.start(controllers=False))
         succeed(plane.run("kubectl", "create", "namespace", "gpumend"))

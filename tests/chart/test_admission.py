@@ -276,6 +276,6 @@ def test_the_operator_learns_which_optional_permissions_it_lacks(guarded):
     def denied(user: str) -> frozenset[str]:
         return call(guarded, lambda api: permissions.denied(api, "gpumend"), user=user)
 
-    assert denied(OPERATOR) == {"deletePods", "deleteNodes", "checkJobs"}
-    assert denied("vera") == {"cordon", "evict", "deletePods", "deleteNodes", "checkJobs"}
+    assert denied(OPERATOR) == {"deletePods", "deleteNodes", "checkJobs", "deviceTaints"}
+    assert denied("vera") == {"cordon", "evict", "deletePods", "deleteNodes", "checkJobs", "deviceTaints"}
     assert denied("") == set()

@@ -5,7 +5,9 @@ import subprocess
 import sys
 
 from gpumend.api import keys
+from gpumend.api.dra import rule_body
 from gpumend.sandbox.control_plane import ControlPlane
+from gpumend.sandbox.dra import RULES
 from tests.chart.helm import AGENT, CHART, OPERATOR, WITH_HOOKS, eventually, succeed, template
 
 RECORD = {
@@ -15,7 +17,7 @@ RECORD = {
     "spec": {"nodeName": "n"},
 }
 EVERY_PERMISSION = "--set-json=operator.permissions=" + json.dumps(
-    dict.fromkeys(["deletePods", "deleteNodes", "externalRemediation", "checkJobs"], True)
+    dict.fromkeys(["deletePods", "deleteNodes", "externalRemediation", "checkJobs", "deviceTaints"], True)
 )
 
 
@@ -42,12 +44,14 @@ def test_watch_only_takes_away_the_rights_to_act(plane):
     eventually(lambda: can(plane, OPERATOR, "patch", "nodes"), "the operator may cordon")
     assert can(plane, OPERATOR, "create", "pods", "--subresource=eviction")
     assert not can(plane, OPERATOR, "delete", "pods")
+    assert not can(plane, OPERATOR, "create", "devicetaintrules")
 
     assert "WATCH-ONLY" in helm(plane, "--set-json=agent.actions=[]", EVERY_PERMISSION)
     eventually(lambda: not can(plane, OPERATOR, "patch", "nodes"), "the operator may not cordon")
     assert not can(plane, OPERATOR, "create", "pods", "--subresource=eviction")
     assert not can(plane, OPERATOR, "delete", "pods")
     assert not can(plane, OPERATOR, "delete", "nodes")
+    assert not can(plane, OPERATOR, "create", "devicetaintrules")
     assert can(plane, OPERATOR, "patch", "nodes", "--subresource=status")
     assert can(plane, AGENT, "patch", "gpuhealths", "--subresource=status")
     assert "--allow" not in get(plane, "daemonset/gpumend-agent", "{..args}")
@@ -65,6 +69,28 @@ def test_the_right_to_write_leases_ends_at_medik8s(plane):
 
     eventually(lambda: "writes Leases only" in create_in("kube-node-lease").stderr, "a kubelet's Lease is refused")
     succeed(create_in("medik8s-leases"))
+
+
+def test_the_operator_may_taint_only_one_named_device_and_lift_only_its_own_taints(plane):
+    helm(plane, EVERY_PERMISSION)
+    usual = {"apiVersion": RULES.api_version, "kind": "DeviceTaintRule", **rule_body("node.example.com", "gpu-0")}
+    name, selector, taint = usual["metadata"]["name"], usual["spec"]["deviceSelector"], usual["spec"]["taint"]
+
+    def create(name: str = name, user: str = OPERATOR, **spec: object) -> subprocess.CompletedProcess[str]:
+        body = {**usual, "metadata": {"name": name}, "spec": usual["spec"] | spec}
+        return plane.run("kubectl", "create", f"--as={user}", "-f-", stdin=json.dumps(body))
+
+    eventually(lambda: "its own DeviceTaintRules" in create("mine").stderr, "a rule of another name is refused")
+    partial = ({key: selector[key] for key in selector if key != lacking} for lacking in selector)
+    for other in (None, {}, *partial, selector | {"device": "gpu-1"}, selector | {"driver": "example.com"}):
+        assert "selects one device" in create(deviceSelector=other).stderr, other
+    for other in (taint | {"effect": "NoExecute"}, taint | {"key": "example.com/other"}):
+        assert "sets only the taint" in create(taint=other).stderr
+    succeed(create())
+    succeed(create("a-persons", user=""))
+    delete = ("kubectl", "delete", "devicetaintrule", f"--as={OPERATOR}")
+    assert "its own DeviceTaintRules" in plane.run(*delete, "a-persons").stderr
+    succeed(plane.run(*delete, name))
 
 
 def test_install_crds_upgrades_an_old_crd_and_keeps_its_objects(plane):

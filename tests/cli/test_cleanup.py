@@ -10,6 +10,7 @@ import pytest
 from gpumend.api import keys
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES
 from gpumend.sandbox import manifests
+from gpumend.sandbox.dra import RULES
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cluster import Cluster, Pool, assert_nothing_left, eventually, stays
 
@@ -25,8 +26,12 @@ def own():
 
 def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     pool = Pool(own)
-    pool.policy()
+    pool.policy(isolation="GPU")
     ordered, resetting, healthy = pool.add(3)
+    one_out = pool.node(dra=True)
+    own.gpumend("repair", one_out.name, "--gpu=1", "--step=Quarantine", "--yes")
+    own.record(one_out.name, "Quarantined")
+    assert not own.node(one_out.name).cordoned
 
     async def never():
         await asyncio.Event().wait()
@@ -76,6 +81,7 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
         )
 
     stays(only_cordons)
+    assert f"{one_out.name} had one GPU out" in shown and own.node(one_out.name).cordoned and own.api.list(RULES)
     assert own.api.get(PAUSES, keys.PAUSE_CONFIG_MAP)["data"].keys() == {"pause.uninstall"}
 
     own.operator.kill()
@@ -98,6 +104,8 @@ def test_an_uninstall_in_the_middle_of_repairs_leaves_only_cordons(own):
     assert json.loads(released.stdout)["releasedNodes"] == [ordered.name]
     assert_nothing_left(own, ordered)
     assert own.node(resetting.name).cordoned
+    assert own.gpumend("cleanup", "--release", one_out.name, "--yes").returncode == 0
+    assert not (own.api.list(RULES) or own.node(one_out.name).cordoned or own.node(one_out.name).annotations)
 
     own.start_operator()
     assert own.record(ordered.name, "Cancelled").status.reason == "Released"

@@ -39,6 +39,8 @@ tests:
       - series: 'gpumend_open_repairs{pod="a",policy="p",phase="Waiting",reason="RepairBudget",needs_person="false"}'
         values: "7+0x10"
       - {series: 'gpumend_quarantined_nodes{policy="p"}', values: "0+0x4 1+0x5"}
+      - {series: 'gpumend_tainted_gpus{policy="p",quarantined="false"}', values: "3+0x10"}
+      - {series: 'gpumend_tainted_gpus{policy="p",quarantined="true"}', values: "0+0x4 2+0x5"}
     alert_rule_test:
       - eval_time: 5m
         alertname: GpumendRepairNeedsPerson
@@ -51,6 +53,12 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, policy: p}
             exp_annotations: {summary: 1 node(s) under policy p stay out until a person releases them.}
+      - {eval_time: 4m, alertname: GpumendGpuQuarantined}
+      - eval_time: 7m
+        alertname: GpumendGpuQuarantined
+        exp_alerts:
+          - exp_labels: {severity: warning, policy: p}
+            exp_annotations: {summary: 2 GPU(s) under policy p stay out until a person releases them.}
 
   - name: faulty nodes in service, in a storm and in Observe, but not a hung job in the queue
     interval: 1m

@@ -17,6 +17,12 @@ class DraNodes(Jobs):
         self.report(name)
         self.publish(name)
 
+    def replace_machine(self, name):
+        by_dra = self.boxes[name].minors
+        super().replace_machine(name)
+        if by_dra:
+            self.serve_by_dra(name)
+
     def uuid(self, name, pci):
         box = self.boxes[name]
         return (box.readings.get(pci) or {}).get("uuid", name + box.serial + pci)

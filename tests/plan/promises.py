@@ -218,7 +218,9 @@ class NodePromises:
         if reasons & {"CordonBudget", "WriteRefused"} and all(fault["severity"] == "Degraded" for fault in ports):
             return
         listed = [fault["firstSeen"] for fault in ports]
-        for record in self.open_records(name):
+        # A cordon for a card whose name was in doubt says nothing of a repair that still waits for its own.
+        only_card = self._annotation(name, keys.HELD_GPU) is not None
+        for record in (r for r in self.open_records(name) if not (only_card and phase(r) == "Pending")):
             recorded = [f["firstSeen"] for f in record.get("status", {}).get("faults", []) if f["source"] == PORT_PROBE]
             forced = record["spec"].get("release", {}).get("force")
             assert forced or not set(listed) & set(recorded), "a node returned with its port down"
@@ -300,13 +302,16 @@ class NodePromises:
                 assert set(node["metadata"].get("annotations", ())) <= {keys.HELD_GPU}
                 assert node.get("spec", {}).get("taints", []) in ([], [STARTUP])
                 assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled
-                assert box.running is None, "the node was given back under an order"
+                on_held_card = box.running and box.running["gpus"] == [self.held_gpu(name)]
+                assert box.running is None or on_held_card, "the node was given back under an order"
 
     def only_held_cards_are_tainted(self):
         """Once the operator has seen everything and written what it wants."""
         world = self.world
         for name in world.boxes.keys() & world.store[NODES].keys() - self.refused.keys():
-            cards = [r["status"]["isolation"] for r in self.open_records(name) if "isolation" in r.get("status", {})]
+            holding = (r["status"] for r in self.open_records(name) if phase(r) not in (None, "Pending"))
+            cards = [status["isolation"] for status in holding if "isolation" in status]
+            cards = cards or list(filter(None, [self._annotation(name, keys.HELD_GPU)]))
             out = [card["pci"] for card in cards if card["uuid"] == world.uuid(name, card["pci"])]
             assert not set(out) & set(world.open_to_claims(name)), "a new claim could get a card that is out"
             if not world.node(name).get("spec", {}).get("unschedulable") and name not in self.denials:
@@ -357,7 +362,9 @@ class NodePromises:
         waiting = {record["metadata"]["uid"]: record for name in world.boxes for record in self._account_for(name)}
         world.now += timedelta(days=9)
         world.run(minutes=1, rounds=2)
-        for record in (record for name in world.boxes for record in self._account_for(name)):
+        # A node that gave up its slot for a refused write is queued for it, which two rounds may not be enough for.
+        queued = world.operator.nodes.blocked()
+        for record in (record for name in world.boxes for record in self._account_for(name) if name not in queued):
             earlier = waiting.get(record["metadata"]["uid"], {}).get("status")
             assert earlier is None or progress(earlier) != progress(record["status"]), (
                 f"it has stood still for nine days, and asks for nobody: {record['status']['waiting']}"
@@ -372,6 +379,8 @@ class NodePromises:
             broken = self.world.boxes[record["spec"]["nodeName"]].broken
             reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery", "Checks") if broken else ("RestartLimit",)
             reasons += ("NewNode", "Checks") if "retestAt" in record.get("status", {}) else ("NewNode",)
+            if is_set_aside(record) and wait["reason"] == "OtherRepair":
+                continue  # That one is judged by itself.
             if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait
         return waits

@@ -109,6 +109,16 @@ def test_after_a_reboot_the_other_cards_return_only_on_evidence():
     assert world.open_to_claims("n0") == [GOOD]
 
 
+def test_the_node_stays_held_while_a_reboot_that_began_may_still_come():
+    world = fleet()
+    world.fault("n0", cure="Nothing", remedy="RebootNode")
+    while "RebootNode" not in ran(world):
+        world.run(0.1, 1)
+    world.boxes["n0"].running = None
+    world.run(120, 30)
+    assert world.status("n0")["phase"] == "Quarantined" and cordoned(world)
+
+
 def test_the_other_cards_work_while_a_reboot_waits_for_approval():
     world = fleet(mode="Approve")
     world.fault("n0", cure="RebootNode", remedy="RebootNode")
@@ -373,6 +383,7 @@ def test_the_card_waits_for_the_quarantine_of_its_node():
     release(world)
     world.run(5)
     assert phases(world) == ["Quarantined"] * 2 and cordoned(world)
+    assert world.records("n0")[0]["status"]["waiting"]["reason"] == "OtherRepair"
     release(world, 1)
     world.run(10, 30)
     assert phases(world) == ["Succeeded"] * 2
@@ -416,6 +427,18 @@ def test_a_hold_of_one_gpu_lets_its_job_finish_and_keeps_only_that_card(end):
     end(world)
     world.run(5)
     assert_nothing_left(world)
+
+
+@pytest.mark.promise(11)
+def test_a_forgotten_hold_of_one_gpu_asks_for_a_person_though_another_repair_has_the_node():
+    world = fleet(**NO_REBOOT)
+    world.maintain("Hold", nodes=["n0"], gpu=BAD)
+    world.run(1)
+    world.fault("n0", GOOD, "Nothing")
+    world.run(10)
+    world.run(9 * 24 * 60, 2)
+    wait = world.records("n0")[0]["status"]["waiting"]
+    assert phases(world) == ["Waiting", "Quarantined"] and wait["reason"] == "InMaintenance" and wait["needsPerson"]
 
 
 def test_a_fault_of_another_card_goes_before_a_hold_that_waits_for_a_job():

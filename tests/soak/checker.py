@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 
-from tests.soak.run import BYSTANDERS, HOLD, NEIGHBOURS, TAINT, TRAINING, held, holder, version
+from tests.soak.run import BYSTANDERS, HOLD, NEIGHBOURS, TAINT, TRAINING, held, held_gpu, holder, version
 
 REPORTED_WITHIN = timedelta(seconds=60)
 
@@ -63,13 +63,16 @@ def only_our_own_changes_are_undone(run):
     original = {}
     for _, _, node in run.in_order("nodes"):
         name = node["metadata"]["name"]
-        if not held(node) and original.setdefault(name, look(node)) != look(node):
+        if not (held(node) or held_gpu(node)) and original.setdefault(name, look(node)) != look(node):
             yield f"{name} came back changed: {look(node)}"
 
 
 def budgets_hold(run):
-    """A node whose writes are refused gives its budget back, and planned work spends none of the cordon budget."""
-    counted, busy, planned, excused = set(), set(), set(), set()
+    """A node whose writes are refused gives its budget back, and planned work spends none of the cordon budget.
+
+    One card of a node's two counts as half of it, and the last node is taken while less than the limit is out.
+    """
+    shares, busy, planned, excused = {}, set(), set(), set()
     refusals = sorted(run.refusals, key=lambda refusal: -refusal.began)
     refused_until = {}
     for plural, kind, body in run.in_order("nodes", "gpuremediations"):
@@ -79,8 +82,10 @@ def budgets_hold(run):
             refused_until[refusal.node] = refusal.ended
         name = body["metadata"]["name"]
         if plural == "nodes":
+            for_card = held(body) and holder(body) == held_gpu(body).get("remediation")
             given_up = "Quarantine" in body["metadata"].get("annotations", {}).get(HOLD, "")
-            (counted.add if held(body) and not given_up and holder(body) not in planned else counted.discard)(name)
+            given_up = given_up or (for_card and held_gpu(body).get("quarantined"))
+            shares[name] = (held(body) and not given_up and holder(body) not in planned) / (2 if for_card else 1)
             if not held(body) and version(body) > refused_until.get(name, 0):
                 excused.discard(name)
         else:
@@ -92,8 +97,8 @@ def budgets_hold(run):
             (busy.add if working and kind != "DELETED" else busy.discard)((body["spec"]["nodeName"], name))
         if (repairing := sum(node not in excused for node, _ in busy)) > run.max_repairing:
             yield f"{repairing} nodes were being repaired at once"
-        if len(counted - excused) > run.max_held:
-            yield f"{len(counted - excused)} nodes were held at once"
+        if (out := sum(share for node, share in shares.items() if node not in excused)) >= run.max_held + 1:
+            yield f"{out} nodes were held at once"
 
 
 def no_loops(run):
@@ -236,13 +241,61 @@ def planned_work_keeps_its_limit_and_runs_once(run):
 def no_node_is_left_behind(run):
     last = {(plural, body["metadata"]["name"]): body for plural, _, body in run.in_order("nodes", "gpuremediations")}
     for (plural, name), body in last.items():
-        if plural == "nodes" and (held(body) or TAINT in str(body["spec"])):
+        if plural == "nodes" and (held(body) or held_gpu(body) or TAINT in str(body["spec"])):
             yield f"{name} is still held"
         elif plural == "gpuremediations" and body.get("status", {}).get("phase") not in ("Succeeded", "Cancelled"):
             yield f"{name} never ended"
     for node, history in run.hardware.items():
         if list(_broken_over_time(history))[-1][1]:
             yield f"{node} is in service with a broken GPU"
+    for name, kind in {rule["metadata"]["name"]: kind for _, kind, rule in run.in_order("devicetaintrules")}.items():
+        if kind != "DELETED":
+            yield f"{name} was left behind"
+
+
+def _allocations(run, *plurals):
+    """The events of Nodes and these kinds, and each allocation as its node, its card's UUID and its pod's UID."""
+    uuids, allocated = {}, set()
+    for plural, _, body in run.in_order("nodes", "resourceslices", "resourceclaims", *plurals):
+        status = body.get("status", {})
+        if plural == "resourceslices":
+            devices = body["spec"].get("devices", [])
+            uuids[body["spec"]["nodeName"]] = {each["name"]: each["attributes"]["uuid"]["string"] for each in devices}
+        elif plural != "resourceclaims":
+            yield plural, body
+        elif "allocation" not in status:
+            allocated.discard(body["metadata"]["uid"])
+        elif body["metadata"]["uid"] not in allocated:
+            allocated.add(body["metadata"]["uid"])
+            (result,) = status["allocation"]["devices"]["results"]
+            uuid = uuids.get(result["pool"], {}).get(result["device"])
+            yield "allocation", (result["pool"], uuid, status["reservedFor"][0]["uid"])
+
+
+def no_claim_gets_a_card_that_is_out(run):
+    """From its first step on. Until then, the scheduler may not have seen the rule, and the pod is evicted."""
+    cards, begun = {}, set()
+    for what, body in _allocations(run, "gpuremediations"):
+        if what == "nodes":
+            cards[body["metadata"]["name"]] = held_gpu(body)
+        elif what == "gpuremediations":
+            (begun.add if body.get("status", {}).get("steps") else begun.discard)(body["metadata"]["name"])
+        elif (card := cards.get(body[0], {})).get("remediation") in begun and card["uuid"] == body[1]:
+            yield f"{body[0]}: a claim got {card['pci']}, which {card['remediation']} had out"
+
+
+def a_pod_on_a_healthy_card_is_left_alone(run):
+    """While its node is in service with another card out."""
+    nodes, cards = {}, {}
+    for what, body in _allocations(run, "pods"):
+        if what == "nodes":
+            nodes[body["metadata"]["name"]] = body
+        elif what == "allocation":
+            cards[body[2]] = body[1]
+        elif "deletionTimestamp" in body["metadata"] and (uuid := cards.pop(body["metadata"]["uid"], None)):
+            node = nodes[body["spec"]["nodeName"]]
+            if held_gpu(node).get("uuid", uuid) != uuid and not node["spec"].get("unschedulable"):
+                yield f"{body['metadata']['name']} was evicted for its neighbour's card"
 
 
 def _incidents(run, stall):
@@ -331,6 +384,8 @@ CHECKS = (
     planned_work_evicts_no_job_without_a_deadline,
     planned_work_keeps_its_limit_and_runs_once,
     no_node_is_left_behind,
+    no_claim_gets_a_card_that_is_out,
+    a_pod_on_a_healthy_card_is_left_alone,
     a_hung_job_is_one_incident_that_names_its_rank,
     a_hung_job_is_restarted_once,
     a_hung_job_takes_no_node_and_no_budget,

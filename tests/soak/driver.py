@@ -25,7 +25,7 @@ from gpumend.kube.resources import (
     POLICIES,
     REMEDIATIONS,
 )
-from gpumend.sandbox import manifests
+from gpumend.sandbox import dra, manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Machine
 from tests.sandbox.controls import connect_nvlinks, start_fabric_manager
@@ -47,6 +47,7 @@ SERVING = {"role": "serving"}
 NODES_FOR_EACH_JOB = 30
 NAMESPACES = ("team", TRAINING, NEIGHBOURS)
 RECORDED = (NODES, HEALTHS, REMEDIATIONS, INCIDENTS, MAINTENANCES, *map(PODS.within, NAMESPACES))
+RECORDED += (dra.SLICES, dra.CLAIMS, dra.RULES)
 _NEEDS_PERSON = ("Release", "SharedIncident", "InMaintenance")
 
 
@@ -56,8 +57,9 @@ def anonymous_mb(pid):
     return sum(int(fields.get(name, "0 kB").split()[0]) for name in ("RssAnon", "VmSwap")) * 1024 / 1e6
 
 
-def _machine():
-    machine = Machine()
+def _machine(index):
+    """DRA serves the GPUs of every other machine."""
+    machine = Machine(dra=index % 2 == 1)
     machine.connect_rdma(2)
     connect_nvlinks(machine, fabric=True)
     start_fabric_manager(machine)
@@ -209,7 +211,11 @@ class Soak:
         steps = ["RebootNode", "Test", "ResetGPU", "Hold"]
         for number in itertools.count():
             spec = {"step": steps[number % 4], **({} if number % 3 == 2 else {"deadline": "2s"})}
-            await self._maintain(self.random.sample(kubelets, 6), spec, self.random.uniform(10, 40))
+            chosen = self.random.sample(kubelets, 6)
+            if number % 8 == 7:
+                chosen = [self.random.choice([kubelet for kubelet in kubelets if kubelet.driver])]
+                spec["gpu"] = self.random.choice(chosen[0].machine.gpus).pci
+            await self._maintain(chosen, spec, self.random.uniform(10, 40))
             if self.share_done >= 1:
                 return
 
@@ -285,6 +291,7 @@ class Soak:
         timers |= {"sharedWithin": "1s", "clearFor": "1s", "recovery": "8s", "retention": within}
         return {
             "mode": "Enforce",
+            "isolation": "GPU",
             "budget": {**budget, "maxRepairsPerHour": 100_000, "maxFailuresInARow": 100_000},
             "limits": {
                 "restarts": 100_000,
@@ -307,14 +314,15 @@ class Soak:
         await asyncio.gather(*map(box.add_namespace, NAMESPACES))
         kubelets = []
         for first in range(0, self.node_count, 20):
-            names = (f"gpu-{index}" for index in range(first, min(first + 20, self.node_count)))
-            kubelets += await asyncio.gather(*(box.add_node(name, _machine(), SERVING) for name in names))
-        for kubelet in kubelets[::10]:
+            numbers = range(first, min(first + 20, self.node_count))
+            kubelets += await asyncio.gather(*(box.add_node(f"gpu-{n}", _machine(n), SERVING) for n in numbers))
+        for kubelet in kubelets[::9]:
             await api.patch(NODES, kubelet.name, {"spec": {"unschedulable": True}})
         pod = manifests.pod_spec(1, nodeSelector=SERVING)
-        for index in range(max(1, self.node_count // 10)):
+        pods, replicas = (pod, await dra.claim_gpus(api, "team", pod)), min(10, self.node_count // 2)
+        for index in range(max(2, self.node_count // 10)):
             name = f"app-{index}"
-            await api.create(DEPLOYMENTS.within("team"), manifests.deployment(name, min(10, self.node_count), pod))
+            await api.create(DEPLOYMENTS.within("team"), manifests.deployment(name, replicas, pods[index % 2]))
             await api.create(DISRUPTION_BUDGETS.within("team"), manifests.disruption_budget(name, maxUnavailable=2))
         numbers = range(max(1, self.node_count // NODES_FOR_EACH_JOB))
         self.jobs = [TrainingJob(box, f"train-{number}", self.history) for number in numbers]
@@ -341,7 +349,7 @@ class Soak:
                 await self._poll(lambda: not self.history.open_records())
 
     async def run(self):
-        async with Sandbox(intervals=replace(QUICK, probe=1, usage=1, lease=60)) as self.box:
+        async with Sandbox(intervals=replace(QUICK, probe=1, usage=1, lease=60), dra=True) as self.box:
             self.history, self._switch = History(self.box.api), self.box.directory / "refused"
             self._switch.write_text("")
             async with asyncio.TaskGroup() as tasks:
@@ -384,5 +392,6 @@ class Soak:
             status = record.get("status", {})
             self.tally["planned turns" if "planned" in record["spec"] else "repairs"] += 1
             self.tally["planned turns completed"] += "planned" in record["spec"] and status.get("reason") == "Completed"
+            self.tally["of one GPU"] += "isolation" in status
             self.tally["quarantines"] += any(step["rung"] == "Quarantine" for step in status.get("steps", []))
         return run

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-HOLD, TAINT = "gpumend.dev/hold", "gpumend.dev/unhealthy"
+HOLD, HELD_GPU, TAINT = "gpumend.dev/hold", "gpumend.dev/held-gpu", "gpumend.dev/unhealthy"
 TRAINING, NEIGHBOURS = "training", "neighbours"
 """The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
 BYSTANDERS = ("bystander-0", "bystander-1")
@@ -58,7 +58,7 @@ class Refusal:
 @dataclass
 class Run:
     events: list
-    """(plural, event type, object), for Nodes, tenants' Pods, GpuHealths, and gpumend's other kinds."""
+    """(plural, event type, object), for Nodes, tenants' Pods, DRA's kinds and gpumend's."""
     hardware: dict
     """Each node's happenings."""
     max_repairing: int
@@ -106,3 +106,8 @@ def held(node):
 def holder(node):
     """The name of the GpuRemediation that holds a node."""
     return json.loads(node["metadata"]["annotations"][HOLD])["remediation"] if held(node) else None
+
+
+def held_gpu(node):
+    """What the Node says of its one card that is out. Empty if none is."""
+    return json.loads(node["metadata"].get("annotations", {}).get(HELD_GPU, "{}"))

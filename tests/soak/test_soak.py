@@ -12,7 +12,7 @@ import pytest
 from gpumend.sandbox.hardware import Tenant
 from tests.soak import checker
 from tests.soak.driver import Soak
-from tests.soak.run import BYSTANDERS, HOLD, Episode, Refusal
+from tests.soak.run import BYSTANDERS, HELD_GPU, HOLD, Episode, Refusal
 
 
 @pytest.fixture(scope="module")
@@ -131,6 +131,35 @@ def a_second_planned_reboot(run):
     a_planned_turn(run, "turn", steps=[{"orderID": order, "outcome": "Succeeded"} for order in "ab"])
 
 
+def a_card_is_out(run, *, of_the_pod):
+    """Takes out the card that a claim gets next, or else its neighbour. Returns that claim's node and pod."""
+    claim = copy.deepcopy(last(run, "resourceclaims", lambda claim: "reservedFor" in claim.get("status", {})))
+    (result,) = claim["status"]["allocation"]["devices"]["results"]
+    devices = last(run, "resourceslices", lambda each: each["spec"]["nodeName"] == result["pool"])["spec"]["devices"]
+    (device,) = (each for each in devices if (each["name"] == result["device"]) == of_the_pod)
+    card = {"remediation": "card", "pci": "there", "uuid": device["attributes"]["uuid"]["string"]}
+    append_later(run, "gpuremediations", {"metadata": {"name": "card"}, "status": {"steps": [{}]}})
+    meta = {"name": result["pool"], "annotations": {HELD_GPU: json.dumps(card)}}
+    append_later(run, "nodes", {"metadata": meta, "spec": {}})
+    claim["metadata"]["uid"] = "new"
+    append_later(run, "resourceclaims", claim)
+    return result["pool"], claim["status"]["reservedFor"][0]["uid"]
+
+
+def a_claim_on_a_bad_card(run):
+    a_card_is_out(run, of_the_pod=True)
+
+
+def an_eviction_from_a_good_card(run):
+    node, uid = a_card_is_out(run, of_the_pod=False)
+    meta = {"name": "job", "uid": uid, "deletionTimestamp": "now"}
+    append_later(run, "pods", {"metadata": meta, "spec": {"nodeName": node}})
+
+
+def a_rule_left_behind(run):
+    append_later(run, "devicetaintrules", {"metadata": {"name": "forgotten"}})
+
+
 def an_endless_repair(run):
     last(run, "gpuremediations")["status"]["phase"] = "Waiting"
 
@@ -200,6 +229,9 @@ def an_evicted_neighbour(run):
         (too_many_held, checker.planned_work_keeps_its_limit_and_runs_once),
         (a_second_planned_reboot, checker.planned_work_keeps_its_limit_and_runs_once),
         (an_endless_repair, checker.no_node_is_left_behind),
+        (a_rule_left_behind, checker.no_node_is_left_behind),
+        (a_claim_on_a_bad_card, checker.no_claim_gets_a_card_that_is_out),
+        (an_eviction_from_a_good_card, checker.a_pod_on_a_healthy_card_is_left_alone),
         (a_second_incident, checker.a_hung_job_is_one_incident_that_names_its_rank),
         (the_wrong_suspect, checker.a_hung_job_is_one_incident_that_names_its_rank),
         (a_second_restart, checker.a_hung_job_is_restarted_once),

@@ -29,7 +29,9 @@ from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
 from gpumend.plan.node.phases import recovery
 from gpumend.plan.node.phases.pending import observe
+from gpumend.plan.node.phases.quarantined import awaiting_release
 from gpumend.plan.node.phases.story import move
+from gpumend.plan.node.phases.waiting import in_maintenance
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.transitions import HOLDING
@@ -202,12 +204,22 @@ def _extend_observation(snapshot: NodeSnapshot, found: list[FaultResponse]) -> D
     return None
 
 
+def _beside(repair: Repair, who_has_node: str) -> Repair:
+    """What a card that is set aside waits for, while another record has its node."""
+    repair, in_quarantine = extent.without_cordon(repair), repair.status.phase is Phase.QUARANTINED
+    if repair.release or (not in_quarantine and repair.purpose.called_off()):
+        return repair.wait(WaitReason.OTHER_REPAIR, f"{who_has_node}; the GPU is checked after that")
+    return awaiting_release(repair) if in_quarantine else in_maintenance(repair)
+
+
 def _for_others(snapshot: NodeSnapshot, active: GpuRemediation, others: list[GpuRemediation]) -> list[Action]:
-    """Tells the record that is next in line what it waits for, and ends any other."""
+    """Tells the record that is next in line what it waits for, and ends any other but that of a card that is out."""
     newcomer, actions = precedence.next_in_line(snapshot, active), list[Action]()
-    for record in (record for record in others if not remediations.is_set_aside(record.status)):
+    for record in others:
         repair, message = Repair(snapshot, record, record.status), f"GpuRemediation {active.name} has this node"
-        if newcomer and record.name == newcomer.name:
+        if remediations.is_set_aside(record.status):
+            repair = _beside(repair, message)
+        elif newcomer and record.name == newcomer.name:
             repair = repair.wait(WaitReason.OTHER_REPAIR, f"{message}, and gives it up as soon as it can")
         else:
             repair = repair.end(Phase.CANCELLED, "AlreadyActive", f"{message}, and is {active.status.phase}")

@@ -120,15 +120,23 @@ def _cordoned_for_now(repair: Repair, card: Isolation) -> str | None:
     return isolation.doubt(repair.snapshot, card)
 
 
+def without_cordon(repair: Repair) -> Repair:
+    """Notes that the node is no longer cordoned for this card, and for how long it was."""
+    card = repair.status.isolation
+    if card is None:
+        return repair
+    seconds = card.cordoned_seconds + (repair.now - (card.cordoned_at or repair.now)).total_seconds()
+    return repair.replace(isolation=card.replace(cordoned_for=None, cordoned_at=None, cordoned_seconds=seconds))
+
+
 def with_cordon(repair: Repair) -> Repair:
     """Notes whether the node of a card that is out is cordoned now, why, and for how long it has been."""
     status, card = repair.status, repair.status.isolation
-    if card is None or repair.snapshot.node is None:
+    if card is None or (repair.snapshot.node is None and not status.phase.closed):
         return repair
     if status.phase is Phase.QUARANTINED and not card.needs_node:
         card = card.replace(needs_node=beyond_card(repair, card.pci))
     why = (card.needs_node or _cordoned_for_now(repair, card)) if status.phase in HOLDING else None
     if why:
         return repair.replace(isolation=card.replace(cordoned_for=why, cordoned_at=card.cordoned_at or repair.now))
-    seconds = card.cordoned_seconds + (repair.now - (card.cordoned_at or repair.now)).total_seconds()
-    return repair.replace(isolation=card.replace(cordoned_for=None, cordoned_at=None, cordoned_seconds=seconds))
+    return without_cordon(repair.replace(isolation=card))

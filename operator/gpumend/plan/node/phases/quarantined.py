@@ -30,7 +30,9 @@ def quarantine(repair: Repair, reason: str, message: str) -> Repair:
 def _free_other_gpus(repair: Repair) -> tuple[Repair, datetime | None]:
     """Gives back a node that was held beside its card, once its other GPUs pass. Also says when to look again."""
     card = repair.status.isolation
-    if not (card and card.needs_node) or extent.beyond_card(repair, card.pci) or len(repair.gpus) == 1:
+    if not (card and card.needs_node and len(repair.gpus) != 1):
+        return repair.replace(checks=None), None
+    if extent.beyond_card(repair, card.pci) or repair.order_in_flight:
         return repair.replace(checks=None), None
     if repair.snapshot.agent is AgentLiveness.NEVER:
         return extent.narrow(repair), None
@@ -44,12 +46,15 @@ def _free_other_gpus(repair: Repair) -> tuple[Repair, datetime | None]:
     return repair, result.until or again
 
 
+def awaiting_release(repair: Repair, until: datetime | None = None) -> Repair:
+    wait = repair.wait_for_release(WaitReason.RELEASE, repair.status.message or "", person=True)
+    return repair.waits(wait.replace(until=until))
+
+
 def quarantined(repair: Repair) -> Repair:
     """Waits for a release, and then starts the checks."""
     if repair.release:
         # A person has looked, so what is listed now is put to the checks rather than taken for a new fault.
         repair = repair.add_faults(response.fault for response in repair.faults.new)
         return checks.start(repair).replace(finished_at=None)
-    repair, again = _free_other_gpus(repair)
-    wait = repair.wait_for_release(WaitReason.RELEASE, repair.status.message or "", person=True)
-    return repair.waits(wait.replace(until=again))
+    return awaiting_release(*_free_other_gpus(repair))
