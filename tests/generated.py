@@ -1,21 +1,14 @@
 """Files that are made from the code. `make generate` rewrites them, and a test fails when one is stale."""
 
-import re
 from pathlib import Path
 
 from gpumend.api import crds
-from gpumend.plan import transitions
 from tests.chart import generated as chart
 from tests.docs import reference
 from tests.observe import dashboard
 from tests.plan import real_faults
 
 ROOT = Path(__file__).parent.parent
-
-
-def _with_diagram(path, diagram):
-    """A page that is written by hand, but for its Mermaid block."""
-    return re.sub(r"```mermaid\n.*?```", lambda _: f"```mermaid\n{diagram}\n```", path.read_text(), flags=re.S)
 
 
 def expected():
@@ -27,7 +20,6 @@ def expected():
         ROOT / "charts/gpumend/values.yaml": chart.values(),
         ROOT / "charts/gpumend/values.schema.json": chart.schema(),
         ROOT / "charts/gpumend/files/dashboard.json": dashboard.text(),
-        ROOT / "docs/architecture.md": _with_diagram(ROOT / "docs/architecture.md", transitions.diagram()),
     }
 
 

@@ -15,6 +15,7 @@ from gpumend.api.vocabulary import DURATION_PATTERN
 from gpumend.cli import completion, options
 from gpumend.cli.main import app
 from gpumend.observe.metrics import series
+from gpumend.plan import transitions
 from gpumend.plan.waits import AT_ONCE, LONGEST_WAIT, WAITS
 from tests.docs.chart_reference import alerts, rights, values
 from tests.docs.fault_reference import checks, faults
@@ -130,6 +131,10 @@ def waits():
     )
 
 
+def phases():
+    return page("Phases", "These are the moves of a GpuRemediation.", f"```mermaid\n{transitions.diagram()}\n```")
+
+
 def pages():
-    makers = (resources, metrics, commands, waits, faults, checks, values, rights, alerts)
+    makers = (resources, metrics, commands, phases, waits, faults, checks, values, rights, alerts)
     return {f"{make.__name__}.md": make() for make in makers}

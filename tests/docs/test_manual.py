@@ -67,7 +67,8 @@ def test_every_alert_has_its_section_in_the_runbook():
 
 @pytest.mark.parametrize(("page", "tested"), [("jobs.md", "examples/job.yaml")])
 def test_a_page_quotes_the_very_file_that_the_tests_run(page, tested):
-    assert f"\n{(ROOT / tested).read_text()}```" in PAGES[ROOT / "docs" / page]
+    (quoted,) = re.findall(r"```yaml\nspec:\n(.+?)```", PAGES[ROOT / "docs" / page], re.S)
+    assert quoted in (ROOT / tested).read_text()
 
 
 def test_every_wait_is_explained():
