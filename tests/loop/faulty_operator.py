@@ -62,7 +62,7 @@ async def request(self, method, path, body=None, **options):
     if accident == "freeze-before-order" and order.get("action") == "ResetGPU":
         os.kill(os.getpid(), signal.SIGSTOP)
     answer = await real_request(self, method, path, body, **options)
-    if accident == "die-after-each-write" and method != "GET" and "/leases" not in path and "/events" not in path:
+    if accident == "die-after-each-write" and method != "GET" and not re.search("/leases|/events|reviews$", path):
         print("died after", method, path, flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
     return answer

@@ -15,6 +15,7 @@ REPAIRS = {
     # The policy, the cure, the steps, and why the repair ends.
     "restart": ({"timers": {"stuckAfter": "0s"}}, "RestartWorkload", ["RestartWorkload Succeeded"], "Repaired"),
     "reset": ({}, "ResetGPU", ["ResetGPU Succeeded"], "Repaired"),
+    "one GPU": ({"isolation": "GPU"}, "ResetGPU", ["ResetGPU Succeeded"], "Repaired"),
     "check Job": ({"checks": {"job": CHECK_JOB}}, "ResetGPU", ["ResetGPU Succeeded"], "Repaired"),
     "reboot": ({}, "RebootNode", ["ResetGPU Failed", "RebootNode Succeeded"], "Repaired"),
     "external": ({"escalation": {"external": TEMPLATE}}, "External", [*CLIMBED, "External Succeeded"], "Repaired"),
@@ -23,7 +24,12 @@ REPAIRS = {
     "recovery": ({}, "port", [], "Recovered"),
     "withdrawn": ({}, None, [], "DevicePluginRestarted"),
 }
-NEEDS = {"the Node's deletion": "replace", "an external remediation": "external", "a check Job": "check Job"}
+NEEDS = {
+    "the Node's deletion": "replace",
+    "an external remediation": "external",
+    "a check Job": "check Job",
+    "a device's taint": "one GPU",
+}
 """The repair that makes a write, if a reset does not."""
 
 
@@ -32,6 +38,8 @@ def begin(repair):
     world = World(nodes=2, **policy)
     world.resync, world.autoscaler = False, True
     promises = NodePromises(world)
+    if "isolation" in policy:
+        world.serve_by_dra("n0")
     world.start_device_plugin("n0")
     world.boxes["n0"].pods.append(Pod("victim", GPUS[0]))
     if cure == "port":
