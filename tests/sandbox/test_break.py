@@ -117,6 +117,11 @@ def test_a_lost_rank_stops_its_whole_job_and_a_mend_lets_it_go_on(cluster, pool,
     cluster.api.delete(JOBS.within(pool.namespace), "train", propagationPolicy="Background")
 
 
+def test_a_node_under_dra_has_no_device_plugin_to_reject_pods_for(pool, ask):
+    answer = ask(pool.node(dra=True), what="rejects-pods")
+    assert not answer.done and "DRA serves its GPUs" in answer.message
+
+
 def test_a_hung_server_and_rejected_pods_are_seen_until_they_are_mended(cluster, pool, ask):
     pool.policy(mode="Observe")
     serving, rejecting = pool.add(2)

@@ -42,6 +42,8 @@ async def _mend(target: Target) -> str:
 async def _reject_pods(target: Target) -> str:
     if not target.machine.gpus:
         raise BreakRefused("it has no GPU.")
+    if target.machine.dra:
+        raise BreakRefused("DRA serves its GPUs, and a kubelet rejects pods only for a device plugin's.")
     deleted = await reject_pods(target.sandbox, target.node, NAMESPACE)
     freed = f" Pod {deleted} was deleted, to free a GPU for them." if deleted else ""
     return f"its kubelet rejects GPU pods until the device plugin restarts, and has been sent three.{freed}"
