@@ -11,6 +11,7 @@ from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, INCIDENTS, MAINTENANCES, NODES, REMEDIATIONS
 from tests.plan.dra import RULES, SLICES
 from tests.plan.helpers import ROOMY, cordoned, die_after_each_write, needs_person, ran, steps, verdict, waiting
+from tests.plan.other_controllers import POWER_CYCLES, TEMPLATE
 from tests.plan.world import GPUS, Pod, World
 
 BAD, GOOD = GPUS
@@ -117,6 +118,17 @@ def test_the_node_stays_held_while_a_reboot_that_began_may_still_come():
     world.boxes["n0"].running = None
     world.run(120, 30)
     assert world.status("n0")["phase"] == "Quarantined" and cordoned(world)
+
+
+def test_the_node_stays_held_while_a_remediator_may_still_cycle_its_power():
+    world = fleet(escalation={"external": TEMPLATE})
+    world.remediator = lambda _: None
+    world.fault("n0", cure="Nothing")
+    world.boxes["n0"].agent_alive = False
+    world.run(300, 60)
+    world.boxes["n0"].agent_alive = True
+    world.run(30)
+    assert phases(world) == ["Quarantined"] and world.store[POWER_CYCLES] and cordoned(world)
 
 
 def test_the_other_cards_work_while_a_reboot_waits_for_approval():

@@ -32,7 +32,8 @@ def _free_other_gpus(repair: Repair) -> tuple[Repair, datetime | None]:
     card = repair.status.isolation
     if not (card and card.needs_node and len(repair.gpus) != 1):
         return repair.replace(checks=None), None
-    if extent.beyond_card(repair, card.pci) or repair.order_in_flight:
+    # A step that never ended may yet take the node down.
+    if extent.beyond_card(repair, card.pci) or repair.order_in_flight or repair.status.external:
         return repair.replace(checks=None), None
     if repair.snapshot.agent is AgentLiveness.NEVER:
         return extent.narrow(repair), None
