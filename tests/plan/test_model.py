@@ -399,6 +399,18 @@ def test_a_denial_shows_again_after_the_node_has_waited_for_the_budget():
     machine.teardown()
 
 
+def test_a_milder_fault_gives_way_only_once_to_a_card_whose_node_cannot_be_cordoned():
+    machine = Promises()
+    machine.begin([("RestartWorkload", True, False)], {"isolation": "GPU"})
+    machine.fault_keeps_coming_back("n0", "RebootNode", times=1)
+    machine.webhook_denies("n0", "the Node")
+    machine.time_passes(36)
+    machine.ports_change(["n0", "n1", "n2"], "Degraded")
+    machine.everything_runs(rounds=8, minutes=1)
+    assert sum(map(machine.promises.held, ("n1", "n2"))) == 1
+    machine.teardown()
+
+
 def test_an_agent_that_dies_under_an_order_holds_up_others_only_until_the_deadline():
     machine = Promises()
     machine.begin([("RebootNode", False, False)], {})

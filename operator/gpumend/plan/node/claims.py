@@ -165,7 +165,10 @@ def _stays_in_queue(repair: Repair) -> bool:
     """Whether a node whose cordon is refused stays ahead of milder faults, which would else give way at each retry."""
     purpose = repair.purpose
     critical = purpose.repairs and purpose.urgency is Urgency.CRITICAL
-    return critical and repair.status.phase is Phase.PENDING and not (repair.held or gates.blocking_reason(repair))
+    phase, card = repair.status.phase, repair.status.isolation
+    only_card = phase is Phase.WAITING and card is not None and not card.needs_node
+    uncordoned = only_card or (phase is Phase.PENDING and not repair.held)
+    return critical and uncordoned and not gates.blocking_reason(repair)
 
 
 def stored_claim(snapshot: NodeSnapshot) -> BudgetClaim | None:
