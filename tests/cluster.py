@@ -31,6 +31,7 @@ from gpumend.kube.resources import (
     PODS,
     POLICIES,
     REMEDIATIONS,
+    Collection,
 )
 from gpumend.observe.metrics import series
 from gpumend.sandbox import manifests
@@ -38,6 +39,7 @@ from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.dra import claim_gpus
 from gpumend.sandbox.hardware import Machine
 
+RULES = Collection("resource.k8s.io/v1alpha3", "devicetaintrules")
 LONGEST_PAUSE = 0.4
 ALL_RIGHTS = dict.fromkeys(("deletePods", "deleteNodes", "externalRemediation", "checkJobs"), True)
 TEST_POLICY = {

@@ -7,8 +7,8 @@ import sys
 from gpumend.api import keys
 from gpumend.api.dra import rule_body
 from gpumend.sandbox.control_plane import ControlPlane
-from gpumend.sandbox.dra import RULES
 from tests.chart.helm import AGENT, CHART, OPERATOR, WITH_HOOKS, eventually, succeed, template
+from tests.cluster import RULES
 
 RECORD = {
     "apiVersion": keys.API_VERSION,

@@ -10,9 +10,8 @@ import pytest
 from gpumend.api import keys
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, LEASES
 from gpumend.sandbox import manifests
-from gpumend.sandbox.dra import RULES
 from gpumend.sandbox.hardware import Cure, Symptom
-from tests.cluster import Cluster, Pool, assert_nothing_left, eventually, stays
+from tests.cluster import RULES, Cluster, Pool, assert_nothing_left, eventually, stays
 
 PAUSES = CONFIG_MAPS.within("gpumend")
 

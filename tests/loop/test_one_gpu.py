@@ -8,9 +8,9 @@ from gpumend.api import keys
 from gpumend.kube.resources import DEPLOYMENTS, MAINTENANCES, PODS
 from gpumend.observe.metrics import series
 from gpumend.sandbox import manifests
-from gpumend.sandbox.dra import CLAIMS, RULES, claim_spec
+from gpumend.sandbox.dra import CLAIMS, claim_spec
 from gpumend.sandbox.hardware import Cure, Symptom
-from tests.cluster import did, eventually, steps
+from tests.cluster import RULES, did, eventually, steps
 
 BAD = 3
 

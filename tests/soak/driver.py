@@ -28,6 +28,7 @@ from gpumend.kube.resources import (
 from gpumend.sandbox import dra, manifests
 from gpumend.sandbox.cluster import QUICK, Sandbox, until
 from gpumend.sandbox.hardware import Machine
+from tests.cluster import RULES
 from tests.sandbox.controls import connect_nvlinks, start_fabric_manager
 from tests.soak import troubles
 from tests.soak.bystanders import Bystanders
@@ -47,7 +48,7 @@ SERVING = {"role": "serving"}
 NODES_FOR_EACH_JOB = 30
 NAMESPACES = ("team", TRAINING, NEIGHBOURS)
 RECORDED = (NODES, HEALTHS, REMEDIATIONS, INCIDENTS, MAINTENANCES, *map(PODS.within, NAMESPACES))
-RECORDED += (dra.SLICES, dra.CLAIMS, dra.RULES)
+RECORDED += (dra.SLICES, dra.CLAIMS, RULES)
 _NEEDS_PERSON = ("Release", "SharedIncident", "InMaintenance")
 
 

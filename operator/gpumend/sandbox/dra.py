@@ -13,7 +13,6 @@ CLASSES, SLICES, CLAIMS, TEMPLATES = (
     Collection(f"{dra.GROUP}/v1", plural)
     for plural in ("deviceclasses", "resourceslices", "resourceclaims", "resourceclaimtemplates")
 )
-RULES = Collection(f"{dra.GROUP}/v1alpha3", "devicetaintrules")
 DEVICE_CLASS: Json = {
     "metadata": {"name": dra.DRIVER},
     "spec": {"selectors": [{"cel": {"expression": f"device.driver == '{dra.DRIVER}'"}}]},
