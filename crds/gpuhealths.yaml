@@ -188,6 +188,12 @@ spec:
                 type: string
                 description: While set, and for ten minutes after, no RDMA port becomes
                   a fault. The value says who works on their driver.
+              topology:
+                additionalProperties:
+                  type: string
+                type: object
+                description: The labels that last named the node's rack and switch.
+                  They still count while the Node lacks them.
               queries:
                 additionalProperties:
                   properties:
@@ -519,6 +525,10 @@ spec:
                       type: boolean
                       description: It cannot be seen on an idle GPU, so it stays until
                         the GPU runs well under heavy load or a person vouches.
+                    usualSpeed:
+                      type: number
+                      description: 'For a failed network test: what good pairs measured.
+                        A later test holds the node against it.'
                     count:
                       description: How often it was seen in this episode.
                       type: integer

@@ -69,9 +69,11 @@ spec:
                 - RebootNode
                 - ResetGPU
                 - Test
+                - NetworkTest
                 - Hold
                 type: string
                 description: RebootNode, ResetGPU (all GPUs), Test (the load test),
+                  NetworkTest (the policy's `networkTest.job` on pairs of nodes),
                   or Hold (drain, and keep the node for a person).
               nodes:
                 items:
@@ -155,7 +157,8 @@ spec:
               maxUnavailable:
                 default: 5%
                 description: 'Nodes held at once: a count, or a share of their policy''s
-                  nodes rounded up. With 0, no more are taken.'
+                  nodes rounded up, for a NetworkTest to at least two. With 0, no
+                  more are taken.'
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a count of 0 or more, or a percentage from 0% to
@@ -179,6 +182,10 @@ spec:
             - message: gpu is only for the step Hold, with one node in nodes
               rule: '!has(self.gpu) || (self.step == ''Hold'' && has(self.nodes) &&
                 size(self.nodes) == 1)'
+            - message: maxUnavailable must leave room for a pair of nodes, for the
+                step NetworkTest
+              rule: self.step != 'NetworkTest' || type(self.maxUnavailable) != int
+                || self.maxUnavailable != 1
             - message: step cannot be changed; delete the GpuMaintenance and make
                 another
               rule: has(self.step) == has(oldSelf.step) && (!has(self.step) || self.step
@@ -263,7 +270,7 @@ spec:
                 type: array
               failed:
                 description: The nodes on which the step, or the checks after it,
-                  failed.
+                  failed. Or that a NetworkTest convicted.
                 items:
                   properties:
                     node:
@@ -277,8 +284,8 @@ spec:
                   type: object
                 type: array
               skipped:
-                description: The nodes on which the step could not run, or was called
-                  off by a person.
+                description: The nodes on which the step could not run, came to no
+                  verdict, or was called off by a person.
                 items:
                   properties:
                     node:
@@ -291,6 +298,104 @@ spec:
                   - node
                   type: object
                 type: array
+              networkTest:
+                properties:
+                  pairs:
+                    description: Every run, in the order in which it was planned.
+                    items:
+                      properties:
+                        nodes:
+                          description: The nodes of rank 0 and rank 1.
+                          items:
+                            type: string
+                          maxItems: 2
+                          minItems: 2
+                          type: array
+                        outcome:
+                          enum:
+                          - Waiting
+                          - Running
+                          - Passed
+                          - Slow
+                          - Failed
+                          - NotStarted
+                          type: string
+                          description: 'Waiting: a node is not free yet. Slow is judged
+                            against the other pairs, and can change until the test
+                            ends.'
+                        speed:
+                          type: number
+                          description: The lower of the speeds that its pods reported.
+                        message:
+                          type: string
+                          description: Why it failed, or did not start.
+                        notStartedOn:
+                          type: string
+                          description: The node on which the pod did not run.
+                        startedAt:
+                          format: date-time
+                          type: string
+                          description: When both nodes were free.
+                        runningSince:
+                          format: date-time
+                          type: string
+                          description: When both pods had started.
+                        finishedAt:
+                          format: date-time
+                          type: string
+                          description: When it ended.
+                      required:
+                      - nodes
+                      type: object
+                    type: array
+                  kept:
+                    description: The nodes that stay held after a bad run, until they
+                      run again.
+                    items:
+                      type: string
+                    type: array
+                  convicted:
+                    description: The nodes that failed with two partners that passed.
+                      Each gets the fault network-test.
+                    items:
+                      properties:
+                        node:
+                          description: The node's name.
+                          type: string
+                        time:
+                          description: When it was convicted.
+                          format: date-time
+                          type: string
+                        message:
+                          description: With whom it failed, and how.
+                          type: string
+                        usualSpeed:
+                          type: number
+                          description: What good pairs measured.
+                      required:
+                      - node
+                      - time
+                      - message
+                      type: object
+                    type: array
+                  blamed:
+                    description: Where three or more nodes failed, and no more passed.
+                      None of them is convicted.
+                    items:
+                      properties:
+                        domain:
+                          type: string
+                          description: The switch, or else the rack, such as `switch
+                            leaf-3`. Absent if no label names one.
+                        message:
+                          description: How many of its nodes failed.
+                          type: string
+                      required:
+                      - message
+                      type: object
+                    type: array
+                type: object
+                description: The pairs of a NetworkTest, and what they show.
               finishedAt:
                 format: date-time
                 type: string

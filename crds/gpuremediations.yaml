@@ -125,12 +125,17 @@ spec:
                     - RebootNode
                     - ResetGPU
                     - Test
+                    - NetworkTest
                     - Hold
                     type: string
                     description: What is done to the node.
                   gpu:
                     type: string
                     description: The one card that a Hold is for.
+                  batch:
+                    type: string
+                    description: 'Under a deadline: the same for nodes that are taken
+                      together because they share a job.'
                   maintenance:
                     type: string
                     description: The GpuMaintenance's name.
@@ -378,6 +383,10 @@ spec:
                       type: boolean
                       description: It cannot be seen on an idle GPU, so it stays until
                         the GPU runs well under heavy load or a person vouches.
+                    usualSpeed:
+                      type: number
+                      description: 'For a failed network test: what good pairs measured.
+                        A later test holds the node against it.'
                     count:
                       description: How often it was seen in this episode.
                       type: integer

@@ -57,6 +57,8 @@ agent:
     fabric-manager: true
     # An NVLink fabric with degraded bandwidth, unhealthy routes, a recovery or a wrong configuration.
     fabric-health: true
+    # NVLinks to a switch that are down on every GPU of the node, as when a rack's switch tray fails.
+    switch-links: true
     # A GPU under load that has fewer PCIe lanes than it once had.
     pcie-width: true
     # PCIe and NVLink error counters that rise fast.
@@ -99,7 +101,7 @@ operator:
     deleteNodes: false
     # escalation.external
     externalRemediation: false
-    # checks.job
+    # checks.job and networkTest.job
     checkJobs: false
     # isolation: GPU
     deviceTaints: false

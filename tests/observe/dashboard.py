@@ -4,7 +4,7 @@ import json
 
 SOURCE = {"type": "prometheus", "uid": "${source}"}
 POLICY, NODE = 'policy=~"$policy"', 'node="$node"'
-SHARED = "max by (incident, cordoned) (gpumend_shared_incident_nodes)"
+SHARED = "max by (incident, domain, cordoned) (gpumend_shared_incident_nodes)"
 STATS_IN_A_ROW = 7
 
 

@@ -259,7 +259,7 @@ spec:
                           maxItems: 32
                           type: array
                           description: 'Any of these sources: KernelLog, Probe, NodeSignal,
-                            Expect, Kubelet, or the name of another probe.'
+                            Expect, Kubelet, NetworkTest, or another probe''s name.'
                         codes:
                           items:
                             maxLength: 317
@@ -468,6 +468,42 @@ spec:
                 - name
                 x-kubernetes-list-type: map
                 description: Node conditions, labels and taints that count as faults.
+              topology:
+                properties:
+                  rack:
+                    default:
+                    - nvidia.com/gpu.clique
+                    - accelerator.topograph.run/domain
+                    - network.topology.nvidia.com/accelerator
+                    - topology.k8s.aws/ultraserver-id
+                    - oci.oraclecloud.com/host.gpu_memory_fabric_id
+                    description: Node labels that name the NVLink clique, such as
+                      an NVL72 rack. The first that a node has applies.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                  switch:
+                    default:
+                    - fabric.topograph.run/tier-0
+                    - network.topology.nvidia.com/leaf
+                    - cloud.google.com/gce-topology-subblock
+                    - topology.k8s.aws/network-node-layer-3
+                    - oci.oraclecloud.com/rdma.local_block_id
+                    description: Node labels that name the nearest network switch.
+                      The first that a node has applies.
+                    items:
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                type: object
+                default: {}
+                description: The labels that say which rack and switch a node belongs
+                  to.
               drain:
                 properties:
                   bystandersFinishWithin:
@@ -676,7 +712,7 @@ spec:
                     type: string
                   sharedWithin:
                     default: 2m
-                    description: How long evictions for a NIC, fabric or power fault
+                    description: How long evictions for a NIC, NVLink or power fault
                       wait. Three nodes in this time are a shared incident.
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
@@ -970,6 +1006,23 @@ spec:
                 type: object
                 default: {}
                 description: When GPUs are tested under load.
+              networkTest:
+                properties:
+                  job:
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                    description: The spec of a Job that is run on both nodes of a
+                      pair, in the operator's namespace.
+                  timeout:
+                    default: 5m
+                    description: A pair fails if its pods have not ended this long
+                      after both started. They get `timers.verify` to start.
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
+                    type: string
+                type: object
+                default: {}
+                description: What a GpuMaintenance with the step NetworkTest runs.
               newNodes:
                 properties:
                   taint:
@@ -1069,6 +1122,10 @@ spec:
                       description: The component and the kind of fault, such as NIC/LinkError.
                         It is the same in every policy and record.
                       type: string
+                    domain:
+                      type: string
+                      description: The rack or the switch that its nodes share, such
+                        as `switch leaf-3`. Absent if no label names one.
                     since:
                       description: When the first of these faults began.
                       format: date-time
@@ -1084,14 +1141,18 @@ spec:
                     message:
                       description: The same for a person.
                       type: string
+                    handled:
+                      type: boolean
+                      description: 'It needs nobody: one or two NVLinks failed and
+                        their GPUs are repaired, or the GPUs only need a check.'
                   required:
                   - id
                   - since
                   - nodes
                   type: object
                 type: array
-                description: Faults that three or more nodes got together. Those nodes
-                  are neither drained nor rebooted.
+                description: Faults that several nodes of one domain got together.
+                  Nobody is drained or rebooted for a shared cause.
               shortfalls:
                 items:
                   properties:

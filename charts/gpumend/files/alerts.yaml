@@ -78,11 +78,11 @@ groups:
           summary: "The restart of {{ $labels.workload_namespace }}/{{ $labels.workload }} waits for a person."
 
       - alert: GpumendSharedIncident
-        expr: sum by (incident) (max by (incident, cordoned) (gpumend_shared_incident_nodes)) > 0
+        expr: sum by (incident, domain) (max by (incident, domain, cordoned) (gpumend_shared_incident_nodes)) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $value }} nodes got the fault {{ $labels.incident }} together. Look for a switch, or power."
+          summary: "{{ $value }} nodes{{ with $labels.domain }} of {{ . }}{{ end }} got the fault {{ $labels.incident }} together. Look for a switch, or power."
 
       - alert: GpumendPoolFallsShort
         expr: max by (policy, resource) (gpumend_pool_shortfall_nodes) > 0

@@ -32,7 +32,7 @@ class Intervals:
     slowdown_window: float = 600
     """A GPU is slowed down when its clock is cut for most of this."""
     confirm_after: float = 90
-    """How long a fault of the fabric, a narrow link or heat must last."""
+    """How long a fault of the fabric or of a link to it, a narrow link or heat must last."""
     stall_after: float = 45
     """How long a pod's GPUs must stand still, while a rank waits, before the pod is listed as stalled."""
     server_hung_after: float = 120

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
 from gpumend.api.vocabulary import DURATION_PATTERN, parse_duration
@@ -33,6 +33,7 @@ def usable_time(moment: datetime) -> datetime:
 
 Time = Annotated[datetime, AfterValidator(usable_time), PlainSerializer(timestamp, when_used="json")]
 Duration = Annotated[str, Field(pattern=DURATION_PATTERN, max_length=72)]
+JobSpec = Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})]
 
 
 @lru_cache(256)

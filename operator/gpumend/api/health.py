@@ -82,6 +82,8 @@ class Fault(FaultRef):
     """With WaitForRecovery: the remedy to go on to when recovery takes too long. Without one, a person is asked."""
     needs_load: bool | None = None
     """It cannot be seen on an idle GPU, so it stays until the GPU runs well under heavy load or a person vouches."""
+    usual_speed: float | None = None
+    """For a failed network test: what good pairs measured. A later test holds the node against it."""
     count: int = 1
     """How often it was seen in this episode."""
     boot_id: str | None = None
@@ -298,6 +300,8 @@ class HealthSpec(Model):
     """While set, the agent keeps no handle on the driver. The value says who needs that."""
     network_work: str | None = None
     """While set, and for ten minutes after, no RDMA port becomes a fault. The value says who works on their driver."""
+    topology: dict[str, str] | None = None
+    """The labels that last named the node's rack and switch. They still count while the Node lacks them."""
     queries: dict[str, ActivityQuery] | None = None
     """Questions about the pods of jobs that look hung, by the job's key. They change nothing on the node."""
 

@@ -22,6 +22,8 @@ STUCK_AFTER = f"{GROUP}/stuck-after"
 """Pod annotation: a duration, or `never`."""
 REMEDIATION = f"{GROUP}/remediation"
 """Label on a check Job or an external remediation: the UID of the GpuRemediation that made it."""
+NETWORK_TEST = f"{GROUP}/network-test"
+"""Label on a network test's Jobs and pods: the UID of the GpuMaintenance that made them."""
 
 JOB = f"{GROUP}/job"
 """Pod label: the pods of a namespace with the same value are one job, whoever owns them."""

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import ConfigDict, Field
 
 from gpumend.api.base import Conditions, Duration, Model, Resource, Time, cel
+from gpumend.api.network_test import NetworkTestStatus
 from gpumend.api.policy import Selector, Share
 from gpumend.api.vocabulary import PCI_PATTERN
 from gpumend.api.vocabulary import PlannedStep as PlannedStep
@@ -53,6 +54,8 @@ class PlannedWork(Model):
     """What is done to the node."""
     gpu: str | None = None
     """The one card that a Hold is for."""
+    batch: str | None = None
+    """Under a deadline: the same for nodes that are taken together because they share a job."""
     maintenance: str | None = None
     """The GpuMaintenance's name."""
     maintenance_uid: str | None = None
@@ -76,11 +79,16 @@ class MaintenanceSpec(Model):
                 "!has(self.gpu) || (self.step == 'Hold' && has(self.nodes) && size(self.nodes) == 1)",
                 "gpu is only for the step Hold, with one node in nodes",
             ),
+            (
+                "self.step != 'NetworkTest' || type(self.maxUnavailable) != int || self.maxUnavailable != 1",
+                "maxUnavailable must leave room for a pair of nodes, for the step NetworkTest",
+            ),
             *map(_unchanged, ("step", "gpu", "nodes", "nodeSelector", "selectedNodes")),
         )
     )
     step: PlannedStep
-    """RebootNode, ResetGPU (all GPUs), Test (the load test), or Hold (drain, and keep the node for a person)."""
+    """RebootNode, ResetGPU (all GPUs), Test (the load test), NetworkTest (the policy's `networkTest.job` on pairs of
+    nodes), or Hold (drain, and keep the node for a person)."""
     nodes: Annotated[list[NodeName], Field(min_length=1, max_length=5000)] | None = None
     """The nodes, by name."""
     gpu: Annotated[str, Field(pattern=PCI_PATTERN, max_length=14)] | None = None
@@ -94,7 +102,8 @@ class MaintenanceSpec(Model):
     deadline: Duration | None = None
     """How long after a node's cordon its GPU pods may keep running. Unset, none is ever evicted."""
     max_unavailable: Share = DEFAULT_UNAVAILABLE
-    """Nodes held at once: a count, or a share of their policy's nodes rounded up. With 0, no more are taken."""
+    """Nodes held at once: a count, or a share of their policy's nodes rounded up, for a NetworkTest to at least two.
+    With 0, no more are taken."""
     test_for: Duration | None = None
     """How long the load test runs, from 5s to 1h. Unset, it is the policy's `loadTest.duration`."""
 
@@ -126,9 +135,11 @@ class MaintenanceStatus(Model):
     done: list[str] = []
     """The nodes that are finished."""
     failed: list[NodeProgress] = []
-    """The nodes on which the step, or the checks after it, failed."""
+    """The nodes on which the step, or the checks after it, failed. Or that a NetworkTest convicted."""
     skipped: list[NodeProgress] = []
-    """The nodes on which the step could not run, or was called off by a person."""
+    """The nodes on which the step could not run, came to no verdict, or was called off by a person."""
+    network_test: NetworkTestStatus | None = None
+    """The pairs of a NetworkTest, and what they show."""
     finished_at: Time | None = None
     """When the last node was finished."""
     conditions: Conditions = []

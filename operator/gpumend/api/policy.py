@@ -4,8 +4,10 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from gpumend.api.base import Conditions, Duration, Json, Model, Resource, Time, cel, keyed_by
+from gpumend.api.base import Conditions, Duration, JobSpec, Model, Resource, Time, cel, keyed_by
 from gpumend.api.load import LoadTestPolicy, NewNodes
+from gpumend.api.network_test import NetworkTestPolicy
+from gpumend.api.topology import TopologyLabels
 from gpumend.api.vocabulary import Component, Kind, Mode, Severity, StepKind
 from gpumend.api.whole_node import Expect, NodeSignal, PoolShortfall, SharedIncident
 
@@ -87,7 +89,7 @@ class Match(Model):
     """Any of these components. Without one, the rule gives no steps to a whole-node fault, such as a port that is
     down, a slowdown, a PCIe error, a kernel crash or a node signal."""
     sources: Annotated[list[Name], Field(max_length=32)] | None = None
-    """Any of these sources: KernelLog, Probe, NodeSignal, Expect, Kubelet, or the name of another probe."""
+    """Any of these sources: KernelLog, Probe, NodeSignal, Expect, Kubelet, NetworkTest, or another probe's name."""
     codes: Annotated[list[Name], Field(max_length=64)] | None = None
     """Any of these codes, such as port-down or the name of a node signal."""
     min_count: Annotated[int, Field(ge=1)] = 1
@@ -176,7 +178,7 @@ class Timers(Model):
     job_restart: Duration = "30s"
     """How long a hung job's controller gets, after the suspect's eviction, before the other members are evicted."""
     shared_within: Duration = "2m"
-    """How long evictions for a NIC, fabric or power fault wait. Three nodes in this time are a shared incident."""
+    """How long evictions for a NIC, NVLink or power fault wait. Three nodes in this time are a shared incident."""
     clear_for: Duration = "1m"
     """How long a fault must stay away before WaitForRecovery checks the node."""
     recovery: Duration = "30m"
@@ -257,7 +259,7 @@ class Escalation(Model):
 
 
 class Checks(Model):
-    job: Annotated[Json, WithJsonSchema({"type": "object", "x-kubernetes-preserve-unknown-fields": True})] | None = None
+    job: JobSpec | None = None
     """The spec of a Job that must succeed on the node before it returns. It runs in the operator's namespace."""
 
 
@@ -296,6 +298,8 @@ class PolicySpec(Model):
     """What every node must have. One that has less is cordoned, and never drained for that."""
     node_signals: Annotated[list[NodeSignal], Field(max_length=32, json_schema_extra=keyed_by("name"))] | None = None
     """Node conditions, labels and taints that count as faults."""
+    topology: TopologyLabels = TopologyLabels()
+    """The labels that say which rack and switch a node belongs to."""
     drain: Drain = Drain()
     """How pods leave."""
     maintenance_windows: Annotated[list[Window], Field(max_length=16)] = []
@@ -314,6 +318,8 @@ class PolicySpec(Model):
     """What is gathered of a job that hangs."""
     load_test: LoadTestPolicy = LoadTestPolicy()
     """When GPUs are tested under load."""
+    network_test: NetworkTestPolicy = NetworkTestPolicy()
+    """What a GpuMaintenance with the step NetworkTest runs."""
     new_nodes: NewNodes | None = None
     """Tests each node that registers with a start-up taint, and removes the taint when it has passed."""
 
@@ -355,7 +361,7 @@ class PolicyStatus(Model):
     missing_permissions: list[str] | None = None
     """What this policy needs and the operator may not do: cordon, evict, or one of the chart's permissions."""
     shared_incidents: list[SharedIncident] | None = None
-    """Faults that three or more nodes got together. Those nodes are neither drained nor rebooted."""
+    """Faults that several nodes of one domain got together. Nobody is drained or rebooted for a shared cause."""
     shortfalls: list[PoolShortfall] | None = None
     """Fields of `expect` that so many nodes miss that none is cordoned for it."""
     conditions: Conditions = []

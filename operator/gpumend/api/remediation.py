@@ -41,6 +41,7 @@ class WaitReason(StrEnum):
     MAINTENANCE_WINDOW = "MaintenanceWindow"
     MAY_BE_SHARED = "MayBeShared"
     MONITORS_STOPPING = "MonitorsStopping"
+    NETWORK_TEST = "NetworkTest"
     NEW_NODE = "NewNode"
     NODE_GONE = "NodeGone"
     NODE_REPAIR = "NodeRepair"

@@ -61,6 +61,8 @@ class CheckName(StrEnum):
     """A Fabric Manager that ran and has stopped. A process of that name in an unprivileged pod does not count."""
     FABRIC_HEALTH = "fabric-health"
     """An NVLink fabric with degraded bandwidth, unhealthy routes, a recovery or a wrong configuration."""
+    SWITCH_LINKS = "switch-links"
+    """NVLinks to a switch that are down on every GPU of the node, as when a rack's switch tray fails."""
     PCIE_WIDTH = "pcie-width"
     """A GPU under load that has fewer PCIe lanes than it once had."""
     ERROR_RATES = "error-rates"
@@ -99,6 +101,8 @@ class Code(StrEnum):
     WRONG_RESULT = "wrong-result"
     SLOW_UNDER_LOAD = "slow-under-load"
     REJECTS_PODS = "rejects-pods"
+    SWITCH_LINKS_DOWN = "switch-links-down"
+    NETWORK_TEST = "network-test"
 
 
 class Ranked(StrEnum):
@@ -138,6 +142,7 @@ class PlannedStep(StrEnum):
     REBOOT_NODE = "RebootNode"
     RESET_GPU = "ResetGPU"
     TEST = "Test"
+    NETWORK_TEST = "NetworkTest"
     HOLD = "Hold"
 
 
@@ -207,11 +212,13 @@ class Source(StrEnum):
     """The operator, for a node that has less than the policy's `expect`."""
     KUBELET = "Kubelet"
     """The operator, for a node whose kubelet rejects GPU pods."""
+    NETWORK_TEST = "NetworkTest"
+    """The operator, for a node that a network test has convicted."""
 
 
 AGENT_SOURCES = (Source.KERNEL_LOG, Source.PROBE)
-NODE_SOURCES = (Source.NODE_SIGNAL, Source.EXPECT, Source.KUBELET)
-"""Their faults are worked out by the operator from the Node and its pods, and hold the node until they have gone."""
+NODE_SOURCES = (Source.NODE_SIGNAL, Source.EXPECT, Source.KUBELET, Source.NETWORK_TEST)
+"""Their faults are worked out by the operator from what the cluster shows, and hold the node until they have gone."""
 
 
 class GpuState(StrEnum):

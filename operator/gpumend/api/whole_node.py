@@ -106,6 +106,8 @@ class NodeSignal(Model):
 class SharedIncident(Model):
     id: str
     """The component and the kind of fault, such as NIC/LinkError. It is the same in every policy and record."""
+    domain: str | None = None
+    """The rack or the switch that its nodes share, such as `switch leaf-3`. Absent if no label names one."""
     since: Time
     """When the first of these faults began."""
     nodes: int
@@ -114,10 +116,17 @@ class SharedIncident(Model):
     """The first 50 of them."""
     message: str = ""
     """The same for a person."""
+    handled: bool | None = None
+    """It needs nobody: one or two NVLinks failed and their GPUs are repaired, or the GPUs only need a check."""
+
+    @property
+    def name(self) -> str:
+        """Unique among the incidents that go on."""
+        return f"{self.id} in {self.domain}" if self.domain else self.id
 
     def may_include(self, node: str) -> bool:
-        """Whether a node that has this fault is a member, or may be one of those that are not named."""
-        return node in self.members or self.nodes > len(self.members)
+        """Whether a node that has this fault waits with the others, or may be one of those that are not named."""
+        return not self.handled and (node in self.members or self.nodes > len(self.members))
 
 
 class PoolShortfall(Model):

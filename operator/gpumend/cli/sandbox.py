@@ -105,13 +105,13 @@ def sandbox(
 
         from gpumend.sandbox import demo, rehearsal
         from gpumend.sandbox.breaks import listener, request
-        from gpumend.sandbox.cluster import STEADY, Sandbox
+        from gpumend.sandbox.cluster import MAY_RUN_JOBS, STEADY, Sandbox
         from gpumend.sandbox.groups.gpus import GpuFaults
 
         typer.echo(demo.STARTING)
         played = [group() for group in demo.GROUPS if play]
         layout = rehearsal.NodeLayout.of(nodes or USUAL_NODES) if nodes or gpus or dra else None
-        async with Sandbox(intervals=STEADY, dra=dra or play) as box:
+        async with Sandbox(MAY_RUN_JOBS, intervals=STEADY, dra=dra or play) as box:
             if layout:
                 await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode, dra=dra)
             else:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import product
 
 from pydantic import ValidationError
 
@@ -95,13 +96,15 @@ class ClusterState:
 
     @cached_property
     def shared_incidents(self) -> dict[str, SharedIncident]:
-        """Those that the operator has announced, by id. Every policy with a member lists one."""
-        return {each.id: each for _, status in self.policies for each in status.shared_incidents or []}
+        """Those that the operator has announced, by name. Every policy with a member lists one."""
+        return {each.name: each for _, status in self.policies for each in status.shared_incidents or []}
 
     def shared_incident(self, node: NodeSnapshot, fault: Fault) -> SharedIncident | None:
         """The shared incident that one of a node's faults is part of."""
-        joined = node.shared_incidents & shared.sightings([(fault, fault.first_seen)]).keys()
-        return next(filter(None, map(self.shared_incidents.get, joined)), None)
+        joined = node.shared_incidents & shared.sightings([(fault, fault.first_seen)], node.location).keys()
+        domains = (shared.domain_of(fault, node.location), None)
+        listed = {(each.id, each.domain): each for each in self.shared_incidents.values()} if joined else {}
+        return next((listed[key] for key in product(joined, domains) if key in listed), None)
 
     def find(self, name: str) -> NodeSnapshot:
         """The node with this name, or with a repair of this name."""
@@ -164,7 +167,8 @@ def _fill(read: Listings) -> Fleet:
     for where, bodies in listed:
         for body in bodies:
             fleet.put(where, body["metadata"]["name"], body)
-    fleet.planned.maintenances.update({each.name: each for each in read.maintenances or ()})
+    for maintenance in read.maintenances or ():
+        fleet.planned.keep(maintenance)
     # Without a leader, the Leases may have been looked for in the wrong namespace.
     if read.leases is None or not read.leader:
         _assume_leases(fleet, read.healths, read.now)

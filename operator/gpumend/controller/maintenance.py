@@ -4,22 +4,30 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache
 
 from gpumend.api.base import merge_diff
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus, PlannedStep, PlannedWork
 from gpumend.api.pods import WaitingPod
 from gpumend.api.policy import Budget
 from gpumend.controller.cache.fleet import Fleet
+from gpumend.controller.network_test import PairJobs
 from gpumend.controller.node.execute import new_record
 from gpumend.kube.client import Api, ApiError
+from gpumend.kube.pods import jobs_on
 from gpumend.kube.resources import MAINTENANCES, NODES, PODS, REMEDIATIONS
+from gpumend.plan import convictions, queries
 from gpumend.plan.actions import CreateRecord
+from gpumend.plan.budget import allowance
+from gpumend.plan.job.grouping import JobRef
 from gpumend.plan.maintenance import questions, rollout, schedule
+from gpumend.plan.maintenance.batches import Candidate, Nodes, in_order
 from gpumend.plan.maintenance.questions import Obstacle
-from gpumend.plan.maintenance.rollout import Candidate
+from gpumend.plan.maintenance.rollout import Turn
 from gpumend.plan.maintenance.schedule import NodeUse
 from gpumend.plan.node import records
 from gpumend.plan.snapshot import Policy
@@ -30,33 +38,66 @@ SHORTEST_REST = 0.2
 LOOK_AGAIN = 2.0
 """Seconds between passes while no record changes. A node may have become idle or free meanwhile."""
 RETRY_REFUSED_AFTER = timedelta(seconds=15)
+_NO_AGENT = NodeUse()
 _UNBOUND = "spec.nodeName=,status.phase=Pending"
 
 
-def candidates(fleet: Fleet, maintenance: GpuMaintenance) -> list[Candidate]:
+Jobs = Mapping[str, Sequence[JobRef]]
+"""By node."""
+
+
+def candidates(fleet: Fleet, maintenance: GpuMaintenance, jobs: Jobs) -> list[Candidate]:
     """The nodes that the work is for."""
     if maintenance.spec.nodes:
         names = set(maintenance.spec.nodes) & fleet.nodes.keys()
     else:
         names = {name for name in fleet.policy_of if rollout.covers(maintenance, fleet.nodes[name])}
-    uses = fleet.planned.uses
-    return [Candidate(name, fleet.policy_of.get(name, ""), name in uses and uses[name].busy) for name in names]
+
+    def candidate(name: str) -> Candidate:
+        use, keys = fleet.planned.uses.get(name, _NO_AGENT), tuple(job.key for job in jobs.get(name, ()))
+        pool = fleet.policy_of.get(name, "")
+        return Candidate(name, pool, use.busy or bool(keys), fleet.across.location(name), use.hardware, keys)
+
+    return list(map(candidate, names))
 
 
-def next_move(fleet: Fleet, maintenance: GpuMaintenance, obstacle: Callable[[str], Obstacle | None]) -> rollout.Rollout:
+def planned_slots(fleet: Fleet) -> dict[str, int]:
+    """How many nodes of each policy planned work may drain and repair at once."""
+    return {name: allowance(each.spec.budget, fleet.covered[name]).planned for name, each in fleet.policies.items()}
+
+
+def _turns(fleet: Fleet, maintenance: GpuMaintenance) -> list[Turn]:
+    return [
+        each.turn for each in fleet.planned.records.values() if each.work.maintenance_uid == maintenance.metadata.uid
+    ]
+
+
+def nodes_of(
+    fleet: Fleet, maintenance: GpuMaintenance, obstacle: Callable[[str], Obstacle | None], jobs: Jobs
+) -> Nodes:
+    """The work's nodes in this fleet."""
+    nodes = Nodes(candidates(fleet, maintenance, jobs), cache(obstacle))
+    if maintenance.spec.step is not PlannedStep.NETWORK_TEST:
+        return nodes
+    turns = {turn.node: turn for turn in _turns(fleet, maintenance) if turn.open}
+    policies = {node.name: fleet.policies.get(node.pool) for node in nodes.covered}
+    cannot_run = {name: why for name, policy in policies.items() if (why := questions.cannot_test_network(policy))}
+    ready, usual = {name for name, turn in turns.items() if turn.ready}, dict[str, float | None]()
+    for name in (name for name in policies if fleet.has_open_record(name) and name not in turns):
+        snapshot = fleet.snapshot(name, fleet.now())
+        for fault in (fault for fault in queries.current_faults(snapshot) if fault.id == convictions.FAULT_ID):
+            usual[name] = fault.usual_speed
+        if questions.awaits_new_test(snapshot) and not nodes.obstacle(name):
+            ready.add(name)
+    return replace(nodes, cannot_run=cannot_run, ready=ready, usual_before=usual)
+
+
+def next_move(fleet: Fleet, maintenance: GpuMaintenance, nodes: Nodes) -> rollout.Rollout:
     """Whose turn has come in this fleet, and the status to store. `maintain` shows its plan by this too."""
-    covered = candidates(fleet, maintenance)
-    budgets = [fleet.policies[pool].spec.budget for pool in {each.pool for each in covered} if pool]
-    return rollout.roll(
-        maintenance,
-        covered,
-        [each.turn for each in fleet.planned.records.values() if each.work.maintenance_uid == maintenance.metadata.uid],
-        pool_sizes=fleet.covered,
-        obstacle=obstacle,
-        failure_limit=min(budget.max_failures_in_a_row for budget in budgets or [Budget()]),
-        resumed_at=fleet.pause.resumed_at,
-        now=fleet.now(),
-    )
+    budgets = [fleet.policies[pool].spec.budget for pool in {each.pool for each in nodes.covered} if pool]
+    failures = min(budget.max_failures_in_a_row for budget in budgets or [Budget()])
+    limits = rollout.Limits(fleet.covered, failures, fleet.pause.resumed_at)
+    return rollout.roll(maintenance, nodes, _turns(fleet, maintenance), limits, fleet.now())
 
 
 class PlannedWorkReconciler:
@@ -75,6 +116,9 @@ class PlannedWorkReconciler:
         """By UID."""
         self._listed_for: set[str] = set()
         """The UIDs of the GpuMaintenances for which the Nodes have been listed."""
+        self._jobs: dict[str, dict[str, tuple[int | None, list[JobRef]]]] = {}
+        """By UID and node: the pods that the agent saw there, and their jobs."""
+        self._pair_jobs: dict[str, PairJobs] = {}
         self._refused: dict[str, tuple[datetime, str]] = {}
         """For each node whose record could not be created: when, and why."""
         self._pod_watch: asyncio.Task[None] | None = None
@@ -121,6 +165,8 @@ class PlannedWorkReconciler:
         return Obstacle(message, needs_person=True) if at and self._api.now() < at + RETRY_REFUSED_AFTER else None
 
     def _obstacle(self, node: str, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
+        if step is PlannedStep.NETWORK_TEST and "checkJobs" in self._fleet.denied:
+            return Obstacle("the operator may not create Jobs: set operator.permissions.checkJobs", needs_person=True)
         try:
             return self._refusal(node) or questions.obstacle(self._fleet.snapshot(node, self._api.now()), step, gpu)
         except ValueError:
@@ -146,32 +192,71 @@ class PlannedWorkReconciler:
         deleted = [each for uid, each in self._last_seen.items() if uid not in present]
         self._last_seen = present
         self._listed_for &= present.keys()
+        unfinished = {uid for uid, each in present.items() if not each.status.phase.finished}
+        for known in (self._jobs, self._pair_jobs, self._fleet.planned.due_to_evict):
+            for uid in known.keys() - unfinished:
+                del known[uid]
         if not self._may_act():
             return
         for maintenance in deleted:
             for listener in self.deletion_listeners:
                 listener(maintenance)
 
+    async def _jobs_of(self, maintenance: GpuMaintenance) -> Jobs:
+        """The jobs on the nodes that wait for their turn, if the work can evict them. Only changes are read."""
+        uses = self._fleet.planned.uses
+        if not rollout.takes_jobs_together(maintenance.spec):
+            return {}
+        waiting = rollout.without_turn(
+            maintenance.status, (each.name for each in candidates(self._fleet, maintenance, {}))
+        )
+        pods = {name: uses[name].pods for name in waiting if name in uses and uses[name].busy}
+        known = self._jobs.get(maintenance.metadata.uid, {})
+        read = await jobs_on(self._api, [name for name, now in pods.items() if known.get(name, (None,))[0] != now])
+        known = {name: (now, read[name] if name in read else known[name][1]) for name, now in pods.items()}
+        self._jobs[maintenance.metadata.uid] = known
+        return {name: jobs for name, (_, jobs) in known.items()}
+
+    def _nodes(self, maintenance: GpuMaintenance, jobs: Jobs) -> Nodes:
+        spec = maintenance.spec
+        return nodes_of(self._fleet, maintenance, lambda node: self._obstacle(node, spec.step, spec.gpu), jobs)
+
+    def _let_evict(self, maintenance: GpuMaintenance) -> None:
+        fleet, uid = self._fleet, maintenance.metadata.uid
+        earlier = fleet.planned.due_to_evict.get(uid, set())
+        due = fleet.planned.due_to_evict[uid] = rollout.due_to_evict(_turns(fleet, maintenance), planned_slots(fleet))
+        for node in due - earlier:
+            fleet.touch(node)
+
     async def _roll(self, name: str) -> None:
         fleet = self._fleet
         maintenance = fleet.planned.maintenances.get(name)
         if maintenance is None or maintenance.status.phase.finished:
             return
-        uid, step, gpu = maintenance.metadata.uid, maintenance.spec.step, maintenance.spec.gpu
+        uid, spec = maintenance.metadata.uid, maintenance.spec
         if rollout.awaits_selection(maintenance) and uid not in self._listed_for:
             # The nodes are chosen only once, and the watch may lack labels that were set just before the work.
             await fleet.relist(self._api, NODES)
             self._listed_for.add(uid)
-        move = next_move(fleet, maintenance, lambda node: self._obstacle(node, step, gpu))
+        self._let_evict(maintenance)
+        jobs, current = await self._jobs_of(maintenance), maintenance
+        nodes = self._nodes(maintenance, jobs)
+        if test := maintenance.status.network_test:
+            pair_jobs = self._pair_jobs.setdefault(uid, PairJobs(self._api, fleet, uid))
+            test = await pair_jobs.read(test, nodes.ready)
+            current = maintenance.replace(status=maintenance.status.replace(network_test=test))
+        move = next_move(fleet, current, nodes)
         # Outcomes are stored before more nodes are taken, so that work whose progress cannot be kept goes no further.
         if move.status != maintenance.status:
             await self._write_status(maintenance, move.status)
-        work = PlannedWork(cause="Maintenance", step=step, gpu=gpu, maintenance=name, maintenance_uid=uid)
-        for node in move.start:
-            await self._begin(node, work)
+        if test and move.status.network_test and self._may_act():
+            await pair_jobs.write(maintenance, move.status.network_test)
+        work = PlannedWork(cause="Maintenance", step=spec.step, gpu=spec.gpu, maintenance=name, maintenance_uid=uid)
+        for node, batch in move.start.items():
+            await self._begin(node, work.replace(batch=batch))
         # A turn that is not stored would be given again if its record were deleted, and its step would run twice.
         if move.start and (stored := fleet.planned.maintenances.get(name)) and stored.metadata.uid == uid:
-            status = next_move(fleet, stored, lambda node: self._obstacle(node, step, gpu)).status
+            status = next_move(fleet, stored, self._nodes(stored, jobs)).status
             if status != stored.status and self._may_act():
                 await self._write_status(stored, status)
 
@@ -185,7 +270,7 @@ class PlannedWorkReconciler:
         except ApiError as error:
             if not error.stale:
                 message = f"cannot write the status of GpuMaintenance {name}: {str(error)[:300]}"
-                for candidate in rollout.in_order(candidates(self._fleet, maintenance))[:1]:
+                for candidate in in_order(candidates(self._fleet, maintenance, {}))[:1]:
                     self._refused[candidate.name] = (self._api.now() - RETRY_REFUSED_AFTER, message)
             raise
         self._fleet.put(MAINTENANCES, name, body)

@@ -28,6 +28,8 @@ class Finding:
     component: Component = Component.GPU
     device: str | None = None
     """Which one of that component, such as mlx5_0. A GPU is named by `pci`."""
+    link: int | None = None
+    """Which of the GPU's NVLinks."""
     may_be_shared: bool = False
     """Its cause may lie outside the node, as in a switch or a rack's power."""
     then: Remedy | None = None
@@ -40,7 +42,8 @@ class Finding:
     @property
     def id(self) -> str:
         code = next((str(code) for code in (self.xid, self.sxid, self.code) if code is not None), None)
-        return "/".join(filter(None, (self.pci or self.device or "node", self.kind, code)))
+        link = None if self.link is None else str(self.link)
+        return "/".join(filter(None, (self.pci or self.device or "node", self.kind, code, link)))
 
 
 def printable(text: str, limit: int = 500) -> str:

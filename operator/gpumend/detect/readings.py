@@ -98,6 +98,8 @@ class GpuReading:
     """The width of its PCIe link. None unless the GPU is under load."""
     error_counts: dict[str, int] | None = None
     """Totals of PCIe and NVLink errors, by the code that a finding about each gets."""
+    link_recoveries: tuple[tuple[int, int], ...] = ()
+    """Each NVLink's number, and how often it has had to recover."""
     temperature_limit_c: float | None = None
     memory_temperature_c: float | None = None
     memory_temperature_limit_c: float | None = None

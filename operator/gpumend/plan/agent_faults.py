@@ -23,6 +23,7 @@ FAULTS = [
     ("GPU", "Probe", "LinkError", "nvlink-failed-recoveries", True),
     ("GPU", "Probe", "LinkError", "nvlink-recoveries", True),
     ("GPU", "Probe", "LinkError", "nvlink-replays", True),
+    ("GPU", "Probe", "LinkError", "nvlink-unstable", True),
     ("GPU", "Probe", "LinkError", "pcie-narrow", True),
     ("GPU", "Probe", "LinkError", "pcie-replays", True),
     ("GPU", "Probe", "Other", "hot", True),
@@ -53,4 +54,5 @@ FAULTS = [
     ("NIC", "Probe", "Lost", "nic-missing", False),
     ("NVSwitch", "Probe", "LinkError", "fabric-manager-gone", False),
     ("NVSwitch", "Probe", "LinkError", "fabric-unhealthy", False),
+    ("NVSwitch", "Probe", "LinkError", "switch-links-down", False),
 ]

@@ -96,6 +96,11 @@ class Allowance:
     quarantined: int
     per_hour: int
 
+    @property
+    def planned(self) -> int:
+        """The repair slots that planned work may have. It leaves repairs one if it can."""
+        return self.repairing - (self.repairing > 1)
+
 
 def allowance(budget: Budget, nodes: int) -> Allowance:
     def count(share: int | str) -> int:
@@ -169,8 +174,7 @@ class BudgetUsage:
         )
 
     def _slots(self, urgency: Urgency) -> int:
-        """Planned work leaves repairs a slot if it can."""
-        return self.allowed.repairing - (urgency is Urgency.PLANNED and self.allowed.repairing > 1)
+        return self.allowed.planned if urgency is Urgency.PLANNED else self.allowed.repairing
 
     def _hour_is_used_up(self, request: SlotRequest) -> bool:
         begun = self.restarts_this_hour if request.restart else self.begun_this_hour

@@ -38,7 +38,9 @@ def _uuids(slots: Slots) -> tuple[str, ...]:
 
 def blames_hardware(fault: Fault, status: RemediationStatus) -> bool:
     """Whether a recorded fault counts against the part that showed it."""
-    is_shared = shared.may_be_shared(fault) and shared.incident_id(fault) in (status.shared_incidents or ())
+    is_shared = shared.is_put_down_to(fault, status.shared_incidents or ())
+    only_checked = not (status.cordoned_at or status.plan or status.steps)
+    is_shared = is_shared or (fault.xid == shared.ECHO_XID and only_checked)
     return not (is_shared or fault.kind in _WORKLOADS_KINDS or fault.source in _NOT_FROM_HARDWARE)
 
 

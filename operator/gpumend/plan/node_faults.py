@@ -1,4 +1,4 @@
-"""The faults that the operator works out by itself: those of `nodeSignals`, of `expect`, and of rejected pods.
+"""The faults that the operator works out by itself: from `nodeSignals`, `expect`, rejected pods and network tests.
 
 They are in no GpuHealth. Only a record stores them, and so gives each episode its start and its end.
 """
@@ -11,7 +11,7 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import NODE_SOURCES, Component, Kind, Phase, Remedy, Severity, Source
 from gpumend.api.whole_node import NodeSignal
-from gpumend.plan import expect, rejected_pods, signals
+from gpumend.plan import convictions, expect, rejected_pods, signals
 from gpumend.plan.expect import Expectation
 from gpumend.plan.signals import Sighting
 from gpumend.plan.snapshot import NodeSnapshot
@@ -134,13 +134,14 @@ def _signal_fault(
 
 def listed(snapshot: NodeSnapshot) -> list[Fault]:
     """The faults that the Node and its pods show now."""
-    if snapshot.node is None or not (snapshot.rejections or snapshot.records):
+    if snapshot.node is None or not (snapshot.rejections or snapshot.records or snapshot.network_verdict):
         return _of_policy(snapshot)
     began = _episode_starts(snapshot).get(rejected_pods.FAULT_ID)
     rejects = rejected_pods.listed(
         snapshot.rejections, snapshot.records, began=began, now=snapshot.now, boot_id=snapshot.boot_id
     )
-    return [*_of_policy(snapshot), *([rejects] if rejects else [])]
+    convicted = convictions.listed(snapshot.network_verdict, snapshot.records, snapshot.node, snapshot.now)
+    return [*_of_policy(snapshot), *filter(None, (rejects, convicted))]
 
 
 def _of_policy(snapshot: NodeSnapshot) -> list[Fault]:

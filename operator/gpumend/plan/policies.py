@@ -76,7 +76,7 @@ def missing_permissions(spec: PolicySpec, denied: frozenset[str]) -> list[str]:
         "deletePods": spec.drain.on_timeout in ("DeletePods", "DeletePodsOnFaultyGPU"),
         "deleteNodes": spec.escalation.replace_node or any(STEPS[step].start is Start.NODE_DELETION for step in steps),
         "deviceTaints": spec.isolation == "GPU",
-        "checkJobs": spec.checks.job is not None,
+        "checkJobs": spec.checks.job is not None or spec.network_test.job is not None,
     }
     return sorted(name for name in denied if needed.get(name))
 

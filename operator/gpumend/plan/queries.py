@@ -11,7 +11,7 @@ from gpumend.api.health import Fault
 from gpumend.api.remediation import GpuRemediation, RemediationStatus, WaitReason
 from gpumend.api.verdict import HealthFacts, counts_against_node, faults_of_boot, health_verdict
 from gpumend.api.vocabulary import AGENT_SOURCES, NODE_SOURCES, Kind, Mode, Phase, Remedy, Severity, Source
-from gpumend.plan import isolation, node_faults, precedence, remediations, triage, withdrawn
+from gpumend.plan import isolation, node_faults, precedence, remediations, shared, triage, withdrawn
 from gpumend.plan.remediations import began, planned_work
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot
 from gpumend.plan.transitions import HOLDING
@@ -159,7 +159,9 @@ def responses(snapshot: NodeSnapshot) -> list[FaultResponse]:
 
 
 def needs_recheck(fault: Fault, snapshot: NodeSnapshot) -> bool:
-    """Whether a fault is so old that it counts only if the GPU fails a check now."""
+    """Whether a fault counts only if the GPU fails a check now: it is old, or may only echo another GPU's."""
+    if shared.is_echo(fault, snapshot.location):
+        return True
     polled = fault.source in (Source.PROBE, Source.DEVICE_PLUGIN, *NODE_SOURCES)
     if polled or fault.kind == Kind.STUCK_UTILIZATION or fault.remedy is Remedy.WAIT_FOR_RECOVERY:
         return False  # These are listed only while they last, which is that check.

@@ -16,9 +16,11 @@ from gpumend.api.pods import PodFacts, WaitingPod
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation
 from gpumend.plan.budget import BudgetUsage
+from gpumend.plan.convictions import NetworkVerdict
 from gpumend.plan.expect import Expectation
 from gpumend.plan.lemons import MachineRecord
 from gpumend.plan.rejected_pods import Admission
+from gpumend.plan.topology import NOWHERE, Location
 
 _DEFAULT_POLICY = PolicySpec()
 
@@ -120,6 +122,13 @@ class NodeSnapshot:
     """How the node and its pool compare with the policy's `expect`, by resource."""
     shared_incidents: frozenset[str] = frozenset()
     """The ids of the shared incidents that the node's faults are part of now."""
+    location: Location = NOWHERE
+    network_verdict: NetworkVerdict | None = None
+    """The latest that a GpuMaintenance has of this node."""
+    in_network_test: bool = False
+    """A network test that goes on still needs the node."""
+    may_evict_jobs: bool = True
+    """False while jobs whose nodes were taken earlier need the repair slots."""
     maintenances: Mapping[str, GpuMaintenance] = field(default_factory=dict)
     """Every GpuMaintenance, by name."""
     waiting_pods: Sequence[WaitingPod] = ()

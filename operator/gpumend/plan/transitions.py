@@ -15,6 +15,7 @@ TRANSITIONS: dict[Phase, dict[Phase, str]] = {
         Phase.DRAINING: "gates open",
         Phase.VERIFYING: "may be cured, or is tested",
         Phase.PENDING: "makes way, or Node deleted",
+        Phase.SUCCEEDED: "network test over",
         Phase.QUARANTINED: "record unreadable, or Hold deleted",
         Phase.CANCELLED: "called off",
     },

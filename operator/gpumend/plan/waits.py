@@ -90,7 +90,7 @@ WAITS: dict[str, WaitType] = {
         "timers.waiting",
     ),
     WaitReason.SHARED_INCIDENT: WaitType(
-        "Three or more nodes got the same fault together. The incident has one alert of its own.",
+        "Three or more nodes of one domain got the same fault together. The incident has one alert of its own.",
         Advice("Mend the switch or the power that the nodes share."),
     ),
     WaitReason.OBSERVING: WaitType(
@@ -191,7 +191,8 @@ WAITS: dict[str, WaitType] = {
     ),
     # A node's step and its checks
     WaitReason.OLD_NEWS: WaitType(
-        "The fault was already old when it was first seen, so it counts only if the GPU fails a check now.",
+        "The fault was already old when it was first seen, or may only echo another GPU's failed NVLink. It counts only"
+        " if the GPU fails a check now.",
         Advice("The agent cannot run its check. See what it reports.", _HEALTH),
         "timers.verify",
     ),
@@ -243,6 +244,10 @@ WAITS: dict[str, WaitType] = {
     WaitReason.IN_MAINTENANCE: WaitType(
         "A GpuMaintenance holds the node for a person.",
         Advice("When the work is done, have the node checked and given back.", _RELEASE),
+    ),
+    WaitReason.NETWORK_TEST: WaitType(
+        "The node is held for a network test, which runs once its partner is free too.",
+        Advice("See what its partner waits for.", "kubectl get gpumaintenances"),
     ),
     WaitReason.NEW_NODE: WaitType(
         "A new node keeps its start-up taint until its agent, its driver and the hardware in `expect` are there."

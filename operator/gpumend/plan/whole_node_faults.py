@@ -4,9 +4,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpumend.api.health import Fault
+from gpumend.api.network_test import Conviction
 from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import Kind, Remedy, Severity
-from gpumend.plan import rejected_pods, signals
+from gpumend.plan import convictions, rejected_pods, signals
 from gpumend.plan.agent_faults import FAULTS
 
 _ANY_TIME = datetime.fromtimestamp(0, UTC)
@@ -35,7 +36,8 @@ def examples(spec: PolicySpec) -> dict[Example, Fault]:
         for component, source, kind, code, info in FAULTS
     ]
     of_signals = (signals.as_fault(signal, _ANY_TIME) for signal in spec.node_signals or ())
-    faults = [*of_agent, rejected_pods.as_fault(_ANY_TIME), *of_signals]
+    convicted = convictions.as_fault(Conviction(node="", time=_ANY_TIME, message=""))
+    faults = [*of_agent, rejected_pods.as_fault(_ANY_TIME), convicted, *of_signals]
     return {
         Example(str(fault.code), str(fault.component), fault.severity, str(fault.source)): fault for fault in faults
     }

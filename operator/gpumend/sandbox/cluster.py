@@ -29,6 +29,7 @@ from gpumend.sandbox.control_plane import ControlPlane
 from gpumend.sandbox.dra import CLASSES, DEVICE_CLASS, SLICES
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.kubelet import GPU, Kubelet
+from gpumend.sandbox.network_test import SimulatedProgram
 from gpumend.sandbox.processes import ManagedProcess, free_port
 from gpumend.sandbox.tools import SandboxError
 
@@ -55,6 +56,8 @@ QUICK = Intervals(
 )
 STEADY = replace(QUICK, probe=0.5, usage=0.5, lease=Intervals.lease)
 """For many nodes that run for minutes. QUICK's Leases end before the operator lists them again."""
+MAY_RUN_JOBS = {"operator": {"permissions": {"checkJobs": True}}}
+"""The chart's values for a network test."""
 TOKEN_SECONDS = 30 * 86400
 
 
@@ -93,6 +96,7 @@ class Sandbox:
         self._values = {"policy": {"create": False}, **(values or {})}
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._pod_homes: dict[str, str] = {}
+        self._network_test = SimulatedProgram()
 
     async def __aenter__(self) -> Self:
         try:
@@ -225,6 +229,7 @@ class Sandbox:
         of_gpus = manifests.DRA_NODE_LABELS if machine.dra else manifests.GPU_NODE_LABELS
         labels = {**(of_gpus if machine.gpus else {}), **(labels or {})}
         kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
+        kubelet.network_test = self._network_test
         await kubelet.register(taints)
         self._tasks[name] = asyncio.create_task(kubelet.run())
 

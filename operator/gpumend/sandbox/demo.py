@@ -11,13 +11,14 @@ from rich.text import Text
 from gpumend.api.vocabulary import Mode
 from gpumend.kube.resources import POLICIES
 from gpumend.sandbox import manifests, narration
-from gpumend.sandbox.cluster import STEADY, Sandbox
+from gpumend.sandbox.cluster import MAY_RUN_JOBS, STEADY, Sandbox
 from gpumend.sandbox.groups import base
 from gpumend.sandbox.groups.base import IncidentGroup, Story
 from gpumend.sandbox.groups.gpus import GpuFaults
 from gpumend.sandbox.groups.jobs import HungJobs
 from gpumend.sandbox.groups.one_gpu import OneGpu
 from gpumend.sandbox.groups.planned import PlannedIncidents
+from gpumend.sandbox.groups.racks import Racks
 from gpumend.sandbox.groups.serving import Serving
 from gpumend.sandbox.groups.whole_node import WholeNode
 from gpumend.sandbox.narration import narrate as narrate
@@ -27,6 +28,7 @@ GROUPS: tuple[Callable[[], IncidentGroup], ...] = (
     GpuFaults,
     OneGpu,
     WholeNode,
+    Racks,
     HungJobs,
     Serving,
     PlannedIncidents,
@@ -91,7 +93,9 @@ async def run_groups(console: Console, groups: Sequence[IncidentGroup], followed
     """Plays these groups on a throwaway cluster. Returns whether every outcome was right."""
     followed = followed or groups[0].stories[:1]
     console.print(STARTING)
-    async with Sandbox(intervals=STEADY, dra=any(isinstance(group, OneGpu) for group in groups)) as sandbox:
+    async with Sandbox(
+        MAY_RUN_JOBS, intervals=STEADY, dra=any(isinstance(group, OneGpu) for group in groups)
+    ) as sandbox:
         await set_up(sandbox, groups)
         _announce(console, groups, followed)
         await _play(sandbox, console, groups, followed)

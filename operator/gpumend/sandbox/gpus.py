@@ -1,6 +1,6 @@
 """A simulated GPU: what can be wrong with it, and what cures that."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 
 from gpumend.detect.gpu import clock_events
@@ -57,6 +57,8 @@ class SimulatedGpu:
     """What the canary says while the GPU is well, if not that it passed."""
     nvlinks: int | None = None
     """Links that are up while MIG is off. None for a card without NVLink."""
+    link_recoveries: dict[int, int] = field(default_factory=dict)
+    """By link."""
     fabric_ready: bool | None = None
     fabric_unsupported: bool = False
     """Fabric registration completed as "not supported"."""
@@ -73,6 +75,7 @@ class SimulatedGpu:
     """No reset or reboot ends it."""
     xid: int = 0
     """The code that Symptom.XID logs."""
+    xid_text: str = "simulated"
 
     def throttled(self, sample: Sample) -> Sample:
         """The sample as the throttle changes it. An idle card cools down, and shows nothing."""

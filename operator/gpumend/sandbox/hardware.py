@@ -191,7 +191,7 @@ class Machine(RankControls, NetworkControls, LoadControls):
         elif gpu.symptom is Symptom.LOST:
             self.log(f"NVRM: Xid (PCI:{gpu.pci}): 79, GPU has fallen off the bus.")
         elif gpu.symptom is Symptom.XID:
-            self.log_xid(self.gpus.index(gpu), gpu.xid)
+            self.log_xid(self.gpus.index(gpu), gpu.xid, gpu.xid_text)
 
     def treat(self, cure: Cure, gpus: Sequence[SimulatedGpu] | None = None) -> None:
         for gpu in self.gpus if gpus is None else gpus:
@@ -281,6 +281,8 @@ class Machine(RankControls, NetworkControls, LoadControls):
             fabric_ready=None if gpu.fabric_unsupported else gpu.fabric_ready,
             fabric_unsupported=gpu.fabric_unsupported,
             fabric_health=gpu.fabric_health,
+            error_counts={"nvlink-recoveries": sum(gpu.link_recoveries.values())} if gpu.link_recoveries else None,
+            link_recoveries=tuple(gpu.link_recoveries.items()),
         )
 
     def _links_up(self, gpu: SimulatedGpu) -> int | None:

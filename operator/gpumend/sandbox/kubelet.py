@@ -25,6 +25,8 @@ IGNORES_SIGTERM = "sandbox.gpumend.dev/ignores-sigterm"
 """Pod annotation: the pod uses its whole grace period."""
 MIG_MANAGER_LABEL = "sandbox.gpumend.dev/mig-manager"
 """On a pod that creates the instances of every GPU with MIG on when it starts."""
+Program = Callable[[Machine, Json], Awaitable[tuple[int, str]]]
+"""Runs a pod on a machine, and gives its exit code and termination message."""
 KILLED = 137
 _REJECTED = {
     "phase": "Failed",
@@ -56,7 +58,11 @@ class Kubelet:
         self._shutdown: Cure | None = None
         self._agent: asyncio.Task[None] | None = None
         self._agent_pod = ""
-        self._exits: dict[str, int] = {}
+        self._exits: dict[str, tuple[int, str]] = {}
+        """By UID, the exit code and the termination message."""
+        self._programs: dict[str, asyncio.Task[None]] = {}
+        self.network_test: Program | None = None
+        """Runs in each pod of a network test."""
         self.name, self.machine = name, machine
         self.pods: dict[str, Json] = {}
         self.driver = DraDriver(api, name, machine) if machine.dra else None
@@ -97,7 +103,7 @@ class Kubelet:
 
     def crash(self, name: str, exit_code: int = 1) -> None:
         """Ends the program in the pod with this name, so that the pod ends as Failed."""
-        self._exits |= {uid: exit_code for uid, pod in self.pods.items() if pod["metadata"]["name"] == name}
+        self._exits |= {uid: (exit_code, "") for uid, pod in self.pods.items() if pod["metadata"]["name"] == name}
         self._changed.set()
 
     def kill_agent(self, *, restart: bool = True) -> None:
@@ -131,6 +137,8 @@ class Kubelet:
                     await asyncio.sleep(0.2)
                     self._changed.set()
         finally:
+            for program in self._programs.values():
+                program.cancel()
             await self._stop_agent()
 
     async def _sync(self) -> None:
@@ -142,11 +150,13 @@ class Kubelet:
             self._slices_are_stale = False
         for uid in [uid for uid, tenant in machine.tenants.items() if tenant.uid and uid not in self.pods]:
             machine.remove_tenant(uid)
+        for uid in self._programs.keys() - machine.tenants.keys():
+            self._programs.pop(uid).cancel()
         for uid, pod in list(self.pods.items()):
             if "deletionTimestamp" in pod["metadata"]:
                 await self._kill(uid, pod)
             elif uid in self._exits:
-                await self._end(uid, pod, self._exits[uid])
+                await self._end(uid, pod, *self._exits[uid])
             elif pod["status"]["phase"] in ("Pending", "Running"):
                 await self._start(uid, pod)
         await self._advertise()
@@ -200,7 +210,13 @@ class Kubelet:
         if pod["status"]["phase"] == "Pending":
             await self._report(pod, None if exit_code is None else int(exit_code))
 
+    async def _run_program(self, program: Program, pod: Json) -> None:
+        self._exits[pod["metadata"]["uid"]] = await program(self.machine, pod)
+        self._changed.set()
+
     def _started(self, pod: Json) -> None:
+        if self.network_test and _label(pod, keys.NETWORK_TEST):
+            self._programs[pod["metadata"]["uid"]] = asyncio.create_task(self._run_program(self.network_test, pod))
         if _label(pod, PLUGIN_LABEL):
             self.machine.withdrawn.clear()
             self.machine.rejects_pods = False
@@ -211,11 +227,13 @@ class Kubelet:
             for gpu in self.machine.gpus:
                 gpu.mig_layout = gpu.mig_enabled
 
-    async def _report(self, pod: Json, exit_code: int | None) -> None:
+    async def _report(self, pod: Json, exit_code: int | None, message: str = "") -> None:
         """Writes the pod's status: running, or ended with this code."""
         now = timestamp(datetime.now(UTC).replace(microsecond=0))
         running = exit_code is None
-        state = {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": exit_code}}
+        state = (
+            {"running": {"startedAt": now}} if running else {"terminated": {"exitCode": exit_code, "message": message}}
+        )
         container = {"ready": running, "restartCount": 0, "imageID": "", "state": state}
         status = {
             "phase": "Running" if running else "Succeeded" if exit_code == 0 else "Failed",
@@ -224,7 +242,9 @@ class Kubelet:
                 {"name": c["name"], "image": c["image"], **container} for c in pod["spec"]["containers"]
             ],
         }
-        await self._write_status(pod, status)
+        await self._write_status(
+            pod, status | {"podIP": self.machine.address, "podIPs": [{"ip": self.machine.address}]}
+        )
 
     async def _write_status(self, pod: Json, status: Json) -> None:
         meta, started = pod["metadata"], timestamp(self.machine.now().replace(microsecond=0))
@@ -235,10 +255,10 @@ class Kubelet:
         await _unless_gone(self._api.patch(where, meta["name"], patch, subresource="status", kind="strategic"))
         pod["status"]["phase"] = status["phase"]
 
-    async def _end(self, uid: str, pod: Json, exit_code: int) -> None:
+    async def _end(self, uid: str, pod: Json, exit_code: int, message: str = "") -> None:
         self.machine.remove_tenant(uid)
         if pod["status"]["phase"] in ("Pending", "Running"):
-            await self._report(pod, exit_code)
+            await self._report(pod, exit_code, message)
         self._exits.pop(uid, None)
 
     async def _kill(self, uid: str, pod: Json) -> None:

@@ -3,9 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from ipaddress import IPv4Network
 
 from gpumend.detect.rdma.readings import DeviceReading, PortReading, PortState, Presence, RdmaReading
 
+USUAL_SPEED = 380.0
+_ADDRESSES = IPv4Network("10.0.0.0/8").hosts()
 _MOST_COUNTED = 255
 """The counter `link_downed` has eight bits."""
 
@@ -40,6 +43,10 @@ class NetworkControls(ABC):
     """A part of Machine."""
 
     def __init__(self) -> None:
+        self.address = str(next(_ADDRESSES))
+        """That of its pods. Nothing listens there."""
+        self.network_speed = USUAL_SPEED
+        """What a network test measures, in GB/s. At zero the test fails."""
         self.ports: list[SimulatedPort] = []
         self.fabric_manager = False
         """Whether Fabric Manager runs."""
@@ -60,6 +67,10 @@ class NetworkControls(ABC):
     def connect_rdma(self, ports: int = 8, link_layer: str = "InfiniBand") -> None:
         """Gives the machine this many NICs, each with one active port."""
         self.ports = [SimulatedPort(f"mlx5_{n}", f"0000:{12 + 16 * n:02x}:00.0", link_layer) for n in range(ports)]
+
+    def slow_link(self, *, slow: bool = True) -> None:
+        """Spoils a cable in a way that only a network test shows, or mends it."""
+        self.network_speed = USUAL_SPEED / 4 if slow else USUAL_SPEED
 
     def set_port(self, index: int, *, up: bool) -> None:
         """Takes a port's link down, or brings it back."""

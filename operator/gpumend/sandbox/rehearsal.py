@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gpumend.api.base import Json
 from gpumend.api.vocabulary import Mode
 from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, JOBS, POLICIES, Collection
-from gpumend.sandbox import manifests, notices
+from gpumend.sandbox import manifests, network_test, notices
 from gpumend.sandbox.cluster import Sandbox
 from gpumend.sandbox.dra import claim_gpus
 from gpumend.sandbox.groups.base import TEAM, until_in_use
@@ -22,6 +22,7 @@ POLICY: Json = {
     "drain": {**manifests.SHORT_TIMERS["drain"], "degradedFinishWithin": "20s"},
     "nodeSignals": [notices.SIGNAL],
     "loadTest": {"duration": "5s"},
+    "networkTest": {"job": network_test.JOB},
 }
 """Seconds stand for minutes. Budgets and limits are the defaults."""
 

@@ -45,7 +45,7 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update]}  # Leader election, and the agents' heartbeats.
 - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch]}  # The fleet's pause.
 {{- if and .Values.agent.actions .Values.operator.permissions.checkJobs }}
-- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}  # A policy's checks.job.
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, create, delete]}  # A policy's checks.job and networkTest.job.
 {{- end }}
 {{- end }}
 

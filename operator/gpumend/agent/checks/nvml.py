@@ -9,9 +9,10 @@ from gpumend.api.health import HealthStatus
 from gpumend.api.vocabulary import GpuState, Kind, Severity
 from gpumend.detect.findings import Finding
 from gpumend.detect.gpu.inventory import shortfalls, update_inventory
-from gpumend.detect.gpu.probes import ProbeDetector
+from gpumend.detect.gpu.links import has_switch, lost_to_switch
+from gpumend.detect.gpu.probes import LINKS_DOWN, ProbeDetector
 from gpumend.detect.readings import Probe, ProbeState
-from gpumend.detect.rule import CheckRule, Context, GpuReset, Inventory, RuleOutcome
+from gpumend.detect.rule import CheckRule, Context, Debounce, GpuReset, Inventory, RuleOutcome
 
 
 class NvmlRule(CheckRule[Probe]):
@@ -20,6 +21,7 @@ class NvmlRule(CheckRule[Probe]):
         self._detector = ProbeDetector(intervals.stuck_after)
         self._had_passthrough = self._has_nvswitch = False
         self._grace = Grace(intervals)
+        self._links_down = Debounce(intervals.confirm_after)
         self._was_ready: bool | None = None
         """Whether its last outcome left the driver Ready. None before the first."""
         self._version = stored.driver.version if stored.driver else None
@@ -42,7 +44,15 @@ class NvmlRule(CheckRule[Probe]):
             findings = [finding for finding in findings if finding not in early]
             problem = f"still starting: {early[0].message}"
         self._was_ready = problem is None
-        return RuleOutcome(findings, problem=problem, complete=complete)
+        return replace(self._with_lasting_links(findings, context), problem=problem, complete=complete)
+
+    def _with_lasting_links(self, findings: list[Finding], context: Context) -> RuleOutcome:
+        """A link to a switch counts against its GPU only when the others have had time to lose theirs too."""
+        if not has_switch(self.add_to(Inventory(), current=True)):
+            return RuleOutcome(findings)
+        down = [finding for finding in findings if finding.code == LINKS_DOWN]
+        own = self._links_down.confirm([] if lost_to_switch(self._gpus) else down, context)
+        return replace(own, findings=[*(finding for finding in findings if finding not in down), *own.findings])
 
     def _follow_driver(self, probe: Probe, context: Context) -> None:
         earlier, self._version = self._version, probe.driver_version or self._version

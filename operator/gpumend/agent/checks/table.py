@@ -23,6 +23,7 @@ from gpumend.detect.gpu.early_warnings import (
     TemperatureRule,
 )
 from gpumend.detect.gpu.fabric import FABRIC_MANAGER_GONE, FABRIC_UNHEALTHY, FabricHealthRule, FabricManagerRule
+from gpumend.detect.gpu.links import SWITCH_LINKS_DOWN, UNSTABLE_LINK, SwitchLinksRule
 from gpumend.detect.gpu.load_verdict import LOAD_FAULTS
 from gpumend.detect.gpu.slowdown import SLOWDOWN_FAULTS, SlowdownRule
 from gpumend.detect.rdma.ports import PORT_FAULTS, RdmaRule
@@ -172,12 +173,20 @@ CHECKS = (
         [FABRIC_UNHEALTHY],
         boot_grace=_network_grace,
     ),
+    Check(
+        CheckName.SWITCH_LINKS,
+        Feed.NVML,
+        lambda intervals, stored: SwitchLinksRule(intervals.confirm_after),
+        [SWITCH_LINKS_DOWN],
+        boot_grace=_network_grace,
+        may_preexist=lambda finding: False,
+    ),
     Check(CheckName.PCIE_WIDTH, Feed.NVML, _pcie_width_rule, [PCIE_NARROW], every=6, verification=Verification.NONE),
     Check(
         CheckName.ERROR_RATES,
         Feed.NVML,
         lambda intervals, stored: ErrorRateRule(),
-        RISING_ERRORS.values(),
+        [*RISING_ERRORS.values(), UNSTABLE_LINK],
         every=6,
         verification=Verification.NONE,
         boot_grace=_network_grace,

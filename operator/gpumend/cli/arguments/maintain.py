@@ -61,6 +61,8 @@ def _spec(
         raise typer.BadParameter("a node's name is empty or too long", param_hint="NODE")
     if names and len(names) > _MOST_NAMES:
         raise typer.BadParameter(f"for more than {_MOST_NAMES:,} nodes, use --selector", param_hint="NODE")
+    if step is PlannedStep.NETWORK_TEST and max_unavailable == "1":
+        raise typer.BadParameter("a network test needs room for a pair of nodes", param_hint="--max-unavailable")
     usual = len(names) if names and step is PlannedStep.HOLD else DEFAULT_UNAVAILABLE
     return MaintenanceSpec(
         step=step,
@@ -88,7 +90,10 @@ def maintain(
     ] = None,
     selector: Annotated[str | None, selector_option("The GPU nodes that have these labels now.")] = None,
     step: Annotated[
-        PlannedStep | None, typer.Option(help="What to do. Test is the load test; Hold keeps the node for a person.")
+        PlannedStep | None,
+        typer.Option(
+            help="What to do. Test is the load test, NetworkTest runs on pairs, and Hold keeps the node for a person."
+        ),
     ] = None,
     gpu: Annotated[str | None, gpu_option("A Hold then takes out only this one.")] = None,
     deadline: Annotated[

@@ -19,6 +19,7 @@ from gpumend.cli.views import maintenance_plan, maintenance_progress, replicas
 from gpumend.cli.views.maintenance_plan import MaintenancePlan
 from gpumend.cli.views.maintenance_progress import MaintenanceProgress, progress_of
 from gpumend.cli.views.screen import FAINT, GOOD, PLUGIN, Screen
+from gpumend.kube.pods import jobs_on
 from gpumend.kube.resources import MAINTENANCES, REMEDIATIONS
 from gpumend.observe.text import counted, some
 from gpumend.plan import isolation
@@ -114,7 +115,11 @@ async def start(
         if spec.gpu == isolation.set_aside_address(nodes[0]):
             raise Problem(f"GPU {spec.gpu} is out already. To swap it, hold the whole node: leave out --gpu.")
     details = await read_pods_by_node(session.api, [node.name for node in nodes])
-    plan = maintenance_plan.plan(cluster, spec, nodes, details)
+    busy = [node.name for node in nodes if any(pod.gpus for pod in details.get(node.name, OnDemandState()).pods)]
+    jobs = await jobs_on(session.api, busy) if rollout.takes_jobs_together(spec) else {}
+    plan = maintenance_plan.plan(cluster, spec, nodes, details, jobs)
+    if spec.step is PlannedStep.NETWORK_TEST and all(each.skipped for each in plan.nodes):
+        raise Problem(f"no pair of nodes can be tested: {plan.nodes[0].skipped}.")
     warnings += [*maintenance_plan.warnings(cluster, nodes, plan), *cluster.errors]
     warnings += await _of_servers(session, cluster, spec, details)
     if not details:

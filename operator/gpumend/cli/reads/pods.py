@@ -8,21 +8,14 @@ from gpumend.cli.reads.optional import if_allowed
 from gpumend.kube.client import Api
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
-from gpumend.kube.resources import PODS
+from gpumend.kube.pods import pods_on
 from gpumend.plan.snapshot import OnDemandState
-
-MOST_NODES_READ_ALONE = 20
-"""For more, one listing of all pods is quicker."""
 
 
 async def _list(api: Api, nodes: Sequence[str]) -> dict[str, OnDemandState]:
-    wanted, pods, owners = set(nodes), defaultdict(list), Owners(api)
-    alone = [f"spec.nodeName={node}" for node in nodes]
-    for fields in alone if len(nodes) <= MOST_NODES_READ_ALONE else ["spec.nodeName!="]:
-        async for page in api.pages(PODS, fieldSelector=fields):
-            for body in (body for body in page["items"] if body["spec"]["nodeName"] in wanted):
-                pod = await owners.with_gangs(await with_claimed_gpus(api, PodFacts.of(body)))
-                pods[body["spec"]["nodeName"]].append(pod)
+    pods, owners = defaultdict(list), Owners(api)
+    async for body in pods_on(api, nodes):
+        pods[body["spec"]["nodeName"]].append(await owners.with_gangs(await with_claimed_gpus(api, PodFacts.of(body))))
     return {node: OnDemandState(pods[node]) for node in nodes}
 
 

@@ -53,6 +53,8 @@ class Explanation(Model):
     standing: NodeSummary
     policy: str | None
     mode: Mode | None
+    location: str | None = None
+    """Its rack and its switch."""
     notices: list[FleetNotice]
     faults: list[Fault]
     jobs: list[JobSummary] = []
@@ -89,12 +91,14 @@ def _past(record: GpuRemediation) -> PastRepair:
 def _notices(cluster: ClusterState, node: NodeSnapshot, faults: list[Fault]) -> list[FleetNotice]:
     """What is said of the fleet, as far as it bears on this node."""
     left_out: set[str] = {WaitReason.AGENT_SILENT, WaitReason.CORDON_BUDGET, IDLE_SIGNAL}
-    if not any(cluster.shared_incident(node, fault) for fault in faults):
-        left_out.add(WaitReason.SHARED_INCIDENT)
+    ours = [*filter(None, (cluster.shared_incident(node, fault) for fault in faults))]
+    ours += [each for each in cluster.shared_incidents.values() if node.name in each.members]
+    incidents = {(None, None), *((each.id, each.domain) for each in ours)}
     if not any(each.short for each in node.expectations.values()):
         left_out.add(SHORTFALL)
     own = node.policy.name if node.policy else None
     found = [notice for notice in notices(cluster) if notice.policy in (None, own) and notice.reason not in left_out]
+    found = [notice for notice in found if (notice.incident, notice.domain) in incidents]
     found = [n.replace(message="Its GPUs are simulated.") if n.reason == SIMULATED else n for n in found]
     found += idle_signals([node])
     if pause := pause_of(node):
@@ -116,6 +120,7 @@ def explain(cluster: ClusterState, node: NodeSnapshot) -> Explanation:
         standing=summarize_node(cluster, node),
         policy=node.policy.name if node.policy else None,
         mode=node.policy.spec.mode if node.policy else None,
+        location=str(node.location) or None,
         notices=_notices(cluster, node, faults),
         faults=worst_first(faults),
         jobs=[summarize_job(job.incident) for job in cluster.jobs.get(node.name, ())],
@@ -175,6 +180,8 @@ def _notes(fault: Fault) -> Iterator[str]:
         yield "It comes from the policy's expect. No pod is evicted for it."
     elif fault.source == Source.KUBELET:
         yield "It lasts until the device plugin is restarted, or the node is released. No workload is evicted for it."
+    elif fault.source == Source.NETWORK_TEST:
+        yield "It lasts until the node passes a network test, or is released."
     elif not fault.is_gpu:
         yield f"Component: {fault.component}. It marks no GPU as faulty."
     if fault.preexisting:
@@ -283,7 +290,8 @@ def render(explanation: Explanation, screen: Screen, *, everything: bool) -> Non
         verdict, style = "has no fault, but less than its policy expects", WARN
     screen.say((f"{explanation.standing.node} {verdict}.", style))
     policy = f"Policy {explanation.policy}, mode {explanation.mode}." if explanation.policy else "No policy selects it."
-    screen.say(f"{_what_is_out(explanation.standing)} {policy}")
+    where = f" In {explanation.location}." if explanation.location else ""
+    screen.say(f"{_what_is_out(explanation.standing)} {policy}{where}")
     show_notices(explanation.notices, screen, explanation.time)
     _what_next(explanation, screen)
     _jobs(explanation, screen)

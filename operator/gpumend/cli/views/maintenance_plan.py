@@ -1,6 +1,6 @@
 """What a GpuMaintenance would do, worked out by the operator's own planner."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from gpumend.api.base import Meta, Model
@@ -12,11 +12,12 @@ from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.prompts import verdicts_without_deadline, why_not_one_gpu, workloads_in_the_way
 from gpumend.cli.views.screen import PLUGIN, Screen
-from gpumend.controller.maintenance import candidates, next_move
+from gpumend.controller.maintenance import Jobs, next_move, nodes_of, planned_slots
 from gpumend.observe.text import counted, some
 from gpumend.plan.budget import allowance
-from gpumend.plan.maintenance import questions, rollout
-from gpumend.plan.maintenance.rollout import Candidate
+from gpumend.plan.job.grouping import JobRef
+from gpumend.plan.maintenance import batches, questions, rollout
+from gpumend.plan.maintenance.batches import Candidate, Room
 from gpumend.plan.node import ladder
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
@@ -27,6 +28,7 @@ _EFFECTS = {
     PlannedStep.REBOOT_NODE: "cordoned, drained, rebooted, checked and given back",
     PlannedStep.RESET_GPU: "cordoned, has all its GPUs reset, and is checked and given back",
     PlannedStep.TEST: "cordoned, tested under load, and given back if it passes",
+    PlannedStep.NETWORK_TEST: "cordoned, tested with a neighbour, and given back unless it fails with two good ones",
     PlannedStep.HOLD: "cordoned, drained, and kept until it is released",
 }
 
@@ -48,23 +50,50 @@ class NodePlan(Model):
     """Why a Hold for one GPU would take all of the node."""
 
 
+class JobPlan(Model):
+    job: str
+    nodes: int
+    interruptions: int
+    """How often it is evicted, if it does not end first, and comes back only on nodes that have had their turn."""
+    limits_to_raise: list[str]
+    """What keeps its nodes from being taken together."""
+
+
 class MaintenancePlan(Model):
     spec: MaintenanceSpec
     at_once: int
     """The most nodes that are held together."""
     nodes: list[NodePlan]
     """In the order in which they would be taken now."""
+    jobs: list[JobPlan] = []
+    """Under a deadline, the jobs that have several of its nodes."""
 
 
 def _policies(nodes: Sequence[NodeSnapshot]) -> list[Policy]:
     return list({node.policy.name: node.policy for node in nodes if node.policy}.values())
 
 
-def _at_once(spec: MaintenanceSpec, covered: Sequence[Candidate], pool_sizes: Mapping[str, int]) -> int:
-    if isinstance(spec.max_unavailable, int):
-        return min(spec.max_unavailable, len(covered))
-    by_pool = Counter(candidate.pool for candidate in covered)
-    return sum(min(count, rollout.at_once(spec.max_unavailable, pool_sizes[pool])) for pool, count in by_pool.items())
+def _at_once(covered: Sequence[Candidate], room: Room) -> int:
+    pools = Counter(map(room.pool, covered))
+    return sum(min(pools[pool], room.left(node)) for pool, node in {room.pool(each): each for each in covered}.items())
+
+
+def _job_plans(cluster: ClusterState, covered: Sequence[Candidate], room: Room, jobs: Jobs) -> list[JobPlan]:
+    """The jobs with several of these nodes, the most interrupted first."""
+    slots = planned_slots(cluster.fleet)
+    counts, found = batches.interruptions(batches.batches(covered, room), slots), []
+    nodes_of: defaultdict[JobRef, list[Candidate]] = defaultdict(list)
+    for node in covered:
+        for job in jobs.get(node.name, ()):
+            nodes_of[job].append(node)
+    for job, (first, *others) in ((job, nodes) for job, nodes in nodes_of.items() if nodes[1:]):
+        size = 1 + len(others)
+        limits = [f"--max-unavailable to {size}"] if size > room.left(first) else []
+        if size > slots.get(first.pool, size):
+            limits.append(f"budget.maxRepairing of policy {first.pool} to {size + 1}")
+        name = f"{job.namespace}/{job.workload}"
+        found.append(JobPlan(job=name, nodes=size, interruptions=counts[job.key], limits_to_raise=limits))
+    return sorted(found, key=lambda each: (-each.interruptions, each.job))
 
 
 def _turn(node: NodeSnapshot, spec: MaintenanceSpec, details: OnDemandState | None) -> Repair:
@@ -81,16 +110,21 @@ def pods_waited_for(
 
 
 def plan(
-    cluster: ClusterState, spec: MaintenanceSpec, nodes: Sequence[NodeSnapshot], details: Mapping[str, OnDemandState]
+    cluster: ClusterState,
+    spec: MaintenanceSpec,
+    nodes: Sequence[NodeSnapshot],
+    details: Mapping[str, OnDemandState],
+    jobs_by_node: Jobs,
 ) -> MaintenancePlan:
     """`details` has the pods of each node, where they could be read."""
     # The nodes go by name, so that the plan is for exactly those that were found.
     named = spec.replace(nodes=[node.name for node in nodes], node_selector=None)
     draft = GpuMaintenance(metadata=Meta(name=""), spec=named)
     obstacles = {node.name: questions.obstacle(node, spec.step, spec.gpu) for node in nodes}
-    covered, first = candidates(cluster.fleet, draft), next_move(cluster.fleet, draft, obstacles.__getitem__)
-    starting, planned = set(first.start), []
-    for name in (candidate.name for candidate in rollout.in_order(covered)):
+    found = nodes_of(cluster.fleet, draft, obstacles.__getitem__, jobs_by_node)
+    first, room = next_move(cluster.fleet, draft, found), rollout.room_of(spec, cluster.fleet.covered)
+    starting, skipped, planned = set(first.start), {each.node: each.message for each in first.status.skipped}, []
+    for name in (node.name for batch in batches.batches(found.covered, room) for node in batch):
         repair, obstacle = _turn(cluster.nodes[name], spec, details.get(name)), obstacles[name]
         jobs, evicted = workloads_in_the_way(repair)
         daemon_sets = daemon_sets_on_gpus(cluster.nodes[name], details[name].pods if name in details else ())
@@ -102,17 +136,22 @@ def plan(
                 evicted=evicted,
                 daemon_sets=daemon_sets or None,
                 blocked=obstacle.message if obstacle else None,
-                skipped=ladder.cannot_run(repair),
+                skipped=ladder.cannot_run(repair) or skipped.get(name),
                 whole_node_because=why_not_one_gpu(repair),
             )
         )
     planned.sort(key=lambda each: (not each.starts_now, each.blocked is not None))
-    return MaintenancePlan(spec=spec, at_once=_at_once(spec, covered, cluster.fleet.covered), nodes=planned)
+    return MaintenancePlan(
+        spec=spec,
+        at_once=_at_once(found.covered, room),
+        nodes=planned,
+        jobs=_job_plans(cluster, found.covered, room, jobs_by_node),
+    )
 
 
 def _of_policy(policy: Policy, size: int, found: MaintenancePlan) -> Iterator[str]:
     spec, mode = found.spec, policy.spec.mode
-    harmless = spec.step is PlannedStep.TEST and spec.deadline is None
+    harmless = spec.step in (PlannedStep.TEST, PlannedStep.NETWORK_TEST) and spec.deadline is None
     if mode is Mode.OBSERVE or (mode is Mode.APPROVE and not harmless):
         yield f"Policy {policy.name} is in mode {mode}, so each node waits for: {PLUGIN} approve NODE"
     if policy.problem or policy.spec.suspend:
@@ -162,6 +201,15 @@ def _note(each: NodePlan, spec: MaintenanceSpec) -> str:
     return "; ".join(note for note in notes if note) or "idle"
 
 
+def _how_often(job: JobPlan) -> str:
+    if job.interruptions == 1:
+        return "once"
+    why = (
+        f"for once, raise {' and '.join(job.limits_to_raise)}" if job.limits_to_raise else "other jobs share its nodes"
+    )
+    return f"{job.interruptions} times; {why}"
+
+
 def render(found: MaintenancePlan, screen: Screen, *, everything: bool) -> None:
     spec, jobs = found.spec, sorted({job for each in found.nodes for job in each.jobs})
     at_once = "all at once" if found.at_once == len(found.nodes) else f"{found.at_once:,} at a time"
@@ -182,3 +230,7 @@ def render(found: MaintenancePlan, screen: Screen, *, everything: bool) -> None:
     screen.table(("NODE", "TURN", "AS IT IS NOW"), rows)
     screen.more(found.nodes, shown)
     screen.gap()
+    if gangs := found.jobs[: None if everything else MOST]:
+        screen.table(("JOB", "NODES", "INTERRUPTED"), [(each.job, str(each.nodes), _how_often(each)) for each in gangs])
+        screen.more(found.jobs, gangs)
+        screen.gap()

@@ -5,6 +5,8 @@ from datetime import datetime
 
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, NodeProgress, PlannedStep
+from gpumend.api.network_test import NetworkTestStatus
+from gpumend.cli.views import network_test
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Part, Screen, age
 from gpumend.observe.text import some
 
@@ -30,6 +32,7 @@ class MaintenanceProgress(Model):
     done: list[str]
     failed: list[NodeProgress]
     skipped: list[NodeProgress]
+    network_test: NetworkTestStatus | None = None
 
 
 def progress_of(maintenance: GpuMaintenance) -> MaintenanceProgress:
@@ -54,6 +57,7 @@ def progress_of(maintenance: GpuMaintenance) -> MaintenanceProgress:
         done=status.done,
         failed=status.failed,
         skipped=status.skipped,
+        network_test=status.network_test,
     )
 
 
@@ -85,6 +89,8 @@ def show_nodes(found: MaintenanceProgress, screen: Screen, *, everything: bool) 
             screen.heading(f"{heading} ({len(entries):,})")
             screen.table((), [(entry.node, entry.message.replace("`", "")) for entry in shown])
         screen.more(entries, shown)
+    if found.network_test:
+        network_test.render(found.network_test, screen, everything=everything)
     if found.done:
         screen.heading(f"Done ({len(found.done):,})")
         screen.say(some(found.done, len(found.done) if everything else MOST), indent=2)

@@ -59,6 +59,8 @@ class NodeSummary(Model):
     advice: Advice | None = None
     shared_incident: str | None = None
     """The id of the shared incident that is all that the node waits for."""
+    domain: str | None = None
+    """That incident's rack or switch."""
     planned: PlannedWork | None = None
     work: str | None = None
     """The planned work and its reason, for a person. Such a node has no `fault`."""
@@ -122,6 +124,9 @@ def _in_repair(base: NodeSummary, record: GpuRemediation, blocking_budgets: Sequ
     elif reason == WaitReason.RECOVERY and any(map(node_faults.lasts_until_reboot, status.faults)):
         text = "Have the maintenance carried out. If it is called off, give the node back."
         advice = Advice(text=text, command=f"{PLUGIN} release {base.node}")
+    elif reason == WaitReason.RECOVERY and any(fault.source == Source.NETWORK_TEST for fault in status.faults):
+        text = "Test it with a neighbour, or vouch for it with release."
+        advice = Advice(text=text, command=f"{PLUGIN} maintain {base.node} NEIGHBOUR --step NetworkTest")
     elif reason == WaitReason.SHARED_INCIDENT and wait and wait.summary:
         advice = Advice(text="Give the node back.", command=f"{PLUGIN} release {base.node}")
     elif reason == WaitReason.EVICTION_REFUSED and blocking_budgets:
@@ -270,7 +275,7 @@ def summarize_node(cluster: ClusterState, node: NodeSnapshot) -> NodeSummary:
     fault = _main_fault(node) if found.reason in _PART_OF_SHARED else None
     if fault and (incident := cluster.shared_incident(node, fault)):
         # The incident asks for a person, once. Its members do not.
-        found = found.replace(state=State.WAITING, shared_incident=incident.id, advice=None)
+        found = found.replace(state=State.WAITING, shared_incident=incident.id, domain=incident.domain, advice=None)
     if (blocked := _cannot_be_done(node)) is None:
         return found
     advice = advice_for_node(WaitReason.WRITE_REFUSED, node.name)

@@ -35,6 +35,8 @@ class FleetNotice(Model):
     """How many nodes it is about, if it is about hardware and not about gpumend."""
     incident: str | None = None
     """The id of the shared incident that it is about."""
+    domain: str | None = None
+    """That incident's rack or switch."""
     until: Time | None = None
     """When it ends by itself."""
 
@@ -81,7 +83,12 @@ def _about_many_nodes(cluster: ClusterState) -> Iterator[FleetNotice]:
         lasted = format_duration(max(0, (cluster.now - each.since).total_seconds()))
         message = f"{each.message}. It began {lasted} ago, on {some(each.members, total=each.nodes)}."
         yield FleetNotice(
-            reason=WaitReason.SHARED_INCIDENT, message=message, needs_person=True, nodes=each.nodes, incident=each.id
+            reason=WaitReason.SHARED_INCIDENT,
+            message=message,
+            needs_person=not each.handled,
+            nodes=each.nodes,
+            incident=each.id,
+            domain=each.domain,
         )
     for policy, status in cluster.policies:
         for short in status.shortfalls or []:

@@ -83,9 +83,10 @@ class FleetStatus(Model):
 
 def _with_cordons(notice: FleetNotice, nodes: list[NodeSummary]) -> FleetNotice:
     """Adds to a shared incident's notice how many of its members still take pods, since they get no rows."""
-    if notice.incident is None:
+    if notice.incident is None or not notice.needs_person:
         return notice
-    in_service = sum(node.shared_incident == notice.incident and not node.cordoned for node in nodes)
+    members = (node for node in nodes if (node.shared_incident, node.domain) == (notice.incident, notice.domain))
+    in_service = sum(not node.cordoned for node in members)
     cordons = f"{in_service:,} can still be given pods." if in_service else "All are cordoned."
     return notice.replace(message=f"{notice.message} {cordons}")
 

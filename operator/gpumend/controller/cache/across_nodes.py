@@ -1,6 +1,6 @@
-"""What one node's decision needs to know of the others: who falls short of `expect`, and who has the same fault."""
+"""What one node's decision needs to know of the others: where they stand, what they lack, and who has its fault."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from gpumend.api.base import Json
@@ -12,12 +12,15 @@ from gpumend.plan import remediations, shared
 from gpumend.plan.expect import AgentCounts, Census
 from gpumend.plan.shared import SharedFaults
 from gpumend.plan.snapshot import Policy
+from gpumend.plan.topology import NOWHERE, Labels, Location, locate
 
 
 def has_shareable_fault(body: Json | None) -> bool:
     """Whether a stored GpuHealth or GpuRemediation is worth parsing for sightings."""
-    faults = ((body or {}).get("status") or {}).get("faults") or []
-    return any(fault.get("mayBeShared") or fault.get("component") in shared.COMPONENTS for fault in faults)
+    return any(
+        fault.get("mayBeShared") or fault.get("component") in shared.COMPONENTS or fault.get("xid") in shared.XIDS
+        for fault in ((body or {}).get("status") or {}).get("faults") or []
+    )
 
 
 class AcrossNodes:
@@ -27,13 +30,28 @@ class AcrossNodes:
         self.census = Census()
         self.shared = SharedFaults()
         self._agent_counts: dict[str, AgentCounts] = {}
+        self._locations: dict[str, Location] = {}
+        self._stored_labels: dict[str, Labels] = {}
 
-    def put_agent_counts(self, name: str, health: Json | None) -> bool:
-        """Keeps what a node's agent has counted. Returns whether that changed."""
-        earlier = self._agent_counts.pop(name, None)
+    def put_health(self, name: str, health: Json | None) -> bool:
+        """Keeps what a node's agent has counted, and where the node last stood. Returns whether that changed."""
+        earlier = self._agent_counts.pop(name, None), self._stored_labels.pop(name, None)
         if health:
             self._agent_counts[name] = AgentCounts.of(health.get("status") or {})
-        return self._agent_counts.get(name) != earlier
+            if labels := (health.get("spec") or {}).get("topology"):
+                self._stored_labels[name] = labels
+        return (self._agent_counts.get(name), self._stored_labels.get(name)) != earlier
+
+    def location(self, name: str) -> Location:
+        return self._locations.get(name, NOWHERE)
+
+    def locate(self, name: str, node: NodeFacts | None, policy: Policy | None) -> bool:
+        """Works out where a node stands. Returns whether that changed."""
+        earlier = self._locations.pop(name, NOWHERE)
+        if node and policy:
+            sources = node.labels, dict(earlier.labels), self._stored_labels.get(name, {})
+            self._locations[name] = locate(policy.spec.topology, *sources)
+        return self.location(name) != earlier
 
     def count(self, name: str, node: NodeFacts | None, policy: Policy | None) -> set[str]:
         """Compares a node with its policy's `expect`."""
@@ -41,13 +59,21 @@ class AcrossNodes:
         return self.census.put(name, node, self._agent_counts.get(name), owner, expect)
 
     def note_faults(
-        self, name: str, health: GpuHealth | None, records: Iterable[GpuRemediation], now: datetime, skew: timedelta
+        self, name: str, health: GpuHealth | None, records: Sequence[GpuRemediation], now: datetime, skew: timedelta
     ) -> set[str]:
-        """Notes a node's faults that may be shared: those that are listed, and those of its open repair."""
+        """Notes a node's faults that may be shared: those that are listed, and those of its repairs."""
+        answered = {fault.key for record in records if record.status.answered for fault in record.status.faults}
         listed = faults_of_boot(health.status, health.status.boot_id) if health else []
-        faults = [(fault, remediations.began(fault, now, skew)) for fault in listed]
+        listed = [fault for fault in listed if not (shared.is_nvlink_error(fault) and fault.key in answered)]
+        faults, ended = [(fault, remediations.began(fault, now, skew)) for fault in listed], []
         joined: list[str] = []
-        for status in (record.status for record in records if not record.status.phase.closed):
-            faults += [(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
-            joined += status.shared_incidents or []
-        return self.shared.put(name, shared.sightings(faults, joined))
+        for status in (record.status for record in records):
+            recorded = [(fault, remediations.recorded_start(status, fault)) for fault in status.faults]
+            if status.phase.closed:
+                ended += [each for each in recorded if shared.is_nvlink_error(each[0])]
+            else:
+                faults += recorded
+                joined += status.shared_incidents or []
+        where = self.location(name)
+        seen = shared.sightings(ended, where, over=True) | shared.sightings(faults, where, joined)
+        return self.shared.put(name, seen)

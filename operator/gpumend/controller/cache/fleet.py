@@ -173,13 +173,17 @@ class Fleet:
                 self.enter_claim(name, self.ledger.claims[name])
         for other in self.across.count(name, node, policy):
             self.touch(other)
+        if self.across.locate(name, node, policy):
+            stored = (self.healths.get(name), *self.records.get(name, {}).values())
+            self._note_shared_faults(name, *(each.body() for each in stored if each and each.notable))
 
-    def _note_shared_faults(self, name: str, changed: Json | None) -> None:
+    def _note_shared_faults(self, name: str, *changed: Json | None) -> None:
         """Brings a node's faults that may be shared up to date, after a change of one of its objects."""
-        if name in self.across.shared or has_shareable_fault(changed):
+        if name in self.across.shared or any(map(has_shareable_fault, changed)):
             health = health_of(self.healths[name])[0] if name in self.healths else None
-            records = [record_of(packed) for packed in self.records.get(name, {}).values() if packed.notable]
-            for other in self.across.note_faults(name, health, records, self.now(), self.clock_skew(name)):
+            for other in self.across.note_faults(
+                name, health, self.records_of(name), self.now(), self.clock_skew(name)
+            ):
                 self.touch(other)
 
     def _put_node(self, name: str, body: Json | None) -> None:
@@ -205,7 +209,7 @@ class Fleet:
             if self.healths[name] == earlier:
                 return
         self.history.put_slots(name, body)
-        if self.across.put_agent_counts(name, body):
+        if self.across.put_health(name, body):
             self._assign(name)
         self.touch(name)
         self._note_shared_faults(name, body)
@@ -270,7 +274,7 @@ class Fleet:
         if name in self.nodes and earlier and earlier.clock_skew != observed.clock_skew:
             self.touch(name)
         if (earlier.clock_skew if earlier else timedelta(0)) != observed.clock_skew:
-            self._note_shared_faults(name, None)
+            self._note_shared_faults(name)
 
     def forget_lease(self, name: str) -> None:
         self.leases.pop(name, None)
@@ -357,6 +361,7 @@ class Fleet:
         # A deleted Node has no labels to select it by, but its repair still needs that policy's timers.
         orphaned = active.status.policy if active and name not in self.nodes else None
         policy = self.policies.get(orphaned or self.policy_of.get(name, ""))
+        work = active.spec.planned if active else None
         return NodeSnapshot(
             name=name,
             now=now,
@@ -376,7 +381,11 @@ class Fleet:
             unfinished=self._unfinished(health),
             hardware_history=self.history.hardware.of(name, self.history.slots.get(name, {})),
             expectations=self.across.census.of_node(name),
-            shared_incidents=self.across.shared.of_node(name, shared_within(policy)),
+            shared_incidents=frozenset(self.across.shared.of_node(name, shared_within(policy))),
+            location=self.across.location(name),
+            network_verdict=self.planned.network_verdict(name),
+            in_network_test=self.planned.is_needed_by_test(name, work),
+            may_evict_jobs=self.planned.may_evict_jobs(name, work),
             maintenances=self.planned.maintenances,
             waiting_pods=self.planned.waiting_pods,
             rejections=self.failed_pods.rejections_on(name),

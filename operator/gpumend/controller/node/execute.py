@@ -17,6 +17,7 @@ from gpumend.controller.node.external import Remediators
 from gpumend.controller.node.on_demand import OnDemandReader
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.eviction import evict, refusal_message, refused_by_budget
+from gpumend.kube.jobs import job_on
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, PODS, REMEDIATIONS
 from gpumend.observe.events import Events
 from gpumend.plan import actions
@@ -25,8 +26,6 @@ from gpumend.plan.node.output.events import Notice
 from gpumend.plan.snapshot import NodeSnapshot, Refusal
 
 log = logging.getLogger(__name__)
-
-JOB_KEPT_SECONDS = 86400
 
 
 def condition_patch(node: NodeFacts, condition: Condition | None, now: datetime) -> Json:
@@ -56,37 +55,6 @@ def new_record(node: str, action: actions.CreateRecord) -> Json:
         "kind": GpuRemediation.KIND,
         "metadata": {"name": action.name},
         "spec": spec,
-    }
-
-
-def _bound_to(node: str, pod: Json) -> Json:
-    """The pod's spec, held to one node."""
-    # nodeName would bypass the scheduler, which alone gives a pod its GPU under DRA, HAMi and KAI.
-    pod = {key: value for key, value in pod.items() if key != "nodeName"}
-    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
-    affinity = {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
-    return {**pod, "affinity": {**(pod.get("affinity") or {}), **affinity}}
-
-
-def check_job(action: actions.StartJob) -> Json:
-    """The site's check Job, made to run on the cordoned node."""
-    record = action.record
-    template = action.spec.get("template") or {}
-    pod = _bound_to(record.spec.node_name, {"restartPolicy": "Never", **(template.get("spec") or {})})
-    pod["tolerations"] = [*pod.get("tolerations", []), {"operator": "Exists", "effect": "NoSchedule"}]
-    owner = {"apiVersion": keys.API_VERSION, "kind": record.KIND, "name": record.name, "uid": record.metadata.uid}
-    return {
-        "metadata": {
-            "name": action.name,
-            "labels": {keys.REMEDIATION: record.metadata.uid},
-            "ownerReferences": [owner],
-        },
-        "spec": {
-            "backoffLimit": 0,
-            "ttlSecondsAfterFinished": JOB_KEPT_SECONDS,
-            **action.spec,
-            "template": {**template, "spec": pod},
-        },
     }
 
 
@@ -187,7 +155,8 @@ class Executor:
 
     async def _start_job(self, snapshot: NodeSnapshot, action: actions.StartJob) -> None:
         try:
-            await self._api.create(JOBS.within(snapshot.namespace), check_job(action))
+            job = job_on(snapshot.name, action.name, action.spec, action.record, keys.REMEDIATION)
+            await self._api.create(JOBS.within(snapshot.namespace), job)
             self._details.job_problems.pop(snapshot.name, None)
         except ApiError as error:
             if error.status in (400, 422):

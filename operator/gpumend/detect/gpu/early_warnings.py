@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpumend.api.vocabulary import Kind, Remedy, Severity, format_duration
 from gpumend.detect.findings import Finding
+from gpumend.detect.gpu.links import LinkRecoveries
 from gpumend.detect.readings import Probe
 from gpumend.detect.rule import CheckRule, Context, Debounce, Increase, RuleOutcome
 
@@ -64,6 +65,7 @@ class ErrorRateRule(CheckRule[Probe]):
 
     def __init__(self) -> None:
         self._rises: defaultdict[tuple[str, str], Increase] = defaultdict(lambda: Increase(ERROR_WINDOW))
+        self._links = LinkRecoveries()
 
     def judge(self, reading: Probe, context: Context) -> RuleOutcome:
         if not any(gpu.error_counts for gpu in reading.gpus):
@@ -76,7 +78,8 @@ class ErrorRateRule(CheckRule[Probe]):
                 if rise > limit:
                     message = f"The GPU has had {rise:,} {description} within {format_duration(ERROR_WINDOW)}"
                     findings.append(replace(RISING_ERRORS[code], pci=gpu.pci, message=message))
-        return RuleOutcome(findings)
+        of_links = self._links.judge(reading, context)
+        return replace(of_links, findings=[*findings, *of_links.findings])
 
 
 class TemperatureRule(CheckRule[Probe]):

@@ -30,7 +30,8 @@ def _problems(gpu: GpuReading) -> list[str]:
     return mask_problems(gpu.fabric_health or 0) or (["an unhealthy state"] if gpu.fabric_unhealthy else [])
 
 
-def _finding(code: Code, message: str = "") -> Finding:
+def fabric_finding(code: Code, message: str = "") -> Finding:
+    """A fault of the switches, which may serve other nodes too."""
     return Finding(
         Kind.LINK_ERROR,
         Severity.DEGRADED,
@@ -43,8 +44,8 @@ def _finding(code: Code, message: str = "") -> Finding:
     )
 
 
-FABRIC_UNHEALTHY = _finding(Code.FABRIC_UNHEALTHY)
-FABRIC_MANAGER_GONE = _finding(Code.FABRIC_MANAGER_GONE, "Fabric Manager ran on this node, and has stopped")
+FABRIC_UNHEALTHY = fabric_finding(Code.FABRIC_UNHEALTHY)
+FABRIC_MANAGER_GONE = fabric_finding(Code.FABRIC_MANAGER_GONE, "Fabric Manager ran on this node, and has stopped")
 
 
 class FabricHealthRule(CheckRule[Probe]):

@@ -168,6 +168,7 @@ def _tuples(row: dict[str, Any]) -> dict[str, Any]:
 
 def _reading(row: dict[str, Any]) -> GpuReading:
     fields = _tuples(row)
+    fields["link_recoveries"] = tuple(map(tuple, row.get("link_recoveries", ())))
     if "sample" in fields:
         fields["sample"] = Sample(**_tuples(fields["sample"]))
     return GpuReading(**fields)

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -298,11 +299,14 @@ class NvmlGpu:
             if value.nvmlReturn == nv.NVML_SUCCESS:
                 # The low 32 bits are enough, since only rises count.
                 self._error_counts[field] = (name, int(value.value.uiVal))
-        counts: dict[str, int] = {}
-        for name, count in self._error_counts.values():
-            counts[name] = counts.get(name, 0) + count
+        counts, recoveries = Counter[str](), Counter[int]()
+        for (number, link), (name, count) in self._error_counts.items():
+            counts[name] += count
+            if number in _ERRORS_OF_ONE_LINK and name.endswith("recoveries"):
+                recoveries[link] += count
         return {
-            "error_counts": counts or None,
+            "error_counts": dict(counts) or None,
+            "link_recoveries": sorted(recoveries.items()),
             "memory_temperature_c": self._field(nv.NVML_FI_DEV_MEMORY_TEMP),
         }
 

@@ -119,10 +119,10 @@ class _Open:
         return (policy, phase, WaitReason.SHARED_INCIDENT, "false") if reason in MEMBERS_WAIT_FOR else self.labels
 
 
-def _shared_incidents(fleet: FleetView, node: str) -> frozenset[str]:
-    """The ids of the incidents that a node is a member of."""
+def _shared_incidents(fleet: FleetView, node: str) -> dict[str, str]:
+    """The domain of each incident that a node is a member of, by the incident's id."""
     policy = fleet.policies.get(fleet.policy_of.get(node, ""))
-    return fleet.across.shared.of_node(node, span(policy.spec.timers.shared_within)) if policy else frozenset()
+    return fleet.across.shared.of_node(node, span(policy.spec.timers.shared_within)) if policy else {}
 
 
 class FleetMetrics(Collector):
@@ -214,7 +214,7 @@ def _of_nodes(fleet: FleetView, now: datetime) -> Iterator[Metric]:
         node = fleet.nodes[name]
         verdict, reason, _ = node.condition or ("Unknown", "", "")
         incidents = _shared_incidents(fleet, name)
-        members.update((incident, "true" if node.cordoned else "false") for incident in incidents)
+        members.update((*incident, "true" if node.cordoned else "false") for incident in incidents.items())
         # The verdict's reason is the kind of the node's worst fault, and an incident's id ends in its kind.
         only_shared = any(incident.endswith(f"/{reason}") for incident in incidents)
         gate = fleet.policies[policy].spec.new_nodes

@@ -111,8 +111,9 @@ STUCK = _gauge(
 SHARED = _gauge(
     "leader",
     "shared_incident_nodes",
-    "incident cordoned",
-    "Nodes that got the same fault together, such as NIC/LinkError. cordoned is true or false.",
+    "incident domain cordoned",
+    "Nodes that got the same fault together, such as NIC/LinkError, in a domain such as `switch leaf-3`, which may be"
+    " empty. cordoned is true or false.",
 )
 SHORTFALL = _gauge(
     "leader",

@@ -60,28 +60,30 @@ class Digest:
 def _possible_incident(notice: Notice) -> str:
     fault = worst_fault(notice.record.status.faults)
     usual = notice.reason in (*shared.MEMBERS_WAIT_FOR, *TAKEN_OUT, Phase.OBSERVED, Phase.SUCCEEDED, Phase.CANCELLED)
-    return shared.incident_id(fault) if usual and fault and shared.may_be_shared(fault) else ""
+    shareable = fault and (shared.may_be_shared(fault) or shared.is_nvlink_error(fault))
+    return shared.incident_id(fault) if usual and fault and shareable else ""
 
 
 def _of_many_nodes(policy: str, status: PolicyStatus) -> dict[str, Item]:
     found = [
-        (each.id, WaitReason.SHARED_INCIDENT.value, each.message, each.members, each.nodes)
+        (each.name, WaitReason.SHARED_INCIDENT.value, each.message, each.members, each.nodes, not each.handled)
         for each in status.shared_incidents or []
     ]
     found += [
-        (f"{policy}/expect.{each.resource}", SHORTFALL, each.message, each.members, each.nodes)
+        (f"{policy}/expect.{each.resource}", SHORTFALL, each.message, each.members, each.nodes, True)
         for each in status.shortfalls or []
     ]
     return {
-        subject: Item(subject, reason, f"{message} ({some(names, total=count)})", True, many_nodes=True)
-        for subject, reason, message, names, count in found
+        subject: Item(subject, reason, f"{message} ({some(names, total=count)})", person, many_nodes=True)
+        for subject, reason, message, names, count, person in found
     }
 
 
 def policy_items(policy: str, before: PolicyStatus, after: PolicyStatus) -> tuple[list[Item], list[Item]]:
     """The shared incidents and shortfalls that have begun or ended, and those that go on."""
     earlier, current = _of_many_nodes(policy, before), _of_many_nodes(policy, after)
-    begun = [item for subject, item in current.items() if subject not in earlier]
+    known = {(subject, item.needs_person) for subject, item in earlier.items()}
+    begun = [item for subject, item in current.items() if (subject, item.needs_person) not in known]
     over = "too few nodes are left with it to count as one problem"
     ended = [Item(subject, OVER, over, resolved=True, many_nodes=True) for subject in earlier if subject not in current]
     return [*begun, *ended], [item for subject, item in current.items() if subject in earlier]

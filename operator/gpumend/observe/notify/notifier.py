@@ -114,7 +114,7 @@ class Notifier:
     def on_policy_status(self, policy: str, before: PolicyStatus, after: PolicyStatus) -> None:
         """Takes a change in a policy's status, which is where shared incidents and shortfalls begin and end."""
         self._shared[policy] = after.shared_incidents or []
-        elsewhere = {each.id for name, listed in self._shared.items() if name != policy for each in listed}
+        elsewhere = {each.name for name, listed in self._shared.items() if name != policy for each in listed}
         changed, lasting = digest.policy_items(policy, before, after)
         # One that has not gone out yet gets the newer count.
         unsent = [item for item in lasting if item.subject in self._pending]

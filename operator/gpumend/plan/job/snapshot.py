@@ -288,7 +288,7 @@ def summarize_node(snapshot: NodeSnapshot) -> MemberNode:
         hardware=tuple(
             filter(None, (_hardware(fault, snapshot) for fault in worst_first(faults) if fault not in stuck))
         ),
-        in_shared_incident=any(shared.incident_id(fault) in snapshot.shared_incidents for fault in faults),
+        in_shared_incident=any(shared.is_put_down_to(fault, snapshot.shared_incidents) for fault in faults),
         queries=(spec.queries if spec else None) or {},
         activity=(status.activity if status else None) or {},
         clock_skew=snapshot.clock_skew,

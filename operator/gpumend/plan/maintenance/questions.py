@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from gpumend.api.maintenance import PlannedStep
+from gpumend.api.nodes import NodeFacts
 from gpumend.api.pause import node_pause
 from gpumend.api.pods import PodFacts, WaitingPod
+from gpumend.api.remediation import WaitReason
 from gpumend.api.vocabulary import CheckName, Feature, OrderAction, Phase
-from gpumend.plan import isolation, other_controllers, precedence, queries
+from gpumend.plan import convictions, isolation, other_controllers, precedence, queries
 from gpumend.plan.gpu_users import Role, role_of
 from gpumend.plan.job import grouping
-from gpumend.plan.snapshot import NodeSnapshot
+from gpumend.plan.snapshot import NodeSnapshot, Policy
 
 NEW_WORK_WITHIN = timedelta(minutes=1)
 """A pod that has waited longer than this beside an idle node evidently cannot use that node."""
@@ -65,12 +67,35 @@ class Obstacle:
     needs_person: bool = False
 
 
+def _left_alone(node: NodeFacts, now: datetime) -> Obstacle | None:
+    why = "it is paused" if node_pause(node.annotations, now) else other_controllers.at_work(node)
+    return Obstacle(why) if why else None
+
+
+def awaits_new_test(snapshot: NodeSnapshot) -> bool:
+    """Whether the node is held and drained for a conviction alone. A network test then needs no turn of it."""
+    record = queries.active_record(snapshot)
+    wait = record.status.waiting if record else None
+    if not (record and record.status.phase is Phase.WAITING and wait and wait.reason == WaitReason.RECOVERY):
+        return False
+    faults = [each.fault for each in queries.responses(snapshot)] or record.status.faults
+    return {fault.id for fault in faults} == {convictions.FAULT_ID}
+
+
+def cannot_test_network(policy: Policy | None) -> str | None:
+    """Why a network test can never run on this policy's nodes."""
+    return f"policy {policy.name} has no networkTest.job" if policy and not policy.spec.network_test.job else None
+
+
 def obstacle(snapshot: NodeSnapshot, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
     """Why a node, or the one card that a Hold is for, cannot have its turn now."""
     if snapshot.node is None or snapshot.policy is None:
         return Obstacle("no policy selects it", needs_person=True)
     if gpu and gpu == isolation.set_aside_address(snapshot):
         return Obstacle(f"GPU {gpu} is out already", needs_person=True)
+    if step is PlannedStep.NETWORK_TEST and awaits_new_test(snapshot):
+        paused = snapshot.pause.reasons or snapshot.policy.spec.suspend
+        return Obstacle("it is paused") if paused else _left_alone(snapshot.node, snapshot.now)
     newcomer, records = precedence.claimant_of_step(step, gpu), queries.open_records(snapshot)
     if record := next((record for record in records if not precedence.admits(newcomer, record)), None):
         if record.status.phase is Phase.QUARANTINED:
@@ -83,10 +108,8 @@ def obstacle(snapshot: NodeSnapshot, step: PlannedStep, gpu: str | None = None) 
         return Obstacle("a fault goes first")
     if has_startup_taint(snapshot) and newcomer is not precedence.Claimant.HOLD:
         return Obstacle("it has not passed its test as a new node")
-    if node_pause(snapshot.node.annotations, snapshot.now):
-        return Obstacle("it is paused")
-    if work := other_controllers.at_work(snapshot.node):
-        return Obstacle(work)
-    if step is not PlannedStep.HOLD and not snapshot.agent_answers:
+    if found := _left_alone(snapshot.node, snapshot.now):
+        return found
+    if step not in (PlannedStep.HOLD, PlannedStep.NETWORK_TEST) and not snapshot.agent_answers:
         return Obstacle("its agent is not reporting", needs_person=True)
     return None

@@ -2,28 +2,32 @@
 
 import base64
 import hashlib
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Literal
 
 from gpumend.api.base import Condition, span, stamped
 from gpumend.api.maintenance import (
     GpuMaintenance,
     MaintenancePhase,
+    MaintenanceSpec,
     MaintenanceStatus,
     NodeProgress,
     PlannedEnd,
     PlannedStep,
 )
+from gpumend.api.network_test import NetworkTestStatus
 from gpumend.api.nodes import NodeFacts
-from gpumend.api.remediation import GpuRemediation
+from gpumend.api.remediation import GpuRemediation, WaitReason
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import remediations
 from gpumend.plan.budget import failed_in_a_row
+from gpumend.plan.maintenance import batches, pairing
+from gpumend.plan.maintenance.batches import Candidate, Nodes, Room
+from gpumend.plan.maintenance.pair_results import Results
 from gpumend.plan.maintenance.questions import Obstacle
 from gpumend.plan.waits import LONGEST_WAIT, needs_person
 
@@ -35,6 +39,13 @@ _SUCCEEDED: dict[MaintenancePhase, Literal["True", "False", "Unknown"]] = {
 }
 _FINAL = (PlannedEnd.COMPLETED, PlannedEnd.SKIPPED, PlannedEnd.RELEASED, "NodeGone", "Unreadable")
 """After any other end, but for a failure, the node gets another turn."""
+_ON_ITS_WAY = (
+    WaitReason.JOBS_FINISHING,
+    WaitReason.REPAIR_BUDGET,
+    WaitReason.PODS_LEAVING,
+    WaitReason.STEP_RUNNING,
+    WaitReason.MONITORS_STOPPING,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +63,11 @@ class Turn:
     finished_at: datetime | None = None
     pool: str = ""
     """The name of the policy under which the node was taken. Empty until the record has a status."""
+    batch: str | None = None
+    needs_slot: bool = False
+    """It has a repair slot, or is on its way to one."""
+    ready: bool = False
+    """It is held for a network test, and has no workload."""
 
     @classmethod
     def of(cls, record: GpuRemediation) -> "Turn":
@@ -69,23 +85,34 @@ class Turn:
             failed_at=status.failed_at,
             finished_at=status.finished_at,
             pool=status.policy or "",
+            batch=record.spec.planned.batch if record.spec.planned else None,
+            needs_slot=wait is None or wait.reason in _ON_ITS_WAY or bool(status.steps and status.checks),
+            ready=not ended and wait is not None and wait.reason == WaitReason.NETWORK_TEST,
         )
-
-
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    name: str
-    pool: str
-    """The name of its policy. Empty if it has none."""
-    busy: bool = False
-    """Its agent sees a pod on one of its GPUs."""
 
 
 @dataclass(frozen=True)
 class Rollout:
-    start: tuple[str, ...]
-    """The nodes whose turn has come."""
+    start: Mapping[str, str | None]
+    """The nodes whose turn has come, each with its batch."""
     status: MaintenanceStatus
+
+
+@dataclass(frozen=True)
+class Limits:
+    pool_sizes: Mapping[str, int]
+    failures: int
+    """The lowest `budget.maxFailuresInARow` of the work's policies."""
+    resumed_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class _Choice:
+    status: MaintenanceStatus
+    start: Mapping[str, str | None]
+    blocked: Mapping[str, Obstacle]
+    stop: str | None
+    """Why the work itself is suspect."""
 
 
 def _digest(node: str) -> str:
@@ -132,20 +159,25 @@ def _had_turn(status: MaintenanceStatus) -> set[str]:
     return {*status.done, *(entry.node for entry in (*status.failed, *status.skipped, *status.active))}
 
 
+def without_turn(status: MaintenanceStatus, nodes: Iterable[str]) -> set[str]:
+    """Those of these nodes that the work has not taken."""
+    return set(nodes) - _had_turn(status)
+
+
 def awaits_turn(maintenance: GpuMaintenance, node: NodeFacts) -> bool:
     """Whether the work has yet to take this node."""
     status = maintenance.status
     return not status.phase.finished and covers(maintenance, node) and node.name not in _had_turn(status)
 
 
-def at_once(share: int | str, pool_size: int) -> int:
-    """How many nodes of a pool may be held together."""
-    return share if isinstance(share, int) else math.ceil(int(share.removesuffix("%")) * pool_size / 100)
+def takes_jobs_together(spec: MaintenanceSpec) -> bool:
+    """Whether the work can evict jobs, and is free to choose which nodes go together."""
+    return spec.deadline is not None and spec.step is not PlannedStep.NETWORK_TEST
 
 
-def in_order(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Idle nodes first."""
-    return sorted(candidates, key=lambda candidate: (candidate.busy, candidate.name))
+def room_of(spec: MaintenanceSpec, pool_sizes: Mapping[str, int], most: int | None = None) -> Room:
+    """The work's room, with nothing taken."""
+    return Room(spec.max_unavailable, pool_sizes, least=2 if spec.step is PlannedStep.NETWORK_TEST else 1, most=most)
 
 
 def tests_at_once(turns: Iterable[Turn], failure_limit: int) -> int:
@@ -195,35 +227,80 @@ def _stopped_by(turns: Iterable[Turn], limit: int, resumed_at: datetime | None) 
     return failed_in_a_row(counted, limit)
 
 
-def _choose(
-    waiting: Sequence[Candidate],
-    held: Sequence[Candidate],
-    share: int | str,
-    pool_sizes: Mapping[str, int],
-    most: int,
-    obstacle: Callable[[str], Obstacle | None],
-) -> tuple[list[str], dict[str, Obstacle]]:
-    """The nodes to start, and those that were passed over. A count holds for all pools together, a share for each.
+def _take_turns(
+    maintenance: GpuMaintenance, status: MaintenanceStatus, nodes: Nodes, turns: Sequence[Turn], limits: Limits
+) -> _Choice:
+    """For a step that each node gets once."""
+    spec, had_turn = maintenance.spec, _had_turn(status)
+    failures = _stopped_by(turns, limits.failures, limits.resumed_at)
+    most = tests_at_once(turns, limits.failures) if spec.step is PlannedStep.TEST else None
+    # A record that is made while the stored phase is Stopped would be called off at once.
+    stopped = failures or status.phase is MaintenancePhase.STOPPED
+    room = _room(room_of(spec, limits.pool_sizes, most), nodes, turns)
+    waiting = [] if stopped else [node for node in nodes.covered if node.name not in had_turn]
+    chosen, blocked = batches.choose(waiting, room, nodes.obstacle)
+    start = {node.name: batch[0].name if spec.deadline and node.busy else None for batch in chosen for node in batch}
+    stop = f"{', '.join(failures)} failed in a row, so the work is suspect" if failures else None
+    return _Choice(status, start, blocked, stop)
 
-    A held node whose pool is not known counts against every pool.
+
+def _room(room: Room, nodes: Nodes, turns: Iterable[Turn]) -> Room:
+    """The room with the open turns taken."""
+    by_name = {node.name: node for node in nodes.covered}
+    for turn in (turn for turn in turns if turn.open):
+        room.take([by_name.get(turn.node) or Candidate(turn.node, turn.pool)], stuck=turn.needs_person)
+    return room
+
+
+def _test_pairs(
+    maintenance: GpuMaintenance,
+    status: MaintenanceStatus,
+    nodes: Nodes,
+    turns: Sequence[Turn],
+    limits: Limits,
+    now: datetime,
+) -> _Choice:
+    """For a network test. A node has a turn for as long as its runs follow each other, and may have several."""
+    room = partial(room_of, maintenance.spec, limits.pool_sizes)
+    skipped, held = {entry.node: entry.message for entry in status.skipped}, {entry.node for entry in status.active}
+    free = replace(
+        nodes, cannot_run=skipped, obstacle=cache(lambda name: None if name in held else nodes.obstacle(name))
+    )
+    stored = status.network_test or NetworkTestStatus()
+    move = pairing.advance(stored, free, room(), failure_limit=limits.failures, resumed_at=limits.resumed_at, now=now)
+    skipped = {name: why for name, why in (move.no_verdict | skipped).items() if name not in move.passed}
+    failed = {each.node: each.message for each in move.test.convicted}
+    status = status.replace(
+        network_test=move.test,
+        done=sorted(move.passed - failed.keys()),
+        failed=_entries(failed),
+        skipped=_entries(skipped),
+    )
+    by_name, wanted = {node.name: node for node in nodes.covered}, []
+    for pair in (pair for pair in move.test.pairs if pair.is_open and status.phase is not MaintenancePhase.STOPPED):
+        # An idle node stays in service until its partner's jobs have ended.
+        missing = [by_name[name] for name in pair.nodes if name not in nodes.ready]
+        wanted += [node for node in [each for each in missing if each.busy] or missing if node.name not in held]
+    chosen, _ = batches.choose([replace(node, jobs=()) for node in wanted], _room(room(), nodes, turns), free.obstacle)
+    stop = "no pair has passed, so the test's Job is suspect" if move.stopped else None
+    return _Choice(status, {node.name: None for batch in chosen for node in batch}, move.blocked, stop)
+
+
+def due_to_evict(turns: Iterable[Turn], slots: Mapping[str, int]) -> set[str]:
+    """The nodes of the earliest batches that the repair slots of their pool have room for.
+
+    If later ones took slots as they came free, each job would lose its nodes one after the other.
     """
-
-    def pool(candidate: Candidate) -> str:
-        return "" if isinstance(share, int) else candidate.pool
-
-    taken, start, blocked = Counter(map(pool, held)), [], {}
-    for candidate in in_order(waiting):
-        if taken.total() >= most:
-            break
-        unavailable = sum(taken[each] for each in {pool(candidate), ""})
-        if candidate.pool and unavailable >= at_once(share, pool_sizes.get(candidate.pool, 0)):
-            continue
-        if found := obstacle(candidate.name):
-            blocked[candidate.name] = found
-        else:
-            start.append(candidate.name)
-            taken[pool(candidate)] += 1
-    return start, blocked
+    sizes, due = defaultdict(list), set[str]()
+    for turn in sorted((turn for turn in turns if turn.batch and turn.open), key=lambda turn: (turn.began, turn.batch)):
+        sizes[turn.batch].append(turn)
+    used = Counter[str]()
+    for batch in sizes.values():
+        pool, needed = batch[0].pool, sum(turn.needs_slot for turn in batch)
+        if not used[pool] or used[pool] + needed <= slots.get(pool, 0):
+            due.update(turn.node for turn in batch)
+        used[pool] += needed
+    return due
 
 
 def _tally(status: MaintenanceStatus) -> str:
@@ -234,7 +311,9 @@ def _tally(status: MaintenanceStatus) -> str:
         "held": len(status.active),
         "waiting": status.waiting,
     }
-    return ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "it covers no node"
+    tally = ", ".join(f"{count} {word}" for word, count in counts.items() if count) or "it covers no node"
+    blamed = status.network_test.blamed if status.network_test else []
+    return "; ".join((tally, *(each.message for each in blamed[:MOST_BLOCKED])))
 
 
 def _conditions(status: MaintenanceStatus, stop: str | None, call: str | None) -> list[Condition]:
@@ -253,56 +332,54 @@ def _call_for_person(turns: Iterable[Turn], blocked: Mapping[str, Obstacle], *, 
 def _phase(status: MaintenanceStatus, *, stopped: bool) -> MaintenancePhase:
     if status.active or status.waiting:
         return MaintenancePhase.STOPPED if stopped else MaintenancePhase.RUNNING
-    return MaintenancePhase.FAILED if status.failed or not status.done else MaintenancePhase.SUCCEEDED
+    unexplained = status.network_test and Results.of(status.network_test.pairs).failing
+    return MaintenancePhase.FAILED if status.failed or unexplained or not status.done else MaintenancePhase.SUCCEEDED
 
 
-def roll(
-    maintenance: GpuMaintenance,
-    candidates: Sequence[Candidate],
-    turns: Sequence[Turn],
-    *,
-    pool_sizes: Mapping[str, int],
-    obstacle: Callable[[str], Obstacle | None],
-    failure_limit: int,
-    resumed_at: datetime | None,
-    now: datetime,
-) -> Rollout:
-    """The next move of a GpuMaintenance. `candidates` are the nodes that it covers, and `turns` its records."""
-    spec, stored = maintenance.spec, maintenance.status
-    latest, by_name = _latest(turns), {candidate.name: candidate for candidate in candidates}
-    status = _with_outcomes(stored, latest)
-    had_turn = _had_turn(status)
-    unknown = dict.fromkeys(set(spec.nodes or ()) - by_name.keys() - had_turn, "there is no such node")
-    status = status.replace(skipped=[*status.skipped, *_entries(unknown)])
-    waiting = [candidate for candidate in candidates if candidate.name not in had_turn]
-    held = [by_name.get(entry.node, Candidate(entry.node, latest[entry.node].pool)) for entry in status.active]
-    if awaits_selection(maintenance):
-        status = status.replace(selected_nodes=selection_of(by_name))
-
-    failures = _stopped_by(turns, failure_limit, resumed_at)
-    most = tests_at_once(turns, failure_limit) if spec.step is PlannedStep.TEST else len(candidates) + len(held)
-    # A record that is made while the stored phase is Stopped would be called off at once.
-    if failures or stored.phase is MaintenancePhase.STOPPED:
-        most = 0
-    start, blocked = _choose(waiting, held, spec.max_unavailable, pool_sizes, most, obstacle)
-
-    finished = len(status.done) + len(status.failed) + len(status.skipped)
-    total = finished + len(held) + len(waiting)
+def _with_progress(
+    maintenance: GpuMaintenance, choice: _Choice, covered: Iterable[str], now: datetime
+) -> MaintenanceStatus:
+    status = choice.status
+    finished = {*status.done, *(entry.node for entry in (*status.failed, *status.skipped))}
+    waiting = without_turn(status, covered)
+    total = len(_had_turn(status)) + len(waiting)
     status = status.replace(
         observed_generation=maintenance.metadata.generation,
         total=total,
         waiting=len(waiting),
-        progress=f"{finished}/{total}",
-        blocked=_entries({node: found.message for node, found in blocked.items()})[:MOST_BLOCKED],
+        progress=f"{len(finished)}/{total}",
+        blocked=_entries({node: found.message for node, found in choice.blocked.items()})[:MOST_BLOCKED],
     )
-    phase = _phase(status, stopped=bool(failures))
-    status = status.replace(phase=phase, finished_at=now if phase.finished else None)
-    stop = None
-    if phase is MaintenancePhase.STOPPED:
-        stop = f"{', '.join(failures)} failed in a row, so the work is suspect; find out, then `kubectl gpumend resume`"
-    call = _call_for_person(latest.values(), blocked, idle=not (held or start))
+    phase = _phase(status, stopped=bool(choice.stop))
+    return status.replace(phase=phase, finished_at=now if phase.finished else None)
+
+
+def roll(maintenance: GpuMaintenance, nodes: Nodes, turns: Sequence[Turn], limits: Limits, now: datetime) -> Rollout:
+    """The next move of a GpuMaintenance. `turns` are its records."""
+    spec, stored, covered = maintenance.spec, maintenance.status, {node.name for node in nodes.covered}
+    tests_network = spec.step is PlannedStep.NETWORK_TEST
+    if tests_network:  # Its pairs say how a node did, and a turn that has ended settles nothing.
+        turns = [replace(turn, completed=False, reason=None) if turn.completed else turn for turn in turns]
+    latest = _latest(turns)
+    status = _with_outcomes(stored, latest)
+    unknown = dict.fromkeys(set(spec.nodes or ()) - covered, "there is no such node")
+    had_turn = _had_turn(status)
+    cannot = {name: why for name, why in (unknown | dict(nodes.cannot_run)).items() if name not in had_turn}
+    status = status.replace(skipped=[*status.skipped, *_entries(cannot)])
+    if awaits_selection(maintenance):
+        status = status.replace(selected_nodes=selection_of(covered))
+
+    if tests_network:
+        choice = _test_pairs(maintenance, status, nodes, turns, limits, now)
+    else:
+        choice = _take_turns(maintenance, status, nodes, turns, limits)
+    status, stop = _with_progress(maintenance, choice, covered, now), None
+    if status.phase is MaintenancePhase.STOPPED:
+        stop = f"{choice.stop}; find out, then `kubectl gpumend resume`"
+    idle = not (status.active or choice.start)
+    call = _call_for_person(latest.values(), choice.blocked, idle=idle)
     moves = (maintenance.metadata.creation_timestamp, *(turn.finished_at for turn in turns))
-    if waiting and not (call or held or start) and now - max(filter(None, moves), default=now) >= span(LONGEST_WAIT):
+    if status.waiting and idle and not call and now - max(filter(None, moves), default=now) >= span(LONGEST_WAIT):
         call = f"no node has had its turn for {LONGEST_WAIT}; see status.blocked and spec.maxUnavailable"
     conditions = stamped(stored.conditions, _conditions(status, stop, call), now, maintenance.metadata.generation)
-    return Rollout(tuple(start), status.replace(conditions=conditions))
+    return Rollout(choice.start, status.replace(conditions=conditions))

@@ -1,5 +1,6 @@
 """Periodic load tests: which idle nodes are due, and what the fleet's results say is usual."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import GpuState, Mode
 from gpumend.plan import queries
 from gpumend.plan.maintenance import questions
-from gpumend.plan.maintenance.rollout import Turn, at_once, tests_at_once
+from gpumend.plan.maintenance.batches import at_once
+from gpumend.plan.maintenance.rollout import Turn, tests_at_once
 from gpumend.plan.snapshot import NodeSnapshot
 
 LONGEST_REST = timedelta(hours=1)
@@ -41,11 +43,18 @@ def _judged_at(result: LoadTestResult | None) -> datetime:
 class NodeUse:
     """What planned work needs of a GpuHealth. It is small, because it is kept for every node."""
 
-    busy: bool = False
+    pods: int | None = None
+    """A hash of the pods on its GPUs. None if it has none."""
+    hardware: str = ""
+    """The number and the model of its GPUs."""
     tested_at: datetime = _NEVER
     """When the GPU that has gone longest without a verdict last had one."""
     speeds: tuple[tuple[str, Speeds], ...] = ()
     """The median of the GPUs that passed, by model."""
+
+    @property
+    def busy(self) -> bool:
+        return self.pods is not None
 
     @classmethod
     def of(cls, status: Json) -> "NodeUse":
@@ -57,7 +66,8 @@ class NodeUse:
             if result and result.speeds and result.outcome == LoadOutcome.PASSED and gpu.get("model"):
                 passed[gpu["model"]].append(result.speeds)
         return cls(
-            busy=any(gpu.get("pods") for gpu in gpus),
+            pods=hash(pods) if (pods := frozenset(path for gpu in gpus for path in gpu.get("pods") or ())) else None,
+            hardware=sys.intern(f"{len(gpus)} {max((gpu.get('model', '') for gpu in gpus), default='')}"),
             tested_at=min(map(_judged_at, results), default=_NEVER),
             speeds=tuple((model, _median_speeds(each)) for model, each in passed.items()),
         )

@@ -42,7 +42,7 @@ LOOK_AGAIN = timedelta(seconds=30)
 POLL = timedelta(seconds=2)
 """For what is not watched: Leases, check Jobs and external remediations."""
 _MOST_MOVES = 12
-_WAITS_FOR_PODS = (WaitReason.PODS_LEAVING, WaitReason.SLURM_DRAIN, WaitReason.DEVICE_PLUGIN)
+_WAITS_FOR_PODS = (WaitReason.PODS_LEAVING, WaitReason.SLURM_DRAIN, WaitReason.DEVICE_PLUGIN, WaitReason.NETWORK_TEST)
 
 
 def _must_be_stored(before: RemediationStatus, repair: Repair) -> bool:

@@ -76,12 +76,15 @@ class RecordedFaults:
         """Whether a fault is put down to a shared incident. A person's request overrules that."""
         facts = self.facts
         incidents = {*(facts.status.shared_incidents or ()), *facts.snapshot.shared_incidents}
-        return not facts.requested and shared.may_be_shared(fault) and shared.incident_id(fault) in incidents
+        if shared.is_nvlink_error(fault) and (facts.status.checks_failed or facts.status.steps):
+            return False  # The check or the driver has asked for a repair.
+        return not facts.requested and shared.is_put_down_to(fault, incidents)
 
     def may_be_shared_until(self, fault: Fault) -> datetime | None:
         """Until when a cordoned node waits for others to show the same fault. None if it does not, or no longer."""
         facts, status = self.facts, self.facts.status
-        if facts.requested or not (status.cordoned_at and shared.may_be_shared(fault)):
+        from_outside = shared.may_be_shared(fault) or shared.is_link_down(fault, facts.snapshot.location)
+        if facts.requested or not (status.cordoned_at and from_outside):
             return None
         first = min(facts.began(episode) for episode in status.faults if episode.id == fault.id)
         until = max(first, status.started_at or first) + shared_within(facts.snapshot.policy)

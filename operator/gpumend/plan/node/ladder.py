@@ -84,6 +84,8 @@ def cannot_run(repair: Repair) -> str | None:
     step = repair.purpose.first_step
     if step:
         return cannot_work(repair, step)
+    if repair.purpose.tests_network:
+        return questions.cannot_test_network(repair.snapshot.policy)
     return questions.cannot_test(repair.snapshot) if repair.purpose.is_test else None
 
 

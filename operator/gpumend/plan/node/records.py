@@ -9,7 +9,7 @@ from gpumend.api.hold import Hold
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase, Source, StepKind
-from gpumend.plan import lemons, precedence, queries, remediations
+from gpumend.plan import convictions, lemons, precedence, queries, remediations
 from gpumend.plan.maintenance import schedule
 from gpumend.plan.node import extent
 from gpumend.plan.node.phases.quarantined import quarantine
@@ -156,6 +156,8 @@ def expiry(snapshot: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> 
         for fault in (*(snapshot.health.status.faults if snapshot.health else ()), *queries.listed_faults(snapshot))
     }
     if (status.answered or status.phase is Phase.OBSERVED) and any(fault.key in listed for fault in status.faults):
+        return None
+    if convictions.is_remembered_by(record, snapshot.network_verdict):
         return None
     if record.spec.planned and record.spec.planned.cause == "Schedule" and not status.failed_at:
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.

@@ -17,6 +17,7 @@ class What(StrEnum):
     POWER_BRAKE = "power-brake"
     PORT_DOWN = "port-down"
     PORT_FLAP = "port-flap"
+    SLOW_LINK = "slow-link"
     NIC_FIRMWARE = "nic-firmware"
     NOTICE = "notice"
     HUNG_JOB = "hung-job"
@@ -48,6 +49,7 @@ MEANINGS = {
     What.POWER_BRAKE: "the power supply slows a GPU down",
     What.PORT_DOWN: "an InfiniBand cable fails",
     What.PORT_FLAP: "a port's link drops three times",
+    What.SLOW_LINK: "a bad cable makes a network test slow",
     What.NIC_FIRMWARE: "a NIC's firmware dies",
     What.NOTICE: "the cloud gives notice of maintenance",
     What.HUNG_JOB: "the node's rank sleeps, and the rest of its job waits",

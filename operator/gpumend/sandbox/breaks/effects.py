@@ -37,7 +37,7 @@ def _xid(target: Target) -> str:
     if entry.severity is Severity.INFO and not target.request.cured_by:
         target.machine.log_xid(target.gpu_index(), code)
         return f"{logged} It still works."
-    gpu.xid = code
+    gpu.xid, gpu.xid_text = code, "simulated"
     symptom = Symptom.LOST if entry.kind is Kind.LOST else Symptom.XID_119 if code == GSP_TIMEOUT_XID else Symptom.XID
     return f"{logged} {_break_gpu(target, symptom, _REMEDIES.get(entry.remedy, Cure.NOTHING))}"
 
@@ -115,6 +115,12 @@ def _port_down(target: Target) -> str:
 def _port_flap(target: Target) -> str:
     target.machine.flap_port(index := target.port_index())
     return f"port {target.machine.ports[index].name} dropped its link three times, and is up."
+
+
+def _slow_link(target: Target) -> str:
+    target.machine.slow_link()
+    test = "gpumend maintain --selector nvidia.com/gpu.present --step NetworkTest"
+    return f"its network runs at a quarter of its speed, until --mend. Only a network test shows it: {test}"
 
 
 def _nic_firmware(target: Target) -> str:
@@ -206,6 +212,7 @@ EFFECTS: dict[What, Callable[[Target], str]] = {
     What.POWER_BRAKE: _power_brake,
     What.PORT_DOWN: _port_down,
     What.PORT_FLAP: _port_flap,
+    What.SLOW_LINK: _slow_link,
     What.NIC_FIRMWARE: _nic_firmware,
     What.HUNG_JOB: _hung_job,
     What.LOST_RANK: _lost_rank,

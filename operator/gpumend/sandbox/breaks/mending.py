@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from gpumend.sandbox.breaks.choices import What
 from gpumend.sandbox.breaks.target import Target
 from gpumend.sandbox.gpus import Cure, Symptom, Throttle
+from gpumend.sandbox.network import USUAL_SPEED
 
 
 def _job(target: Target) -> Iterator[str]:
@@ -71,6 +72,12 @@ def _ports(target: Target) -> Iterator[str]:
             yield f"the {part} of {port.name}"
 
 
+def _slow_link(target: Target) -> Iterator[str]:
+    if target.machine.network_speed < USUAL_SPEED:
+        target.machine.slow_link(slow=False)
+        yield "the slow link"
+
+
 # A job goes before the cards: it is known to hang by its GPUs, which `_cards` would mend.
 _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
     _servers: (What.HUNG_SERVER,),
@@ -80,6 +87,7 @@ _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
     _canaries: (What.CANARY,),
     _load_troubles: (What.MISCALCULATE, What.SLOW),
     _throttles: (What.HEAT, What.POWER_BRAKE),
+    _slow_link: (What.SLOW_LINK,),
     _ports: (What.PORT_DOWN, What.PORT_FLAP, What.NIC_FIRMWARE),
 }
 

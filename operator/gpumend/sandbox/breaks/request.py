@@ -16,7 +16,7 @@ LONGEST_LINE = 1024
 """The kernel's own limit for a record."""
 
 _ON_A_PORT = (What.PORT_DOWN, What.PORT_FLAP, What.NIC_FIRMWARE)
-_ON_THE_NODE = (What.NOTICE, What.HUNG_JOB, What.REJECTS_PODS)
+_ON_THE_NODE = (What.NOTICE, What.HUNG_JOB, What.REJECTS_PODS, What.SLOW_LINK)
 _CURABLE = (What.XID, What.HANG, What.FAILING_RESET, What.LOST_RANK)
 
 

@@ -25,6 +25,7 @@ from gpumend.sandbox.groups.base import (
 )
 from gpumend.sandbox.hardware import Machine
 from gpumend.sandbox.incidents import Readback, differences
+from gpumend.sandbox.racks import SWITCH_LABEL
 
 FLAPPING, THROTTLED, MAINTAINED = "gpu-8", "gpu-9", "gpu-10"
 SWITCH = "rack-*"
@@ -138,7 +139,7 @@ class WholeNode:
         async def add(node: str) -> None:
             machine = Machine(2)
             machine.connect_rdma(2)
-            await sandbox.add_node(node, machine, {"pool": POOL})
+            await sandbox.add_node(node, machine, {"pool": POOL, SWITCH_LABEL: "leaf-1"})
             await serve_on(sandbox, node, gpus_per_pod=2, may_move=False)
 
         await sandbox.api.create(POLICIES, manifests.policy(POOL, _POLICY))

@@ -44,8 +44,15 @@ def is_evictable(pod: PodFacts, namespace: str) -> bool:
     return not (pod.finished or pod.mirror or is_ours(pod, namespace) or role_of(pod) is Role.RESERVATION)
 
 
+def _is_spared_test(repair: Repair, pod: PodFacts) -> bool:
+    """Whether it is a network test's pod, on a node that is held for that test or only waits for its fault to go."""
+    is_test = keys.NETWORK_TEST in pod.labels and pod.namespace == repair.snapshot.namespace
+    return is_test and (repair.purpose.tests_network or repair.purpose.only_waits)
+
+
 def evictable(repair: Repair) -> list[PodFacts]:
-    return [pod for pod in repair.details.pods if is_evictable(pod, repair.snapshot.namespace)]
+    pods = (pod for pod in repair.details.pods if is_evictable(pod, repair.snapshot.namespace))
+    return [pod for pod in pods if not _is_spared_test(repair, pod)]
 
 
 def users(repair: Repair) -> GpuUsers:
@@ -115,7 +122,8 @@ def in_scope(repair: Repair, step: StepKind | None) -> list[PodFacts]:
         case Scope.RESET_GROUP:
             return in_reset(repair)
         case Scope.FAULTY_GPUS:
-            return (culprits if step_type.start is Start.EVICTION else victims)(repair, gpus_for(repair, step))
+            found = (culprits if step_type.start is Start.EVICTION else victims)(repair, gpus_for(repair, step))
+            return [pod for pod in found if not _is_spared_test(repair, pod)]
 
 
 def on_dead_gpus(repair: Repair) -> list[PodFacts]:

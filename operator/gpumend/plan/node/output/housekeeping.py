@@ -26,8 +26,10 @@ def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[
     let_go = other_controllers.gpu_driver_work(snapshot.node)
     network_work = other_controllers.network_driver_work(snapshot.node)
     spec = snapshot.health.spec if snapshot.health else None
-    if spec and (spec.let_go, spec.network_work) != (let_go, network_work):
-        actions.append(WriteSpec(spec.replace(let_go=let_go, network_work=network_work)))
+    topology = dict(snapshot.location.labels) or (spec.topology if spec else None)
+    wanted = spec and spec.replace(let_go=let_go, network_work=network_work, topology=topology)
+    if wanted and wanted != spec:
+        actions.append(WriteSpec(wanted))
     elif healthy := conditions.health_condition(snapshot, status):
         actions.append(SetHealthCondition(healthy))
     return actions

@@ -88,7 +88,7 @@ def _hand_over_wait(repair: Repair, ending: Ending) -> Wait | None:
 
 
 def stop(repair: Repair, ending: Ending) -> Repair:
-    """Ends the work unfinished. A node that is in doubt passes to the next record, or else to the checks."""
+    """Ends the work with no further step. A node in doubt passes to the next record, or else to the checks."""
     status, passes_on = repair.status, ending.passes_hold_on and repair.held
     handled = repair.release.id if repair.release else status.handled_release
     if not repair.purpose.repairs and remediations.step_ran(status):
@@ -103,9 +103,8 @@ def stop(repair: Repair, ending: Ending) -> Repair:
         return checks.start(repair)
     if repair.held and (wait := _hand_over_wait(repair, ending) if passes_on else gates.node_paused(repair)):
         return back_to_waiting(repair).waits(wait)
-    ended = pods.account_for_leavers(repair).end(
-        Phase.CANCELLED, ending.reason, ending.message, handled_release=handled
-    )
+    phase = Phase.SUCCEEDED if ending.reason == PlannedEnd.COMPLETED else Phase.CANCELLED
+    ended = pods.account_for_leavers(repair).end(phase, ending.reason, ending.message, handled_release=handled)
     return replace(ended, passes_hold_on=passes_on)
 
 

@@ -4,7 +4,7 @@ from gpumend.api.base import span
 from gpumend.api.health import Fault
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import NODE_SOURCES, Mode, Phase, Remedy, Severity, Source, StepKind
-from gpumend.plan import queries, remediations, triage
+from gpumend.plan import queries, remediations, shared, triage
 from gpumend.plan.budget import Urgency
 from gpumend.plan.gates import STOPS
 from gpumend.plan.node import claims, extent, gates, ladder
@@ -38,6 +38,9 @@ def _comes_and_goes(repair: Repair) -> str | None:
 
 def observe(repair: Repair) -> Repair:
     """Ends the repair with a record of what Enforce would have done."""
+    faults, location = repair.status.faults, repair.snapshot.location
+    if faults and all(shared.is_echo(fault, location) for fault in faults):
+        return repair.end(Phase.OBSERVED, "Observed", "Enforce would check the GPUs, and repair only one that fails")
     why = _comes_and_goes(repair)
     if why:
         repair = repair.replace(steps=[], plan=[StepKind.QUARANTINE], rung=StepKind.QUARANTINE)

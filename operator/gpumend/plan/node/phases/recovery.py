@@ -22,8 +22,8 @@ LEAST_BETWEEN_LOAD_TESTS = timedelta(seconds=5)
 
 def join_incidents(repair: Repair) -> Repair:
     """Records the shared incidents that the node is part of. It stays a member while the others recover."""
-    ours = {shared.incident_id(fault) for fault in repair.status.faults if shared.may_be_shared(fault)}
-    joined = {*(repair.status.shared_incidents or ()), *(ours & repair.snapshot.shared_incidents)}
+    ours = (fault for fault in repair.status.faults if shared.is_put_down_to(fault, repair.snapshot.shared_incidents))
+    joined = {*(repair.status.shared_incidents or ()), *map(shared.incident_id, ours)}
     return repair.replace(shared_incidents=sorted(joined)) if joined else repair
 
 
@@ -38,12 +38,19 @@ def _needs_release(repair: Repair, fault: Fault) -> str | None:
     return "went with a GpuHealth that was deleted, which is no cure" if repair.faults.is_forgotten(fault) else None
 
 
+def is_left_to_checks(repair: Repair, fault: Fault) -> bool:
+    """Whether it is an Xid that is put down to a switch. Its line never goes away, so only the checks can end it."""
+    faults = repair.faults
+    return shared.is_nvlink_error(fault) and faults.is_shared(fault) and not faults.may_be_shared_until(fault)
+
+
 def remaining(repair: Repair, *, load: bool = False) -> list[Fault]:
     """The awaited faults that have not gone. With `load`, not those that a load test is about to judge."""
     faults = (
         response.fault for response in repair.faults.awaited if not (load and load_test.can_clear(response.fault))
     )
-    return [fault for fault in faults if repair.faults.is_listed(fault) or _needs_release(repair, fault)]
+    waited_for = (fault for fault in faults if not is_left_to_checks(repair, fault))
+    return [fault for fault in waited_for if repair.faults.is_listed(fault) or _needs_release(repair, fault)]
 
 
 def not_confirmed(repair: Repair, message: str) -> Repair:
@@ -81,8 +88,8 @@ def _tracked(repair: Repair, *, clear: bool) -> RecoveryProgress:
 
 def _check_at(repair: Repair, progress: RecoveryProgress) -> datetime:
     timers = repair.policy.timers
-    # Rejections cannot come back while the node is cordoned.
-    may_relapse = any(each.fault.source != Source.KUBELET for each in repair.faults.awaited)
+    # Neither rejections nor a failed test can come back by themselves while the node is cordoned.
+    may_relapse = any(each.fault.source not in (Source.KUBELET, Source.NETWORK_TEST) for each in repair.faults.awaited)
     delay = span(timers.clear_for) if may_relapse else timedelta(0)
     if progress.checks_failed:
         delay = max(delay, span(timers.recheck), checks.LEAST_RECHECK)
@@ -102,7 +109,9 @@ def _when_clear(repair: Repair, progress: RecoveryProgress) -> Repair:
 
 def _wait_with_others(repair: Repair, fault: Fault) -> Wait:
     """The wait of a shared incident's member."""
-    message = f"{fault.title} came on three or more nodes together, so nothing is evicted or rebooted for it"
+    where = shared.domain_of(fault, repair.snapshot.location)
+    together = f"with other nodes{f', in {where}' if where else ''}"
+    message = f"{fault.title} came together {together}, so nothing is evicted or rebooted for it"
     if not (_needs_release(repair, fault) or shared.needs_release(shared.incident_id(fault))):
         return Wait(reason=WaitReason.SHARED_INCIDENT, message=message)
     summary = f"{message}. The node does not return by itself. Mend the cause"
@@ -119,6 +128,9 @@ def _wait_for(repair: Repair, faults: list[Fault]) -> Wait:
         message = f"{fault.title} may have a cause outside the node, so evictions wait for other nodes to show it"
         return Wait(reason=WaitReason.MAY_BE_SHARED, message=message, until=min(windows))
     for each in faults:
+        if each.source == Source.NETWORK_TEST:
+            summary = f"a network test convicted it: {each.message}. Mend its link, then test it again or release it"
+            return Wait(reason=WaitReason.RECOVERY, message=summary, needs_person=True)
         if why := _needs_release(repair, each):
             return repair.wait_for_release(WaitReason.RECOVERY, f"{each.title} {why}. Mend its cause", person=True)
     also = ", and for a reboot or a release" if node_faults.lasts_until_reboot(fault) else ""

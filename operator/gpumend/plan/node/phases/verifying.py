@@ -33,6 +33,13 @@ def _checks_recovery(repair: Repair) -> bool:
     return repair.purpose.only_waits and not (repair.running or repair.was_quarantined)
 
 
+def _confirms_link_fault(repair: Repair) -> bool:
+    """Whether the GPUs have failed their check, when all that was held against them had been put down to a switch."""
+    reply, awaited = checks.answer(repair), (each.fault for each in repair.faults.awaited)
+    failed = reply is not None and reply.state is OrderState.FAILED
+    return failed and all(recovery.is_left_to_checks(repair, fault) for fault in awaited)
+
+
 def _failed(repair: Repair, message: str) -> Repair:
     if not repair.purpose.repairs:  # No stronger step follows: a person should see what became of a healthy node.
         return as_failed(quarantine(repair.finish_step(Outcome.FAILED, message), PlannedEnd.CHECKS_FAILED, message))
@@ -40,7 +47,7 @@ def _failed(repair: Repair, message: str) -> Repair:
         return quarantine(repair, "ReleaseFailed", f"the release failed its checks: {message}")
     if old := checks.confirmed_old_faults(repair):
         return repair.add_faults(old).enter(Phase.WAITING, checks=None, checks_failed=message)
-    if _checks_recovery(repair):
+    if _checks_recovery(repair) and not _confirms_link_fault(repair):
         return recovery.not_confirmed(repair, message)
     if repair.status.continues and not (repair.status.steps or repair.faults.remain):
         return quarantine(repair, "NoStepLeft", f"it registered again, and failed its checks: {message}")

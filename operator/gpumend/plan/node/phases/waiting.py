@@ -167,7 +167,12 @@ def _with_open_gates(repair: Repair, step: StepKind | None) -> Repair:
         return repair.waits(wait)
     if wait := jobs_finishing(repair, verdicts):
         return repair.waits(wait)
+    if verdicts.evict and not (progress or repair.purpose.repairs or repair.snapshot.may_evict_jobs):
+        message = "its jobs run on until there are repair slots for all of their nodes"
+        return repair.wait(WaitReason.JOBS_FINISHING, message)
     if step is None and verdicts.clear:
+        if repair.purpose.tests_network:
+            return repair.replace(drain=None).wait(WaitReason.NETWORK_TEST, "held for the network test")
         if repair.purpose.for_person:
             drained = repair if repair.status.continues else extent.narrow(repair)
             return in_maintenance(drained.replace(in_maintenance_since=repair.now, drain=None))

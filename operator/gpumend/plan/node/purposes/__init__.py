@@ -4,7 +4,7 @@ from gpumend.api.maintenance import PlannedStep
 from gpumend.plan import remediations
 from gpumend.plan.node.faults import RecordedFaults
 from gpumend.plan.node.purposes.base import Ending, Purpose
-from gpumend.plan.node.purposes.planned import Maintenance, MaintenanceHold, NewNode, PeriodicTest
+from gpumend.plan.node.purposes.planned import Maintenance, MaintenanceHold, NetworkTest, NewNode, PeriodicTest
 from gpumend.plan.node.purposes.repairs import FaultRepair, RequestedRepair
 
 __all__ = ["Ending", "Purpose", "purpose_of"]
@@ -18,4 +18,6 @@ def purpose_of(faults: RecordedFaults) -> Purpose:
         return RequestedRepair(facts, faults) if facts.requested else FaultRepair(facts, faults)
     if work.step is PlannedStep.HOLD:
         return MaintenanceHold(facts, faults, work)
+    if work.step is PlannedStep.NETWORK_TEST:
+        return NetworkTest(facts, faults, work)
     return {"Maintenance": Maintenance, "NewNode": NewNode, "Schedule": PeriodicTest}[work.cause](facts, faults, work)

@@ -17,7 +17,7 @@ from gpumend.plan.triage import FaultResponse
 
 @dataclass(frozen=True)
 class Ending:
-    """Why work ends unfinished."""
+    """Why work ends without a further step."""
 
     reason: str
     message: str
@@ -36,6 +36,8 @@ class Purpose(ABC):
     cordons: ClassVar[bool] = True
     optional: ClassVar[bool] = False
     """It is not worth keeping a node for, so it ends where other work would wait."""
+    tests_network: ClassVar[bool] = False
+    """It keeps the node free of workloads, while its GpuMaintenance runs Jobs on it."""
     for_person: ClassVar[bool] = False
     """It empties the node and keeps it until a person releases it."""
 

@@ -1,4 +1,4 @@
-"""Planned work: a GpuMaintenance's step or hold, a periodic test, and the test of a new node."""
+"""Planned work: a GpuMaintenance's step, hold or network test, a periodic test, and the test of a new node."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Maintenance(Purpose):
 
     @property
     def ladder(self) -> tuple[StepKind, ...]:
-        return () if self.is_test or self.for_person else (StepKind(self.work.step),)
+        return () if self.is_test or self.tests_network or self.for_person else (StepKind(self.work.step),)
 
     @property
     def is_test(self) -> bool:
@@ -50,7 +50,7 @@ class Maintenance(Purpose):
     @property
     def needs_approval(self) -> bool:
         """Observe changes nothing unasked. Approve asks unless the work is a test that can evict nothing."""
-        harmless = self.is_test and self.finish_within is None
+        harmless = (self.is_test or self.tests_network) and self.finish_within is None
         return super().needs_approval and not (harmless and self.facts.policy.mode is Mode.APPROVE)
 
     @property
@@ -129,6 +129,18 @@ class MaintenanceHold(Maintenance):
         """No fault leads to a step until the hold has ended, unless it is of another card than the one to hold."""
         elsewhere = self.work.gpu not in (None, response.fault.pci)
         return self.called_off() is not None or (elsewhere and not remediations.needs_checks(self.facts.status))
+
+
+class NetworkTest(Maintenance):
+    tests_network = True
+
+    def _withdrawn(self) -> Ending | None:
+        if (ending := super()._withdrawn()) or self.facts.snapshot.in_network_test:
+            return ending
+        wait = self.facts.record.status.waiting
+        if wait and wait.reason == WaitReason.NETWORK_TEST:
+            return Ending(PlannedEnd.COMPLETED, f"its runs are in GpuMaintenance {self.work.maintenance}")
+        return Ending(PlannedEnd.CALLED_OFF, "its partner in the network test has dropped out")
 
 
 class PeriodicTest(Maintenance):

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from gpumend.api.base import span
 from gpumend.api.health import Gpu
 from gpumend.api.remediation import Baseline, CheckProgress
-from gpumend.api.vocabulary import GpuState
+from gpumend.api.vocabulary import Code, GpuState
 from gpumend.plan import isolation, withdrawn
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import NodeSnapshot
@@ -91,10 +91,12 @@ def _compare_gpus(repair: Repair, before: Baseline, progress: CheckProgress) -> 
             else CheckResult(CheckOutcome.FAILING, message, fails_at)
         )
     earlier = {gpu.pci: _gpu_problem(gpu) for gpu in before.gpus}
+    # That fault holds the node by itself, and says nothing against a step.
+    lost_to_switch = any(each.fault.code == Code.SWITCH_LINKS_DOWN for each in repair.faults.present)
     for gpu in present:
         if gpu.state is GpuState.UNKNOWN:
             return CheckResult(CheckOutcome.UNKNOWN, f"{gpu.pci} does not answer")
-        if problem := _gpu_problem(gpu):
+        if problem := _gpu_problem(gpu.replace(nvlinks=None) if lost_to_switch else gpu):
             concerned, changed = _concerns(repair, gpu.pci), problem != earlier.get(gpu.pci)
             if concerned or changed:
                 return CheckResult(

@@ -7,7 +7,7 @@ from gpumend.plan import triage
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
 
-_SLOW_TO_COME_UP = {CheckName.RDMA.value, CheckName.FABRIC_MANAGER.value, CheckName.FABRIC_HEALTH.value}
+_SLOW_TO_COME_UP = {CheckName.RDMA, CheckName.FABRIC_MANAGER, CheckName.FABRIC_HEALTH, CheckName.SWITCH_LINKS}
 
 
 def needs_load(fault: Fault) -> bool:
@@ -33,7 +33,7 @@ def checks_to_run(repair: Repair) -> list[str]:
     names = {fault.check for fault in subjects(repair) if fault.check}
     if not repair.purpose.repairs and repair.snapshot.health:
         running = (check.name for check in repair.snapshot.health.status.checks or () if check.state is CheckState.OK)
-        names |= set(running) & _SLOW_TO_COME_UP
+        names |= {name for name in running if name in _SLOW_TO_COME_UP}
     return sorted(names)
 
 
