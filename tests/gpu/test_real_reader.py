@@ -68,6 +68,7 @@ def test_each_link_answers_for_its_errors(gpu):
     if not gpu.nvlinks:
         pytest.skip("no NVLink is up")
     assert "nvlink-recoveries" in gpu.error_counts
+    assert [link for link, _ in gpu.link_recoveries] == list(range(gpu.nvlinks))
 
 
 def test_a_joined_fabric_gives_its_health(gpu):

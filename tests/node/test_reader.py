@@ -88,4 +88,5 @@ def test_errors_are_asked_link_by_link_and_a_silent_link_keeps_its_count(answers
     assert gpu.read()["error_counts"] == {"nvlink-recoveries": 5}
     answers |= {(field, 0): 2, (field, 17): None}
     gpu.expire()
-    assert gpu.read()["error_counts"] == {"nvlink-recoveries": 6}
+    row = gpu.read()
+    assert (row["error_counts"], row["link_recoveries"]) == ({"nvlink-recoveries": 6}, [(0, 2), (17, 4)])

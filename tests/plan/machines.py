@@ -177,7 +177,8 @@ class Machines(ApiServer):
     def serve(self, request):
         if request.kind != PODS or not request.name:
             return super().serve(request)
-        pods = [(name, pod) for name, box in self.boxes.items() for pod in box.pods if pod.path == request.key]
+        path = f"{request.namespace}/{request.name}"
+        pods = [(name, pod) for name, box in self.boxes.items() for pod in box.pods if pod.path == path]
         if not pods:
             raise ApiError(404, f"pods {request.name} not found")
         if request.method == "GET":

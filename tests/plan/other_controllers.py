@@ -67,7 +67,7 @@ class OtherControllers(Machines):
 
     def check_jobs(self, name):
         """Ends the node's check Jobs. They fail if a GPU is broken."""
-        for job in self.listed(JOBS):
+        for job in self.listed(JOBS, labels=keys.REMEDIATION):
             if (
                 "status" not in job
                 and "affinity" in job["spec"].get("template", {}).get("spec", {})

@@ -9,6 +9,7 @@ from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, JOBS, MAINTENANCES, NOD
 from gpumend.plan.waits import WAITS
 from tests.plan.dra import RULES
 from tests.plan.machines import PORT_PROBE, STARTUP, node_of_job, pod_uid
+from tests.plan.network import is_test_pod
 from tests.plan.other_controllers import PLUGIN, POWER_CYCLES
 from tests.plan.world import GPUS, LABELS, MONITOR
 
@@ -55,6 +56,7 @@ class NodePromises:
         self.world = world
         world.on_order, world.on_run, world.on_write = self.order_written, self.order_runs, self.write_sent
         world.on_evict, world.on_test = self.pod_evicted, self.test_begins
+        world.on_test_pod = self.network_test_begins
         world.intercept = self.webhook
         self.held_for_work = set()
         """Nodes whose hold began with planned work, which the cordon budget has no say in."""
@@ -165,6 +167,12 @@ class NodePromises:
     def test_begins(self, name, _order):
         gated = STARTUP in self.world.node(name).get("spec", {}).get("taints", [])
         assert self.held(name) or gated, "a load test ran on a node in service"
+
+    def network_test_begins(self, name):
+        """A person who takes the node back may be quicker than the Job's deletion."""
+        if name not in self.meddled | self.history_erased and self.world.store[MAINTENANCES]:
+            workloads = [pod for pod in self.world.boxes[name].pods if pod.gpu and not pod.dies_at]
+            assert all(map(is_test_pod, workloads)), "a network test ran beside a workload"
 
     def _excused(self, name):
         """Whether a held node may count against maxQuarantined, and so not against maxCordoned."""
@@ -298,7 +306,7 @@ class NodePromises:
             node, box = self.world.node(name), self.world.boxes[name]
             assert node.get("spec", {}).get("unschedulable") or not box.cordoned_by_person
             if not self.held(name):
-                assert node["metadata"]["labels"] == LABELS
+                assert {key: value for key, value in node["metadata"]["labels"].items() if "clique" not in key} == LABELS
                 assert set(node["metadata"].get("annotations", ())) <= {keys.HELD_GPU}
                 assert node.get("spec", {}).get("taints", []) in ([], [STARTUP])
                 assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled
@@ -379,6 +387,8 @@ class NodePromises:
             broken = self.world.boxes[record["spec"]["nodeName"]].broken
             reasons = ("RestartLimit", "DevicePlugin", "WaitForRecovery", "Checks") if broken else ("RestartLimit",)
             reasons += ("NewNode", "Checks") if "retestAt" in record.get("status", {}) else ("NewNode",)
+            convicted = any(f["source"] == "NetworkTest" for f in record.get("status", {}).get("faults", []))
+            reasons += ("WaitForRecovery",) if convicted else ()
             if is_set_aside(record) and wait["reason"] == "OtherRepair":
                 continue  # That one is judged by itself.
             if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
@@ -393,6 +403,8 @@ class NodePromises:
         world.delete(CONFIG_MAPS, keys.PAUSE_CONFIG_MAP)
         for name in list(world.store[MAINTENANCES]):
             world.delete(MAINTENANCES, name)
+        for job in world.test_jobs():
+            world.delete(JOBS, job["metadata"]["name"])
         for name, box in world.boxes.items():
             world.set_port(name, None)
             box.agent_alive = True

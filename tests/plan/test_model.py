@@ -19,8 +19,10 @@ from tests.plan.dra import RULES
 from tests.plan.helpers import allocate
 from tests.plan.histories import in_parts, run_part
 from tests.plan.machines import STARTUP
+from tests.plan.network import NETWORK_TEST, USUAL
 from tests.plan.other_controllers import CHECK_JOB, TEMPLATE
 from tests.plan.promises import WRITES, NodePromises, is_write, phase
+from tests.plan.test_racks import KEYS, xid
 from tests.plan.world import CURES, GPUS, KINDS, Pod, World
 
 nodes, gpus = st.sampled_from(["n0", "n0", "n1", "n2", "n3"]), st.sampled_from(GPUS)
@@ -33,10 +35,11 @@ extras = st.fixed_dictionaries(
         "checks": st.sampled_from([{}, {"job": CHECK_JOB}]),
         "loadTest": st.sampled_from([{}, {"afterRepair": True}, {"every": "1d"}]),
         "newNodes": st.just({"taint": STARTUP["key"]}),
+        "networkTest": st.just(NETWORK_TEST["networkTest"]),
         "isolation": st.sampled_from(["GPU", "Node"]),
     }
 )
-planned_steps = st.sampled_from(["RebootNode", "ResetGPU", "Test", "Hold"])
+planned_steps = st.sampled_from(["RebootNode", "ResetGPU", "Test", "NetworkTest", "Hold"])
 held = st.sampled_from([{}, {}, *({"gpu": gpu} for gpu in GPUS)])
 MOMENTS = ["due", "in a frozen leader's hand", "written", "running", "overdue"]
 EVENTS = ["pause", "observe", "force", "delete", "uncordon", "reboot", "hold"]
@@ -99,6 +102,19 @@ class Promises(RuleBasedStateMachine):
         for name in names:
             self.present(name)
             self.world.set_port(name, severity)
+
+    @rule(down=st.sampled_from([[], ["n0"], ["n0", "n1", "n2"]]), cure=st.sampled_from([None, *CURES[1:]]))
+    def nvlinks_fail(self, down, cure):
+        """All four nodes are one clique from now on. Every GPU logs the echo, which gives no reason for a repair."""
+        for name in self.world.boxes:
+            broken = self.present(name).broken
+            self.world.patch(NODES, name, {"metadata": {"labels": {KEYS["rack"]: "a"}}})
+            self.promises.was_faulty |= {name} if broken or name in down else set()
+        self.world.deliver(NODES)
+        for name in self.world.boxes:
+            xid(self.world, 145, name, GPUS[1])
+        for name in down:
+            xid(self.world, 149, name, cure=cure if name == "n0" else None)
 
     @rule(name=nodes)
     def gpu_is_withdrawn(self, name):
@@ -310,7 +326,9 @@ class Promises(RuleBasedStateMachine):
 
     @rule(step=planned_steps, deadline=st.sampled_from([{}, {"deadline": "10m"}]), at_once=st.integers(1, 4))
     def maintain(self, step, deadline, at_once):
-        self.world.maintain(step, f"work-{next(self.ids)}", maxUnavailable=at_once, **deadline)
+        self.world.maintain(
+            step, f"work-{next(self.ids)}", maxUnavailable=at_once + (step == "NetworkTest"), **deadline
+        )
         self.world.run(1, 2, self.budgets_hold)
 
     @rule(name=nodes, deadline=st.sampled_from([{}, {"deadline": "0s"}]), rounds=st.integers(0, 2), what=held)
@@ -326,6 +344,7 @@ class Promises(RuleBasedStateMachine):
         records = self.world.store[REMEDIATIONS].values()
         self.promises.cancelled |= {record["spec"]["nodeName"] for record in records if phase(record) == "Draining"}
         for name in list(self.world.store[MAINTENANCES])[:1]:
+            self.collect_garbage(self.world.store[MAINTENANCES][name]["metadata"]["uid"])
             self.world.delete(MAINTENANCES, name)
 
     @rule(writes=st.sampled_from([None, 0, 1, 2]))
@@ -340,6 +359,10 @@ class Promises(RuleBasedStateMachine):
     @rule(name=nodes, outcome=st.sampled_from(["Passed", "WrongResult", "Slow", "Failed", "Inconclusive"]))
     def card_changes_under_load(self, name, outcome):
         self.present(name).under_load = outcome
+
+    @rule(name=nodes, speed=st.sampled_from([USUAL, 10, 0, None]))
+    def link_changes(self, name, speed):
+        self.world.speeds[name] = speed
 
     @rule(name=nodes)
     def node_is_new(self, name):

@@ -11,14 +11,14 @@ from gpumend.api.base import merge_diff, timestamp
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import HEALTHS, INCIDENTS, MAINTENANCES, PODS, POLICIES, REMEDIATIONS
 from tests.plan.api_server import Conflict
-from tests.plan.dra import DraNodes
 from tests.plan.machines import CURES, GPUS, LABELS, MONITOR, Box, Pod
+from tests.plan.network import Network
 from tests.plan.replica import KINDS, Killed, Replica, complete
 
 __all__ = ["CURES", "GPUS", "KINDS", "LABELS", "MONITOR", "Box", "Conflict", "Pod", "World"]
 
 
-class World(DraNodes):
+class World(Network):
     def __init__(self, nodes=3, **policy):
         super().__init__(nodes)
         self.on_order = self.on_write = lambda *_: None

@@ -104,6 +104,13 @@ def test_a_card_fails_the_load_test_until_it_is_mended(cluster, pool, ask):
     assert [(run.mismatches, run.speeds) for run in runs()] == [((), wrong.speeds)] * 2
 
 
+def test_a_slow_link_is_slow_until_it_is_mended(pool, ask):
+    node = pool.node()
+    usual = node.machine.network_speed
+    assert ask(node, what="slow-link").done and node.machine.network_speed < usual / 2
+    assert ask(node, mend=True).done and node.machine.network_speed == usual
+
+
 def test_a_lost_rank_stops_its_whole_job_and_a_mend_lets_it_go_on(cluster, pool, ask):
     nodes = pool.add(2)
     cluster.api.create(JOBS.within(pool.namespace), training_job("train", 2, {"pool": pool.name}, gpus=2))

@@ -55,7 +55,7 @@ class PlannedWork(Model):
     gpu: str | None = None
     """The one card that a Hold is for."""
     batch: str | None = None
-    """Under a deadline: the same for nodes that are taken together because they share a job."""
+    """Under a deadline: the key of the job for whose sake nodes are taken together, or else the node's name."""
     maintenance: str | None = None
     """The GpuMaintenance's name."""
     maintenance_uid: str | None = None

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from gpumend.api import keys
 from gpumend.api.gpu_requests import kai_groups
 from gpumend.api.health import Gpu
 from gpumend.api.pods import PodFacts
@@ -48,6 +49,11 @@ class Role(Enum):
 def has_labels(pod: PodFacts, selectors: Iterable[Mapping[str, str]]) -> bool:
     """Whether a pod has all the labels of one of these sets."""
     return any(each and each.items() <= pod.labels.items() for each in selectors)
+
+
+def is_network_test(pod: PodFacts, namespace: str) -> bool:
+    """Whether it is a pod of a network test of the gpumend that is installed in `namespace`."""
+    return keys.NETWORK_TEST in pod.labels and pod.namespace == namespace
 
 
 def is_imex_daemon(pod: PodFacts) -> bool:

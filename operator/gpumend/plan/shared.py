@@ -155,9 +155,6 @@ class SharedFaults:
         self._domains: defaultdict[str, _Timeline] = defaultdict(lambda: _Timeline(LEAST_DOMAINS))
         """By incident, when each domain first had it."""
 
-    def __contains__(self, node: str) -> bool:
-        return node in self._of_node
-
     def _move(self, key: str, domain: str, node: str, before: datetime | None, after: datetime | None) -> None:
         least = 2 if key == NVLINK_ERRORS and _is_of_clique(key, domain) else LEAST_NODES
         nodes = self._nodes.setdefault((key, domain), _Timeline(least))

@@ -29,6 +29,8 @@ class AcrossNodes:
     def __init__(self) -> None:
         self.census = Census()
         self.shared = SharedFaults()
+        self.with_faults: set[str] = set()
+        """The nodes with faults that are shared, or would be if the node stood elsewhere."""
         self._agent_counts: dict[str, AgentCounts] = {}
         self._locations: dict[str, Location] = {}
         self._stored_labels: dict[str, Labels] = {}
@@ -74,6 +76,8 @@ class AcrossNodes:
             else:
                 faults += recorded
                 joined += status.shared_incidents or []
+        shareable = any(shared.may_be_shared(fault) or shared.is_nvlink_error(fault) for fault, _ in (*faults, *ended))
+        (self.with_faults.add if shareable else self.with_faults.discard)(name)
         where = self.location(name)
         seen = shared.sightings(ended, where, over=True) | shared.sightings(faults, where, joined)
         return self.shared.put(name, seen)

@@ -174,12 +174,11 @@ class Fleet:
         for other in self.across.count(name, node, policy):
             self.touch(other)
         if self.across.locate(name, node, policy):
-            stored = (self.healths.get(name), *self.records.get(name, {}).values())
-            self._note_shared_faults(name, *(each.body() for each in stored if each and each.notable))
+            self._note_shared_faults(name)
 
-    def _note_shared_faults(self, name: str, *changed: Json | None) -> None:
+    def _note_shared_faults(self, name: str, changed: Json | None = None) -> None:
         """Brings a node's faults that may be shared up to date, after a change of one of its objects."""
-        if name in self.across.shared or any(map(has_shareable_fault, changed)):
+        if name in self.across.with_faults or has_shareable_fault(changed):
             health = health_of(self.healths[name])[0] if name in self.healths else None
             for other in self.across.note_faults(
                 name, health, self.records_of(name), self.now(), self.clock_skew(name)

@@ -19,7 +19,7 @@ from gpumend.kube.client import Api
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import HEALTHS, PODS
-from gpumend.plan.gpu_users import GpuUsers
+from gpumend.plan.gpu_users import GpuUsers, is_network_test
 from gpumend.plan.job.grouping import JobRef, job_of, replicas_of
 from gpumend.plan.job.leftovers import FAULT_CLEARS_WITHIN, EmptyGpu, follows_restart, may_be_leftover
 from gpumend.plan.job.members import is_under, stuck_gpus
@@ -249,7 +249,8 @@ class JobTracker:
                 facts = await with_claimed_gpus(self._api, PodFacts.of(pod))
                 if facts.gpus or any(facts.path in paths for paths in node.placed.values()):
                     lineage = await owners.lineage(pod)
-                    found.append((replace(Member.of(pod, lineage), pod=facts), job_of(lineage)))
+                    job = None if is_network_test(facts, self._fleet.namespace) else job_of(lineage)
+                    found.append((replace(Member.of(pod, lineage), pod=facts), job))
         return found
 
     async def _remove_stray_queries(self, name: str, keys: list[str]) -> None:

@@ -29,6 +29,19 @@ def usual_speeds(measured: Iterable[tuple[Candidate, float | None]]) -> dict[Has
     return {kind: sorted(each)[math.ceil(0.75 * (len(each) - 1))] for kind, each in speeds.items()}
 
 
+def missing_comparisons(pairs: Iterable[Pair], nodes: Mapping[str, Candidate]) -> set[str]:
+    """Where two runs that share a node are all there is of a kind: the other two nodes, which should run together.
+
+    If the shared node is slow, so is every speed so far.
+    """
+    of_kind = defaultdict(list)
+    for pair in (pair for pair in pairs if not pair.is_open and pair.nodes[0] in nodes):
+        of_kind[kind_of(nodes[pair.nodes[0]])].append(pair)
+    both = (each for each in of_kind.values() if len(each) == 2 and all(pair.speed is not None for pair in each))
+    ends = ({*first.nodes} ^ {*second.nodes} for first, second in both)
+    return {name for names in ends if len(names) == 2 for name in names}
+
+
 def graded(pair: Pair, usual: float | None) -> Pair:
     """A pair that ran to its end, as Passed or Slow."""
     if pair.speed is None or usual is None:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gpumend.api.network_test import BlamedDomain, Conviction, NetworkTestStatus, Pair
 from gpumend.plan.maintenance.batches import Candidate, Nodes, Room, in_order
-from gpumend.plan.maintenance.pair_results import Results, graded, kind_of, usual_speeds
+from gpumend.plan.maintenance.pair_results import Results, graded, kind_of, missing_comparisons, usual_speeds
 from gpumend.plan.maintenance.questions import Obstacle
 
 MOST_IN_VAIN = 100
@@ -45,6 +45,7 @@ class _Test:
         self.out = {*nodes.cannot_run, *self.results.not_started, *(each.node for each in stored.convicted)}
         self.blocked: dict[str, Obstacle] = {}
         self.pairs = [pair for pair in pairs if not pair.is_open or all(map(self.is_usable, pair.nodes))]
+        self._for_comparison = missing_comparisons(self.pairs, self.by_name)
         self.paired = {name for pair in self.pairs if pair.is_open for name in pair.nodes}
         self.groups: defaultdict[Hashable, list[Candidate]] = defaultdict(list)
         self.switches: defaultdict[tuple[str, str], list[Candidate]] = defaultdict(list)
@@ -68,13 +69,17 @@ class _Test:
         return node.busy and node.name not in self.nodes.ready
 
     def needs_run(self, node: Candidate) -> bool:
-        return not (node.name in self.out or node.name in self.results.passed or self.results.is_bad(node.name))
+        settled = node.name in self.results.passed and node.name not in self._for_comparison
+        return not (settled or node.name in self.out or self.results.is_bad(node.name))
 
     def partners_for(self, node: Candidate) -> Iterator[Candidate]:
         """The nodes that a run of this one would show something with, now or when they are free."""
         results, others = self.results, [each for each in self.groups[group_of(node)] if each is not node]
         if not results.has_run(node.name):
             yield from others
+            return
+        if node.name in results.passed:
+            yield from (each for each in others if each.name in self._for_comparison)
             return
         tried = results.partners(node.name)
         hopeful = [each for each in others if each.name not in results.failing]
@@ -150,13 +155,13 @@ def _pair_up(test: _Test, nodes: Sequence[Candidate], room: Room, may_try: Calla
             room.take([node, partner])
 
 
-def _keep(test: _Test, room: Room) -> list[str]:
+def _keep(test: _Test, room: Room) -> set[str]:
     """The failing nodes that stay held, so that no job lands on them before their verdict. One pair always has room."""
-    kept = []
+    kept = set()
     for name in sorted(test.results.failing.keys() & set(test.nodes.ready) - test.paired - test.out):
         node = test.by_name.get(name)
         if node and room.left(node) > (0 if test.paired else 2) and test.goes_on(test.switches[_switch_of(node)]):
-            kept.append(name)
+            kept.add(name)
             room.take([node])
     return kept
 
@@ -195,6 +200,8 @@ def advance(
             reasons, blame = test.close_switch(domain, of_switch)
             no_verdict |= reasons
             blamed += [blame] if blame else []
-    status = NetworkTestStatus(pairs=test.pairs, kept=kept, convicted=test.convicted, blamed=blamed)
+    status = NetworkTestStatus(
+        pairs=test.pairs, kept=sorted(kept - test.paired), convicted=test.convicted, blamed=blamed
+    )
     no_verdict = {name: why for name, why in no_verdict.items() if name not in test.results.passed}
     return Move(status, test.results.passed, no_verdict, test.blocked, bool(refused[False]) and not test.paired)

@@ -64,6 +64,7 @@ class Turn:
     pool: str = ""
     """The name of the policy under which the node was taken. Empty until the record has a status."""
     batch: str | None = None
+    has_evicted: bool = False
     needs_slot: bool = False
     """It has a repair slot, or is on its way to one."""
     ready: bool = False
@@ -86,6 +87,7 @@ class Turn:
             finished_at=status.finished_at,
             pool=status.policy or "",
             batch=record.spec.planned.batch if record.spec.planned else None,
+            has_evicted=bool(status.evicted_pods or status.steps),
             needs_slot=wait is None or wait.reason in _ON_ITS_WAY or bool(status.steps and status.checks),
             ready=not ended and wait is not None and wait.reason == WaitReason.NETWORK_TEST,
         )
@@ -238,10 +240,20 @@ def _take_turns(
     stopped = failures or status.phase is MaintenancePhase.STOPPED
     room = _room(room_of(spec, limits.pool_sizes, most), nodes, turns)
     waiting = [] if stopped else [node for node in nodes.covered if node.name not in had_turn]
-    chosen, blocked = batches.choose(waiting, room, nodes.obstacle)
-    start = {node.name: batch[0].name if spec.deadline and node.busy else None for batch in chosen for node in batch}
+    # A batch that was begun and has evicted nothing yet is completed first, as after a restart of the operator.
+    open_turns = [turn for turn in turns if turn.open]
+    begun = {turn.batch for turn in open_turns} - {turn.batch for turn in open_turns if turn.has_evicted}
+    late = {node.name: job for node in waiting for job in node.jobs if job in begun}
+    joining, blocked = batches.choose(
+        [replace(node, jobs=()) for node in waiting if node.name in late], room, nodes.obstacle
+    )
+    chosen, more = batches.choose([node for node in waiting if node.name not in late], room, nodes.obstacle)
+    start: dict[str, str | None] = {node.name: late[node.name] for (node,) in joining}
+    for batch in chosen:
+        name = next(iter(batch[0].jobs), batch[0].name) if spec.deadline and batch[0].busy else None
+        start |= dict.fromkeys((node.name for node in batch), name)
     stop = f"{', '.join(failures)} failed in a row, so the work is suspect" if failures else None
-    return _Choice(status, start, blocked, stop)
+    return _Choice(status, start, blocked | more, stop)
 
 
 def _room(room: Room, nodes: Nodes, turns: Iterable[Turn]) -> Room:

@@ -7,7 +7,7 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import StepScope
 from gpumend.api.vocabulary import Kind, StepKind
 from gpumend.plan import isolation, queries
-from gpumend.plan.gpu_users import GpuUsers, Role, is_imex_daemon, role_of
+from gpumend.plan.gpu_users import GpuUsers, Role, is_imex_daemon, is_network_test, role_of
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Scope, Start
 
@@ -46,7 +46,7 @@ def is_evictable(pod: PodFacts, namespace: str) -> bool:
 
 def _is_spared_test(repair: Repair, pod: PodFacts) -> bool:
     """Whether it is a network test's pod, on a node that is held for that test or only waits for its fault to go."""
-    is_test = keys.NETWORK_TEST in pod.labels and pod.namespace == repair.snapshot.namespace
+    is_test = is_network_test(pod, repair.snapshot.namespace)
     return is_test and (repair.purpose.tests_network or repair.purpose.only_waits)
 
 
