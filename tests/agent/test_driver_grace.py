@@ -72,19 +72,23 @@ def test_the_grace_counts_from_the_drivers_arrival_and_the_checks_wait_for_it(no
 def test_a_new_agent_gives_a_driver_that_was_ready_no_grace(node):
     restart_agent(node)
     node.gpus[0].nvlinks = 4
+    assert (node.after(90), node.monitor.driver.state, node.verify()) == ([], "Ready", "Inconclusive")
     assert node.after(30) == [DOWN]
 
 
 def test_a_fault_from_before_a_let_go_does_not_fail_the_checks_while_links_train(node):
     node.gpus[0].nvlinks = 4
-    assert node.after(30) == [DOWN]
+    assert node.after(120) == [DOWN]
     let_go(node)
     assert node.verify() == "Inconclusive"
     node.gpus[0].nvlinks = 18
     assert node.verify() == "Succeeded"
 
 
-def test_links_get_a_minute_after_a_reset(node):
+def test_links_between_gpus_get_a_minute_after_a_reset():
+    node = Node()
+    connect_nvlinks(node)
+    node.after(240)
     node.monitor.was_reset([])
     node.gpus[0].nvlinks = 4
     node.t += 29

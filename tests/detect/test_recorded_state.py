@@ -45,6 +45,13 @@ def test_a_fault_counts_if_the_recording_ends_with_it(probe, fault):
     assert summary(review(recording(probe, with_second(2)))) == [f"{fault.split()[0]} Info None"]
 
 
+def test_links_that_every_gpu_has_lost_are_the_switchs_fault():
+    lost = Probe(1, ProbeState.ANSWERED, tuple(replace(gpu(1, pci), nvlinks=16) for pci in (FIRST, SECOND)))
+    assert summary(review(recording(with_second(0), lost))) == [
+        "node/LinkError/switch-links-down Degraded WaitForRecovery"
+    ]
+
+
 @pytest.mark.parametrize(
     ("probe", "words"),
     [

@@ -77,7 +77,7 @@ def test_a_planned_reboot_of_a_rack_whose_links_train_flags_no_node(cluster, poo
         cluster.wait(asyncio.sleep(TRAINING_SECONDS))
         assert cluster.node(node.name).cordoned and not cluster.health(node.name).status.faults
         cluster.call(set_links, node, True)
-    eventually(lambda: status()["phase"] == "Succeeded")
+    eventually(lambda: status().get("phase") == "Succeeded")
     for node in nodes:
         (record,) = cluster.records(node.name)
         assert not record.status.faults and len(did(node, "reboot")) == 1
@@ -106,7 +106,7 @@ def test_a_rolling_reboot_interrupts_each_of_two_interleaved_jobs_once(cluster, 
     pool.policy(budget={"maxRepairing": 5})
 
     status = maintain(step="RebootNode", nodes=pool.nodes, deadline="2s", maxUnavailable=4)
-    eventually(lambda: status()["phase"] == "Succeeded", 120)
+    eventually(lambda: status().get("phase") == "Succeeded", 120)
     turns = [cluster.records(node.name)[-1].status for node in nodes]
     assert [len(turn.evicted_pods) for turn in turns] == [1] * 8
     first, second = turns[::2], turns[1::2]

@@ -50,24 +50,8 @@ class Switch:
         port = f"port{len(self.namespaces)}"
         namespace = self.namespaces[machine.address] = f"{self._name}-{port}"
         ip("netns", "add", namespace)
-        ip(
-            "-n",
-            self._name,
-            "link",
-            "add",
-            "name",
-            port,
-            "up",
-            "master",
-            "bridge0",
-            "type",
-            "veth",
-            "peer",
-            "name",
-            "eth0",
-            "netns",
-            namespace,
-        )
+        peer = ("peer", "name", "eth0", "netns", namespace)
+        ip("-n", self._name, "link", "add", "name", port, "up", "master", "bridge0", "type", "veth", *peer)
         ip("-n", namespace, "address", "add", f"{machine.address}/8", "dev", "eth0")
         for device in ("lo", "eth0"):
             ip("-n", namespace, "link", "set", device, "up")
@@ -88,6 +72,7 @@ def switch():
     made.remove()
 
 
+@pytest.mark.timeout(700)
 @pytest.mark.parametrize("trouble", TROUBLES)
 def test_the_node_with_the_bad_link_is_convicted(cluster, pool, maintain, switch, tmp_path, trouble):
     async def run_pod(machine, pod):
@@ -114,7 +99,7 @@ def test_the_node_with_the_bad_link_is_convicted(cluster, pool, maintain, switch
     switch.shape(bad.machine, discipline)
 
     status = maintain(step="NetworkTest", nodes=pool.nodes)
-    eventually(lambda: status()["phase"] == "Failed", 600)
+    eventually(lambda: status().get("phase") == "Failed", 600)
     print(cluster.gpumend("maintain", "--progress", pool.name).stdout)
     test = GpuMaintenance.model_validate(cluster.api.get(MAINTENANCES, pool.name)).status.network_test
     assert [each.node for each in test.convicted] == [bad.name] and len(status()["done"]) == 3

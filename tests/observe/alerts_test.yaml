@@ -156,6 +156,7 @@ tests:
     input_series:
       - {series: 'gpumend_shared_incident_nodes{incident="NIC/LinkError",cordoned="true"}', values: "3+0x70"}
       - {series: 'gpumend_shared_incident_nodes{incident="NIC/LinkError",cordoned="false"}', values: "5+0x70"}
+      - {series: 'gpumend_shared_incident_nodes{incident="NVSwitch/LinkError",domain="rack r7",cordoned="true"}', values: "18+0x70"}
       - {series: 'gpumend_pool_shortfall_nodes{policy="p",resource="gpus"}', values: "40+0x70"}
       - {series: 'gpumend_preexisting_fault_nodes{policy="p"}', values: "2+0x70"}
     alert_rule_test:
@@ -165,6 +166,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, incident: NIC/LinkError}
             exp_annotations: {summary: "8 nodes got the fault NIC/LinkError together. Look for a switch, or power."}
+          - exp_labels: {severity: critical, incident: NVSwitch/LinkError, domain: rack r7}
+            exp_annotations: {summary: "18 nodes of rack r7 got the fault NVSwitch/LinkError together. Look for a switch, or power."}
       - {eval_time: 4m, alertname: GpumendPoolFallsShort}
       - eval_time: 6m
         alertname: GpumendPoolFallsShort

@@ -306,7 +306,9 @@ class NodePromises:
             node, box = self.world.node(name), self.world.boxes[name]
             assert node.get("spec", {}).get("unschedulable") or not box.cordoned_by_person
             if not self.held(name):
-                assert {key: value for key, value in node["metadata"]["labels"].items() if "clique" not in key} == LABELS
+                assert {
+                    key: value for key, value in node["metadata"]["labels"].items() if "clique" not in key
+                } == LABELS
                 assert set(node["metadata"].get("annotations", ())) <= {keys.HELD_GPU}
                 assert node.get("spec", {}).get("taints", []) in ([], [STARTUP])
                 assert bool(node.get("spec", {}).get("unschedulable")) == box.cordoned_by_person or name in self.meddled

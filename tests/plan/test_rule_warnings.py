@@ -9,10 +9,11 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpumend.api.network_test import Conviction
 from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import Severity
 from gpumend.api.whole_node import CORE_KERNEL_CODES
-from gpumend.plan import rejected_pods, signals, triage
+from gpumend.plan import convictions, rejected_pods, signals, triage
 from gpumend.plan.rule_warnings import rule_warnings
 from tests.generated import ROOT
 from tests.plan.real_faults import NOW, real_faults
@@ -33,6 +34,7 @@ FAULTS = [
     for fault in (
         *(fault for fault in REAL if fault.xid in (None, *XIDS)),
         rejected_pods.as_fault(NOW),
+        convictions.as_fault(Conviction(node="a", time=NOW, message="slow")),
         *(signals.as_fault(signal, NOW) for signal in PolicySpec(node_signals=SIGNALS).node_signals),
     )
     for count, hours in product((1, 3), (0, 1))
@@ -95,8 +97,8 @@ def test_a_rule_whose_steps_are_ignored_hides_one_whose_steps_would_apply():
     assert ignored.endswith("because it names no component. Add match.components.")
     assert hidden == "rules[0] (links) hides rules[1]: it takes every fault that rules[1] matches. Put rules[1] first."
     assert warnings(LINKS, PORTS | {"match": {"components": ["NIC"]}})[1] == (
-        "rules[0] hides rules[1] for port-down (NIC), port-flapping (NIC), port-slow (NIC), so the steps of neither"
-        " apply. Put rules[1] first."
+        "rules[0] hides rules[1] for network-test (NIC), port-down (NIC), port-flapping (NIC) and 1 more, so the"
+        " steps of neither apply. Put rules[1] first."
     )
 
 

@@ -134,8 +134,8 @@ spec:
                     description: The one card that a Hold is for.
                   batch:
                     type: string
-                    description: 'Under a deadline: the same for nodes that are taken
-                      together because they share a job.'
+                    description: 'Under a deadline: the key of the job for whose sake
+                      nodes are taken together, or else the node''s name.'
                   maintenance:
                     type: string
                     description: The GpuMaintenance's name.

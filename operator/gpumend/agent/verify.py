@@ -122,6 +122,8 @@ async def _verify_gpus(order: Order, context: OrderContext) -> OrderResult:
         if monitor.driver.state != "Ready" or not present:
             why = monitor.driver.message or "the driver lists no GPU"
             return answer(order, OrderState.INCONCLUSIVE, why, OrderReason.DRIVER_UNAVAILABLE)
+        if suspected := monitor.checks[CheckName.NVML].undecided:
+            return answer(order, OrderState.INCONCLUSIVE, suspected, OrderReason.CHECK_UNAVAILABLE)
         gpus = [pci for pci in present if pci in order.gpus] or present
         results = dict(zip(gpus, await asyncio.gather(*map(context.host.canary, gpus)), strict=True))
         for _ in range(SETTLING_PROBES):

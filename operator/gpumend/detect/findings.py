@@ -28,8 +28,6 @@ class Finding:
     component: Component = Component.GPU
     device: str | None = None
     """Which one of that component, such as mlx5_0. A GPU is named by `pci`."""
-    link: int | None = None
-    """Which of the GPU's NVLinks."""
     may_be_shared: bool = False
     """Its cause may lie outside the node, as in a switch or a rack's power."""
     then: Remedy | None = None
@@ -38,6 +36,8 @@ class Finding:
     """An idle GPU does not show it, so neither a reset nor a reboot proves a cure."""
     confirmed_by: str | None = None
     """The check that confirms its cure, if that is not the one that found it."""
+    link: int | None = None
+    """Which of the GPU's NVLinks."""
 
     @property
     def id(self) -> str:

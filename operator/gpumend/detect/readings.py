@@ -98,8 +98,6 @@ class GpuReading:
     """The width of its PCIe link. None unless the GPU is under load."""
     error_counts: dict[str, int] | None = None
     """Totals of PCIe and NVLink errors, by the code that a finding about each gets."""
-    link_recoveries: tuple[tuple[int, int], ...] = ()
-    """Each NVLink's number, and how often it has had to recover."""
     temperature_limit_c: float | None = None
     memory_temperature_c: float | None = None
     memory_temperature_limit_c: float | None = None
@@ -113,6 +111,8 @@ class GpuReading:
     """NVML's summary of the fabric's health, which may know of more than the mask."""
     without_nvlink: bool = False
     """The driver counts no NVLink: the card has none, or the driver has taken them all out of use."""
+    link_recoveries: tuple[tuple[int, int], ...] = ()
+    """Each NVLink's number, and how often it has had to recover."""
 
 
 @dataclass(frozen=True, slots=True)

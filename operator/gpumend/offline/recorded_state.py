@@ -6,10 +6,11 @@ from gpumend.api.health import Gpu
 from gpumend.detect.findings import Finding, printable
 from gpumend.detect.gpu.fabric import FabricHealthRule
 from gpumend.detect.gpu.inventory import shortfalls, update_inventory
+from gpumend.detect.gpu.links import SwitchLinksRule
 from gpumend.detect.gpu.probes import LINKS_DOWN, ProbeDetector, no_fabric, waits_for_fabric
 from gpumend.detect.gpu.telemetry import Line
 from gpumend.detect.readings import GpuReading, Probe, ProbeState
-from gpumend.detect.rule import Context
+from gpumend.detect.rule import Context, Inventory
 
 
 class StateReview:
@@ -17,7 +18,7 @@ class StateReview:
         self._detector = ProbeDetector()
         self._gpus: list[Gpu] = []
         self._of_the_node: list[Finding] = []
-        self._training = False
+        self._training = self._has_switch = False
         self._problem = ""
         self._readings: dict[str, GpuReading] = {}
         """The latest of each GPU. A line that is cut out of a file is no missing GPU."""
@@ -49,4 +50,10 @@ class StateReview:
         lacking = shortfalls(self._gpus, probe.gpus)
         certain = [finding for finding in lacking if not (waiting and finding.code == LINKS_DOWN)]
         self._training = certain != lacking
+        self._has_switch |= any(gpu.nvswitch for gpu in probe.gpus)
+        inventory = Inventory(self._gpus, has_nvswitch=self._has_switch)
+        if not waiting and (
+            of_switch := SwitchLinksRule(after=0).judge(probe, Context(probe.t, inventory=inventory)).findings
+        ):
+            certain = [*(finding for finding in certain if finding.code != LINKS_DOWN), *of_switch]
         return [*certain, *waiting, *FabricHealthRule(after=0).judge(probe, Context(probe.t)).findings]

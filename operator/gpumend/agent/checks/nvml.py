@@ -41,10 +41,11 @@ class NvmlRule(CheckRule[Probe]):
         complete = problem is None
         new = (f for f in findings if f.severity is not Severity.INFO and f.id not in context.raised)
         if early := [finding for finding in new if self._grace.covers(finding, reading)]:
-            findings = [finding for finding in findings if finding not in early]
             problem = f"still starting: {early[0].message}"
         self._was_ready = problem is None
-        return replace(self._with_lasting_links(findings, context), problem=problem, complete=complete)
+        lasting, covered = self._with_lasting_links(findings, context), {finding.id for finding in early}
+        findings = [finding for finding in lasting.findings if finding.id not in covered]
+        return replace(lasting, findings=findings, problem=problem, complete=complete)
 
     def _with_lasting_links(self, findings: list[Finding], context: Context) -> RuleOutcome:
         """A link to a switch counts against its GPU only when the others have had time to lose theirs too."""
