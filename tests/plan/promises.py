@@ -30,7 +30,13 @@ WRITES = {
 
 
 def is_write(request, what):
-    return (request.method, request.kind, request.subresource) == WRITES[what]
+    only_topology = request.kind == HEALTHS and set((request.body or {}).get("spec", ())) == {"topology"}
+    return (request.method, request.kind, request.subresource) == WRITES[what] and not only_topology
+
+
+def is_in_the_way(pod):
+    """A network test's pod that has ended has no GPU any more, and is kept for its log."""
+    return pod.owner != PLUGIN and bool(pod.gpu or not is_test_pod(pod))
 
 
 def phase(record):
@@ -248,7 +254,7 @@ class NodePromises:
             assert name in self.was_faulty, "a stale or harmless fault led to a repair"
 
     def _node_is_drained(self, name):
-        pods = [pod for pod in self.world.boxes[name].pods if pod.owner != PLUGIN]
+        pods = filter(is_in_the_way, self.world.boxes[name].pods)
         assert all(pod.dies_at and pod.dies_at + timedelta(minutes=2) <= self.world.now for pod in pods)
 
     def order_written(self, name, order, _request):
@@ -274,7 +280,7 @@ class NodePromises:
         assert order["id"] not in [earlier["id"] for _, earlier in box.ran]
         if name not in self.meddled:
             in_scope = [p for p in box.pods if order["action"] == "RebootNode" or p.gpu in (order["gpus"] or GPUS)]
-            assert all(pod.dies_at for pod in in_scope if pod.owner != PLUGIN)
+            assert all(pod.dies_at for pod in in_scope if is_in_the_way(pod))
         if name not in self.history_erased and order["id"] not in self.planned_orders:
             limit, days = (2, 7) if order["action"] == "RebootNode" else (3, 1)
             same = [o for at, o in box.ran if o["action"] == order["action"] and world.now - at < timedelta(days=days)]
@@ -393,7 +399,8 @@ class NodePromises:
             reasons += ("WaitForRecovery",) if convicted else ()
             if is_set_aside(record) and wait["reason"] == "OtherRepair":
                 continue  # That one is judged by itself.
-            if phase(record) != "Quarantined" and not (wait.get("reason") in reasons and wait["needsPerson"]):
+            at_rest = phase(record) == "Quarantined" and wait.get("reason") != "NodeGone"
+            if not at_rest and not (wait.get("reason") in reasons and wait["needsPerson"]):
                 waits[record["metadata"]["name"]] = wait
         return waits
 

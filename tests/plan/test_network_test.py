@@ -199,6 +199,17 @@ def test_a_person_can_stop_a_run(stop):
     assert stop != "release" or names(world.progress()["skipped"]) == ["n0", "n1"]
 
 
+def test_a_node_that_has_passed_and_is_then_released_is_not_taken_again():
+    world = network(3)
+    world.maintain("NetworkTest")
+    until_pods_run(world, "n2")
+    (partner,) = set(held(world)) - {"n2"}
+    release(world, partner)
+    turns = len(world.records(partner))
+    run_until(world, finished(world))
+    assert len(world.records(partner)) == turns and world.progress()["done"] == ["n0", "n1", "n2"]
+
+
 @pytest.mark.parametrize("node", ["n0", "n1"])
 def test_a_pod_that_never_starts_convicts_nobody_and_its_partner_runs_with_another(node):
     world = network()

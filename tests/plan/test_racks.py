@@ -8,6 +8,7 @@ from gpumend.api.topology import TopologyLabels
 from gpumend.kube.resources import NODES
 from gpumend.plan import lemons
 from tests.plan.helpers import cordoned, die_after_each_write, ran, waiting
+from tests.plan.test_planned import finished, run_until
 from tests.plan.whole_node import NO_FABRIC, PORT_DOWN, busy_world, clear_on, ending, pods_left, raise_on
 from tests.plan.world import GPUS
 
@@ -144,6 +145,27 @@ def test_a_gpu_that_echoes_is_repaired_if_its_check_or_its_driver_asks():
     world.fault("n2", kind="ResetRequired", xid=154)
     world.run(15, 45)
     assert steps_run(world) == {name: ["ResetGPU"] for name in ("n0", "n1", "n2")}
+
+
+def test_a_reset_for_another_fault_does_not_spread_to_a_gpu_that_only_echoes():
+    world = rack(4, budget={"maxCordoned": 4})
+    world.set_policy(mode="Observe")
+    world.fault("n0")
+    link_fails(world, "n0", "n1", "n2", cure=None)
+    world.set_policy(budget={"maxCordoned": 4})
+    world.run(15, 45)
+    assert [step["gpus"] for each in world.records("n0") for step in each["status"].get("steps", ())] == [[GPUS[0]]]
+    assert not any(cordoned(world, name) for name in world.boxes)
+
+
+def test_an_echo_does_not_fail_a_load_test():
+    world = rack(2)
+    world.boxes["n0"].pods.clear()
+    world.maintain("Test", nodes=["n0"])
+    run_until(world, lambda: world.records("n0") and waiting(world, "n0") == "Checks")
+    link_fails(world, "n1")
+    run_until(world, finished(world))
+    assert world.progress()["done"] == ["n0"]
 
 
 def test_when_no_link_went_down_nothing_is_taken_out():

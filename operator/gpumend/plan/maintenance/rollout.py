@@ -275,9 +275,9 @@ def _test_pairs(
     """For a network test. A node has a turn for as long as its runs follow each other, and may have several."""
     room = partial(room_of, maintenance.spec, limits.pool_sizes)
     skipped, held = {entry.node: entry.message for entry in status.skipped}, {entry.node for entry in status.active}
-    free = replace(
-        nodes, cannot_run=skipped, obstacle=cache(lambda name: None if name in held else nodes.obstacle(name))
-    )
+    # A node that has passed is not skipped. But if a person has taken it back, it is nobody's partner either.
+    out = {turn.node: turn.message for turn in turns if turn.reason in _FINAL} | skipped
+    free = replace(nodes, cannot_run=out, obstacle=cache(lambda name: None if name in held else nodes.obstacle(name)))
     stored = status.network_test or NetworkTestStatus()
     move = pairing.advance(stored, free, room(), failure_limit=limits.failures, resumed_at=limits.resumed_at, now=now)
     skipped = {name: why for name, why in (move.no_verdict | skipped).items() if name not in move.passed}

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from gpumend.api.base import span
 from gpumend.api.health import Fault
-from gpumend.api.vocabulary import NODE_SOURCES, CheckState, Mode, Source
+from gpumend.api.vocabulary import NODE_SOURCES, CheckState, Mode, Phase, Source
 from gpumend.plan import node_faults, queries, shared
 from gpumend.plan.node.facts import RepairFacts
 from gpumend.plan.snapshot import shared_within
@@ -76,9 +76,15 @@ class RecordedFaults:
         """Whether a fault is put down to a shared incident. A person's request overrules that."""
         facts = self.facts
         incidents = {*(facts.status.shared_incidents or ()), *facts.snapshot.shared_incidents}
-        if shared.is_nvlink_error(fault) and (facts.status.checks_failed or facts.status.steps):
-            return False  # The check or the driver has asked for a repair.
+        if shared.is_nvlink_error(fault) and self._is_under_repair(fault):
+            return False
         return not facts.requested and shared.is_put_down_to(fault, incidents)
+
+    def _is_under_repair(self, fault: Fault) -> bool:
+        """Whether a check has failed, or the fault's GPU has had a step. One that is starting must keep its scope."""
+        status = self.facts.status
+        taken = status.steps[:-1] if status.phase is Phase.REPAIRING else status.steps
+        return bool(status.checks_failed) or any(not step.gpus or fault.pci in step.gpus for step in taken)
 
     def may_be_shared_until(self, fault: Fault) -> datetime | None:
         """Until when a cordoned node waits for others to show the same fault. None if it does not, or no longer."""

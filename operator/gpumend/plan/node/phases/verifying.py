@@ -72,9 +72,10 @@ def _new_fault(repair: Repair) -> Repair:
     return repair.finish_step(Outcome.SUCCEEDED, "then another GPU failed").enter(Phase.WAITING, checks=None)
 
 
-def _load_can_raise(response: FaultResponse) -> bool:
+def _load_can_raise(repair: Repair, response: FaultResponse) -> bool:
     fault = response.fault
-    from_outside = shared.may_be_shared(fault) or fault.source in NODE_SOURCES
+    is_echo = shared.is_echo(fault, repair.snapshot.location)
+    from_outside = is_echo or shared.may_be_shared(fault) or fault.source in NODE_SOURCES
     return fault.is_gpu and not (from_outside or response.stuck)
 
 
@@ -88,7 +89,7 @@ def _passed_to_repair(repair: Repair, progress: CheckProgress) -> Repair | None:
         return repair.wait(WaitReason.CHECKS, f"waiting for {first.title} to go away", deadline)
     message = f"{first.title} appeared during the checks: {first.message[:500]}"
     repair = repair.finish_step(Outcome.FAILED, message)
-    if changed or any(map(_load_can_raise, faults)):
+    if changed or any(_load_can_raise(repair, each) for each in faults):
         repair = as_failed(repair)
     return stop(repair, superseded_by(repair, faults, message))
 

@@ -29,7 +29,9 @@ def seconds(repair: Repair) -> float:
 def _is_asked_for(repair: Repair) -> bool:
     work, carried = repair.record.spec.planned, repair.status.carried_over
     failed_test = (work and work.step is PlannedStep.TEST) or (carried and carried.failed_load_test)
-    if repair.status.phase is Phase.PENDING:
+    if repair.status.phase is Phase.PENDING or not (
+        repair.purpose.cordons or questions.has_startup_taint(repair.snapshot)
+    ):
         return False  # The node is in service.
     if repair.purpose.is_test:
         return repair.release is None
