@@ -161,6 +161,8 @@ def test_a_reset_for_another_fault_does_not_spread_to_a_gpu_that_only_echoes():
 def test_an_echo_does_not_fail_a_load_test():
     world = rack(2)
     world.boxes["n0"].pods.clear()
+    world.boxes["n0"].can_test()
+    world.report("n0")
     world.maintain("Test", nodes=["n0"])
     run_until(world, lambda: world.records("n0") and waiting(world, "n0") == "Checks")
     link_fails(world, "n1")
