@@ -88,12 +88,14 @@ def test_a_right_that_the_chart_did_not_give_is_a_blocker_and_does_not_get_the_h
         cluster.start_operator()
         pool = Pool(cluster)
         job = {"template": {"spec": manifests.pod_spec()}}
-        pool.policy(checks={"job": job}, drain={"onTimeout": "DeletePods"})
+        pool.policy(checks={"job": job}, networkTest={"job": job}, drain={"onTimeout": "DeletePods"})
         node = pool.node()
         eventually(lambda: cluster.api.get(POLICIES, pool.name)["status"].get("missingPermissions"), 20)
         (blocker,) = json.loads(cluster.gpumend("preflight", "-o", "json").stdout)["findings"][:1]
         assert blocker["reason"] == "MissingPermission"
         assert "checkJobs" in blocker["message"] and "deletePods" in blocker["message"]
+        plan = cluster.gpumend("maintain", node.name, pool.node().name, "--step", "NetworkTest", "--dry-run")
+        assert "operator.permissions.checkJobs" in plan.stdout
 
         assert cluster.gpumend("drill", node.name, "--yes").returncode == 0
         record = cluster.record(node.name, "WriteRefused")

@@ -149,7 +149,8 @@ def _assume_leases(fleet: Fleet, healths: Sequence[Json], now: datetime) -> None
 
 def _fill_devices(fleet: Fleet, read: Listings) -> None:
     lacking = (tolerant.read_policy_status(body).missing_permissions or () for body in read.policies)
-    fleet.dra.use(read.served, may_taint=not any("deviceTaints" in each for each in lacking))
+    fleet.denied = frozenset().union(*lacking)
+    fleet.dra.use(read.served, may_taint="deviceTaints" not in fleet.denied)
     if read.slices is None:
         fleet.dra.no_rules = "you may not list ResourceSlices, so it is not known whether DRA serves it"
     for body in read.slices or ():

@@ -165,10 +165,10 @@ class PlannedWorkReconciler:
         return Obstacle(message, needs_person=True) if at and self._api.now() < at + RETRY_REFUSED_AFTER else None
 
     def _obstacle(self, node: str, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
-        if step is PlannedStep.NETWORK_TEST and "checkJobs" in self._fleet.denied:
-            return Obstacle("the operator may not create Jobs: set operator.permissions.checkJobs", needs_person=True)
+        if found := questions.missing_right(step, self._fleet.denied) or self._refusal(node):
+            return found
         try:
-            return self._refusal(node) or questions.obstacle(self._fleet.snapshot(node, self._api.now()), step, gpu)
+            return questions.obstacle(self._fleet.snapshot(node, self._api.now()), step, gpu)
         except ValueError:
             return Obstacle("its objects cannot be read", needs_person=True)
 

@@ -120,7 +120,8 @@ def plan(
     # The nodes go by name, so that the plan is for exactly those that were found.
     named = spec.replace(nodes=[node.name for node in nodes], node_selector=None)
     draft = GpuMaintenance(metadata=Meta(name=""), spec=named)
-    obstacles = {node.name: questions.obstacle(node, spec.step, spec.gpu) for node in nodes}
+    no_right = questions.missing_right(spec.step, cluster.fleet.denied)
+    obstacles = {node.name: no_right or questions.obstacle(node, spec.step, spec.gpu) for node in nodes}
     found = nodes_of(cluster.fleet, draft, obstacles.__getitem__, jobs_by_node)
     first, room = next_move(cluster.fleet, draft, found), rollout.room_of(spec, cluster.fleet.covered)
     starting, skipped, planned = set(first.start), {each.node: each.message for each in first.status.skipped}, []

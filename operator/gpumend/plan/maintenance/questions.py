@@ -87,6 +87,13 @@ def cannot_test_network(policy: Policy | None) -> str | None:
     return f"policy {policy.name} has no networkTest.job" if policy and not policy.spec.network_test.job else None
 
 
+def missing_right(step: PlannedStep, denied: frozenset[str]) -> Obstacle | None:
+    """Why no node can have this step until the chart gives the operator a further right."""
+    if step is PlannedStep.NETWORK_TEST and "checkJobs" in denied:
+        return Obstacle("the operator may not create Jobs: set operator.permissions.checkJobs", needs_person=True)
+    return None
+
+
 def obstacle(snapshot: NodeSnapshot, step: PlannedStep, gpu: str | None = None) -> Obstacle | None:
     """Why a node, or the one card that a Hold is for, cannot have its turn now."""
     if snapshot.node is None or snapshot.policy is None:
