@@ -33,11 +33,23 @@ def _values(node, defaults, path, lines):
             yield from _values(value, default, f"{name}.", lines)
 
 
+def _gpu_labels():
+    helpers = (CHART / "templates/_helpers.tpl").read_text()
+    for each in yaml.safe_load(re.search(r'define "gpumend.gpuLabels" -}}(.*?){{- end', helpers, re.S)[1]):
+        yield code(each["key"]), ", ".join(map(code, each.get("values", ()))) or "any"
+
+
 def values():
     text = generated.values()
     rows = _values(yaml.compose(text), yaml.safe_load(text), "", text.splitlines())
     return page(
-        "Chart values", "A key that is not listed here is an error.", table(("Value", "Default", "Meaning"), rows)
+        "Chart values",
+        "A key that is not listed here is an error.",
+        table(("Value", "Default", "Meaning"), rows),
+        "## GPU labels",
+        "By default, the agent runs on nodes that have one of these. The GPU Operator, Node Feature Discovery, GKE,"
+        " EKS, Karpenter and AKS set them.",
+        table(("Label", "Value"), _gpu_labels()),
     )
 
 

@@ -5,9 +5,12 @@ from dataclasses import fields
 
 from gpumend.agent.checks.table import CHECKS
 from gpumend.agent.intervals import Intervals
+from gpumend.api.load import LoadOutcome
+from gpumend.api.ranks import RankState
 from gpumend.api.vocabulary import CheckName, CheckState, format_duration
+from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.detect import catalog
-from gpumend.detect.gpu import clock_events, early_warnings, load_speeds, probes, slowdown, stalled, stuck
+from gpumend.detect.gpu import clock_events, early_warnings, links, load_speeds, probes, slowdown, stalled, stuck
 from gpumend.detect.gpu.telemetry import STATE, DriverTrouble
 from gpumend.detect.kernel.detector import LogDetector
 from gpumend.detect.kernel.nvlink import FLOOD_LINES
@@ -125,6 +128,18 @@ def _of_the_other_checks():
             yield code(check.name), *_verdict(finding)[:3]
 
 
+def _whole_node_faults():
+    yield code("NIC"), "All"
+    yield code("Host"), "All, including node signals"
+    yield code("NVSwitch"), "All but SXids"
+    yield (
+        code("GPU"),
+        "A slowdown, a fault that waits for recovery, a node signal whose remedy is `ResetGPU`, and what any check but"
+        " `nvml` and `kernel-log` finds. Also every kernel line with a code, such as `pcie` or `oops`, except "
+        + ", ".join(map(code, CORE_KERNEL_CODES)),
+    )
+
+
 def faults():
     entries = [*catalog.RECOVERY_ACTIONS.items(), ("other", catalog.UNKNOWN_ACTION)]
     actions = [(number, each.meaning, code(each.severity), code(each.remedy)) for number, each in entries]
@@ -146,6 +161,9 @@ def faults():
         table(VERDICT, map(_verdict, _from_nvml())),
         "## The other checks",
         table(("Check", *VERDICT[:3]), _of_the_other_checks()),
+        "## Whole-node faults",
+        "A [rule](../policy.md#whole-node-faults) must name the component of these faults to give them steps.",
+        table(("Component", "Faults"), _whole_node_faults()),
     )
 
 
@@ -166,7 +184,7 @@ def checks():
     times = [
         (code(name), format_duration(getattr(Intervals, name)), why) for name, why in docstrings(Intervals).items()
     ]
-    rules = (stuck, stalled, slowdown, clock_events, early_warnings, ports, load_speeds)
+    rules = (stuck, stalled, slowdown, clock_events, early_warnings, links, ports, load_speeds)
     thresholds = [row for module in rules for row in _thresholds(module)]
     floors = [
         (each.description, f"{each.floor:.0%}", f"{each.floor_at_power_limit:.0%}") for each in load_speeds.MEASURES
@@ -177,6 +195,11 @@ def checks():
         table(("Check", "Finds"), members(CheckName)),
         "A GpuHealth's `status.checks` gives the state of each.",
         table(("State", "Meaning"), members(CheckState)),
+        "## Rank states",
+        "The first state that fits a rank's last 30 seconds applies.",
+        table(("State", "Signs"), members(RankState)),
+        "## Outcomes of the load test",
+        table(("Outcome", "Meaning"), members(LoadOutcome)),
         "## Times",
         table(("Name", "Default", "Meaning"), times),
         "## Thresholds",

@@ -11,11 +11,14 @@ from pydantic.alias_generators import to_camel
 
 from gpumend.api import crds, keys
 from gpumend.api.remediation import WaitReason
+from gpumend.api.topology import TopologyLabels
 from gpumend.api.vocabulary import DURATION_PATTERN
 from gpumend.cli import completion, options
 from gpumend.cli.main import app
+from gpumend.observe import events as pod_events
 from gpumend.observe.metrics import series
 from gpumend.plan import transitions
+from gpumend.plan.job import events as job_events
 from gpumend.plan.waits import AT_ONCE, LONGEST_WAIT, WAITS
 from tests.docs.chart_reference import alerts, rights, values
 from tests.docs.fault_reference import checks, faults
@@ -65,6 +68,9 @@ def resources():
         described = {}
         rows = [row for part in ("spec", "status") for row in _fields(schema["properties"][part], part, described)]
         blocks.append(table(("Field", "Type", "Default", "Meaning"), rows))
+    levels = [(code(level), ", ".join(map(code, labels))) for level, labels in TopologyLabels()]
+    blocks += ["## Racks and switches", "By default, the first of these labels that a Node has applies."]
+    blocks.append(table(("Field of `topology`", "Labels"), levels))
     return page("Resources", *blocks, "## Labels, taints and annotations", table(("Name", "Meaning"), _keys()))
 
 
@@ -131,10 +137,16 @@ def waits():
     )
 
 
+def events():
+    named = [(getattr(each, name), why) for each in (job_events, pod_events) for name, why in docstrings(each).items()]
+    rows = [(code(reason), why) for reason, why in named if isinstance(reason, str)]
+    return page("Events", "These are the Events on a workload and on its pods.", table(("Reason", "Meaning"), rows))
+
+
 def phases():
     return page("Phases", "These are the moves of a GpuRemediation.", f"```mermaid\n{transitions.diagram()}\n```")
 
 
 def pages():
-    makers = (resources, metrics, commands, phases, waits, faults, checks, values, rights, alerts)
+    makers = (resources, metrics, commands, phases, waits, events, faults, checks, values, rights, alerts)
     return {f"{make.__name__}.md": make() for make in makers}

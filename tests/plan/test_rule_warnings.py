@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from gpumend.api.network_test import Conviction
 from gpumend.api.policy import PolicySpec
 from gpumend.api.vocabulary import Severity
-from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.plan import convictions, rejected_pods, signals, triage
 from gpumend.plan.rule_warnings import rule_warnings
 from tests.generated import ROOT
@@ -141,8 +140,3 @@ def test_the_manuals_policies_get_no_warning():
     specs = [PolicySpec.model_validate(yaml.safe_load(block)["spec"]) for block in blocks]
     assert sum(len(spec.rules) for spec in specs) >= 4
     assert [warning for spec in specs for warning in rule_warnings(spec)] == []
-
-
-def test_the_manual_lists_the_kernel_codes_that_need_no_component():
-    listed = re.search(r"with a code, .*? except (.*)", (ROOT / "docs/policy.md").read_text())[1]
-    assert tuple(re.findall(r"`([\w-]+)`", listed)) == CORE_KERNEL_CODES

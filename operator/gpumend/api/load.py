@@ -18,14 +18,18 @@ def load_seconds(duration: str) -> float:
 
 class LoadOutcome(StrEnum):
     PASSED = "Passed"
+    """Every result was right, and no speed was low."""
     WRONG_RESULT = "WrongResult"
-    """A computed or stored value was wrong, and a second run confirmed it."""
+    """A mismatch in two runs. The message names the SM or the address. No later pass lifts it: only another card or
+    `release --replaced`. After `release --force` it stays listed, and the node is no longer tested."""
     SLOW = "Slow"
-    """It was slow in two runs."""
+    """In two runs it was throttled for over half of the time, or under 80% of the node's other GPUs, the fleet's
+    median or the card's own best. A release tests it again."""
     FAILED = "Failed"
-    """The GPU hung or raised an error under load."""
+    """A kernel hung, or the GPU raised an error. The checks fail."""
     INCONCLUSIVE = "Inconclusive"
-    """The test did not run to a verdict. That says nothing against the GPU."""
+    """The GPU was busy, the test could not start, or a mismatch did not come again. Nothing follows, but a mismatch in
+    any later test confirms the first."""
 
 
 class Speeds(Model):

@@ -20,15 +20,17 @@ class RankState(StrEnum):
     """What a rank is doing."""
 
     GONE = "Gone"
-    """It has exited, is stopped by a signal, or its main thread has ended."""
+    """It has exited, is stopped by a signal, or its main thread has ended and nothing else of it works."""
     WAITING = "Waiting"
-    """Its kernel spins, or its main thread stays in a collective or a rendezvous."""
+    """Its kernel spins, whatever its CPU does. Or its main thread stays in a collective or a rendezvous, which is no
+    wait in a server."""
     WORKING = "Working"
-    """Its GPU makes progress, it moves data, it touches new memory, or it uses CPU and its stack moves."""
+    """Its GPU makes progress, it reads and writes over 64 KiB/s, or it touches over 16 new pages a second. Or it uses
+    a tenth of a core, and shows three different stacks."""
     BUSY = "Busy"
-    """It uses CPU, and nothing else shows. A long native call and a polling loop look alike."""
+    """It uses that much CPU, and nothing else shows. A long native call and a polling loop look alike."""
     STILL = "Still"
-    """It does nothing. It may be waiting for storage or a server."""
+    """None of these, or a debugger or a frozen cgroup holds it. It may be waiting for storage or a server."""
     UNKNOWN = "Unknown"
     """Its GPU does not show whether it works."""
 

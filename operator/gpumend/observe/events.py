@@ -25,7 +25,13 @@ WRITERS_WHEN_LATE = 8
 """One Event is written at a time, which leaves the API server to the repairs. Late ones are written this many."""
 MESSAGE_LENGTH = 1000
 _FOR_THE_NODE_TOO = {*TAKEN_OUT, Phase.SUCCEEDED, Phase.QUARANTINED, Phase.CANCELLED, Phase.OBSERVED}
-_POD_REASONS = {Kind.STUCK_UTILIZATION.value: "GpuStuck", Kind.STALLED_UTILIZATION.value: "GpuLagging"}
+POD_STUCK = "GpuStuck"
+"""A GPU of the pod is stuck."""
+POD_LAGS = "GpuLagging"
+"""One GPU keeps falling idle while the others work. Nothing is evicted for it."""
+POD_EVICTED = "GpuRepairEviction"
+"""The pod was evicted for a repair."""
+_POD_REASONS = {Kind.STUCK_UTILIZATION.value: POD_STUCK, Kind.STALLED_UTILIZATION.value: POD_LAGS}
 
 
 class Events:

@@ -88,7 +88,12 @@ def status(
 
 @with_flags
 def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
-    """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next."""
+    """Show a node's fault, evidence and repair, or whom a hung job waits for; and what comes next.
+
+    `job/train` finds the batch Job of that name or, if that has no incident, a job of any kind. `jobset/train` and
+    kubectl's other names for a kind find only that kind. You can also paste `ml/JobSet/train` as an alert prints it,
+    or give `gpujobincident/NAME`. Without -n, every namespace that you may read is searched.
+    """
     from gpumend.cli.session import run_and_show
     from gpumend.plan.job.names import parse_job_name
 

@@ -19,7 +19,7 @@ from gpumend.kube.client import Api, ApiError
 from gpumend.kube.eviction import evict, refusal_message, refused_by_budget
 from gpumend.kube.jobs import job_on
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, PODS, REMEDIATIONS
-from gpumend.observe.events import Events
+from gpumend.observe.events import POD_EVICTED, Events
 from gpumend.plan import actions
 from gpumend.plan.node.output import events
 from gpumend.plan.node.output.events import Notice
@@ -151,7 +151,7 @@ class Executor:
         refusals.pop(pod.uid, None)
         accepted.add(pod.uid)
         why = action.why + (", past its disruption budget" if action.past_budget else "")
-        self._events.on_pod(pod.namespace, pod.name, pod.uid, "GpuRepairEviction", why)
+        self._events.on_pod(pod.namespace, pod.name, pod.uid, POD_EVICTED, why)
 
     async def _start_job(self, snapshot: NodeSnapshot, action: actions.StartJob) -> None:
         try:

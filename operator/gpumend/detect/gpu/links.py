@@ -16,7 +16,7 @@ SWITCH_LINKS_DOWN = fabric_finding(Code.SWITCH_LINKS_DOWN)
 UNSTABLE_LINK = Finding(Kind.LINK_ERROR, Severity.INFO, Remedy.NONE, "", code="nvlink-unstable")
 UNSTABLE_WINDOW = 7 * 86400.0
 UNSTABLE_RISES = 3
-"""Readings within that window at which a link's recoveries have risen. A healthy link has none."""
+"""A link is unstable when its recoveries have risen at this many readings in a week. A healthy link has none."""
 
 
 def has_switch(inventory: Inventory) -> bool:

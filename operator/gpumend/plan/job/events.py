@@ -8,14 +8,21 @@ from gpumend.api.ranks import Verdict
 from gpumend.plan.job.status import cost, gpu_hours, summary
 
 HUNG = "GpuJobHung"
+"""The job makes no progress. The message names the suspect, and what comes next."""
 STUCK = "GpuJobStuck"
-"""Some GPUs of the job are stuck, and it is not known to be hung."""
+"""Some ranks have waited long, but the job is not known to be hung."""
 IDLE = "GpuJobIdle"
+"""The job has done nothing for ten minutes."""
 HARDWARE_FAULT = "GpuHardwareFault"
+"""A node under the job has a hardware fault."""
 RESTARTING = "GpuJobRestarting"
+"""The restart has begun."""
 RESTARTED = "GpuJobRestarted"
+"""The restart is over."""
 ENDED = "GpuJobIncidentEnded"
+"""The incident has ended without a restart."""
 NEEDS_PERSON = "GpuJobNeedsPerson"
+"""The restart waits for someone, such as an approver."""
 
 
 @dataclass(frozen=True)
