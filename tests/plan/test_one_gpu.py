@@ -189,12 +189,12 @@ def test_a_reset_that_a_taint_cannot_protect_takes_the_node(why, prepare):
     assert_nothing_left(world)
 
 
-@pytest.mark.parametrize(("busy", "tested"), [(True, 0), (False, 1)])
+@pytest.mark.parametrize(("busy", "tested"), [(None, 1), ("running", 0), ("not seen by the agent yet", 0)])
 def test_a_load_test_after_the_repair_runs_only_on_a_node_that_is_idle_and_cordoned(busy, tested):
     world = fleet(loadTest={"afterRepair": True})
     world.boxes["n0"].can_test()
     if busy:
-        world.start_with_claim("n0", Pod("neighbour", GOOD))
+        world.start_with_claim("n0", Pod("neighbour", GOOD, placed=busy == "running"))
     world.on_test = lambda *_: cordoned(world) or pytest.fail("a pod could land beside the load test")
     world.fault("n0")
     assert ([] in offers(world, 10, 30)) == (not busy)

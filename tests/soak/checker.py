@@ -196,7 +196,8 @@ def a_refused_write_shows_on_the_node(run):
         of_last = [at for pid, at in refusal.tries if pid == refusal.tries[-1][0]]
         persistent = len(of_last) >= 10 and of_last[-1] - of_last[0] >= 8
         if persistent and not any(refusal.began <= at <= refusal.ended for at in shown[refusal.node]):
-            yield f"{refusal.node} was refused {len(of_last)} times, and its condition never said so"
+            seconds = [round(at - of_last[0], 1) for at in of_last]
+            yield f"{refusal.node} was refused after each of {seconds} seconds, and its condition never said so"
 
 
 def no_load_test_beside_a_workload(run):

@@ -180,7 +180,9 @@ class Soak:
                 why = wait.get("reason")
                 if why not in _NEEDS_PERSON and not self._slowdown_is_overdue(wait):
                     continue
-                troubles.mend(self.box.nodes[record["spec"]["nodeName"]].machine)
+                card = status.get("isolation", {})
+                only = None if "needsNode" in card else card.get("pci")
+                troubles.mend(self.box.nodes[record["spec"]["nodeName"]].machine, only)
                 health = self.history.latest["gpuhealths", record["spec"]["nodeName"]]["status"]
                 replaced = any(fault.get("code") == "wrong-result" for fault in health.get("faults", []))
                 release = {"id": str(time.monotonic()), "replaced": replaced}

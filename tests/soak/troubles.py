@@ -72,9 +72,9 @@ TROUBLES = (
 )
 
 
-def mend(machine):
-    """Mends whatever is wrong, as a person at the machine would."""
-    machine.treat(Cure.NOTHING)
+def mend(machine, pci=None):
+    """Mends whatever is wrong, as a person would. One who came for one card leaves a dead one to its own repair."""
+    machine.treat(Cure.NOTHING, [gpu for gpu in machine.gpus if pci in (None, gpu.pci)])
     start_fabric_manager(machine)
     for index, port in enumerate(machine.ports):
         port.firmware_dead = False

@@ -6,6 +6,7 @@ from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import CheckProgress
 from gpumend.api.vocabulary import CheckName, OrderReason, Phase, Source
 from gpumend.plan.maintenance import questions
+from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
 
 _WILL_NOT_RUN = (OrderReason.WORKLOAD_PRESENT, OrderReason.LOAD_TEST_UNSUPPORTED)
@@ -47,7 +48,8 @@ def _others_are_at_work(repair: Repair) -> str | None:
     card = repair.status.isolation
     if card is None or card.needs_node:
         return None
-    if any(gpu.pods for gpu in repair.gpus if gpu.pci != card.pci):
+    # The agent does not know of a pod that has been scheduled and has not started.
+    if any(gpu.pods for gpu in repair.gpus if gpu.pci != card.pci) or scope.users(repair).pods:
         return "the node's other GPUs have pods"
     no_room = repair.snapshot.budget.refuse_cordon(repair.purpose.urgency)
     return "it needs the node, and budget.maxCordoned is used up" if no_room else None
