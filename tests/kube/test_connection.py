@@ -1,9 +1,9 @@
 """TLS, proxies and credential plugins."""
 
 import asyncio
+import base64
 import json
 import ssl
-import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -52,6 +52,77 @@ def test_a_credential_plugin_that_fails_is_an_error(tmp_path, script):
     with pytest.raises(LoginError, match="credential plugin failed"):
         login(path)
     assert login(path, token="given").authorization == "Bearer given"
+
+
+def test_a_plugin_beside_the_kubeconfig_is_given_its_settings_and_the_cluster(tmp_path):
+    plugin = tmp_path / "plugin"
+    answer = '{"status": {"token": " ".join([*sys.argv[1:], os.environ["REGION"], asked["cluster"]["server"]])}}'
+    asked = 'asked = json.loads(os.environ["KUBERNETES_EXEC_INFO"])["spec"]'
+    plugin.write_text(f"#!{sys.executable}\nimport json, os, sys\n{asked}\nprint(json.dumps({answer}))")
+    plugin.chmod(0o700)
+    settings = {"command": "./plugin", "args": ["get"], "env": [{"name": "REGION", "value": "north"}]}
+    settings |= {"apiVersion": "client.authentication.k8s.io/v1", "provideClusterInfo": True}
+    path = kubeconfig(tmp_path, {"server": "https://127.0.0.1:1"}, {"exec": settings})
+    assert login(path).authorization == "Bearer get north https://127.0.0.1:1"
+
+
+@pytest.mark.parametrize("given_as", ["paths", "data", "plugin"])
+def test_a_client_certificate_is_used_however_it_is_given(tmp_path, given_as):
+    authority = Authority(tmp_path)
+    authority.issue("server", "server", addresses=["127.0.0.1"])
+    authority.issue("client", "someone")
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=tmp_path / "ca.crt")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    tls.load_cert_chain(tmp_path / "server.crt", tmp_path / "server.key")
+    trusted, user = (
+        {"certificate-authority": "ca.crt"},
+        {"client-certificate": "client.crt", "client-key": "client.key"},
+    )
+    if given_as == "data":
+        trusted, user = (
+            {f"{key}-data": base64.b64encode((tmp_path / name).read_bytes()).decode() for key, name in entry.items()}
+            for entry in (trusted, user)
+        )
+    elif given_as == "plugin":
+        certificate, key = ((tmp_path / name).read_text() for name in user.values())
+        answer = json.dumps({"status": {"clientCertificateData": certificate, "clientKeyData": key}})
+        user = {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "printf", "args": ["%s", answer]}}
+
+    async def main():
+        async with (
+            server(tls) as url,
+            Api(lambda: login(kubeconfig(tmp_path, {"server": url, **trusted}, user))) as api,
+        ):
+            return await api.request("GET", "/")
+
+    assert asyncio.run(main())["user"] == "someone"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_of_several_kubeconfigs_the_first_to_define_a_name_wins(tmp_path, encoding):
+    (first := tmp_path / "first").mkdir()
+    (first / "token").write_text("from-a-file\n")
+    (first / "config").write_text("users:\r\n- {name: u, user: {tokenFile: token}}\r\nclusters: null\r\n", encoding)
+    second = kubeconfig(tmp_path, {"server": "https://127.0.0.1:1/"})
+    who = login(f"{tmp_path / 'missing'}::{first / 'config'}:{second}")
+    assert (who.server, who.authorization) == ("https://127.0.0.1:1", "Bearer from-a-file")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "names no current context"),
+        ("current-context: gone", "has no context gone"),
+        ("{current-context: c, contexts: [{name: c, context: {cluster: x}}]}", "has no cluster x"),
+        ("contexts: [{}]", "lacks the field 'name'"),
+        ("a: [", "line 1"),
+        ("- a list", "cannot load credentials"),
+    ],
+)
+def test_a_broken_kubeconfig_is_named_with_the_cause(tmp_path, text, cause):
+    (tmp_path / "config").write_text(text)
+    with pytest.raises(LoginError, match=cause):
+        login(tmp_path / "config")
 
 
 @pytest.mark.parametrize(
@@ -124,17 +195,3 @@ def test_a_call_can_have_a_timeout_of_its_own():
 
     with pytest.raises(ApiError, match="timed out"):
         asyncio.run(main())
-
-
-def test_the_agents_calls_do_not_load_the_kubernetes_client():
-    program = """
-import asyncio, contextlib, sys
-from gpumend.kube.client import Api, ApiError, Credentials
-async def main():
-    async with Api(lambda: Credentials("http://127.0.0.1:1")) as api:
-        with contextlib.suppress(ApiError):
-            await api.request("GET", "/")
-asyncio.run(main())
-print("kubernetes" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

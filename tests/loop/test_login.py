@@ -1,6 +1,4 @@
 import asyncio
-import subprocess
-import sys
 
 import pytest
 
@@ -42,8 +40,3 @@ def test_a_missing_or_empty_token_is_named(in_pod):
     (in_pod / "token").touch()
     with pytest.raises(LoginError, match="empty"):
         login()
-
-
-def test_the_agent_does_not_load_the_kubernetes_client():
-    program = "import sys, gpumend.agent.loop, gpumend.node.real; print('kubernetes' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

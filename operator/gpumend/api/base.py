@@ -4,9 +4,11 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetJsonSchemaHandler, PlainSerializer, WithJsonSchema
 from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema
 
+from gpumend.api.docstrings import field_docstrings
 from gpumend.api.vocabulary import DURATION_PATTERN, parse_duration
 
 Json = dict[str, Any]
@@ -28,7 +30,8 @@ def timestamp(moment: datetime) -> str:
 
 def usable_time(moment: datetime) -> datetime:
     """The time with a zone, and so far from the ends of the calendar that any duration can be added or taken away."""
-    return min(max(moment if moment.tzinfo else moment.replace(tzinfo=UTC), _EARLIEST), _LATEST)
+    zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return zoned if _EARLIEST.year < zoned.year < _LATEST.year - 1 else min(max(zoned, _EARLIEST), _LATEST)
 
 
 Time = Annotated[datetime, AfterValidator(usable_time), PlainSerializer(timestamp, when_used="json")]
@@ -59,9 +62,18 @@ class Model(BaseModel):
         alias_generator=_field_name,
         populate_by_name=True,
         frozen=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: CoreSchema, handler: GetJsonSchemaHandler) -> Json:
+        """Describes each field by its docstring."""
+        schema = handler(core_schema)
+        properties = handler.resolve_ref_schema(schema)["properties"]
+        for base in (base for base in reversed(cls.__mro__) if issubclass(base, Model)):
+            for name, text in field_docstrings(base).items():
+                properties.get(_field_name(name), {})["description"] = text
+        return schema
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed."""

@@ -1,5 +1,6 @@
 """The command tree. It is installed twice: as gpumend, and as the kubectl plugin."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Callable
@@ -48,6 +49,7 @@ app.command("break", help=break_node.HELP, rich_help_panel="Without a cluster")(
 
 def main() -> None:
     gc.freeze()  # What the imports made lives to the end; collecting it is a tenth of a short command's time.
+    atexit.register(gc.freeze)  # Nor is it worth collecting anything on the way out.
     app(options.command_first(sys.argv[1:]))
 
 

@@ -2,7 +2,9 @@
 
 import functools
 import gc
+import importlib
 import inspect
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from enum import StrEnum
@@ -45,6 +47,17 @@ NAMES = [field.name for field in fields(Flags)]
 SPELLINGS = {"-o", "-n", "-s", "--as", *("--" + name.replace("_", "-") for name in NAMES)}
 
 
+def _import_aiohttp() -> None:
+    """Keeps aiohttp from reading the system's certificates, twice, for TLS contexts that no command uses."""
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        importlib.import_module("aiohttp")
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ |= {} if given is None else {"SSL_CERT_FILE": given}
+
+
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Offers each field of Flags as an option, and passes them to the command as its first argument."""
 
@@ -52,6 +65,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     def flat(**given: Any) -> None:
         # Listing a large fleet makes millions of objects and no garbage. Looking for some took a third of the time.
         gc.set_threshold(200_000)
+        _import_aiohttp()
         command(Flags(**{name: given.pop(name) for name in NAMES}), **given)
 
     own = list(inspect.signature(command).parameters.values())[1:]

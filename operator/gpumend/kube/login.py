@@ -2,10 +2,8 @@
 
 import hashlib
 import ipaddress
-import logging
 import os
 import ssl
-import threading
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +11,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from yaml import YAMLError
+
+from gpumend.kube.kubeconfig import identity, pem_file, read_context
+
+DEFAULT_KUBECONFIG = "~/.kube/config"
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
@@ -59,7 +62,7 @@ def login(
     if host:
         credentials = _from_pod(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
     else:
-        credentials = _from_kubeconfig(path or "~/.kube/config", context, needs_user=not token)
+        credentials = _from_kubeconfig(path or DEFAULT_KUBECONFIG, context, needs_user=not token)
     if token:
         credentials = replace(credentials, authorization=f"Bearer {token}", certificate_file=None, key_file=None)
     if server:
@@ -71,13 +74,11 @@ def login(
 
 def default_namespace(kubeconfig: str | Path | None = None, context: str | None = None) -> str:
     """The namespace that kubectl would use without -n."""
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
     path = str(kubeconfig or os.environ.get("KUBECONFIG") or "")
     if not path and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return (SERVICE_ACCOUNT / "namespace").read_text().strip()
-    loader = KubeConfigLoader(KubeConfigMerger(path or "~/.kube/config").config, context, config_base_path=None)
-    return str(loader.current_context["context"].get("namespace") or "default")
+    with _as_login_errors(path := path or DEFAULT_KUBECONFIG):
+        return read_context(path, context).namespace
 
 
 def proxy_for(server: str, proxies: dict[str, str]) -> str | None:
@@ -110,50 +111,25 @@ def _from_pod(host: str, port: str) -> Credentials:
 
 
 @contextmanager
-def _loader_errors() -> Iterator[list[str]]:
-    """Collects what the kubeconfig loader logs. When a credential plugin fails, it does that and goes on."""
-    errors: list[str] = []
-    thread = threading.get_ident()
-
-    def collect(record: logging.LogRecord) -> bool:
-        if record.thread != thread:
-            return True
-        errors.append(record.getMessage())
-        return False
-
-    logging.root.addFilter(collect)
+def _as_login_errors(path: str) -> Iterator[None]:
     try:
-        yield errors
-    finally:
-        logging.root.removeFilter(collect)
+        yield
+    except (OSError, ValueError, YAMLError, KeyError, TypeError, AttributeError) as error:
+        problem = f"it lacks the field {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise LoginError(f"cannot load credentials from {path}: {problem}") from error
 
 
-def _from_kubeconfig(path: str, context: str | None, *, needs_user: bool = True) -> Credentials:
-    from kubernetes import client  # 20 MB, which the agent on every node can do without
-    from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
-
-    settings = client.Configuration(proxy="")  # Or it takes the environment's, whatever NO_PROXY says.
-    try:
-        merged = KubeConfigMerger(path).config
-        if merged is None:
-            raise LoginError("Invalid kube-config file. No configuration found.")
-        loader = KubeConfigLoader(merged, context, config_base_path=None)
-        with _loader_errors() as errors:
-            loader.load_and_set(settings)
-        authorization = settings.api_key.get("BearerToken")
-        has_plugin = any(key in (loader._user or {}) for key in ("exec", "auth-provider"))
-        has_identity = settings.cert_file or (authorization or "").partition(" ")[2] not in ("", "None")
-        if needs_user and has_plugin and (errors or not has_identity):
-            raise LoginError(f"its credential plugin failed: {'; '.join(errors) or 'it gave no credentials'}")
-    except Exception as error:  # The loader lets YAML, base64, OS and type errors through.
-        raise LoginError(f"cannot load credentials from {path}: {' '.join(str(error).split())}") from error
-    return Credentials(
-        server=settings.host,
-        authorization=authorization,
-        ca_file=settings.ssl_ca_cert,
-        certificate_file=settings.cert_file,
-        key_file=settings.key_file,
-        insecure=not settings.verify_ssl,
-        server_name=settings.tls_server_name,
-        proxy=settings.proxy or None,
-    )
+def _from_kubeconfig(path: str, name: str | None, *, needs_user: bool = True) -> Credentials:
+    with _as_login_errors(path):
+        context = read_context(path, name)
+        authorization, certificate, key = identity(context) if needs_user else (None, None, None)
+        return Credentials(
+            server=context.cluster["server"].rstrip("/"),
+            authorization=authorization,
+            ca_file=pem_file(context.cluster, "certificate-authority"),
+            certificate_file=certificate,
+            key_file=key,
+            insecure=context.cluster.get("insecure-skip-tls-verify") is True,
+            server_name=context.cluster.get("tls-server-name") or None,
+            proxy=context.cluster.get("proxy-url") or None,
+        )
