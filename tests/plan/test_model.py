@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from gpumend.api import keys
+from gpumend.cli.state import ClusterState
+from gpumend.cli.views import status
 from gpumend.kube.client import ApiError
 from gpumend.kube.resources import CONFIG_MAPS, HEALTHS, MAINTENANCES, NODES, PODS, POLICIES, REMEDIATIONS
 from gpumend.plan.actions import WriteSpec
+from gpumend.plan.overview import is_simply_healthy
 from tests.plan.dra import RULES
 from tests.plan.helpers import allocate
 from tests.plan.histories import in_parts, run_part
@@ -378,6 +381,14 @@ class Promises(RuleBasedStateMachine):
     @invariant()
     def only_our_own_changes_are_undone(self):
         self.promises.only_our_own_changes_are_undone()
+
+    @invariant()
+    def status_has_nothing_to_say_of_a_node_that_it_does_not_read(self):
+        fleet, now = self.world.fleet, self.world.now
+        for node in filter(is_simply_healthy, [fleet.snapshot(name, now) for name in fleet.nodes]):
+            found = status.summarize(ClusterState(now, fleet, {node.name: node}, [], "operator", [], (), {}, ()))
+            assert (found.totals.healthy, found.totals.out_of_service, found.totals.gpus_out) == (1, 0, 0)
+            assert not (found.paused_nodes or found.totals.new or any(each.needs_person for each in found.notices))
 
     def teardown(self):
         self.promises.every_node_is_accounted_for()

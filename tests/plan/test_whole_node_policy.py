@@ -38,7 +38,7 @@ def held(world):
 
 
 def shortfalls(world):
-    return world.fleet.across.census.shortfalls("p", world.fleet.policies["p"].spec.expect)
+    return world.fleet.across.shortfalls(world.fleet.policies["p"])
 
 
 # expect
@@ -75,6 +75,17 @@ def test_a_typo_cordons_no_node_while_the_agents_begin_to_count_one_by_one():
         world.run(1, 1)
         assert held(world) == []
     assert [each.nodes for each in shortfalls(world)] == [5]
+
+
+def test_ports_that_are_lost_to_a_switch_cast_no_doubt_on_the_policy():
+    world = busy_world(5, expect={"rdmaPorts": 8})
+    for node in world.boxes:
+        world.report(node, rdmaPortCount=7)
+    world.run(1, 1)
+    assert [each.nodes for each in shortfalls(world)] == [5]
+    raise_on(world, PORT_DOWN, *world.boxes)
+    world.run(1, 1)
+    assert shortfalls(world) == []
 
 
 @pytest.mark.parametrize(("nodes", "short", "cordons"), [(4, 2, 2), (4, 3, 0), (30, 3, 3), (29, 3, 0)])

@@ -56,10 +56,15 @@ class Session:
         if named and namespace not in named:
             raise Problem(f"the operator runs in namespace {named.pop()}, not in {namespace}. Leave out -n.")
 
-    async def leader(self) -> str | None:
+    async def leader_lease(self) -> Json | None:
+        """None unless an operator holds it."""
         lease = await self.api.get(LEASES.within(await self.namespace()), keys.LEADER_LEASE)
         holder = lease["spec"].get("holderIdentity") if lease and held_until(lease) > self.api.now() else None
-        return None if holder == UNINSTALLER else holder
+        return lease if holder and holder != UNINSTALLER else None
+
+    async def leader(self) -> str | None:
+        lease = await self.leader_lease()
+        return lease["spec"]["holderIdentity"] if lease else None
 
     async def user(self) -> str:
         if self._user is None:

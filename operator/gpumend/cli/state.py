@@ -14,7 +14,7 @@ from gpumend.api.base import Json
 from gpumend.api.health import Fault
 from gpumend.api.incident import GpuJobIncident
 from gpumend.api.maintenance import GpuMaintenance
-from gpumend.api.nodes import is_gpu_resource
+from gpumend.api.overview import HealthyTotals
 from gpumend.api.policy import PolicyStatus, Selector
 from gpumend.api.whole_node import SharedIncident
 from gpumend.cli.nodes import exists
@@ -47,11 +47,11 @@ class JobOnNode:
 
 @dataclass(frozen=True)
 class Listings:
-    """The objects that a command has read, for the whole fleet or for one node."""
+    """The objects that a command has read, for the whole fleet or for some nodes."""
 
     now: datetime
     namespace: str = keys.DEFAULT_NAMESPACE
-    one_node: bool = False
+    some_nodes: bool = False
     policies: Sequence[Json] = ()
     nodes: Sequence[Json] = ()
     healths: Sequence[Json] = ()
@@ -89,6 +89,8 @@ class ClusterState:
     """None if the user may not list them."""
     blocking_budgets: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By node, the disruption budgets that refuse its drain, as namespace/name."""
+    unread: HealthyTotals = field(default_factory=HealthyTotals)
+    """The healthy nodes that were left out, as the operator has counted them."""
 
     @cached_property
     def present(self) -> list[NodeSnapshot]:
@@ -194,7 +196,7 @@ def _snapshot(fleet: Fleet, name: str, unreadable: set[tuple[str, str]]) -> Node
 
 
 def _with_its_pool(node: NodeSnapshot, statuses: Mapping[str, PolicyStatus]) -> NodeSnapshot:
-    """Gives a node that was read alone what the operator has counted of the others."""
+    """Gives a node that was read apart what the operator has counted of the others."""
     incidents = (each for status in statuses.values() for each in status.shared_incidents or [])
     node = replace(node, shared_incidents=frozenset(each.id for each in incidents if each.may_include(node.name)))
     status = statuses[node.policy.name] if node.policy else PolicyStatus()
@@ -222,16 +224,16 @@ def cluster_state(read: Listings) -> ClusterState:
     unreadable = set(fleet.unreadable)
     statuses = {body["metadata"]["name"]: tolerant.read_policy_status(body) for body in read.policies}
     refused = {each.node: each.message for status in statuses.values() for each in status.blocked or []}
-    with_gpus = {name for name, node in fleet.nodes.items() if node.hold or any(map(is_gpu_resource, node.capacity))}
-    with_gpus |= fleet.dra.slices.on.keys() & fleet.nodes.keys()
     nodes = {}
-    for name in sorted(with_gpus | fleet.policy_of.keys() | fleet.healths.keys() | fleet.records.keys()):
+    for name in sorted({*filter(fleet.is_gpu_node, fleet.nodes), *fleet.healths, *fleet.records}):
         node = _snapshot(fleet, name, unreadable)
-        if read.one_node:
+        if read.some_nodes:
             node = _with_its_pool(node, statuses)
         if name in read.jobs:
             node = replace(node, job_faults=_job_faults(node, read.jobs[name]))
         nodes[name] = replace(node, refused=refused[name]) if name in refused else node
+    for name, status in statuses.items() if read.some_nodes else ():
+        fleet.covered[name] = max(fleet.covered[name], status.nodes)
     errors = {*read.errors, *(f"this release cannot read {_KINDS.get(kind, kind)} {name}" for kind, name in unreadable)}
     return ClusterState(
         now=read.now,

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from gpumend.api import keys
 from gpumend.api.base import Json
+from gpumend.api.overview import ANNOTATION, Overview
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.leases import micro_time
 from gpumend.kube.resources import LEASES
@@ -33,9 +34,10 @@ class Leader:
         *,
         eligible: Callable[[], bool],
         restored: Callable[[], None],
+        overview: Callable[[], Overview | None] = lambda: None,
     ) -> None:
         """It leads only while `eligible`. `restored` is called when the Lease's version has gone back."""
-        self._eligible, self._restored = eligible, restored
+        self._eligible, self._restored, self._overview = eligible, restored, overview
         self._newest_version = ""
         self._api, self._leases, self._identity, self._duration = api, LEASES.within(namespace), identity, duration
         self._renew_deadline = 0.0
@@ -52,6 +54,12 @@ class Leader:
         earlier, self._newest_version = self._newest_version, lease["metadata"]["resourceVersion"]
         if older(self._newest_version, earlier):
             self._restored()
+
+    def _with_overview(self, lease: Json, renew_time: str) -> Json:
+        notes = {key: text for key, text in (lease["metadata"].get("annotations") or {}).items() if key != ANNOTATION}
+        if overview := self._overview():
+            notes[ANNOTATION] = overview.replace(renew_time=renew_time).model_dump_json(by_alias=True)
+        return {**lease, "metadata": {**lease["metadata"], "annotations": notes}}
 
     async def _acquire_or_renew(self) -> None:
         began = time.monotonic()
@@ -80,7 +88,7 @@ class Leader:
             "leaseTransitions": spec.get("leaseTransitions", 0) + (not ours),
         }
         if lease:
-            written = await self._api.replace(self._leases, {**lease, "spec": spec})
+            written = await self._api.replace(self._leases, {**self._with_overview(lease, now), "spec": spec})
         else:
             written = await self._api.create(self._leases, {"metadata": {"name": keys.LEADER_LEASE}, "spec": spec})
         self._note_version(written)

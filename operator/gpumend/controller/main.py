@@ -10,6 +10,7 @@ from functools import partial
 from gpumend.api.base import Json, merge_diff
 from gpumend.api.incident import GpuJobIncident
 from gpumend.api.maintenance import GpuMaintenance, MaintenanceStatus
+from gpumend.api.overview import Overview
 from gpumend.api.policy import BlockedNode, PolicyStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.controller import memory, permissions
@@ -73,7 +74,13 @@ class Operator:
         self._watches = FleetWatches(self._api, self.fleet)
         self._dra_watches = DraWatches(self._api, self.fleet)
         self.leader = Leader(
-            self._api, namespace, identity, lease_seconds, eligible=self._may_lead, restored=self._restored
+            self._api,
+            namespace,
+            identity,
+            lease_seconds,
+            eligible=self._may_lead,
+            restored=self._restored,
+            overview=self._overview,
         )
         self.policy_listeners: list[Callable[[str, PolicyStatus, PolicyStatus], None]] = []
         """Each gets a policy's name, and its status before and after a write."""
@@ -108,6 +115,9 @@ class Operator:
     def _may_lead(self) -> bool:
         return self.ready or (self.leader.leading and self._watches.unsynced_seconds < RESIGN_WHEN_UNSYNCED_FOR)
 
+    def _overview(self) -> Overview | None:
+        return self.fleet.tally.overview(self._api.now()) if self._may_act() and not self.fleet.unreadable else None
+
     def _restored(self) -> None:
         if not self._must_recount:
             log.warning("resource versions have gone back, as after a restore of etcd: reading everything again")
@@ -117,6 +127,7 @@ class Operator:
     def _enqueue(self, node: str, priority: Priority) -> None:
         if self._term:  # Until then, taking over will queue every node anyway.
             self.queue.add(node, priority)
+            self.fleet.tally.changed(node)
             self.jobs.tracker.node_changed(node)
 
     def _notify(self, notice: Notice) -> None:
@@ -319,7 +330,7 @@ class Operator:
             blocked=self._blocked_nodes(name) or None,
             missing_permissions=policies.missing_permissions(policy.spec, fleet.denied) or None,
             shared_incidents=fleet.across.shared.incidents(shared_within(policy), name, fleet.policy_of) or None,
-            shortfalls=fleet.across.census.shortfalls(name, policy.spec.expect) or None,
+            shortfalls=fleet.across.shortfalls(policy) or None,
         )
         status = policies.status_of(policy, base, fleet.budget_usage(policy, now), fleet.pause, now)
         urgent = any(getattr(status, field) != getattr(stored, field) for field in _URGENT_FIELDS)

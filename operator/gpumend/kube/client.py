@@ -93,6 +93,7 @@ class Api:
             yield page
             if not page["metadata"].get("continue"):
                 return
+            params.pop("resourceVersion", None)
             params["continue"] = page["metadata"]["continue"]
 
     async def at_least(self, collection: Collection, fields: str) -> list[Json]:
@@ -104,15 +105,19 @@ class Api:
                 raise
             return await self.list(collection)
 
-    async def list(self, collection: Collection, *, fields: str = "", labels: str = "") -> list[Json]:
-        """Lists objects with a consistent read."""
-        pages = self.pages(collection, fieldSelector=fields, labelSelector=labels)
+    async def list(
+        self, collection: Collection, *, fields: str = "", labels: str = "", cached: bool = False
+    ) -> list[Json]:
+        """Lists objects with a consistent read, or else as the API server's cache has them."""
+        pages = self.pages(
+            collection, fieldSelector=fields, labelSelector=labels, resourceVersion="0" if cached else ""
+        )
         return [item async for page in pages for item in page["items"]]
 
-    async def names(self, collection: Collection, *, fields: str = "") -> set[str]:
+    async def names(self, collection: Collection, *, fields: str = "", labels: str = "") -> set[str]:
         """Lists the objects' names. They are asked for as a table, the only form that leaves out the objects."""
         table = "application/json;as=Table;v=v1;g=meta.k8s.io"
-        pages = self.pages(collection, table, includeObject="None", fieldSelector=fields)
+        pages = self.pages(collection, table, includeObject="None", fieldSelector=fields, labelSelector=labels)
         return {row["cells"][0] async for page in pages for row in page["rows"] or []}
 
     async def create(self, collection: Collection, body: Json) -> Json:

@@ -1,11 +1,12 @@
 """Compares a node's GPUs and RDMA ports with the policy's `expect`, and tells a short node from a wrong policy."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum, auto
 from heapq import nsmallest
+from itertools import filterfalse
 
 from gpumend.api.base import Json
 from gpumend.api.nodes import NodeFacts
@@ -164,13 +165,18 @@ class Census:
         policy, counts = self._nodes.get(name, ("", {}))
         return {key: Expectation(wanted, found, self._pool(policy, key)) for key, (wanted, found) in counts.items()}
 
-    def shortfalls(self, policy: str, expect: Expect | None) -> list[PoolShortfall]:
-        """The expectations that so many of a policy's nodes miss that they only raise an alert."""
+    def shortfalls(self, policy: str, expect: Expect | None, in_incident: Callable[[str], bool]) -> list[PoolShortfall]:
+        """The expectations that so many of a policy's nodes miss that they only raise an alert.
+
+        Ports that a node has lost in a shared incident cast no doubt on the policy.
+        """
         found = []
         for resource, wanted in expected(expect).items():
-            if not self._pool(policy, resource).falls_short:
+            pool, short = self._pool(policy, resource), self._short[policy, resource]
+            if resource == RDMA_PORTS:
+                short = set(filterfalse(in_incident, short))
+            if not PoolCount(pool.meet + pool.short - len(short), len(short), pool.unknown).falls_short:
                 continue
-            short = self._short[policy, resource]
             message = (
                 f"{len(short)} nodes have fewer than {wanted} {NOUNS[resource]}."
                 f" That is too many to cordon: check expect.{resource} in policy {policy}"

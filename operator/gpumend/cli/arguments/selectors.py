@@ -1,4 +1,4 @@
-"""Reads a label selector as kubectl's `--selector` takes it."""
+"""Reads and writes a label selector as kubectl's `--selector` takes it."""
 
 import re
 
@@ -32,3 +32,14 @@ def parse_selector(text: str) -> Selector:
     except ValueError as error:
         message = f"cannot read {str(error)!r}; write it like pool=a,zone!=b or 'rack in (r1,r2)'"
         raise typer.BadParameter(message, param_hint="--selector") from None
+
+
+def _term(requirement: Requirement) -> str:
+    if requirement.values:
+        return f"{requirement.key} {requirement.operator.lower()} ({','.join(requirement.values)})"
+    return requirement.key if requirement.operator == "Exists" else f"!{requirement.key}"
+
+
+def selector_text(selector: Selector) -> str:
+    equal = (f"{key}={value}" for key, value in selector.match_labels.items())
+    return ",".join((*equal, *map(_term, selector.match_expressions)))

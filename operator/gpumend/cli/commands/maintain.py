@@ -8,7 +8,7 @@ from gpumend.cli.commands.follow import follow
 from gpumend.cli.commands.results import NO_OPERATOR
 from gpumend.cli.gpu_names import pci_addresses
 from gpumend.cli.problems import Problem, did_you_mean
-from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.reads.cluster import read_chosen
 from gpumend.cli.reads.disruption_budgets import budgets_by_namespace
 from gpumend.cli.reads.maintenances import read_maintenance
 from gpumend.cli.reads.optional import if_allowed, is_served
@@ -102,7 +102,7 @@ async def start(
     wait: float | None,
 ) -> MaintenanceResult:
     await _require_resource(session)
-    cluster = await read_cluster(session)
+    cluster = await read_chosen(session, spec.node_selector or spec.nodes or ())
     if any(other.name == name for other in cluster.maintenances or ()):
         raise Problem(
             f"there is a GpuMaintenance {name} already. Choose another name, or: {PLUGIN} maintain --cancel {name}"
@@ -214,7 +214,8 @@ async def progress(session: Session, name: str, wait: float | None) -> Maintenan
 
 async def change(session: Session, name: str, deadline: str | None, *, dry_run: bool, yes: bool) -> MaintenanceResult:
     """Gives work that is under way this deadline, or none."""
-    maintenance, cluster = await _find(session, name), await read_cluster(session)
+    maintenance = await _find(session, name)
+    cluster = await read_chosen(session, maintenance.spec.node_selector or maintenance.spec.nodes or ())
     name, status, spec = maintenance.name, maintenance.status, maintenance.spec.replace(deadline=deadline)
     if status.phase.finished:
         raise Problem(f"{name} has finished, so it needs no deadline.")

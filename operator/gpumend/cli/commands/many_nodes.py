@@ -13,7 +13,7 @@ from gpumend.cli.commands.release import prepare_release
 from gpumend.cli.commands.remediations import PreparedRequest
 from gpumend.cli.commands.results import CommandResult
 from gpumend.cli.problems import Problem, explain_error
-from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.reads.cluster import read_chosen
 from gpumend.cli.session import Session
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views.screen import BAD, GOOD, Screen
@@ -102,7 +102,7 @@ async def approve(
 ) -> CommandResults:
     """Approves the named nodes' repairs, or those among the selected nodes that wait for approval."""
     await check_approver(session)
-    cluster = await read_cluster(session)
+    cluster = await read_chosen(session, chosen)
     names = _waiting_for(cluster, chosen, [WaitReason.APPROVAL], "approval") if isinstance(chosen, Selector) else chosen
     prepare = partial(prepare_approval, session, cluster, up_to=up_to, wait=wait)
     return await _for_each(session, cluster, names, prepare, yes=yes, always_ask=True)
@@ -112,7 +112,7 @@ async def release(
     session: Session, chosen: Sequence[str] | Selector, *, replaced: bool, force: bool, yes: bool, wait: float | None
 ) -> CommandResults:
     """Releases the named nodes, or those among the selected nodes that wait for a person."""
-    cluster = await read_cluster(session)
+    cluster = await read_chosen(session, chosen)
     names = _waiting_for(cluster, chosen, _ENDED_BY_RELEASE, "a release") if isinstance(chosen, Selector) else chosen
     prepare = partial(prepare_release, session, cluster, replaced=replaced, force=force, wait=wait)
     return await _for_each(session, cluster, names, prepare, yes=yes, always_ask=isinstance(chosen, Selector))

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from gpumend.cli.options import Output
 from gpumend.cli.problems import explain_error
-from gpumend.cli.reads.cluster import read_cluster
+from gpumend.cli.reads.cluster import read_all_but_healthy
 from gpumend.cli.session import Session
 from gpumend.cli.views.screen import Screen
 from gpumend.cli.views.status import FleetStatus, render, summarize
@@ -17,7 +17,7 @@ WATCH_SECONDS = 2.0
 
 
 async def read_status(session: Session) -> FleetStatus:
-    return summarize(await read_cluster(session))
+    return summarize(await read_all_but_healthy(session))
 
 
 async def watch(session: Session, *, everything: bool) -> NoReturn:

@@ -137,9 +137,12 @@ def notices(cluster: ClusterState) -> list[FleetNotice]:
         found.append(FleetNotice(reason="MaintenancesUnread", message=message))
     if silent := sum(map(_is_silent, nodes)):
         message = f"No agent reports from {counted(silent, 'node')}, so a fault there goes unseen."
-        found.append(FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes)))
+        found.append(
+            FleetNotice(reason="AgentSilent", message=message, needs_person=silent == len(nodes) + cluster.unread.nodes)
+        )
     found += idle_signals(nodes)
-    if simulated := sum(bool(status.agent and status.agent.simulated) for status in map(reported, nodes)):
+    agents = (status.agent for status in map(reported, nodes) if status.agent)
+    if simulated := cluster.unread.simulated + sum(bool(agent.simulated) for agent in agents):
         found.append(FleetNotice(reason=SIMULATED, message=f"The GPUs of {counted(simulated, 'node')} are simulated."))
     return found
 

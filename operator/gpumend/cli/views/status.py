@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from gpumend.api.base import Model, Time
 from gpumend.api.maintenance import MaintenancePhase
-from gpumend.api.vocabulary import Mode, Phase
+from gpumend.api.vocabulary import Mode
 from gpumend.cli.nodes import exists, held_gpu, is_held, pause_of, planned_work_of, reported
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import maintenance_progress
@@ -18,6 +18,7 @@ from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Part, Scree
 from gpumend.observe.text import counted, some
 from gpumend.plan import queries
 from gpumend.plan.maintenance.questions import has_startup_taint
+from gpumend.plan.overview import recent_repairs
 
 MOST_ROWS = 8
 ALIKE = 4
@@ -104,7 +105,7 @@ def summarize(cluster: ClusterState) -> FleetStatus:
         summarize_node(cluster, node) for node in cluster.nodes.values() if exists(node) or queries.active_record(node)
     ]
     states = Counter(each.state for each in summaries)
-    ended = (record.status for node in cluster.nodes.values() for record in node.records if not record.spec.planned)
+    unread, repaired = cluster.unread, sum(len(recent_repairs(node)) for node in cluster.nodes.values())
     fleet_notices = [_with_cordons(notice, summaries) for notice in notices(cluster)]
     jobs = [summarize_job(incident) for incident in cluster.incidents if not incident.status.phase.closed]
     maintenances = _recent_work(cluster)
@@ -118,17 +119,15 @@ def summarize(cluster: ClusterState) -> FleetStatus:
         or any(m.needs_person for m in maintenances),
         leader=cluster.leader or None,
         totals=Totals(
-            nodes=len(present),
-            gpus=sum(len(reported(node).gpus) for node in present),
+            nodes=unread.nodes + len(present),
+            gpus=unread.gpus + sum(len(reported(node).gpus) for node in present),
             out_of_service=held.count(None),
             gpus_out=sum(bool(held_gpu(node)) and not is_held(node) for node in present),
             in_maintenance=len(held) - held.count(None),
             new=sum(has_startup_taint(node) for node in present),
             needs_person=states[State.NEEDS_PERSON],
-            healthy=states[State.HEALTHY],
-            repaired_last_day=sum(
-                s.phase is Phase.SUCCEEDED and now - (s.finished_at or now) < timedelta(days=1) for s in ended
-            ),
+            healthy=unread.nodes + states[State.HEALTHY],
+            repaired_last_day=unread.repaired_last_day + repaired,
         ),
         notices=fleet_notices,
         nodes=sorted(
@@ -246,7 +245,9 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
         paused = [name + left.get(name, "") for name in status.paused_nodes]
         screen.say((f"! Paused: {some(paused, len(paused) if everything else MOST_ROWS)}", WARN))
     _show_jobs(status, screen, everything=everything)
-    maintenance_progress.show_list(status.maintenances, status.time, screen, everything=everything)
+    pressing = [each for each in status.maintenances if each.needs_person]
+    if pressing:
+        maintenance_progress.show_list(status.maintenances, status.time, screen, everything=everything)
     listed = [node for node in status.nodes if everything or not node.shared_incident]
     shortened = len(listed) < len(status.nodes)
     for state, (heading, style) in _SECTIONS.items():
@@ -257,9 +258,11 @@ def render(status: FleetStatus, screen: Screen, *, everything: bool) -> None:
             about = "WORK" if all(node.planned or node.state is State.NEW for node in nodes) else "FAULT"
             screen.table(("NODE", "OUT", "FOR", about, "WHY"), (_row(group, status.time) for group in groups))
             _what_to_do(nodes, screen)
+    if not pressing:
+        maintenance_progress.show_list(status.maintenances, status.time, screen, everything=everything)
     screen.gap()
     screen.table(
-        ("POLICY", "MODE", "NODES", "CORDONED", "REPAIRING", "QUARANTINED", "QUEUED"),
+        ("POLICY", "MODE", "NODES", "CORDON BUDGET", "REPAIRING", "QUARANTINED", "QUEUED"),
         (
             (
                 *(p.name, p.mode, str(p.nodes)),

@@ -8,10 +8,11 @@ from gpumend.api.health import GpuHealth
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation
 from gpumend.api.verdict import faults_of_boot
+from gpumend.api.whole_node import PoolShortfall
 from gpumend.plan import remediations, shared
 from gpumend.plan.expect import AgentCounts, Census
 from gpumend.plan.shared import SharedFaults
-from gpumend.plan.snapshot import Policy
+from gpumend.plan.snapshot import Policy, shared_within
 from gpumend.plan.topology import NOWHERE, Labels, Location, locate
 
 
@@ -59,6 +60,12 @@ class AcrossNodes:
         """Compares a node with its policy's `expect`."""
         owner, expect = (policy.name, policy.spec.expect) if policy else ("", None)
         return self.census.put(name, node, self._agent_counts.get(name), owner, expect)
+
+    def shortfalls(self, policy: Policy) -> list[PoolShortfall]:
+        window = shared_within(policy)
+        return self.census.shortfalls(
+            policy.name, policy.spec.expect, lambda node: bool(self.shared.of_node(node, window))
+        )
 
     def note_faults(
         self, name: str, health: GpuHealth | None, records: Sequence[GpuRemediation], now: datetime, skew: timedelta

@@ -32,6 +32,7 @@ from gpumend.kube.store import Store
 from gpumend.plan import policies, precedence
 from gpumend.plan.budget import BudgetClaim, BudgetUsage, Ledger, allowance
 from gpumend.plan.node.claims import stored_claim
+from gpumend.plan.overview import Tally
 from gpumend.plan.snapshot import AgentLiveness, NodeSnapshot, OnDemandState, Policy, shared_within
 
 log = logging.getLogger(__name__)
@@ -78,6 +79,7 @@ class Fleet:
         """Called when a consistent read gives an older version than the one held, as after a restore of etcd."""
         self.ledger = Ledger()
         self.history = History()
+        self.tally = Tally()
         self.backlog = Backlog()
         self.across = AcrossNodes()
         self.planned = PlannedIndex()
@@ -154,10 +156,18 @@ class Fleet:
         # A card that is out may have a new name, and is open to claims until its rule has followed.
         self._changed(name, Priority.CORDON if name in self.dra.rules.on else self.priority(name))
 
+    def _has_gpus(self, node: NodeFacts) -> bool:
+        known = node.name in self.healths or node.name in self.dra.slices.on
+        return known or any(map(is_gpu_resource, node.capacity)) or _held(node)
+
+    def is_gpu_node(self, name: str) -> bool:
+        """Whether the node has GPUs or is expected to, or else has left its GpuHealth behind."""
+        node = self.nodes.get(name)
+        return name in self.healths or name in self.policy_of or bool(node and self._has_gpus(node))
+
     def _assign(self, name: str) -> None:
         node = self.nodes.get(name)
-        known = name in self.healths or name in self.dra.slices.on
-        has_gpus = node and (known or any(map(is_gpu_resource, node.capacity)) or _held(node))
+        has_gpus = node and self._has_gpus(node)
         policy = policies.choose(self.policies.values(), node) if node else None
         # A new node on which neither the agent nor the driver comes up must not stay tainted in silence.
         gate = policy.spec.new_nodes if policy else None

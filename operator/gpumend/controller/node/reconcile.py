@@ -97,6 +97,7 @@ class Reconciler:
 
     async def _pass(self, name: str) -> None:
         snapshot, decision = await self._decide(name)
+        self._fleet.tally.look_at(snapshot, has_gpus=self._fleet.is_gpu_node(name))
         ledger = self._fleet.ledger
         earlier = ledger.claims.get(name)
         self._claim(name, (decision.claim or BudgetClaim()).covering(earlier) if earlier else decision.claim)

@@ -20,11 +20,11 @@ from gpumend.api.pause import FleetPause
 from gpumend.api.remediation import Outcome, RemediationStatus, WaitReason
 from gpumend.api.verdict import PREEXISTING
 from gpumend.api.vocabulary import Kind, Phase, Source, StepKind
+from gpumend.api.whole_node import PoolShortfall
 from gpumend.observe import stuck
 from gpumend.observe.metrics import job_metrics, lemon_metrics, planned_metrics, series
 from gpumend.plan import remediations
 from gpumend.plan.budget import BudgetUsage, Ledger, Shortage
-from gpumend.plan.expect import Census
 from gpumend.plan.node.output.events import FAULT_FOUND, TAKEN_OUT, Notice
 from gpumend.plan.shared import MEMBERS_WAIT_FOR, SharedFaults
 from gpumend.plan.snapshot import Policy
@@ -48,8 +48,9 @@ class StoredRecord(Protocol):
 
 
 class AcrossNodesView(Protocol):
-    census: Census
     shared: SharedFaults
+
+    def shortfalls(self, policy: Policy) -> list[PoolShortfall]: ...
 
 
 class PlannedView(Protocol):
@@ -201,7 +202,7 @@ def _of_policies(fleet: FleetView, now: datetime) -> Iterator[Metric]:
     shortfalls: dict[Key, float] = {
         (name, each.resource): each.nodes
         for name, policy in fleet.policies.items()
-        for each in fleet.across.census.shortfalls(name, policy.spec.expect)
+        for each in fleet.across.shortfalls(policy)
     }
     yield series.SHORTFALL.family(shortfalls)
 
