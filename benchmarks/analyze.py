@@ -1,4 +1,4 @@
-"""`gpumend analyze` on a large syslog, against `grep -c NVRM` or against another installation."""
+"""`gpumend analyze` on a large syslog, alone or against another installation."""
 
 import argparse
 import json
@@ -53,7 +53,7 @@ def write_syslog(path: Path, size_bytes: int) -> int:
 
 
 def _run(command: list[str], environment: dict[str, str] | None = None) -> tuple[float, float, bytes]:
-    """Seconds, peak megabytes and output. The output goes to a pipe: into /dev/null, grep stops at its first match."""
+    """Seconds, peak megabytes and output."""
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         assert process.stdout
@@ -62,7 +62,7 @@ def _run(command: list[str], environment: dict[str, str] | None = None) -> tuple
     return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6, output
 
 
-def _as_installed(directory: str) -> dict[str, str]:
+def as_installed(directory: str) -> dict[str, str]:
     """An environment with compiled bytecode, which the first run writes."""
     return os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": directory}
 
@@ -74,29 +74,25 @@ def _check(output: bytes, planted: int) -> None:
 
 
 def measure(size_bytes: int = 10**9) -> dict[str, float]:
-    """The best of three runs each, in turns, from the page cache. Start-up is included."""
+    """The best of three runs, from the page cache. Start-up is included."""
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "syslog")
         planted = write_syslog(path, size_bytes)
-        installed = _as_installed(directory)
+        installed = as_installed(directory)
         _run([*ANALYZE, str(path)], installed)
-        runs = [(_run(["grep", "-c", "NVRM", str(path)]), _run([*ANALYZE, str(path)], installed)) for _ in range(RUNS)]
+        analyses = [_run([*ANALYZE, str(path)], installed) for _ in range(RUNS)]
         size = path.stat().st_size
-    greps, analyses = zip(*runs, strict=True)
     _check(analyses[0][2], planted)
-    grep_seconds, seconds = min(run[0] for run in greps), min(run[0] for run in analyses)
     return {
         "size_bytes": size,
-        "grep_seconds": round(grep_seconds, 3),
-        "analyze_seconds": round(seconds, 3),
-        "times_grep": round(seconds / grep_seconds, 2),
+        "analyze_seconds": round(min(run[0] for run in analyses), 3),
         "peak_megabytes": round(max(run[1] for run in analyses), 1),
     }
 
 
 def _cpu_seconds(python: str, path: Path, planted: int) -> float:
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = _run([python, *ANALYZE[1:], str(path)], _as_installed(str(path.parent)))[2]
+    output = _run([python, *ANALYZE[1:], str(path)], as_installed(str(path.parent)))[2]
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     _check(output, planted)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime

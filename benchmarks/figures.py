@@ -45,6 +45,10 @@ def _at(measured, path):
     return measured
 
 
+def _command(what, name, target):
+    return Figure(what, f"commands.{name}.ms", "ms", target, f"commands.{name}.kubectlMs")
+
+
 _BUSY = "repair.backToBack"
 FIGURES = [
     Figure("Line to cordon, quiet: median", "repair.lineToCordonMs.median", "ms", 2, "repair.floorMs.median"),
@@ -81,7 +85,15 @@ FIGURES = [
     Figure("Its incident", "hang.incidentWrites", "writes", 20),
     Figure("Its nodes", "hang.cordonedMembers", "cordoned", 0),
     Figure("An Xid elsewhere meanwhile, slowest cordon", "hang.slowestCordonElsewhereSeconds", "s", 1),
-    Figure("analyze, against grep -c", "analyze.analyze_seconds", "s", 5, "analyze.grep_seconds"),
+    _command("status, against kubectl get", "status", 0.5),
+    _command("The same with a hundredth of the nodes faulty", "statusWithFaults", 0.5),
+    _command("explain NODE, against kubectl describe", "explain", 6),
+    _command("report, against kubectl get", "report", 2),
+    Figure("report NODE", "commands.ticket.ms", "ms"),
+    Figure("preflight", "commands.preflight.ms", "ms"),
+    Figure("maintain --dry-run on 20 nodes", "commands.maintain.ms", "ms"),
+    Figure("The same on every node", "commands.maintainAll.ms", "ms"),
+    Figure("analyze, a syslog", "analyze.analyze_seconds", "s"),
     Figure("analyze, memory", "analyze.peak_megabytes", "MB", 100),
 ]
 

@@ -7,12 +7,13 @@ import sys
 import traceback
 from dataclasses import replace
 
-from benchmarks import failed_pods, hang, repairs, restart
+from benchmarks import commands, failed_pods, hang, repairs, restart
 from benchmarks.figures import say
 from benchmarks.fleet import Bench
 from gpumend.sandbox.cluster import QUICK, Sandbox
 
-NAMES = ("analyze", "scaling", "start", "repairs", "idle", "failover", "restart", "failed-pods", "burst", "hang")
+NAMES = ("analyze", "scaling", "start", "repairs", "idle", "failover", "restart", "commands")
+NAMES += ("failed-pods", "burst", "hang")
 LONGEST_PART = 300
 """Seconds, beyond the time that a part was told to take."""
 REAL_PACE = replace(QUICK, probe=5, usage=10, lease=60, stuck_after=300)
@@ -65,6 +66,7 @@ async def run(options, results):
         await part("idle", "idle", bench.idle, options.idle_seconds, seconds=options.idle_seconds)
         await part("failover", "failoverSeconds", bench.failover)
         await part("restart", "restart", restart.measure, bench)
+        await part("commands", "commands", commands.measure, bench, nodes // 100)
         await part("failed-pods", "failedPods", failed_pods.measure, bench, nodes)
         await part("burst", "burstSeconds", bench.burst, nodes // 5)
         await part("hang", "hang", hang.measure, bench, nodes * 1024 // 5000)
