@@ -2,9 +2,11 @@
 
 import re
 
+_TAG = "(?:b|i|u|em|strong|mark|ins|code)"
 # One set of characters at its start makes a pattern quick to search for. Most lines cost only this.
 _ANY_MARK = re.compile(
-    r"[*`^!<>#/(](?:(?<=[*`^])|(?<=<)[-~=</ ]|(?<=[-~=>]>)|(?<=[\s(]!)|(?<=\s[#/])[\s/]|(?<=\s\s\())"
+    r"[*`^!<>#/(](?:(?<=[*`^])|(?<=<)[-~=< ]|(?<=[-~=>]>)|(?<=[\s(]!)|(?<=\s[#/])[\s/]|(?<=\s\s\()"
+    rf"|(?<=<)/?{_TAG}>)"
 )
 _BULLETS = ("- ", "+ ", "!")
 
@@ -19,7 +21,7 @@ _RIGHT = rf"(?:[-=~\u2013\u2014]{{1,99}}+>{{1,99}}+|>{{2,99}}+|[{_RIGHT_SIGNS}]{
 _SIGN = rf"(?:(?!{_LEFT})[{_SIGNS}]{{1,99}}+|\(!{{1,9}}\)|[!*]{{1,99}}+(?!\S))"
 
 _UNDERLINE = rf"\s*+[\^{_UP_SIGNS}][\^~{_UP_SIGNS}\ufe0f-]*+(?!\S)"
-_EMPHASIS = r"`|(?<=[^\s*])\*++|(?<!\*)\*++(?=\S)|</?(?:b|i|u|em|strong|mark|ins|code)>"
+_EMPHASIS = rf"`|(?<=[^\s*])\*++|(?<!\*)\*++(?=\S)|</?{_TAG}>"
 _PAIR = rf"{_RIGHT} ?([^<>{_SIGNS}]{{1,60}}?) ?{_LEFT}(?= ?[\w,;:|])"
 _AT_THE_START = rf"^(\s*+)(?:(?:{_RIGHT}|{_SIGN}|[-+\u2022](?=\s)) ?){{1,4}}"
 _BEFORE_A_VALUE = rf"(?<=[:,;|])(\s++)(?:{_RIGHT}|{_SIGN}) ?"

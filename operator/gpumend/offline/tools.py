@@ -55,13 +55,14 @@ class ToolReaders:
         line = markup.without_marks(line).rstrip()
         prefix = lines.prefix_of(line)
         bare = markup.without_marks(line[len(prefix) :]) if prefix else line
+        has_a_word = words.ANY.search(line) or (bare != line and words.ANY.search(bare))
         for readers, text in (
             (self._without_note, markup.without_note(bare)),
             (self._without_prefix, bare),
             (self._with_prefix, line),
         ):
             for reader, its_words in readers:
-                if reader.wants_next or any(word in text for word in its_words):
+                if reader.wants_next or (has_a_word and any(word in text for word in its_words)):
                     reader.feed(text)
 
     def finish(self) -> None:

@@ -3,6 +3,8 @@
 They stand apart from the readers, which are loaded only when a file has such a line.
 """
 
+import re
+
 SMI_TABLE = ("| 0000", "|  0000", "|   0000", "|0000", ".0 Off", ".0  On")
 SMI_QUERY = ("NVSMI LOG", "GPU 0", "Remapped Rows", "Recovery Action", "Reset Status", "Fabric")
 SMI_XML = ("<gpu id=",)
@@ -18,3 +20,4 @@ NCCL_STATUS = ("Job summary", "Communicators...", '"nccl_version"', "MISMATCH", 
 PYTORCH = ("[rank", "GroupNCCL", "collective", "Collective", "CUDA error: ", "Root Cause (")
 
 TOOLS = (*SMI_TABLE, *SMI_QUERY, *SMI_XML, *SMI_CSV, *SMI_ERRORS, *LSPCI, *FABRIC_MANAGER, *NCCL_STATUS, *PYTORCH)
+ANY = re.compile("|".join(map(re.escape, TOOLS)))

@@ -80,8 +80,9 @@ def report(review: Review, gpu: str, values: Values) -> None:
 def findings(gpu: str, values: Values) -> list[Finding]:
     values = {name: reading_in(value) for name, value in values.items()}
     read = reading(gpu, values)
+    if not (found := [*judge_reading(read), *_beyond_nvml(read, values)]):
+        return []
     evidence = tuple(printable(f"nvidia-smi: {name} is {value}") for name, value in _notable(values)[:5])
-    found = [*judge_reading(read), *_beyond_nvml(read, values)]
     return [named(replace(finding, evidence=evidence)) for finding in found]
 
 
