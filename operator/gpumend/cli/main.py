@@ -50,7 +50,11 @@ app.command("break", help=break_node.HELP, rich_help_panel="Without a cluster")(
 def main() -> None:
     gc.freeze()  # What the imports made lives to the end; collecting it is a tenth of a short command's time.
     atexit.register(gc.freeze)  # Nor is it worth collecting anything on the way out.
-    app(options.command_first(sys.argv[1:]))
+    words = options.command_first(sys.argv[1:])
+    # typer prepares every command that it knows, before it runs one.
+    asked = [each for each in app.registered_commands if each.callback and [each.callback.__name__] == words[:1]]
+    app.registered_commands = [each for each in asked if each.name is None] or app.registered_commands
+    app(words)
 
 
 def complete() -> None:

@@ -27,6 +27,8 @@ M = TypeVar("M", bound=Model)
 
 UNINSTALLER = "gpumend-uninstall"
 """Holds the leader Lease during an uninstall, and is no operator."""
+CONNECTIONS = 4
+"""A TLS handshake takes longer than most requests."""
 _WHO_AM_I = Collection("authentication.k8s.io/v1", "selfsubjectreviews")
 
 
@@ -112,7 +114,8 @@ def connect(flags: Flags) -> Api:
     def credentials() -> Credentials:
         return login(flags.kubeconfig, flags.context, server=flags.server or "", token=flags.token or "")
 
-    api = Api(credentials, manager="kubectl-gpumend", timeout=seconds(flags.request_timeout, "--request-timeout"))
+    timeout = seconds(flags.request_timeout, "--request-timeout")
+    api = Api(credentials, manager="kubectl-gpumend", timeout=timeout, connections=CONNECTIONS)
     api.extra_headers += [("Impersonate-User", flags.as_user)] if flags.as_user else []
     api.extra_headers += [("Impersonate-Group", group) for group in flags.as_group or ()]
     return api

@@ -35,9 +35,12 @@ PATCH_TYPES = {
 class Api:
     """A connection to the API server."""
 
-    def __init__(self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20) -> None:
+    def __init__(
+        self, login: Callable[[], Credentials], *, manager: str = "gpumend", timeout: float = 20, connections: int = 0
+    ) -> None:
+        """`connections` is the most that are open at once, or 0 for any number."""
         self._manager, self._timeout = manager, timeout
-        self.transport = Transport(login, f"{manager}/{gpumend.__version__}")
+        self.transport = Transport(login, f"{manager}/{gpumend.__version__}", connections)
         self.extra_headers: list[tuple[str, str]] = []
         self._watch_states: WeakSet[WatchState] = WeakSet()
 

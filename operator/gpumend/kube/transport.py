@@ -54,8 +54,8 @@ def _api_error(status: int, body: bytes) -> ApiError:
 class Transport:
     """Makes the sessions through which every request goes, kopf's included."""
 
-    def __init__(self, login: Callable[[], Credentials], user_agent: str) -> None:
-        self._login, self._user_agent = login, user_agent
+    def __init__(self, login: Callable[[], Credentials], user_agent: str, connections: int = 0) -> None:
+        self._login, self._user_agent, self._connections = login, user_agent, connections
         self.credentials = login()
         self.credentials.tls()  # A certificate that cannot be loaded is an error here, not at each request.
         self.fingerprint = self.credentials.fingerprint()
@@ -69,7 +69,7 @@ class Transport:
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         """A session with the present certificates, which raises an ApiError for a status of 400 or more."""
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self.credentials.tls(), limit=0, keepalive_timeout=75),
+            connector=aiohttp.TCPConnector(ssl=self.credentials.tls(), limit=self._connections, keepalive_timeout=75),
             proxy=self.credentials.proxy,
             headers={"User-Agent": self._user_agent},
             middlewares=(*middlewares, self._round_trip),
