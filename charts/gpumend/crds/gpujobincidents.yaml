@@ -435,6 +435,12 @@ spec:
                     type: integer
                 type: object
                 description: The job's size, and how much of it was stuck.
+              gpusByNode:
+                additionalProperties:
+                  type: integer
+                type: object
+                description: How many of `members.gpus` are on each node, for up to
+                  2,048 nodes.
               faults:
                 description: The hardware faults under the job's pods.
                 items:
@@ -504,6 +510,28 @@ spec:
                 - createdBefore
                 type: object
                 description: The restart, once it is decided.
+              wouldRestart:
+                properties:
+                  at:
+                    description: When the restart would have begun.
+                    format: date-time
+                    type: string
+                  policy:
+                    description: The policy whose mode held it back. Of several, the
+                      one with most of the job's pods.
+                    type: string
+                required:
+                - at
+                - policy
+                type: object
+                description: The restart that Enforce would have made, and Observe
+                  did not.
+              ending:
+                type: string
+                description: 'Recovered: the same pods went on, or completed, with
+                  no container restarted. PodsEnded: one failed, was deleted or had
+                  a container restarted. Restarted: by gpumend. Unknown: as when an
+                  agent fell silent.'
               jobKey:
                 description: Tells this job from any other, also from a later one
                   of the same name.

@@ -15,6 +15,7 @@ from gpumend.api.tolerant import validate_tolerantly
 from gpumend.api.vocabulary import Mode
 
 MAX_SUSPECTS = 16
+MAX_NODES = 2048
 
 
 class IncidentReason(StrEnum):
@@ -33,6 +34,13 @@ class IncidentPhase(StrEnum):
     @property
     def closed(self) -> bool:
         return self in (IncidentPhase.RESTARTED, IncidentPhase.ENDED)
+
+
+class IncidentEnding(StrEnum):
+    RECOVERED = "Recovered"
+    RESTARTED = "Restarted"
+    PODS_ENDED = "PodsEnded"
+    UNKNOWN = "Unknown"
 
 
 JobWait = WaitReason
@@ -144,6 +152,13 @@ class Restart(Model):
     """For a trial: the new pods became ready, and did not hang."""
 
 
+class ObservedRestart(Model):
+    at: Time
+    """When the restart would have begun."""
+    policy: str
+    """The policy whose mode held it back. Of several, the one with most of the job's pods."""
+
+
 class IncidentStatus(Model):
     observed_generation: int = -1
     """The generation that this status describes."""
@@ -173,6 +188,8 @@ class IncidentStatus(Model):
     """The weakest mode among the members' nodes."""
     members: Members = Members()
     """The job's size, and how much of it was stuck."""
+    gpus_by_node: dict[str, int] | None = None
+    """How many of `members.gpus` are on each node, for up to 2,048 nodes."""
     faults: list[NodeFault] = []
     """The hardware faults under the job's pods."""
     nccl_problem: str | None = None
@@ -181,6 +198,11 @@ class IncidentStatus(Model):
     """When NCCL's status port was asked. It is asked once."""
     restart: Restart | None = None
     """The restart, once it is decided."""
+    would_restart: ObservedRestart | None = None
+    """The restart that Enforce would have made, and Observe did not."""
+    ending: str | None = None
+    """Recovered: the same pods went on, or completed, with no container restarted. PodsEnded: one failed, was deleted
+    or had a container restarted. Restarted: by gpumend. Unknown: as when an agent fell silent."""
     job_key: str = ""
     """Tells this job from any other, also from a later one of the same name."""
     pod_uid: str | None = None

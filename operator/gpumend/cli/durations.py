@@ -1,22 +1,31 @@
 """Reads the value of a flag that is a duration or a date."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import typer
 
 from gpumend.api.vocabulary import format_duration, parse_duration
 
 
-def _with_unit(text: str) -> str:
-    return f"{text}s" if text.replace(".", "", 1).isdigit() else text
+_WEEKS = re.compile(r"^([0-9]{1,3}(?:\.[0-9]{1,3})?)w(?:([0-9]{1,4})d)?")
+
+
+def _as_in_resources(text: str) -> str:
+    """The text with the unit that a bare number lacks, and with days for weeks."""
+    if text.replace(".", "", 1).isdigit():
+        return f"{text}s"
+    return _WEEKS.sub(lambda found: f"{Decimal(found[1]) * 7 + int(found[2] or 0)}d", text)
 
 
 def seconds(text: str, option: str, *, positive: bool = False, at_least: float = 0) -> float:
-    """Takes Go's spelling, such as 1h30m, or a bare number of seconds. `option` is named in the error."""
+    """Takes Go's spelling, such as 1h30m, with days and weeks; or a bare number of seconds. `option` is named in the error."""
     try:
-        value = parse_duration(_with_unit(text))
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint=option) from None
+        value = parse_duration(_as_in_resources(text))
+    except ValueError:
+        message = f"{text!r} is not a duration; write it like 90s, 1h30m, 7d or 2w, up to ten years"
+        raise typer.BadParameter(message, param_hint=option) from None
     if positive and not value:
         raise typer.BadParameter("it must be longer than zero", param_hint=option)
     if value < at_least:
@@ -27,7 +36,7 @@ def seconds(text: str, option: str, *, positive: bool = False, at_least: float =
 def spelled(text: str, option: str) -> str:
     """The duration as a resource takes it."""
     seconds(text, option)
-    return _with_unit(text)
+    return _as_in_resources(text)
 
 
 def past_moment(text: str, option: str) -> datetime | timedelta:
@@ -40,7 +49,7 @@ def past_moment(text: str, option: str) -> datetime | timedelta:
         moment = datetime.fromisoformat(text)
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        message = f"{text!r} is no duration and no date; write it like 7d, 2026-03-01 or 2026-03-01T08:00Z"
+        message = f"{text!r} is no duration and no date; write it like 7d, 2w, 2026-03-01 or 2026-03-01T08:00Z"
         raise typer.BadParameter(message, param_hint=option) from None
     if moment > datetime.now(UTC):
         raise typer.BadParameter(f"{moment:%Y-%m-%d %H:%M} UTC is in the future", param_hint=option)

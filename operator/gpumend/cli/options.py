@@ -59,18 +59,22 @@ def _import_aiohttp() -> None:
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Offers each field of Flags as an option, and passes them to the command as its first argument."""
+    """Offers each field of Flags as an option, and passes them to the command as its first argument.
+
+    An option that the command declares under the same name takes the place of the usual one.
+    """
+    own = list(inspect.signature(command).parameters.values())[1:]
+    usual = [each for each in inspect.signature(Flags).parameters.values() if all(each.name != p.name for p in own)]
 
     @functools.wraps(command)
     def flat(**given: Any) -> None:
         # Listing a large fleet makes millions of objects and no garbage. Looking for some took a third of the time.
         gc.set_threshold(200_000)
         _import_aiohttp()
-        command(Flags(**{name: given.pop(name) for name in NAMES}), **given)
+        command(Flags(**{each.name: given.pop(each.name) for each in usual}), **given)
 
-    own = list(inspect.signature(command).parameters.values())[1:]
     # Keyword-only options go last, so that a new one moves no other.
-    parameters = sorted([*own, *inspect.signature(Flags).parameters.values()], key=lambda parameter: parameter.kind)
+    parameters = sorted([*own, *usual], key=lambda parameter: parameter.kind)
     flat.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     flat.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return flat

@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from gpumend.api.activity import ActivityQuery
 from gpumend.api.incident import GpuJobIncident, IncidentSpec, IncidentStatus, NamespacedMeta
 from gpumend.plan.job import evidence, hardware, marks, nccl, restart, rounds, stacks
+from gpumend.plan.job.endings import ending
 from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.incident import advance, ended, is_worth_telling, told_at
 from gpumend.plan.job.leftovers import left_to_nodes
@@ -91,6 +92,8 @@ def _decide_for(job: Membership, finding: JobFinding | Unjudged, asked: QueryRou
             status, asked = advance(job, incident, finding, asked)
         if status.restart and not status.phase.closed:
             status, evict, asked = restart.carry_on(job, status, status.restart, finding, asked)
+        if status.phase.closed and not incident.unreadable:
+            status = status.replace(ending=ending(job, status, finding))
         status = with_conditions(job, incident, status)
     return JobDecision(
         mark=(*hardware.pods_to_mark(job, status), *marks.before_evicting(job.ranks, evict)),

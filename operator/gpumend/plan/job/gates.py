@@ -1,12 +1,13 @@
 """Puts a job's restart to the gates. Among the members, the most cautious setting applies."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
 
 from gpumend.api import keys
 from gpumend.api.base import timestamp
-from gpumend.api.incident import GpuJobIncident, IncidentPhase
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus
 from gpumend.api.policy import PolicySpec
 from gpumend.api.ranks import Verdict
 from gpumend.api.remediation import Wait, WaitReason
@@ -37,12 +38,30 @@ def mode(job: Membership) -> Mode:
     return min((each or Mode.OBSERVE for each in modes), key=lambda each: each.rank, default=Mode.OBSERVE)
 
 
-def _restarts_since(job: Membership, since: datetime) -> int:
-    done = (each.status for each in job.snapshot.job_incidents if each.status.phase is not IncidentPhase.ENDED)
-    counted = [(each.server, each.restart) for each in done if each.restart and not is_for_dead_hardware(each)]
+def observing_policy(job: Membership) -> str | None:
+    """The policy whose mode keeps the job from a restart. None if a rule would in any mode."""
+    nodes = [job.snapshot.node_of(member) for member in _members(job)]
+    modes = [*(node.stuck_mode for node in nodes), *(gpu.mode for gpus in job.stuck.values() for gpu in gpus)]
+    observing = [node for node in nodes if node.stuck_mode is Mode.OBSERVE] or nodes
+    names = Counter(sorted(node.policy.name for node in observing if node.policy))
+    return names.most_common(1)[0][0] if names and None not in modes else None
+
+
+def _restarted_at(status: IncidentStatus, *, observed: bool) -> datetime | None:
+    if is_for_dead_hardware(status):
+        return None
+    if status.restart and status.phase is not IncidentPhase.ENDED:
+        return status.restart.started_at
+    return status.would_restart.at if observed and status.would_restart else None
+
+
+def _restarts_since(job: Membership, since: datetime, *, observed: bool = False) -> int:
+    """With `observed`, also the restarts that Enforce would have made."""
+    statuses = (each.status for each in job.snapshot.job_incidents)
+    counted = [(each.server, at) for each in statuses if (at := _restarted_at(each, observed=observed))]
     # Replicas that hung together count once.
-    of_servers = [(server.since, restart.started_at) for server, restart in counted if server]
-    others = sum(restart.started_at > since for server, restart in counted if not server)
+    of_servers = [(server.since, at) for server, at in counted if server]
+    others = sum(at > since for server, at in counted if not server)
     return others + gates.episodes(of_servers, since, job.server.since if job.server else job.snapshot.now)
 
 
@@ -93,6 +112,14 @@ def before_restart(job: Membership, incident: GpuJobIncident, finding: JobFindin
     unapproved = proposal.mode is Mode.APPROVE and not incident.spec.approval
     due = not_due(job, finding) or turn
     return gates.first_closed(replace(proposal, not_due=due, unapproved="needs approval" if unapproved else None))
+
+
+def in_enforce(job: Membership, finding: JobFinding, turn: Wait | None) -> Wait | None:
+    """What the restart would wait for if every node were in Enforce."""
+    proposal = _proposal(job)
+    restarts = partial(_restarts_since, job, observed=True) if proposal.restarts_since else None
+    due = not_due(job, finding) or turn
+    return gates.first_closed(replace(proposal, mode=Mode.ENFORCE, restarts_since=restarts, not_due=due))
 
 
 def may_ask_nccl(job: Membership, *, before_a_restart: bool) -> bool:

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from datetime import datetime
 
-from gpumend.api.base import span
-from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus
+from gpumend.api.base import span, timestamp
+from gpumend.api.incident import GpuJobIncident, IncidentPhase, IncidentStatus, ObservedRestart
 from gpumend.api.ranks import RankGroup, RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.plan.job import gates, hardware, nccl, replicas, restart, rounds, stacks, suspects, timers
 from gpumend.plan.job.evidence import JobFinding, Unjudged
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.snapshot import QueryRound
-from gpumend.plan.job.status import count_members
+from gpumend.plan.job.status import count_members, gpus_by_node
 
 
 def _not_started(job: Membership, finding: JobFinding) -> str | None:
@@ -99,7 +99,21 @@ def _with_finding(
         suspects=suspects.of_finding(job, finding, asked, groups, status.suspects),
         stacks=groups or None,
         members=members,
+        gpus_by_node=gpus_by_node(job),
     )
+
+
+def _observed(
+    job: Membership, status: IncidentStatus, wait: Wait, in_enforce: Wait | None
+) -> tuple[IncidentStatus, Wait]:
+    """Notes when Enforce, which would wait for `in_enforce`, would restart the job. Only the first time counts."""
+    if (policy := gates.observing_policy(job)) is None:
+        return status, wait
+    would = status.would_restart or (None if in_enforce else ObservedRestart(at=job.snapshot.now, policy=policy))
+    if would is None:
+        return status, wait.replace(until=in_enforce and in_enforce.until)
+    message = f"{wait.message}; Enforce would have restarted it at {timestamp(would.at.replace(microsecond=0))}"
+    return status.replace(would_restart=would), wait.replace(message=message)
 
 
 def _towards_restart(
@@ -110,7 +124,10 @@ def _towards_restart(
     if finding.quiet_since > now:  # A fault that is dated in the future counts from the incident's start.
         finding = replace(finding, quiet_since=status.started_at or now, unchanged_since=status.started_at or now)
     status = nccl.with_answer(job, status)
-    if wait := gates.before_restart(job, incident, finding, replicas.turn(job, incident, status)):
+    turn = replicas.turn(job, incident, status)
+    if wait := gates.before_restart(job, incident, finding, turn):
+        if wait.reason == WaitReason.OBSERVING:
+            status, wait = _observed(job, status, wait, gates.in_enforce(job, finding, turn))
         return nccl.ask(job, status, before_a_restart=False).replace(waiting=wait), asked
     about_to = Wait(reason=WaitReason.ASKING_AGENTS, message="its ranks are looked at once more before the restart")
     if not rounds.is_fresh(job, asked):
@@ -164,7 +181,7 @@ def advance(
         mode=gates.mode(job) if job.running else stored.mode,
     )
     if stored.started_at is None:
-        status = status.replace(members=count_members(job), waiting=hardware.what_comes_next(job))
+        status = status.replace(members=count_members(job), gpus_by_node=gpus_by_node(job), waiting=hardware.what_comes_next(job))
     if finding is Unjudged.ASKING:
         return status, asked
     if isinstance(finding, JobFinding) and asked and (stored.verdict or is_worth_telling(job, finding)):

@@ -39,6 +39,14 @@ def _ended_at(status: Json) -> datetime | None:
     return optional_time(max(filter(None, times), default=None))
 
 
+def _restarted_at(status: Json) -> datetime | None:
+    """When a container last ended, in a pod that goes on."""
+    containers = status.get("containerStatuses") or []
+    states = ["lastState"] if status.get("phase") == "Succeeded" else ["lastState", "state"]
+    ends = ((each.get(state) or {}).get("terminated") or {} for each in containers for state in states)
+    return optional_time(max((end["finishedAt"] for end in ends if end.get("finishedAt")), default=None))
+
+
 @dataclass(frozen=True, slots=True)
 class Member:
     """One pod of a job."""
@@ -72,6 +80,8 @@ class Member:
     """It is in no job, and runs apart from its owner's other pods."""
     ready_since: datetime | None = None
     """On its node's clock."""
+    restarted_at: datetime | None = None
+    """When one of its containers last ended before the pod did, on its node's clock."""
 
     @classmethod
     def of(cls, pod: Json, lineage: Lineage) -> "Member":
@@ -98,6 +108,7 @@ class Member:
             index=int(index) if index.isdecimal() and len(index) < 9 else None,
             replica=job_of(lineage) is None,
             ready_since=optional_time(conditions.get("Ready", {}).get("lastTransitionTime")),
+            restarted_at=_restarted_at(status),
         )
 
     @property

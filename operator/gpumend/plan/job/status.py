@@ -1,9 +1,10 @@
 """The parts of an incident's status that are there only for the reader."""
 
+from collections import Counter
 from datetime import datetime, timedelta
 
 from gpumend.api.base import Condition, span, stamped
-from gpumend.api.incident import GpuJobIncident, IncidentReason, IncidentStatus, Members, SuspectEvidence
+from gpumend.api.incident import MAX_NODES, GpuJobIncident, IncidentReason, IncidentStatus, Members, SuspectEvidence
 from gpumend.api.ranks import RankState, Verdict
 from gpumend.api.remediation import Wait, WaitReason
 from gpumend.api.vocabulary import format_duration
@@ -11,6 +12,7 @@ from gpumend.plan.job import gates, groups
 from gpumend.plan.job.evidence import JobFinding
 from gpumend.plan.job.members import Membership
 from gpumend.plan.job.retries import restart_warning
+from gpumend.plan.job.snapshot import Member
 from gpumend.plan.waits import LONGEST_WAIT, needs_person, wait_type
 
 LONGEST_HANG = timedelta(days=1)
@@ -21,8 +23,19 @@ _REASONS: dict[str | None, IncidentReason] = {
 }
 
 
+def _counted(job: Membership) -> list[Member]:
+    return list({each.pod.uid: each for each in (*job.ranks, *job.lost, *job.unexplained_replacements)}.values())
+
+
+def gpus_by_node(job: Membership) -> dict[str, int]:
+    found = Counter[str]()
+    for member in _counted(job):
+        found[member.node] += job.gpus(member)
+    return dict(sorted(item for item in found.items() if item[0])[:MAX_NODES])
+
+
 def count_members(job: Membership, finding: JobFinding | None = None) -> Members:
-    members = {member.pod.uid: member for member in (*job.ranks, *job.lost, *job.unexplained_replacements)}.values()
+    members = _counted(job)
     waiting = (r for r in finding.judgement.ranks if r.state is RankState.WAITING or r.server) if finding else ()
     return Members(
         pods=len(members),
@@ -58,9 +71,14 @@ def summary(status: IncidentStatus, now: datetime | None = None) -> str:
     return f"{members.stuck_gpus} of {members.gpus} GPUs are stuck"
 
 
+def wasted_since(status: IncidentStatus) -> datetime | None:
+    """When a hang or an idle spell began. None for a job that works."""
+    return status.hung_since or (status.stalled_since if status.verdict == Verdict.IDLE else None)
+
+
 def gpu_hours(status: IncidentStatus, now: datetime) -> float | None:
     """What a hang or an idle spell has cost so far. None for a job that works."""
-    since = status.hung_since or (status.stalled_since if status.verdict == Verdict.IDLE else None)
+    since = wasted_since(status)
     if since is None:
         return None
     return max(0, ((status.finished_at or now) - since).total_seconds()) / 3600 * status.members.gpus
