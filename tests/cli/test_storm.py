@@ -11,6 +11,7 @@ from gpumend.api.remediation import RemediationStatus
 from gpumend.cli.reads.incidents import FoundJob
 from gpumend.cli.state import JobOnNode, Listings, cluster_state
 from gpumend.cli.views import explain_job, report, status
+from gpumend.cli.views.period import Period
 from gpumend.cli.views.screen import Screen
 from gpumend.plan.job.names import JobName
 from gpumend.plan.job.snapshot import Member
@@ -96,7 +97,7 @@ def test_gpu_hours_count_only_the_period_and_a_quarantine_goes_on_costing():
                 record("still", phase="Quarantined", cordonedAt=hours(5), finishedAt=hours(4), **base),
             ]
         ),
-        hours(24),
+        Period(hours(24), NOW),
     )
     assert found.gpu_hours_lost == 2 * (1 + 5)
     assert [(each.uuid, each.episodes) for each in found.repeat_offenders] == [("GPU-a", 2)]

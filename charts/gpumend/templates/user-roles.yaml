@@ -31,7 +31,7 @@
 {{- end }}
 
 {{- define "gpumend.job-ownerRules" }}
-- {apiGroups: [gpumend.dev], resources: [gpujobincidents], verbs: [get, list, watch]}  # explain job/NAME, for whoever may view the namespace.
+- {apiGroups: [gpumend.dev], resources: [gpujobincidents], verbs: [get, list, watch]}  # explain job/NAME and report -n, for whoever may view the namespace.
 {{- end }}
 
 {{- if .Values.rbac.create }}

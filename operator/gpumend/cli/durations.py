@@ -8,7 +8,6 @@ import typer
 
 from gpumend.api.vocabulary import format_duration, parse_duration
 
-
 _WEEKS = re.compile(r"^([0-9]{1,3}(?:\.[0-9]{1,3})?)w(?:([0-9]{1,4})d)?")
 
 
@@ -20,7 +19,7 @@ def _as_in_resources(text: str) -> str:
 
 
 def seconds(text: str, option: str, *, positive: bool = False, at_least: float = 0) -> float:
-    """Takes Go's spelling, such as 1h30m, with days and weeks; or a bare number of seconds. `option` is named in the error."""
+    """Takes a spelling such as 1h30m or 2w, or a bare number of seconds. `option` is named in the error."""
     try:
         value = parse_duration(_as_in_resources(text))
     except ValueError:

@@ -22,6 +22,14 @@ class Output(StrEnum):
     YAML = "yaml"
 
 
+class ReportOutput(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+    CSV = "csv"
+    HTML = "html"
+
+
 def _flag(*names: str, text: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, rich_help_panel=_PANEL, **more)
 

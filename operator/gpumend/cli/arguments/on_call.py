@@ -1,6 +1,7 @@
 """The arguments and the help of the commands for whoever is on call."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +12,7 @@ from gpumend.api.vocabulary import Kind, Remedy, StepKind
 from gpumend.cli.arguments.common import All, Yes, chosen_nodes, gpu_option, selector_option
 from gpumend.cli.completion import complete_node
 from gpumend.cli.durations import past_moment, seconds
-from gpumend.cli.options import Flags, with_flags
+from gpumend.cli.options import Flags, Output, ReportOutput, with_flags
 
 if TYPE_CHECKING:
     from gpumend.cli.commands.many_nodes import CommandResults
@@ -301,20 +302,59 @@ def drill(
 @with_flags
 def report(
     flags: Flags,
-    node: NodeOrFleet = None,
-    since: Annotated[str, typer.Option(help="How far back to look: a duration, or a date or time in UTC.")] = "30d",
+    node: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[NODE|CARD]",
+            help="A node, or a card's serial number or UUID. Without one, the fleet.",
+            autocompletion=complete_node,
+        ),
+    ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            help="The start: how long ago, such as 1w, or a date or time in UTC. By default 30d before the end."
+        ),
+    ] = None,
     everything: All = False,
+    *,
+    until: Annotated[
+        str | None, typer.Option(help="The end, in the same way. A date means that day's start. By default now.")
+    ] = None,
+    output: Annotated[
+        ReportOutput,
+        typer.Option(
+            "--output", "-o", help="json and yaml hold everything, and are stable. html is one page with charts."
+        ),
+    ] = ReportOutput.TEXT,
 ) -> None:
-    """Sum up repairs, lemons, hung jobs, and what Enforce would have done. For one node, write a hardware ticket."""
-    from gpumend.cli.commands.report import fleet_report, node_ticket
-    from gpumend.cli.session import run_and_show
-    from gpumend.cli.views import report, ticket
+    """Show GPU availability, the hours lost, and what Enforce would have done. For a node or a card, write a ticket.
 
-    start = past_moment(since, "--since")
+    The hours are split by cause, pool and node, and none counts twice. A cordoned node counts whole, also while its
+    jobs finish. A pool is a policy.
+
+    For pools in Observe it counts the false alarms: jobs that went on with the same pods and containers, and faults
+    that went with no reboot or repair.
+
+    With -n it shows what hung and idle jobs have cost that namespace, which takes only the role `view` there.
+
+    In csv, the column `scope` says whether a row is the fleet, a pool, a node, a day or a namespace. An empty cell is
+    unknown, and warnings go to stderr.
+    """
+    from gpumend.cli.commands.report import hardware_ticket, summary
+    from gpumend.cli.session import run, run_and_show
+    from gpumend.cli.views import ticket
+
+    start = None if since is None else past_moment(since, "--since")
+    end = None if until is None else past_moment(until, "--until")
+    if output not in (ReportOutput.CSV, ReportOutput.HTML):
+        flags = replace(flags, output=Output(output))
+    elif node is not None:
+        raise typer.BadParameter("a ticket comes as text, json or yaml", param_hint="--output")
     if node is None:
-        run_and_show(flags, partial(fleet_report, since=start), partial(report.render, everything=everything))
+        run(flags, partial(summary, since=start, until=end, output=output, everything=everything))
     else:
-        run_and_show(flags, partial(node_ticket, name=node, since=start), ticket.render)
+        run_and_show(flags, partial(hardware_ticket, name=node, since=start, until=end), ticket.render)
 
 
 @with_flags

@@ -9,11 +9,20 @@ from gpumend.cli.nodes import reported
 from gpumend.cli.problems import explain_error
 from gpumend.cli.reads.cluster import read_cluster
 from gpumend.cli.reads.disruption_budgets import budgets_by_namespace
+from gpumend.cli.reads.observed_pods import unbroken_pods
 from gpumend.cli.reads.optional import if_allowed
 from gpumend.cli.session import Session
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views import fragile_jobs, local_data
-from gpumend.cli.views.preflight import Preflight, holder_findings, judge, pod_findings, unstoppable_holders
+from gpumend.cli.views import fragile_jobs, local_data, observed
+from gpumend.cli.views.period import Period
+from gpumend.cli.views.preflight import (
+    FALSE_ALARMS,
+    Preflight,
+    holder_findings,
+    judge,
+    pod_findings,
+    unstoppable_holders,
+)
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.dra import with_claimed_gpus
 from gpumend.kube.owners import Owners
@@ -55,6 +64,13 @@ async def _holders(
     return found
 
 
+async def _false_alarms(api: Api, cluster: ClusterState) -> list[tuple[str, str, set[str]]]:
+    period = Period.of(None, None, cluster.now)
+    actions = observed.find(cluster, period, await unbroken_pods(api, cluster))
+    found = [(FALSE_ALARMS, message, nodes) for message, nodes in observed.false_alarms(actions)]
+    return found + [("Attention", doubt, set()) for doubt in observed.unjudged_jobs(cluster.incidents, period)]
+
+
 async def preflight(session: Session) -> Preflight:
     api, cluster = session.api, await read_cluster(session)
     pods, budgets, errors = [], None, set(cluster.errors)
@@ -77,6 +93,7 @@ async def preflight(session: Session) -> Preflight:
                 found += [(reason, message, {node}) for reason, message in of_pod]
         found += await _holders(api, cluster, pods)
         found += await _fragile_jobs(api, pods)
+        found += await _false_alarms(api, cluster)
     except ApiError as error:
         errors.add(explain_error(error))
     return judge(replace(cluster, errors=sorted(errors)), found)

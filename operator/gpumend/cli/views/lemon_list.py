@@ -6,7 +6,7 @@ from gpumend.api.base import Model, Time
 from gpumend.api.health import Gpu
 from gpumend.cli.nodes import exists, newest_records, reported
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views.screen import Screen
+from gpumend.cli.views.sheet import Sheet
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
 from gpumend.plan.lemons import KnownMachine, Tally
@@ -84,8 +84,8 @@ def _row(lemon: Lemon) -> list[str]:
     ]
 
 
-def render(found: list[Lemon], screen: Screen, most: int | None) -> None:
+def render(found: list[Lemon], sheet: Sheet, most: int | None) -> None:
     if found:
         machines = counted(len({lemon.node for lemon in found}), "machine")
-        screen.heading(f"Lemons in the last {lemons.PERIOD.days} days ({machines})")
-        screen.table(("NODE", "PART", "SERIAL", "EPISODES", "WHY"), map(_row, found[:most]))
+        sheet.heading(f"Lemons in the last {lemons.PERIOD.days} days ({machines})")
+        sheet.table(("NODE", "PART", "SERIAL", "EPISODES", "WHY"), map(_row, found[:most]))

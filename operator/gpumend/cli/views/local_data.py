@@ -32,7 +32,7 @@ def has_claim(body: Json) -> bool:
     return any("persistentVolumeClaim" in volume for volume in body["spec"].get("volumes") or [])
 
 
-def _is_notebook(pod: PodFacts) -> bool:
+def is_notebook(pod: PodFacts) -> bool:
     return pod.labels.get("component") == "singleuser-server" or any(key in pod.labels for key in _NOTEBOOK_LABELS)
 
 
@@ -49,7 +49,7 @@ def _holds_data(host_path: Json) -> bool:
 def at_risk(pod: PodFacts, spec: Json, on_local_disks: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each finding's reason and message. The pods of one workload give the same ones."""
     workload = f"{pod.namespace}/{pod.owner}" if pod.owner else pod.path
-    if _is_notebook(pod):
+    if is_notebook(pod):
         yield NOTEBOOK, workload
     scratch, on_the_node = [], []
     for volume in _written_volumes(spec):

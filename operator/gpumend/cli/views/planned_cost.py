@@ -1,4 +1,4 @@
-"""The part of `report` about planned work, which is no repair and no time lost to faults."""
+"""The part of `report` about planned work, which is no repair."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from gpumend.api.base import Model
 from gpumend.api.maintenance import PlannedStep
 from gpumend.api.remediation import GpuRemediation
-from gpumend.cli.views.screen import Screen
+from gpumend.cli.views.sheet import Sheet, hours
 from gpumend.plan import remediations
 
 _CAUSES = {"Maintenance": "maintenance", "NewNode": "new node", "Schedule": "periodic"}
@@ -27,9 +27,9 @@ class PlannedCost(Model):
 def planned_costs(turns: Iterable[tuple[GpuRemediation, float]]) -> list[PlannedCost]:
     """Each record comes with its GPU-hours."""
     by_work = defaultdict(list)
-    for record, hours in turns:
+    for record, held in turns:
         if work := record.spec.planned:
-            by_work[work.cause, work.step].append((record.status, hours))
+            by_work[work.cause, work.step].append((record.status, held))
     return [
         PlannedCost(
             cause=cause,
@@ -38,21 +38,21 @@ def planned_costs(turns: Iterable[tuple[GpuRemediation, float]]) -> list[Planned
             completed=sum(remediations.completed(status) for status, _ in alike),
             failed=sum(status.failed_at is not None for status, _ in alike),
             evicted_pods=sum(pod.state != "Evicting" for status, _ in alike for pod in status.evicted_pods),
-            gpu_hours=round(sum(hours for _, hours in alike), 3),
+            gpu_hours=round(sum(held for _, held in alike), 3),
         )
         for (cause, step), alike in sorted(by_work.items())
     ]
 
 
-def render(costs: list[PlannedCost], screen: Screen) -> None:
+def render(costs: list[PlannedCost], sheet: Sheet) -> None:
     if costs:
-        screen.heading("Planned work, counted apart")
-        screen.table(
+        sheet.heading("Planned work")
+        sheet.table(
             ("TURNS", "DONE", "FAILED", "EVICTED", "GPU-HOURS", "WORK"),
             [
                 (
                     *(f"{count:,}" for count in (each.turns, each.completed, each.failed, each.evicted_pods)),
-                    f"{each.gpu_hours:,.1f}",
+                    hours(each.gpu_hours),
                     f"{each.step} ({_CAUSES[each.cause]})",
                 )
                 for each in costs

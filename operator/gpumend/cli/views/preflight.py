@@ -10,8 +10,19 @@ from gpumend.api.pods import PodFacts
 from gpumend.api.policy import PolicyStatus
 from gpumend.api.remediation import RemediationSpec, WaitReason
 from gpumend.api.verdict import CHECK_UNAVAILABLE, PREEXISTING
-from gpumend.api.vocabulary import NODE_SOURCES, CheckState, Feature, OrderAction, Severity, format_duration
+from gpumend.api.vocabulary import (
+    NODE_SOURCES,
+    CheckState,
+    Code,
+    Feature,
+    OrderAction,
+    Severity,
+    Source,
+    format_duration,
+)
+from gpumend.api.whole_node import CORE_KERNEL_CODES
 from gpumend.cli.nodes import daemon_sets_on_gpus, draft_repair, is_drained, is_held, reported
+from gpumend.cli.problems import did_you_mean
 from gpumend.cli.reads.disruption_budgets import Budgets, covering
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import fragile_jobs, local_data, replicas
@@ -27,8 +38,10 @@ from gpumend.plan.maintenance.questions import has_startup_taint
 from gpumend.plan.node.drain import monitors
 from gpumend.plan.other_controllers import auto_repair
 from gpumend.plan.snapshot import NodeSnapshot, OnDemandState, Policy
+from gpumend.plan.whole_node_faults import examples
 
 MOST = 5
+FALSE_ALARMS = "FalseAlarms"
 
 
 class Level(StrEnum):
@@ -47,6 +60,22 @@ CHECKS = {
     "DrainBlocked": (Level.BLOCKER, "A disruption budget would refuse the eviction. Add replicas, or loosen it."),
     "PodWouldReturn": (Level.BLOCKER, "These tolerate the cordon, so an evicted pod may come straight back."),
     SHORTFALL: (Level.BLOCKER, "So many nodes have less than the policy expects that none is cordoned. A typo?"),
+    FALSE_ALARMS: (
+        Level.WARNING,
+        "In the last 30 days Enforce would have acted on these, and they recovered by themselves. Give such a job"
+        f" longer with timers.stuckAfter or {keys.STUCK_AFTER}, and such a fault a rule with minDuration."
+        f" `{PLUGIN} report` lists each case.",
+    ),
+    "PolicyShadowed": (
+        Level.WARNING,
+        "A node follows one policy: that with the highest priority, and among equals the first by name. Give the one"
+        " that you mean a higher priority, or narrow a selector.",
+    ),
+    "WaitsForOwner": (
+        Level.WARNING,
+        "A disruption budget keeps these for their owners. A repair cordons the node, asks for a person, and waits"
+        " until the owner lets go.",
+    ),
     fragile_jobs.EVICTION: (
         Level.WARNING,
         "One eviction ends these Jobs for good. Raise backoffLimit, or add a podFailurePolicy that ignores the"
@@ -134,11 +163,38 @@ class Preflight(Model):
     errors: list[str]
 
 
+def _unknown_codes(policy: Policy, nodes: list[NodeSnapshot]) -> Iterator[str]:
+    """The codes in a policy's rules that no known fault has. A rule for another probe may have any."""
+    if not any(rule.match.codes for rule in policy.spec.rules):
+        return
+    known = {*Code, *CORE_KERNEL_CODES, *(each.code for each in examples(policy.spec))}
+    known |= {fault.code for node in nodes for fault in reported(node).faults if fault.code}
+    for index, rule in enumerate(policy.spec.rules):
+        if set(rule.match.sources or ()) <= set(Source):
+            for code in (code for code in rule.match.codes or () if code not in known):
+                hint = did_you_mean(code, known) or " If it is another probe's, name that in match.sources."
+                yield f"rules[{index}] matches the code {code}, which gpumend never raises.{hint}"
+
+
+def _shadowed(policy: Policy, nodes: list[NodeSnapshot]) -> Iterator[str]:
+    """A policy that gets none of the nodes that it selects, or loses some by its name alone."""
+    selector = policy.spec.node_selector
+    winners = [node.policy for node in nodes if node.policy and node.node and selector.matches(node.node.labels)]
+    others = [each for each in winners if each.name != policy.name]
+    lost = others if len(others) == len(winners) else [p for p in others if p.spec.priority == policy.spec.priority]
+    if lost:
+        share = "all" if len(lost) == len(winners) else f"{len(lost):,}"
+        names = some(sorted({each.name for each in lost}))
+        yield f"policy {policy.name} loses {share} of its {counted(len(winners), 'node')} to {names}"
+
+
 def _of_policy(policy: Policy, status: PolicyStatus, nodes: list[NodeSnapshot]) -> Iterator[tuple[str, str]]:
     spec = policy.spec
     if status.missing_permissions:
         yield "MissingPermission", missing_permissions(policy.name, status.missing_permissions)
-    yield from (("RuleIgnored", f"policy {policy.name}: {warning}") for warning in policy.warnings)
+    for warning in (*policy.warnings, *_unknown_codes(policy, nodes)):
+        yield "RuleIgnored", f"policy {policy.name}: {warning}"
+    yield from (("PolicyShadowed", message) for message in _shadowed(policy, nodes))
     if nodes and not any(node.node and spec.node_selector.matches(node.node.labels) for node in nodes):
         yield "SelectsNoNode", f"policy {policy.name}"
     for step in sorted({step for window in spec.maintenance_windows for step in window.steps}):
@@ -229,7 +285,11 @@ def _of_eviction(pod: PodFacts, budgets: Budgets) -> Iterator[tuple[str, str]]:
         yield "DrainBlocked", f"{names} cover the same pod, which the API server refuses to evict"
     elif found and not (status := found[0].get("status") or {}).get("disruptionsAllowed"):
         healthy = f"{status.get('currentHealthy', 0)} healthy, {status.get('desiredHealthy', 0)} required"
-        yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
+        # A budget for one notebook is meant to refuse. One for several replicas is only too tight.
+        if local_data.is_notebook(pod) or (pod.stuck_after == "never" and status.get("expectedPods", 1) <= 1):
+            yield "WaitsForOwner", f"{pod.workload}, by {names}"
+        else:
+            yield "DrainBlocked", f"{names} allows no disruption ({healthy})"
 
 
 def pod_findings(
@@ -244,14 +304,17 @@ def pod_findings(
     if pod.slurm or not is_drained(pod, cluster.fleet.namespace):
         return  # A worker's disruption budget covers it only while it has jobs.
     # The API server evicts a pod that is not running yet without asking any budget.
-    yield from _of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets or [])
+    of_eviction = list(_of_eviction(pod, [] if body["status"].get("phase") == "Pending" else budgets or []))
+    yield from of_eviction
     if budgets is not None and replicas.is_unprotected(pod, budgets):
         yield replicas.NO_BUDGET, str(pod.workload)
     try:
         declared((), body["metadata"].get("annotations") or {})
     except ValueError as error:
         yield "ServerNotWatched", f"{pod.workload}: {error}"
-    yield from local_data.at_risk(pod, body["spec"], local_claims or ())
+    asks_owner = any(reason == "WaitsForOwner" for reason, _ in of_eviction)
+    at_risk = local_data.at_risk(pod, body["spec"], local_claims or ())
+    yield from (each for each in at_risk if not (asks_owner and each[0] == local_data.NOTEBOOK))
     if local_claims is None and local_data.has_claim(body):
         yield "Attention", "Local volumes were not looked for, because you may not list PersistentVolumes."
 

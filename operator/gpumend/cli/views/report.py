@@ -1,25 +1,29 @@
-"""`report` for the fleet: what repairs cost, what keeps failing, and whom Enforce would have hit."""
+"""`report` for the fleet: what was lost, what keeps failing, and what Enforce would have done."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterable
+from datetime import datetime
 
-from gpumend.api.base import Model, Time, span
-from gpumend.api.policy import Timers
+from gpumend.api.base import Model, Time
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
 from gpumend.api.verdict import worst_fault
-from gpumend.api.vocabulary import Phase, format_duration
+from gpumend.api.vocabulary import Mode, Phase, format_duration
 from gpumend.cli.state import ClusterState
-from gpumend.cli.views import hang_cost, lemon_list, planned_cost
+from gpumend.cli.views import availability, hang_cost, lemon_list, observed, planned_cost, quarantines
+from gpumend.cli.views.availability import Availability
 from gpumend.cli.views.hang_cost import HangCost
 from gpumend.cli.views.lemon_list import Lemon
+from gpumend.cli.views.losses import Cause, held_hours
+from gpumend.cli.views.observed import Action, PoolActions
+from gpumend.cli.views.period import Period, past_the_records, retention
 from gpumend.cli.views.planned_cost import PlannedCost
+from gpumend.cli.views.quarantines import Quarantine
 from gpumend.cli.views.screen import FAINT, PLUGIN, Screen, clock
+from gpumend.cli.views.sheet import Sheet
 from gpumend.observe.text import counted, some
 from gpumend.plan import lemons
 from gpumend.plan.remediations import is_drill, planned_work
-from gpumend.plan.snapshot import Policy
 
 MOST = 10
 
@@ -57,16 +61,26 @@ class Observed(Model):
     nodes: list[str]
     first_steps: dict[str, int]
     workloads: list[WorkloadCount]
+    """Those that the nodes' first steps would have evicted."""
+    pools: list[PoolActions]
+    quiet_pools: list[str]
+    """The policies in Observe for which Enforce would have done nothing."""
+    actions: list[Action]
+    """On nodes, jobs and servers. The false alarms come first."""
 
 
 class FleetReport(Model):
     since: Time
+    until: Time
     time: Time
+    availability: Availability
+    quarantines: list[Quarantine]
+    """Also those that have ended, which `outcomes` has under the phase in which they did."""
     outcomes: dict[str, int]
     faults: dict[str, int]
     repair_times: list[RepairTime]
     gpu_hours_lost: float
-    """Hours cordoned, times all of the node's GPUs."""
+    """To repairs and quarantines alone. `availability` has every cause."""
     repeat_offenders: list[Offender]
     lemons: list[Lemon] = []
     """Always of the last 28 days."""
@@ -74,44 +88,27 @@ class FleetReport(Model):
     hung_jobs: list[HangCost] = []
     """By namespace. These GPU-hours are not part of `gpu_hours_lost`."""
     planned_work: list[PlannedCost] = []
-    """Counted here and nowhere else, until a node fails and is quarantined."""
+    """It is no episode, until a node fails and is quarantined."""
     observed: Observed
     drills: int
-    """Counted here and nowhere else."""
+    """They are no episodes. Their hours count as planned work in `availability`."""
     warnings: list[str] = []
     errors: list[str]
+
+
+def _start(record: GpuRemediation) -> float:
+    return record.status.started_at.timestamp() if record.status.started_at else math.inf
 
 
 def _once_for_each_fault(records: list[GpuRemediation]) -> list[GpuRemediation]:
     """The records without those whose every fault a later one took up, as a repair does after Observe."""
     kept, later = [], set[tuple[str, str, datetime]]()
-    for record in sorted(records, key=lambda record: str(record.status.started_at), reverse=True):
+    for record in sorted(records, key=_start, reverse=True):
         faults = {(record.spec.node_name, *fault.key) for fault in record.status.faults}
         if not (faults and faults <= later):
             kept.append(record)
         later |= faults
     return kept[::-1]
-
-
-def within(status: RemediationStatus, since: datetime) -> bool:
-    return not (status.phase.closed and status.finished_at and status.finished_at < since)
-
-
-def _gpu_hours(status: RemediationStatus, since: datetime, now: datetime) -> float:
-    if not (status.cordoned_at and status.baseline):
-        return 0
-    end = (status.finished_at if status.phase.closed else None) or now
-    seconds = whole_node = max(0, (end - max(status.cordoned_at, since)).total_seconds())
-    if card := status.isolation:
-        whole_node = min(seconds, card.cordoned_seconds + (end - (card.cordoned_at or end)).total_seconds())
-    gpus = len(status.baseline.gpus)
-    return (seconds + whole_node * (gpus - 1)) / 3600 if gpus else 0
-
-
-def _until_its_failure(record: GpuRemediation) -> RemediationStatus:
-    """Planned work's status, ended where a quarantine began."""
-    status = record.status
-    return status if planned_work(record) else status.replace(phase=Phase.CANCELLED, finished_at=status.failed_at)
 
 
 def _from_its_failure(record: GpuRemediation) -> GpuRemediation:
@@ -140,25 +137,29 @@ def _repair_times(statuses: Iterable[RemediationStatus]) -> list[RepairTime]:
 
 def _offenders(records: Iterable[GpuRemediation]) -> list[Offender]:
     """The GPUs with more than one episode. A card is known by its UUID, so it is followed to another slot."""
-    found: dict[str, Offender] = {}
-    for record in sorted(records, key=lambda record: str(record.status.started_at)):
-        gpus = {gpu.pci: gpu for gpu in record.status.baseline.gpus} if record.status.baseline else {}
+    episodes = defaultdict(list)
+    for record in sorted(records, key=_start):
+        gpus = record.status.baseline.gpus if record.status.baseline else ()
         hardware = [fault for fault in record.status.faults if lemons.blames_hardware(fault, record.status)]
         for pci, device in {(fault.pci, fault.device) for fault in hardware}:
-            gpu = gpus.get(pci or "")
-            key = (gpu and gpu.uuid) or f"{record.spec.node_name}/{device or pci}"
-            titles = {fault.label for fault in hardware if (fault.pci, fault.device) == (pci, device)}
-            earlier = found.get(key)
-            found[key] = Offender(
-                node=record.spec.node_name,
-                pci=pci,
-                device=device,
-                uuid=gpu.uuid if gpu else None,
-                serial=gpu.serial if gpu else None,
-                episodes=earlier.episodes + 1 if earlier else 1,
-                faults=sorted(titles.union(earlier.faults if earlier else ())),
-            )
-    return sorted((each for each in found.values() if each.episodes > 1), key=lambda each: (-each.episodes, each.node))
+            gpu, node = next((gpu for gpu in gpus if gpu.pci == pci), None), record.spec.node_name
+            own = [fault for fault in hardware if (fault.pci, fault.device) == (pci, device)]
+            episodes[(gpu and gpu.uuid) or f"{node}/{device or pci}"].append((node, gpu, own))
+    found = (
+        Offender(
+            node=node,
+            pci=last[0].pci,
+            device=last[0].device,
+            uuid=gpu.uuid if gpu else None,
+            serial=gpu.serial if gpu else None,
+            episodes=len(seen),
+            faults=sorted({fault.label for _, _, faults in seen for fault in faults}),
+        )
+        for seen in episodes.values()
+        if len(seen) > 1
+        for node, gpu, last in seen[-1:]
+    )
+    return sorted(found, key=lambda each: (-each.episodes, each.node))
 
 
 def _workloads(statuses: Iterable[RemediationStatus]) -> list[WorkloadCount]:
@@ -175,125 +176,134 @@ def _workloads(statuses: Iterable[RemediationStatus]) -> list[WorkloadCount]:
     ]
 
 
-def _retention(policies: Iterable[Policy | None]) -> timedelta:
-    """How long all of these policies keep their finished records."""
-    kept = (span(policy.spec.timers.retention) for policy in policies if policy)
-    return min(kept, default=span(Timers().retention))
-
-
-def past_the_records(policies: Iterable[Policy | None], since: datetime, now: datetime) -> list[str]:
-    """A warning if the period begins before the time for which records are kept."""
-    kept = _retention(policies)
-    if since >= now - kept:
-        return []
-    lost = f"what ended before {clock(now - kept)} UTC may be missing"
-    return [
-        f"The period reaches past the records: they are kept for {format_duration(kept.total_seconds())}, so {lost}."
-    ]
-
-
-def _warnings(cluster: ClusterState, since: datetime) -> list[str]:
+def _warnings(cluster: ClusterState, period: Period) -> list[str]:
     policies = [policy for policy, _ in cluster.policies]
-    warnings = past_the_records(policies, since, cluster.now)
-    if _retention(policy for policy in policies if not policy.spec.limits.hardware_episodes) < lemons.PERIOD:
+    warnings = past_the_records(retention(policies), period, cluster.now)
+    if retention(policy for policy in policies if not policy.spec.limits.hardware_episodes) < lemons.PERIOD:
         warnings.append(f"Lemons may be missed: a policy's timers.retention is shorter than {lemons.PERIOD.days}d.")
-    return warnings
+    return warnings + observed.unjudged_jobs(cluster.incidents, period)
 
 
-def report(cluster: ClusterState, since: datetime) -> FleetReport:
-    everything = [r for node in cluster.nodes.values() for r in node.records if within(r.status, since)]
+def _observed(cluster: ClusterState, records: list[GpuRemediation], actions: list[Action]) -> Observed:
+    observing = {policy.name for policy, _ in cluster.policies if policy.spec.mode is Mode.OBSERVE}
+    return Observed(
+        episodes=len(records),
+        nodes=sorted({record.spec.node_name for record in records}),
+        first_steps=dict(Counter(observed.first_step(record.status) for record in records).most_common()),
+        workloads=_workloads(record.status for record in records),
+        pools=observed.by_pool(actions),
+        quiet_pools=sorted((observing & set(cluster.fleet.policy_of.values())) - {each.pool for each in actions}),
+        actions=actions,
+    )
+
+
+def report(cluster: ClusterState, period: Period, unbroken_pods: Collection[str] = ()) -> FleetReport:
+    """`unbroken_pods` are the UIDs of the pods that looked stuck in Observe, and still run the same containers."""
+    now = cluster.now
+    everything = [record for node in cluster.nodes.values() for record in node.records if period.has(record.status)]
     real = [record for record in everything if not is_drill(record.status)]
     records = [_from_its_failure(record) for record in real if not planned_work(record)]
-    planned = ((r, _gpu_hours(_until_its_failure(r), since, cluster.now)) for r in real if r.spec.planned)
-    observed = [record for record in records if record.status.phase is Phase.OBSERVED]
+    planned = ((record, held_hours(record, [Cause.PLANNED], period, now)) for record in real if record.spec.planned)
     acted = [record.status for record in records if record.status.phase is not Phase.OBSERVED]
     distinct = _once_for_each_fault(records)
     worst = filter(None, (worst_fault(record.status.faults) for record in distinct))
+    held = quarantines.find(cluster, period)
+    measured, doubts = availability.measure(cluster, period, held)
+    only_observed = [record for record in records if record.status.phase is Phase.OBSERVED]
     return FleetReport(
-        since=since,
-        time=cluster.now,
+        since=period.since,
+        until=period.until,
+        time=now,
+        availability=measured,
+        quarantines=held,
         outcomes=dict(Counter(record.status.phase.value for record in records).most_common()),
         faults=dict(Counter(fault.label for fault in worst).most_common()),
         repair_times=_repair_times(acted),
-        gpu_hours_lost=round(sum(_gpu_hours(status, since, cluster.now) for status in acted), 3),
+        gpu_hours_lost=round(sum(held_hours(r, [Cause.REPAIR, Cause.QUARANTINE], period, now) for r in real), 3),
         repeat_offenders=_offenders(distinct),
         lemons=lemon_list.find(cluster),
         evicted_workloads=_workloads(acted),
-        hung_jobs=hang_cost.hang_costs(cluster.incidents, since, cluster.now),
+        hung_jobs=hang_cost.by_namespace(hang_cost.job_costs(cluster.incidents, period, now)),
         planned_work=planned_cost.planned_costs(planned),
-        observed=Observed(
-            episodes=len(observed),
-            nodes=sorted({record.spec.node_name for record in observed}),
-            first_steps=dict(
-                Counter(str(record.status.rung or "RestartDevicePlugin") for record in observed).most_common()
-            ),
-            workloads=_workloads(record.status for record in observed),
-        ),
+        observed=_observed(cluster, only_observed, observed.find(cluster, period, unbroken_pods)),
         drills=len(everything) - len(real),
-        warnings=_warnings(cluster, since),
+        warnings=[*_warnings(cluster, period), *doubts],
         errors=cluster.errors,
     )
 
 
-def _tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+def _render_workloads(hit: list[WorkloadCount], sheet: Sheet) -> None:
+    rows = [(str(each.pods), str(each.episodes), f"{each.namespace}/{each.owner}") for each in hit]
+    sheet.table(("PODS", "EPISODES", "WORKLOAD"), rows)
 
 
-def render(found: FleetReport, screen: Screen, *, everything: bool) -> None:
-    most = None if everything else MOST
+def _render_observed(found: Observed, sheet: Sheet, most: int | None) -> None:
+    if not (found.actions or found.quiet_pools):
+        return
+    sheet.heading("What Enforce would have done")
+    observed.render_pools(found.pools, sheet)
+    if found.quiet_pools:
+        sheet.say(f"Nothing, as far as the records go, in {some(found.quiet_pools, MOST)}.", indent=2)
+    if found.actions:
+        sheet.heading(f"Each case ({len(found.actions):,}), false alarms first")
+        observed.render_actions(found.actions, sheet, most)
+    if found.workloads:
+        sheet.heading(f"Workloads that those node repairs would have evicted ({len(found.workloads):,})")
+        _render_workloads(found.workloads[:most], sheet)
 
-    def workloads(hit: list[WorkloadCount]) -> None:
-        rows = [(str(each.pods), str(each.episodes), f"{each.namespace}/{each.owner}") for each in hit[:most]]
-        screen.table(("PODS", "EPISODES", "WORKLOAD"), rows)
 
-    drills = f", not counting {counted(found.drills, 'drill')}" if found.drills else ""
-    screen.say((f"{counted(sum(found.outcomes.values()), 'episode')} since {clock(found.since)} UTC{drills}.", "bold"))
-    screen.warnings(found.warnings)
-    if found.outcomes:
-        screen.say(f"{_tally(found.outcomes)}.")
-        screen.say(f"{found.gpu_hours_lost:,.1f} GPU-hours lost, counting every GPU of a cordoned node.")
-    if found.faults:
-        screen.heading("Faults")
-        screen.table((), [(f"{count:,}", title) for title, count in list(found.faults.items())[:most]])
+def _render_repairs(found: FleetReport, sheet: Sheet, most: int | None) -> None:
+    if found.outcomes or found.drills:
+        outcomes = ", ".join(f"{count:,} {name}" for name, count in found.outcomes.items())
+        drills = f", not counting {counted(found.drills, 'drill')}" if found.drills else ""
+        sheet.heading(counted(sum(found.outcomes.values()), "episode") + drills + f": {outcomes}" * bool(outcomes))
+        sheet.table((), [(f"{count:,}", title) for title, count in list(found.faults.items())[:most]])
     if found.repair_times:
-        screen.heading("From cordon to return")
-        screen.table(
+        sheet.heading("From cordon to return")
+        sheet.table(
             ("CURE", "REPAIRS", "MEDIAN", "P90", "LONGEST"),
             [
-                (t.cure, str(t.repairs), *map(format_duration, (t.median_seconds, t.p90_seconds, t.max_seconds)))
+                (t.cure, f"{t.repairs:,}", *map(format_duration, (t.median_seconds, t.p90_seconds, t.max_seconds)))
                 for t in found.repair_times
             ],
         )
     if found.repeat_offenders:
-        screen.heading(f"Repeat offenders ({len(found.repeat_offenders):,})")
-        screen.table(
+        sheet.heading(f"Repeat offenders ({len(found.repeat_offenders):,})")
+        sheet.table(
             ("NODE", "DEVICE", "SERIAL", "EPISODES", "FAULTS"),
             [
-                (
-                    each.node,
-                    each.device or each.pci or "all",
-                    each.serial or "",
-                    str(each.episodes),
-                    ", ".join(each.faults),
-                )
-                for each in found.repeat_offenders[:most]
+                (o.node, o.device or o.pci or "all", o.serial or "", str(o.episodes), ", ".join(o.faults))
+                for o in found.repeat_offenders[:most]
             ],
         )
-    lemon_list.render(found.lemons, screen, most)
+    lemon_list.render(found.lemons, sheet, most)
     if found.repeat_offenders or found.lemons:
-        screen.say((f"For a hardware ticket: {PLUGIN} report NODE", FAINT), indent=2)
+        sheet.say((f"For a hardware ticket: {PLUGIN} report NODE, or report SERIAL", FAINT), indent=2)
     if found.evicted_workloads:
-        screen.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
-        workloads(found.evicted_workloads)
-    hang_cost.render(found.hung_jobs, screen, most)
-    planned_cost.render(found.planned_work, screen)
-    if found.observed.episodes:
-        screen.heading("What Enforce would have done")
-        screen.say(f"Cordoned {some(found.observed.nodes, MOST // 2)}.", indent=2)
-        screen.say(f"First step: {_tally(found.observed.first_steps)}.", indent=2)
-        screen.say("That step would have evicted" + (":" if found.observed.workloads else " no pod."), indent=2)
-        workloads(found.observed.workloads)
-    lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.observed.workloads, found.hung_jobs)
-    if most and max(map(len, (*lists, found.lemons))) > most:
-        screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
+        sheet.heading(f"Workloads evicted ({len(found.evicted_workloads):,})")
+        _render_workloads(found.evicted_workloads[:most], sheet)
+
+
+def render_details(found: FleetReport, sheet: Sheet, most: int | None) -> None:
+    """All that follows the hours lost."""
+    _render_observed(found.observed, sheet, most)
+    quarantines.render(found.quarantines, sheet, most, found.time)
+    hang_cost.render(found.hung_jobs, sheet, most)
+    _render_repairs(found, sheet, most)
+    planned_cost.render(found.planned_work, sheet)
+    lists = (found.faults, found.repeat_offenders, found.evicted_workloads, found.hung_jobs, found.lemons)
+    more = (found.observed.workloads, found.observed.actions, found.quarantines, found.availability.nodes)
+    if most and max(map(len, (*lists, *more))) > most:
+        sheet.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
+
+
+def render(found: FleetReport, screen: Screen, *, everything: bool) -> None:
+    most, fleet = None if everything else MOST, found.availability
+    screen.say((f"{availability.headline(fleet)}.", "bold"))
+    screen.say(f"From {clock(fleet.counted_since or found.since)} to {clock(found.until)} UTC.")
+    screen.warnings(found.warnings)
+    availability.render_causes(fleet, screen)
+    availability.render_pools(fleet.pools, screen)
+    availability.render_nodes(fleet.nodes, screen, most)
+    render_details(found, screen, most)
     screen.errors(found.errors)

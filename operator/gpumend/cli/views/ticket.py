@@ -1,19 +1,20 @@
-"""`report NODE`: what a hardware vendor asks for. It leaves the cluster, so tenants' pod names stay out."""
+"""`report NODE|CARD`: what a hardware vendor asks for. It leaves the cluster, so tenants' pod names stay out."""
 
 import re
 from collections.abc import Callable
-from datetime import datetime
 
 from gpumend.api.base import Json, Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import GpuRemediation
-from gpumend.api.vocabulary import Phase, Source
+from gpumend.api.vocabulary import GpuState, Phase, Source
 from gpumend.cli.nodes import newest_records, reported
+from gpumend.cli.problems import Problem
 from gpumend.cli.state import ClusterState
 from gpumend.cli.views import hardware
-from gpumend.cli.views.report import past_the_records, within
+from gpumend.cli.views.period import Period, past_the_records, retention
 from gpumend.cli.views.screen import WARN, Screen, clock
 from gpumend.cli.views.timeline import Moment, timeline
+from gpumend.observe.text import some
 from gpumend.plan import queries
 from gpumend.plan.remediations import is_drill, planned_work
 from gpumend.plan.snapshot import NodeSnapshot
@@ -21,6 +22,7 @@ from gpumend.plan.snapshot import NodeSnapshot
 
 class Episode(Model):
     name: str
+    node: str
     phase: Phase
     driver_version: str | None
     gpus: list[Gpu]
@@ -31,9 +33,20 @@ class Episode(Model):
     nvml: list[str]
 
 
+class Card(Model):
+    """The card that was asked for. The GPUs of one board have the same serial number."""
+
+    name: str
+    node: str
+    present: bool
+    """False if the node is only where it was last seen."""
+    gpus: list[Gpu]
+
+
 class Ticket(Model):
     time: Time
     node: str
+    card: Card | None = None
     simulated: bool
     system: dict[str, str]
     gpus: list[Gpu]
@@ -67,6 +80,7 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
     faulty = {fault.pci for fault in status.faults if fault.is_gpu}
     return Episode(
         name=record.name,
+        node=record.spec.node_name,
         phase=status.phase,
         driver_version=baseline.driver_version if baseline else None,
         gpus=[_card(gpu, redact) for gpu in baseline.gpus if gpu.pci in faulty] if baseline else [],
@@ -77,7 +91,13 @@ def _episode(record: GpuRemediation, redact: Callable[[str], str]) -> Episode:
     )
 
 
-def ticket(cluster: ClusterState, node: NodeSnapshot, body: Json, since: datetime) -> Ticket:
+def _episodes(node: NodeSnapshot, period: Period) -> list[Episode]:
+    redact = _redactor(node)
+    real = (record for record in newest_records(node) if not (is_drill(record.status) or planned_work(record)))
+    return [_episode(record, redact) for record in real if period.has(record.status)]
+
+
+def ticket(cluster: ClusterState, node: NodeSnapshot, body: Json, period: Period) -> Ticket:
     """Gathers one node's ticket. `body` is the Node, or empty if it is gone."""
     info, health = (body.get("status") or {}).get("nodeInfo") or {}, reported(node)
     system = {
@@ -87,8 +107,6 @@ def ticket(cluster: ClusterState, node: NodeSnapshot, body: Json, since: datetim
         **{key: info.get(key) for key in ("systemUUID", "osImage", "kernelVersion", "architecture")},
     }
     redact = _redactor(node)
-    real = (record for record in newest_records(node) if not (is_drill(record.status) or planned_work(record)))
-    records = [record for record in real if within(record.status, since)]
     return Ticket(
         time=cluster.now,
         node=node.name,
@@ -100,9 +118,53 @@ def ticket(cluster: ClusterState, node: NodeSnapshot, body: Json, since: datetim
         current_faults=[
             f.replace(message=redact(f.message)) for f in queries.current_faults(node) if f.source != Source.DRILL
         ],
-        episodes=[_episode(record, redact) for record in records],
-        warnings=past_the_records([node.policy], since, cluster.now),
+        episodes=_episodes(node, period),
+        warnings=past_the_records(retention([node.policy]), period, cluster.now),
         errors=cluster.errors,
+    )
+
+
+def _named(gpus: list[Gpu], name: str) -> list[Gpu]:
+    """Those with this serial number or UUID. A UUID may be given without its `GPU-`."""
+    wanted = name.strip().lower()
+    return [
+        g for g in gpus if wanted and {wanted, f"gpu-{wanted}"} & {(g.serial or "").lower(), (g.uuid or "").lower()}
+    ]
+
+
+def _recorded(record: GpuRemediation, name: str) -> list[Gpu]:
+    return _named(record.status.baseline.gpus, name) if record.status.baseline else []
+
+
+def find_card(cluster: ClusterState, name: str) -> Card | None:
+    """Where the card with this serial number or UUID is, or was last seen."""
+    listed = [(node, gpus) for node in cluster.present if (gpus := _named(reported(node).gpus, name))]
+    # A node goes on listing a card that was taken out, as Missing.
+    there = [(node, gpus) for node, gpus in listed if any(gpu.state is not GpuState.MISSING for gpu in gpus)]
+    if there[1:]:
+        raise Problem(f"{some([node.name for node, _ in there])} each have a GPU {name}. Name the node.")
+    records = (record for node in cluster.nodes.values() for record in node.records if _recorded(record, name))
+    if there or listed:
+        node, gpus = (there or listed)[0]
+    elif last := max(records, key=lambda record: record.status.started_at or cluster.now, default=None):
+        node, gpus = cluster.nodes[last.spec.node_name], _recorded(last, name)
+    else:
+        return None
+    return Card(name=name, node=node.name, present=bool(there), gpus=[_card(gpu, _redactor(node)) for gpu in gpus])
+
+
+def of_card(of_node: Ticket, card: Card, cluster: ClusterState, period: Period) -> Ticket:
+    """Narrows the ticket of a card's node to that card, and adds the card's episodes in other nodes."""
+    nodes = (node for node in cluster.nodes.values() if any(_recorded(each, card.name) for each in node.records))
+    episodes = [each for node in nodes for each in _episodes(node, period) if _named(each.gpus, card.name)]
+    gpus = _named(of_node.gpus, card.name)
+    slots = {None, *(gpu.pci for gpu in gpus)} if gpus else set()
+    return of_node.replace(
+        card=card,
+        gpus=gpus,
+        rdma_ports=[],
+        current_faults=[fault for fault in of_node.current_faults if fault.is_gpu and fault.pci in slots],
+        episodes=sorted(episodes, key=lambda each: max(fault.first_seen for fault in each.faults), reverse=True),
     )
 
 
@@ -118,13 +180,16 @@ def _faults(faults: list[Fault], screen: Screen) -> None:
 
 
 def render(found: Ticket, screen: Screen) -> None:
-    screen.say((f"GPU report for node {found.node}, {clock(found.time)}. Times are UTC.", "bold"))
+    card, subject = found.card, f"node {found.node}"
+    if card:
+        subject = f"card {card.name}, {'in' if card.present else 'last seen in'} {subject}"
+    screen.say((f"GPU report for {subject}, {clock(found.time)}. Times are UTC.", "bold"))
     if found.simulated:
         screen.say(("! These GPUs are simulated.", WARN))
     screen.warnings(found.warnings)
     screen.table((), found.system.items())
-    screen.heading(f"GPUs now ({len(found.gpus)})")
-    _cards(found.gpus, screen, state=True)
+    screen.heading("The card" if card else f"GPUs now ({len(found.gpus)})")
+    _cards(card.gpus if card else found.gpus, screen, state=bool(found.gpus))
     hardware.show_load_tests(found.gpus, found.time, screen)
     every_fault = [*found.current_faults, *(fault for episode in found.episodes for fault in episode.faults)]
     hardware.show_ports(found.rdma_ports, every_fault, screen, everything=True)

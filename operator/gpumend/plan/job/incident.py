@@ -181,7 +181,9 @@ def advance(
         mode=gates.mode(job) if job.running else stored.mode,
     )
     if stored.started_at is None:
-        status = status.replace(members=count_members(job), gpus_by_node=gpus_by_node(job), waiting=hardware.what_comes_next(job))
+        status = status.replace(
+            members=count_members(job), gpus_by_node=gpus_by_node(job), waiting=hardware.what_comes_next(job)
+        )
     if finding is Unjudged.ASKING:
         return status, asked
     if isinstance(finding, JobFinding) and asked and (stored.verdict or is_worth_telling(job, finding)):

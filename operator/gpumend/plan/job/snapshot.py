@@ -39,7 +39,7 @@ def _ended_at(status: Json) -> datetime | None:
     return optional_time(max(filter(None, times), default=None))
 
 
-def _restarted_at(status: Json) -> datetime | None:
+def restarted_at(status: Json) -> datetime | None:
     """When a container last ended, in a pod that goes on."""
     containers = status.get("containerStatuses") or []
     states = ["lastState"] if status.get("phase") == "Succeeded" else ["lastState", "state"]
@@ -108,7 +108,7 @@ class Member:
             index=int(index) if index.isdecimal() and len(index) < 9 else None,
             replica=job_of(lineage) is None,
             ready_since=optional_time(conditions.get("Ready", {}).get("lastTransitionTime")),
-            restarted_at=_restarted_at(status),
+            restarted_at=restarted_at(status),
         )
 
     @property
