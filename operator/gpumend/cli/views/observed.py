@@ -93,8 +93,11 @@ def _job_result(status: IncidentStatus, of_same_job: Sequence[IncidentStatus]) -
     result, detail = _JOB_ENDINGS.get(status.ending, (Result.UNKNOWN, status.message or "nothing shows how it ended"))
     if result is Result.RECOVERED:
         # Its ranks may only have dropped out of sight, as they do for a moment when they exit.
-        ended, later = status.finished_at, (each for each in of_same_job if each.pod_uid == status.pod_uid)
-        if any((each.stalled_since or ended) < ended < (each.started_at or ended) for each in later):
+        began, same = (
+            status.started_at or status.finished_at,
+            (each for each in of_same_job if each.pod_uid == status.pod_uid),
+        )
+        if any(each.stalled_since and each.stalled_since <= began < (each.started_at or began) for each in same):
             return Result.UNKNOWN, "the same stall was reported again"
     return result, detail
 
