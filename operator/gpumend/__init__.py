@@ -1,3 +1,3 @@
 """Finds GPUs that hang, repairs their node, and gives it back."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -35,6 +35,11 @@ def _options(
     pass
 
 
+def _reflowed(command: Callable[..., None]) -> str:
+    """The docstring with a line for each paragraph, since typer keeps the line breaks of all but the first."""
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in (command.__doc__ or "").split("\n\n"))
+
+
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "On call": on_call.ALL,
     "Planned work": [maintain.maintain],
@@ -43,7 +48,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
+        app.command(rich_help_panel=_panel, help=_reflowed(_command))(_command)
 app.command("break", help=break_node.HELP, rich_help_panel="Without a cluster")(break_node.break_node)
 
 
