@@ -1046,6 +1046,18 @@ spec:
                 format: date-time
                 type: string
                 description: When it ended.
+              aftermath:
+                properties:
+                  endedAt:
+                    format: date-time
+                    type: string
+                    description: When the last of the faults went. Absent while one
+                      lasts.
+                  rebooted:
+                    type: boolean
+                    description: The node had rebooted by then.
+                type: object
+                description: What became of faults that were only observed.
               answered:
                 type: boolean
                 description: These episodes of these faults start nothing again.

@@ -72,6 +72,8 @@ def test_a_dead_card_counts_while_it_is_in_service_and_once_under_the_job_that_i
     assert lost(made) == {"HungJob": 8, "FaultyInService": 8}
     assert lost(two_nodes().record("a", 9, 8, faults=[dead])) == {"Repair": 8, "FaultyInService": 1}
     assert "ended at an unknown time" in two_nodes().observed("a", 10, dead).report().warnings[0]
+    rebooted = two_nodes().observed("a", 10, dead, aftermath={"endedAt": ago(3), "rebooted": True})
+    assert (lost(rebooted), rebooted.report().warnings) == ({"FaultyInService": 7}, [])
 
 
 def test_one_held_card_counts_as_one_gpu_but_for_its_nodes_cordons():

@@ -16,8 +16,8 @@ STUCK = fault(10, xid=None, kind="StuckUtilization")
 EVICTED = {"evictedPods": [{"namespace": "team", "name": "p", "uid": "u", "gpus": 2, "state": "WouldEvict"}]}
 
 
-def seen(found, **node):
-    return MadeFleet(mode="Observe").node("a", **node).observed("a", 10, found, **EVICTED)
+def seen(found, aftermath=None, **node):
+    return MadeFleet(mode="Observe").node("a", **node).observed("a", 10, found, aftermath=aftermath, **EVICTED)
 
 
 NODES = {
@@ -32,6 +32,12 @@ NODES = {
     "it was repaired": (seen(POLLED).record("a", 5, 4, faults=[POLLED], steps=[step("ResetGPU", 5)]), "NotRecovered"),
     "it came back": (seen(POLLED, faults=[fault(2, xid=None)]), "NotRecovered"),
     "a reboot may have come first": (seen(POLLED, boot="next"), "Unknown"),
+    "it went before the reboot": (seen(POLLED, {"endedAt": ago(9), "rebooted": False}, boot="next"), "Recovered"),
+    "it went with the reboot": (seen(POLLED, {"endedAt": ago(9), "rebooted": True}, boot="next"), "NotRecovered"),
+    "it went before a planned reset": (
+        seen(POLLED, {"endedAt": ago(9), "rebooted": False}).planned("a", 5, 4, steps=[step("ResetGPU", 5)]),
+        "Recovered",
+    ),
     "a planned reset may have": (seen(POLLED).planned("a", 5, 4, steps=[step("ResetGPU", 5)]), "Unknown"),
     "a person dismissed it": (seen(XID).record("a", 5, 5, faults=[XID], answered=True, cordonedAt=None), "Unknown"),
     "an Xid never goes by itself": (seen(XID), "Unknown"),

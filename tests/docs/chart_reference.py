@@ -82,7 +82,8 @@ def rights():
     return page(
         "Rights",
         "Each role's name is the release's name followed by the first column. `on-call` and `approver` also have the"
-        " rights of `viewer`, and `cleanup` those of `operator`. [Privileges](../install.md#privileges) has the overview.",
+        " rights of `viewer`, and `cleanup` those of `operator`."
+        " [Privileges](../install.md#privileges) has the overview.",
         table(("Role", "Resources", "Verbs", "Only with", "Where", "Why"), rows),
     )
 

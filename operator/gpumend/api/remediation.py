@@ -319,6 +319,13 @@ class External(Model):
     """Its namespace. It is named after the node."""
 
 
+class Aftermath(Model):
+    ended_at: Time | None = None
+    """When the last of the faults went. Absent while one lasts."""
+    rebooted: bool | None = None
+    """The node had rebooted by then."""
+
+
 class RemediationStatus(Model):
     observed_generation: int = -1
     """The generation that this status describes."""
@@ -392,6 +399,8 @@ class RemediationStatus(Model):
     """When it ran out of steps after trying a reset or more; or when planned work failed."""
     finished_at: Time | None = None
     """When it ended."""
+    aftermath: Aftermath | None = None
+    """What became of faults that were only observed."""
     answered: bool | None = None
     """These episodes of these faults start nothing again."""
     handled_release: str | None = None

@@ -1,5 +1,6 @@
 """Questions that one GpuRemediation answers by itself."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from gpumend.api.health import Fault
@@ -107,3 +108,8 @@ def recorded_start(status: RemediationStatus, fault: Fault) -> datetime:
     """When a recorded fault began on the cluster's clock."""
     skew = timedelta(seconds=status.clock_skew_seconds or 0)
     return began(fault, status.finished_at or status.cordoned_at or status.started_at or fault.first_seen, skew)
+
+
+def goes_on(fault: Fault, listed: Iterable[Fault]) -> bool:
+    """Whether a fault is still listed. A kernel line that gets worse is a new episode of it."""
+    return any(each.key == fault.key or (each.id == fault.id and fault.source == Source.KERNEL_LOG) for each in listed)

@@ -172,7 +172,8 @@ def _unrecorded_ends(cluster: ClusterState, period: Period) -> int:
         if observed := [r.status for r in node.records if r.status.phase is Phase.OBSERVED and period.has(r.status)]:
             known = {f.key for r in node.records if r.status.phase is not Phase.OBSERVED for f in r.status.faults}
             known |= {fault.key for fault in queries.current_faults(node)}
-            count += sum(any(f.key not in known for f in losses.costly_faults(status)) for status in observed)
+            undated = (status for status in observed if not (status.aftermath and status.aftermath.ended_at))
+            count += sum(any(f.key not in known for f in losses.costly_faults(status)) for status in undated)
     return count
 
 

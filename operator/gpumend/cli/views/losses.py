@@ -94,7 +94,8 @@ def of_faults(status: RemediationStatus, listed: Collection[tuple[str, datetime]
         if status.cordoned_at:
             end: datetime | None = status.cordoned_at
         elif status.phase is Phase.OBSERVED:
-            end = now if fault.key in listed else status.finished_at  # It lasted at least so long.
+            ended = status.aftermath.ended_at if status.aftermath else None
+            end = now if fault.key in listed else ended or status.finished_at  # It lasted at least so long.
         else:
             end = now if not status.phase.closed else status.finished_at if status.reason == "FaultGone" else None
         if end:

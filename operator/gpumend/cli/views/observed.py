@@ -9,7 +9,6 @@ from datetime import datetime
 from enum import StrEnum
 
 from gpumend.api.base import Model, Time
-from gpumend.api.health import Fault
 from gpumend.api.incident import GpuJobIncident, IncidentEnding, IncidentStatus
 from gpumend.api.remediation import RemediationStatus
 from gpumend.api.verdict import worst_fault
@@ -134,11 +133,6 @@ def unjudged_jobs(incidents: Iterable[GpuJobIncident], period: Period) -> list[s
     return [f"It is not known what Enforce would have done for {hangs} from before the upgrade."] if count else []
 
 
-def _is_listed(fault: Fault, listed: Sequence[Fault]) -> bool:
-    """A line in the kernel log that gets worse begins a new episode, though the first never ended."""
-    return any(each.key == fault.key or (each.id == fault.id and fault.source == Source.KERNEL_LOG) for each in listed)
-
-
 def _by_later_repair(status: RemediationStatus, later: Sequence[RemediationStatus]) -> _Verdict | None:
     keys = {fault.key for fault in status.faults}
     for other in (other for other in later if any(fault.key in keys for fault in other.faults)):
@@ -168,7 +162,7 @@ def _node_result(status: RemediationStatus, node: NodeSnapshot, unbroken_pods: C
     if node.node is None:
         return Result.UNKNOWN, "the node has left"
     listed = queries.current_faults(node)
-    if any(_is_listed(fault, listed) for fault in status.faults):
+    if any(remediations.goes_on(fault, listed) for fault in status.faults):
         return Result.ONGOING, "the fault is still there"
     if _could_not_see(status, node):
         return Result.UNKNOWN, "its agent cannot tell"
@@ -177,12 +171,13 @@ def _node_result(status: RemediationStatus, node: NodeSnapshot, unbroken_pods: C
             return Result.RECOVERED, "the same pods went on"
         return Result.UNKNOWN, "its pods have ended since, stuck or not"
     lasting = any(f.source == Source.KERNEL_LOG and f.xid not in (None, _RECOVERY_ACTION_XID) for f in status.faults)
-    if status.boot_id != node.boot_id or any(
-        remediations.step_ran(each) or each.in_maintenance_since for each in later
-    ):
-        if lasting:
+    ended = status.aftermath.ended_at if status.aftermath else None
+    rebooted = status.aftermath.rebooted if status.aftermath and ended else status.boot_id != node.boot_id
+    meanwhile = (each for each in later if not (ended and each.started_at and each.started_at > ended))
+    if rebooted or any(remediations.step_ran(each) or each.in_maintenance_since for each in meanwhile):
+        if lasting or (ended and rebooted):
             return Result.NOT_RECOVERED, "it lasted until a reboot or other work on the node"
-        return Result.UNKNOWN, "it went before or with a reboot or other work on the node"
+        return Result.UNKNOWN, f"it went {'' if ended else 'before or '}with a reboot or other work on the node"
     ids = {fault.id for fault in status.faults}
     if any(fault.id in ids for fault in (*listed, *(fault for each in later for fault in each.faults))):
         return Result.NOT_RECOVERED, "the fault went, and came back"

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from gpumend.api.health import MAX_FAULTS, Fault
-from gpumend.api.remediation import Outcome, Step, Wait, WaitReason
+from gpumend.api.remediation import Aftermath, Outcome, Step, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan import node_faults, queries
 from gpumend.plan.node.facts import RepairFacts
@@ -102,6 +102,8 @@ class Repair(RepairFacts):
             "checks": None,
             "finished_at": self.now,
         }
+        if phase is Phase.OBSERVED:
+            ending["aftermath"] = Aftermath()
         if changes.get("answered"):
             ending["faults"] = node_faults.with_ends(self.snapshot, self.status.faults)
         return self.enter(phase, reason=reason, message=message, **(ending | changes))

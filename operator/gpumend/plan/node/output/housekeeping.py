@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from gpumend.api.base import find_condition
-from gpumend.api.remediation import GpuRemediation, RemediationStatus
+from gpumend.api.remediation import Aftermath, GpuRemediation, RemediationStatus
 from gpumend.api.vocabulary import Phase
-from gpumend.plan import node_faults, other_controllers, queries, withdrawn
+from gpumend.plan import node_faults, other_controllers, queries, remediations, withdrawn
 from gpumend.plan.actions import Action, DeleteRecord, SetCondition, SetHealthCondition, WriteSpec, WriteStatus
 from gpumend.plan.node import records
 from gpumend.plan.node.output import conditions
@@ -35,11 +35,25 @@ def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[
     return actions
 
 
+def _aftermath(snapshot: NodeSnapshot, status: RemediationStatus) -> Aftermath | None:
+    """Dates the end of observed faults. A record of 0.2.0 gets no date, since its faults may have gone long ago."""
+    if status.aftermath is None or snapshot.node is None or snapshot.health is None:
+        return status.aftermath
+    listed = queries.listed_faults(snapshot)
+    if any(remediations.goes_on(fault, listed) for fault in status.faults):
+        return Aftermath()
+    rebooted = status.boot_id != snapshot.boot_id
+    if status.aftermath.ended_at or not (rebooted or snapshot.agent_answers):
+        return status.aftermath
+    return Aftermath(ended_at=snapshot.now, rebooted=rebooted)
+
+
 def _kept_up(snapshot: NodeSnapshot, record: GpuRemediation) -> RemediationStatus:
     """A closed record's status, with the ends of its signals, and NeedsPerson only while its node is left faulty."""
     status = record.status.replace(faults=node_faults.with_ends(snapshot, record.status.faults))
     if status.phase is not Phase.OBSERVED:
         return status
+    status = status.replace(aftermath=_aftermath(snapshot, status))
     # The first nodes of a shared incident are recorded before there is one.
     if snapshot.shared_incidents and Repair(snapshot, record, status).faults.remain:
         status = join_incidents(Repair(snapshot, record, status)).status
