@@ -509,14 +509,27 @@ spec:
                   bystandersFinishWithin:
                     default: 0s
                     description: How long after the cordon pods on the node's other
-                      GPUs may keep running before a step evicts them.
+                      GPUs, or on none, may keep running before a step evicts them.
+                      A Deployment's pod without a GPU is not waited for, and leaves
+                      with the last pod that is.
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string
                   degradedFinishWithin:
                     default: 4h
-                    description: The same for every GPU pod, when the faults are only
-                      Degraded.
+                    description: The same for the pods on the faulty GPUs too, when
+                      the faults are only Degraded.
+                    maxLength: 72
+                    pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
+                    type: string
+                  noticePeriod:
+                    default: 30m
+                    description: 'The least time between its notice and its eviction
+                      by a repair, for a pod whose work nothing would bring back:
+                      one with no controller, a Kubeflow or JupyterHub notebook, or
+                      a StatefulSet''s with `gpumend.dev/stuck-after: never`. A pod
+                      whose own GPU is dead gets none, and nor does one that came
+                      after the cordon.'
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string

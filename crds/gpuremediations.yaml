@@ -584,6 +584,82 @@ spec:
                   - name
                   type: object
                 type: array
+              notices:
+                properties:
+                  action:
+                    description: What the pods have to leave for.
+                    type: string
+                  pods:
+                    description: The pods that are in its way, and were not evicted
+                      at once.
+                    items:
+                      properties:
+                        namespace:
+                          description: The pod's namespace.
+                          type: string
+                        name:
+                          description: The pod's name.
+                          type: string
+                        uid:
+                          description: The pod's UID.
+                          type: string
+                        since:
+                          description: When it was first told. `drain.noticePeriod`
+                            counts from then.
+                          format: date-time
+                          type: string
+                        reason:
+                          description: Due, Deadline, AfterOthers or NoDeadline, as
+                            in its condition gpumend.dev/EvictionPlanned.
+                          type: string
+                        evictAt:
+                          format: date-time
+                          type: string
+                          description: When its time is up, if that is known.
+                      required:
+                      - namespace
+                      - name
+                      - uid
+                      - since
+                      - reason
+                      type: object
+                    type: array
+                  deliveredFor:
+                    type: string
+                    description: A digest of what the notices rest on, once each pod
+                      shows its own. While that stays, no pod is read for them.
+                type: object
+                description: Pods that are told that they have to leave. It stays
+                  until the last notice has been withdrawn.
+              versions:
+                properties:
+                  before:
+                    properties:
+                      kernel:
+                        type: string
+                        description: As the kubelet reports it. Absent if unknown.
+                      driver:
+                        type: string
+                        description: NVIDIA's driver, as the agent reports it. Absent
+                          if unknown.
+                    type: object
+                    description: When the step or the hold began.
+                  after:
+                    properties:
+                      kernel:
+                        type: string
+                        description: As the kubelet reports it. Absent if unknown.
+                      driver:
+                        type: string
+                        description: NVIDIA's driver, as the agent reports it. Absent
+                          if unknown.
+                    type: object
+                    description: When the checks ended.
+                required:
+                - before
+                type: object
+                description: 'For a planned reboot or a Hold of the node: its kernel
+                  and driver before and after.'
               drain:
                 properties:
                   startedAt:

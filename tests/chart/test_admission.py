@@ -250,7 +250,7 @@ def test_the_operator_writes_one_condition_of_a_pod_and_nothing_else(guarded):
         return {"status": {"conditions": [{"type": kind, **fields}]}}
 
     spec = {"serviceAccountName": "gpumend-agent", "containers": [{"name": "a", "image": "a"}]}
-    pod = {"metadata": {"name": "rank", "labels": {"team": "a"}}, "spec": spec}
+    pod = {"metadata": {"name": "rank", "labels": {"team": "a"}, "annotations": {"own": "a"}}, "spec": spec}
     call(guarded, lambda api: api.create(PODS.within("gpumend"), pod))
     conditions = [{"type": kind, "status": "True"} for kind in ("Ready", "PodScheduled")]
     call(guarded, write({"status": {"phase": "Running", "podIP": "10.0.0.1", "conditions": conditions}}))
@@ -266,9 +266,14 @@ def test_the_operator_writes_one_condition_of_a_pod_and_nothing_else(guarded):
         {"metadata": {"labels": {"team": "b"}}},
         {"metadata": {"labels": None}},
         {"metadata": {"annotations": {"new": "a"}}},
+        {"metadata": {"annotations": {"own": "b"}}},
+        {"metadata": {"annotations": None}},
         {"metadata": {"finalizers": ["example.com/stay"]}},
     ):
-        assert "only the condition" in refusal(guarded, write(patch), user=OPERATOR), patch
+        assert "gpumend.dev/" in refusal(guarded, write(patch), user=OPERATOR), patch
+    for evict_at in ("2030-01-01T00:00:00Z", None):
+        notice = {"metadata": {"annotations": {keys.EVICT_AT: evict_at}}}
+        assert not refusal(guarded, write(notice | condition(keys.EVICTION_CONDITION, status="True")), user=OPERATOR)
     assert not refusal(guarded, write(condition(keys.POD_CONDITION, **{"$patch": "delete"})), user=OPERATOR)
 
 

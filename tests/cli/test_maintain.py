@@ -188,7 +188,7 @@ def test_a_roll_says_that_it_would_wait_for_a_server_and_is_given_a_deadline_lat
     assert "A server never finishes" in asked.err
 
     waits = cluster.record(node.name, "JobsFinishing").status.waiting
-    assert f"maintain --change {pool.name} --deadline" in waits.message
+    assert f"maintain --change {pool.name} --deadline" in waits.message and waits.needs_person
     change = ("maintain", "--change", pool.name)
     assert "--deadline" in cli(*change, code=2).err
     assert "No disruption budget" in page(cli, *change, "--deadline=0", "--dry-run")

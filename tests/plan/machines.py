@@ -189,6 +189,7 @@ class Machines(ApiServer):
         if request.method != "PATCH":
             return self._terminate(name, pod, past_budget=request.method == "DELETE")
         pod.conditions = merge_conditions(pod.conditions, request.body["status"]["conditions"])
+        pod.annotations = merge(pod.annotations, request.body["metadata"].get("annotations", {}))
         return pod.body(name)
 
     def _terminate(self, name, pod, past_budget):

@@ -183,7 +183,7 @@ spec:
               letGo:
                 type: string
                 description: While set, the agent keeps no handle on the driver. The
-                  value says who needs that.
+                  value says who needs that, such as a Hold.
               networkWork:
                 type: string
                 description: While set, and for ten minutes after, no RDMA port becomes

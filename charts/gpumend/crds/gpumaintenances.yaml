@@ -152,8 +152,9 @@ spec:
                 maxLength: 72
                 pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                 type: string
-                description: How long after a node's cordon its GPU pods may keep
-                  running. Unset, none is ever evicted.
+                description: How long after a node's cordon its GPU pods, jobs, notebooks
+                  and pods with no controller may keep running. Unset, none is ever
+                  evicted.
               maxUnavailable:
                 default: 5%
                 description: 'Nodes held at once: a count, or a share of their policy''s
@@ -298,6 +299,47 @@ spec:
                   - node
                   type: object
                 type: array
+              versions:
+                items:
+                  properties:
+                    before:
+                      properties:
+                        kernel:
+                          type: string
+                          description: As the kubelet reports it. Absent if unknown.
+                        driver:
+                          type: string
+                          description: NVIDIA's driver, as the agent reports it. Absent
+                            if unknown.
+                      type: object
+                      description: When the step or the hold began.
+                    after:
+                      properties:
+                        kernel:
+                          type: string
+                          description: As the kubelet reports it. Absent if unknown.
+                        driver:
+                          type: string
+                          description: NVIDIA's driver, as the agent reports it. Absent
+                            if unknown.
+                      type: object
+                      description: When the checks ended.
+                    count:
+                      description: How many nodes went from the one to the other.
+                      type: integer
+                    nodes:
+                      description: The first 20 of them.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - before
+                  - count
+                  - nodes
+                  type: object
+                type: array
+                description: 'For RebootNode and Hold: the kernels and drivers that
+                  the finished nodes had before and after.'
               networkTest:
                 properties:
                   pairs:

@@ -104,27 +104,32 @@ matchConditions:
 variables:
   - {name: after, expression: "dyn(object).?status.orValue({})"}
   - {name: before, expression: "dyn(oldObject).?status.orValue({})"}
-  - {name: othersAfter, expression: "variables.after.?conditions.orValue([]).filter(c, c.type != 'gpumend.dev/GpuFault')"}
-  - {name: othersBefore, expression: "variables.before.?conditions.orValue([]).filter(c, c.type != 'gpumend.dev/GpuFault')"}
+  - {name: ours, expression: "['gpumend.dev/GpuFault', 'gpumend.dev/EvictionPlanned']"}
+  - {name: othersAfter, expression: "variables.after.?conditions.orValue([]).filter(c, !(c.type in variables.ours))"}
+  - {name: othersBefore, expression: "variables.before.?conditions.orValue([]).filter(c, !(c.type in variables.ours))"}
   - {name: metaAfter, expression: "dyn(object).metadata"}
   - {name: metaBefore, expression: "dyn(oldObject).metadata"}
+  - {name: notesAfter, expression: "variables.metaAfter.?annotations.orValue({})"}
+  - {name: notesBefore, expression: "variables.metaBefore.?annotations.orValue({})"}
 validations:
   - expression: >-
       variables.after.all(key, key == 'conditions' || (key in variables.before && variables.before[key] == variables.after[key]))
       && variables.before.all(key, key == 'conditions' || key in variables.after)
-    message: of a pod's status, the operator writes only the condition gpumend.dev/GpuFault
+    message: of a pod's status, the operator writes only the conditions gpumend.dev/GpuFault and gpumend.dev/EvictionPlanned
     reason: Forbidden
   {{- /* A strategic merge may change the order of the conditions. */}}
   - expression: >-
       size(variables.othersAfter) == size(variables.othersBefore)
       && variables.othersAfter.all(c, c in variables.othersBefore)
       && variables.othersBefore.all(c, c in variables.othersAfter)
-    message: of a pod's conditions, the operator writes only the condition gpumend.dev/GpuFault
+    message: of a pod's conditions, the operator writes only the conditions gpumend.dev/GpuFault and gpumend.dev/EvictionPlanned
     reason: Forbidden
   - expression: >-
-      variables.metaAfter.all(key, key == 'managedFields' || (key in variables.metaBefore && variables.metaBefore[key] == variables.metaAfter[key]))
-      && variables.metaBefore.all(key, key == 'managedFields' || key in variables.metaAfter)
-    message: the operator may not change a pod's metadata; it writes only the condition gpumend.dev/GpuFault
+      variables.metaAfter.all(key, key in ['managedFields', 'annotations'] || (key in variables.metaBefore && variables.metaBefore[key] == variables.metaAfter[key]))
+      && variables.metaBefore.all(key, key in ['managedFields', 'annotations'] || key in variables.metaAfter)
+      && variables.notesAfter.all(key, key == 'gpumend.dev/evict-at' || (key in variables.notesBefore && variables.notesBefore[key] == variables.notesAfter[key]))
+      && variables.notesBefore.all(key, key == 'gpumend.dev/evict-at' || key in variables.notesAfter)
+    message: the operator may not change a pod's metadata, but for the annotation gpumend.dev/evict-at
     reason: Forbidden
 {{- end }}
 

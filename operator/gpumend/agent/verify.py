@@ -81,8 +81,8 @@ async def _confirmed(result: OrderResult, order: Order, monitor: HostMonitor, ch
     if failures:
         return min(failures, key=lambda failure: failure.state is not OrderState.FAILED)
     if runners and result.state is OrderState.SUCCEEDED:
-        names = ", ".join(runner.check.name for runner in runners)
-        return result.replace(message=f"{result.message}; nothing was found by: {names}")
+        passed = (f"the {runner.check.name} check passed" for runner in runners)
+        return result.replace(message="; ".join((result.message, *passed)))
     return result
 
 

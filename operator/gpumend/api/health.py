@@ -297,7 +297,7 @@ class HealthSpec(Model):
     fence: Fence | None = None
     """Changed whenever an order is withdrawn or the node is released."""
     let_go: str | None = None
-    """While set, the agent keeps no handle on the driver. The value says who needs that."""
+    """While set, the agent keeps no handle on the driver. The value says who needs that, such as a Hold."""
     network_work: str | None = None
     """While set, and for ten minutes after, no RDMA port becomes a fault. The value says who works on their driver."""
     topology: dict[str, str] | None = None

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 from gpumend.api.base import Conditions, Duration, Model, Resource, Time, cel
 from gpumend.api.network_test import NetworkTestStatus
 from gpumend.api.policy import Selector, Share
+from gpumend.api.versions import VersionTally
 from gpumend.api.vocabulary import PCI_PATTERN
 from gpumend.api.vocabulary import PlannedStep as PlannedStep
 
@@ -100,7 +101,8 @@ class MaintenanceSpec(Model):
     reason: Annotated[str, Field(max_length=500)] = ""
     """Why. It is shown on each node."""
     deadline: Duration | None = None
-    """How long after a node's cordon its GPU pods may keep running. Unset, none is ever evicted."""
+    """How long after a node's cordon its GPU pods, jobs, notebooks and pods with no controller may keep running.
+    Unset, none is ever evicted."""
     max_unavailable: Share = DEFAULT_UNAVAILABLE
     """Nodes held at once: a count, or a share of their policy's nodes rounded up, for a NetworkTest to at least two.
     With 0, no more are taken."""
@@ -138,6 +140,8 @@ class MaintenanceStatus(Model):
     """The nodes on which the step, or the checks after it, failed. Or that a NetworkTest convicted."""
     skipped: list[NodeProgress] = []
     """The nodes on which the step could not run, came to no verdict, or was called off by a person."""
+    versions: list[VersionTally] | None = None
+    """For RebootNode and Hold: the kernels and drivers that the finished nodes had before and after."""
     network_test: NetworkTestStatus | None = None
     """The pairs of a NetworkTest, and what they show."""
     finished_at: Time | None = None

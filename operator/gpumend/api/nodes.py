@@ -96,6 +96,7 @@ class NodeFacts:
     created: datetime | None = None
     ready_since: datetime | None = None
     """When its Ready condition last changed, on its own clock."""
+    kernel: str = ""
 
     @classmethod
     def of(cls, node: Json) -> "NodeFacts":
@@ -121,6 +122,7 @@ class NodeFacts:
             conditions=_condition_states(conditions),
             created=optional_time(meta.get("creationTimestamp")),
             ready_since=optional_time(conditions.get("Ready", {}).get("lastTransitionTime")),
+            kernel=sys.intern((status.get("nodeInfo") or {}).get("kernelVersion", "")),
         )
 
     def has_taint(self, key: str) -> bool:

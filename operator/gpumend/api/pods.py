@@ -102,6 +102,8 @@ class PodFacts:
     started: bool = True
     """False if its kubelet says that none of its containers has run."""
     ready: bool = False
+    notice: str | None = None
+    """The eviction notice that it shows."""
 
     @classmethod
     def of(cls, pod: Json) -> "PodFacts":
@@ -114,6 +116,8 @@ class PodFacts:
             if toleration.get("effect", "") in ("", "NoSchedule")
         }
         owner = _workload(meta)
+        holding = {each["type"]: each for each in status.get("conditions") or () if each["status"] == "True"}
+        notice = holding.get(keys.EVICTION_CONDITION)
         return cls(
             namespace=meta["namespace"],
             name=meta["name"],
@@ -136,7 +140,8 @@ class PodFacts:
             assigned=assigned_uuids(annotations),
             slurm=SlurmWorker.of(pod, controller),
             started=_started(status),
-            ready=any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions") or ()),
+            ready="Ready" in holding,
+            notice=notice.get("message", "") if notice else None,
         )
 
     def with_claimed(self, claimed: ClaimedDevices) -> "PodFacts":

@@ -114,9 +114,14 @@ class Rule(Model):
 
 class Drain(Model):
     bystanders_finish_within: Duration = "0s"
-    """How long after the cordon pods on the node's other GPUs may keep running before a step evicts them."""
+    """How long after the cordon pods on the node's other GPUs, or on none, may keep running before a step evicts them.
+    A Deployment's pod without a GPU is not waited for, and leaves with the last pod that is."""
     degraded_finish_within: Duration = "4h"
-    """The same for every GPU pod, when the faults are only Degraded."""
+    """The same for the pods on the faulty GPUs too, when the faults are only Degraded."""
+    notice_period: Duration = "30m"
+    """The least time between its notice and its eviction by a repair, for a pod whose work nothing would bring back:
+    one with no controller, a Kubeflow or JupyterHub notebook, or a StatefulSet's with `gpumend.dev/stuck-after: never`.
+    A pod whose own GPU is dead gets none, and nor does one that came after the cordon."""
     slurm_finish_within: Duration | None = None
     """How long after the cordon a repair evicts a Slurm worker that Slurm has not drained, and so ends its jobs.
     Unset, it never does."""

@@ -7,10 +7,12 @@ from pydantic import ConfigDict, Field, ValidationError, WithJsonSchema, model_v
 from pydantic.json_schema import SkipJsonSchema
 
 from gpumend.api.base import Conditions, Json, Model, Resource, Time, cel, merge_diff
+from gpumend.api.eviction_notices import EvictionNotices
 from gpumend.api.health import Evidence, Fault, FaultRef, Gpu
 from gpumend.api.hold import Card
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.tolerant import validate_tolerantly
+from gpumend.api.versions import VersionChange
 from gpumend.api.vocabulary import PCI_PATTERN, Mode, Phase, Remedy, StepKind
 
 _WAIT = StepKind.WAIT_FOR_RECOVERY
@@ -355,6 +357,10 @@ class RemediationStatus(Model):
     """What was tried or skipped, in order."""
     evicted_pods: list[AffectedPod] = []
     """Pods that had to leave."""
+    notices: EvictionNotices | None = None
+    """Pods that are told that they have to leave. It stays until the last notice has been withdrawn."""
+    versions: VersionChange | None = None
+    """For a planned reboot or a Hold of the node: its kernel and driver before and after."""
     drain: DrainProgress | None = None
     """The drain for the current step."""
     checks: CheckProgress | None = None

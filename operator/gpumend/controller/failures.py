@@ -23,6 +23,7 @@ _DOING: dict[type, str] = {
     actions.WriteStatus: "write the GpuRemediation's status",
     actions.DeleteRecord: "delete an old GpuRemediation",
     actions.Evict: "evict a pod",
+    actions.NotifyPods: "write a pod's eviction notice",
     actions.DeleteNode: "delete the Node",
     actions.TaintDevice: "create a DeviceTaintRule",
     actions.DeleteTaintRule: "delete a DeviceTaintRule",

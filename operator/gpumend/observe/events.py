@@ -9,10 +9,12 @@ from gpumend.api import keys
 from gpumend.api.base import Json, find_condition, timestamp
 from gpumend.api.health import Fault, HealthStatus
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, MaintenanceStatus
+from gpumend.api.pods import PodFacts
 from gpumend.api.vocabulary import Kind, Phase
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import EVENTS, PODS
 from gpumend.observe.text import plain
+from gpumend.plan.actions import PodNotice
 from gpumend.plan.job.events import JobNotice
 from gpumend.plan.node.output.events import TAKEN_OUT, Notice
 
@@ -31,6 +33,10 @@ POD_LAGS = "GpuLagging"
 """One GPU keeps falling idle while the others work. Nothing is evicted for it."""
 POD_EVICTED = "GpuRepairEviction"
 """The pod was evicted for a repair."""
+POD_WARNED = "GpuRepairEvictionPlanned"
+"""The pod will be evicted for a repair or for planned work. The message says when."""
+POD_SPARED = "GpuRepairEvictionCancelled"
+"""The pod no longer has to leave."""
 _POD_REASONS = {Kind.STUCK_UTILIZATION.value: POD_STUCK, Kind.STALLED_UTILIZATION.value: POD_LAGS}
 
 
@@ -40,10 +46,12 @@ class Events:
         self._queue: asyncio.Queue[tuple[float, Json]] = asyncio.Queue(BACKLOG)
         """Each Event, with the monotonic time at which it was queued."""
         self._dropping = False
-        self._slow_pods_told: dict[str, None] = {}
-        """Each look at a node finds its slow pods again. All other Events come from a change."""
+        self._told: dict[str, None] = {}
+        """Each look at a node finds its slow pods again, and the notices that were refused."""
 
-    def _add(self, about: Json, reason: str, message: str, *, warning: bool, occasion: str) -> None:
+    def _add(
+        self, about: Json, reason: str, message: str, *, warning: bool, occasion: str, workload: str | None = None
+    ) -> None:
         """Queues an Event. It is named after its content, so that no replica writes the same one twice."""
         if self._queue.full():
             if not self._dropping:
@@ -51,8 +59,9 @@ class Events:
             self._dropping = True
             return
         now = timestamp(self._api.now().replace(microsecond=0))
+        name = f"{about['name'][:230].rstrip('.-')}.{_digest(about, reason, occasion)}"
         event = {
-            "metadata": {"name": f"{about['name'][:230].rstrip('.-')}.{_digest(about, reason, occasion)}"},
+            "metadata": {"name": name, "annotations": {keys.WORKLOAD: workload} if workload else {}},
             "involvedObject": about,
             "reason": reason,
             "message": plain(message)[:MESSAGE_LENGTH],
@@ -106,18 +115,34 @@ class Events:
             self._add(about, status.phase, succeeded.message, warning=warning, occasion=status.progress)
 
     def on_pod(self, namespace: str, name: str, uid: str, reason: str, message: str, occasion: str = "") -> None:
-        about = {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
-        self._add(about, reason, message, warning=True, occasion=occasion)
+        self._add(_about_pod(namespace, name, uid), reason, message, warning=True, occasion=occasion)
+
+    def on_eviction(self, pod: PodFacts, why: str) -> None:
+        about = _about_pod(pod.namespace, pod.name, pod.uid)
+        self._add(about, POD_EVICTED, why, warning=True, occasion="", workload=pod.owner)
+
+    def on_pod_notice(self, notice: PodNotice) -> None:
+        pod, stands = notice.pod, not notice.withdrawn
+        about, reason = _about_pod(pod.namespace, pod.name, pod.uid), POD_WARNED if stands else POD_SPARED
+        occasion = f"{pod.notice} {notice.message}"
+        if self._is_new(pod.uid, occasion):
+            self._add(about, reason, notice.message, warning=stands, occasion=occasion, workload=pod.owner)
+
+    def _is_new(self, *parts: object) -> bool:
+        """Whether an Event about this has yet to be queued, and can be. It then counts as told."""
+        told = _digest(*parts)
+        if told in self._told or self._queue.full():
+            return False
+        self._told[told] = None
+        if len(self._told) > REMEMBERED:
+            del self._told[next(iter(self._told))]
+        return True
 
     def on_slow_pods(self, node: str, status: HealthStatus) -> None:
         for fault in (fault for fault in status.faults if fault.kind in _POD_REASONS):
             for path in (path for gpu in status.gpus if gpu.pci == fault.pci for path in gpu.pods or []):
-                told = _digest(path, fault.key)
-                if told in self._slow_pods_told or self._queue.full():
+                if not self._is_new(path, fault.key):
                     continue
-                self._slow_pods_told[told] = None
-                if len(self._slow_pods_told) > REMEMBERED:
-                    del self._slow_pods_told[next(iter(self._slow_pods_told))]
                 namespace, _, name = path.partition("/")
                 self.on_pod(namespace, name, "", _POD_REASONS[fault.kind], _for_owner(node, fault), str(fault.key))
 
@@ -148,6 +173,10 @@ class Events:
                 while len(writing) >= (WRITERS_WHEN_LATE if time.monotonic() - queued_at > LATE_AFTER else 1):
                     _, writing = await asyncio.wait(writing, return_when=asyncio.FIRST_COMPLETED)
                 writing.add(tasks.create_task(self._try_to_write(event)))
+
+
+def _about_pod(namespace: str, name: str, uid: str) -> Json:
+    return {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}
 
 
 def _digest(*parts: object) -> str:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from gpumend.api.base import Condition, Json
 from gpumend.api.dra import TaintRule
+from gpumend.api.eviction_notices import NoticeReason
 from gpumend.api.health import HealthSpec
 from gpumend.api.maintenance import PlannedWork
 from gpumend.api.pods import PodFacts
@@ -67,6 +68,25 @@ class Evict:
 
 
 @dataclass(frozen=True)
+class PodNotice:
+    pod: PodFacts
+    reason: str
+    message: str
+    evict_at: datetime | None = None
+
+    @property
+    def withdrawn(self) -> bool:
+        return self.reason == NoticeReason.WITHDRAWN
+
+
+@dataclass(frozen=True)
+class NotifyPods:
+    """Each notice is tried, whatever becomes of the others."""
+
+    notices: tuple[PodNotice, ...]
+
+
+@dataclass(frozen=True)
 class DeleteNode:
     uid: str
 
@@ -119,6 +139,7 @@ Action = (
     | WriteStatus
     | DeleteRecord
     | Evict
+    | NotifyPods
     | DeleteNode
     | TaintDevice
     | DeleteTaintRule

@@ -79,9 +79,14 @@ def _is_reservation(pod: PodFacts) -> bool:
     return is_kais and bool(kai_groups(pod.labels))
 
 
+def is_notebook(pod: PodFacts) -> bool:
+    """Whether it is a notebook of Kubeflow's or JupyterHub's."""
+    return "notebook-name" in pod.labels or pod.labels.get("component") == "singleuser-server"
+
+
 def hosted(pod: PodFacts, *, in_ray_job: bool = False) -> str | None:
     """What a pod is, if it has the role of a host."""
-    if "notebook-name" in pod.labels or pod.labels.get("component") == "singleuser-server":
+    if is_notebook(pod):
         return "a notebook"
     if pod.slurm:
         return "a Slurm worker"

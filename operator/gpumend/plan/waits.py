@@ -145,7 +145,9 @@ WAITS: dict[str, WaitType] = {
     ),
     # The drain
     WaitReason.JOBS_FINISHING: WaitType(
-        "Pods on working GPUs may finish first.", Advice("To go on sooner, evict those pods yourself.", _PODS)
+        "Pods on working GPUs or on none may finish first, and notebooks and bare pods get `drain.noticePeriod`."
+        " Planned work with no deadline asks for a person at once if it waits for a server.",
+        Advice("To go on sooner, evict those pods yourself.", _PODS),
     ),
     WaitReason.SLURM_DRAIN: WaitType(
         "A Slurm worker stays until Slurm has drained it, or until a deadline that you set. A person is asked if"

@@ -12,7 +12,7 @@ STARTUP_TAINT = "sandbox.gpumend.dev/untested"
 
 SHORT_TIMERS: Json = {
     "timers": {"stuckAfter": "5s", "settle": "1s", "recheck": "1s", "reset": "60s", "reboot": "60s", "verify": "60s"},
-    "drain": {"blockedAfter": "20s", "retryAfter": "5s", "quietFor": "2s"},
+    "drain": {"blockedAfter": "20s", "retryAfter": "5s", "quietFor": "2s", "noticePeriod": "20s"},
 }
 """`terminationMargin` keeps its default: on a busy machine, a simulated kubelet needs seconds to end a pod."""
 

@@ -25,7 +25,7 @@
 {{- if .Values.agent.actions }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}  # Cordon, taint, and pause monitors by label.
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}  # Drain a node or restart a hung job, within disruption budgets.
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}  # The condition gpumend.dev/GpuFault. Admission allows no other.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}  # The conditions gpumend.dev/GpuFault and gpumend.dev/EvictionPlanned, and the annotation gpumend.dev/evict-at. Admission allows nothing else.
 {{- if .Values.operator.permissions.deletePods }}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}  # A drain.onTimeout that goes past a disruption budget.
 {{- end }}

@@ -15,6 +15,14 @@ from gpumend.observe.text import some
 from gpumend.plan.job.names import INCIDENT, JobName
 
 
+class MayNotList(Problem):
+    """The user may not read the incidents."""
+
+
+class NoSuchJob(Problem):
+    """Neither an incident nor a batch Job has the name."""
+
+
 @dataclass(frozen=True)
 class FoundJob:
     now: datetime
@@ -43,7 +51,7 @@ async def _readable(session: Session, namespace: str | None) -> tuple[str | None
         if namespace is None:
             return await _readable(session, default_namespace(session.flags.kubeconfig, session.flags.context))
         message = f"you may not list gpujobincidents in namespace {namespace}, which the role view allows there."
-        raise Problem(f"{message} Name the job's namespace with -n.") from None
+        raise MayNotList(f"{message} Name the job's namespace with -n.") from None
     if incidents is None:
         raise Problem("this cluster does not record the incidents of jobs. Check --context, or upgrade the chart.")
     return namespace, incidents
@@ -85,7 +93,7 @@ async def find_job(session: Session, name: JobName) -> FoundJob:
         where = f"namespace {namespace}" if namespace else "any namespace"
         hint = did_you_mean(name.name, {each.spec.workload.name for each in incidents}, "job/")
         no_job = ", and no batch Job has that name" if name.may_be_batch_job else ""
-        raise Problem(f"there is no incident for {name} in {where}{no_job}.{hint}")
+        raise NoSuchJob(f"there is no incident for {name} in {where}{no_job}.{hint}")
     now = session.api.now()
     others = [each for each in incidents if each not in own and not each.status.phase.closed]
     return FoundJob(now, name, namespace, _newest_first(own, now), others)

@@ -1,4 +1,4 @@
-"""`explain job/NAME`: who waits for whom, why, since when, and what comes next."""
+"""`explain` for a job, a workload or a pod: who waits for whom, why, since when, and what comes next."""
 
 from datetime import datetime
 
@@ -19,9 +19,11 @@ from gpumend.api.ranks import RankGroup
 from gpumend.api.servers import HungServer
 from gpumend.api.vocabulary import Mode
 from gpumend.cli.reads.incidents import FoundJob
-from gpumend.cli.views import stacks
+from gpumend.cli.reads.workloads import FoundWorkload
+from gpumend.cli.views import pod_notices, stacks
 from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.node_summary import State
+from gpumend.cli.views.pod_notices import PodEvent, PodStanding
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, WARN, Screen, age, clock
 from gpumend.observe.text import counted, sentence, some
 from gpumend.plan.job.status import cost, gpu_hours, summary
@@ -68,6 +70,11 @@ class JobExplanation(Model):
     earlier_incidents: list[IncidentDetails]
     other_jobs: list[str]
     """If this job has no incident, the jobs that have an open one."""
+    pods: list[PodStanding] | None = None
+    """Those that have not ended. Absent if they could not be read."""
+    events: list[PodEvent] = []
+    """What gpumend has said of its pods, for as long as the cluster keeps Events."""
+    errors: list[str] = []
 
 
 def _details(incident: GpuJobIncident, now: datetime) -> IncidentDetails:
@@ -99,6 +106,15 @@ def explain_job(found: FoundJob) -> JobExplanation:
         incidents=incidents[:current],
         earlier_incidents=incidents[current:],
         other_jobs=[] if incidents else [other.path for other in found.others],
+    )
+
+
+def explain_workload(found: FoundWorkload) -> JobExplanation:
+    return explain_job(found.job).replace(
+        job=str(found.job.name).removeprefix("/"),
+        pods=None if found.pods is None else pod_notices.standings(found.pods),
+        events=pod_notices.history(found.events),
+        errors=found.errors,
     )
 
 
@@ -198,6 +214,8 @@ def _next(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
 
 def _no_incident(found: JobExplanation, screen: Screen) -> None:
     where = f"namespace {found.namespace}" if found.namespace else "any namespace"
+    if found.events or any(pod.reason for pod in found.pods or ()):
+        return
     screen.say((f"{found.job} has no incident in {where}.", GOOD))
     screen.say(
         "One is opened for a hardware fault under a job's pod, when its ranks have hung for a minute or been idle for"
@@ -209,7 +227,12 @@ def _no_incident(found: JobExplanation, screen: Screen) -> None:
 
 def render(found: JobExplanation, screen: Screen, *, everything: bool) -> None:
     most = None if everything else MOST
+    pods = found.pods or []
+    if any(pod.reason for pod in pods) or not found.incidents:
+        pod_notices.show_pods(pods, found.time, screen, everything=everything)
     if not found.incidents:
+        if found.pods == []:
+            screen.say(f"Nothing of {found.job} is running.")
         _no_incident(found, screen)
     for incident in found.incidents[:most]:
         screen.gap()
@@ -221,3 +244,5 @@ def render(found: JobExplanation, screen: Screen, *, everything: bool) -> None:
     if found.earlier_incidents:
         screen.heading(f"Earlier incidents ({len(found.earlier_incidents):,}), UTC")
         screen.table((), [(clock(each.since), each.phase, each.summary) for each in found.earlier_incidents[:most]])
+    pod_notices.show_history(found.events, screen, everything=everything)
+    screen.errors(found.errors)

@@ -6,9 +6,10 @@ from datetime import datetime
 from gpumend.api.base import Model, Time, find_condition
 from gpumend.api.maintenance import GpuMaintenance, MaintenancePhase, NodeProgress, PlannedStep
 from gpumend.api.network_test import NetworkTestStatus
+from gpumend.api.versions import VersionTally
 from gpumend.cli.views import network_test
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Part, Screen, age
-from gpumend.observe.text import some
+from gpumend.observe.text import counted, some
 
 MOST = 8
 _STYLES = {MaintenancePhase.SUCCEEDED: GOOD, MaintenancePhase.FAILED: BAD, MaintenancePhase.STOPPED: BAD}
@@ -33,6 +34,7 @@ class MaintenanceProgress(Model):
     failed: list[NodeProgress]
     skipped: list[NodeProgress]
     network_test: NetworkTestStatus | None = None
+    versions: list[VersionTally] | None = None
 
 
 def progress_of(maintenance: GpuMaintenance) -> MaintenanceProgress:
@@ -58,6 +60,7 @@ def progress_of(maintenance: GpuMaintenance) -> MaintenanceProgress:
         failed=status.failed,
         skipped=status.skipped,
         network_test=status.network_test,
+        versions=status.versions,
     )
 
 
@@ -94,3 +97,9 @@ def show_nodes(found: MaintenanceProgress, screen: Screen, *, everything: bool) 
     if found.done:
         screen.heading(f"Done ({len(found.done):,})")
         screen.say(some(found.done, len(found.done) if everything else MOST), indent=2)
+    if found.versions:
+        screen.heading("Before and after")
+    for each in found.versions or ():
+        screen.say(f"{counted(each.count, 'node')}: {each}", indent=2)
+        if len(found.versions or ()) > 1:
+            screen.say((some(each.nodes, len(each.nodes) if everything else MOST, total=each.count), FAINT), indent=4)

@@ -9,7 +9,7 @@ from gpumend.cli.views.screen import PLUGIN
 from gpumend.observe.text import some
 from gpumend.plan import isolation
 from gpumend.plan.node import extent, ladder
-from gpumend.plan.node.drain import pods, scope
+from gpumend.plan.node.drain import grace, pods, scope
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.snapshot import OnDemandState
 from gpumend.plan.steps import STEPS, Scope
@@ -82,10 +82,19 @@ def describe_hold(repair: Repair, step: StepKind) -> str:
     return f"The node is cordoned, because {why}." if why else "The node is cordoned."
 
 
+def _first_waits(repair: Repair, verdicts: pods.PodVerdicts) -> str:
+    slurm = " It first waits for Slurm to drain the node." if verdicts.slurm_wait else ""
+    unsaved = sorted(pod.path for pod in verdicts.finishing if grace.loses_work(pod))
+    period = repair.policy.drain.notice_period
+    return slurm + (
+        f" Nothing would bring back the work in {some(unsaved)}, so the notice is {period}." * bool(unsaved)
+    )
+
+
 def describe_step(repair: Repair, step: StepKind) -> str:
     """Which GPUs a step covers, and which pods it evicts."""
     node, known = repair.snapshot.name, repair.snapshot.details is not None
-    waits = " It first waits for Slurm to drain the node." if known and pods.judge(repair, step).slurm_wait else ""
+    waits = _first_waits(repair, pods.judge(repair, step)) if known else ""
     if STEPS[step].scope is Scope.NODE:
         return f"{step} evicts every pod on {node} but DaemonSet and mirror pods, and takes the node down.{waits}"
     gpus = scope.gpus_for(repair, step)

@@ -6,8 +6,9 @@ from pydantic import Field
 
 from gpumend.api.base import Model, Time
 from gpumend.api.health import Fault
-from gpumend.api.remediation import GpuRemediation, Outcome
-from gpumend.api.vocabulary import StepKind
+from gpumend.api.maintenance import PlannedEnd
+from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
+from gpumend.api.vocabulary import Source, StepKind
 from gpumend.cli.views.node_summary import label, title
 from gpumend.plan import remediations
 
@@ -22,8 +23,17 @@ class Moment(Model):
 
 
 def _fault_moment(fault: Fault, began: datetime) -> Moment:
-    moment = Moment(time=began, event="Fault", message=title(fault))
-    return moment.replace(fault_label=label(fault), pci=fault.pci) if fault.is_gpu and fault.pci else moment
+    # Another probe's kind is often just Other, so its own words are what says what it found.
+    said = f": {fault.message}" if fault.message and fault.source not in tuple(Source) else ""
+    moment = Moment(time=began, event="Fault", message=title(fault) + said)
+    return moment.replace(fault_label=label(fault) + said, pci=fault.pci) if fault.is_gpu and fault.pci else moment
+
+
+def steps_in_brief(status: RemediationStatus) -> list[str]:
+    """Each step with its outcome, and the quarantine and the release, without which a failed step seems to succeed."""
+    quarantines = [step for step in status.steps if step.rung is StepKind.QUARANTINE]
+    steps = ["Quarantined" if step in quarantines else f"{step.rung} {step.outcome}" for step in status.steps]
+    return [*steps, "Released"] if status.phase.closed and status.reason == PlannedEnd.RELEASED else steps
 
 
 def timeline(record: GpuRemediation) -> list[Moment]:
@@ -54,5 +64,8 @@ def timeline(record: GpuRemediation) -> list[Moment]:
         found.append((status.checks.started_at, "Verifying", "the checks began"))
     if status.phase.closed:
         found.append((status.finished_at, status.phase, status.message or ""))
+    if versions := status.versions:
+        began = status.in_maintenance_since or next((step.started_at for step in status.steps), None)
+        found.append((status.finished_at if versions.after else began, "Versions", str(versions)))
     moments += [Moment(time=time, event=event, message=message) for time, event, message in found if time]
     return sorted(moments, key=lambda moment: moment.time)

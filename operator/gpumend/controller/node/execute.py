@@ -15,11 +15,12 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.controller.cache.fleet import Fleet
 from gpumend.controller.node.external import Remediators
 from gpumend.controller.node.on_demand import OnDemandReader
+from gpumend.controller.node.pod_notices import write_notice
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.eviction import evict, refusal_message, refused_by_budget
 from gpumend.kube.jobs import job_on
 from gpumend.kube.resources import HEALTHS, JOBS, NODES, PODS, REMEDIATIONS
-from gpumend.observe.events import POD_EVICTED, Events
+from gpumend.observe.events import Events
 from gpumend.plan import actions
 from gpumend.plan.node.output import events
 from gpumend.plan.node.output.events import Notice
@@ -100,6 +101,10 @@ class Executor:
                 fleet.put(REMEDIATIONS, record.name, None)
             case actions.Evict():
                 await asyncio.gather(*(self._evict(name, pod, action) for pod in action.pods))
+            case actions.NotifyPods(notices):
+                results = await asyncio.gather(*(self._notify(name, each) for each in notices), return_exceptions=True)
+                if error := next(filter(None, results), None):
+                    raise error
             case actions.DeleteNode(uid):
                 await api.delete(NODES, name, uid=uid)
                 fleet.put(NODES, name, await api.get(NODES, name))
@@ -151,7 +156,13 @@ class Executor:
         refusals.pop(pod.uid, None)
         accepted.add(pod.uid)
         why = action.why + (", past its disruption budget" if action.past_budget else "")
-        self._events.on_pod(pod.namespace, pod.name, pod.uid, POD_EVICTED, why)
+        self._events.on_eviction(pod, why)
+
+    async def _notify(self, node: str, notice: actions.PodNotice) -> None:
+        """The Event comes first, so that the owner is told even if the write to the pod is refused."""
+        self._events.on_pod_notice(notice)
+        await write_notice(self._api, notice)
+        self._details.noticed.setdefault(node, {})[notice.pod.uid] = None if notice.withdrawn else notice.message
 
     async def _start_job(self, snapshot: NodeSnapshot, action: actions.StartJob) -> None:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import replace
 from datetime import datetime
 
 from gpumend.api import keys
@@ -72,6 +73,8 @@ class OnDemandReader:
         self.accepted: dict[str, set[str]] = {}
         """By node, the UIDs of the pods whose eviction the API server has accepted."""
         self.job_problems: dict[str, str] = {}
+        self.noticed: dict[str, dict[str, str | None]] = {}
+        """By node and UID, the eviction notices that were written and have not been read back yet."""
 
     def watch_pods(self, node: str, wanted: bool) -> None:
         if wanted and node not in self._watches:
@@ -83,7 +86,8 @@ class OnDemandReader:
         return node in self._watches
 
     def forget(self, node: str) -> None:
-        for known in (self._locks, self._claimed, self._owners, self.refusals, self.accepted, self.job_problems):
+        of_pods = (self._claimed, self._owners, self.refusals, self.accepted, self.noticed)
+        for known in (self._locks, self.job_problems, *of_pods):
             known.pop(node, None)
 
     async def _pods(self, node: str, fresh: bool) -> list[PodFacts]:
@@ -114,6 +118,14 @@ class OnDemandReader:
             return pods
         self._claimed[node] = {pod.uid: known[pod.uid] for pod in pods if pod.uid in known}
         return [pod.with_claimed(known[pod.uid]) if pod.uid in known else pod for pod in pods]
+
+    def _with_notices(self, node: str, pods: list[PodFacts]) -> list[PodFacts]:
+        """The pods with the notices that they were last given, which a cache may not show yet."""
+        written = self.noticed.pop(node, {})
+        behind = {pod.uid: written[pod.uid] for pod in pods if written.get(pod.uid, pod.notice) != pod.notice}
+        if behind:
+            self.noticed[node] = behind
+        return [replace(pod, notice=behind[pod.uid]) if pod.uid in behind else pod for pod in pods]
 
     async def _lock_holder(self, snapshot: NodeSnapshot, fresh: bool) -> str | None:
         read_at, holder = self._locks.get(snapshot.name, (None, None))
@@ -161,7 +173,7 @@ class OnDemandReader:
         else:
             self._owners.pop(snapshot.name, None)
         return OnDemandState(
-            pods=await self._with_claims(snapshot.name, pods),
+            pods=await self._with_claims(snapshot.name, self._with_notices(snapshot.name, pods)),
             refusals=refusals,
             lock_holder=holder or external.other_owner,
             template_problem=external.template_problem,

@@ -22,6 +22,7 @@ from gpumend.api.maintenance import (
 from gpumend.api.network_test import NetworkTestStatus
 from gpumend.api.nodes import NodeFacts
 from gpumend.api.remediation import GpuRemediation, WaitReason
+from gpumend.api.versions import VersionChange
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import remediations
 from gpumend.plan.budget import failed_in_a_row
@@ -29,6 +30,7 @@ from gpumend.plan.maintenance import batches, pairing
 from gpumend.plan.maintenance.batches import Candidate, Nodes, Room
 from gpumend.plan.maintenance.pair_results import Results
 from gpumend.plan.maintenance.questions import Obstacle
+from gpumend.plan.maintenance.version_tally import with_changes
 from gpumend.plan.waits import LONGEST_WAIT, needs_person
 
 MOST_BLOCKED = 20
@@ -69,6 +71,7 @@ class Turn:
     """It has a repair slot, or is on its way to one."""
     ready: bool = False
     """It is held for a network test, and has no workload."""
+    versions: VersionChange | None = None
 
     @classmethod
     def of(cls, record: GpuRemediation) -> "Turn":
@@ -90,6 +93,7 @@ class Turn:
             has_evicted=bool(status.evicted_pods or status.steps),
             needs_slot=wait is None or wait.reason in _ON_ITS_WAY or bool(status.steps and status.checks),
             ready=not ended and wait is not None and wait.reason == WaitReason.NETWORK_TEST,
+            versions=status.versions,
         )
 
 
@@ -218,8 +222,14 @@ def _with_outcomes(stored: MaintenanceStatus, turns: Mapping[str, Turn]) -> Main
     # Its step may have run, and must not run twice.
     lost = {entry.node for entry in stored.active} - turns.keys() - settled
     skipped |= dict.fromkeys(lost, "its GpuRemediation was deleted")
+    ended = sorted((done | failed.keys()) - settled)
+    versions = with_changes(stored.versions, {node: turns[node].versions for node in ended})
     return stored.replace(
-        done=sorted(done), failed=_entries(failed), skipped=_entries(skipped), active=_entries(active)
+        versions=versions,
+        done=sorted(done),
+        failed=_entries(failed),
+        skipped=_entries(skipped),
+        active=_entries(active),
     )
 
 

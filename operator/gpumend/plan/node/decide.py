@@ -22,9 +22,9 @@ from gpumend.plan.actions import (
 )
 from gpumend.plan.budget import BudgetClaim, Shortage, SlotRequest, Urgency
 from gpumend.plan.maintenance import questions
-from gpumend.plan.node import claims, extent, records
+from gpumend.plan.node import claims, extent, records, versions
 from gpumend.plan.node.facts import OnDemandStateNeeded
-from gpumend.plan.node.output import conditions, cordon, device_taints
+from gpumend.plan.node.output import conditions, cordon, device_taints, eviction_notices
 from gpumend.plan.node.output.housekeeping import housekeeping
 from gpumend.plan.node.output.writes import eviction_retry, writes_for
 from gpumend.plan.node.phases import recovery
@@ -152,7 +152,7 @@ def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision,
     claim = claims.claim_of(advanced)
     if _lost_its_slot(advanced, claim):
         return Decision((), claims.stored_claim(snapshot), snapshot.now + POLL, still_blocked=True), record.status
-    repair = conditions.with_conditions(advanced)
+    repair = conditions.with_conditions(versions.with_versions(advanced))
     status, exists = repair.status, bool(record.metadata.uid)
     cordon_now = record.status.phase is Phase.PENDING and status.phase in HOLDING and not repair.held
     cordon_now = cordon_now and not repair.stays_uncordoned
@@ -160,7 +160,9 @@ def _carry_on(snapshot: NodeSnapshot, record: GpuRemediation) -> tuple[Decision,
     if cordon_now and (exists or repair.purpose.urgency is not Urgency.WORKLOAD):
         actions: list[Action] = [PatchNode(cordon.node_patch(repair))]
     elif exists:
-        actions = writes_for(repair)
+        if snapshot.details or not cordon.node_patch(repair):  # No change to the Node waits for a look at the pods.
+            repair = eviction_notices.with_notices(repair)
+        actions, status = writes_for(repair), repair.status
         if status.reason == PlannedEnd.SUPERSEDED:
             actions = _with_successor(repair, actions)
     else:
@@ -267,16 +269,7 @@ def _for_repair(snapshot: NodeSnapshot) -> tuple[Decision, RemediationStatus | N
     return _carry_on(snapshot, records.draft(snapshot))
 
 
-def decide(snapshot: NodeSnapshot) -> Decision:
-    """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
-    if taints := device_taints.writes(snapshot):
-        if not snapshot.fresh and any(isinstance(action, DeleteTaintRule) for action in taints):
-            return Decision(needs_fresh=True)
-        return Decision(tuple(taints), claims.stored_claim(snapshot), snapshot.now)
-    try:
-        decision, status = _for_repair(snapshot)
-    except OnDemandStateNeeded:
-        return Decision(needs_details=True)
+def _with_housekeeping(snapshot: NodeSnapshot, decision: Decision, status: RemediationStatus | None) -> Decision:
     if decision.needs_fresh:
         return Decision(needs_fresh=True)
     if not all(isinstance(action, WriteStatus) for action in decision.actions):
@@ -286,3 +279,15 @@ def decide(snapshot: NodeSnapshot) -> Decision:
     chores = [chore for chore in chores if not (isinstance(chore, WriteStatus) and chore.record.name in written)]
     wake_at = min(filter(None, (decision.wake_at, next_chore, isolation.scheduler_knows_at(snapshot))), default=None)
     return replace(decision, actions=(*decision.actions, *chores), wake_at=wake_at, housekeeping=tuple(chores))
+
+
+def decide(snapshot: NodeSnapshot) -> Decision:
+    """The next writes for one node: those of its repair; or, when that needs at most a new status, housekeeping."""
+    if taints := device_taints.writes(snapshot):
+        if not snapshot.fresh and any(isinstance(action, DeleteTaintRule) for action in taints):
+            return Decision(needs_fresh=True)
+        return Decision(tuple(taints), claims.stored_claim(snapshot), snapshot.now)
+    try:
+        return _with_housekeeping(snapshot, *_for_repair(snapshot))
+    except OnDemandStateNeeded:
+        return Decision(needs_details=True)

@@ -1,6 +1,6 @@
 """Verdicts on the pods in a step's scope: which may be asked to leave now, which are waited for, which cannot die."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -8,9 +8,7 @@ from gpumend.api.base import span
 from gpumend.api.pods import PodFacts
 from gpumend.api.remediation import AffectedPod, Wait, WaitReason
 from gpumend.api.vocabulary import StepKind
-from gpumend.plan.budget import Urgency
-from gpumend.plan.maintenance import questions
-from gpumend.plan.node.drain import scope, slurm
+from gpumend.plan.node.drain import grace, scope, slurm
 from gpumend.plan.node.repair import Repair
 from gpumend.plan.steps import STEPS, Scope
 
@@ -30,9 +28,9 @@ class PodVerdicts:
     evict: list[PodFacts]
     """To be asked to leave now."""
     finishing: list[PodFacts]
-    """On working GPUs, and allowed to run until `finish_by`."""
+    """Allowed to run on, each until its deadline."""
     finish_by: datetime | None
-    """None if they may run for as long as they need."""
+    """The first of those deadlines. None if they may run for as long as they need."""
     leaving: list[PodFacts]
     """Terminating, within their grace period."""
     cannot_die: list[PodFacts]
@@ -40,9 +38,13 @@ class PodVerdicts:
     returned: list[PodFacts]
     """Put back on the node by a controller whose pod was evicted."""
     held_back: list[PodFacts]
-    """Without a GPU, so they need not go before the jobs have finished."""
+    """Without a GPU and not waited for, but they need not go before the others have finished."""
     slurm_wait: Wait | None
     """Set if Slurm may still have jobs in one of the `finishing` pods."""
+    at_stake: list[PodFacts]
+    """All that are alive, and that the step will end."""
+    deadlines: Mapping[str, datetime | None]
+    """By UID, for each of those that gets or got time: until when. None for as long as it needs."""
 
     @property
     def clear(self) -> bool:
@@ -72,15 +74,6 @@ def _going_down(repair: Repair, step: StepKind | None, gpu_pods: Sequence[PodFac
     return [pod for pod in scope.evictable(repair) if pod.daemon and not pod.dies_at and (pod.slurm or pod in gpu_pods)]
 
 
-def _may_finish(repair: Repair, pods: list[PodFacts], gpu_pods: Sequence[PodFacts]) -> list[PodFacts]:
-    """Those of these pods that get the purpose's time to finish. A drained Slurm worker has nothing to finish."""
-    purpose, pods = repair.purpose, [pod for pod in pods if slurm.may_have_jobs(pod) or not pod.slurm]
-    if not purpose.repairs:
-        return [pod for pod in pods if pod in gpu_pods or questions.may_be_in_job(pod)]
-    victims = [] if purpose.urgency is Urgency.DEGRADED else scope.victims(repair, purpose.gpus)
-    return [pod for pod in pods if pod in gpu_pods and pod not in victims]
-
-
 def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     """Sorts every pod in the step's scope before any is touched."""
     in_scope, gpu_pods = scope.in_scope(repair, step), scope.users(repair).pods
@@ -88,12 +81,14 @@ def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
     cannot_die = [pod for pod in in_scope if pod.dies_at and given_up_at(repair, pod.dies_at) <= repair.now]
     leaving = [pod for pod in in_scope if pod.dies_at and pod not in cannot_die]
 
-    at_stake, within = [*alive, *_going_down(repair, step, gpu_pods)], repair.purpose.finish_within
-    card = repair.status.isolation
-    cordoned_at = card.cordoned_at if card and card.needs_node else repair.status.cordoned_at
-    finish_by = None if within is None else (cordoned_at or repair.now) + within
-    finishing = _may_finish(repair, at_stake, gpu_pods) if finish_by is None or finish_by > repair.now else []
+    at_stake = [*alive, *_going_down(repair, step, gpu_pods)]
+    deadlines = grace.deadlines(repair, at_stake, gpu_pods)
+    running = {uid: until for uid, until in deadlines.items() if until is None or until > repair.now}
+    finishing = [pod for pod in at_stake if pod.uid in running]
     workers = slurm.waited_for(repair, at_stake)
+    for pod in workers:
+        until = slurm.deadline(repair)
+        deadlines[pod.uid] = until and max(until, deadlines.get(pod.uid) or until)
     past_due = [pod for pod in workers if pod not in finishing]
     slurm_wait = slurm.wait_for(repair, workers, overdue=bool(past_due)) if workers else None
     finishing += past_due
@@ -101,7 +96,10 @@ def judge(repair: Repair, step: StepKind | None) -> PodVerdicts:
 
     returned = _returned(repair, alive)
     evict = [pod for pod in alive if pod not in (*finishing, *held_back, *returned)]
-    return PodVerdicts(evict, finishing, finish_by, leaving, cannot_die, returned, held_back, slurm_wait)
+    finish_by = min(filter(None, running.values()), default=None)
+    return PodVerdicts(
+        evict, finishing, finish_by, leaving, cannot_die, returned, held_back, slurm_wait, at_stake, deadlines
+    )
 
 
 def refusal_wait(repair: Repair, asked: Sequence[PodFacts]) -> Wait | None:

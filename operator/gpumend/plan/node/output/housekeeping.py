@@ -1,4 +1,4 @@
-"""The writes for a node that no repair depends on: its conditions, and the upkeep of finished records."""
+"""The writes for a node that no repair depends on: its conditions, its pods' notices, and finished records."""
 
 from datetime import datetime
 
@@ -6,16 +6,32 @@ from gpumend.api.base import find_condition
 from gpumend.api.remediation import Aftermath, GpuRemediation, RemediationStatus
 from gpumend.api.vocabulary import Phase
 from gpumend.plan import node_faults, other_controllers, queries, remediations, withdrawn
-from gpumend.plan.actions import Action, DeleteRecord, SetCondition, SetHealthCondition, WriteSpec, WriteStatus
+from gpumend.plan.actions import (
+    Action,
+    DeleteRecord,
+    NotifyPods,
+    SetCondition,
+    SetHealthCondition,
+    WriteSpec,
+    WriteStatus,
+)
 from gpumend.plan.node import records
-from gpumend.plan.node.output import conditions
+from gpumend.plan.node.facts import OnDemandStateNeeded
+from gpumend.plan.node.output import conditions, eviction_notices
 from gpumend.plan.node.phases.recovery import join_incidents
-from gpumend.plan.node.repair import Repair
+from gpumend.plan.node.repair import Repair, RepairState
 from gpumend.plan.snapshot import NodeSnapshot
 from gpumend.plan.waits import NEEDS_PERSON
 
 
-def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[Action]:
+def why_let_go(snapshot: NodeSnapshot, repair: Repair | None) -> str | None:
+    """Why the agent must keep no handle on the driver. Under a Hold of the whole node, a person may unload it."""
+    held = repair is not None and repair.state is RepairState.IN_MAINTENANCE and repair.status.isolation is None
+    work = other_controllers.gpu_driver_work(snapshot.node) if snapshot.node else None
+    return work or ("the node is held for a person" if held else None)
+
+
+def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None, repair: Repair | None) -> list[Action]:
     if snapshot.node is None:
         return []
     actions: list[Action] = []
@@ -23,7 +39,7 @@ def _for_node(snapshot: NodeSnapshot, status: RemediationStatus | None) -> list[
     if not snapshot.node.shows(condition):
         actions.append(SetCondition(condition))
     # Both of these are conditional on the GpuHealth's version, so they take a pass each.
-    let_go = other_controllers.gpu_driver_work(snapshot.node)
+    let_go = why_let_go(snapshot, repair)
     network_work = other_controllers.network_driver_work(snapshot.node)
     spec = snapshot.health.spec if snapshot.health else None
     topology = dict(snapshot.location.labels) or (spec.topology if spec else None)
@@ -69,14 +85,29 @@ def _for_closed_records(snapshot: NodeSnapshot) -> list[Action]:
     return [WriteStatus(record, status) for record, status in updates if status != record.status]
 
 
+def _for_pods(snapshot: NodeSnapshot, repair: Repair | None) -> list[Action]:
+    """Corrects the pods' notices. After that, a closed record no longer has to say that it left some."""
+    closed = (record for record in snapshot.records if record.status.phase.closed and not record.unreadable)
+    left_some = [record for record in closed if record.status.notices]
+    if left_some and snapshot.details is None:
+        raise OnDemandStateNeeded
+    if notices := eviction_notices.corrections(snapshot, repair):
+        return [NotifyPods(tuple(notices))]
+    return [WriteStatus(record, record.status.replace(notices=None)) for record in left_some]
+
+
 def housekeeping(snapshot: NodeSnapshot, status: RemediationStatus | None) -> tuple[list[Action], datetime | None]:
     """The writes, and when there will next be one. `status` is the active repair's, as this pass leaves it."""
     expiries = {record.name: records.expiry(snapshot, record, snapshot.policy_spec) for record in snapshot.records}
     expired = [record for record in snapshot.records if (expiry := expiries[record.name]) and expiry <= snapshot.now]
-    actions = [
-        *_for_node(snapshot, status),
-        *(map(DeleteRecord, expired) if expired else _for_closed_records(snapshot)),
-    ]
+    active = queries.active_record(snapshot)
+    repair = Repair(snapshot, active, status) if active and status else None
+    for_pods = _for_pods(snapshot, repair)
+    actions = _for_node(snapshot, status, repair)
+    # A record is written once in a pass, and is kept while a pod shows its notice.
+    if not any(record.status.notices for record in snapshot.records if record.status.phase.closed and for_pods):
+        actions += map(DeleteRecord, expired) if expired else _for_closed_records(snapshot)
+    actions += for_pods
     due = (queries.next_rule_change(snapshot), withdrawn.plugin_overdue_at(snapshot), node_faults.next_change(snapshot))
     times = (*expiries.values(), *due)
     return actions, min((time for time in times if time and time > snapshot.now), default=None)

@@ -25,6 +25,7 @@ from gpumend.plan.actions import (
 from gpumend.plan.node import gates
 from gpumend.plan.node.drain import monitors, pods, scope
 from gpumend.plan.node.output import cordon
+from gpumend.plan.node.output.housekeeping import why_let_go
 from gpumend.plan.node.phases.draining import may_delete
 from gpumend.plan.node.phases.repairing import not_begun
 from gpumend.plan.node.phases.verifying import stale_device_plugins
@@ -128,7 +129,7 @@ def _start(repair: Repair) -> list[Action]:
     health, status, step = repair.snapshot.health, repair.status, repair.running
     order = _order(repair)
     if health and order and not (health.spec.order and health.spec.order.id == order.id):
-        return [WriteSpec(health.spec.replace(order=order))]
+        return [WriteSpec(health.spec.replace(order=order, let_go=why_let_go(repair.snapshot, repair)))]
     if status.phase is Phase.REPAIRING and step and step.deadline and not_begun(repair, step):
         start, template = STEPS[step.rung].start, repair.policy.escalation.external
         if start is Start.NODE_DELETION and step.target_uid:

@@ -6,7 +6,7 @@ from gpumend.api.remediation import DrainProgress, Outcome, Wait, WaitReason
 from gpumend.api.vocabulary import Phase, StepKind
 from gpumend.plan.maintenance import questions
 from gpumend.plan.node import claims, extent, gates, ladder
-from gpumend.plan.node.drain import pods, workloads
+from gpumend.plan.node.drain import grace, pods, workloads
 from gpumend.plan.node.drain.pods import PodVerdicts
 from gpumend.plan.node.phases.endings import stop
 from gpumend.plan.node.purposes import Ending
@@ -57,13 +57,19 @@ def needs_silent_agent(repair: Repair, step: StepKind) -> bool:
 
 
 def jobs_finishing(repair: Repair, verdicts: PodVerdicts) -> Wait | None:
-    """The wait for pods on working GPUs, once no other pod is in the way."""
+    """The wait for the pods that may finish, once no other pod is in the way."""
     if verdicts.evict or verdicts.leaving or not verdicts.finishing:
         return None
     message = f"letting {pods.names(verdicts.finishing)} finish"
-    if verdicts.finish_by is None and repair.maintenance and any(map(questions.is_server, verdicts.finishing)):
+    if repair.purpose.repairs and all(map(grace.loses_work, verdicts.finishing)):
+        message = (
+            f"giving {pods.names(verdicts.finishing)} time to finish or to save work that nothing would bring back"
+        )
+    endless = verdicts.finish_by is None and any(map(questions.is_server, verdicts.finishing))
+    if endless and repair.maintenance:
         command = f"kubectl gpumend maintain --change {repair.maintenance.name} --deadline 10m"
         message += f", but a server never does. To evict it: `{command}`"
+        return verdicts.slurm_wait or Wait(reason=WaitReason.JOBS_FINISHING, message=message, needs_person=True)
     return verdicts.slurm_wait or Wait(reason=WaitReason.JOBS_FINISHING, message=message, until=verdicts.finish_by)
 
 
