@@ -6,13 +6,14 @@ from datetime import datetime
 from gpumend.api import keys
 from gpumend.api.base import Json
 from gpumend.api.incident import Workload
-from gpumend.api.pods import PodFacts, workload_of
+from gpumend.api.pods import PodFacts, controller_of, workload_of
 from gpumend.cli.problems import Problem
 from gpumend.cli.reads.incidents import FoundJob, MayNotList, NoSuchJob, find_job
 from gpumend.cli.reads.optional import if_allowed
 from gpumend.cli.session import Session
 from gpumend.kube.client import Api
 from gpumend.kube.login import default_namespace
+from gpumend.kube.owners import Owners
 from gpumend.kube.resources import EVENTS, PODS
 from gpumend.observe.text import some
 from gpumend.plan.job.grouping import Lineage, job_of
@@ -20,6 +21,7 @@ from gpumend.plan.job.names import INCIDENT, JobName, parse_job_name
 
 POD = "pod"
 ANY_KIND = ""
+_OWNS_PODS_THROUGH = {"leaderworkerset": "StatefulSet", "rayjob": "RayCluster", "rayservice": "RayCluster"}
 
 
 class NothingFound(Problem):
@@ -44,11 +46,14 @@ def parse_workload_name(text: str) -> JobName | None:
     return parse_job_name(text)
 
 
-def _workloads(pod: Json) -> list[Workload]:
+def _workloads(pod: Json, parent: Workload | None = None) -> list[Workload]:
     """The pod itself, and all that its owner may call the thing that it is part of."""
     facts, job = PodFacts.of(pod), job_of(Lineage.of(pod))
     top = Workload(kind=facts.workload.kind, name=facts.workload.name)
-    found = [Workload(kind="Pod", name=facts.name), *filter(None, (facts.controller, job.workload if job else None))]
+    found = [
+        Workload(kind="Pod", name=facts.name),
+        *filter(None, (facts.controller, parent, job.workload if job else None)),
+    ]
     return found if any((each.kind, each.name) == (top.kind, top.name) for each in found) else [*found, top]
 
 
@@ -68,8 +73,14 @@ def _is_named(name: JobName, workloads: list[Workload]) -> bool:
 
 
 async def _pods(api: Api, name: JobName, namespace: str | None) -> list[Json]:
+    owners, between = Owners(api), _OWNS_PODS_THROUGH.get(name.kind)
+
+    async def parent(pod: Json) -> Workload | None:
+        controller = controller_of(pod)
+        return (await owners.lineage(pod)).parent if controller and controller.kind == between else None
+
     pages = api.pages(PODS.within(namespace) if namespace else PODS)
-    return [pod async for page in pages for pod in page["items"] if _is_named(name, _workloads(pod))]
+    return [pod async for page in pages for pod in page["items"] if _is_named(name, _workloads(pod, await parent(pod)))]
 
 
 async def _events(api: Api, name: JobName, namespace: str | None, pods: list[Json]) -> list[Json]:

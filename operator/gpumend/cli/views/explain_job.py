@@ -214,8 +214,6 @@ def _next(incident: IncidentDetails, now: datetime, screen: Screen) -> None:
 
 def _no_incident(found: JobExplanation, screen: Screen) -> None:
     where = f"namespace {found.namespace}" if found.namespace else "any namespace"
-    if found.events or any(pod.reason for pod in found.pods or ()):
-        return
     screen.say((f"{found.job} has no incident in {where}.", GOOD))
     screen.say(
         "One is opened for a hardware fault under a job's pod, when its ranks have hung for a minute or been idle for"
@@ -232,8 +230,9 @@ def render(found: JobExplanation, screen: Screen, *, everything: bool) -> None:
         pod_notices.show_pods(pods, found.time, screen, everything=everything)
     if not found.incidents:
         if found.pods == []:
-            screen.say(f"Nothing of {found.job} is running.")
-        _no_incident(found, screen)
+            screen.say(f"No running pod was found for {found.job}.")
+        if not (found.events or found.errors or any(pod.reason for pod in pods)):
+            _no_incident(found, screen)
     for incident in found.incidents[:most]:
         screen.gap()
         _headline(incident, found.time, screen)
@@ -244,5 +243,7 @@ def render(found: JobExplanation, screen: Screen, *, everything: bool) -> None:
     if found.earlier_incidents:
         screen.heading(f"Earlier incidents ({len(found.earlier_incidents):,}), UTC")
         screen.table((), [(clock(each.since), each.phase, each.summary) for each in found.earlier_incidents[:most]])
-    pod_notices.show_history(found.events, screen, everything=everything)
+    standing = {(pod.name, pod.message) for pod in pods}
+    past = [event for event in found.events if (event.pod, event.message) not in standing]
+    pod_notices.show_history(past, screen, everything=everything)
     screen.errors(found.errors)

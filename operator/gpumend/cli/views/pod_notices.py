@@ -86,8 +86,8 @@ def show_pods(pods: Sequence[PodStanding], now: datetime, screen: Screen, *, eve
     screen.more(warned, shown)
     safe = [pod for pod in pods if pod.reason is None]
     if safe:
-        which = safe[0].name if len(safe) == 1 else f"its {counted(len(safe), 'other pod' if warned else 'pod')}"
-        screen.say((f"No repair or planned work is due to evict {which}.", GOOD))
+        several = f"Its {counted(len(safe), 'other pod' if warned else 'pod')} have"
+        screen.say((f"{several if safe[1:] else safe[0].name + ' has'} no eviction notice.", GOOD))
 
 
 def show_history(events: Sequence[PodEvent], screen: Screen, *, everything: bool) -> None:

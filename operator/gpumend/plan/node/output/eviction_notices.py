@@ -83,7 +83,7 @@ def _message(repair: Repair, action: str, entry: WarnedPod, pod: PodFacts) -> st
         NoticeReason.NO_DEADLINE: f"{action} waits for this pod to finish. It is evicted only if a deadline is set.",
     }
     save = " Nothing will bring its work back, so save that first." if grace.loses_work(pod) else ""
-    cause = f"Node {repair.snapshot.name} has {repair.status.summary} (GpuRemediation {repair.record.name})."
+    cause = f"Cause, on node {repair.snapshot.name}: {repair.status.summary} (GpuRemediation {repair.record.name})."
     return escape_unprintable(f"{when.get(entry.reason, f'{lost}.')}{save} {cause}")
 
 
