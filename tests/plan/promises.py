@@ -429,5 +429,8 @@ class NodePromises:
             out = self.held(name) or self._annotation(name, keys.HELD_GPU) is not None
             assert out == any(phase(record) != "Pending" for record in holding)
             assert self.held(name) or f"power/{name}" not in world.store[POWER_CYCLES]
+            alive = (pod for pod in world.boxes[name].pods if not (pod.dies_at or pod.failed_at))
+            shown = {(each["type"], each["status"]) for pod in alive for each in pod.conditions}
+            assert out or (keys.EVICTION_CONDITION, "True") not in shown, "an eviction notice was left behind"
         self.only_our_own_changes_are_undone()
         self.only_held_cards_are_tainted()

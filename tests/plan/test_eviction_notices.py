@@ -111,6 +111,19 @@ def test_only_a_gpu_that_is_known_to_be_dead_takes_the_notice_period_away(fault,
     assert (pod.dies_at is None) == waits
 
 
+def test_a_worse_fault_moves_a_notebooks_time_up_only_with_new_notice():
+    pod = Pod("nb", B, **UNSAVED["kubeflow"])
+    world = with_pods(pod)
+    world.fault("n0", severity="Degraded", **REBOOT)
+    world.run(60)
+    assert notice(pod) == ("Deadline", after_cordon(world, hours=4))
+    world.fault("n0", kind="Lost", **REBOOT)
+    world.run(28)
+    assert notice(pod) == ("Deadline", after_cordon(world, minutes=90)) and not pod.dies_at
+    world.run(10)
+    assert ran(world) == ["RebootNode"]
+
+
 def test_a_bare_pod_that_came_after_the_cordon_does_not_put_the_step_off():
     world = with_pods(Pod("first", None, owner=None))
     world.fault("n0", **REBOOT)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from gpumend.api.base import span
+from gpumend.api.eviction_notices import NoticeReason, WarnedPod
 from gpumend.api.pods import PodFacts
 from gpumend.plan.budget import Urgency
 from gpumend.plan.gpu_users import is_notebook, role_of
@@ -37,10 +38,24 @@ def finish_by(repair: Repair) -> datetime | None:
     return None if within is None else (cordoned_at or repair.now) + within
 
 
+def _notice(repair: Repair, pod: PodFacts) -> WarnedPod | None:
+    warned = repair.status.notices.pods if repair.status.notices else ()
+    return next((each for each in warned if each.uid == pod.uid), None)
+
+
 def told_at(repair: Repair, pod: PodFacts) -> datetime:
     """When a pod got its notice, or now if it has none yet."""
-    warned = repair.status.notices.pods if repair.status.notices else ()
-    return next((each.since for each in warned if each.uid == pod.uid), repair.now)
+    notice = _notice(repair, pod)
+    return notice.since if notice else repair.now
+
+
+def _notice_ends(repair: Repair, pod: PodFacts) -> datetime:
+    """When a pod has had its notice period. A time that it was told moves up only with that much notice again."""
+    period, notice = span(repair.policy.drain.notice_period), _notice(repair, pod)
+    end = told_at(repair, pod) + period
+    if notice and notice.evict_at and notice.reason == NoticeReason.DEADLINE:
+        return max(end, min(notice.evict_at, repair.now + period))
+    return end
 
 
 def _is_worth_waiting_for(repair: Repair, pod: PodFacts) -> bool:
@@ -76,6 +91,6 @@ def deadlines(repair: Repair, pods: Sequence[PodFacts], gpu_pods: Sequence[PodFa
     end = finish_by(repair)
     found = {pod.uid: end for pod in _may_finish(repair, pods, gpu_pods)}
     for pod in _get_notice_period(repair, pods):
-        until = told_at(repair, pod) + span(repair.policy.drain.notice_period)
+        until = _notice_ends(repair, pod)
         found[pod.uid] = max(until, found.get(pod.uid) or until)
     return found
