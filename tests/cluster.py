@@ -46,7 +46,7 @@ TEST_POLICY = {
     "mode": "Enforce",
     "budget": {"maxRepairing": "100%", "maxCordoned": "100%"},
     "timers": {"stuckAfter": "1s", "settle": "500ms", "recheck": "500ms"},
-    "drain": {"retryAfter": "1s", "quietFor": "1s"},
+    "drain": {"retryAfter": "1s", "quietFor": "1s", "noticePeriod": "0s"},
 }
 
 

@@ -3,7 +3,8 @@
 import pytest
 
 from gpumend.api import keys
-from gpumend.kube.resources import MAINTENANCES, NODES, POLICIES
+from gpumend.kube.resources import MAINTENANCES, NODES, PODS, POLICIES
+from gpumend.sandbox import manifests
 from gpumend.sandbox.load import LoadTrouble
 from tests.cli.test_commands import row
 from tests.cli.test_whole_node import page
@@ -20,7 +21,9 @@ def no_work_left(cluster):
 def test_a_rolling_reboot_is_tried_dry_followed_and_cancelled_around_a_job(cluster, pool, cli, user):
     pool.policy()
     busy, idle = pool.add(2)
-    (job,) = pool.deploy(busy, "job")
+    job, spec = "job", manifests.pod_spec(1, nodeName=busy.name)
+    cluster.api.create(PODS.within(pool.namespace), {"metadata": {"name": job}, "spec": spec})
+    pool.wait_until_mapped(busy, job)
     pool.deploy(busy, "web", gpus=0)
     on_call, ours = user("on-call"), pool.namespace
     words = ("maintain", "-l", f"pool={pool.name}", "--step", "RebootNode", "--reason", "new kernel")
@@ -31,11 +34,11 @@ def test_a_rolling_reboot_is_tried_dry_followed_and_cancelled_around_a_job(clust
         {
             "node": busy.name,
             "startsNow": False,
-            "jobs": [f"{ours}/Deployment/job"],
+            "jobs": [f"{ours}/Pod/job"],
             "evicted": [f"{ours}/Deployment/web"],
         },
     ]
-    assert f"evicts after 0s: {ours}/Deployment/job" in page(cli, *words, "--dry-run", "--deadline=0")
+    assert f"evicts after 0s: {ours}/Pod/job" in page(cli, *words, "--dry-run", "--deadline=0")
     assert "No GPU job is evicted" in cli(*words, on_call, stdin="n\n", code=2).err
     assert "gpumend-on-call" in cli(*words, "-y", user("viewer"), code=2).err
     assert f"maintain {busy.name} --step ResetGPU" in cli("repair", busy.name, stdin="n\n", code=2).err

@@ -136,9 +136,11 @@ def test_a_card_is_quarantined_by_hand_shown_kept_out_and_swapped(cluster, pool)
     cluster.record(node.name, "InMaintenance", index=1)
     assert not in_use(node) and cluster.node(node.name).cordoned
     node.machine.gpus[1].uuid = "GPU-00000000-0000-0000-0000-000000000001"
+    boot = node.machine.boot_id()
     cluster.call(node.reboot)
-    eventually(lambda: cluster.health(node.name).status.gpus[1].uuid != bad.uuid)
+    eventually(lambda: cluster.health(node.name).status.boot_id != boot)
     said(cluster.gpumend("release", node.name, "--replaced", "--yes", "--wait"))
+    assert cluster.health(node.name).status.gpus[1].uuid != bad.uuid
     cluster.api.patch(DEPLOYMENTS.within(pool.namespace), "serve", {"spec": {"replicas": 2}})
     eventually(lambda: len(in_use(node)) == 2)
     assert not tainted(cluster, node) and not cluster.node(node.name).annotations

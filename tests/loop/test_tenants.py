@@ -8,7 +8,7 @@ from tests.cluster import eventually, steps
 
 
 def test_a_bare_pod_is_told_its_time_and_spared_and_told_again_by_a_repair(cluster, pool):
-    pool.policy()
+    pool.policy(drain={"noticePeriod": "30m"})
     node, pods = pool.node(), PODS.within(pool.namespace)
     pool.api.create(pods, {"metadata": {"name": "bare"}, "spec": manifests.pod_spec(nodeName=node.name)})
     eventually(lambda: pool.running(node))

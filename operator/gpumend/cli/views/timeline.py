@@ -24,7 +24,8 @@ class Moment(Model):
 
 def _fault_moment(fault: Fault, began: datetime) -> Moment:
     # Another probe's kind is often just Other, so its own words are what says what it found.
-    said = f": {fault.message}" if fault.message and fault.source not in tuple(Source) else ""
+    unnamed = fault.source not in tuple(Source) and fault.xid is None
+    said = f": {fault.message}" if unnamed and fault.message else ""
     moment = Moment(time=began, event="Fault", message=title(fault) + said)
     return moment.replace(fault_label=label(fault) + said, pci=fault.pci) if fault.is_gpu and fault.pci else moment
 
