@@ -94,23 +94,14 @@ def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
     `job/train` finds the batch Job of that name or, if that has no incident, a job of any kind. `jobset/train` and
     kubectl's other names for a kind find only that kind. You can also paste `ml/JobSet/train` as an alert prints it,
     or give `gpujobincident/NAME`. Without -n, every namespace that you may read is searched.
+
+    For `pod/NAME`, `deploy/NAME`, a job, or a bare name that is no node's, it also says when a pod will be evicted and
+    why, and what has happened to it. That needs only the role `view` in its namespace.
     """
+    from gpumend.cli.commands.explain import explain_named, render
     from gpumend.cli.session import run_and_show
-    from gpumend.plan.job.names import parse_job_name
 
-    if job := parse_job_name(node):
-        from gpumend.cli.reads.incidents import find_job
-        from gpumend.cli.views import explain_job
-
-        async def explanation(session: "Session") -> explain_job.JobExplanation:
-            return explain_job.explain_job(await find_job(session, job))
-
-        run_and_show(flags, explanation, partial(explain_job.render, everything=everything))
-    else:
-        from gpumend.cli.commands.explain import explain_node
-        from gpumend.cli.views.explain import render
-
-        run_and_show(flags, partial(explain_node, name=node), partial(render, everything=everything))
+    run_and_show(flags, partial(explain_named, text=node), partial(render, everything=everything))
 
 
 @with_flags

@@ -8,6 +8,7 @@ from gpumend.api.base import Model, Time
 from gpumend.api.health import CheckStatus, Fault, Gpu, RdmaPort
 from gpumend.api.remediation import AffectedPod, GpuRemediation, WaitReason
 from gpumend.api.verdict import worst_first
+from gpumend.api.versions import VersionChange
 from gpumend.api.vocabulary import GpuState, Mode, Phase, Severity, Source, StepKind
 from gpumend.cli.nodes import newest_records, pause_of, reported
 from gpumend.cli.state import ClusterState
@@ -16,7 +17,7 @@ from gpumend.cli.views.job_summary import JobSummary, summarize_job
 from gpumend.cli.views.node_summary import NodeSummary, State, label, main_record, summarize_node, title
 from gpumend.cli.views.notices import IDLE_SIGNAL, SIMULATED, FleetNotice, idle_signals, notices, show_notices
 from gpumend.cli.views.screen import BAD, FAINT, GOOD, PLUGIN, WARN, Screen, age, clock
-from gpumend.cli.views.timeline import Moment, timeline
+from gpumend.cli.views.timeline import Moment, steps_in_brief, timeline
 from gpumend.observe.text import sentence, some
 from gpumend.plan import isolation, node_faults, queries, remediations
 from gpumend.plan.expect import SHORTFALL
@@ -46,6 +47,7 @@ class PastRepair(Model):
     fault: str
     process: str | None
     steps: list[str]
+    versions: VersionChange | None = None
 
 
 class Explanation(Model):
@@ -84,7 +86,8 @@ def _past(record: GpuRemediation) -> PastRepair:
         phase=status.phase,
         fault=status.summary,
         process=next((fault.process for fault in status.faults if fault.process), None),
-        steps=[f"{step.rung} {step.outcome}" for step in status.steps if step.rung is not StepKind.QUARANTINE],
+        steps=steps_in_brief(status),
+        versions=status.versions,
     )
 
 
@@ -273,6 +276,10 @@ def _past_rows(repairs: list[PastRepair]) -> list[list[str]]:
     ]
 
 
+def _planned_row(work: PastRepair) -> list[str]:
+    return [clock(work.started_at), work.phase, f"{work.fault}: {work.versions}" if work.versions else work.fault]
+
+
 def _what_is_out(standing: NodeSummary) -> str:
     why = f", because {standing.cordoned_for}" if standing.cordoned_for else ""
     if standing.held_gpu and not standing.cordoned:
@@ -325,7 +332,7 @@ def render(explanation: Explanation, screen: Screen, *, everything: bool) -> Non
         screen.table((), _past_rows(explanation.earlier_repairs[:most]))
     if done := explanation.earlier_planned_work:
         screen.heading(f"Earlier planned work ({len(done)})")
-        screen.table((), [(clock(each.started_at), each.phase, each.fault) for each in done[:most]])
+        screen.table((), map(_planned_row, done[:most]))
     lists: tuple[Sized, ...] = (_fault_groups(explanation, most), explanation.pods, explanation.earlier_repairs, done)
     if most and max(map(len, lists)) > most:
         screen.heading(f"Lists are cut at {most}; --all shows everything.", FAINT)
