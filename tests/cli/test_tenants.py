@@ -1,12 +1,13 @@
 """`explain` for someone who may view only their own namespace, and what it says of work that is over."""
 
+from gpumend.cli.reads import workloads
 from gpumend.kube.resources import MAINTENANCES, NODES
 from gpumend.sandbox.hardware import Cure, Symptom
 from tests.cli.test_whole_node import page
 from tests.cluster import eventually
 
 
-def test_a_tenant_learns_when_a_pod_goes_and_what_became_of_it(cluster, pool, cli):
+def test_a_tenant_learns_when_a_pod_goes_and_what_became_of_it(cluster, pool, cli, monkeypatch):
     pool.policy(timers={"settle": "10m"})
     node = pool.node()
     (pod,) = pool.deploy(node, "serve")
@@ -27,6 +28,9 @@ def test_a_tenant_learns_when_a_pod_goes_and_what_became_of_it(cluster, pool, cl
     for words in (("pod/none", *tenant), ("none", *tenant), (node.name, *tenant), ("serve", "--as=tenant")):
         refusal = cli("explain", *words, code=2).err
         assert "with -n" in refusal and "ClusterRole" not in refusal
+    assert "will be evicted" in page(cli, "explain", f"pod/{pod}")
+    monkeypatch.setattr(workloads, "MOST_PODS_SEARCHED", 0)
+    assert "in namespace default" in cli("explain", f"pod/{pod}", code=2).err
 
     cli("maintain", "--change", pool.name, "--deadline=0s", "-y")
     cluster.record(node.name, "Verifying")

@@ -122,6 +122,12 @@ class Fault(FaultRef):
         return f"{self.kind} ({self.code})" if self.code else self.kind
 
     @property
+    def probe_says(self) -> str:
+        """Another probe's own words, to append to a title. Its kind is often just Other."""
+        theirs = self.source not in tuple(Source) and self.xid is None
+        return f": {self.message[:200]}" if theirs and self.message else ""
+
+    @property
     def title(self) -> str:
         """The label and the place, such as `GspTimeout (Xid 119) on 0000:07:00`."""
         where = self.device or self.pci

@@ -96,7 +96,8 @@ def explain(flags: Flags, node: NodeOrJob, everything: All = False) -> None:
     or give `gpujobincident/NAME`. Without -n, every namespace that you may read is searched.
 
     For `pod/NAME`, `deploy/NAME`, a job, or a bare name that is no node's, it also says when a pod will be evicted and
-    why, and what has happened to it. That needs only the role `view` in its namespace.
+    why, and what has happened to it. That needs only the role `view` in its namespace. Among thousands of pods, only
+    the context's namespace is searched for those.
     """
     from gpumend.cli.commands.explain import explain_named, render
     from gpumend.cli.session import run_and_show

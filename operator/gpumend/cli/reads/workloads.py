@@ -21,6 +21,7 @@ from gpumend.plan.job.names import INCIDENT, JobName, parse_job_name
 
 POD = "pod"
 ANY_KIND = ""
+MOST_PODS_SEARCHED = 2000
 _OWNS_PODS_THROUGH = {"leaderworkerset": "StatefulSet", "rayjob": "RayCluster", "rayservice": "RayCluster"}
 
 
@@ -108,12 +109,13 @@ async def _incidents_of_pod(session: Session, pod: Json) -> FoundJob | None:
 
 
 async def _where_to_look(session: Session, name: JobName, job: FoundJob | None) -> str | None:
-    """The one namespace that is meant, or that the user may read. None means all."""
+    """The one namespace that is meant, or that the user may read. None means all, in a cluster with few pods."""
     if job and job.incidents:
         return job.incidents[0].metadata.namespace
     if named := name.namespace or session.flags.namespace:
         return named
-    if await session.may("list", PODS):
+    first = await if_allowed(session.api.request("GET", PODS.path(), params={"limit": "1"}))
+    if first and first["metadata"].get("remainingItemCount", 0) < MOST_PODS_SEARCHED:
         return None
     return default_namespace(session.flags.kubeconfig, session.flags.context)
 

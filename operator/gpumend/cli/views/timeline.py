@@ -8,7 +8,7 @@ from gpumend.api.base import Model, Time
 from gpumend.api.health import Fault
 from gpumend.api.maintenance import PlannedEnd
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationStatus
-from gpumend.api.vocabulary import Source, StepKind
+from gpumend.api.vocabulary import StepKind
 from gpumend.cli.views.node_summary import label, title
 from gpumend.plan import remediations
 
@@ -23,9 +23,7 @@ class Moment(Model):
 
 
 def _fault_moment(fault: Fault, began: datetime) -> Moment:
-    # Another probe's kind is often just Other, so its own words are what says what it found.
-    unnamed = fault.source not in tuple(Source) and fault.xid is None
-    said = f": {fault.message}" if unnamed and fault.message else ""
+    said = fault.probe_says
     moment = Moment(time=began, event="Fault", message=title(fault) + said)
     return moment.replace(fault_label=label(fault) + said, pci=fault.pci) if fault.is_gpu and fault.pci else moment
 

@@ -254,8 +254,9 @@ def _hardware(fault: Fault, snapshot: NodeSnapshot) -> HardwareFault | None:
     if severity is Severity.INFO or fault.stale or fault.preexisting or queries.names_no_gpu(fault, snapshot):
         return None
     mode = _mode(fault, snapshot) or snapshot.policy_spec.mode
+    title = fault.title + fault.probe_says
     return HardwareFault(
-        NodeFault(node=snapshot.name, id=fault.id, first_seen=fault.first_seen, title=fault.title, severity=severity),
+        NodeFault(node=snapshot.name, id=fault.id, first_seen=fault.first_seen, title=title, severity=severity),
         pci=fault.pci if fault.is_gpu else None,
         began=min(remediations.began(fault, snapshot.now, snapshot.clock_skew), snapshot.now),
         acted_on=mode is not Mode.OBSERVE and not queries.needs_recheck(fault, snapshot),
