@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 from datetime import UTC, datetime
 
 from gpumend.api.base import timestamp
@@ -20,8 +19,8 @@ WELL_SECONDS = 20
 
 
 class Bystanders:
-    def __init__(self, box, tally, is_over):
-        self.box, self.tally, self.is_over = box, tally, is_over
+    def __init__(self, stage):
+        self.box, self.tally, self.is_over, self._pause = stage.box, stage.tally, stage.is_over, stage.pause
         self.kubelets = []
 
     async def start(self):
@@ -50,12 +49,6 @@ class Bystanders:
                 return
             await misfortune(kubelet)
             await self._pause(WELL_SECONDS)
-
-    async def _pause(self, seconds):
-        """Sleeps, but not past the end of the run."""
-        end = time.monotonic() + seconds
-        while time.monotonic() < end and not self.is_over():
-            await asyncio.sleep(0.5)
 
     async def _silence_agent(self, kubelet):
         self.tally["silent agents"] += 1

@@ -1,28 +1,33 @@
 """What a soak leaves for the checker: raw events and machines' logs. It imports nothing from gpumend."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 HOLD, HELD_GPU, TAINT = "gpumend.dev/hold", "gpumend.dev/held-gpu", "gpumend.dev/unhealthy"
-TRAINING, NEIGHBOURS = "training", "neighbours"
-"""The namespace of the multi-node Jobs, and that of the pods which share their nodes."""
+TRAINING, SERVING, NEIGHBOURS = "training", "serving", "neighbours"
+"""The namespaces of the multi-node Jobs, of the server that hangs, and of pods that nothing may evict."""
+RACK = tuple(f"nvl-{number}" for number in range(4))
+LINK_DOWN = "NVLink down"
+REJECTING = "rejecting-0"
+"""The node whose kubelet rejects pods."""
 BYSTANDERS = ("bystander-0", "bystander-1")
 """Nodes whose hardware is never at fault."""
 
 
 @dataclass
 class Stall:
-    """A time in which all of a Job's ranks waited for one."""
+    """A time in which a Job or a server stood still."""
 
     job: str
+    kind: str
     hung: bool
-    """Whether that rank slept. If not, it was working."""
+    """Whether it was for good. If not, a rank was working, or all of them waited for storage."""
     nodes: list
     pods: set
     """The ranks' UIDs."""
     awaited: str
-    """That rank's node."""
+    """The node of the rank that the others waited for."""
     began: int
     ended: int
     """Both are resourceVersions."""
@@ -56,20 +61,34 @@ class Refusal:
 
 
 @dataclass
+class Budget:
+    """That of one policy."""
+
+    nodes: set
+    max_repairing: int
+    max_held: int
+    """Not counting quarantined nodes."""
+
+
+@dataclass
 class Run:
     events: list
     """(plural, event type, object), for Nodes, tenants' Pods, DRA's kinds and gpumend's."""
     hardware: dict
     """Each node's happenings."""
-    max_repairing: int
-    max_held: int
-    """Not counting quarantined nodes."""
+    budgets: list
     reboots: int
     resets: int
     limits_within: timedelta
     stalls: list
-    episodes: list = field(default_factory=list)
-    refusals: list = field(default_factory=list)
+    episodes: list
+    refusals: list
+    bad_links: dict
+    """For each network test, by its GpuMaintenance's name: the nodes whose link was bad."""
+    mishaps: list
+    """Each wait that ran out, each gap in the events, and each error of the soak's own."""
+    logs: dict
+    """Each operator's."""
 
     def in_order(self, *plurals):
         """etcd numbers all writes in one sequence."""
@@ -111,3 +130,15 @@ def holder(node):
 def held_gpu(node):
     """What the Node says of its one card that is out. Empty if none is."""
     return json.loads(node["metadata"].get("annotations", {}).get(HELD_GPU, "{}"))
+
+
+def broken_over_time(history):
+    """Each happening of a machine, and then None, with the GPUs that were broken just before it."""
+    broken = set()
+    for happening in history:
+        yield happening, set(broken)
+        if happening.what == "broke":
+            broken |= set(happening.gpus)
+        elif happening.what == "cured":
+            broken -= set(happening.gpus)
+    yield None, broken

@@ -1,47 +1,65 @@
-"""A multi-node Job on nodes of its own, which hangs again and again beside another namespace's pods."""
+"""A multi-node Job on nodes of its own, which stands still again and again beside another namespace's pods."""
 
 import asyncio
-from contextlib import suppress
+from dataclasses import dataclass
 
-from gpumend.kube.resources import DEPLOYMENTS, HEALTHS, INCIDENTS, JOBS
+from gpumend.detect.processes.stalls import WORKED_SAMPLES
+from gpumend.kube.resources import HEALTHS, JOBS
 from gpumend.sandbox import manifests
-from gpumend.sandbox.cluster import until
 from gpumend.sandbox.hardware import Cure, Machine, Symptom
 from tests.soak.run import NEIGHBOURS, TRAINING, Stall
 
 RANKS = 3
-EVALUATION_SECONDS = 8
-"""How long an evaluation goes on after its incident has opened. The policy restarts a hung job well within that."""
-PATIENCE = 300
+GOES_ON_SECONDS = 8
+"""How long a stall that is no hang lasts after its incident has opened. A hung job is restarted well within that."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    how: str | None
+    """What the awaited rank does. None if it goes on using its GPU."""
+    hung: bool = False
+
+
+EVALUATION, BUSY_RANK, IDLE_JOB = Kind("evaluation", None), Kind("busy rank", "saving"), Kind("idle job", "sleeping")
+HUNG_JOB, DEADLOCK = Kind("hung job", "sleeping", hung=True), Kind("deadlock", "barrier", hung=True)
+LIVES = ((EVALUATION, IDLE_JOB, DEADLOCK), (BUSY_RANK, HUNG_JOB))
+"""What happens to one Job. It hangs only once, because a Job's back-off doubles with each evicted pod."""
 
 
 class TrainingJob:
-    def __init__(self, box, pool, history):
-        self.box, self.pool, self.name = box, pool, pool
-        self.history, self.latest = history, history.latest
+    def __init__(self, stage, number):
+        self.stage, self.box, self._first_life = stage, stage.box, number
+        self.pool = self.name = f"train-{number}"
+        self.nodes = [f"{self.pool}-node-{rank}" for rank in range(RANKS)]
         self.deleted = set()
         """The UIDs of the pods that went with a Job which the soak deleted."""
         self.kubelets = []
-        self.stalls = []
 
     async def start(self):
         """Each node gets one rank, and one pod of the other namespace."""
-        api, names = self.box.api, [f"{self.name}-node-{rank}" for rank in range(RANKS)]
-        self.kubelets = await asyncio.gather(*(self.box.add_node(n, Machine(), {"job": self.name}) for n in names))
-        for node in names:
-            pod = manifests.pod_spec(1, nodeSelector={"kubernetes.io/hostname": node})
-            await api.create(DEPLOYMENTS.within(NEIGHBOURS), manifests.deployment(node, 1, pod))
-        await until("the neighbours", lambda: self._one_pod_on_each_node(NEIGHBOURS))
+        self.kubelets = await asyncio.gather(*(self.box.add_node(n, Machine(), {"job": self.pool}) for n in self.nodes))
+        await self.stage.run_one_pod_on_each(self.kubelets, NEIGHBOURS)
         await self._create()
 
-    async def start_anew(self):
+    async def run(self):
+        async for number in self.stage.rounds(0):
+            if number:
+                await self._start_anew(f"{self.pool}-{number}")
+            for kind in LIVES[(self._first_life + number) % len(LIVES)]:
+                await self._stall(kind)
+
+    async def _start_anew(self, name):
         """Replaces the Job, once it runs again, with another."""
-        ranks = await until("the ranks", lambda: self._one_pod_on_each_node(TRAINING), PATIENCE)
-        self.deleted |= {rank.uid for rank in ranks}
+        ranks = {rank.uid for rank in await self.stage.until_one_pod_on_each(self.kubelets, TRAINING)}
+        self.deleted |= ranks
         await self.box.api.delete(JOBS.within(TRAINING), self.name, propagationPolicy="Background")
-        while any(rank.uid in kubelet.machine.tenants for rank in ranks for kubelet in self.kubelets):
-            await asyncio.sleep(0.3)
-        self.name = f"{self.pool}-{len(self.stalls)}"
+        await self.stage.until(
+            f"the pods of {self.name} have gone",
+            lambda: all(ranks.isdisjoint(k.machine.tenants) for k in self.kubelets),
+        )
+        self.name = name
         await self._create()
 
     async def _create(self):
@@ -51,52 +69,47 @@ class TrainingJob:
         spec |= {"podFailurePolicy": {"rules": [ignored]}}
         await self.box.api.create(JOBS.within(TRAINING), {"metadata": {"name": self.name}, "spec": spec})
 
-    async def _one_pod_on_each_node(self, namespace):
-        """The namespace's pod on each node, once every agent has reported it."""
-        found = []
-        for kubelet in self.kubelets:
-            tenants = [t for t in kubelet.machine.tenants.values() if t.path.startswith(f"{namespace}/")]
-            gpus = self.latest.get((HEALTHS.plural, kubelet.name), {}).get("status", {}).get("gpus", [])
-            if len(tenants) != 1 or not any(tenants[0].path in gpu.get("pods", []) for gpu in gpus):
-                return None
-            found += tenants
-        return found
-
-    def _has_open_incident(self):
-        incidents = (body for (plural, _), body in self.latest.items() if plural == INCIDENTS.plural)
-        ours = (body for body in incidents if body["spec"]["workload"]["name"] == self.name)
-        return any(body.get("status", {}).get("phase") not in ("Restarted", "Ended") for body in ours)
-
     def _is_calm(self):
         stuck = any(gpu.symptom for kubelet in self.kubelets for gpu in kubelet.machine.gpus)
-        reported = any(self.latest[HEALTHS.plural, kubelet.name]["status"].get("faults") for kubelet in self.kubelets)
-        return not (stuck or reported or self._has_open_incident())
+        reported = any(self.stage.history.status(HEALTHS, node).get("faults") for node in self.nodes)
+        return not (stuck or reported or self.stage.has_open_incident(self.name))
 
-    async def stall(self, awaited, *, hung):
-        """All ranks wait for one, which sleeps or else evaluates. Returns whether the job ran again in the end."""
-        ranks = await until("the ranks", lambda: self._one_pod_on_each_node(TRAINING), PATIENCE)
-        began = await self.history.version()
-        machines = [kubelet.machine for kubelet in self.kubelets]
-        indexes = [[gpu.pci for gpu in m.gpus].index(rank.gpus[0]) for m, rank in zip(machines, ranks, strict=True)]
-        if hung:
-            machines[awaited].idle_rank(indexes[awaited])
-            # The short timers leave seconds, and not a minute, to tell its last step from an evaluation.
+    async def _cause(self, kind, ranks):
+        """`ranks` has each one's machine and GPU, and the awaited one first."""
+        for number, (machine, gpu) in enumerate(ranks):
+            machine.number_rank(gpu, number, RANKS)
+        for machine, gpu in ranks[: RANKS if kind is IDLE_JOB else bool(kind.how)]:
+            machine.idle_rank(gpu, kind.how)
+        if kind is HUNG_JOB:  # The short timers leave seconds, and not a minute, to tell its last step from work.
             await asyncio.sleep(4)
-        for number in set(range(RANKS)) - {awaited}:
-            machines[number].break_gpu(indexes[number], Symptom.SPIN, Cure.EVICTION)
-        with suppress(TimeoutError):  # The checker will name it.
-            async with asyncio.timeout(PATIENCE):
-                await self._see_through(hung)
-        nodes, pods = [kubelet.name for kubelet in self.kubelets], {rank.uid for rank in ranks}
-        self.stalls.append(Stall(self.name, hung, nodes, pods, nodes[awaited], began, await self.history.version()))
-        return self._is_calm()
+        for machine, gpu in ranks[1:]:
+            if kind in (EVALUATION, HUNG_JOB):
+                machine.break_gpu(gpu, Symptom.SPIN, Cure.EVICTION)
+            elif kind is not IDLE_JOB:
+                machine.wait_in_collective(gpu)
 
-    async def _see_through(self, hung):
-        if not hung:
-            while not self._has_open_incident():
-                await asyncio.sleep(0.3)
-            await asyncio.sleep(EVALUATION_SECONDS)
-            for kubelet in self.kubelets:
-                kubelet.machine.treat(Cure.EVICTION)
-        while not self._is_calm():
-            await asyncio.sleep(0.3)
+    async def _stall(self, kind):
+        """Has the job stand still, and waits until it runs again."""
+        stage, kubelets = self.stage, self.stage.random.sample(self.kubelets, RANKS)
+        pods = await stage.until_one_pod_on_each(kubelets, TRAINING)
+        await asyncio.sleep((WORKED_SAMPLES + 2) * self.box.intervals.probe)  # Only a pod that has worked can be idle.
+        machines = (kubelet.machine for kubelet in kubelets)
+        ranks = [(m, [gpu.pci for gpu in m.gpus].index(pod.gpus[0])) for m, pod in zip(machines, pods, strict=True)]
+        uids, began = {pod.uid for pod in pods}, await stage.history.version()
+        stage.kinds[kind.name] += 1
+        try:
+            await self._cause(kind, ranks)
+            if not kind.hung:
+                what = f"the {kind.name} of {self.name} is reported"
+                await stage.until(what, lambda: stage.has_open_incident(self.name), self.nodes)
+                await asyncio.sleep(GOES_ON_SECONDS)
+                for machine, gpu in ranks:
+                    if machine.is_paused(gpu):
+                        machine.resume_rank(gpu)
+                    machine.treat(Cure.EVICTION)
+            await stage.until(f"{self.name} is over its {kind.name}", self._is_calm, self.nodes)
+        finally:
+            ended = await stage.history.version()
+            stage.stalls.append(
+                Stall(self.name, kind.name, kind.hung, self.nodes, uids, kubelets[0].name, began, ended)
+            )

@@ -37,6 +37,10 @@ def _old_line(machine, gpu):
     machine.log(gsp_timeout_line(machine.gpus[gpu].pci), age=7200)
 
 
+def _wear_out(machine, gpu):
+    machine.gpus[gpu].worn_out = True
+
+
 PORT_DOWN = Trouble(
     "port down", 5, lambda m, i: m.set_port(i, up=False), lambda m: not all(p.up for p in m.ports), passes=True
 )
@@ -50,6 +54,7 @@ POWER_BRAKE = Trouble(
 NOTICE = Trouble("maintenance notice", 4, lambda *_: None, _never, passes=True)
 MISCALCULATES = Trouble("miscalculates", 2, lambda m, i: m.spoil_load(i, LoadTrouble.MISCALCULATES), _never)
 """It shows only in a load test, so the soak asks for one."""
+WORN_OUT = Trouble("worn-out memory", 2, _wear_out, lambda m: any(gpu.worn_out for gpu in m.gpus))
 TROUBLES = (
     _gpu(30, Symptom.XID_119, Cure.RESET),
     _gpu(10, Symptom.HANG, Cure.RESET),
@@ -64,6 +69,7 @@ TROUBLES = (
     POWER_BRAKE,
     NOTICE,
     MISCALCULATES,
+    WORN_OUT,
     Trouble("NIC firmware", 2, lambda m, i: m.kill_nic_firmware(i), lambda m: any(p.firmware_dead for p in m.ports)),
     Trouble("Fabric Manager", 2, lambda m, _: stop_fabric_manager(m), lambda m: not m.fabric_manager),
     Trouble("host memory", 1, lambda m, _: m.log(_HOST_MEMORY), _never),
@@ -73,7 +79,7 @@ TROUBLES = (
 
 
 def mend(machine, pci=None):
-    """Mends whatever is wrong, as a person would. One who came for one card leaves a dead one to its own repair."""
+    """Mends all but worn memory, as a person would. One who came for one card leaves a dead one to its own repair."""
     machine.treat(Cure.NOTHING, [gpu for gpu in machine.gpus if pci in (None, gpu.pci)])
     start_fabric_manager(machine)
     for index, port in enumerate(machine.ports):

@@ -73,6 +73,8 @@ class SimulatedGpu:
     """NVML's health mask for the fabric."""
     throttle: Throttle | None = None
     """No reset or reboot ends it."""
+    worn_out: bool = False
+    """Its memory has more errors than it can repair. It still computes, and no reset or reboot ends that."""
     xid: int = 0
     """The code that Symptom.XID logs."""
     xid_text: str = "simulated"

@@ -281,6 +281,7 @@ class Machine(RankControls, NetworkControls, LoadControls):
             fabric_ready=None if gpu.fabric_unsupported else gpu.fabric_ready,
             fabric_unsupported=gpu.fabric_unsupported,
             fabric_health=gpu.fabric_health,
+            worn_out=gpu.worn_out,
             error_counts={"nvlink-recoveries": sum(gpu.link_recoveries.values())} if gpu.link_recoveries else None,
             link_recoveries=tuple(gpu.link_recoveries.items()),
         )

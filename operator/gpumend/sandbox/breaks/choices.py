@@ -13,6 +13,7 @@ class What(StrEnum):
     CANARY = "canary"
     MISCALCULATE = "miscalculate"
     SLOW = "slow"
+    WORN_OUT = "worn-out"
     HEAT = "heat"
     POWER_BRAKE = "power-brake"
     PORT_DOWN = "port-down"
@@ -45,6 +46,7 @@ MEANINGS = {
     What.CANARY: "the check after a repair cannot run",
     What.MISCALCULATE: "a card gives wrong results in the load test",
     What.SLOW: "a card runs the load test at half speed",
+    What.WORN_OUT: "a card's memory has more errors than it can repair",
     What.HEAT: "a fan fails, and a busy GPU slows down",
     What.POWER_BRAKE: "the power supply slows a GPU down",
     What.PORT_DOWN: "an InfiniBand cable fails",

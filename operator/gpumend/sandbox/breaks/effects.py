@@ -95,6 +95,11 @@ def _slow(target: Target) -> str:
     return _spoil_load(target, LoadTrouble.SLOW, "runs at half speed")
 
 
+def _worn_out(target: Target) -> str:
+    target.gpu().worn_out = True
+    return f"the memory of GPU {target.gpu().pci} is worn out. {_CURE_SENTENCES[Cure.NOTHING]}"
+
+
 def _heat(target: Target) -> str:
     gpu = target.gpu()
     gpu.throttle = Throttle.HEAT
@@ -208,6 +213,7 @@ EFFECTS: dict[What, Callable[[Target], str]] = {
     What.CANARY: _canary,
     What.MISCALCULATE: _miscalculate,
     What.SLOW: _slow,
+    What.WORN_OUT: _worn_out,
     What.HEAT: _heat,
     What.POWER_BRAKE: _power_brake,
     What.PORT_DOWN: _port_down,

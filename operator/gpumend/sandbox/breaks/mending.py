@@ -57,6 +57,13 @@ def _load_troubles(target: Target) -> Iterator[str]:
             yield f"what failed under load on GPU {gpu.pci}"
 
 
+def _memories(target: Target) -> Iterator[str]:
+    for gpu in target.gpus_to_mend():
+        if gpu.worn_out:
+            gpu.worn_out = False
+            yield f"the memory of GPU {gpu.pci}"
+
+
 def _throttles(target: Target) -> Iterator[str]:
     for gpu in target.gpus_to_mend():
         if gpu.throttle:
@@ -86,6 +93,7 @@ _MENDS: dict[Callable[[Target], Iterator[str]], tuple[What, ...]] = {
     _cards: (What.XID, What.HANG, What.FAILING_RESET, What.STUCK, What.LAG, What.LOST_RANK),
     _canaries: (What.CANARY,),
     _load_troubles: (What.MISCALCULATE, What.SLOW),
+    _memories: (What.WORN_OUT,),
     _throttles: (What.HEAT, What.POWER_BRAKE),
     _slow_link: (What.SLOW_LINK,),
     _ports: (What.PORT_DOWN, What.PORT_FLAP, What.NIC_FIRMWARE),
