@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests import first_release
 from tests.guest import __main__ as runner
+from tests.guest import previous_release
 
 
 @pytest.fixture(autouse=True)
 def everything_is_there(monkeypatch):
     monkeypatch.setattr(runner, "DEVICE_PLUGIN", "nvidia-device-plugin")
-    monkeypatch.setattr(first_release, "why_missing", lambda: None)
+    monkeypatch.setattr(previous_release, "why_missing", lambda: None)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ def test_a_scenario_brings_those_that_it_needs(asked, run):
 
 def test_what_cannot_run_is_skipped_with_a_reason(monkeypatch):
     monkeypatch.setattr(runner, "DEVICE_PLUGIN", None)
-    monkeypatch.setattr(first_release, "why_missing", lambda: "no history")
+    monkeypatch.setattr(previous_release, "why_missing", lambda: "no history")
     run, skipped = runner.choose([])
     assert run == ["install", "reset", "stalled", "server", "rejects", "reboot", "forced", "rdma", "uninstall"]
     assert skipped == {

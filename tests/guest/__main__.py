@@ -17,12 +17,11 @@ import tempfile
 from pathlib import Path
 
 from gpumend.sandbox.tools import SandboxError, fetch_tools
-from tests import first_release
-from tests.guest import build, releases, scenarios, serving
+from tests.guest import build, previous_release, releases, scenarios, serving
 from tests.guest.build import Failure
 from tests.guest.cluster import Cluster, say
 from tests.guest.join import join
-from tests.guest.machine import Guest, seeded_disk, with_first_release
+from tests.guest.machine import Guest, seeded_disk, with_previous_release
 from tests.guest.network import JoinablePlane, wire_up
 
 DEBIAN_PACKAGES = {
@@ -52,7 +51,7 @@ def choose(asked: list[str]) -> tuple[list[str], dict[str, str]]:
     """The scenarios to run, in order and with those that they need, and why any other is skipped."""
     cannot = {
         "withdrawn": None if DEVICE_PLUGIN else "nvidia-device-plugin is not on PATH",
-        "upgrade": first_release.why_missing(),
+        "upgrade": previous_release.why_missing(),
     }
     skipped = {name: why for name in asked or SCENARIOS if (why := cannot.get(name))}
     names = set(asked or SCENARIOS) - skipped.keys()
@@ -70,7 +69,7 @@ def prepare(work: Path, names: list[str]) -> None:
     fetch_tools()
     build.product_image(work / "image")
     if "upgrade" in names:
-        build.first_release_image(first_release.unpack(work / "first-release"))
+        build.previous_release_image(previous_release.unpack(work / "previous-release"))
     build.pause_image()
     build.guest_disk()
 
@@ -79,7 +78,7 @@ def test(work: Path, names: list[str], hold: bool) -> None:
     wire_up()
     disk = seeded_disk(work, work / "image")
     if "upgrade" in names:
-        disk = with_first_release(work, disk, work / "image")
+        disk = with_previous_release(work, disk, work / "image")
     last_layer = build.archive(work / "image", work / "last-layer.tar", without=build.layers(work / "image")[:-1])
     say(f"booting the guest, with {DEVICE_PLUGIN or 'the stand-in device plugin'}")
     guest, plane = Guest(work, disk, work / "disk.qcow2", last_layer), JoinablePlane(work)

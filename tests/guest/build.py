@@ -13,7 +13,7 @@ from pathlib import Path
 
 import gpumend
 from gpumend.sandbox.tools import cache_directory, fetch_package
-from tests import first_release
+from tests.guest import previous_release
 
 REPOSITORY = Path(__file__).parents[2]
 STAND_INS = Path(__file__).parent / "standins"
@@ -101,11 +101,11 @@ def product_image(layout: Path, source: Path = REPOSITORY, image: str = IMAGE) -
     _export(image, layout)
 
 
-def first_release_image(source: Path) -> Path:
+def previous_release_image(source: Path) -> Path:
     def make(layout: Path) -> None:
-        product_image(layout, source, f"localhost/gpumend:{first_release.VERSION}")
+        product_image(layout, source, f"localhost/gpumend:{previous_release.VERSION}")
 
-    return cached("first-image", [first_release.COMMIT, _BASE_PACKAGES], make)
+    return cached("previous-image", [previous_release.COMMIT, _BASE_PACKAGES], make)
 
 
 def layers(layout: Path) -> list[str]:

@@ -13,7 +13,7 @@ from gpumend.api.remediation import GpuRemediation
 from gpumend.api.vocabulary import Phase
 from gpumend.kube.client import Api
 from gpumend.kube.resources import HEALTHS, NODES, PODS, REMEDIATIONS, Collection
-from tests import first_release
+from tests.guest import previous_release
 from tests.guest.build import NODE, REPOSITORY, Failure
 from tests.guest.machine import PATIENCE, Guest, wait_for
 from tests.guest.network import JoinablePlane
@@ -67,7 +67,7 @@ class Cluster:
 
     def shell(self, steps: str) -> None:
         """Runs an administrator's commands, on this side of the guest."""
-        done = first_release.run_steps(self.plane, steps)
+        done = previous_release.run_steps(self.plane, steps)
         if done.returncode:
             raise Failure(f"one of these failed:\n{steps}\n{done.stdout}{done.stderr}")
 

@@ -148,11 +148,11 @@ def seeded_disk(work: Path, layout: Path) -> Path:
     return build.cached("seeded", [disk, pause, build.layers(layout)[:-1]], make)
 
 
-def with_first_release(work: Path, seeded: Path, layout: Path) -> Path:
-    """That disk, with 0.1.0's image beside the one in `layout`."""
-    first = build.first_release_image(work / "first-release")
+def with_previous_release(work: Path, seeded: Path, layout: Path) -> Path:
+    """That disk, with the previous release's image beside the one in `layout`."""
+    image = build.previous_release_image(work / "previous-release")
 
     def make(disk: Path) -> None:
-        _import(work, seeded, disk, build.archive(first, work / "first.tar", without=build.layers(layout)[:-1]))
+        _import(work, seeded, disk, build.archive(image, work / "previous.tar", without=build.layers(layout)[:-1]))
 
-    return build.cached("both", [seeded, seeded.stat().st_mtime, first], make)
+    return build.cached("both", [seeded, seeded.stat().st_mtime, image], make)

@@ -1,12 +1,14 @@
-"""The scenario that goes from 0.1.0 to this release, with the commands of docs/install.md."""
+"""The scenario that goes from the previous release to this one, with the commands of docs/install.md."""
 
 import gpumend
 from gpumend.kube.resources import CRDS, PODS
-from tests import first_release
-from tests.guest import scenarios
+from tests.guest import previous_release, scenarios
 from tests.guest.cluster import Cluster, check, say
 from tests.guest.machine import wait_for
 from tests.guest.scenarios import AGENT, OPERATOR, back_in_service, steps_of
+
+_NEW_FIELD = "networkTest"
+"""One that the previous release's CRDs lack."""
 
 
 def _await_release(cluster: Cluster, version: str) -> None:
@@ -27,17 +29,17 @@ def _wait_reason(cluster: Cluster, name: str) -> str | None:
 
 
 def upgrade(cluster: Cluster) -> None:
-    """A disruption budget holds a repair of 0.1.0 in its drain while Helm upgrades the release."""
+    """A disruption budget holds a repair of the previous release in its drain while Helm upgrades it."""
     scenarios.admit_agent(cluster)
     scenarios.load_driver(cluster)
-    cluster.install(cluster.plane.directory / "first-release/charts/gpumend")
+    cluster.install(cluster.plane.directory / "previous-release/charts/gpumend")
     scenarios.start_workloads(cluster)
-    _await_release(cluster, first_release.VERSION)
+    _await_release(cluster, previous_release.VERSION)
     if "Xid" in cluster.guest.shell("dmesg"):
         (earlier,) = wait_for("an earlier scenario's Xid is looked into", cluster.repairs)
         cluster.follow(earlier)
     wait_for("the operator calls the node healthy", lambda: cluster.condition() == ("True", "NoFault"))
-    first_crds = len(cluster.items(CRDS))
+    check("the CRDs are the old ones", _NEW_FIELD not in str(cluster.items(CRDS)))
 
     pod, resets = cluster.trainer(), cluster.guest.parameter("resets")
     cluster.kubectl("--namespace=tenant", "create", "pdb", "keep", "--selector=app=trainer", "--min-available=1")
@@ -45,12 +47,8 @@ def upgrade(cluster: Cluster) -> None:
     wait_for("the drain is refused", lambda: _wait_reason(cluster, name) == "EvictionRefused")
     before = cluster.repairs()
 
-    cluster.shell(first_release.UPGRADE)
-    crds = (first_crds, len(cluster.items(CRDS)))
-    check("the hook added the new CRDs", crds == (3, 5), crds)
-    check(
-        "and brought the old ones up to date", "loadTest" in cluster.kubectl("get", "gpuremediationpolicies", "-oyaml")
-    )
+    cluster.shell(previous_release.UPGRADE)
+    check("the hook brought the CRDs up to date", _NEW_FIELD in str(cluster.items(CRDS)))
     _await_release(cluster, gpumend.__version__)
     same = cluster.repair(name).metadata.uid == before[name].metadata.uid
     check("the repair and its cordon outlived the upgrade", same and cluster.held())

@@ -184,8 +184,6 @@ def stalled(cluster: Cluster) -> None:
 def rdma(cluster: Cluster) -> None:
     """The kernel's own RDMA stack reports a link that goes down."""
     pod, boot, resets = cluster.trainer(), _boot_id(cluster), cluster.guest.parameter("resets")
-    # Not in values.yaml, because 0.1.0's chart refuses this timer.
-    cluster.kubectl("patch", "gpuremediationpolicy/default", "--type=merge", '-p={"spec":{"timers":{"clearFor":"5s"}}}')
     plug_in_port(cluster)
 
     say("the far end of the cable goes down")

@@ -8,4 +8,4 @@ policy:
     escalation: {lastNode: Allow}
     drain: {blockedAfter: 30m}
     limits: {resets: 10}
-    timers: {settle: 5s}
+    timers: {settle: 5s, clearFor: 5s}

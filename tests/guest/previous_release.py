@@ -1,14 +1,15 @@
-"""0.1.0, taken from the repository's history, and the manual's commands for upgrading it."""
+"""The previous release, taken from the repository's history, and the manual's commands for upgrading it."""
 
 import re
 import subprocess
 import sysconfig
 from pathlib import Path
 
+import gpumend
 from gpumend.sandbox.control_plane import ControlPlane
 
-VERSION, COMMIT = "0.1.0", "519e2ceab36bf452550215199a04a23049ab0f3e"
-REPOSITORY = Path(__file__).parents[1]
+VERSION, COMMIT = "0.2.0", "aefec79bd470a8b387ba00f5d7aae26e4d1d1b38"
+REPOSITORY = Path(__file__).parents[2]
 _GIT = ("git", "-C", REPOSITORY)
 
 
@@ -24,7 +25,9 @@ UPGRADE = _commands_under("Upgrade")
 
 
 def why_missing() -> str | None:
-    """Why this checkout cannot give 0.1.0, or None if it can."""
+    """Why this checkout cannot play an upgrade from it, or None if it can."""
+    if gpumend.__version__ == VERSION:
+        return f"this checkout still calls itself {VERSION}, so both images would have one tag"
     try:
         subprocess.run([*_GIT, "cat-file", "-e", f"{COMMIT}^{{commit}}"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError):
