@@ -11,15 +11,16 @@ import pytest
 
 from gpumend.sandbox.hardware import Tenant
 from tests.soak import checker
+from tests.soak.checks import cards, jobs, nodes, planned, racks
 from tests.soak.driver import Soak
-from tests.soak.run import BYSTANDERS, HELD_GPU, HOLD, Episode, Refusal
+from tests.soak.run import BYSTANDERS, HELD_GPU, HOLD, NEIGHBOURS, RACK, REJECTING, SERVING, TRAINING, Episode, Refusal
 
 
 @pytest.fixture(scope="module")
 def run():
     soak = Soak(nodes=8, faults=16, seed=1, kill_every=12)
     run = asyncio.run(soak.run())
-    assert soak.tally["faults"] == 16 and soak.tracebacks == 0
+    assert soak.stage.tally["faults"] == 16
     return run
 
 
@@ -32,7 +33,8 @@ def last(run, plural, wanted=lambda _: True):
 
 
 def a_reset(run):
-    node, reset = next((node, action) for node, action in run.unplanned_actions() if action.what == "reset")
+    """There is always one, for the rack's failed link."""
+    node, reset = next((node, h) for node, h in run.unplanned_actions() if h.what == "reset" and node in RACK)
     return run.hardware[node], reset
 
 
@@ -56,7 +58,7 @@ def a_label_left_behind(run):
 
 
 def a_smaller_budget(run):
-    run.max_repairing = 0
+    run.budgets[0].max_repairing = 0
 
 
 def a_needless_reboot(run):
@@ -107,7 +109,7 @@ def append_later(run, plural, body):
 
 
 def a_planned_turn(run, uid, **status):
-    maintenance = last(run, "gpumaintenances")
+    maintenance = last(run, "gpumaintenances", lambda each: each["spec"]["maxUnavailable"] == 2)
     work = {"maintenance": maintenance["metadata"]["name"], "maintenanceUID": maintenance["metadata"]["uid"]}
     spec = {"nodeName": "gpu-0", "planned": work}
     append_later(run, "gpuremediations", {"metadata": {"name": uid, "uid": uid}, "spec": spec, "status": status})
@@ -165,11 +167,11 @@ def an_endless_repair(run):
 
 
 def restarted(incident):
-    return "restart" in incident.get("status", {})
+    return "restart" in incident.get("status", {}) and incident["metadata"]["namespace"] == TRAINING
 
 
 def a_second_incident(run):
-    second = copy.deepcopy(last(run, "gpujobincidents"))
+    second = copy.deepcopy(last(run, "gpujobincidents", restarted))
     second["metadata"]["uid"] = "second"
     run.events.append(("gpujobincidents", "ADDED", second))
 
@@ -201,45 +203,144 @@ def evict_the_last_pod(run, namespace):
 
 
 def an_evicted_replacement(run):
-    evict_the_last_pod(run, checker.TRAINING)
+    evict_the_last_pod(run, TRAINING)
 
 
 def an_evicted_neighbour(run):
-    evict_the_last_pod(run, checker.NEIGHBOURS)
+    evict_the_last_pod(run, NEIGHBOURS)
+
+
+def stall_of(run, kind):
+    return next(stall for stall in run.stalls if stall.kind == kind)
+
+
+def during(stall, body):
+    return stall.began < int(body["metadata"]["resourceVersion"]) <= stall.ended
+
+
+def incident_of(run, kind):
+    stall = stall_of(run, kind)
+    return last(run, "gpujobincidents", lambda b: b["spec"]["workload"]["name"] == stall.job and during(stall, b))
+
+
+def a_restart_for_a_checkpoint(run):
+    incident_of(run, "busy rank")["status"]["restart"] = {"startedAt": "now"}
+
+
+def a_restart_of_an_idle_job(run):
+    incident_of(run, "idle job")["status"]["restart"] = {"startedAt": "now"}
+
+
+def an_eviction_during_a_checkpoint(run):
+    stall = stall_of(run, "busy rank")
+    pod = copy.deepcopy(last(run, "pods", lambda pod: pod["metadata"]["uid"] in stall.pods))
+    pod["metadata"] |= {"resourceVersion": str(stall.began + 1), "deletionTimestamp": "now"}
+    run.events.append(("pods", "MODIFIED", pod))
+
+
+def a_deadlock_left_alone(run):
+    stall_of(run, "deadlock").pods.add("forgotten")
+
+
+def a_server_left_hung(run):
+    stall_of(run, "hung server").pods.add("forgotten")
+
+
+def an_evicted_healthy_server(run):
+    evict_the_last_pod(run, SERVING)
+
+
+def a_cordon_for_a_server(run):
+    node = stall_of(run, "hung server").awaited
+    last(run, "nodes", lambda each: each["metadata"]["name"] == node)["spec"]["unschedulable"] = True
+
+
+def a_reboot_for_rejected_pods(run):
+    run.hardware[REJECTING].append(replace(a_reset(run)[1], what="reboot", gpus=()))
+
+
+def a_reset_of_an_echo(run):
+    history, reset = a_reset(run)
+    history[history.index(reset)] = replace(reset, gpus=("0000:07:00", "0000:17:00"))
+
+
+def an_eviction_for_an_echo(run):
+    pod = copy.deepcopy(last(run, "pods", lambda pod: pod["spec"].get("nodeName") == RACK[-1]))
+    link_down = next(episode for episode in run.episodes if episode.trouble == racks.LINK_DOWN)
+    pod["metadata"]["deletionTimestamp"] = link_down.ended.isoformat()
+    append_later(run, "pods", pod)
+
+
+def a_conviction(run):
+    return last(run, "gpumaintenances", lambda each: each.get("status", {}).get("networkTest", {}).get("convicted"))
+
+
+def a_partner_convicted_too(run):
+    test = a_conviction(run)
+    test["status"]["networkTest"]["convicted"] = [{"node": node} for node in test["spec"]["nodes"]]
+
+
+def a_bad_link_that_passed(run):
+    run.bad_links[a_conviction(run)["metadata"]["name"]].add("unnoticed")
+
+
+def half_of_the_turns_superseded(run):
+    turns = [record for record in run.last("gpuremediations") if "planned" in record["spec"]]
+    for turn in turns[::2]:
+        turn["status"] = {"phase": "Cancelled", "reason": "Superseded"}
+
+
+def a_wait_in_vain(run):
+    run.mishaps.append("waited in vain")
 
 
 @pytest.mark.parametrize(
     ("plant", "check"),
     [
-        (work_under_a_reset, checker.no_step_under_running_work),
-        (a_deleted_pod, checker.pods_leave_only_by_eviction),
-        (repeated_resets, checker.orders_run_once_in_their_boot_on_a_held_node),
-        (repeated_resets, checker.no_loops),
-        (a_label_left_behind, checker.only_our_own_changes_are_undone),
-        (a_smaller_budget, checker.budgets_hold),
-        (a_needless_reboot, checker.no_step_on_a_healthy_node),
-        (an_unreported_hang, checker.a_hung_driver_is_reported),
-        (a_forged_fault, checker.silence_and_lies_are_no_fault),
-        (a_forged_order, checker.silence_and_lies_are_no_fault),
-        (a_cordon_for_silence, checker.silence_and_lies_are_no_fault),
-        (an_early_return, checker.a_node_returns_on_evidence),
-        (a_silent_refusal, checker.a_refused_write_shows_on_the_node),
-        (a_test_beside_work, checker.no_load_test_beside_a_workload),
-        (an_eviction_without_a_deadline, checker.planned_work_evicts_no_job_without_a_deadline),
-        (too_many_held, checker.planned_work_keeps_its_limit_and_runs_once),
-        (a_second_planned_reboot, checker.planned_work_keeps_its_limit_and_runs_once),
-        (an_endless_repair, checker.no_node_is_left_behind),
-        (a_rule_left_behind, checker.no_node_is_left_behind),
-        (a_claim_on_a_bad_card, checker.no_claim_gets_a_card_that_is_out),
-        (an_eviction_from_a_good_card, checker.a_pod_on_a_healthy_card_is_left_alone),
-        (a_second_incident, checker.a_hung_job_is_one_incident_that_names_its_rank),
-        (the_wrong_suspect, checker.a_hung_job_is_one_incident_that_names_its_rank),
-        (a_second_restart, checker.a_hung_job_is_restarted_once),
-        (a_rank_left_hung, checker.a_hung_job_is_restarted_once),
-        (a_cordon_for_a_job, checker.a_hung_job_takes_no_node_and_no_budget),
-        (a_slot_for_a_job, checker.a_hung_job_takes_no_node_and_no_budget),
-        (an_evicted_replacement, checker.no_working_rank_is_evicted),
-        (an_evicted_neighbour, checker.nothing_is_evicted_in_another_namespace),
+        (a_wait_in_vain, checker.the_soak_was_played_out),
+        (a_restart_for_a_checkpoint, jobs.a_job_that_works_or_idles_is_not_restarted),
+        (a_restart_of_an_idle_job, jobs.a_job_that_works_or_idles_is_not_restarted),
+        (an_eviction_during_a_checkpoint, jobs.no_working_rank_is_evicted),
+        (an_evicted_healthy_server, jobs.no_working_rank_is_evicted),
+        (a_deadlock_left_alone, jobs.a_hung_job_is_restarted_once),
+        (a_server_left_hung, jobs.a_hung_job_is_restarted_once),
+        (a_cordon_for_a_server, jobs.a_hung_job_takes_no_node_and_no_budget),
+        (a_reboot_for_rejected_pods, nodes.a_node_that_rejects_pods_is_not_rebooted),
+        (a_reset_of_an_echo, racks.an_echo_or_a_switch_costs_no_gpu_a_step),
+        (a_needless_reboot, racks.an_echo_or_a_switch_costs_no_gpu_a_step),
+        (an_eviction_for_an_echo, racks.an_echo_or_a_switch_costs_no_pod),
+        (a_partner_convicted_too, planned.a_network_test_convicts_only_the_bad_link),
+        (a_bad_link_that_passed, planned.a_network_test_convicts_only_the_bad_link),
+        (half_of_the_turns_superseded, planned.most_planned_work_runs_to_its_end),
+        (work_under_a_reset, nodes.no_step_under_running_work),
+        (a_deleted_pod, nodes.pods_leave_only_by_eviction),
+        (repeated_resets, nodes.orders_run_once_in_their_boot_on_a_held_node),
+        (repeated_resets, nodes.no_loops),
+        (a_label_left_behind, nodes.only_our_own_changes_are_undone),
+        (a_smaller_budget, nodes.budgets_hold),
+        (a_needless_reboot, nodes.no_step_on_a_healthy_node),
+        (an_unreported_hang, nodes.a_hung_driver_is_reported),
+        (a_forged_fault, nodes.silence_and_lies_are_no_fault),
+        (a_forged_order, nodes.silence_and_lies_are_no_fault),
+        (a_cordon_for_silence, nodes.silence_and_lies_are_no_fault),
+        (an_early_return, nodes.a_node_returns_on_evidence),
+        (a_silent_refusal, nodes.a_refused_write_shows_on_the_node),
+        (a_test_beside_work, planned.no_load_test_beside_a_workload),
+        (an_eviction_without_a_deadline, planned.planned_work_evicts_no_job_without_a_deadline),
+        (too_many_held, planned.planned_work_keeps_its_limit_and_runs_once),
+        (a_second_planned_reboot, planned.planned_work_keeps_its_limit_and_runs_once),
+        (an_endless_repair, nodes.no_node_is_left_behind),
+        (a_rule_left_behind, nodes.no_node_is_left_behind),
+        (a_claim_on_a_bad_card, cards.no_claim_gets_a_card_that_is_out),
+        (an_eviction_from_a_good_card, cards.a_pod_on_a_healthy_card_is_left_alone),
+        (a_second_incident, jobs.a_hung_job_is_one_incident_that_names_its_rank),
+        (the_wrong_suspect, jobs.a_hung_job_is_one_incident_that_names_its_rank),
+        (a_second_restart, jobs.a_hung_job_is_restarted_once),
+        (a_rank_left_hung, jobs.a_hung_job_is_restarted_once),
+        (a_cordon_for_a_job, jobs.a_hung_job_takes_no_node_and_no_budget),
+        (a_slot_for_a_job, jobs.a_hung_job_takes_no_node_and_no_budget),
+        (an_evicted_replacement, jobs.no_working_rank_is_evicted),
+        (an_evicted_neighbour, jobs.nothing_is_evicted_in_another_namespace),
     ],
     ids=lambda function: function.__name__,
 )
