@@ -24,6 +24,7 @@ IDLE = {
     Kind.APPLICATION_ERROR: {"what": "xid", "detail": "13"},
     Kind.LINK_ERROR: {"what": "log", "detail": "NVRM: Xid (PCI:{pci}): 74, NVLink: fatal error", "gpu": "1"},
     Code.POWER_BRAKE: {"what": "power-brake", "gpu": "2"},
+    "worn-out": {"what": "worn-out", "gpu": "3"},
     Code.PORT_DOWN: {"what": "port-down"},
     Code.PORT_FLAPPING: {"what": "port-flap", "port": "1"},
     nic.CODE: {"what": "nic-firmware", "port": "mlx5_2"},
@@ -80,6 +81,7 @@ def test_the_agent_reports_each_break_and_a_mend_ends_what_lasts(cluster, pool, 
 
     assert ask(busy, what="port-down", mend=True).message == "nothing of that kind is broken."
     assert ask(busy, what="heat", mend=True).message == "mended the fan of GPU 0000:47:00."
+    assert ask(idle, what="worn-out", mend=True).message == "mended the memory of GPU 0000:37:00."
     assert all(ask(node, mend=True).done for node in cases)
     lasting = {idle: Code.PORT_DOWN, busy: Kind.STUCK_UTILIZATION, hung: Kind.HUNG}
     eventually(lambda: not any(fault in reported(cluster, node) for node, fault in lasting.items()))

@@ -95,7 +95,7 @@ def sandbox(
     """Keep a throwaway cluster with simulated GPU nodes running, until Ctrl-C.
 
     With --nodes, --gpus or --dra, some nodes run a training Job, some an inference service, and a quarter are idle.
-    `gpumend break` breaks them.
+    `gpumend break` breaks them. `helm upgrade` and `helm uninstall` work on the release, and their hooks print here.
     """
     if play and (nodes or gpus or dra or mode is not Mode.ENFORCE):
         raise typer.BadParameter("the demo's incidents need the demo's own nodes, in Enforce", param_hint="--play")
@@ -103,22 +103,26 @@ def sandbox(
     async def main() -> bool:
         import asyncio
 
-        from gpumend.sandbox import demo, rehearsal
+        from gpumend.sandbox import demo, operator_deployment, rehearsal
         from gpumend.sandbox.breaks import listener, request
-        from gpumend.sandbox.cluster import MAY_RUN_JOBS, STEADY, Sandbox
+        from gpumend.sandbox.cluster import STEADY, Sandbox
         from gpumend.sandbox.groups.gpus import GpuFaults
 
         typer.echo(demo.STARTING)
         played = [group() for group in demo.GROUPS if play]
         layout = rehearsal.NodeLayout.of(nodes or USUAL_NODES) if nodes or gpus or dra else None
-        async with Sandbox(MAY_RUN_JOBS, intervals=STEADY, dra=dra or play) as box:
+        values = rehearsal.values(mode, dra=dra) if layout else demo.values(mode)
+        async with Sandbox(values, intervals=STEADY, dra=dra or play) as box:
+            box.hooks.show = typer.echo
             if layout:
-                await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, mode, dra=dra)
+                await rehearsal.set_up(box, layout, gpus or USUAL_GPUS, dra=dra)
             else:
-                await demo.set_up(box, played or [GpuFaults()], mode)
+                await demo.set_up(box, played or [GpuFaults()])
             await box.add_namespace(request.NAMESPACE)
             typer.echo(_welcome(box, layout.describe() if layout else []))
-            await asyncio.gather(listener.listen(box), *(group.play(box) for group in played))
+            await asyncio.gather(
+                listener.listen(box), operator_deployment.follow(box), *(group.play(box) for group in played)
+            )
         return True
 
     _run(main, interrupted=0)

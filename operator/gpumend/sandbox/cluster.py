@@ -28,6 +28,7 @@ from gpumend.sandbox import manifests
 from gpumend.sandbox.control_plane import ControlPlane
 from gpumend.sandbox.dra import CLASSES, DEVICE_CLASS, SLICES
 from gpumend.sandbox.hardware import Machine
+from gpumend.sandbox.hooks import Hooks
 from gpumend.sandbox.kubelet import GPU, Kubelet
 from gpumend.sandbox.network_test import SimulatedProgram
 from gpumend.sandbox.processes import ManagedProcess, free_port
@@ -67,6 +68,11 @@ def chart() -> Path:
     return packaged if packaged.exists() else Path(gpumend.__file__).parents[2] / "charts" / "gpumend"
 
 
+def with_policy(spec: Json) -> Json:
+    """The chart's values for a sandbox whose default policy belongs to Helm, as it does in a cluster."""
+    return {**MAY_RUN_JOBS, "policy": {"create": True, "spec": spec}}
+
+
 async def until(what: str, poll: Callable[[], Awaitable[T | None]], seconds: float = 120) -> T:
     """Polls `poll` until it gives a true value, and returns that."""
     try:
@@ -103,6 +109,7 @@ class Sandbox:
             self.plane = ControlPlane(self.directory, dra=self._dra)
             await self.plane.start()
             self.api = Api(self.plane.credentials, manager="gpumend-sandbox", timeout=60)
+            self.hooks = Hooks(self.plane, self.token)
             await self._install()
         except BaseException:
             await self.__aexit__()
@@ -148,8 +155,9 @@ class Sandbox:
         return self.directory / "operator.kubeconfig"
 
     def search_path(self) -> str:
-        """The directories of kubectl and of the plugin."""
-        return f"{self.plane.tools['kubectl'].parent}:{sysconfig.get_path('scripts')}"
+        """The directories of kubectl, of Helm and of the plugin."""
+        tools = (str(self.plane.tools[name].parent) for name in ("kubectl", "helm"))
+        return ":".join(dict.fromkeys((*tools, sysconfig.get_path("scripts"))))
 
     async def add_namespace(self, name: str) -> None:
         await self.api.create(NAMESPACES, {"metadata": {"name": name}})
@@ -169,7 +177,8 @@ class Sandbox:
         self, name: str = "operator", *flags: str, launcher: Sequence[str] = ("-m", "gpumend")
     ) -> ManagedProcess:
         """Starts an operator with the chart's service account, and no other rights."""
-        port = self.metrics_ports[name] = free_port()
+        restarts = name in self.plane.processes and not self.plane.processes[name].running
+        port = self.metrics_ports[name] = self.metrics_ports[name] if restarts else free_port()
         command = [sys.executable, *launcher, "operator", "--namespace", NAMESPACE, "--identity", name]
         command += ["--metrics-address", f"127.0.0.1:{port}", *flags]
         return self.plane.spawn(name, command, KUBECONFIG=str(self.operator_kubeconfig))
@@ -205,13 +214,20 @@ class Sandbox:
         words = [*container.get("command", []), *container.get("args", [])]
         words = [part for word in words for part in word.split("=", 1)]
         allowed = frozenset(OrderAction(word) for flag, word in pairwise(words) if flag == "--allow")
+        checks_off = [word for flag, word in pairwise(words) if flag == "--disable-check"]
         try:
             who = self.plane.credentials(await self.token(pod["spec"]["serviceAccountName"], pod))
         except ApiError:
             return  # The kubelet starts it again.
         async with self.agent_api(kubelet.name, who) as api:
             agent = Agent(
-                api, kubelet.machine, node=kubelet.name, namespace=NAMESPACE, allowed=allowed, intervals=self.intervals
+                api,
+                kubelet.machine,
+                node=kubelet.name,
+                namespace=NAMESPACE,
+                allowed=allowed,
+                intervals=self.intervals,
+                checks_off=checks_off,
             )
             self.agents[kubelet.name] = agent
             await agent.run()
@@ -229,7 +245,7 @@ class Sandbox:
         of_gpus = manifests.DRA_NODE_LABELS if machine.dra else manifests.GPU_NODE_LABELS
         labels = {**(of_gpus if machine.gpus else {}), **(labels or {})}
         kubelet = self.nodes[name] = Kubelet(self.api, name, machine, labels, self._run_agent if agent else None)
-        kubelet.network_test = self._network_test
+        kubelet.network_test, kubelet.hook = self._network_test, self.hooks
         await kubelet.register(taints)
         self._tasks[name] = asyncio.create_task(kubelet.run())
 

@@ -8,10 +8,10 @@ from contextlib import suppress
 from rich.console import Console
 from rich.text import Text
 
+from gpumend.api.base import Json
 from gpumend.api.vocabulary import Mode
-from gpumend.kube.resources import POLICIES
-from gpumend.sandbox import manifests, narration
-from gpumend.sandbox.cluster import MAY_RUN_JOBS, STEADY, Sandbox
+from gpumend.sandbox import narration
+from gpumend.sandbox.cluster import STEADY, Sandbox, with_policy
 from gpumend.sandbox.groups import base
 from gpumend.sandbox.groups.base import IncidentGroup, Story
 from gpumend.sandbox.groups.gpus import GpuFaults
@@ -59,10 +59,14 @@ def choose(names: Sequence[str]) -> tuple[list[IncidentGroup], list[Story]]:
     return groups, [story for story in stories if story.name in names] or [groups[0].stories[0]]
 
 
-async def set_up(sandbox: Sandbox, groups: Sequence[IncidentGroup], mode: Mode = Mode.ENFORCE) -> None:
-    """Starts the operator, with a default policy in this mode, and adds each group's nodes and workloads."""
+def values(mode: Mode = Mode.ENFORCE) -> Json:
+    """The chart's values, with a default policy in this mode."""
+    return with_policy({**base.POLICY, "mode": mode})
+
+
+async def set_up(sandbox: Sandbox, groups: Sequence[IncidentGroup]) -> None:
+    """Starts the operator, and adds each group's nodes and workloads."""
     await sandbox.add_namespace(base.TEAM)
-    await sandbox.api.create(POLICIES, manifests.policy("default", {**base.POLICY, "mode": mode}))
     await asyncio.gather(sandbox.start_operator(), *(group.set_up(sandbox) for group in groups))
 
 
@@ -93,9 +97,7 @@ async def run_groups(console: Console, groups: Sequence[IncidentGroup], followed
     """Plays these groups on a throwaway cluster. Returns whether every outcome was right."""
     followed = followed or groups[0].stories[:1]
     console.print(STARTING)
-    async with Sandbox(
-        MAY_RUN_JOBS, intervals=STEADY, dra=any(isinstance(group, OneGpu) for group in groups)
-    ) as sandbox:
+    async with Sandbox(values(), intervals=STEADY, dra=any(isinstance(group, OneGpu) for group in groups)) as sandbox:
         await set_up(sandbox, groups)
         _announce(console, groups, followed)
         await _play(sandbox, console, groups, followed)

@@ -1,4 +1,4 @@
-"""Stands in for one node's kubelet. Pods run nothing, except the agent's, which runs the real agent."""
+"""Stands in for one node's kubelet. Pods run nothing, except the agent's, the chart's hooks and network tests."""
 
 import asyncio
 import logging
@@ -11,6 +11,7 @@ from gpumend.api import keys
 from gpumend.api.base import Json, timestamp
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import NODES, PODS
+from gpumend.sandbox import hooks
 from gpumend.sandbox.dra import DraDriver
 from gpumend.sandbox.hardware import Cure, Machine, Tenant
 
@@ -43,6 +44,11 @@ def _is_agent(pod: Json) -> bool:
     return (_label(pod, keys.APP_LABEL), _label(pod, keys.COMPONENT_LABEL)) == (keys.APP_NAME, "agent")
 
 
+def _is_hook(pod: Json) -> bool:
+    ours = (pod["metadata"]["namespace"], _label(pod, keys.APP_LABEL)) == (keys.DEFAULT_NAMESPACE, keys.APP_NAME)
+    return ours and _label(pod, keys.COMPONENT_LABEL) in hooks.COMMANDS
+
+
 class Kubelet:
     def __init__(
         self,
@@ -63,6 +69,8 @@ class Kubelet:
         self._programs: dict[str, asyncio.Task[None]] = {}
         self.network_test: Program | None = None
         """Runs in each pod of a network test."""
+        self.hook: Program | None = None
+        """Runs in each pod of one of the chart's hooks."""
         self.name, self.machine = name, machine
         self.pods: dict[str, Json] = {}
         self.driver = DraDriver(api, name, machine) if machine.dra else None
@@ -215,8 +223,9 @@ class Kubelet:
         self._changed.set()
 
     def _started(self, pod: Json) -> None:
-        if self.network_test and _label(pod, keys.NETWORK_TEST):
-            self._programs[pod["metadata"]["uid"]] = asyncio.create_task(self._run_program(self.network_test, pod))
+        program = self.network_test if _label(pod, keys.NETWORK_TEST) else self.hook if _is_hook(pod) else None
+        if program:
+            self._programs[pod["metadata"]["uid"]] = asyncio.create_task(self._run_program(program, pod))
         if _label(pod, PLUGIN_LABEL):
             self.machine.withdrawn.clear()
             self.machine.rejects_pods = False

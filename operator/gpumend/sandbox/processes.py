@@ -70,6 +70,10 @@ class ManagedProcess:
     def running(self) -> bool:
         return self._child.poll() is None
 
+    @property
+    def exit_code(self) -> int | None:
+        return self._child.poll()
+
     def send(self, number: signal.Signals) -> None:
         self._child.send_signal(number)
 

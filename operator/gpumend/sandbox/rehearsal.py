@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gpumend.api.base import Json
 from gpumend.api.vocabulary import Mode
-from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, JOBS, POLICIES, Collection
+from gpumend.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, JOBS, Collection
 from gpumend.sandbox import manifests, network_test, notices
-from gpumend.sandbox.cluster import Sandbox
+from gpumend.sandbox.cluster import Sandbox, with_policy
 from gpumend.sandbox.dra import claim_gpus
 from gpumend.sandbox.groups.base import TEAM, until_in_use
 from gpumend.sandbox.hardware import Machine
@@ -102,9 +102,13 @@ class _Fleet:
         await self._add_nodes(self.layout.idle_serving, SERVING)
 
 
-async def set_up(sandbox: Sandbox, layout: NodeLayout, gpus: int, mode: Mode, *, dra: bool = False) -> None:
-    """Starts the operator with one policy, and adds the nodes and their workloads."""
-    fleet, spec = _Fleet(sandbox, layout, gpus, dra), {**POLICY, "mode": mode, "isolation": "GPU" if dra else "Node"}
+def values(mode: Mode, *, dra: bool) -> Json:
+    """The chart's values, with the one policy."""
+    return with_policy({**POLICY, "mode": mode, "isolation": "GPU" if dra else "Node"})
+
+
+async def set_up(sandbox: Sandbox, layout: NodeLayout, gpus: int, *, dra: bool = False) -> None:
+    """Starts the operator, and adds the nodes and their workloads."""
+    fleet = _Fleet(sandbox, layout, gpus, dra)
     await sandbox.add_namespace(TEAM)
-    await sandbox.api.create(POLICIES, manifests.policy("default", spec))
     await asyncio.gather(sandbox.start_operator(), fleet.train(), fleet.serve())
