@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import linear_regression, median
 
 from tests.soak.checker import violations
-from tests.soak.checks.planned import endings
+from tests.soak.checks.planned import endings, share_that_ended
 from tests.soak.driver import Soak
 
 KILL_FOR = 0.4
@@ -54,9 +54,8 @@ if options.keep:
 print(f"{dict(soak.stage.tally)} in {time.monotonic() - began:.0f} s; {len(run.events)} API events checked")
 print(f"{len(soak.stage.kinds)} kinds of fault: {dict(soak.stage.kinds)}")
 for where, nodes in (("in all", None), ("in the storm", soak.storm.nodes)):
-    reasons, completed = endings(run, nodes)
-    share = completed / max(reasons.total(), 1)
-    print(f"{where}, {completed} of {reasons.total()} planned turns ran to their end, or {share:.0%}: {dict(reasons)}")
+    counts = endings(run, nodes)
+    print(f"{where}, {share_that_ended(counts):.0%} of {counts.total()} planned turns ran to their end: {dict(counts)}")
 second_half = [(done, megabytes) for done, megabytes in soak.memory if 0.5 <= done < 1]
 grew = False
 if len(second_half) >= FEWEST_SAMPLES:

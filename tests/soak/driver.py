@@ -23,7 +23,7 @@ from tests.soak.training import LIVES, TrainingJob
 
 LIMITS_SECONDS = 120
 NODES_FOR_EACH_JOB = 30
-CALM_NODES, CALM_REST = 6, 120
+CALM_NODES, CALM_REST = 6, 240
 CALM_BUDGET, APART_BUDGET = (3, 4), (6, 10)
 """Nodes that are repaired at once, and that are held."""
 NAMESPACES = (TEAM, TRAINING, SERVING, NEIGHBOURS)

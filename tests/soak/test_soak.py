@@ -284,9 +284,9 @@ def a_bad_link_that_passed(run):
     run.bad_links[a_conviction(run)["metadata"]["name"]].add("unnoticed")
 
 
-def half_of_the_turns_superseded(run):
+def most_turns_superseded(run):
     turns = [record for record in run.last("gpuremediations") if "planned" in record["spec"]]
-    for turn in turns[::2]:
+    for turn in turns[2:]:
         turn["status"] = {"phase": "Cancelled", "reason": "Superseded"}
 
 
@@ -311,7 +311,7 @@ def a_wait_in_vain(run):
         (an_eviction_for_an_echo, racks.an_echo_or_a_switch_costs_no_pod),
         (a_partner_convicted_too, planned.a_network_test_convicts_only_the_bad_link),
         (a_bad_link_that_passed, planned.a_network_test_convicts_only_the_bad_link),
-        (half_of_the_turns_superseded, planned.most_planned_work_runs_to_its_end),
+        (most_turns_superseded, planned.most_planned_work_runs_to_its_end),
         (work_under_a_reset, nodes.no_step_under_running_work),
         (a_deleted_pod, nodes.pods_leave_only_by_eviction),
         (repeated_resets, nodes.orders_run_once_in_their_boot_on_a_held_node),

@@ -131,15 +131,18 @@ class PlannedWorkReconciler:
         return {name: message for name, (_, message) in self._refused.items()}
 
     async def run(self) -> None:
-        """Makes a pass after each change, and now and then. It rests in proportion to a pass's length."""
+        """Makes a pass after each change, and now and then. It rests in proportion to the processor time of a pass.
+
+        Waiting for the API server does not count, or a slow one would keep held nodes idle many times as long.
+        """
         seen, last = -1, 0.0
         try:
             while True:
-                began = time.monotonic()
+                began, used = time.monotonic(), time.thread_time()
                 if self._fleet.planned.changes != seen or began >= last + LOOK_AGAIN:
                     seen, last = self._fleet.planned.changes, began
                     await self.reconcile()
-                await asyncio.sleep(SHORTEST_REST + min(5 * (time.monotonic() - began), 30))
+                await asyncio.sleep(SHORTEST_REST + min(5 * (time.thread_time() - used), 30))
         finally:
             self._follow_waiting_pods(False)
 

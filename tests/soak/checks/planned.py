@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 
 from tests.soak.run import holder
 
+COMPLETED, FOUND_A_FAULT = "Completed", "found a fault"
+
 
 def no_load_test_beside_a_workload(run):
     for node, history in run.hardware.items():
@@ -45,17 +47,32 @@ def planned_work_keeps_its_limit_and_runs_once(run):
 
 
 def endings(run, nodes=None):
-    """How many turns of planned work ended for each reason, on these nodes or on all, and how many ran to their end."""
+    """How many turns of planned work ended in each way, on these nodes or on all.
+
+    A test that finds a fault hands its node to a repair, and has run to its end too.
+    """
+    tests = (work for work in run.last("gpumaintenances") if work["spec"]["step"] in ("Test", "NetworkTest"))
+    found = {(t["metadata"]["uid"], each["node"]) for t in tests for each in t.get("status", {}).get("failed", [])}
     turns = (record for record in run.last("gpuremediations") if "planned" in record["spec"])
-    statuses = [turn.get("status", {}) for turn in turns if nodes is None or turn["spec"]["nodeName"] in nodes]
-    return Counter(each.get("reason") for each in statuses), sum(each.get("phase") == "Succeeded" for each in statuses)
+    counts = Counter()
+    for turn in sorted(turns, key=lambda turn: turn["metadata"]["creationTimestamp"], reverse=True):
+        node, status = turn["spec"]["nodeName"], turn.get("status", {})
+        ending = COMPLETED if status.get("phase") == "Succeeded" else status.get("reason")
+        if (key := (turn["spec"]["planned"].get("maintenanceUID"), node)) in found:
+            found.remove(key)
+            ending = FOUND_A_FAULT
+        counts[ending] += nodes is None or node in nodes
+    return +counts
+
+
+def share_that_ended(counts):
+    return (counts[COMPLETED] + counts[FOUND_A_FAULT]) / max(counts.total(), 1)
 
 
 def most_planned_work_runs_to_its_end(run):
     """Or else the other promises about it would hardly have been tried."""
-    reasons, completed = endings(run)
-    if completed * 2 <= reasons.total():
-        yield f"only {completed} of {reasons.total()} turns did: {dict(reasons)}"
+    if (share := share_that_ended(counts := endings(run))) <= 0.5:
+        yield f"only {share:.0%} of the turns did: {dict(counts)}"
 
 
 def a_network_test_convicts_only_the_bad_link(run):
