@@ -43,8 +43,11 @@ class Accidents:
         return self.random.choice([kubelet for kubelet in kubelets if kubelet.name in names] or otherwise)
 
     async def kill_agents(self, kubelets, otherwise, within):
-        """Of one of `kubelets` that is being repaired or checked, if there is one."""
-        while True:
+        """Of one of `kubelets` that is being repaired or checked, if there is one.
+
+        It stops at the last fault, or the last node under repair would get every kill, and never finish a check.
+        """
+        while not self.stage.is_over():
             await asyncio.sleep(self.random.uniform(0, within))
             self._one_in(("Repairing", "Verifying"), kubelets, otherwise).kill_agent()
             self.tally["agent kills"] += 1

@@ -23,6 +23,7 @@ CHECKS = (
     nodes.a_refused_write_shows_on_the_node,
     nodes.no_node_is_left_behind,
     nodes.a_node_that_rejects_pods_is_not_rebooted,
+    nodes.rejected_pods_are_answered_once,
     cards.no_claim_gets_a_card_that_is_out,
     cards.a_pod_on_a_healthy_card_is_left_alone,
     planned.no_load_test_beside_a_workload,

@@ -17,11 +17,10 @@ from tests.soak.accidents import OPERATORS, Accidents
 from tests.soak.bystanders import Bystanders
 from tests.soak.history import History
 from tests.soak.pools import TEAM, Pool
-from tests.soak.run import NEIGHBOURS, SERVING, TRAINING, Budget, Run
+from tests.soak.run import LIMITS_SECONDS, NEIGHBOURS, SERVING, TRAINING, Budget, Run
 from tests.soak.stage import GaveUp, Stage
 from tests.soak.training import LIVES, TrainingJob
 
-LIMITS_SECONDS = 120
 NODES_FOR_EACH_JOB = 30
 CALM_NODES, CALM_REST = 6, 240
 CALM_BUDGET, APART_BUDGET = (3, 4), (6, 10)

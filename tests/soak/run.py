@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 HOLD, HELD_GPU, TAINT = "gpumend.dev/hold", "gpumend.dev/held-gpu", "gpumend.dev/unhealthy"
 TRAINING, SERVING, NEIGHBOURS = "training", "serving", "neighbours"
 """The namespaces of the multi-node Jobs, of the server that hangs, and of pods that nothing may evict."""
+LIMITS_SECONDS = 120
+"""The period of every repeat limit, and how long finished records are kept."""
 RACK = tuple(f"nvl-{number}" for number in range(4))
 LINK_DOWN = "NVLink down"
 REJECTING = "rejecting-0"

@@ -259,6 +259,12 @@ def a_reboot_for_rejected_pods(run):
     run.hardware[REJECTING].append(replace(a_reset(run)[1], what="reboot", gpus=()))
 
 
+def a_second_answer_to_rejected_pods(run):
+    again = copy.deepcopy(last(run, "gpuremediations", lambda record: record["spec"]["nodeName"] == REJECTING))
+    again["metadata"]["uid"] = "again"
+    append_later(run, "gpuremediations", again)
+
+
 def a_reset_of_an_echo(run):
     history, reset = a_reset(run)
     history[history.index(reset)] = replace(reset, gpus=("0000:07:00", "0000:17:00"))
@@ -306,6 +312,7 @@ def a_wait_in_vain(run):
         (a_server_left_hung, jobs.a_hung_job_is_restarted_once),
         (a_cordon_for_a_server, jobs.a_hung_job_takes_no_node_and_no_budget),
         (a_reboot_for_rejected_pods, nodes.a_node_that_rejects_pods_is_not_rebooted),
+        (a_second_answer_to_rejected_pods, nodes.rejected_pods_are_answered_once),
         (a_reset_of_an_echo, racks.an_echo_or_a_switch_costs_no_gpu_a_step),
         (a_needless_reboot, racks.an_echo_or_a_switch_costs_no_gpu_a_step),
         (an_eviction_for_an_echo, racks.an_echo_or_a_switch_costs_no_pod),

@@ -224,3 +224,10 @@ def a_node_that_rejects_pods_is_not_rebooted(run):
     for node, action in run.actions():
         if node == REJECTING:
             yield f"{node} got a {action.what} at {action.at}"
+
+
+def rejected_pods_are_answered_once(run):
+    records = (record for record in run.last("gpuremediations") if record["spec"]["nodeName"] == REJECTING)
+    repairs = sum(record.get("status", {}).get("phase") == "Succeeded" for record in records)
+    if repairs != (episodes := sum(episode.node == REJECTING for episode in run.episodes)):
+        yield f"{REJECTING} rejected pods {episodes} times, and was mended {repairs} times"
