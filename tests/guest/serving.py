@@ -1,5 +1,6 @@
 """The scenarios in which a pod or the node only looks well."""
 
+import time
 from string import Template
 
 from gpumend.api.incident import GpuJobIncident, IncidentPhase
@@ -11,6 +12,8 @@ from tests.guest.machine import wait_for
 from tests.guest.scenarios import plugin_pod, scale_trainer
 
 _PLUGIN = "/opt/device-plugin/plugin"
+_PLUGIN_SETTLES = 35
+"""Seconds. Rejections just after a device plugin's start are not held against the node."""
 
 
 def server(cluster: Cluster) -> None:
@@ -60,6 +63,7 @@ def rejects(cluster: Cluster) -> None:
     scale_trainer(cluster, 0)
     _with_stand_in_plugin(cluster)
     plugin, resets = plugin_pod(cluster), cluster.guest.parameter("resets")
+    time.sleep(_PLUGIN_SETTLES)
     status = cluster.follow(cluster.next_repair(fail_allocations)).status
     failed = [pod["status"] for pod in cluster.items(PODS, "app=trainer") if pod["status"]["phase"] == "Failed"]
     say(f"    {len(failed)} pods failed; the first has {failed[0]}")
