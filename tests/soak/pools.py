@@ -61,7 +61,8 @@ class Pool:
     # Faults
 
     def _is_calm(self, kubelet, trouble):
-        repairs = [r for r in self.history.open_records(kubelet.name) if "planned" not in r["spec"]]
+        specs = (record["spec"] for record in self.history.open_records(kubelet.name))
+        repairs = any("planned" not in spec or spec.get("release", {}).get("replaced") for spec in specs)
         return not (self.history.serious_faults(kubelet.name) or repairs or trouble.lasts(kubelet.machine))
 
     def _is_held_for_fault(self, kubelet):
