@@ -180,3 +180,11 @@ def test_a_lost_gpu_is_named_after_its_xid_whether_the_log_or_nvml_saw_it_first(
     stall.promises.run(8)
     named = f"Lost (Xid 79) on {GPUS[0]}"
     assert (world.status("n2")["summary"], stall.suspects) == (named, {"n2": f"its node has {named}"})
+
+
+def test_a_suspect_has_the_words_of_the_probe_that_found_its_fault():
+    stall = Stall()
+    stall.promises.stall(stall.job, "n2", "dead GPU")
+    stall.world.fault("n2", kind="Other", source="my-probe", message="bandwidth test failed")
+    stall.promises.run(8)
+    assert stall.suspects == {"n2": f"its node has Other on {GPUS[0]}: bandwidth test failed"}

@@ -86,7 +86,7 @@ class Kubelet:
         return {
             "capacity": capacity | ({GPU: str(gpus)} if gpus else {}),
             "allocatable": capacity | ({GPU: str(allocatable_gpus)} if gpus else {}),
-            "nodeInfo": {"bootID": self.machine.boot_id(), "kubeletVersion": "simulated"},
+            "nodeInfo": {"bootID": self.machine.boot_id(), "kubeletVersion": "simulated", "kernelVersion": "simulated"},
         }
 
     async def register(self, taints: Sequence[Json] = ()) -> None:
