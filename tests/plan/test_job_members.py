@@ -184,7 +184,8 @@ def test_a_lost_gpu_is_named_after_its_xid_whether_the_log_or_nvml_saw_it_first(
 
 def test_a_suspect_has_the_words_of_the_probe_that_found_its_fault():
     stall = Stall()
-    stall.promises.stall(stall.job, "n2", "dead GPU")
+    stall.promises.stall(stall.job, "n2", "sleep")
+    stall.promises.may_be_held.add("n2")
     stall.world.fault("n2", kind="Other", source="my-probe", message="bandwidth test failed")
     stall.promises.run(8)
     assert stall.suspects == {"n2": f"its node has Other on {GPUS[0]}: bandwidth test failed"}
