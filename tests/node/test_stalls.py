@@ -161,6 +161,12 @@ def test_a_pid_that_is_another_process_by_now_is_not_read(tmp_path):
     assert same[0][-1].file == str(PROGRAM) and other is None
 
 
+def test_without_py_spy_there_is_no_stack_and_the_agent_goes_on(monkeypatch):
+    monkeypatch.setattr(reader.importlib.metadata, "distributions", lambda name: [])
+    reader._py_spy.cache_clear()
+    assert stacks_of(sample_process(PROC, os.getpid())) == [None]
+
+
 REPORTER = r"""
 #include <stdio.h>
 #include <string.h>

@@ -6,7 +6,10 @@ import pytest
 
 from gpumend.api.base import timestamp
 from gpumend.api.nodes import NodeFacts
+from gpumend.api.remediation import GpuRemediation, RemediationStatus
 from gpumend.plan import rejected_pods
+from gpumend.plan.node import records
+from tests.plan.world import World
 
 NOW, GPU = datetime(2027, 1, 1, 12, tzinfo=UTC), "nvidia.com/gpu"
 NO_SKEW = timedelta(0)
@@ -97,3 +100,13 @@ NO_FAULT = {
 @pytest.mark.parametrize("case", NO_FAULT)
 def test_it_is_not_the_nodes_fault(case):
     assert fault(*NO_FAULT[case]) is None
+
+
+def test_its_record_outlives_the_rejections_however_short_the_retention():
+    brief = dict.fromkeys(("rebootsWithin", "resetsWithin", "restartsWithin"), "1s")
+    world = World(1, timers={"retention": "1s"}, limits=brief)
+    found = fault(three())
+    status = RemediationStatus(phase="Succeeded", faults=[found], cordoned_at=NOW, finished_at=NOW)
+    record = GpuRemediation(metadata={"name": "r"}, spec={"nodeName": "n0"}, status=status)
+    snapshot = world.fleet.snapshot("n0", NOW)
+    assert records.expiry(snapshot, record, snapshot.policy_spec) == NOW + rejected_pods.WITHIN

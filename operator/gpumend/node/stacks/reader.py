@@ -20,7 +20,10 @@ DEADLINE = child_script.SECONDS * child_script.TRIES + 2.0
 @functools.cache
 def _py_spy() -> str:
     """The program that the py-spy package has installed."""
-    return str(next(file.locate() for file in importlib.metadata.files("py-spy") or () if file.name == "py-spy"))
+    for package in importlib.metadata.distributions(name="py-spy"):
+        for file in (file for file in package.files or () if file.name == "py-spy"):
+            return str(file.locate())
+    raise FileNotFoundError("py-spy is not installed")
 
 
 async def _read_in_one_child(processes: Sequence[ProcessSample]) -> AsyncGenerator[Threads | None]:

@@ -9,7 +9,7 @@ from gpumend.api.hold import Hold
 from gpumend.api.policy import PolicySpec
 from gpumend.api.remediation import GpuRemediation, Outcome, RemediationSpec, RemediationStatus, WaitReason
 from gpumend.api.vocabulary import Phase, Source, StepKind
-from gpumend.plan import convictions, lemons, precedence, queries, remediations
+from gpumend.plan import convictions, lemons, precedence, queries, rejected_pods, remediations
 from gpumend.plan.maintenance import schedule
 from gpumend.plan.node import extent
 from gpumend.plan.node.phases.quarantined import quarantine
@@ -161,12 +161,14 @@ def expiry(snapshot: NodeSnapshot, record: GpuRemediation, spec: PolicySpec) -> 
         return None
     if record.spec.planned and record.spec.planned.cause == "Schedule" and not status.failed_at:
         return status.finished_at + schedule.rest(spec)  # The result stays in the GpuHealth.
-    as_episode = lemons.PERIOD if limits.hardware_episodes and lemons.MachineRecord.of(record) else timedelta(0)
+    at_least = lemons.PERIOD if limits.hardware_episodes and lemons.MachineRecord.of(record) else timedelta(0)
+    if any(fault.id == rejected_pods.FAULT_ID for fault in status.faults):
+        at_least = max(at_least, rejected_pods.WITHIN)  # Or the same pods would count again.
     if _counts_for_limits(status):
         periods = (spec.timers.retention, limits.reboots_within, limits.resets_within, limits.restarts_within)
-        return status.finished_at + max(*map(span, periods), as_episode)
+        return status.finished_at + max(*map(span, periods), at_least)
     if len(snapshot.records) > MOST_MINOR_RECORDS:
         finished = (other.status.finished_at for other in snapshot.records if not _counts_for_limits(other.status))
         if sum(time > status.finished_at for time in finished if time) >= MOST_MINOR_RECORDS:
             return status.finished_at
-    return status.finished_at + max(span(spec.timers.retention), as_episode)
+    return status.finished_at + max(span(spec.timers.retention), at_least)
