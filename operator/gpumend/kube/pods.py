@@ -1,11 +1,11 @@
-"""Lists the pods of some nodes."""
+"""Lists the pods of some nodes, and sets a pod's condition."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from gpumend.api.base import Json
 from gpumend.api.pods import PodFacts
-from gpumend.kube.client import Api
+from gpumend.kube.client import Api, ApiError
 from gpumend.kube.owners import Owners
 from gpumend.kube.resources import PODS
 from gpumend.plan.job.grouping import JobRef
@@ -31,3 +31,15 @@ async def jobs_on(api: Api, nodes: Sequence[str]) -> dict[str, list[JobRef]]:
         if (pod.gpus or pod.claims) and not pod.finished and (job := await owners.job_of(body)):
             found[body["spec"]["nodeName"]][job] = None
     return {node: list(found[node]) for node in nodes}
+
+
+async def set_condition(api: Api, pod: PodFacts, condition: Json, annotations: Json | None = None) -> None:
+    """Writes one of a pod's conditions, and these annotations with it. A pod that is gone is no error."""
+    where, meta = PODS.within(pod.namespace), {"uid": pod.uid, **({"annotations": annotations} if annotations else {})}
+    patch = {"metadata": meta, "status": {"conditions": [condition]}}
+    try:
+        await api.patch(where, pod.name, patch, subresource="status", kind="strategic")
+    except ApiError:
+        current = await api.get(where, pod.name)
+        if current and current["metadata"]["uid"] == pod.uid:
+            raise

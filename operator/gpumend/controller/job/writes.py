@@ -9,7 +9,8 @@ from gpumend.api.activity import ActivityQuery
 from gpumend.api.base import Json, merge_diff, timestamp
 from gpumend.api.incident import GpuJobIncident, IncidentStatus
 from gpumend.kube.client import Api, ApiError
-from gpumend.kube.resources import INCIDENTS, PODS
+from gpumend.kube.pods import set_condition
+from gpumend.kube.resources import INCIDENTS
 from gpumend.plan.job.marks import Mark
 
 T = TypeVar("T")
@@ -44,15 +45,7 @@ async def set_pod_condition(api: Api, mark: Mark) -> None:
         "message": mark.message,
         "lastTransitionTime": timestamp(api.now().replace(microsecond=0)),
     }
-    pod = mark.member.pod
-    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
-    where = PODS.within(pod.namespace)
-    try:
-        await api.patch(where, pod.name, patch, subresource="status", kind="strategic")
-    except ApiError:
-        current = await api.get(where, pod.name)
-        if current and current["metadata"]["uid"] == pod.uid:
-            raise
+    await set_condition(api, mark.member.pod, condition)
 
 
 async def create_incident(api: Api, incident: GpuJobIncident) -> Json:
