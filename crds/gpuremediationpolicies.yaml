@@ -583,7 +583,8 @@ spec:
                   quietFor:
                     default: 10s
                     description: How long the node must stay empty after evicting
-                      a pod that tolerates the cordon and so may come back.
+                      a pod that tolerates the cordon and so may come back, and before
+                      the load test of a single card.
                     maxLength: 72
                     pattern: ^([0-9]{1,12}(\.[0-9]{1,3})?ms|[0-9]{1,9}(\.[0-9]{1,3})?s|[0-9]{1,7}(\.[0-9]{1,3})?m|[0-9]{1,5}(\.[0-9]{1,3})?h|[0-9]{1,4}(\.[0-9]{1,3})?d){1,4}$
                     type: string

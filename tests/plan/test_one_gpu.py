@@ -201,6 +201,21 @@ def test_a_load_test_after_the_repair_runs_only_on_a_node_that_is_idle_and_cordo
     assert steps(world) == ["ResetGPU Succeeded"] and len(world.boxes["n0"].tested) == tested
 
 
+def test_a_pod_that_the_scheduler_binds_just_after_the_cordon_calls_the_load_test_off():
+    world = fleet(loadTest={"afterRepair": True})
+    world.boxes["n0"].can_test()
+    world.fault("n0")
+    for _ in range(100):
+        if not cordoned(world):
+            world.run(0.02, 1)
+    assert cordoned(world)
+    world.run(0.02, 3)
+    world.start_with_claim("n0", Pod("late", GOOD, placed=False))
+    world.run(10, 30)
+    assert (steps(world), world.boxes["n0"].tested, cordoned(world)) == (["ResetGPU Succeeded"], [], False)
+    assert "the load test was left out" in world.status("n0")["message"]
+
+
 @pytest.mark.promise(13)
 @pytest.mark.parametrize("gpu", GPUS)
 def test_a_job_is_told_of_a_fault_only_if_its_claim_has_that_card(gpu):

@@ -137,7 +137,8 @@ class Drain(Model):
     termination_margin: Duration = "2m"
     """A pod that outlives its grace period by this much cannot die: that rules out a reset. At least 5s."""
     quiet_for: Duration = "10s"
-    """How long the node must stay empty after evicting a pod that tolerates the cordon and so may come back."""
+    """How long the node must stay empty after evicting a pod that tolerates the cordon and so may come back, and
+    before the load test of a single card."""
 
 
 class Window(Model):

@@ -21,7 +21,7 @@ from gpumend.plan.node.phases.endings import (
 from gpumend.plan.node.phases.quarantined import quarantine
 from gpumend.plan.node.purposes import Ending
 from gpumend.plan.node.repair import Repair
-from gpumend.plan.node.verify import checks, confirm
+from gpumend.plan.node.verify import checks, confirm, load
 from gpumend.plan.node.verify.baseline import CheckOutcome, CheckResult, replaced
 from gpumend.plan.triage import FaultResponse
 
@@ -235,6 +235,8 @@ def _concluded(repair: Repair, progress: CheckProgress) -> Repair:
 def _current_checks(repair: Repair) -> CheckProgress:
     """The checks under way, joined to a release that has come since they began."""
     progress, release = repair.status.checks or checks.begin(repair), repair.release
+    if progress.load_seconds and not checks.is_ordered(repair):
+        progress = load.unless_pods_came(progress, repair)
     if release and release.id != progress.release_id:
         return checks.begin(repair) if release.replaced else progress.replace(release_id=release.id)
     return progress

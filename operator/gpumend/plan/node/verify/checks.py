@@ -50,6 +50,12 @@ def answer(repair: Repair) -> OrderResult | None:
     return found if found and found.state is not OrderState.STARTED else None
 
 
+def is_ordered(repair: Repair) -> bool:
+    """Whether the agent has been given the current Verify order."""
+    given = repair.snapshot.health.spec.order if repair.snapshot.health else None
+    return (given is not None and given.id == _order_id(repair)) or answer(repair) is not None
+
+
 def job_name(repair: Repair) -> str:
     started = repair.status.checks.started_at if repair.status.checks else repair.now
     return f"gpumend-check-{repair.record.metadata.uid[:8]}-{int(started.timestamp()):x}"
@@ -71,6 +77,8 @@ def _unready(repair: Repair) -> CheckResult | None:
         return CheckResult(CheckOutcome.FAILING, "the Node is not Ready")
     if external and step and step.boot_id == snapshot.boot_id and repair.now < started + POWER_DELAY:
         return CheckResult(CheckOutcome.UNKNOWN, "the node may be about to restart", started + POWER_DELAY)
+    if (quiet_until := load.quiet_until(repair)) and repair.now < quiet_until:
+        return CheckResult(CheckOutcome.UNKNOWN, "a pod may still land before the load test", quiet_until)
     driver = snapshot.health.status.driver
     if driver and driver.state != "Ready" and (driver.state == "LetGo" or repair.now < started + DRIVER_START):
         until = None if driver.state == "LetGo" else started + DRIVER_START

@@ -1,5 +1,8 @@
 """When the checks include the load test."""
 
+from datetime import datetime
+
+from gpumend.api.base import span
 from gpumend.api.health import Fault, OrderResult
 from gpumend.api.load import LoadOrder, load_seconds
 from gpumend.api.maintenance import PlannedStep
@@ -9,6 +12,7 @@ from gpumend.plan.maintenance import questions
 from gpumend.plan.node.drain import scope
 from gpumend.plan.node.repair import Repair
 
+_OTHERS_HAVE_PODS = "the node's other GPUs have pods"
 _WILL_NOT_RUN = (OrderReason.WORKLOAD_PRESENT, OrderReason.LOAD_TEST_UNSUPPORTED)
 
 
@@ -50,7 +54,7 @@ def _others_are_at_work(repair: Repair) -> str | None:
         return None
     # The agent does not know of a pod that has been scheduled and has not started.
     if any(gpu.pods for gpu in repair.gpus if gpu.pci != card.pci) or scope.users(repair).pods:
-        return "the node's other GPUs have pods"
+        return _OTHERS_HAVE_PODS
     no_room = repair.snapshot.budget.refuse_cordon(repair.purpose.urgency)
     return "it needs the node, and budget.maxCordoned is used up" if no_room else None
 
@@ -62,6 +66,21 @@ def added_to(progress: CheckProgress, repair: Repair) -> CheckProgress:
     if why := questions.cannot_test(repair.snapshot) or _others_are_at_work(repair):
         return progress.replace(load_skipped=why)
     return progress.replace(load_seconds=seconds(repair))
+
+
+def quiet_until(repair: Repair) -> datetime | None:
+    """When the test may begin on a node that is cordoned only for it. The scheduler may still be binding a pod."""
+    card, progress = repair.status.isolation, repair.status.checks
+    if card is None or card.needs_node or progress is None or not progress.load_seconds:
+        return None
+    return progress.started_at + span(repair.policy.drain.quiet_for)
+
+
+def unless_pods_came(progress: CheckProgress, repair: Repair) -> CheckProgress:
+    """The checks without their load test, if a pod has landed beside the card before the test was ordered."""
+    if quiet_until(repair.replace(checks=progress)) and scope.users(repair).pods:
+        return progress.replace(load_seconds=None, load_skipped=_OTHERS_HAVE_PODS)
+    return progress
 
 
 def order(repair: Repair) -> LoadOrder | None:
