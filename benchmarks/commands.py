@@ -11,6 +11,9 @@ import time
 from benchmarks import bulk
 from benchmarks.analyze import as_installed
 from benchmarks.fleet import LAST_WRITES_WITHIN
+from gpumend.api import keys
+from gpumend.api.overview import read_overview
+from gpumend.kube.resources import LEASES
 
 GPUMEND = [sys.executable, "-c", "from gpumend.cli.main import main; main()"]
 NODE = bulk.name(7)
@@ -44,12 +47,17 @@ def _medians(plane, runs, *lines):
     return dict(zip(("ms", "kubectlMs"), medians, strict=False))
 
 
-async def measure(bench, faulty):
-    """On the healthy fleet, and then `status` again with this many nodes that wait for a person."""
+async def measure(bench):
     await bench.need_operator()
     await bench.quiet(bench.operator)
-    plane = bench.box.plane
-    found = {name: await asyncio.to_thread(_medians, plane, *command) for name, command in COMMANDS.items()}
-    await bench.burst(faulty)
+    return {name: await asyncio.to_thread(_medians, bench.box.plane, *command) for name, command in COMMANDS.items()}
+
+
+async def status_with_faults(bench, faulty):
+    """With this many nodes that need a person, those that earlier parts have left among them."""
+    await bench.need_operator()
     await asyncio.sleep(LAST_WRITES_WITHIN)
-    return found | {"statusWithFaults": await asyncio.to_thread(_medians, plane, *COMMANDS["status"])}
+    overview = read_overview(await bench.api.get(LEASES.within(keys.DEFAULT_NAMESPACE), keys.LEADER_LEASE))
+    await bench.burst(max(1, faulty - len(overview.others)))
+    await asyncio.sleep(LAST_WRITES_WITHIN)
+    return await asyncio.to_thread(_medians, bench.box.plane, *COMMANDS["status"])

@@ -86,7 +86,7 @@ FIGURES = [
     Figure("Its nodes", "hang.cordonedMembers", "cordoned", 0),
     Figure("An Xid elsewhere meanwhile, slowest cordon", "hang.slowestCordonElsewhereSeconds", "s", 1),
     _command("status, against kubectl get", "status", 0.5),
-    _command("The same with a hundredth of the nodes faulty", "statusWithFaults", 0.5),
+    Figure("The same with 4% of the nodes faulty", "statusWithFaults.ms", "ms", 0.5, "statusWithFaults.kubectlMs"),
     _command("explain NODE, against kubectl describe", "explain", 6),
     _command("report, against kubectl get", "report", 2),
     Figure("report NODE", "commands.ticket.ms", "ms"),

@@ -12,7 +12,7 @@ from benchmarks.figures import say
 from benchmarks.fleet import Bench
 from gpumend.sandbox.cluster import QUICK, Sandbox
 
-NAMES = ("analyze", "scaling", "start", "repairs", "idle", "failover", "restart", "commands")
+NAMES = ("analyze", "scaling", "start", "commands", "repairs", "idle", "failover", "restart")
 NAMES += ("failed-pods", "burst", "hang")
 LONGEST_PART = 300
 """Seconds, beyond the time that a part was told to take."""
@@ -62,11 +62,12 @@ async def run(options, results):
 
         await part("burst", "floorBurstSeconds", bench.bare_burst, nodes // 5)
         await part("start", "start", bench.start_operator)
+        await part("commands", "commands", commands.measure, bench)
         await part("repairs", "repair", repairs.latencies, bench, for_floor, seconds, seconds=seconds)
         await part("idle", "idle", bench.idle, options.idle_seconds, seconds=options.idle_seconds)
         await part("failover", "failoverSeconds", bench.failover)
         await part("restart", "restart", restart.measure, bench)
-        await part("commands", "commands", commands.measure, bench, nodes // 100)
+        await part("commands", "statusWithFaults", commands.status_with_faults, bench, nodes // 25)
         await part("failed-pods", "failedPods", failed_pods.measure, bench, nodes)
         await part("burst", "burstSeconds", bench.burst, nodes // 5)
         await part("hang", "hang", hang.measure, bench, nodes * 1024 // 5000)

@@ -58,6 +58,10 @@ async def _list_devices(api: Api, only: Sequence[str] | None) -> tuple[Served, l
     served = await discover(api)
     if (slices := served.slices) is None:
         return served, []
+    if only and len(only) > 1:
+        first = await if_allowed(api.request("GET", slices.path(), params={"limit": "1"}))
+        if first is not None and not first["items"]:
+            return served, []
     listing = _for_each([""] if only is None else only, lambda node: api.list(slices, fields=slices_of(_escaped(node))))
     return served, await if_allowed(listing)
 
