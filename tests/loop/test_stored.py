@@ -8,7 +8,7 @@ import yaml
 
 from gpumend.api import keys
 from gpumend.api.crds import ALL_DEFINITIONS
-from gpumend.api.hold import read_hold
+from gpumend.api.hold import read_held_gpu, read_hold
 from gpumend.kube.resources import CRDS, Collection
 
 RELEASES = sorted((Path(__file__).parents[1] / "data" / "stored").glob("*.yaml"))
@@ -48,11 +48,11 @@ def schemas(cluster):
     return {definition.model.KIND: definition for definition in ALL_DEFINITIONS}
 
 
-def test_every_kind_and_the_annotation_have_a_sample():
+def test_every_kind_and_annotation_has_a_sample():
     stored = [yaml.safe_load(path.read_text()) for path in RELEASES]
     kinds = {body["kind"] for release in stored for body in release["objects"]}
     assert kinds == {definition.model.KIND for definition in ALL_DEFINITIONS}
-    assert any(release["holds"] for release in stored)
+    assert any(release["holds"] for release in stored) and any(release.get("heldGpus") for release in stored)
 
 
 @pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
@@ -60,6 +60,8 @@ def test_objects_and_annotations_lose_nothing(cluster, schemas, path):
     stored = yaml.safe_load(path.read_text())
     for text in stored["holds"]:
         assert contains(read_hold({keys.HOLD: text}).wire(), json.loads(text))
+    for text in stored.get("heldGpus", ()):
+        assert contains(read_held_gpu({keys.HELD_GPU: text}).wire(), json.loads(text))
     for index, body in enumerate(stored["objects"]):
         definition, content = schemas[body["kind"]], {"spec": body["spec"], "status": body["status"]}
         read = definition.model.model_validate(body)

@@ -41,7 +41,7 @@ def world_with(body):
 
 
 def test_each_release_has_left_some():
-    assert {name.split("-")[0] for name in OPEN} >= {"0.1.0", "0.2.0"}
+    assert {name.split("-")[0] for name in OPEN} >= {"0.1.0", "0.2.0", "0.3.0"}
 
 
 @pytest.mark.parametrize("body", OPEN.values(), ids=OPEN)
