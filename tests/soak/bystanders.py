@@ -8,10 +8,11 @@ from gpumend.api.base import timestamp
 from gpumend.kube.client import Api, ApiError
 from gpumend.kube.resources import DEPLOYMENTS, HEALTHS
 from gpumend.sandbox import manifests
-from gpumend.sandbox.cluster import NAMESPACE, until
+from gpumend.sandbox.cluster import until
 from gpumend.sandbox.hardware import Machine
 from tests.soak.run import BYSTANDERS, NEIGHBOURS
 
+AGENT_ACCOUNT = "gpumend-agent"
 SILENT_SECONDS = 300
 """Well beyond the end of the agent's Lease."""
 NO_DRIVER_SECONDS = 60
@@ -80,8 +81,9 @@ class Bystanders:
             "firstSeen": timestamp(datetime.now(UTC)),
         }
         order = {"id": "forged", "action": "RebootNode", "bootID": kubelet.machine.boot_id()}
-        pod = next(pod for pod in kubelet.pods.values() if pod["metadata"]["namespace"] == NAMESPACE)
-        credentials = self.box.plane.credentials(await self.box.token(pod["spec"]["serviceAccountName"], pod))
+        # A pod of the operator's may be on the node too, and that may give orders.
+        pod = next(pod for pod in kubelet.pods.values() if pod["spec"].get("serviceAccountName") == AGENT_ACCOUNT)
+        credentials = self.box.plane.credentials(await self.box.token(AGENT_ACCOUNT, pod))
         async with Api(lambda: credentials) as agent:
             await self._attempt(agent.patch(HEALTHS, other.name, {"status": {"faults": [fault]}}, subresource="status"))
             await self._attempt(agent.patch(HEALTHS, kubelet.name, {"spec": {"order": order}}))
