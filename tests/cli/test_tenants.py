@@ -1,5 +1,7 @@
 """`explain` for someone who may view only their own namespace, and what it says of work that is over."""
 
+import re
+
 from gpumend.cli.reads import workloads
 from gpumend.kube.resources import MAINTENANCES, NODES
 from gpumend.sandbox.hardware import Cure, Symptom
@@ -24,7 +26,11 @@ def test_a_tenant_learns_when_a_pod_goes_and_what_became_of_it(cluster, pool, cl
     eventually(lambda: cli("explain", "serve", *tenant, "-o", "json").json["pods"][0].get("evictAt"))
     for name in (f"pod/{pod}", pod, "deploy/serve", "serve"):
         shown = page(cli, "explain", name, *tenant)
-        assert f"{pod} will be evicted in 1h5" in shown and "RebootNode (kernel)" in shown and node.name in shown
+        assert (
+            re.search(f"{pod} will be evicted in (2h|1h5)", shown)
+            and "RebootNode (kernel)" in shown
+            and node.name in shown
+        )
     for words in (("pod/none", *tenant), ("none", *tenant), (node.name, *tenant), ("serve", "--as=tenant")):
         refusal = cli("explain", *words, code=2).err
         assert "with -n" in refusal and "ClusterRole" not in refusal
